@@ -1,0 +1,95 @@
+//! The command line, and its help.
+
+use std::path::PathBuf;
+
+use clap::{Parser, Subcommand};
+
+use crate::config::{Flags, Span};
+use crate::scheduling::node::NodeName;
+
+/// Finishes and guards the bootstrap of a Kubernetes control-plane node.
+///
+/// It waits for the API, removes the control-plane taint, proves that by reading the node again,
+/// labels infra nodes that are schedulable, reports readiness, and then keeps all of that true.
+/// On a kubeadm node it needs no flags and no configuration.
+#[derive(Parser)]
+#[command(
+    version,
+    after_help = "\
+Examples:
+  nodestrap plan                       Show what would change
+  nodestrap run --once --timeout 5m    Bootstrap this node and exit
+  nodestrap status                     Ask the running service
+
+Exit codes: 0 done, 1 not converged or something found, 2 bad usage, configuration or input."
+)]
+pub struct Args {
+    #[command(subcommand)]
+    pub command: Command,
+    /// The configuration; conf.d/*.toml beside it is read too [default: /etc/nodestrap/config.toml]
+    #[arg(long, global = true, value_name = "FILE")]
+    config: Option<PathBuf>,
+    /// The credentials [default: the setting, $KUBECONFIG, then /etc/kubernetes/admin.conf]
+    #[arg(long, global = true, value_name = "FILE")]
+    kubeconfig: Option<PathBuf>,
+    /// This node [default: the setting, the kubelet's certificate, then the host name]
+    #[arg(long, global = true, value_name = "NAME")]
+    node_name: Option<NodeName>,
+}
+
+impl Args {
+    pub fn flags(&self) -> Flags {
+        Flags {
+            config: self.config.clone(),
+            kubeconfig: self.kubeconfig.clone(),
+            node_name: self.node_name.clone(),
+        }
+    }
+}
+
+#[derive(Subcommand)]
+pub enum Command {
+    /// Converge, report ready, and keep watching
+    #[command(after_help = "\
+Examples:
+  nodestrap run                        As the service does; SIGHUP reloads the configuration
+  nodestrap run --once --timeout 5m    In a script
+  nodestrap run --once --kubeconfig ~/.kube/config --node-name cp-1")]
+    Run {
+        /// Exit when ready, or with 1 when a step is blocked
+        #[arg(long)]
+        once: bool,
+        /// Exit with 1 if not ready by then, such as 90s or 5m
+        #[arg(long, value_name = "DURATION")]
+        timeout: Option<Span>,
+    },
+    /// Show what run would change and wait for; writes nothing
+    #[command(after_help = "\
+Examples:
+  nodestrap plan --config new.toml
+  nodestrap plan --json | jq '.steps[].changes[]'")]
+    Plan {
+        /// Print JSON
+        #[arg(long)]
+        json: bool,
+    },
+    /// Show the running service's steps; exits 0 only while it is ready
+    #[command(after_help = "\
+Examples:
+  nodestrap status
+  nodestrap status --json | jq -r .summary")]
+    Status {
+        /// Print JSON
+        #[arg(long)]
+        json: bool,
+    },
+    /// Validate the configuration, offline
+    #[command(after_help = "\
+Examples:
+  nodestrap check
+  nodestrap check --config new.toml")]
+    Check,
+    /// Write the manual pages and shell completions into a folder, for packages
+    #[command(hide = true)]
+    Manuals { folder: PathBuf },
+}

@@ -1,0 +1,21 @@
+//! `nodestrap check`.
+
+use super::Exit;
+use crate::config::Flags;
+use crate::graph::Role;
+use crate::text::{self, InputError};
+
+pub fn run(flags: &Flags) -> Result<Exit, InputError> {
+    let (config, graph) = super::load(flags)?;
+    let files = match config.origins.files.as_slice() {
+        [] => "none".into(),
+        files => text::join(files, ", "),
+    };
+    let steps = graph.entries().iter().filter(|entry| entry.role != Role::Chore).map(|entry| &entry.name);
+    let lines = [
+        "The configuration is valid.".into(),
+        format!("Files: {files}"),
+        format!("Steps: {}", text::join(steps, ", ")),
+    ];
+    Ok(super::print(lines, Exit::Done))
+}

@@ -1,0 +1,77 @@
+//! `nodestrap plan`.
+
+use console::Style;
+use serde_json::{Value, json};
+
+use super::Exit;
+use crate::config::Flags;
+use crate::graph::State;
+use crate::graph::plan::{Planned, plan};
+use crate::steps;
+use crate::text::{self, InputError};
+
+pub async fn run(flags: &Flags, json: bool) -> Result<Exit, InputError> {
+    let (config, graph) = super::load(flags)?;
+    let cluster = super::cluster(&config);
+    let planned = plan(&graph, &cluster).await;
+    let stuck = |step: &Planned| {
+        !step.optional
+            && (step.failed
+                || step.state == State::Blocked
+                || (step.name == steps::NODE && step.state != State::Satisfied))
+    };
+    let exit = Exit::done_if(!planned.iter().any(stuck));
+    if json {
+        let node = cluster.own_name().ok();
+        return Ok(super::print_json(
+            &json!({ "node": node, "steps": planned.iter().map(to_json).collect::<Value>() }),
+            exit,
+        ));
+    }
+    Ok(super::emit(&render(&planned), exit))
+}
+
+/// A step that would write is shown as changing, unless it would still not be done afterwards.
+fn state(step: &Planned) -> State {
+    if step.state == State::Satisfied && !step.changes.is_empty() { State::Changing } else { step.state }
+}
+
+fn to_json(step: &Planned) -> Value {
+    let changes = step.changes.iter().map(|change| json!({ "object": change.object.to_string(), "diff": change.diff, "warning": change.warning }));
+    json!({ "name": step.name, "state": state(step), "reason": step.reason, "optional": step.optional, "changes": changes.collect::<Value>() })
+}
+
+fn render(planned: &[Planned]) -> String {
+    let width = planned.iter().map(|step| step.name.len()).max().unwrap_or(0);
+    let mut lines = Vec::new();
+    let mut push =
+        |style: Style, line: String| lines.push(style.apply_to(text::one_line(line.trim_end())).to_string());
+    for step in planned {
+        let reason = if state(step) == State::Changing { "" } else { &step.reason };
+        let style = if step.state == State::Blocked { Style::new().red() } else { Style::new() };
+        push(style, format!("{:width$}  {:9}  {reason}", step.name, state(step).word()));
+        for change in &step.changes {
+            push(Style::new().bold(), format!("    {}", change.object));
+            for line in &change.diff {
+                let style = match line.chars().next() {
+                    Some('+') => Style::new().green(),
+                    Some('-') => Style::new().red(),
+                    _ => Style::new().yellow(),
+                };
+                push(style, format!("      {line}"));
+            }
+            if let Some(warning) = &change.warning {
+                push(Style::new().yellow(), format!("      ! {warning}"));
+            }
+        }
+    }
+    lines.push(match planned.iter().map(|step| step.changes.len()).sum() {
+        0 if planned.iter().any(|step| step.state == State::Pending) => {
+            "\nNo changes so far; pending steps cannot be planned yet.".into()
+        }
+        0 => "\nNo changes.".into(),
+        1 => "\n1 change to make.".into(),
+        count => format!("\n{count} changes to make."),
+    });
+    lines.join("\n")
+}

@@ -1,0 +1,23 @@
+//! `nodestrap status`.
+
+use super::Exit;
+use crate::report::status;
+
+pub fn run(json: bool) -> Exit {
+    let status = status::read();
+    let exit = Exit::done_if(status.ready);
+    if json {
+        return super::print_json(&status, exit);
+    }
+    let mut lines = vec![status.summary.clone()];
+    if let Some(width) = status.steps.iter().map(|step| step.name.len()).max() {
+        let row = |[name, state, since, reason]: [&str; 4]| {
+            format!("{name:width$}  {state:9}  {since:20}  {reason}").trim_end().to_owned()
+        };
+        lines.extend([String::new(), row(["STEP", "STATE", "SINCE", "REASON"])]);
+        lines.extend(
+            status.steps.iter().map(|step| row([&step.name, step.state.word(), &step.since, &step.reason])),
+        );
+    }
+    super::print(lines, exit)
+}

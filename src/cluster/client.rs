@@ -1,0 +1,209 @@
+//! Requests to the API. Each has a deadline, and none is sent while a `Retry-After` runs.
+
+use std::cell::Cell;
+use std::rc::Rc;
+use std::time::Duration;
+
+use bytes::Bytes;
+use http::header::{ACCEPT, CONTENT_TYPE, RETRY_AFTER, USER_AGENT};
+use http::{Method, Response};
+use http_body_util::{BodyExt, Limited};
+use kube::client::Body;
+use serde::de::DeserializeOwned;
+use serde_json::Value;
+use tokio::time::{Instant, sleep_until, timeout};
+
+use super::Error;
+use super::kubeconfig::Credentials;
+use super::signal::Signal;
+use crate::text;
+
+const DEADLINE: Duration = Duration::from_secs(10);
+/// A write may pass through admission webhooks, each of which gets ten seconds by default.
+const WRITE_DEADLINE: Duration = Duration::from_secs(15);
+const LONGEST_HOLD: Duration = Duration::from_secs(300);
+pub const BODY_LIMIT: usize = 128 << 20;
+const AGENT: &str = concat!("nodestrap/", env!("CARGO_PKG_VERSION"));
+
+pub struct Request {
+    /// Completes "cannot ..." in an error.
+    action: String,
+    method: Method,
+    path: String,
+    content: Option<(&'static str, Vec<u8>)>,
+    deadline: Duration,
+    confidential: bool,
+}
+
+impl Request {
+    pub fn get(action: String, path: String) -> Self {
+        Self { action, method: Method::GET, path, content: None, deadline: DEADLINE, confidential: false }
+    }
+
+    pub fn post(action: String, path: String, body: &Value) -> Self {
+        Self { method: Method::POST, ..Self::patch(action, path, "application/json", body) }
+    }
+
+    pub fn patch(action: String, path: String, kind: &'static str, body: &Value) -> Self {
+        let content = Some((kind, body.to_string().into_bytes()));
+        Self { method: Method::PATCH, content, deadline: WRITE_DEADLINE, ..Self::get(action, path) }
+    }
+
+    pub fn within(self, deadline: Duration) -> Self {
+        Self { deadline, ..self }
+    }
+
+    /// The server's errors can quote what was sent. For a Secret, keep only their outline.
+    pub fn confidential(self, confidential: bool) -> Self {
+        Self { confidential, ..self }
+    }
+
+    pub fn query(mut self, key: &str, value: &str) -> Self {
+        if !value.is_empty() {
+            self.path.push(if self.path.contains('?') { '&' } else { '?' });
+            self.path
+                .push_str(&form_urlencoded::Serializer::new(String::new()).append_pair(key, value).finish());
+        }
+        self
+    }
+
+    pub fn foreign(&self) -> Error {
+        Error::Foreign { action: self.action.clone() }
+    }
+
+    pub fn silent(&self, after: Duration) -> Error {
+        Error::Silent { action: self.action.clone(), after }
+    }
+
+    pub fn broken(&self, error: &(dyn std::error::Error + 'static)) -> Error {
+        let mut causes = std::iter::successors(Some(error), |error| error.source());
+        let cause = if causes.any(|cause| matches!(cause.downcast_ref(), Some(kube::Error::Auth(_)))) {
+            "the credential plugin gave no credentials".to_owned()
+        } else {
+            std::iter::successors(Some(error), |error| error.source()).last().unwrap_or(error).to_string()
+        };
+        Error::Unreachable { action: self.action.clone(), cause }
+    }
+
+    pub fn refused(&self, code: u16, body: &[u8]) -> Error {
+        let status: Value = serde_json::from_slice(body).unwrap_or_default();
+        let field = |value: &Value, name| value.get(name).and_then(Value::as_str).map(str::to_owned);
+        let plain = String::from_utf8_lossy(body);
+        let failing: Vec<_> =
+            plain.lines().filter_map(|line| line.strip_prefix("[-]")?.split(' ').next()).collect();
+        let message = match field(&status, "message") {
+            Some(_) if self.confidential => {
+                let causes =
+                    status.pointer("/details/causes").and_then(Value::as_array).into_iter().flatten();
+                let outline = causes.filter_map(|cause| {
+                    let conflict = field(cause, "reason").filter(|reason| reason == "FieldManagerConflict");
+                    let detail = conflict.and(field(cause, "message")).map(|message| format!(" ({message})"));
+                    Some(field(cause, "field")? + &detail.unwrap_or_default())
+                });
+                let reason = field(&status, "reason").unwrap_or_else(|| "refused".into());
+                let parts = [reason].into_iter().chain(outline);
+                format!(
+                    "{}; the server's own words are withheld, as they can quote a Secret",
+                    text::join(parts, " ")
+                )
+            }
+            Some(message) => text::clip(&message, 1000),
+            None if !failing.is_empty() => {
+                format!("it is not ready yet, waiting on {}", text::some_of(failing, ", "))
+            }
+            None => http::StatusCode::from_u16(code)
+                .ok()
+                .and_then(|code| code.canonical_reason())
+                .unwrap_or("refused")
+                .into(),
+        };
+        Error::Refused { action: self.action.clone(), code, message }
+    }
+}
+
+#[derive(Clone)]
+pub struct Client {
+    inner: kube::Client,
+    /// `scheme://host:port`, without any credentials that the URL held.
+    pub server: Rc<str>,
+    hold: Rc<Cell<Instant>>,
+    pub(super) doubt: Rc<Signal>,
+}
+
+impl Client {
+    pub async fn new(credentials: &Credentials, doubt: Rc<Signal>) -> Result<Self, Error> {
+        let config = credentials.client_config()?;
+        let url = &config.cluster_url;
+        let address =
+            url.authority().and_then(|authority| authority.as_str().rsplit('@').next()).unwrap_or_default();
+        let server = format!("{}://{address}", url.scheme_str().unwrap_or("https")).into();
+        let built = if config.auth_info.exec.is_some() || config.auth_info.auth_provider.is_some() {
+            // A credential plugin runs here and blocks; the runner must stay alive meanwhile.
+            let plugin =
+                timeout(DEADLINE, tokio::task::spawn_blocking(|| kube::Client::try_from(config))).await;
+            plugin
+                .ok()
+                .and_then(Result::ok)
+                .ok_or(Error::Missing("the kubeconfig's credential plugin hangs".into()))?
+        } else {
+            kube::Client::try_from(config)
+        };
+        let inner = built.map_err(|error| credentials.blame(&error))?;
+        Ok(Self { inner, server, hold: Rc::new(Cell::new(Instant::now())), doubt })
+    }
+
+    pub async fn json<T: DeserializeOwned>(&self, request: &Request) -> Result<T, Error> {
+        serde_json::from_slice(&self.send(request).await?).map_err(|_| request.foreign())
+    }
+
+    pub async fn send(&self, request: &Request) -> Result<Bytes, Error> {
+        self.in_time(request, async { collect(request, self.exchange(request).await?).await }).await
+    }
+
+    /// Returns as soon as the headers are in. The caller sets a deadline for the body.
+    pub async fn stream(&self, request: &Request) -> Result<Body, Error> {
+        self.in_time(request, async { Ok(self.exchange(request).await?.into_body()) }).await
+    }
+
+    async fn in_time<T>(
+        &self,
+        request: &Request,
+        work: impl Future<Output = Result<T, Error>>,
+    ) -> Result<T, Error> {
+        while self.hold.get() > Instant::now() {
+            sleep_until(self.hold.get()).await;
+        }
+        let result =
+            timeout(request.deadline, work).await.unwrap_or_else(|_| Err(request.silent(request.deadline)));
+        if result.as_ref().is_err_and(Error::casts_doubt) {
+            self.doubt.raise();
+        }
+        result
+    }
+
+    async fn exchange(&self, request: &Request) -> Result<Response<Body>, Error> {
+        let head = http::Request::builder().method(&request.method).uri(&request.path);
+        let head = head.header(USER_AGENT, AGENT).header(ACCEPT, "application/json, */*");
+        let built = match &request.content {
+            Some((kind, body)) => head.header(CONTENT_TYPE, *kind).body(Body::from(body.clone())),
+            None => head.body(Body::empty()),
+        };
+        let response =
+            self.inner.send(built.map_err(|e| request.broken(&e))?).await.map_err(|e| request.broken(&e))?;
+        if response.status().is_success() {
+            return Ok(response);
+        }
+        let seconds =
+            response.headers().get(RETRY_AFTER).and_then(|value| value.to_str().ok()?.trim().parse().ok());
+        if let Some(seconds) = seconds {
+            self.hold
+                .set(self.hold.get().max(Instant::now() + Duration::from_secs(seconds).min(LONGEST_HOLD)));
+        }
+        Err(request.refused(response.status().as_u16(), &collect(request, response).await?))
+    }
+}
+
+async fn collect(request: &Request, response: Response<Body>) -> Result<Bytes, Error> {
+    let body = Limited::new(response.into_body(), BODY_LIMIT).collect().await;
+    Ok(body.map_err(|error| request.broken(&*error))?.to_bytes())
+}

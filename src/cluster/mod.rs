@@ -1,0 +1,208 @@
+//! Our side of the API: credentials, the node's identity, reads, watches and guarded writes.
+
+pub mod change;
+pub mod client;
+mod error;
+mod identity;
+mod kubeconfig;
+pub mod node;
+pub mod object;
+pub mod openshift;
+mod proxy;
+pub mod resource;
+pub mod retry;
+pub mod signal;
+pub mod store;
+mod watch;
+pub mod write;
+
+use std::cell::{Cell, RefCell};
+use std::path::{Path, PathBuf};
+use std::rc::{Rc, Weak};
+use std::time::Duration;
+
+use serde_json::Value;
+use tokio::sync::Notify;
+
+use client::{Client, Request};
+pub use error::Error;
+pub use identity::Identity;
+use kubeconfig::{Credentials, Stamp};
+use object::Object;
+use resource::{Address, Query, Resource};
+use signal::Signal;
+use store::Store;
+
+use crate::scheduling::node::Node;
+
+const PROBE_DEADLINE: Duration = Duration::from_secs(5);
+
+/// What we know of the cluster since the API last came up. It is dropped when the API goes away.
+pub struct Session {
+    pub client: Client,
+    pub nodes: Rc<Store<Node>>,
+    stores: RefCell<Vec<Weak<Store<Object>>>>,
+    pretended: RefCell<Vec<(Address, Value)>>,
+    following: tokio::sync::watch::Receiver<bool>,
+}
+
+impl Session {
+    /// The store for a query, shared with any other step that holds it.
+    pub fn store(&self, query: &Query) -> Rc<Store<Object>> {
+        let mut stores = self.stores.borrow_mut();
+        stores.retain(|store| store.strong_count() > 0);
+        stores.iter().filter_map(Weak::upgrade).find(|store| store.query == *query).unwrap_or_else(|| {
+            let store = Store::new(query.clone(), &self.client, self.following.clone());
+            stores.push(Rc::downgrade(&store));
+            store
+        })
+    }
+
+    /// A fresh read. In a plan it includes the changes that earlier decisions would have made.
+    pub async fn read(&self, address: &Address) -> Result<Option<Object>, Error> {
+        let Some(mut read) = address.read::<Object>(&self.client).await? else { return Ok(None) };
+        for (_, patch) in self.pretended.borrow().iter().filter(|(changed, _)| changed == address) {
+            object::merge(&mut read.item.0, patch);
+        }
+        Ok(Some(read.item))
+    }
+
+    /// A fresh read that also updates the store that holds the object, if there is one.
+    async fn reread(&self, address: &Address) -> Result<Option<Object>, Error> {
+        let Address { resource, namespace, name } = address;
+        let mut stores: Vec<_> = self.stores.borrow().iter().filter_map(Weak::upgrade).collect();
+        stores.retain(|store| store.query.resource == *resource && store.get(namespace, name).is_some());
+        for store in &stores {
+            store.reread(namespace, name).await?;
+        }
+        match stores.first() {
+            Some(store) => Ok(store.get(namespace, name).map(|(object, _)| (*object).clone())),
+            None => self.read(address).await,
+        }
+    }
+}
+
+pub struct Cluster {
+    kubeconfigs: Vec<PathBuf>,
+    given: Option<Identity>,
+    own_name: RefCell<Option<Rc<str>>>,
+    link: RefCell<Option<(Client, Stamp)>>,
+    session: RefCell<Option<Rc<Session>>>,
+    /// Counts the times that the credentials changed on disk.
+    epoch: Cell<u64>,
+    /// Raised by any request whose failure may mean that the API is gone.
+    pub doubt: Rc<Signal>,
+    /// The last doubt that a probe has answered.
+    answered: Cell<u64>,
+    bell: Rc<Notify>,
+    following: tokio::sync::watch::Sender<bool>,
+}
+
+impl Cluster {
+    pub fn new(kubeconfig: Option<&Path>, given: Option<Identity>) -> Rc<Self> {
+        let bell = Rc::default();
+        Rc::new(Self {
+            kubeconfigs: kubeconfig::locate(kubeconfig),
+            given,
+            own_name: RefCell::default(),
+            link: RefCell::default(),
+            session: RefCell::default(),
+            epoch: Cell::new(0),
+            doubt: Rc::new(Signal::new(&bell)),
+            answered: Cell::new(0),
+            bell,
+            following: tokio::sync::watch::Sender::new(false),
+        })
+    }
+
+    /// A client for the credentials that are on disk now.
+    pub async fn client(&self) -> Result<Client, Error> {
+        if self.link.borrow_mut().take_if(|(_, stamp)| !stamp.holds()).is_some() {
+            self.session.take();
+            self.epoch.set(self.epoch.get() + 1);
+        }
+        if let Some((client, _)) = &*self.link.borrow() {
+            return Ok(client.clone());
+        }
+        // After `kubeadm reset` a half-cleaned folder can look like a worker's.
+        if self.epoch.get() == 0 && identity::is_worker(&self.kubeconfigs) {
+            return Err(Error::Worker);
+        }
+        let credentials = Credentials::read(&self.kubeconfigs)?;
+        let client = Client::new(&credentials, self.doubt.clone()).await?;
+        self.link.replace(Some((client.clone(), credentials.stamp)));
+        Ok(client)
+    }
+
+    /// Makes sure that the API is ready. It sends nothing while there is no reason to doubt that.
+    pub async fn connect(&self) -> Result<Rc<Session>, Error> {
+        let client = self.client().await?;
+        let doubt = self.doubt.version();
+        if let Some(session) = self.session.borrow().clone().filter(|_| self.answered.get() == doubt) {
+            return Ok(session);
+        }
+        let probe = Request::get(format!("use the API at {}", client.server), "/readyz".into())
+            .within(PROBE_DEADLINE);
+        let answer = client.send(&probe).await;
+        if let Err(error) =
+            answer.and_then(|body| if body.trim_ascii() == b"ok" { Ok(()) } else { Err(probe.foreign()) })
+        {
+            self.session.take();
+            if matches!(error, Error::Silent { .. }) || error.code() == Some(401) {
+                // The pooled connections may be as dead as this one, or a plugin's credentials stale.
+                self.link.take();
+            }
+            return Err(error);
+        }
+        self.answered.set(doubt);
+        let following = self.following.subscribe();
+        let mut session = self.session.borrow_mut();
+        let session = session.get_or_insert_with(|| {
+            let nodes = Store::new(Resource::nodes().all(), &client, following.clone());
+            Rc::new(Session {
+                client,
+                nodes,
+                stores: RefCell::default(),
+                pretended: RefCell::default(),
+                following,
+            })
+        });
+        Ok(session.clone())
+    }
+
+    pub fn session(&self) -> Result<Rc<Session>, Error> {
+        self.session.borrow().clone().ok_or_else(|| Error::Missing("the API is not available".into()))
+    }
+
+    /// Works out anew which node we are.
+    pub fn identify(&self) -> Result<Identity, Error> {
+        let identity = self.given.clone().map_or_else(|| identity::discover(&self.kubeconfigs), Ok)?;
+        let earlier = self.own_name.replace(Some(identity.name.as_str().into()));
+        if earlier.is_some_and(|earlier| *earlier != identity.name) {
+            self.epoch.set(self.epoch.get() + 1);
+        }
+        Ok(identity)
+    }
+
+    pub fn own_name(&self) -> Result<Rc<str>, Error> {
+        self.own_name
+            .borrow()
+            .clone()
+            .ok_or_else(|| Error::Missing("this node's name is not known yet".into()))
+    }
+
+    /// Changes when the credentials or the node's name do. Everything must then be decided anew.
+    pub fn epoch(&self) -> u64 {
+        self.epoch.get()
+    }
+
+    /// Opens the watches, now and for later stores.
+    pub fn follow(&self) {
+        self.following.send_if_modified(|wanted| !std::mem::replace(wanted, true));
+    }
+
+    /// Completes when any signal has been raised.
+    pub async fn changed(&self) {
+        self.bell.notified().await;
+    }
+}

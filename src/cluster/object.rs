@@ -1,0 +1,65 @@
+//! Objects of any type, as JSON.
+
+use serde::Deserialize;
+use serde_json::Value;
+
+use super::resource::{Decoded, Item, Meta};
+
+/// An object as the server sent it. It may be a Secret, so it has no `Debug`.
+#[derive(Clone, PartialEq)]
+pub struct Object(pub Value);
+
+impl Item for Object {
+    type Wire = Value;
+
+    fn unpack(wire: Value) -> Option<Decoded<Self>> {
+        let meta = Meta::deserialize(wire.get("metadata")?).ok()?;
+        Some(Decoded {
+            kind: wire.get("kind").and_then(Value::as_str).map(str::to_owned),
+            meta,
+            item: Self(wire),
+        })
+    }
+}
+
+impl Object {
+    /// The string at a JSON pointer, or "".
+    pub fn text(&self, pointer: &str) -> &str {
+        self.0.pointer(pointer).and_then(Value::as_str).unwrap_or_default()
+    }
+
+    /// The list at a JSON pointer, or an empty one.
+    pub fn list(&self, pointer: &str) -> &[Value] {
+        self.0.pointer(pointer).and_then(Value::as_array).map_or(&[], Vec::as_slice)
+    }
+
+    /// The field managers that own `field`, or something inside it.
+    pub fn writers(&self, field: &[String]) -> Vec<&str> {
+        let owns = |entry: &&Value| {
+            entry
+                .get("fieldsV1")
+                .and_then(|set| field.iter().try_fold(set, |set, key| set.get(format!("f:{key}"))))
+                .is_some()
+        };
+        self.list("/metadata/managedFields")
+            .iter()
+            .filter(owns)
+            .filter_map(|entry| entry.get("manager")?.as_str())
+            .collect()
+    }
+}
+
+/// Applies a JSON merge patch.
+pub fn merge(target: &mut Value, patch: &Value) {
+    let (Some(fields), Some(changes)) = (target.as_object_mut(), patch.as_object()) else {
+        *target = patch.clone();
+        return;
+    };
+    for (key, change) in changes {
+        if change.is_null() {
+            fields.remove(key);
+        } else {
+            merge(fields.entry(key).or_insert(Value::Null), change);
+        }
+    }
+}

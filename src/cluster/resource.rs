@@ -1,0 +1,204 @@
+//! Addresses in the API, and reading what stands at them.
+
+use std::fmt;
+
+use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
+use serde::Deserialize;
+use serde::de::DeserializeOwned;
+
+use super::Error;
+use super::client::{Client, Request};
+use super::error::found;
+
+/// Small enough that a page of nodes with long image lists stays near two megabytes.
+const PAGE: &str = "200";
+
+fn segment(text: &str) -> impl fmt::Display {
+    const ESCAPED: &AsciiSet = &NON_ALPHANUMERIC.remove(b'-').remove(b'.').remove(b'_');
+    utf8_percent_encode(text, ESCAPED)
+}
+
+/// A type of object, as the server serves it.
+#[derive(Debug, Clone, PartialEq)]
+pub struct Resource {
+    pub api_version: String,
+    pub kind: String,
+    pub plural: String,
+    pub namespaced: bool,
+}
+
+impl Resource {
+    pub fn namespaced(api_version: &str, kind: &str, plural: &str) -> Self {
+        Self { api_version: api_version.into(), kind: kind.into(), plural: plural.into(), namespaced: true }
+    }
+
+    pub fn global(api_version: &str, kind: &str, plural: &str) -> Self {
+        Self { namespaced: false, ..Self::namespaced(api_version, kind, plural) }
+    }
+
+    pub fn nodes() -> Self {
+        Self::global("v1", "Node", "nodes")
+    }
+
+    pub fn root(api_version: &str) -> String {
+        match api_version.split_once('/') {
+            Some((group, version)) => format!("/apis/{}/{}", segment(group), segment(version)),
+            None => format!("/api/{}", segment(api_version)),
+        }
+    }
+
+    /// An empty namespace stands for all of them.
+    fn path(&self, namespace: &str) -> String {
+        let (root, plural) = (Self::root(&self.api_version), segment(&self.plural));
+        if self.namespaced && !namespace.is_empty() {
+            return format!("{root}/namespaces/{}/{plural}", segment(namespace));
+        }
+        format!("{root}/{plural}")
+    }
+
+    pub fn object(&self, namespace: &str, name: &str) -> Address {
+        let namespace = if self.namespaced { namespace } else { "" };
+        Address { resource: self.clone(), namespace: namespace.into(), name: name.into() }
+    }
+
+    pub fn all(&self) -> Query {
+        Query {
+            resource: self.clone(),
+            namespace: String::new(),
+            labels: String::new(),
+            fields: String::new(),
+        }
+    }
+}
+
+#[derive(Debug, Clone, Default, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Meta {
+    pub name: String,
+    #[serde(default)]
+    pub namespace: String,
+    pub uid: String,
+    pub resource_version: String,
+}
+
+/// What we keep of one type of object.
+pub trait Item: PartialEq + Sized + 'static {
+    type Wire: DeserializeOwned;
+
+    /// `None` if it lacks what every real object has. `{}` must not pass for an untainted node.
+    fn unpack(wire: Self::Wire) -> Option<Decoded<Self>>;
+}
+
+pub struct Decoded<T> {
+    /// The items of a list have none.
+    pub kind: Option<String>,
+    pub meta: Meta,
+    pub item: T,
+}
+
+/// One object.
+#[derive(Debug, Clone, PartialEq)]
+pub struct Address {
+    pub resource: Resource,
+    pub namespace: String,
+    pub name: String,
+}
+
+impl Address {
+    pub fn path(&self) -> String {
+        format!("{}/{}", self.resource.path(&self.namespace), segment(&self.name))
+    }
+
+    /// A query that matches this object alone, so that it can be watched before it exists.
+    pub fn query(&self) -> Query {
+        let name = self.name.replace('\\', r"\\").replace(',', r"\,").replace('=', r"\=");
+        Query {
+            namespace: self.namespace.clone(),
+            fields: format!("metadata.name={name}"),
+            ..self.resource.all()
+        }
+    }
+
+    /// A read from storage, not from the server's cache.
+    pub async fn read<T: Item>(&self, client: &Client) -> Result<Option<Decoded<T>>, Error> {
+        let request = Request::get(format!("read {self}"), self.path());
+        let Some(wire) = found(client.json(&request).await)? else { return Ok(None) };
+        let asked = |read: &Decoded<T>| {
+            read.meta.name == self.name && read.kind.as_ref() == Some(&self.resource.kind)
+        };
+        T::unpack(wire).filter(asked).map(Some).ok_or_else(|| request.foreign())
+    }
+}
+
+/// `node/cp-1` or `daemonset/kube-system/kube-proxy`.
+impl fmt::Display for Address {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let kind = self.resource.kind.to_lowercase();
+        match self.namespace.as_str() {
+            "" => write!(f, "{kind}/{}", self.name),
+            namespace => write!(f, "{kind}/{namespace}/{}", self.name),
+        }
+    }
+}
+
+/// Some objects of one type.
+#[derive(Debug, Clone, PartialEq)]
+pub struct Query {
+    pub resource: Resource,
+    pub namespace: String,
+    pub labels: String,
+    pub fields: String,
+}
+
+#[derive(Deserialize)]
+struct Page<W> {
+    kind: String,
+    metadata: PageMeta,
+    items: Option<Vec<W>>,
+}
+
+#[derive(Deserialize)]
+#[serde(rename_all = "camelCase")]
+struct PageMeta {
+    resource_version: String,
+    #[serde(default)]
+    r#continue: String,
+}
+
+impl Query {
+    pub fn request(&self, verb: &str) -> Request {
+        Request::get(format!("{verb} {}", self.resource.plural), self.resource.path(&self.namespace))
+            .query("labelSelector", &self.labels)
+            .query("fieldSelector", &self.fields)
+    }
+
+    /// Reads every page from storage. Returns the items and the version to watch from.
+    pub async fn list<T: Item>(&self, client: &Client) -> Result<(Vec<Decoded<T>>, String), Error> {
+        let (mut all, mut token) = (Vec::new(), String::new());
+        loop {
+            let request = self.request("list").query("limit", PAGE).query("continue", &token);
+            let page: Page<T::Wire> = client.json(&request).await?;
+            if !page.kind.starts_with(&self.resource.kind) || !page.kind.ends_with("List") {
+                return Err(request.foreign());
+            }
+            for wire in page.items.unwrap_or_default() {
+                all.push(T::unpack(wire).ok_or_else(|| request.foreign())?);
+            }
+            token = page.metadata.r#continue;
+            if token.is_empty() {
+                return Ok((all, page.metadata.resource_version));
+            }
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_name_cannot_reach_another_path() {
+        let address = Resource::namespaced("apps/v1", "DaemonSet", "daemonsets").object("a/b", "x?y=1#");
+        assert_eq!(address.path(), "/apis/apps/v1/namespaces/a%2Fb/daemonsets/x%3Fy%3D1%23");
+    }
+}

@@ -1,0 +1,114 @@
+//! Keeps a store in step with the cluster.
+
+use std::rc::Weak;
+use std::time::Duration;
+
+use http_body_util::BodyExt;
+use serde::Deserialize;
+use serde_json::value::RawValue;
+use tokio::sync::watch::Receiver;
+use tokio::time::{Instant, sleep, timeout_at};
+
+use super::Error;
+use super::client::{BODY_LIMIT, Client, Request};
+use super::object::Object;
+use super::resource::Item;
+use super::retry::{Pace, Retry};
+use super::store::Store;
+
+/// The server ends each watch after this long, which is how we know that the connection lives.
+const SPAN: Duration = Duration::from_secs(45);
+const GRACE: Duration = Duration::from_secs(3);
+/// After this many failures in a row the store is listed again. If watching is forbidden, that
+/// turns into slow polling.
+const PATIENCE: usize = 8;
+
+#[derive(Deserialize)]
+struct Event<'a> {
+    r#type: &'a str,
+    #[serde(borrow)]
+    object: &'a RawValue,
+}
+
+pub async fn follow<T: Item>(
+    store: Weak<Store<T>>,
+    client: Client,
+    mut version: String,
+    mut following: Receiver<bool>,
+) {
+    // A run that never has to wait needs no watch. Opening it late loses nothing.
+    if following.wait_for(|&wanted| wanted).await.is_err() {
+        return;
+    }
+    let (mut retry, mut failures) = (Retry::new(Pace::Patient), 0);
+    while failures < PATIENCE {
+        let began = Instant::now();
+        let result = stream(&store, &client, &mut version).await;
+        match &result {
+            Err(error) if error.code() == Some(410) => failures = PATIENCE,
+            Err(error) if error.casts_doubt() => client.doubt.raise(),
+            _ => {}
+        }
+        if began.elapsed() >= SPAN / 2 && failures < PATIENCE {
+            (retry, failures) = (Retry::new(Pace::Patient), 0);
+        } else {
+            // An early end counts even without an error, or an empty answer would spin this loop.
+            failures += 1;
+            sleep(retry.pause()).await;
+        }
+    }
+    store.upgrade().inspect(|store| store.invalidate());
+}
+
+async fn stream<T: Item>(store: &Weak<Store<T>>, client: &Client, version: &mut String) -> Result<(), Error> {
+    let Some(request) = store.upgrade().map(|store| store.query.request("watch")) else { return Ok(()) };
+    let request = request
+        .query("watch", "true")
+        .query("allowWatchBookmarks", "true")
+        .query("resourceVersion", version)
+        .query("timeoutSeconds", &SPAN.as_secs().to_string());
+    let mut body = client.stream(&request).await?;
+    let deadline = Instant::now() + SPAN + GRACE;
+    let mut line = Vec::new();
+    while let Some(frame) =
+        timeout_at(deadline, body.frame()).await.map_err(|_| request.silent(SPAN + GRACE))?
+    {
+        let data = frame.map_err(|error| request.broken(&error))?.into_data().unwrap_or_default();
+        for piece in data.split_inclusive(|&byte| byte == b'\n') {
+            line.extend_from_slice(piece);
+            if line.ends_with(b"\n") {
+                *version = take_event(store, &request, &std::mem::take(&mut line))?;
+                // Let the steps see each state: a taint may come and go within one frame.
+                tokio::task::yield_now().await;
+            } else if line.len() > BODY_LIMIT {
+                return Err(request.foreign());
+            }
+        }
+    }
+    Ok(())
+}
+
+/// Returns the version to resume from.
+fn take_event<T: Item>(store: &Weak<Store<T>>, request: &Request, line: &[u8]) -> Result<String, Error> {
+    let event: Event = serde_json::from_slice(line).map_err(|_| request.foreign())?;
+    let json = event.object.get();
+    let loose = || Object(serde_json::from_str(json).unwrap_or_default());
+    match event.r#type {
+        "BOOKMARK" => {
+            Some(loose().text("/metadata/resourceVersion").to_owned()).filter(|version| !version.is_empty())
+        }
+        "ERROR" => {
+            let code = loose().0.get("code").and_then(|code| u16::try_from(code.as_u64()?).ok());
+            return Err(request.refused(code.unwrap_or(500), json.as_bytes()));
+        }
+        kind => serde_json::from_str(json).ok().and_then(T::unpack).zip(store.upgrade()).and_then(
+            |(read, store)| {
+                let version = read.meta.resource_version.clone();
+                (read.kind.as_ref() == Some(&store.query.resource.kind))
+                    .then(|| store.observe(read, kind == "DELETED"))?;
+                Some(version)
+            },
+        ),
+    }
+    .ok_or_else(|| request.foreign())
+}

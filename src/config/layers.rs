@@ -1,0 +1,211 @@
+//! Reads each layer strictly, while its lines are still known, and merges the layers.
+
+use std::collections::BTreeMap;
+use std::io::ErrorKind;
+use std::path::Path;
+
+use config::Source as _;
+use toml::de::DeTable;
+use toml::{Table, Value};
+
+use super::{DEFAULT_FILE, Settings};
+use crate::text::{self, InputError, Place};
+
+const LIMIT_MIB: u64 = 1;
+const PREFIX: &str = "NODESTRAP";
+
+/// Where each dotted key was last set.
+#[derive(Debug, Default)]
+pub struct Origins {
+    places: BTreeMap<String, Place>,
+    /// The files that were read, in order.
+    pub files: Vec<Place>,
+}
+
+impl Origins {
+    /// The place of the first of `keys` that the user set.
+    pub fn of(&self, keys: &[&str]) -> Place {
+        keys.iter()
+            .find_map(|&key| self.places.get(key))
+            .cloned()
+            .unwrap_or_else(|| Place::named("the defaults"))
+    }
+
+    pub(super) fn flag(&mut self, key: &str, flag: &str) {
+        self.places.insert(key.to_owned(), Place::named(flag));
+    }
+
+    fn record(&mut self, prefix: &str, table: &DeTable<'_>, place: &dyn Fn(usize) -> Place) {
+        for (key, value) in table {
+            let path = format!("{prefix}{}", key.get_ref());
+            if let Some(inner) = value.get_ref().as_table() {
+                self.record(&format!("{path}."), inner, place);
+            }
+            self.places.insert(path, place(key.span().start));
+        }
+    }
+}
+
+#[derive(Default)]
+pub struct Layers {
+    merged: Table,
+    origins: Origins,
+}
+
+impl Layers {
+    /// The main file, then `conf.d/*.toml` beside it. Only the default file may be absent.
+    pub fn add_files(&mut self, named: Option<&Path>) -> Result<(), InputError> {
+        let main = named.unwrap_or(Path::new(DEFAULT_FILE));
+        if named.is_some() || main.try_exists().unwrap_or(true) {
+            self.add_file(main)?;
+        }
+        let folder = main.with_file_name("conf.d");
+        match text::files_in(&folder, &["toml"]) {
+            Ok(files) => files.iter().try_for_each(|file| self.add_file(file)),
+            Err(error) if error.kind() == ErrorKind::NotFound => Ok(()),
+            Err(error) => Err(Place::file(&folder).error(error)),
+        }
+    }
+
+    fn add_file(&mut self, path: &Path) -> Result<(), InputError> {
+        let file = Place::file(path);
+        let source = text::read(path, LIMIT_MIB).map_err(|error| file.error(error))?;
+        let ends: Vec<_> = source.match_indices('\n').map(|(at, _)| at).collect();
+        let line = |offset| file.line(ends.partition_point(|&end| end < offset) + 1);
+        self.add(&source, path.parent().unwrap_or(Path::new("")), &line)?;
+        self.origins.files.push(file);
+        Ok(())
+    }
+
+    pub fn add_variables(&mut self) -> Result<(), InputError> {
+        let source = config::Environment::with_prefix(PREFIX).prefix_separator("_").separator("__");
+        let variables = source.collect().map_err(|error| Place::named("the environment").error(error))?;
+        for (key, value) in variables.into_iter().collect::<BTreeMap<_, _>>() {
+            let value = value.to_string();
+            // Without `__` it is someone else's variable, unless it is one of the two top-level keys.
+            if key.contains('.') || (["kubeconfig", "node_name"].contains(&key.as_str()) && !value.is_empty())
+            {
+                self.add_variable(&key, &value)?;
+            }
+        }
+        Ok(())
+    }
+
+    /// A variable has no type, so it takes the first reading that its key accepts.
+    fn add_variable(&mut self, key: &str, value: &str) -> Result<(), InputError> {
+        let place = Place::named(format!("{PREFIX}_{}", key.to_uppercase().replace('.', "__")));
+        let path = text::join(key.split('.').map(Value::from), ".");
+        let list: Vec<_> = value.split(',').map(str::trim).filter(|item| !item.is_empty()).collect();
+        let mut error = place.error("no value");
+        for reading in value.parse::<Value>().ok().into_iter().chain([Value::from(value), Value::from(list)])
+        {
+            match self.add(&format!("{path} = {reading}"), Path::new(""), &|_| place.clone()) {
+                Ok(()) => return Ok(()),
+                // A reading of the right type says more about what is wrong.
+                Err(new) if error.cause == "no value" || (is_mismatch(&error) && !is_mismatch(&new)) => {
+                    error = new
+                }
+                Err(_) => {}
+            }
+        }
+        Err(error)
+    }
+
+    fn add(&mut self, source: &str, folder: &Path, place: &dyn Fn(usize) -> Place) -> Result<(), InputError> {
+        let locate =
+            |error: toml::de::Error| place(error.span().map_or(0, |span| span.start)).error(error.message());
+        toml::from_str::<Settings>(source).map_err(locate)?;
+        self.origins.record("", DeTable::parse(source).map_err(locate)?.get_ref(), place);
+        merge(&mut self.merged, toml::from_str(source).map_err(locate)?, folder, 0);
+        Ok(())
+    }
+
+    pub fn finish(self) -> Result<(Settings, Origins), InputError> {
+        let settings =
+            self.merged.try_into().map_err(|error| Place::named("the configuration").error(error))?;
+        Ok((settings, self.origins))
+    }
+}
+
+fn is_mismatch(error: &InputError) -> bool {
+    error.cause.starts_with("invalid type")
+}
+
+/// Tables merge; a label map or a list replaces the earlier one. Paths are relative to `folder`.
+fn merge(into: &mut Table, layer: Table, folder: &Path, depth: usize) {
+    for (key, value) in layer {
+        // `[nodes.labels]` is a step that is called "labels", not a label map.
+        let is_labels = key == "labels"
+            && value.as_table().is_some_and(|map| depth == 2 || map.values().all(Value::is_str));
+        match value {
+            Value::Table(table) if !is_labels => {
+                if let Value::Table(earlier) = into.entry(key).or_insert_with(|| Table::new().into()) {
+                    merge(earlier, table, folder, depth + 1);
+                }
+            }
+            Value::String(path) if (key == "kubeconfig" || key == "path") && !path.is_empty() => {
+                into.insert(key, folder.join(path).to_string_lossy().as_ref().into());
+            }
+            value => drop(into.insert(key, value)),
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn stack(files: &[&str], variables: &[(&str, &str)]) -> Result<Settings, InputError> {
+        let mut layers = Layers::default();
+        for source in files {
+            layers.add(source, Path::new("/etc/x"), &|_| Place::named("file"))?;
+        }
+        for (key, value) in variables {
+            layers.add_variable(key, value)?;
+        }
+        Ok(layers.finish()?.0)
+    }
+
+    #[test]
+    fn tables_merge_but_label_maps_and_lists_replace() {
+        let first = "kubeconfig = 'k'\n[infra]\ncount = 5\nlabels = {a = 'b'}\nnames = ['x', 'y']";
+        let settings = stack(&[first, "[infra]\nlabels = {'x.io/C' = 'd'}\nnames = ['z']"], &[]).unwrap();
+        assert_eq!(settings.infra.count, 5);
+        assert_eq!(settings.infra.labels.to_string(), "x.io/C=d");
+        assert_eq!(text::join(&settings.infra.names, ","), "z");
+        assert_eq!(settings.kubeconfig.unwrap(), Path::new("/etc/x/k"));
+    }
+
+    #[test]
+    fn a_variable_takes_the_type_of_its_key() {
+        let variables = [
+            ("node_name", "1.20"),
+            ("infra.count", "3"),
+            ("infra.names", "10.0.0.1, b"),
+            ("untaint.keys", "['a']"),
+            ("untaint.enabled", "false"),
+            ("untaint.settle", "0s"),
+            ("infra.labels", "region=infra"),
+        ];
+        let Settings { node_name, infra, untaint, .. } = stack(&[], &variables).unwrap();
+        assert_eq!(&*node_name.unwrap(), "1.20");
+        assert_eq!((infra.count, text::join(&infra.names, " ")), (3, "10.0.0.1 b".into()));
+        assert_eq!(
+            (untaint.enabled, untaint.keys.len(), untaint.settle.to_string()),
+            (false, 1, "0s".into())
+        );
+        assert_eq!(infra.labels.to_string(), "region=infra");
+    }
+
+    #[test]
+    fn a_bad_variable_is_named_with_the_telling_cause() {
+        for (key, value, expected) in [
+            ("untaint.settle", "5", "NODESTRAP_UNTAINT__SETTLE: bad duration"),
+            ("infra.names", "A", "NODESTRAP_INFRA__NAMES: bad node name"),
+            ("infra.cuont", "1", "NODESTRAP_INFRA__CUONT: unknown field `cuont`"),
+        ] {
+            let error = stack(&[], &[(key, value)]).unwrap_err().to_string();
+            assert!(error.starts_with(expected), "{error}");
+        }
+    }
+}

@@ -1,0 +1,129 @@
+//! Every key of the configuration, with its type and default.
+
+use std::fmt;
+use std::path::PathBuf;
+use std::str::FromStr;
+use std::time::Duration;
+
+use serde::Deserialize;
+
+use crate::scheduling::deserialize_from_str;
+use crate::scheduling::infra::Policy;
+use crate::scheduling::label::{LabelKey, Labels};
+use crate::scheduling::node::{NodeName, ROLE_KEYS};
+use crate::scheduling::selector::Selector;
+use crate::scheduling::taint::TaintPattern;
+
+#[derive(Debug, Default, Deserialize)]
+#[serde(default, deny_unknown_fields, expecting = "a table")]
+pub struct Settings {
+    pub kubeconfig: Option<PathBuf>,
+    pub node_name: Option<NodeName>,
+    pub untaint: Untaint,
+    pub infra: Infra,
+    pub openshift: OpenShift,
+}
+
+#[derive(Debug, Clone, Deserialize)]
+#[serde(default, deny_unknown_fields, expecting = "the table [untaint]")]
+pub struct Untaint {
+    pub enabled: bool,
+    pub names: Vec<NodeName>,
+    pub keys: Vec<LabelKey>,
+    pub settle: Span,
+    pub wait_for_role: bool,
+}
+
+impl Default for Untaint {
+    fn default() -> Self {
+        Self {
+            enabled: true,
+            names: Vec::new(),
+            keys: ROLE_KEYS.iter().filter_map(|key| key.parse().ok()).collect(),
+            settle: Span(Duration::from_secs(2)),
+            wait_for_role: true,
+        }
+    }
+}
+
+impl Untaint {
+    /// Whether the agent on this node untaints it.
+    pub fn covers(&self, node: &str) -> bool {
+        self.enabled && (self.names.is_empty() || self.names.iter().any(|name| **name == *node))
+    }
+
+    pub fn removes(&self, key: &str) -> bool {
+        self.keys.iter().any(|ours| **ours == *key)
+    }
+}
+
+#[derive(Debug, Clone, Deserialize)]
+#[serde(default, deny_unknown_fields, expecting = "the table [infra]")]
+pub struct Infra {
+    pub enabled: bool,
+    pub labels: Labels,
+    pub count: u16,
+    pub min: u16,
+    pub names: Vec<NodeName>,
+    pub selector: Selector,
+    pub tolerate: Vec<TaintPattern>,
+    pub replace_after: Span,
+}
+
+impl Default for Infra {
+    fn default() -> Self {
+        Self {
+            enabled: true,
+            labels: "node-role.kubernetes.io/infra=".parse().unwrap_or_default(),
+            count: 2,
+            min: 1,
+            names: Vec::new(),
+            selector: Selector::default(),
+            tolerate: Vec::new(),
+            replace_after: Span(Duration::from_secs(120)),
+        }
+    }
+}
+
+impl Infra {
+    pub fn policy(&self) -> Policy {
+        Policy {
+            labels: self.labels.clone(),
+            count: self.count.into(),
+            min: self.min.into(),
+            names: self.names.clone(),
+            selector: self.selector.clone(),
+            tolerate: self.tolerate.clone(),
+            replace_after: self.replace_after.0,
+        }
+    }
+}
+
+#[derive(Debug, Clone, Default, Deserialize)]
+#[serde(default, deny_unknown_fields, expecting = "the table [openshift]")]
+pub struct OpenShift {
+    pub masters_schedulable: bool,
+}
+
+/// A duration such as `2s` or `1m30s`. The limit keeps arithmetic on instants from overflowing.
+#[derive(Debug, Clone, Copy, PartialEq)]
+pub struct Span(pub Duration);
+
+impl FromStr for Span {
+    type Err = String;
+
+    fn from_str(text: &str) -> Result<Self, String> {
+        match humantime::parse_duration(text) {
+            Ok(span) if span <= Duration::from_hours(24 * 365) => Ok(Self(span)),
+            Ok(_) => Err(format!("bad duration {text:?}: the limit is 365 days")),
+            Err(cause) => Err(format!("bad duration {text:?}: {cause}")),
+        }
+    }
+}
+deserialize_from_str!(Span, "a duration in quotes, such as \"2s\"");
+
+impl fmt::Display for Span {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        humantime::format_duration(self.0).fmt(f)
+    }
+}

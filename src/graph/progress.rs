@@ -1,0 +1,76 @@
+//! The graph's state as others see it.
+
+use std::time::{Duration, SystemTime};
+
+use serde::{Deserialize, Serialize};
+
+use crate::cluster::change::Change;
+use crate::text;
+
+#[derive(Debug, Clone, Copy, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum State {
+    /// A dependency does not hold yet.
+    Pending,
+    Changing,
+    Waiting,
+    Blocked,
+    Satisfied,
+}
+
+impl State {
+    pub fn word(self) -> &'static str {
+        match self {
+            Self::Pending => "pending",
+            Self::Changing => "changing",
+            Self::Waiting => "waiting",
+            Self::Blocked => "blocked",
+            Self::Satisfied => "satisfied",
+        }
+    }
+}
+
+#[derive(Debug, Clone, PartialEq)]
+pub struct StepStatus {
+    pub name: String,
+    pub state: State,
+    /// One line. For a blocked step it ends with the remedy.
+    pub reason: String,
+    /// When the step entered this state.
+    pub since: SystemTime,
+    pub optional: bool,
+}
+
+#[derive(Debug, Clone, Default, PartialEq)]
+pub struct Progress {
+    pub node: Option<String>,
+    /// What the goal says, while it is satisfied.
+    pub ready: Option<String>,
+    pub steps: Vec<StepStatus>,
+}
+
+impl Progress {
+    /// One line: the verdict, and every step that is under way, the blocked ones first.
+    pub fn headline(&self) -> String {
+        let in_state = |state| self.steps.iter().filter(move |step| step.state == state);
+        let active =
+            [State::Blocked, State::Waiting, State::Changing].into_iter().flat_map(in_state).map(|step| {
+                let optional = if step.optional { " (optional)" } else { "" };
+                format!("{}{optional} {}: {}", step.name, step.state.word(), step.reason)
+            });
+        let line = text::some_of(self.ready.iter().map(|what| format!("ready: {what}")).chain(active), " | ");
+        if line.is_empty() { "checking".into() } else { line }
+    }
+}
+
+/// Whoever reports on a run.
+pub trait Observer {
+    /// Called from the runner's own loop on every turn, whether or not anything changed.
+    fn progress(&mut self, progress: &Progress);
+
+    /// A change was made and read back.
+    fn changed(&mut self, step: &str, change: &Change);
+
+    /// The longest that the runner may go without calling `progress`.
+    fn pulse(&self) -> Duration;
+}

@@ -1,0 +1,280 @@
+//! The life of one step in a run: decide, make the changes, decide again, and back off on failure.
+
+use std::collections::VecDeque;
+use std::rc::Rc;
+use std::task::{Context, Poll};
+use std::time::SystemTime;
+
+use futures::FutureExt;
+use futures::future::LocalBoxFuture;
+use tokio::time::Instant;
+
+use super::fight::{Ledger, Standoff};
+use super::view::Basis;
+use super::{Decision, Entry, Observer, Role, State, StepStatus, View};
+use crate::cluster::change::Change;
+use crate::cluster::retry::{self, Retry};
+use crate::cluster::write::Outcome;
+use crate::cluster::{Cluster, Error};
+use crate::text;
+
+/// What a step's dependencies allow.
+#[derive(Clone, PartialEq)]
+pub enum Gate {
+    Open,
+    /// They hold, but one is being asked again. Nothing new may start or count until it has answered.
+    Unsure,
+    /// One does not hold. If that is a finding about the cluster, not a passing state, here it is.
+    Closed(Option<StepStatus>),
+}
+
+/// Why a change was not made.
+enum Setback {
+    Restrained(String),
+    Contested(Standoff),
+    Failed(Error),
+}
+
+type Decided = (Result<Decision, Error>, Basis);
+
+enum Phase {
+    Idle,
+    Deciding(LocalBoxFuture<'static, Decided>),
+    Decided(Box<Decided>),
+    /// Between two changes of a decision.
+    Queued,
+    Writing(LocalBoxFuture<'static, (Change, Result<Outcome, Setback>)>),
+}
+
+pub struct Slot {
+    pub entry: Entry,
+    pub status: StepStatus,
+    /// The state says something about the cluster, rather than that we could not or need not tell.
+    pub conclusive: bool,
+    /// Set when waiting is pointless.
+    pub fatal: Option<Error>,
+    cluster: Rc<Cluster>,
+    ledger: Rc<Ledger>,
+    phase: Phase,
+    /// `None` until the step has been asked since its gate opened.
+    basis: Option<Basis>,
+    /// The dependency that the goal was last asked about.
+    holdup: Option<StepStatus>,
+    queue: VecDeque<Change>,
+    setbacks: Vec<Setback>,
+    wrote: bool,
+    retry: Retry,
+}
+
+impl Slot {
+    pub fn new(entry: Entry, cluster: &Rc<Cluster>, ledger: &Rc<Ledger>) -> Self {
+        let (name, optional) = (entry.name.clone(), entry.optional);
+        Self {
+            status: StepStatus {
+                name,
+                state: State::Pending,
+                reason: String::new(),
+                since: SystemTime::now(),
+                optional,
+            },
+            conclusive: false,
+            fatal: None,
+            cluster: cluster.clone(),
+            ledger: ledger.clone(),
+            phase: Phase::Idle,
+            basis: None,
+            holdup: None,
+            queue: VecDeque::new(),
+            setbacks: Vec::new(),
+            wrote: false,
+            retry: Retry::new(entry.pace),
+            entry,
+        }
+    }
+
+    pub fn is_latched(&self) -> bool {
+        self.entry.role == Role::Bootstrap && self.status.state == State::Satisfied
+    }
+
+    /// Whether work is under way or due.
+    pub fn is_busy(&self) -> bool {
+        !matches!(self.phase, Phase::Idle) || self.basis.as_ref().is_some_and(Basis::is_outdated)
+    }
+
+    /// When it next needs a turn, if nothing else happens.
+    pub fn alarm(&self) -> Option<Instant> {
+        self.basis.as_ref()?.expires.filter(|_| matches!(self.phase, Phase::Idle))
+    }
+
+    /// Forgets the last decision. A write that is under way is seen through, so that it is counted.
+    pub fn reset(&mut self) {
+        if !matches!(self.phase, Phase::Writing(_)) {
+            self.phase = Phase::Idle;
+        }
+        (self.basis, self.holdup) = (None, None);
+        self.queue.clear();
+        self.setbacks.clear();
+        self.retry.reset();
+        self.enter(State::Pending, "", false);
+    }
+
+    /// Takes the step one phase further if it can. Returns whether it did.
+    pub fn advance(&mut self, gate: &Gate, observer: &mut dyn Observer, cx: &mut Context<'_>) -> bool {
+        if self.is_latched() {
+            return false;
+        }
+        let holdup = match gate {
+            Gate::Closed(holdup) if self.entry.role == Role::Goal => holdup.clone(),
+            _ => None,
+        };
+        let may_act = *gate == Gate::Open || holdup.is_some();
+        let gist = |holdup: &Option<StepStatus>| holdup.as_ref().map(|step| (step.name.clone(), step.state));
+        if gist(&holdup) != gist(&self.holdup) || (matches!(gate, Gate::Closed(_)) && !may_act) {
+            self.reset();
+        }
+        self.holdup = holdup;
+        match &mut self.phase {
+            Phase::Idle if may_act && self.basis.as_ref().is_none_or(Basis::is_outdated) => self.ask(),
+            Phase::Deciding(work) => match work.poll_unpin(cx) {
+                Poll::Ready(decided) => self.phase = Phase::Decided(Box::new(decided)),
+                Poll::Pending => return false,
+            },
+            Phase::Decided(_) | Phase::Queued if may_act => {
+                match std::mem::replace(&mut self.phase, Phase::Idle) {
+                    Phase::Decided(decided) => self.accept(*decided),
+                    _ => self.next_change(),
+                }
+            }
+            Phase::Writing(work) => match work.poll_unpin(cx) {
+                Poll::Ready((change, result)) => self.written(&change, result, observer),
+                Poll::Pending => return false,
+            },
+            _ => return false,
+        }
+        true
+    }
+
+    fn ask(&mut self) {
+        let mut view = View::new(&self.cluster);
+        view.first = self.basis.is_none();
+        view.holding = self.status.state == State::Satisfied;
+        view.holdup.clone_from(&self.holdup);
+        let step = self.entry.step.clone();
+        self.phase = Phase::Deciding(Box::pin(async move { (step.decide(&view).await, view.into_basis()) }));
+    }
+
+    fn accept(&mut self, (decision, basis): Decided) {
+        // The old basis is dropped only now, which keeps its watches open across the decision.
+        self.basis = Some(basis);
+        match decision {
+            Err(error) => return self.fail(error),
+            Ok(Decision::Changes(changes)) => {
+                if matches!(self.status.state, State::Pending | State::Satisfied) {
+                    self.enter(
+                        State::Changing,
+                        &text::some_of(changes.iter().map(|change| &change.object), ", "),
+                        false,
+                    );
+                }
+                (self.queue, self.wrote, self.phase) = (changes.into(), false, Phase::Queued);
+                return;
+            }
+            Ok(Decision::Satisfied(what)) => self.enter(State::Satisfied, &what, true),
+            Ok(Decision::Waiting(why)) => self.enter(State::Waiting, &why, true),
+            Ok(Decision::Settling(why)) => self.enter(State::Waiting, &why, false),
+            Ok(Decision::Blocked { reason, remedy }) => {
+                self.enter(State::Blocked, &format!("{reason}; {remedy}"), true)
+            }
+        }
+        self.retry.reset();
+        if self.is_latched() {
+            self.basis = None;
+        }
+    }
+
+    fn next_change(&mut self) {
+        let Some(change) = self.queue.pop_front() else { return self.conclude() };
+        let (cluster, ledger) = (self.cluster.clone(), self.ledger.clone());
+        self.phase = Phase::Writing(Box::pin(async move {
+            let result = attempt(&change, &cluster, &ledger).await;
+            (change, result)
+        }));
+    }
+
+    fn written(&mut self, change: &Change, result: Result<Outcome, Setback>, observer: &mut dyn Observer) {
+        if matches!(result, Ok(Outcome::Shown)) {
+            observer.changed(&self.entry.name, change);
+        }
+        if self.basis.is_none() {
+            self.phase = Phase::Idle;
+            return;
+        }
+        self.phase = Phase::Queued;
+        match result {
+            Ok(_) => self.wrote = true,
+            Err(setback) => self.setbacks.push(setback),
+        }
+    }
+
+    /// All changes of a decision have been tried. The gravest setback sets the state.
+    fn conclude(&mut self) {
+        let gravity = |setback: &Setback| match setback {
+            Setback::Contested(_) | Setback::Failed(Error::Rejected { .. }) => 0,
+            Setback::Failed(_) => 1,
+            Setback::Restrained(_) => 2,
+        };
+        match self.setbacks.drain(..).min_by_key(gravity) {
+            // What did succeed may have cleared the way for the rest.
+            _ if self.wrote => self.expire_at(Instant::now()),
+            None => self.expire_at(Instant::now()),
+            Some(Setback::Restrained(why)) => self.enter(State::Waiting, &why, true),
+            Some(Setback::Contested(Standoff { account, until })) => {
+                self.enter(State::Blocked, &format!("{account}; {}", self.entry.truce), true);
+                self.expire_at(until);
+            }
+            Some(Setback::Failed(error)) => self.fail(error),
+        }
+    }
+
+    fn fail(&mut self, error: Error) {
+        let pause = if let Error::Rejected { reason, remedy } = &error {
+            self.enter(State::Blocked, &format!("{reason}; {remedy}"), true);
+            retry::SLOW
+        } else {
+            self.enter(State::Waiting, &error.to_string(), false);
+            self.retry.pause()
+        };
+        // A busy cluster must not hurry the next attempt.
+        self.basis = Some(Basis { sightings: Vec::new(), expires: Some(Instant::now() + pause) });
+        self.fatal = matches!(error, Error::Worker).then_some(error);
+    }
+
+    fn expire_at(&mut self, at: Instant) {
+        if let Some(basis) = &mut self.basis {
+            basis.expires = Some(basis.expires.map_or(at, |earlier| earlier.min(at)));
+        }
+    }
+
+    fn enter(&mut self, state: State, reason: &str, conclusive: bool) {
+        // While it is held up, the goal only keeps the record, and stays pending itself.
+        let (state, reason) = if self.holdup.is_some() { (State::Pending, "") } else { (state, reason) };
+        if self.status.state != state {
+            (self.status.state, self.status.since) = (state, SystemTime::now());
+        }
+        (self.status.reason, self.conclusive) = (text::one_line(reason), conclusive);
+    }
+}
+
+async fn attempt(change: &Change, cluster: &Cluster, ledger: &Ledger) -> Result<Outcome, Setback> {
+    if let Some(why) = change.restraint() {
+        return Err(Setback::Restrained(why));
+    }
+    if let Some(standoff) = ledger.standoff(change, cluster).await.map_err(Setback::Failed)? {
+        return Err(Setback::Contested(standoff));
+    }
+    let outcome = cluster.write(change).await.map_err(Setback::Failed)?;
+    if outcome != Outcome::Outdated {
+        ledger.note(change, outcome, Instant::now());
+    }
+    Ok(outcome)
+}

@@ -1,0 +1,100 @@
+//! Events for `kubectl describe node`. They are sent on the side and never hold a step back.
+
+use std::rc::Rc;
+use std::time::{Duration, SystemTime};
+
+use k8s_openapi::api::core::v1::{Event, EventSource, ObjectReference};
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::{ObjectMeta, Time};
+use k8s_openapi::jiff::Timestamp;
+use tokio::sync::mpsc::{self, Receiver, Sender};
+use tokio::task::JoinHandle;
+
+use super::journal::{self, Kind};
+use crate::cluster::change::{Change, Write};
+use crate::cluster::client::Request;
+use crate::cluster::retry::{Pace, Retry};
+use crate::cluster::{Cluster, Error};
+use crate::text;
+
+const BACKLOG: usize = 1000;
+const ATTEMPTS: usize = 5;
+
+pub struct Outbox {
+    queue: Sender<(Rc<Cluster>, Event)>,
+    courier: JoinHandle<()>,
+}
+
+impl Default for Outbox {
+    fn default() -> Self {
+        let (queue, backlog) = mpsc::channel(BACKLOG);
+        Self { queue, courier: tokio::task::spawn_local(deliver(backlog)) }
+    }
+}
+
+impl Outbox {
+    /// A change to something other than a node is told on our own node.
+    pub fn send(&self, cluster: &Rc<Cluster>, step: &str, change: &Change) {
+        let Ok(own) = cluster.identify().map(|identity| identity.name) else { return };
+        let (node, message) = match change.node_name() {
+            Some(node) => (node, format!("{step}: {}", change.summary)),
+            None => (own.as_str(), super::log::describe(step, change)),
+        };
+        let now = Timestamp::try_from(SystemTime::now()).unwrap_or_default();
+        let trouble = matches!(&change.write, Write::Verdict { verdict, .. } if !verdict.ready);
+        let event = Event {
+            // The name is fixed here, so that a retry after a lost reply makes no second Event.
+            metadata: ObjectMeta {
+                name: Some(format!("nodestrap.{:x}.{}", now.as_nanosecond(), text::fingerprint(&own))),
+                ..Default::default()
+            },
+            // Like the kubelet we give the name as the uid: older kubectl finds a node's Events by that alone.
+            involved_object: ObjectReference {
+                kind: Some("Node".into()),
+                name: Some(node.into()),
+                uid: Some(node.into()),
+                ..Default::default()
+            },
+            reason: Some(change.reason.into()),
+            message: Some(text::clip(&text::one_line(&message), 1000)),
+            type_: Some(if trouble { "Warning" } else { "Normal" }.into()),
+            source: Some(EventSource { component: Some("nodestrap".into()), host: Some(own.clone()) }),
+            first_timestamp: Some(Time(now)),
+            last_timestamp: Some(Time(now)),
+            count: Some(1),
+            ..Default::default()
+        };
+        // When the backlog is full the Event is dropped; the log has the change.
+        let _ = self.queue.try_send((cluster.clone(), event));
+    }
+
+    pub async fn flush(self, grace: Duration) {
+        drop(self.queue);
+        let _ = tokio::time::timeout(grace, self.courier).await;
+    }
+}
+
+async fn deliver(mut backlog: Receiver<(Rc<Cluster>, Event)>) {
+    let mut failing = false;
+    while let Some((cluster, event)) = backlog.recv().await {
+        let result = post(&cluster, &event).await;
+        if let (Err(error), false) = (&result, failing) {
+            journal::note(Kind::Unreported, &error.to_string());
+        }
+        failing = result.is_err();
+    }
+}
+
+async fn post(cluster: &Cluster, event: &Event) -> Result<(), Error> {
+    let body = serde_json::to_value(event).unwrap_or_default();
+    let request = Request::post("record an Event".into(), "/api/v1/namespaces/default/events".into(), &body);
+    let (mut retry, mut attempts) = (Retry::new(Pace::Patient), 1..ATTEMPTS);
+    loop {
+        match async { cluster.session()?.client.send(&request).await }.await {
+            Err(error) if error.code() == Some(409) => return Ok(()),
+            Err(error) if error.code() != Some(403) && attempts.next().is_some() => {
+                tokio::time::sleep(retry.pause()).await
+            }
+            other => return other.map(drop),
+        }
+    }
+}

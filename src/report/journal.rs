@@ -1,0 +1,116 @@
+//! Log entries: native ones under systemd, plain lines on standard error elsewhere.
+
+use std::fmt::Debug;
+use std::os::fd::AsFd;
+
+use tracing::Level;
+use tracing::field::Field;
+use tracing_journald::{Priority, PriorityMappings};
+use tracing_subscriber::filter::Targets;
+use tracing_subscriber::fmt::format::{Writer, debug_fn};
+use tracing_subscriber::prelude::*;
+
+use crate::text;
+
+/// The kinds of entry. Their ids are public, and `systemd/nodestrap.catalog` explains each.
+#[derive(Debug, Clone, Copy, PartialEq)]
+pub enum Kind {
+    Started,
+    Waiting,
+    StillWaiting,
+    Blocked,
+    Satisfied,
+    Changed,
+    Ready,
+    NoLongerReady,
+    Reloaded,
+    BadInput,
+    NotConverged,
+    Worker,
+    Unreported,
+    Stopping,
+}
+
+impl Kind {
+    fn describe(self) -> (&'static str, Level) {
+        match self {
+            Self::Started => ("c9eef0ded2ca4d209af8c8a0e699f276", Level::DEBUG),
+            Self::Waiting => ("04a7c3b81d5b4bdab8fda00a50db4529", Level::DEBUG),
+            Self::StillWaiting => ("43974b2fbbe84d2db7f17036f4bfb7f5", Level::WARN),
+            Self::Blocked => ("e2d7c61a3a694cf685c36a9dac6217c5", Level::ERROR),
+            Self::Satisfied => ("a5b927f198c64a1f940059c5d0f3a6f5", Level::DEBUG),
+            Self::Changed => ("5201329f48004f97bfff6474aa509724", Level::INFO),
+            Self::Ready => ("ef70205feab54b06b2ee3c7d3f648be4", Level::INFO),
+            Self::NoLongerReady => ("12b33a35e288453c89bb97583a65c943", Level::WARN),
+            Self::Reloaded => ("a628f16192c84aca9b50b4a0b0867f06", Level::INFO),
+            Self::BadInput => ("d0e7336d4db745949bde2989de9b6a5e", Level::ERROR),
+            Self::NotConverged => ("d8e4a2dcbbc84089bb8422d3c10407d6", Level::ERROR),
+            Self::Worker => ("e74afe5a9e1e439582087c57081df6ac", Level::INFO),
+            Self::Unreported => ("fa00b580b8f3438da0baf3ae4a265266", Level::WARN),
+            Self::Stopping => ("3814713eeef04a0bb5a0af5b6c0c6658", Level::DEBUG),
+        }
+    }
+}
+
+/// The fields STEP, NODE and REASON. One that is empty is left out.
+#[derive(Default, Clone, Copy)]
+pub struct Fields<'a> {
+    pub step: &'a str,
+    pub node: &'a str,
+    pub reason: &'a str,
+}
+
+pub fn record(kind: Kind, fields: Fields<'_>, message: &str) {
+    let (message_id, level) = kind.describe();
+    let clean = |text: &str| (!text.is_empty()).then(|| text::one_line(text));
+    let (step, node, reason) = (clean(fields.step), clean(fields.node), clean(fields.reason));
+    let message = text::one_line(message);
+    macro_rules! emit {
+        ($level:expr) => {
+            tracing::event!($level, message_id, step, node, reason, "{message}")
+        };
+    }
+    match level {
+        Level::ERROR => emit!(Level::ERROR),
+        Level::WARN => emit!(Level::WARN),
+        Level::INFO => emit!(Level::INFO),
+        _ => emit!(Level::DEBUG),
+    }
+}
+
+/// An entry that concerns no one step.
+pub fn note(kind: Kind, message: &str) {
+    record(kind, Fields { reason: message, ..Fields::default() }, message);
+}
+
+pub fn init() {
+    // tracing has no notice, so its INFO stands for that and its DEBUG for the journal's info.
+    let priorities = PriorityMappings {
+        info: Priority::Notice,
+        debug: Priority::Informational,
+        ..PriorityMappings::new()
+    };
+    let journal = stderr_is_journal()
+        .then(|| tracing_journald::layer().ok())
+        .flatten()
+        .map(|layer| layer.with_field_prefix(None).with_priority_mappings(priorities));
+    let message_only =
+        debug_fn(|out: &mut Writer<'_>, field: &Field, value: &dyn Debug| match field.name() {
+            "message" => write!(out, "{value:?}"),
+            _ => Ok(()),
+        });
+    let plain = journal.is_none().then(|| {
+        let layer = tracing_subscriber::fmt::layer().with_writer(std::io::stderr).log_internal_errors(false);
+        layer.without_time().with_level(false).with_target(false).fmt_fields(message_only)
+    });
+    // Libraries stay silent: kube logs every failed request, and might quote credentials.
+    let ours = Targets::new().with_target(env!("CARGO_CRATE_NAME"), Level::DEBUG);
+    tracing_subscriber::registry().with(ours).with(journal).with(plain).init();
+}
+
+/// `JOURNAL_STREAM` is inherited, so it counts only if it still describes our standard error.
+fn stderr_is_journal() -> bool {
+    let stream = nix::sys::stat::fstat(std::io::stderr().as_fd())
+        .map(|stat| format!("{}:{}", stat.st_dev, stat.st_ino));
+    stream.is_ok_and(|stream| std::env::var("JOURNAL_STREAM") == Ok(stream))
+}

@@ -1,0 +1,130 @@
+//! Turns the graph's states into log entries: transitions, not attempts.
+
+use std::collections::BTreeMap;
+use std::time::{Duration, Instant};
+
+use super::journal::{self, Fields, Kind};
+use crate::cluster::change::Change;
+use crate::graph::{Progress, State, StepStatus};
+
+/// A reason that keeps changing is logged at most this often.
+const REWORD: Duration = Duration::from_secs(1);
+const FIRST_REMINDER: Duration = Duration::from_secs(60);
+const LAST_REMINDER: Duration = Duration::from_secs(1800);
+
+/// The last entry about a step.
+struct Said {
+    state: State,
+    reason: String,
+    at: Instant,
+    entered: Instant,
+    /// How long into the wait the next reminder is due.
+    remind_after: Duration,
+}
+
+#[derive(Default)]
+pub struct Log {
+    said: BTreeMap<String, Said>,
+    ready: bool,
+}
+
+impl Log {
+    pub fn progress(&mut self, progress: &Progress) {
+        let fields = Fields { node: progress.node.as_deref().unwrap_or_default(), ..Fields::default() };
+        // Losing ready is told once there is a reason to give.
+        let troubled =
+            |step: &StepStatus| !step.optional && matches!(step.state, State::Waiting | State::Blocked);
+        if self.ready && progress.ready.is_none() && progress.steps.iter().any(troubled) {
+            self.ready = false;
+            let reason = progress.headline();
+            journal::record(
+                Kind::NoLongerReady,
+                Fields { reason: &reason, ..fields },
+                &format!("no longer ready: {reason}"),
+            );
+        }
+        for step in &progress.steps {
+            let is_goal = step.state == State::Satisfied && progress.ready.as_ref() == Some(&step.reason);
+            let Some((kind, message)) = self.news(step, Instant::now()) else { continue };
+            let kind = if is_goal { Kind::Ready } else { kind };
+            self.ready |= is_goal;
+            journal::record(kind, Fields { step: &step.name, reason: &step.reason, ..fields }, &message);
+        }
+    }
+
+    fn news(&mut self, step: &StepStatus, now: Instant) -> Option<(Kind, String)> {
+        let StepStatus { name, state, reason, .. } = step;
+        let (kind, prefix) = match state {
+            State::Waiting => (Kind::Waiting, "waiting: "),
+            State::Blocked => (Kind::Blocked, "blocked: "),
+            State::Satisfied => (Kind::Satisfied, ""),
+            State::Pending | State::Changing => {
+                // After a loss of ready, each step tells again that it holds.
+                self.said.retain(|step, _| step != name || self.ready);
+                return None;
+            }
+        };
+        let message = format!("{name}: {prefix}{reason}");
+        let Some(said) = self.said.get_mut(name).filter(|said| said.state == *state) else {
+            let said = Said {
+                state: *state,
+                reason: reason.clone(),
+                at: now,
+                entered: now,
+                remind_after: FIRST_REMINDER,
+            };
+            self.said.insert(name.clone(), said);
+            return Some((kind, message));
+        };
+        let waited = now - said.entered;
+        if *state != State::Satisfied && waited >= said.remind_after {
+            said.remind_after = waited + waited.min(LAST_REMINDER);
+            let waited = humantime::format_duration(Duration::from_secs(waited.as_secs()));
+            return Some((
+                Kind::StillWaiting,
+                format!("{name}: still {} after {waited}: {reason}", state.word()),
+            ));
+        }
+        if said.reason == *reason || now - said.at < REWORD {
+            return None;
+        }
+        (said.reason, said.at) = (reason.clone(), now);
+        Some((kind, message))
+    }
+}
+
+pub fn describe(step: &str, change: &Change) -> String {
+    format!("{step}: {}: {}", change.object, change.summary)
+}
+
+pub fn changed(step: &str, change: &Change, own_node: &str) {
+    let node = change.node_name().unwrap_or(own_node);
+    journal::record(Kind::Changed, Fields { step, node, reason: &change.summary }, &describe(step, change));
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn seconds_with_entries(state: State) -> Vec<u64> {
+        let step = StepStatus {
+            name: "a".into(),
+            state,
+            reason: "b".into(),
+            since: std::time::SystemTime::now(),
+            optional: false,
+        };
+        let (mut log, start) = (Log::default(), Instant::now());
+        (0..6000).filter(|&second| log.news(&step, start + Duration::from_secs(second)).is_some()).collect()
+    }
+
+    #[test]
+    fn a_long_wait_is_repeated_ever_more_rarely() {
+        assert_eq!(seconds_with_entries(State::Waiting), [0, 60, 120, 240, 480, 960, 1920, 3720, 5520]);
+    }
+
+    #[test]
+    fn a_satisfied_step_is_logged_once() {
+        assert_eq!(seconds_with_entries(State::Satisfied), [0]);
+    }
+}

@@ -1,0 +1,88 @@
+//! The graph's state, told to systemd, the log, the status file, Events and a terminal.
+
+mod events;
+pub mod journal;
+mod log;
+pub mod status;
+mod systemd;
+mod terminal;
+
+use std::io::IsTerminal;
+use std::rc::Rc;
+use std::time::Duration;
+
+use crate::cluster::Cluster;
+use crate::cluster::change::Change;
+use crate::graph::{Observer, Progress};
+
+/// The runner reports at least this often, which paces reminders and the status file's heartbeat.
+const PULSE: Duration = Duration::from_secs(2);
+
+pub struct Reporter {
+    systemd: systemd::Notifier,
+    log: log::Log,
+    terminal: Option<terminal::Terminal>,
+    status: Option<status::Publisher>,
+    events: events::Outbox,
+    cluster: Rc<Cluster>,
+}
+
+impl Reporter {
+    /// Only a service keeps the status file: a run by hand must not speak for the one that is installed.
+    pub fn new(cluster: &Rc<Cluster>, service: bool) -> Self {
+        let steerable =
+            std::io::stderr().is_terminal() && std::env::var("TERM").is_ok_and(|term| term != "dumb");
+        Self {
+            systemd: systemd::Notifier::new(),
+            log: log::Log::default(),
+            terminal: steerable.then(terminal::Terminal::default),
+            status: service.then(status::Publisher::new).flatten(),
+            events: events::Outbox::default(),
+            cluster: cluster.clone(),
+        }
+    }
+
+    /// After a reload.
+    pub fn switch_to(&mut self, cluster: &Rc<Cluster>) {
+        self.cluster = cluster.clone();
+    }
+
+    pub fn has_been_ready(&self) -> bool {
+        self.systemd.has_been_ready()
+    }
+
+    /// Says that we stop, and gives Events that are still under way up to `grace`.
+    pub async fn finish(mut self, last_word: &str, grace: Duration) {
+        self.systemd.stopping(last_word);
+        self.status.take();
+        self.terminal.take();
+        self.events.flush(grace).await;
+    }
+}
+
+impl Observer for Reporter {
+    fn progress(&mut self, progress: &Progress) {
+        // The file comes first: a unit that starts on READY=1 may ask for the status at once.
+        if let Some(status) = &mut self.status {
+            status.publish(progress);
+        }
+        match &mut self.terminal {
+            Some(terminal) => terminal.show(progress),
+            None => self.log.progress(progress),
+        }
+        self.systemd.progress(progress);
+    }
+
+    fn changed(&mut self, step: &str, change: &Change) {
+        let own = self.cluster.own_name().unwrap_or_default();
+        match &self.terminal {
+            Some(terminal) => terminal.note(&log::describe(step, change)),
+            None => log::changed(step, change, &own),
+        }
+        self.events.send(&self.cluster, step, change);
+    }
+
+    fn pulse(&self) -> Duration {
+        self.systemd.ping_interval().map_or(PULSE, |interval| interval.min(PULSE))
+    }
+}

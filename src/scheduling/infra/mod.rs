@@ -1,0 +1,248 @@
+//! Which nodes carry the infra labels. The choice depends only on the node list and on an elapsed
+//! time, so agents that see the same nodes agree without a leader.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::time::Duration;
+
+use super::label::Labels;
+use super::node::{Node, NodeName};
+use super::owned::Claim;
+use super::selector::Selector;
+use super::taint::TaintPattern;
+use crate::text;
+
+pub const STEP: &str = "infra";
+
+#[derive(Debug, Clone)]
+pub struct Policy {
+    pub labels: Labels,
+    pub count: usize,
+    pub min: usize,
+    pub names: Vec<NodeName>,
+    pub selector: Selector,
+    pub tolerate: Vec<TaintPattern>,
+    pub replace_after: Duration,
+}
+
+impl Policy {
+    /// Equal for agents that want the same nodes. It is stored in claims: keep the text as it is.
+    fn fingerprint(&self) -> String {
+        let sorted = |items: BTreeSet<String>| text::join(items, ",");
+        let names = sorted(self.names.iter().map(ToString::to_string).collect());
+        let tolerate = sorted(self.tolerate.iter().map(ToString::to_string).collect());
+        let Self { labels, count, min, selector, .. } = self;
+        text::fingerprint(&format!("{labels};{count};{min};{names};{selector};{tolerate}"))
+    }
+
+    fn names(&self, node: &Node) -> bool {
+        self.names.iter().any(|name| **name == node.name)
+    }
+}
+
+/// A node as it is, and as it will be once the node rules have been applied.
+#[derive(Clone, Copy)]
+pub struct Candidate<'a> {
+    pub now: &'a Node,
+    pub ruled: &'a Node,
+}
+
+#[derive(Debug, Default)]
+pub struct Choice {
+    /// Nodes as they should become.
+    pub changes: Vec<Node>,
+    /// Whether the changes take labels away, which should be decided on a fresh list only.
+    pub removes: bool,
+    /// Labelled and schedulable.
+    pub serving: Vec<String>,
+    /// Labelled by someone else and not schedulable: neither counted nor removed.
+    pub stranded: Vec<String>,
+}
+
+/// One node, weighed against the policy.
+struct Standing<'a> {
+    node: &'a Node,
+    labelled: bool,
+    /// An agent put the labels there, even if they have since been stripped.
+    claimed: bool,
+    schedulable: bool,
+    eligible: bool,
+}
+
+pub struct Chooser<'a> {
+    policy: &'a Policy,
+    agent: &'a str,
+    fingerprint: String,
+}
+
+impl<'a> Chooser<'a> {
+    pub fn new(policy: &'a Policy, agent: &'a str) -> Self {
+        Self { policy, agent, fingerprint: policy.fingerprint() }
+    }
+
+    /// `unmet_for` is how long `min` has been unmet, if it is.
+    pub fn choose(&self, nodes: &[Candidate<'_>], unmet_for: Option<Duration>) -> Choice {
+        let standings: Vec<_> = nodes.iter().map(|&node| self.weigh(node)).collect();
+        let chosen = if self.policy.names.is_empty() {
+            self.pick(&standings, unmet_for.is_some_and(|time| time >= self.policy.replace_after))
+        } else {
+            standings.iter().filter(|s| s.eligible && (s.schedulable || s.labelled)).collect()
+        };
+        let names = |keep: &dyn Fn(&Standing) -> bool| {
+            standings.iter().filter(|s| s.labelled && keep(s)).map(|s| s.node.name.clone()).collect()
+        };
+        let mut choice = Choice {
+            serving: names(&|s| s.schedulable && (self.policy.names.is_empty() || s.eligible)),
+            stranded: names(&|s| !s.schedulable && !s.claimed),
+            changes: chosen.iter().filter(|s| !s.labelled).map(|s| self.label(s.node)).collect(),
+            removes: false,
+        };
+        // Nothing is removed until every addition has been read back.
+        if choice.changes.is_empty() {
+            for Standing { node, .. } in
+                standings.iter().filter(|s| !s.node.paused && !s.node.owned.claims.is_empty())
+            {
+                let after = self.tidy(node, chosen.iter().any(|s| s.node.name == node.name));
+                choice.changes.extend((after != **node).then_some(after));
+            }
+            choice.removes = !choice.changes.is_empty();
+        }
+        choice
+    }
+
+    /// Why a node does not serve, for a person to read.
+    pub fn refusals(&self, nodes: &[Candidate<'_>]) -> Vec<String> {
+        let Policy { names, tolerate, .. } = self.policy;
+        let absent = names.iter().filter(|&name| nodes.iter().all(|node| node.now.name != **name));
+        let present =
+            nodes.iter().filter(|node| names.is_empty() || self.policy.names(node.now)).filter_map(|&node| {
+                let obstacle = node.now.obstacle(tolerate).or(node.ruled.obstacle(tolerate));
+                let why = obstacle.map(|obstacle| obstacle.to_string()).or_else(|| self.exclusion(node))?;
+                Some(format!("{} {why}", node.now.name))
+            });
+        absent.map(|name| format!("{name} has not joined")).chain(present).collect()
+    }
+
+    fn weigh<'n>(&self, candidate: Candidate<'n>) -> Standing<'n> {
+        let Candidate { now, ruled } = candidate;
+        let Policy { labels, tolerate, names, .. } = self.policy;
+        let ours =
+            |claim: &Claim| claim.step == STEP && claim.labels.iter().any(|(k, v)| labels.get(k) == Some(v));
+        Standing {
+            node: now,
+            labelled: labels.are_on(&now.labels),
+            claimed: now.owned.claims.iter().any(ours),
+            schedulable: now.obstacle(tolerate).is_none() && ruled.obstacle(tolerate).is_none(),
+            eligible: if names.is_empty() {
+                self.exclusion(candidate).is_none()
+            } else {
+                self.policy.names(now)
+            },
+        }
+    }
+
+    /// Why we would not pick this node by ourselves.
+    fn exclusion(&self, Candidate { now, ruled }: Candidate<'_>) -> Option<String> {
+        let Policy { labels, selector, names, .. } = self.policy;
+        if !names.is_empty() {
+            return None;
+        }
+        if !selector.matches(&ruled.labels) {
+            return Some("does not match infra.selector".into());
+        }
+        if labels.are_on(&now.labels) {
+            return None;
+        }
+        if now.paused || now.owned.unreadable {
+            return Some(if now.paused { "is paused" } else { "has an unreadable nodestrap/owned" }.into());
+        }
+        let mine = now.owned.get(STEP, self.agent);
+        labels.iter().find_map(|(key, wanted)| {
+            let value = ruled.labels.get(key).filter(|&value| value != wanted)?;
+            (mine.and_then(|claim| claim.labels.get(key)) != Some(value))
+                .then(|| format!("has {key}={value} already"))
+        })
+    }
+
+    fn pick<'s, 'n>(&self, standings: &'s [Standing<'n>], replace: bool) -> Vec<&'s Standing<'n>> {
+        // Labels that we may not move take their places first.
+        let fixed = |s: &Standing| s.labelled && if s.claimed { s.node.paused } else { s.schedulable };
+        let mut chosen: Vec<_> = standings.iter().filter(|s| fixed(s)).collect();
+        let immovable = chosen.len();
+        let mut pool: Vec<_> = standings
+            .iter()
+            .filter(|s| !fixed(s) && s.eligible && (s.schedulable || (s.claimed && s.labelled)))
+            .collect();
+        while chosen.len() < self.policy.count
+            && let Some(best) = take_best(&mut pool, &chosen)
+        {
+            chosen.push(best);
+        }
+        // Drained holders yield to a serving holder at once (or a replacement would be trimmed
+        // again), and to a new node once the wait is over.
+        pool.retain(|s| s.schedulable && (replace || s.labelled));
+        while chosen.iter().filter(|s| s.schedulable).count() < self.policy.min
+            && let Some(best) = take_best(&mut pool, &chosen)
+        {
+            if let Some(drained) = chosen.iter().rposition(|s| !s.schedulable).filter(|&at| at >= immovable) {
+                chosen.remove(drained);
+            }
+            chosen.push(best);
+        }
+        chosen
+    }
+
+    fn label(&self, node: &Node) -> Node {
+        let mut after = node.clone();
+        let mut claim =
+            node.owned.get(STEP, self.agent).cloned().unwrap_or_else(|| Claim::new(STEP, self.agent));
+        for (key, value) in self.policy.labels.iter() {
+            if after.labels.insert(key.clone(), value.clone()).as_ref() != Some(value) {
+                claim.labels.insert(key.clone(), value.clone());
+            }
+        }
+        claim.policy.clone_from(&self.fingerprint);
+        after.owned.set(claim);
+        after
+    }
+
+    /// Takes back what should not be on the node, as far as this agent may.
+    fn tidy(&self, node: &Node, chosen: bool) -> Node {
+        let mut after = node.clone();
+        let movable = |claim: &&Claim| {
+            claim.step == STEP && (claim.agent == self.agent || claim.policy == self.fingerprint)
+        };
+        let mut released = Vec::new();
+        for claim in node.owned.claims.iter().filter(movable) {
+            let wanted = |(key, value): &(String, String)| {
+                // Another agent's labels outside the shared policy are for that agent to take back.
+                if self.policy.labels.get(key) == Some(value) { chosen } else { claim.agent != self.agent }
+            };
+            let (labels, gone): (BTreeMap<_, _>, BTreeMap<_, _>) =
+                claim.labels.clone().into_iter().partition(wanted);
+            released.extend(gone);
+            after.owned.set(Claim { labels, policy: self.fingerprint.clone(), ..claim.clone() });
+        }
+        for (key, value) in released {
+            let shared = after.owned.claims.iter().any(|claim| claim.labels.get(&key) == Some(&value));
+            if !shared && after.labels.get(&key) == Some(&value) {
+                after.labels.remove(&key);
+            }
+        }
+        after
+    }
+}
+
+/// Workers first, then present holders, then the least used zone, then the name.
+fn take_best<'s, 'n>(pool: &mut Vec<&'s Standing<'n>>, chosen: &[&Standing<'_>]) -> Option<&'s Standing<'n>> {
+    let mut used = BTreeMap::new();
+    for standing in chosen {
+        *used.entry(standing.node.zone()).or_insert(0) += 1;
+    }
+    let (at, _) = pool.iter().enumerate().min_by_key(|(_, s)| {
+        (s.node.is_control_plane(), !s.labelled, !s.claimed, used.get(&s.node.zone()), &s.node.name)
+    })?;
+    Some(pool.swap_remove(at))
+}
+
+#[cfg(test)]
+mod tests;

@@ -1,0 +1,149 @@
+//! The part of a Node that we decide on, and what makes one schedulable.
+
+use std::fmt;
+
+use super::checked_string;
+use super::label::{LabelMap, is_dns_subdomain};
+use super::owned::Owned;
+use super::taint::{Taint, TaintPattern};
+
+/// kubeadm uses each of these both as a label and as a taint.
+pub const ROLE_KEYS: [&str; 2] = ["node-role.kubernetes.io/master", "node-role.kubernetes.io/control-plane"];
+pub const PAUSED: &str = "nodestrap/paused";
+/// The step whose claim records that a control-plane taint was removed from the node.
+pub const UNTAINT: &str = "untaint";
+
+checked_string!(NodeName, "a node name in quotes", |name: &str| {
+    if is_dns_subdomain(name) {
+        return Ok(());
+    }
+    Err(format!("bad node name {name:?}: use lower-case letters, digits, '-' and '.'"))
+});
+
+/// The Node condition `Bootstrapped`.
+#[derive(Debug, Clone, PartialEq)]
+pub struct Verdict {
+    pub ready: bool,
+    pub reason: String,
+    pub message: String,
+}
+
+#[derive(Debug, Clone, Default, PartialEq)]
+pub struct Node {
+    pub name: String,
+    pub uid: String,
+    pub labels: LabelMap,
+    pub taints: Vec<Taint>,
+    pub ready: bool,
+    pub cordoned: bool,
+    pub deleting: bool,
+    pub paused: bool,
+    pub owned: Owned,
+    pub verdict: Option<Verdict>,
+}
+
+/// Why a node is not schedulable.
+#[derive(Debug, PartialEq)]
+pub enum Obstacle<'a> {
+    Deleting,
+    Cordoned,
+    NotReady,
+    Taint(&'a Taint),
+}
+
+impl fmt::Display for Obstacle<'_> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Deleting => f.write_str("is being deleted"),
+            Self::Cordoned => f.write_str("is cordoned"),
+            Self::NotReady => f.write_str("is not Ready"),
+            Self::Taint(taint) => write!(f, "has the taint {taint}"),
+        }
+    }
+}
+
+impl Node {
+    /// The first thing that makes the node unschedulable, if any.
+    pub fn obstacle(&self, tolerate: &[TaintPattern]) -> Option<Obstacle<'_>> {
+        if self.deleting {
+            return Some(Obstacle::Deleting);
+        }
+        if self.cordoned {
+            return Some(Obstacle::Cordoned);
+        }
+        if !self.ready {
+            return Some(Obstacle::NotReady);
+        }
+        let repels =
+            |taint: &&Taint| taint.repels() && !tolerate.iter().any(|pattern| pattern.matches(taint));
+        self.taints.iter().find(repels).map(Obstacle::Taint)
+    }
+
+    /// Whether it carries kubeadm's mark, or did until an agent removed the taint.
+    pub fn is_control_plane(&self) -> bool {
+        ROLE_KEYS
+            .iter()
+            .any(|&key| self.labels.contains_key(key) || self.taints.iter().any(|taint| taint.key == key))
+            || self.was_untainted()
+    }
+
+    pub fn was_untainted(&self) -> bool {
+        self.owned.claims.iter().any(|claim| claim.step == UNTAINT)
+    }
+
+    pub fn is_bootstrapped(&self) -> bool {
+        self.verdict.as_ref().is_some_and(|verdict| verdict.ready)
+    }
+
+    pub fn zone(&self) -> Option<&String> {
+        ["topology.kubernetes.io/zone", "failure-domain.beta.kubernetes.io/zone"]
+            .iter()
+            .find_map(|&key| self.labels.get(key))
+    }
+
+    /// A Ready node from words: `key=value` is a label, `key:Effect` a taint.
+    #[cfg(test)]
+    pub fn sketch(words: &str) -> Self {
+        let mut words = words.split_whitespace();
+        let mut node = Self { name: words.next().unwrap().into(), ready: true, ..Self::default() };
+        for word in words {
+            match word {
+                "cordoned" => node.cordoned = true,
+                "not-ready" => node.ready = false,
+                "deleting" => node.deleting = true,
+                "paused" => node.paused = true,
+                "control-plane" => drop(node.labels.insert(ROLE_KEYS[1].into(), String::new())),
+                taint if taint.contains(':') => node.taints.push(taint.parse().unwrap()),
+                label => node.labels.extend((*label.parse::<super::label::Labels>().unwrap()).clone()),
+            }
+        }
+        node
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn schedulable_means_ready_uncordoned_staying_and_tolerated() {
+        let tolerate = ["gpu:NoSchedule".parse().unwrap()];
+        for (words, obstacle) in [
+            ("n", None),
+            ("n soft:PreferNoSchedule gpu=a:NoSchedule", None),
+            ("n gpu:NoExecute", Some("has the taint gpu:NoExecute")),
+            ("n cordoned", Some("is cordoned")),
+            ("n not-ready", Some("is not Ready")),
+            ("n deleting", Some("is being deleted")),
+        ] {
+            assert_eq!(Node::sketch(words).obstacle(&tolerate).map(|o| o.to_string()).as_deref(), obstacle);
+        }
+    }
+
+    #[test]
+    fn only_kubeadms_roles_make_a_control_plane() {
+        assert!(Node::sketch("n node-role.kubernetes.io/master:NoSchedule").is_control_plane());
+        assert!(Node::sketch("n control-plane").is_control_plane());
+        assert!(!Node::sketch("n node-role.kubernetes.io/infra=").is_control_plane());
+    }
+}

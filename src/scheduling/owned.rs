@@ -1,0 +1,103 @@
+//! The annotation `nodestrap/owned`: who added which labels and taints to an object.
+
+use serde::{Deserialize, Serialize};
+
+use super::label::LabelMap;
+
+pub const ANNOTATION: &str = "nodestrap/owned";
+const VERSION: u32 = 1;
+
+/// What one step of one agent added.
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
+pub struct Claim {
+    pub step: String,
+    /// The node that the agent runs on.
+    pub agent: String,
+    #[serde(default, skip_serializing_if = "LabelMap::is_empty")]
+    pub labels: LabelMap,
+    /// In kubectl's notation.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub taints: Vec<String>,
+    /// A fingerprint of the settings. Agents that share it may move each other's infra labels.
+    #[serde(default, skip_serializing_if = "String::is_empty")]
+    pub policy: String,
+}
+
+impl Claim {
+    pub fn new(step: &str, agent: &str) -> Self {
+        Self { step: step.to_owned(), agent: agent.to_owned(), ..Self::default() }
+    }
+
+    pub fn is(&self, step: &str, agent: &str) -> bool {
+        self.step == step && self.agent == agent
+    }
+}
+
+#[derive(Serialize, Deserialize)]
+struct Stored {
+    version: u32,
+    claims: Vec<Claim>,
+}
+
+#[derive(Debug, Clone, Default, PartialEq)]
+pub struct Owned {
+    pub claims: Vec<Claim>,
+    /// The annotation is damaged or of a later format. It must then not be overwritten.
+    pub unreadable: bool,
+}
+
+impl Owned {
+    pub fn parse(annotation: Option<&str>) -> Self {
+        match annotation.map(serde_json::from_str) {
+            None => Self::default(),
+            Some(Ok(Stored { version: VERSION, claims })) => Self { claims, unreadable: false },
+            Some(_) => Self { claims: Vec::new(), unreadable: true },
+        }
+    }
+
+    /// The annotation's value, or `None` when there is nothing to record.
+    pub fn render(&self) -> Option<String> {
+        let stored =
+            (!self.claims.is_empty()).then(|| Stored { version: VERSION, claims: self.claims.clone() })?;
+        serde_json::to_string(&stored).ok()
+    }
+
+    pub fn get(&self, step: &str, agent: &str) -> Option<&Claim> {
+        self.claims.iter().find(|claim| claim.is(step, agent))
+    }
+
+    /// Records `claim` in place of the same step's and agent's earlier one. An empty claim is dropped.
+    pub fn set(&mut self, claim: Claim) {
+        if claim.labels.is_empty() && claim.taints.is_empty() {
+            self.claims.retain(|other| !other.is(&claim.step, &claim.agent));
+        } else if let Some(earlier) = self.claims.iter_mut().find(|other| other.is(&claim.step, &claim.agent))
+        {
+            *earlier = claim;
+        } else {
+            self.claims.push(claim);
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    /// Clusters hold this text. Every later release must read it.
+    const VERSION_1: &str = r#"{"version":1,"claims":[{"step":"untaint","agent":"cp-1"},{"step":"infra","agent":"cp-1","labels":{"region":"infra"},"policy":"0123456789abcdef"},{"step":"nodes.edge","agent":"cp-2","taints":["a=b:NoSchedule"]}]}"#;
+
+    #[test]
+    fn format_version_1_opens_whole() {
+        let owned = Owned::parse(Some(VERSION_1));
+        assert_eq!(owned.get("infra", "cp-1").unwrap().labels["region"], "infra");
+        assert_eq!(owned.get("nodes.edge", "cp-2").unwrap().taints, ["a=b:NoSchedule"]);
+        assert_eq!(owned.render().unwrap(), VERSION_1);
+    }
+
+    #[test]
+    fn a_damaged_or_later_annotation_is_unreadable() {
+        for text in ["", "{", "[]", r#"{"version":2,"claims":[]}"#] {
+            assert!(Owned::parse(Some(text)).unreadable, "{text}");
+        }
+    }
+}

@@ -1,0 +1,171 @@
+//! Taints, and patterns that name several of them, in kubectl's notation.
+
+use std::collections::BTreeMap;
+use std::fmt;
+use std::str::FromStr;
+
+use serde::{Deserialize, Serialize};
+
+use super::deserialize_from_str;
+use super::label::{LabelKey, LabelValue};
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Effect {
+    NoSchedule,
+    PreferNoSchedule,
+    NoExecute,
+}
+
+impl FromStr for Effect {
+    type Err = String;
+
+    fn from_str(text: &str) -> Result<Self, String> {
+        match text {
+            "NoSchedule" => Ok(Self::NoSchedule),
+            "PreferNoSchedule" => Ok(Self::PreferNoSchedule),
+            "NoExecute" => Ok(Self::NoExecute),
+            _ => Err(format!("bad effect {text:?}: it must be NoSchedule, PreferNoSchedule or NoExecute")),
+        }
+    }
+}
+
+impl fmt::Display for Effect {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        fmt::Debug::fmt(self, f)
+    }
+}
+
+#[derive(Debug, Clone, Serialize, Deserialize)]
+pub struct Taint {
+    pub key: String,
+    #[serde(default, skip_serializing_if = "String::is_empty")]
+    pub value: String,
+    pub effect: Effect,
+    /// `timeAdded` and whatever comes later. A patch replaces the whole list, so we send it back.
+    #[serde(flatten)]
+    rest: BTreeMap<String, serde_json::Value>,
+}
+
+impl Taint {
+    pub fn new(key: &str, value: &str, effect: Effect) -> Self {
+        Self { key: key.to_owned(), value: value.to_owned(), effect, rest: BTreeMap::new() }
+    }
+
+    /// Whether it keeps new pods off the node.
+    pub fn repels(&self) -> bool {
+        self.effect != Effect::PreferNoSchedule
+    }
+}
+
+impl PartialEq for Taint {
+    fn eq(&self, other: &Self) -> bool {
+        self.key == other.key && self.value == other.value && self.effect == other.effect
+    }
+}
+
+impl fmt::Display for Taint {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self.value.as_str() {
+            "" => write!(f, "{}:{}", self.key, self.effect),
+            value => write!(f, "{}={value}:{}", self.key, self.effect),
+        }
+    }
+}
+
+/// `key[=value][:Effect]`. A part that is left out matches anything.
+#[derive(Debug, Clone, PartialEq)]
+pub struct TaintPattern {
+    pub key: LabelKey,
+    pub value: Option<LabelValue>,
+    pub effect: Option<Effect>,
+}
+
+impl TaintPattern {
+    pub fn matches(&self, taint: &Taint) -> bool {
+        *self.key == taint.key
+            && self.value.as_deref().is_none_or(|value| value == taint.value)
+            && self.effect.is_none_or(|effect| effect == taint.effect)
+    }
+}
+
+impl FromStr for TaintPattern {
+    type Err = String;
+
+    fn from_str(text: &str) -> Result<Self, String> {
+        fn split(text: &str, at: char) -> (&str, Option<&str>) {
+            text.split_once(at).map_or((text, None), |(head, tail)| (head, Some(tail)))
+        }
+        let parse = || {
+            let (pair, effect) = split(text, ':');
+            let (key, value) = split(pair, '=');
+            Ok(Self {
+                key: key.parse()?,
+                value: value.map(str::parse).transpose()?,
+                effect: effect.map(str::parse).transpose()?,
+            })
+        };
+        parse().map_err(|cause: String| format!("bad taint {text:?}: {cause}"))
+    }
+}
+deserialize_from_str!(TaintPattern, "a taint as key[=value][:Effect]");
+
+impl fmt::Display for TaintPattern {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{}", self.key)?;
+        self.value.iter().try_for_each(|value| write!(f, "={value}"))?;
+        self.effect.iter().try_for_each(|effect| write!(f, ":{effect}"))
+    }
+}
+
+impl FromStr for Taint {
+    type Err = String;
+
+    fn from_str(text: &str) -> Result<Self, String> {
+        let pattern: TaintPattern = text.parse()?;
+        let effect = pattern
+            .effect
+            .ok_or_else(|| format!("bad taint {text:?}: add an effect, as in {text}:NoSchedule"))?;
+        Ok(Self::new(&pattern.key, pattern.value.as_deref().unwrap_or_default(), effect))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn reads_and_writes_kubectl_notation() {
+        for (typed, shown) in [
+            ("a=b:NoExecute", "a=b:NoExecute"),
+            ("x.io/a:NoSchedule", "x.io/a:NoSchedule"),
+            ("a=:PreferNoSchedule", "a:PreferNoSchedule"),
+        ] {
+            assert_eq!(typed.parse::<Taint>().unwrap().to_string(), shown);
+        }
+        for bad in ["a", "a=b", "a:noschedule", "=b:NoSchedule", "a=b=c:NoSchedule", "a:NoSchedule:x"] {
+            assert!(bad.parse::<Taint>().is_err(), "{bad}");
+        }
+    }
+
+    #[test]
+    fn a_pattern_matches_on_the_parts_that_it_gives() {
+        let taint: Taint = "a=b:NoSchedule".parse().unwrap();
+        for (pattern, matches) in [
+            ("a", true),
+            ("a=b", true),
+            ("a:NoSchedule", true),
+            ("a=", false),
+            ("a:NoExecute", false),
+            ("b", false),
+        ] {
+            assert_eq!(pattern.parse::<TaintPattern>().unwrap().matches(&taint), matches, "{pattern}");
+        }
+    }
+
+    #[test]
+    fn unknown_fields_survive_a_round_trip() {
+        let sent = serde_json::json!({"key": "a", "effect": "NoExecute", "timeAdded": "2020-01-01T00:00:00Z", "new": 1});
+        let taint: Taint = serde_json::from_value(sent.clone()).unwrap();
+        assert_eq!(serde_json::to_value(taint).unwrap(), sent);
+    }
+}

@@ -1,0 +1,65 @@
+//! `ready`: everything holds on a fresh read, and the Node condition says so.
+
+use std::rc::Rc;
+
+use crate::cluster::Error;
+use crate::cluster::change::Change;
+use crate::config::Settings;
+use crate::graph::{Decision, Role, State, Step, StepStatus, View};
+use crate::scheduling::label::Labels;
+use crate::scheduling::node::{Node, PAUSED, Verdict};
+use crate::text;
+
+pub struct Ready {
+    infra_labels: Option<Labels>,
+}
+
+impl Ready {
+    pub fn new(settings: &Settings) -> Self {
+        Self { infra_labels: settings.infra.enabled.then(|| settings.infra.labels.clone()) }
+    }
+}
+
+impl Step for Ready {
+    const ROLE: Role = Role::Goal;
+
+    async fn decide(&self, view: &View) -> Result<Decision, Error> {
+        if let Some(holdup) = &view.holdup {
+            let node = view.node(&view.cluster.own_name()?).await?;
+            let change = node.and_then(|node| withhold(&node, holdup));
+            return Ok(Decision::changes_or(change, || Decision::Waiting(String::new())));
+        }
+        if !view.holding || !view.own_node().await?.is_bootstrapped() {
+            view.refresh(self.infra_labels.as_ref()).await?;
+        }
+        let node = view.own_node().await?;
+        if !node.is_bootstrapped() {
+            let verdict = Verdict {
+                ready: true,
+                reason: "Verified".into(),
+                message: "every step was read back from the API".into(),
+            };
+            return Ok(Decision::Changes(vec![Change::verdict(&node, verdict)]));
+        }
+        let nodes = view.nodes().await?;
+        Ok(Decision::Satisfied(
+            match text::some_of(nodes.iter().filter(|node| node.paused).map(|node| &node.name), ", ") {
+                paused if paused.is_empty() => format!("{} is bootstrapped", node.name),
+                paused => format!("{} is bootstrapped; paused by {PAUSED}: {paused}", node.name),
+            },
+        ))
+    }
+}
+
+/// A verdict is which step holds ready back and how. New wording for the same one is not written.
+fn withhold(node: &Rc<Node>, holdup: &StepStatus) -> Option<Change> {
+    let reason = if holdup.state == State::Blocked { "Blocked" } else { "Waiting" };
+    let step = format!("{}: ", holdup.name);
+    let same =
+        |stored: &Verdict| !stored.ready && stored.reason == reason && stored.message.starts_with(&step);
+    if node.verdict.as_ref().is_some_and(same) {
+        return None;
+    }
+    let message = text::clip(&format!("{step}{}", holdup.reason), 900);
+    Some(Change::verdict(node, Verdict { ready: false, reason: reason.into(), message }))
+}

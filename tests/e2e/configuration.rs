@@ -1,0 +1,165 @@
+//! Configuration and kubeconfig files, good and bad.
+
+use std::fs;
+
+use crate::lab::*;
+
+/// Each bad configuration exits 2 with its line and cause, and sends nothing.
+pub fn assert_refused(cases: &[(&str, usize, &str)]) {
+    let lab = Lab::borrow();
+    let host = lab.host("cp-1", "");
+    for (config, line, cause) in cases {
+        host.configure(config);
+        for command in ["check", "plan", "run"] {
+            host.run(command).exits(2).says(&[&format!("config.toml:{line}: "), cause]);
+        }
+    }
+    assert_eq!(lab.requests(), [""; 0]);
+}
+
+#[test]
+fn bad_configuration_exits_2_with_file_line_and_cause_before_any_request() {
+    assert_refused(&[
+        ("[infra]\n\ncuont = 2", 3, "unknown field `cuont`"),
+        ("# x\n[untiant]", 2, "unknown field `untiant`"),
+        ("[infra]\ncount = '2'", 2, "invalid type: string"),
+        ("[infra]\ncount = -1", 2, "invalid value"),
+        ("[untaint]\nenabled = yes", 2, "quoted"),
+        ("[infra.labels]\nok = 'a'\n'bad key' = 'a'", 3, "bad key \"bad key\""),
+        ("[infra]\nlabels = { version = 1.20 }", 2, "a label value in quotes"),
+        ("[infra]\nlabels = { example.com = 'a' }", 2, "a key with dots in quotes"),
+        ("[infra]\ntolerate = [\n  'a:NoSchedule',\n  'b:Never',\n]", 4, "bad taint \"b:Never\""),
+        ("[untaint]\nkeys = ['a:NoSchedule']", 2, "bad key"),
+        ("[infra]\nselector = 'a in b'", 2, "bad selector"),
+        ("[untaint]\nsettle = '2 parsecs'", 2, "bad duration"),
+        ("[untaint]\nsettle = 2", 2, "such as \"2s\""),
+        ("[untaint]\nsettle = '9999999y'", 2, "365 days"),
+        ("[infra]\ncount = 2\nmin = 3", 3, "infra.min (3) is above infra.count (2)"),
+        ("[infra]\ncount = 0", 2, "infra.min (1) is above"),
+        ("[infra]\nnames = ['a', 'a']\nmin = 2", 3, "infra.names"),
+        ("[infra]\nlabels = {}", 2, "infra.labels is empty"),
+        ("node_name = 'Not Valid'", 1, "bad node name"),
+        ("[infra]\nmin = 1\nmin = 1", 3, "duplicate key"),
+    ]);
+}
+
+#[test]
+fn a_named_file_must_exist_and_be_of_a_sane_size() {
+    let host = Host::new("");
+    host.run("check --config absent.toml").exits(2).says(&["absent.toml: No such file"]);
+    host.run("check --config /dev/zero").exits(2).says(&["limit of 1 MiB"]);
+    host.run("run --timeout soon").exits(2).says(&["bad duration"]);
+}
+
+#[test]
+fn later_layers_win() {
+    let lab = Lab::borrow();
+    lab.add_nodes(&["cp-1 marked", "a", "b", "c"]);
+    let host = lab.host(
+        "cp-1",
+        "node_name = 'other'\n[infra]\nlabels = { main = 'x' }\ncount = 1\nselector = '!absent'",
+    );
+    host.files.write("conf.d/20-late.toml", "infra.labels = { 'Example.Key' = 'Late' }");
+    host.files.write("conf.d/10-early.toml", "infra.labels = { early = 'x' }\ninfra.count = 2");
+    host.files.write("conf.d/30-ignored.toml.bak", "not toml");
+    let host = host
+        .with_env("NODESTRAP_INFRA__COUNT", "3")
+        .with_env("NODESTRAP_UNRELATED", "x")
+        .with_env("NODESTRAP_UNTAINT__SETTLE", "0s");
+    host.bootstrap();
+    assert_eq!(lab.matching("Example.Key=Late"), ["a", "b", "c"]);
+    assert_eq!(lab.labels("a").len(), 2);
+
+    host.files.write("conf.d/40-bad.toml", "\ninfra.min = 9");
+    host.run("check").exits(2).says(&["conf.d/40-bad.toml:2: infra.min (9) is above infra.count (3)"]);
+}
+
+/// The ways in which editors save a file.
+pub fn as_saved(text: &str) -> Vec<Vec<u8>> {
+    let crlf = text.replace('\n', "\r\n");
+    vec![
+        format!("\u{feff}{text}").into_bytes(),
+        format!("# café, Grüße\r\n{crlf}").into_bytes(),
+        [b"# caf\xe9 in Latin-1\n", text.trim_end().as_bytes()].concat(),
+        format!("\u{feff}{crlf}").encode_utf16().flat_map(u16::to_le_bytes).collect(),
+    ]
+}
+
+#[test]
+fn files_as_people_save_them_give_the_clean_result() {
+    let lab = Lab::borrow();
+    lab.add_node("cp-1 marked");
+    let config = "kubeconfig = 'clés du serveur/admin conf'\nnode_name = 'cp-1'\n[infra]\n\tlabels = { 'x.io/Tier' = 'A.b' }\n";
+    let kubeconfig = fs::read_to_string(lab.file("admin.conf")).unwrap();
+    let mut host = Host::new("");
+    host.args = vec!["--config".into(), "my setup/config.toml".into()];
+    let plan = |config: &[u8], kubeconfig: &[u8]| {
+        host.files.write("my setup/config.toml", config);
+        host.files.write("my setup/clés du serveur/admin conf", kubeconfig);
+        host.run("plan").exits(0).stdout.replace("toml:3", "toml:2")
+    };
+    let clean = plan(config.as_bytes(), kubeconfig.as_bytes());
+    assert_has(&clean, &["+ label x.io/Tier=A.b"]);
+    for (config, kubeconfig) in as_saved(config).iter().zip(as_saved(&kubeconfig)) {
+        assert_eq!(plan(config, &kubeconfig), clean);
+    }
+}
+
+#[test]
+fn a_broken_kubeconfig_is_named_but_never_quoted() {
+    let host = Host::new("");
+    let head = "current-context: a\ncontexts: [{name: a, context: {cluster: a, user: a}}]\nclusters: [{name: a, cluster: {server: 'https://127.0.0.1:1'}}]\n";
+    for (tail, cause) in [
+        ("users:\n- name: a\n  user: {token: hunter2, : [\n", "broken:"),
+        ("users:\n- name: a\n  user: hunter2\n", "broken:6"),
+        ("users:\n- name: b\n  user: {token: hunter2}\n", "it has no user \"a\""),
+        (
+            "users:\n- name: a\n  user: {client-certificate-data: hunter2, client-key-data: hunter2}\n",
+            "cannot be loaded",
+        ),
+        (
+            "users:\n- name: a\n  user: {exec: {apiVersion: v1, command: /bin/sh, args: [-c, 'echo hunter2; exit 1']}}\n",
+            "plugin",
+        ),
+    ] {
+        host.files.write("broken", format!("{head}{tail}"));
+        host.run("plan --kubeconfig broken").exits(1).says(&[cause]).never_says("hunter2");
+    }
+    host.files.write("broken", b"\xff\xfea\0:");
+    host.run("plan --kubeconfig broken").exits(1).says(&["kubeconfig broken"]);
+}
+
+#[test]
+fn every_command_shows_examples() {
+    let host = Host::new("");
+    let help = host.run("--help").exits(0).says(&["Examples:", "Exit codes"]).stdout;
+    let listed =
+        help.lines().skip_while(|line| *line != "Commands:").skip(1).take_while(|line| !line.is_empty());
+    let commands: Vec<_> = listed
+        .filter_map(|line| line.strip_prefix("  ")?.split(' ').next())
+        .filter(|name| !["", "help"].contains(name))
+        .collect();
+    assert!(commands.len() >= 4, "{help}");
+    for command in commands {
+        host.run(&format!("{command} --help")).exits(0).says(&["Examples:", &format!("nodestrap {command}")]);
+    }
+}
+
+#[test]
+fn the_shipped_configuration_states_the_defaults() {
+    let lab = Lab::borrow();
+    lab.add_nodes(&["cp-1 marked", "a", "b", "c"]);
+    let plan = |config: &str| lab.host("cp-1", config).run("plan").exits(0).stdout;
+    let shipped = include_str!("../../config/config.toml");
+    let defaults = shipped
+        .split("# Examples")
+        .next()
+        .unwrap()
+        .lines()
+        .map(|line| line.strip_prefix('#').filter(|line| !line.starts_with(' ')).unwrap_or(line));
+    let defaults: Vec<_> =
+        defaults.filter(|line| !line.starts_with("kubeconfig") && !line.starts_with("node_name")).collect();
+    assert!(defaults.contains(&"count = 2"));
+    assert_eq!(plan(&defaults.join("\n")), plan(""));
+    assert_eq!(plan(shipped), plan(""));
+}

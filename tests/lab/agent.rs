@@ -1,0 +1,243 @@
+//! The built binary, run as a user or as systemd would run it.
+
+use std::os::unix::net::UnixDatagram;
+use std::path::{Path, PathBuf};
+use std::process::{Child, Command};
+use std::sync::{Arc, Mutex};
+
+use nix::sys::signal::{Signal, kill};
+use nix::unistd::Pid;
+use serde_json::Value;
+
+use super::{Sandbox, assert_has, until, wait_for};
+
+/// One machine: its files, flags and variables.
+pub struct Host {
+    pub files: Arc<Sandbox>,
+    pub args: Vec<String>,
+    pub env: Vec<(String, String)>,
+}
+
+pub struct Finished {
+    pub code: Option<i32>,
+    pub stdout: String,
+    pub stderr: String,
+}
+
+impl Finished {
+    #[track_caller]
+    pub fn exits(self, code: i32) -> Self {
+        assert_eq!(self.code, Some(code), "stdout:\n{}\nstderr:\n{}", self.stdout, self.stderr);
+        self
+    }
+
+    #[track_caller]
+    pub fn says(self, parts: &[&str]) -> Self {
+        assert_has(&format!("{}{}", self.stdout, self.stderr), parts);
+        self
+    }
+
+    #[track_caller]
+    pub fn never_says(self, part: &str) -> Self {
+        assert!(
+            !self.stdout.contains(part) && !self.stderr.contains(part),
+            "{part:?} in:\n{}{}",
+            self.stdout,
+            self.stderr
+        );
+        self
+    }
+
+    pub fn json(&self) -> Value {
+        serde_json::from_str(&self.stdout).unwrap()
+    }
+}
+
+impl Host {
+    pub fn new(config: &str) -> Self {
+        let host = Self { files: Arc::new(Sandbox::new()), args: Vec::new(), env: Vec::new() };
+        host.configure(config);
+        host
+    }
+
+    pub fn configure(&self, config: impl AsRef<[u8]>) {
+        self.files.write("config.toml", config);
+    }
+
+    pub fn with_env(mut self, name: &str, value: &str) -> Self {
+        self.env.push((name.into(), value.into()));
+        self
+    }
+
+    /// Replaces the kubeconfig that [`super::Lab::host`] gave it.
+    pub fn using(mut self, kubeconfig: &Path) -> Self {
+        self.args[1] = kubeconfig.display().to_string();
+        self
+    }
+
+    /// `NODESTRAP_LAB_AGENT` names another build to test, such as an installed one.
+    pub fn binary() -> PathBuf {
+        std::env::var_os("NODESTRAP_LAB_AGENT")
+            .map_or_else(|| env!("CARGO_BIN_EXE_nodestrap").into(), PathBuf::from)
+    }
+
+    pub fn command(&self, args: &str) -> Command {
+        let mut command = Command::new(Self::binary());
+        command.env_clear().env("RUNTIME_DIRECTORY", self.files.path("run")).envs(self.env.iter().cloned());
+        command.current_dir(self.files.path("")).args(args.split_whitespace()).args(&self.args);
+        if !args.contains("--config") && !self.args.iter().any(|arg| arg == "--config") {
+            command.args(["--config", "config.toml"]);
+        }
+        command
+    }
+
+    pub fn start(&self, args: &str) -> Agent {
+        let name = format!("agent{}", fastrand::u32(..));
+        let address = self.files.path(&format!("{name}.sock"));
+        let socket = UnixDatagram::bind(&address).unwrap();
+        let received = Arc::new(Mutex::new(Vec::new()));
+        let inbox = received.clone();
+        std::thread::spawn(move || {
+            let mut buffer = [0; 4096];
+            while let Ok(length @ 1..) = socket.recv(&mut buffer) {
+                inbox
+                    .lock()
+                    .unwrap()
+                    .extend(String::from_utf8_lossy(&buffer[..length]).lines().map(str::to_owned));
+            }
+        });
+        let child = self.files.spawn(self.command(args).env("NOTIFY_SOCKET", &address), &name);
+        Agent { child, name, address, received, read: 0, files: self.files.clone() }
+    }
+
+    #[track_caller]
+    pub fn run(&self, args: &str) -> Finished {
+        self.start(args).finish()
+    }
+
+    /// `run --once`, which must succeed.
+    #[track_caller]
+    pub fn bootstrap(&self) -> Finished {
+        self.run("run --once --timeout 2m").exits(0)
+    }
+
+    /// The service, once it has reported ready.
+    #[track_caller]
+    pub fn serve(&self) -> Agent {
+        let mut agent = self.start("run");
+        agent.await_ready();
+        agent
+    }
+}
+
+pub struct Agent {
+    child: Child,
+    name: String,
+    address: PathBuf,
+    received: Arc<Mutex<Vec<String>>>,
+    /// How many lines `await_status` has passed.
+    read: usize,
+    files: Arc<Sandbox>,
+}
+
+impl Agent {
+    pub fn pid(&self) -> u32 {
+        self.child.id()
+    }
+
+    pub fn log(&self) -> String {
+        self.files.log(&self.name)
+    }
+
+    /// Every line that it has sent to the notify socket up to now.
+    pub fn notifications(&self) -> Vec<String> {
+        let marker = format!("#{}", fastrand::u64(..));
+        UnixDatagram::unbound().unwrap().send_to(marker.as_bytes(), &self.address).unwrap();
+        until("the notify socket to drain", || self.received.lock().unwrap().contains(&marker));
+        self.received.lock().unwrap().iter().filter(|line| !line.starts_with('#')).cloned().collect()
+    }
+
+    pub fn has_been_ready(&self) -> bool {
+        self.notifications().iter().any(|line| line == "READY=1")
+    }
+
+    /// Waits for a status line, later than the last one awaited, that holds `part`.
+    #[track_caller]
+    pub fn await_status(&mut self, part: &str) -> String {
+        wait_for(&format!("the status {part:?}"), || {
+            let ended = self.child.try_wait().unwrap();
+            let lines = if ended.is_some() { self.notifications() } else { self.lines() };
+            let found = lines
+                .into_iter()
+                .enumerate()
+                .skip(self.read)
+                .find(|(_, line)| line.starts_with("STATUS=") && line.contains(part));
+            assert!(found.is_some() || ended.is_none(), "it ended before the status {part:?}");
+            found.map(|(at, line)| {
+                self.read = at + 1;
+                line
+            })
+        })
+    }
+
+    fn lines(&self) -> Vec<String> {
+        self.received.lock().unwrap().iter().filter(|line| !line.starts_with('#')).cloned().collect()
+    }
+
+    #[track_caller]
+    pub fn await_ready(&mut self) -> String {
+        self.await_status("STATUS=ready: ")
+    }
+
+    #[track_caller]
+    pub fn await_log(&self, part: &str) {
+        until(&format!("{part:?} in the log"), || self.log().contains(part));
+    }
+
+    pub fn signal(&self, signal: Signal) {
+        kill(Pid::from_raw(self.child.id() as i32), signal).unwrap();
+    }
+
+    /// Sends SIGHUP, and skips the status lines from before it.
+    pub fn reload(&mut self) {
+        let before = self.log().matches("reloaded").count();
+        self.read = self.notifications().len();
+        self.signal(Signal::SIGHUP);
+        until("the reload", || self.log().matches("reloaded").count() > before);
+    }
+
+    pub fn is_running(&mut self) -> bool {
+        self.child.try_wait().unwrap().is_none()
+    }
+
+    #[track_caller]
+    pub fn finish(&mut self) -> Finished {
+        let status = wait_for("nodestrap to end", || self.child.try_wait().unwrap());
+        Finished { code: status.code(), stdout: self.files.output(&self.name), stderr: self.log() }
+    }
+
+    pub fn stop(&mut self) -> Finished {
+        self.signal(Signal::SIGTERM);
+        self.finish()
+    }
+
+    /// A line of `/proc/PID/status`, in KiB.
+    pub fn memory(&self, field: &str) -> u64 {
+        let status = std::fs::read_to_string(format!("/proc/{}/status", self.pid())).unwrap();
+        status
+            .lines()
+            .find_map(|line| line.strip_prefix(field)?.split_whitespace().nth(1)?.parse().ok())
+            .unwrap()
+    }
+}
+
+impl Drop for Agent {
+    fn drop(&mut self) {
+        let _ = self.child.kill();
+        let _ = self.child.wait();
+        let _ = UnixDatagram::unbound().and_then(|socket| socket.send_to(b"", &self.address));
+        if std::thread::panicking() {
+            eprintln!("--- nodestrap's log ---\n{}", self.log());
+        }
+    }
+}

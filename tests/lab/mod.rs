@@ -1,0 +1,306 @@
+//! A throwaway real control plane on loopback, with kubeadm's own credentials.
+
+// The tests, the demo and the benchmark each use a part of this.
+#![allow(dead_code, unused_imports)]
+
+mod agent;
+mod api;
+mod objects;
+mod proxy;
+mod release;
+mod sandbox;
+
+use std::collections::HashMap;
+use std::fs;
+use std::ops::Deref;
+use std::path::PathBuf;
+use std::process::{Child, Command};
+use std::sync::Mutex;
+use std::time::{Duration, Instant};
+
+pub use agent::{Agent, Finished, Host};
+pub use api::Api;
+pub use objects::*;
+pub use proxy::{Fault, Proxy, Seen};
+pub use release::{Release, V1_18, V1_24, V1_34, programs};
+pub use sandbox::{Sandbox, free_port};
+use serde_json::{Value, json};
+
+/// Polls until `probe` gives a value. The limit only ends a test that would otherwise hang.
+#[track_caller]
+pub fn wait_for<T>(what: &str, mut probe: impl FnMut() -> Option<T>) -> T {
+    let start = Instant::now();
+    loop {
+        if let Some(value) = probe() {
+            return value;
+        }
+        assert!(start.elapsed() < Duration::from_secs(150), "gave up waiting for {what}");
+        std::thread::sleep(
+            (start.elapsed() / 10).clamp(Duration::from_millis(5), Duration::from_millis(100)),
+        );
+    }
+}
+
+#[track_caller]
+pub fn until(what: &str, mut holds: impl FnMut() -> bool) {
+    wait_for(what, || holds().then_some(()));
+}
+
+#[track_caller]
+pub fn assert_has(text: &str, parts: &[&str]) {
+    for part in parts {
+        assert!(text.contains(part), "expected {part:?} in:\n{text}");
+    }
+}
+
+pub struct Lab {
+    pub release: &'static Release,
+    /// The cluster's superuser.
+    pub api: Api,
+    pub port: u16,
+    /// Whether etcd syncs to disk. Only the benchmark needs that.
+    pub durable: bool,
+    etcd_ports: [u16; 2],
+    running: Mutex<HashMap<String, Child>>,
+    pub sandbox: Sandbox,
+}
+
+impl Deref for Lab {
+    type Target = Api;
+
+    fn deref(&self) -> &Api {
+        &self.api
+    }
+}
+
+impl Lab {
+    /// Credentials and ports, with nothing running yet.
+    pub fn prepare(release: &'static Release) -> Self {
+        let (sandbox, port) = (Sandbox::new(), free_port());
+        release.write_credentials(&sandbox.path("kubernetes"), port);
+        let admin = ["kubernetes/super-admin.conf", "kubernetes/admin.conf"].map(|name| sandbox.path(name));
+        let api = Api::new(admin.iter().find(|path| path.exists()).unwrap());
+        Self {
+            release,
+            api,
+            port,
+            durable: false,
+            etcd_ports: [free_port(), free_port()],
+            running: Mutex::default(),
+            sandbox,
+        }
+    }
+
+    pub fn start(release: &'static Release) -> Self {
+        Self::prepare(release).boot()
+    }
+
+    pub fn boot(self) -> Self {
+        self.start_etcd();
+        self.start_api();
+        self.await_api();
+        self.grant_admin();
+        self
+    }
+
+    /// A running 1.34 without nodes, for a test that leaves nothing but nodes, pods and DaemonSets behind.
+    pub fn borrow() -> Loan {
+        let idle = IDLE.lock().unwrap().pop();
+        Loan(Some(idle.unwrap_or_else(|| Self::start(&V1_34))))
+    }
+
+    pub fn file(&self, name: &str) -> PathBuf {
+        self.sandbox.path("kubernetes").join(name)
+    }
+
+    fn launch(&self, program: &str, flags: &str, more: &[&str]) {
+        let mut command = Command::new(self.release.program(program));
+        command.current_dir(self.file("")).args(flags.split_whitespace()).args(more);
+        self.running.lock().unwrap().insert(program.into(), self.sandbox.spawn(&mut command, program));
+    }
+
+    pub fn kill(&self, program: &str) {
+        let mut child = self.running.lock().unwrap().remove(program).unwrap();
+        child.kill().unwrap();
+        child.wait().unwrap();
+    }
+
+    pub fn start_etcd(&self) {
+        let [client, peer] = self.etcd_ports.map(|port| format!("http://127.0.0.1:{port}"));
+        let flags = format!(
+            "--data-dir=../etcd --listen-client-urls={client} --advertise-client-urls={client} --listen-peer-urls={peer}
+             --initial-advertise-peer-urls={peer} --initial-cluster=default={peer} --heartbeat-interval=10 --election-timeout=100"
+        );
+        self.launch("etcd", &flags, if self.durable { &[] } else { &["--unsafe-no-fsync"] });
+    }
+
+    pub fn start_api(&self) {
+        let quiet = json!({ "level": "None", "users": ["system:apiserver", "system:kube-scheduler", "system:kube-controller-manager"] });
+        let policy = json!({
+            "apiVersion": "audit.k8s.io/v1", "kind": "Policy", "omitStages": ["RequestReceived"],
+            "rules": [quiet, { "level": "Metadata" }],
+        });
+        fs::write(self.file("audit.json"), policy.to_string()).unwrap();
+        until("etcd to listen", || std::net::TcpStream::connect(("127.0.0.1", self.etcd_ports[0])).is_ok());
+        let flags = format!(
+            "--etcd-servers=http://127.0.0.1:{} --bind-address=127.0.0.1 --secure-port={} --advertise-address=192.0.2.1
+             --endpoint-reconciler-type=none --service-cluster-ip-range=10.96.0.0/12 --authorization-mode=Node,RBAC
+             --client-ca-file=pki/ca.crt --tls-cert-file=pki/apiserver.crt --tls-private-key-file=pki/apiserver.key
+             --service-account-key-file=pki/sa.pub --service-account-signing-key-file=pki/sa.key
+             --service-account-issuer=https://kubernetes.default.svc --disable-admission-plugins=ServiceAccount
+             --allow-privileged --audit-policy-file=audit.json --audit-log-path=../audit.log --audit-log-maxsize=2000",
+            self.etcd_ports[0], self.port
+        );
+        self.launch(
+            "kube-apiserver",
+            &flags,
+            if self.release.minor < 20 { &["--insecure-port=0"] } else { &[] },
+        );
+    }
+
+    pub fn await_api(&self) {
+        until("the API to be ready", || {
+            for (name, child) in self.running.lock().unwrap().iter_mut() {
+                assert!(child.try_wait().unwrap().is_none(), "{name} ended");
+            }
+            ["/readyz", "/api/v1/namespaces/default"]
+                .iter()
+                .all(|path| self.call("GET", path, &Value::Null).0 == 200)
+        });
+    }
+
+    /// What `kubeadm init` does to give `admin.conf` its rights.
+    pub fn grant_admin(&self) {
+        self.bind(
+            "kubeadm:cluster-admins",
+            "cluster-admin",
+            json!({ "kind": "Group", "name": "kubeadm:cluster-admins" }),
+        );
+    }
+
+    fn launch_component(&self, program: &str, more: &[&str]) {
+        let legacy = if self.release.minor < 20 { "--port=0" } else { "" };
+        let flags = format!("--leader-elect=false --secure-port=0 {legacy}");
+        self.launch(program, &flags, more);
+    }
+
+    pub fn start_scheduler(&self) {
+        self.launch_component(
+            "kube-scheduler",
+            &["--kubeconfig=scheduler.conf", "--kube-api-qps=500", "--kube-api-burst=500"],
+        );
+    }
+
+    /// No kubelet sends heartbeats here, so nodes get an hour's grace.
+    pub fn start_controllers(&self, names: &str) {
+        let flags = [
+            &format!("--controllers={names}"),
+            "--kubeconfig=controller-manager.conf",
+            "--node-monitor-period=1s",
+            "--node-monitor-grace-period=1h",
+            "--node-startup-grace-period=1h",
+        ];
+        self.bind(
+            "controllers",
+            "cluster-admin",
+            json!({ "kind": "User", "name": "system:kube-controller-manager" }),
+        );
+        self.launch_component("kube-controller-manager", &flags);
+    }
+
+    pub fn kubectl(&self, args: &[&str]) -> String {
+        let mut command = Command::new(self.release.program("kubectl"));
+        let output =
+            command.env_clear().env("HOME", self.sandbox.path("")).env("KUBECONFIG", self.file("admin.conf"));
+        let output = output.args(args).output().unwrap();
+        assert!(output.status.success(), "kubectl {args:?}: {}", String::from_utf8_lossy(&output.stderr));
+        String::from_utf8(output.stdout).unwrap()
+    }
+
+    /// The server's own record of the requests so far, oldest first.
+    pub fn audit(&self) -> Vec<Value> {
+        let marker = format!("/version?marker={}", fastrand::u64(..));
+        self.get(&marker);
+        let log = wait_for("the audit log", || {
+            fs::read_to_string(self.sandbox.path("audit.log")).ok().filter(|log| log.contains(&marker))
+        });
+        let entries = log.lines().filter_map(|line| serde_json::from_str::<Value>(line).ok());
+        // A watch is logged when it starts and when it ends.
+        entries.filter(|entry| entry["verb"] != "watch" || entry["stage"] == "ResponseStarted").collect()
+    }
+
+    /// nodestrap's requests so far, as `verb uri`.
+    pub fn requests(&self) -> Vec<String> {
+        let ours = self
+            .audit()
+            .into_iter()
+            .filter(|entry| entry["userAgent"].as_str().is_some_and(|agent| agent.starts_with("nodestrap/")));
+        ours.map(|entry| {
+            format!("{} {}", entry["verb"].as_str().unwrap(), entry["requestURI"].as_str().unwrap())
+        })
+        .collect()
+    }
+
+    pub fn writes(&self) -> Vec<String> {
+        let reads =
+            |request: &String| ["get ", "list ", "watch "].iter().any(|verb| request.starts_with(verb));
+        self.requests().into_iter().filter(|request| !reads(request)).collect()
+    }
+
+    /// A machine whose agent is told that it is `node`.
+    pub fn host(&self, node: &str, config: &str) -> Host {
+        let mut host = Host::new(config);
+        host.args = vec![
+            "--kubeconfig".into(),
+            self.file("admin.conf").display().to_string(),
+            "--node-name".into(),
+            node.into(),
+        ];
+        host
+    }
+}
+
+impl Drop for Lab {
+    fn drop(&mut self) {
+        for (name, mut child) in
+            self.running.get_mut().unwrap_or_else(|poisoned| poisoned.into_inner()).drain()
+        {
+            if !matches!(child.try_wait(), Ok(None)) {
+                eprintln!("{name} ended by itself:\n{}", self.sandbox.log(&name));
+            }
+            let _ = child.kill();
+            let _ = child.wait();
+        }
+    }
+}
+
+static IDLE: Mutex<Vec<Lab>> = Mutex::new(Vec::new());
+
+/// Saves the seconds that a control plane takes to start.
+pub struct Loan(Option<Lab>);
+
+impl Deref for Loan {
+    type Target = Lab;
+
+    fn deref(&self) -> &Lab {
+        self.0.as_ref().unwrap()
+    }
+}
+
+impl Drop for Loan {
+    fn drop(&mut self) {
+        let lab = self.0.take().unwrap();
+        if std::thread::panicking() {
+            return;
+        }
+        if lab.running.lock().unwrap().contains_key("kube-scheduler") {
+            lab.kill("kube-scheduler");
+        }
+        for path in [NODES, PODS, EVENTS, DAEMONSETS] {
+            lab.delete(&format!("{path}?gracePeriodSeconds=0"));
+        }
+        lab.audit();
+        fs::File::options().write(true).open(lab.sandbox.path("audit.log")).unwrap().set_len(0).unwrap();
+        IDLE.lock().unwrap().push(lab);
+    }
+}

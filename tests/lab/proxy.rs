@@ -1,0 +1,205 @@
+//! A loopback proxy in front of the real API server, which injects faults request by request.
+
+use std::io::{BufRead, BufReader, Read, Write};
+use std::net::{TcpListener, TcpStream};
+use std::path::PathBuf;
+use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering::SeqCst};
+use std::sync::{Arc, Mutex};
+use std::time::Instant;
+
+use http_body_util::BodyExt;
+use nix::sys::socket::{setsockopt, sockopt::Linger};
+use serde_json::json;
+
+use super::api::RUNTIME;
+use super::{Api, Sandbox};
+
+#[derive(Debug, Clone)]
+pub enum Fault {
+    None,
+    /// Answer with this status, without forwarding.
+    Status(u16),
+    RetryAfter(u32),
+    /// Answer 200 with this body, without forwarding.
+    Body(String),
+    /// Forward this body in place of the request's.
+    Rewrite(String),
+    Reset,
+    Hang,
+    /// Forward, then reset the connection.
+    LoseReply,
+}
+
+#[derive(Debug, Clone)]
+pub struct Seen {
+    /// Counted from 0.
+    pub index: usize,
+    pub method: String,
+    pub path: String,
+    pub body: String,
+    pub at: Instant,
+    content_type: String,
+}
+
+impl Seen {
+    /// A write to the node itself, not to its status.
+    pub fn patches_node(&self) -> bool {
+        self.method == "PATCH" && self.path.starts_with("/api/v1/nodes/") && !self.path.contains("/status")
+    }
+
+    pub fn is_watch(&self) -> bool {
+        self.path.contains("watch=true")
+    }
+}
+
+struct Shared {
+    api: Api,
+    hook: Box<dyn Fn(&Seen) -> Fault + Send + Sync>,
+    seen: Mutex<Vec<Seen>>,
+    silent: AtomicBool,
+    closed: AtomicBool,
+}
+
+pub struct Proxy {
+    pub kubeconfig: PathBuf,
+    pub port: u16,
+    shared: Arc<Shared>,
+    _files: Sandbox,
+}
+
+impl Proxy {
+    /// `hook` runs before each request is forwarded, so it can also act as another writer.
+    pub fn start(api: &Api, hook: impl Fn(&Seen) -> Fault + Send + Sync + 'static) -> Self {
+        let listener = TcpListener::bind("127.0.0.1:0").unwrap();
+        let port = listener.local_addr().unwrap().port();
+        let shared = Arc::new(Shared {
+            api: api.clone(),
+            hook: Box::new(hook),
+            seen: Mutex::default(),
+            silent: false.into(),
+            closed: false.into(),
+        });
+        let state = shared.clone();
+        std::thread::spawn(move || {
+            for stream in listener.incoming().flatten().take_while(|_| !state.closed.load(SeqCst)) {
+                let state = state.clone();
+                std::thread::spawn(move || serve(&state, &stream));
+            }
+        });
+        let files = Sandbox::new();
+        let config = json!({
+            "current-context": "lab",
+            "contexts": [{ "name": "lab", "context": { "cluster": "lab" } }],
+            "clusters": [{ "name": "lab", "cluster": { "server": format!("http://127.0.0.1:{port}") } }],
+        });
+        Self { kubeconfig: files.write("kubeconfig", config.to_string()), port, shared, _files: files }
+    }
+
+    /// Calls `hook` for the first request that `when` picks, and passes all others.
+    pub fn once(
+        api: &Api,
+        when: impl Fn(&Seen) -> bool + Send + Sync + 'static,
+        hook: impl Fn(&Api) -> Fault + Send + Sync + 'static,
+    ) -> Self {
+        let (done, writer) = (AtomicBool::new(false), api.clone());
+        Self::start(
+            api,
+            move |seen| if when(seen) && !done.swap(true, SeqCst) { hook(&writer) } else { Fault::None },
+        )
+    }
+
+    pub fn seen(&self) -> Vec<Seen> {
+        self.shared.seen.lock().unwrap().clone()
+    }
+
+    /// While set, connections stay open and carry nothing, like those through a dead firewall.
+    pub fn set_silent(&self, silent: bool) {
+        self.shared.silent.store(silent, SeqCst);
+    }
+}
+
+impl Drop for Proxy {
+    fn drop(&mut self) {
+        self.shared.closed.store(true, SeqCst);
+        let _ = TcpStream::connect(("127.0.0.1", self.port));
+    }
+}
+
+fn serve(shared: &Shared, mut stream: &TcpStream) -> Option<()> {
+    stream.set_nodelay(true).ok()?;
+    let mut reader = BufReader::new(stream);
+    let hang = |mut stream: &TcpStream| std::io::copy(&mut stream, &mut std::io::sink()).ok().and(None);
+    let reset =
+        |stream: &TcpStream| setsockopt(stream, Linger, &nix::libc::linger { l_onoff: 1, l_linger: 0 }).ok();
+    loop {
+        let mut request = read_request(&mut reader)?;
+        {
+            let mut seen = shared.seen.lock().unwrap();
+            request.index = seen.len();
+            seen.push(request.clone());
+        }
+        let fault = if shared.silent.load(SeqCst) { Fault::Hang } else { (shared.hook)(&request) };
+        let mut answer = |status: u16, header: &str, body: &str| {
+            write!(stream, "HTTP/1.1 {status} -\r\n{header}content-length: {}\r\n\r\n{body}", body.len()).ok()
+        };
+        match &fault {
+            Fault::Status(code) => answer(
+                *code,
+                "",
+                &json!({ "kind": "Status", "code": code, "message": "injected" }).to_string(),
+            )?,
+            Fault::RetryAfter(seconds) => answer(429, &format!("retry-after: {seconds}\r\n"), "slow down")?,
+            Fault::Body(body) => answer(200, "", body)?,
+            Fault::Reset => return reset(stream),
+            Fault::Hang => return hang(stream),
+            Fault::None | Fault::Rewrite(_) | Fault::LoseReply => {
+                let body = if let Fault::Rewrite(body) = &fault { body } else { &request.body };
+                let head = http::Request::builder().method(&*request.method).uri(&request.path);
+                let head = head
+                    .header("content-type", &request.content_type)
+                    .header("user-agent", "nodestrap/proxied");
+                let response = shared.api.open(head.body(body.clone().into()).unwrap())?;
+                if matches!(fault, Fault::LoseReply) {
+                    return reset(stream);
+                }
+                write!(
+                    stream,
+                    "HTTP/1.1 {} -\r\ntransfer-encoding: chunked\r\n\r\n",
+                    response.status().as_u16()
+                )
+                .ok()?;
+                let mut body = response.into_body();
+                loop {
+                    let frame = RUNTIME.block_on(body.frame());
+                    if shared.silent.load(SeqCst) {
+                        return hang(stream);
+                    }
+                    let Some(frame) = frame else { break };
+                    if let Some(data) = frame.ok()?.data_ref().filter(|data| !data.is_empty()) {
+                        stream
+                            .write_all(&[format!("{:x}\r\n", data.len()).as_bytes(), data, b"\r\n"].concat())
+                            .ok()?;
+                    }
+                }
+                stream.write_all(b"0\r\n\r\n").ok()?;
+            }
+        }
+    }
+}
+
+fn read_request(reader: &mut BufReader<&TcpStream>) -> Option<Seen> {
+    let head: Vec<_> = reader.lines().map_while(Result::ok).take_while(|line| !line.is_empty()).collect();
+    let header =
+        |name: &str| head.iter().find_map(|line| line.strip_prefix(name)).unwrap_or_default().to_owned();
+    let mut start = head.first()?.split(' ').map(str::to_owned);
+    let mut body = String::new();
+    reader.take(header("content-length: ").parse().unwrap_or(0)).read_to_string(&mut body).ok()?;
+    Some(Seen {
+        index: 0,
+        method: start.next()?,
+        path: start.next()?,
+        body,
+        at: Instant::now(),
+        content_type: header("content-type: "),
+    })
+}

@@ -1,0 +1,87 @@
+//! The Kubernetes releases under test: their binaries, and the credentials that their kubeadm makes.
+
+use std::fs;
+use std::path::{Path, PathBuf};
+use std::process::{Command, Stdio};
+use std::sync::{Mutex, OnceLock};
+
+use super::{CONTROL_PLANE, MASTER, Sandbox};
+
+pub struct Release {
+    pub minor: u32,
+    pub version: &'static str,
+    /// The taints that this kubeadm puts on a control-plane node.
+    pub taints: &'static [&'static str],
+    folder: OnceLock<PathBuf>,
+    credentials: OnceLock<Sandbox>,
+}
+
+pub static V1_18: Release = Release::new(18, "1.18.8", &[MASTER]);
+pub static V1_24: Release = Release::new(24, "1.24.3", &[MASTER, CONTROL_PLANE]);
+pub static V1_34: Release = Release::new(34, "1.34.3", &[CONTROL_PLANE]);
+
+pub fn programs() -> Command {
+    Command::new(concat!(env!("CARGO_MANIFEST_DIR"), "/tests/lab/fetch.sh"))
+}
+
+impl Release {
+    const fn new(minor: u32, version: &'static str, taints: &'static [&'static str]) -> Self {
+        Self { minor, version, taints, folder: OnceLock::new(), credentials: OnceLock::new() }
+    }
+
+    pub fn program(&self, name: &str) -> PathBuf {
+        static ONE_AT_A_TIME: Mutex<()> = Mutex::new(());
+        let fetch = || {
+            let _turn = ONE_AT_A_TIME.lock();
+            let output = programs().arg(self.version).stderr(Stdio::inherit()).output().unwrap();
+            assert!(output.status.success(), "cannot get Kubernetes {}; see docs/testing.md", self.version);
+            fs::canonicalize(String::from_utf8(output.stdout).unwrap().trim_end()).unwrap()
+        };
+        self.folder.get_or_init(fetch).join(name)
+    }
+
+    /// Fills `folder` like `/etc/kubernetes` on the node `cp-1`, with every kubeconfig pointing at `port`.
+    pub fn write_credentials(&self, folder: &Path, port: u16) {
+        let made = self.credentials.get_or_init(|| self.run_kubeadm());
+        assert!(
+            Command::new("cp").arg("-r").arg(made.path("kubernetes")).arg(folder).status().unwrap().success()
+        );
+        for path in
+            fs::read_dir(folder).unwrap().map(|entry| entry.unwrap().path()).filter(|path| path.is_file())
+        {
+            let repoint = |line: &str| match line.split_once("server: ") {
+                Some((indent, _)) => format!("{indent}server: https://127.0.0.1:{port}\n"),
+                None => format!("{line}\n"),
+            };
+            fs::write(&path, fs::read_to_string(&path).unwrap().lines().map(repoint).collect::<String>())
+                .unwrap();
+        }
+    }
+
+    /// These two phases only write files.
+    fn run_kubeadm(&self) -> Sandbox {
+        let sandbox = Sandbox::new();
+        let shared = "--cert-dir=kubernetes/pki --apiserver-advertise-address=192.0.2.1 --control-plane-endpoint=127.0.0.1:6443";
+        for phase in [
+            "certs ca",
+            "certs apiserver --apiserver-cert-extra-sans=::1,localhost,api.test",
+            "certs sa",
+            "kubeconfig all --kubeconfig-dir=kubernetes --node-name=cp-1",
+        ] {
+            let flags = match phase {
+                "certs ca" => format!("--cert-dir=kubernetes/pki --kubernetes-version={}", self.version),
+                "certs sa" => "--cert-dir=kubernetes/pki".into(),
+                _ => format!("{shared} --kubernetes-version={}", self.version),
+            };
+            let absolute = |flag: &str| flag.replace("dir=", &format!("dir={}", sandbox.path("").display()));
+            let mut command = Command::new(self.program("kubeadm"));
+            command.args(["init", "phase"]).args(phase.split(' ').chain(flags.split(' ')).map(absolute));
+            assert!(
+                sandbox.spawn(&mut command, "kubeadm").wait().unwrap().success(),
+                "{phase}: {}",
+                sandbox.log("kubeadm")
+            );
+        }
+        sandbox
+    }
+}
