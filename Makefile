@@ -13,7 +13,7 @@ test-long:
 lint:
 	cargo fmt --check
 	cargo clippy --all-targets --locked -- -D warnings
-	shellcheck .ci/run packaging/*.sh packaging/deb/p* tests/*/*.sh
+	shellcheck .ci/run packaging/*.sh packaging/deb/p* tests/*/*.sh tests/boot/guest/*.sh
 
 packages:
 	packaging/build.sh

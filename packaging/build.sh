@@ -1,0 +1,86 @@
+#!/bin/sh
+# Writes a .deb and an .rpm to target/packages, or to the folder $1.
+# Needs dpkg-deb, rpmbuild, and Python 3 to fetch the zig linker. RELEASE is the package's revision.
+set -eu
+umask 022
+cd "$(dirname "$0")/.."
+
+out=$(realpath -m "${1:-target/packages}")
+release=${RELEASE:-1}
+version=$(sed -n 's/^version = "\(.*\)"$/\1/p' Cargo.toml)
+target=$(uname -m)-unknown-linux-gnu
+binary=target/$target/release/nodestrap
+glibc=2.17
+maintainer=${MAINTAINER:-"nodestrap maintainers <maintainers@nodestrap.example>"}
+SOURCE_DATE_EPOCH=${SOURCE_DATE_EPOCH:-$(git log -1 --format=%ct 2>/dev/null || date +%s)}
+export SOURCE_DATE_EPOCH
+work=$(mktemp -d)
+trap 'rm -rf "$work"' EXIT
+
+# zig links against an old glibc. A static build is no way out: it crashes in the host's NSS modules.
+build() {
+    tools=$PWD/target/tools/zig
+    [ -x "$tools/bin/cargo-zigbuild" ] || {
+        python3 -m venv "$tools"
+        "$tools/bin/pip" install --quiet --requirement packaging/requirements.txt
+    }
+    PATH=$tools/bin:$PATH cargo zigbuild --release --locked --target "$target.$glibc"
+    needed=$(objdump -T "$binary" | sed -n 's/.*GLIBC_\([0-9.]*\).*/\1/p' | sort -V | tail -n 1)
+    [ "$(printf '%s\n' "$needed" "$glibc" | sort -V | tail -n 1)" = "$glibc" ] || {
+        echo "$binary needs glibc $needed" >&2
+        exit 1
+    }
+    mkdir "$work/manuals"
+    "$binary" manuals "$work/manuals"
+    gzip -9n "$work"/manuals/*.1
+}
+
+# The files of both packages, under $1. They differ in where units ($2) and zsh completions ($3) go.
+stage() {
+    install -Dm755 "$binary" "$1/usr/bin/nodestrap"
+    install -d "$1/etc/nodestrap/conf.d"
+    install -Dm644 -t "$1/etc/nodestrap" config/config.toml
+    install -Dm644 -t "$1/$2" systemd/nodestrap.service
+    install -Dm644 -t "$1/usr/lib/systemd/catalog" systemd/nodestrap.catalog
+    install -Dm644 -t "$1/usr/share/man/man1" "$work"/manuals/*.1.gz
+    install -Dm644 "$work/manuals/nodestrap.bash" "$1/usr/share/bash-completion/completions/nodestrap"
+    install -Dm644 -t "$1/usr/share/zsh/$3" "$work/manuals/_nodestrap"
+    install -Dm644 -t "$1/usr/share/fish/vendor_completions.d" "$work/manuals/nodestrap.fish"
+    install -Dm644 -t "$1/usr/share/doc/nodestrap/examples" systemd/after-nodestrap.service config/rbac.yaml
+}
+
+fill() {
+    sed -e "s/@VERSION@/$version/; s/@RELEASE@/$release/; s/@GLIBC@/$glibc/; s|@MAINTAINER@|$maintainer|" \
+        -e "s/@DEB_DATE@/$(date -uR -d "@$SOURCE_DATE_EPOCH")/" \
+        -e "s/@RPM_DATE@/$(LC_ALL=C date -u -d "@$SOURCE_DATE_EPOCH" '+%a %b %d %Y')/" "$@"
+}
+
+deb() {
+    root=$work/deb
+    stage "$root" lib/systemd/system vendor-completions
+    install -m644 packaging/deb/copyright "$root/usr/share/doc/nodestrap"
+    fill packaging/deb/changelog | gzip -9n >"$root/usr/share/doc/nodestrap/changelog.Debian.gz"
+    size=$(du -sk "$root" | cut -f1)
+    install -Dm755 -t "$root/DEBIAN" packaging/deb/postinst packaging/deb/prerm packaging/deb/postrm
+    fill -e "s/@ARCH@/$(dpkg --print-architecture)/; s/@SIZE@/$size/" packaging/deb/control >"$root/DEBIAN/control"
+    echo /etc/nodestrap/config.toml >"$root/DEBIAN/conffiles"
+    (cd "$root" && find lib usr -type f -print0 | sort -z | xargs -0 md5sum >DEBIAN/md5sums)
+    dpkg-deb --root-owner-group -Zxz --build "$root" "$out"
+}
+
+rpm() {
+    root=$work/rpm
+    stage "$root" usr/lib/systemd/system site-functions
+    install -Dm644 -t "$root/usr/lib/systemd/system-preset" systemd/80-nodestrap.preset
+    install -Dm644 -t "$root/usr/share/licenses/nodestrap" LICENSE
+    fill packaging/rpm/nodestrap.spec >"$work/nodestrap.spec"
+    rpmbuild -bb --quiet --define "_topdir $work/top" --define "staged $root" "$work/nodestrap.spec"
+    cp "$work"/top/RPMS/*/*.rpm "$out"
+}
+
+build
+mkdir -p "$out"
+rm -f "$out"/nodestrap*.deb "$out"/nodestrap*.rpm
+deb
+rpm
+ls "$out"/nodestrap*

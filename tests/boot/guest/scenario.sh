@@ -1,0 +1,176 @@
+#!/bin/bash
+# Runs inside the QEMU guest, after multi-user.target, in the place of cloud-init.
+# Its functions are called through `check`, which shellcheck cannot follow.
+# shellcheck disable=SC2317
+set -u
+grep -q systemd.firstboot=off /proc/cmdline || { echo "This script is for the test guest only." >&2; exit 1; }
+# shellcheck source=tests/boot/guest/cluster.sh
+. /srv/test/cluster.sh
+
+# Spelled out, because users filter on them: they may never change.
+declare -A id=(
+    [started]=c9eef0ded2ca4d209af8c8a0e699f276
+    [waiting]=04a7c3b81d5b4bdab8fda00a50db4529
+    [still_waiting]=43974b2fbbe84d2db7f17036f4bfb7f5
+    [satisfied]=a5b927f198c64a1f940059c5d0f3a6f5
+    [changed]=5201329f48004f97bfff6474aa509724
+    [ready]=ef70205feab54b06b2ee3c7d3f648be4
+    [no_longer_ready]=12b33a35e288453c89bb97583a65c943
+    [reloaded]=a628f16192c84aca9b50b4a0b0867f06
+    [bad_input]=d0e7336d4db745949bde2989de9b6a5e
+    [worker]=e74afe5a9e1e439582087c57081df6ac
+    [stopping]=3814713eeef04a0bb5a0af5b6c0c6658
+)
+config=/etc/nodestrap/config.toml
+passed=0
+
+finish() {
+    echo "$passed passed, $1 failed"
+    exit "$1"
+}
+
+# check DESCRIPTION COMMAND...
+check() {
+    if "${@:2}" >/run/check.log 2>&1; then
+        passed=$((passed + 1))
+        echo "ok ${SECONDS}s $1"
+    else
+        echo "FAILED ${SECONDS}s $1"
+        cat /run/check.log
+        systemctl status nodestrap after-nodestrap --no-pager --full --lines=40
+        journalctl --no-pager --lines=40
+        finish 1
+    fi
+}
+
+soon() {
+    local limit=$((SECONDS + 240))
+    until "$@"; do
+        ((SECONDS < limit)) || return 1
+        sleep 1
+    done
+}
+
+not() { ! "$@"; }
+property() { systemctl show --value --property "$1" "${2:-nodestrap}"; }
+is() { [ "$(property "$1" "${3:-nodestrap}")" = "$2" ]; }
+says() { property StatusText | grep -F -- "$1"; }
+replaced() { ! is MainPID "$1" && ! is MainPID 0; }
+# logged KIND [FIELD=VALUE...]
+logged() { journalctl --output json "MESSAGE_ID=${id[$1]}" "${@:2}" | grep .; }
+explained() { journalctl --catalog "MESSAGE_ID=${id[$1]}" | grep -F "$2"; }
+prints() { "${@:2}" | grep -F -- "$1"; }
+writes() { jq -c 'select((.userAgent | startswith("nodestrap")) and (.verb | test("get|list|watch") | not))' /run/audit.log | wc -l; }
+
+first_boot() {
+    check "multi-user.target was reached while nodestrap waits" soon says "admin.conf does not exist yet"
+    check "it is activating" is ActiveState activating
+    check "status does not say ready" not nodestrap status
+    start_control_plane
+    check "it waits for its rights" soon says "forbidden"
+    check "the API is up" soon kubectl get --raw /readyz
+    check "the kubelet starts" start_kubelet
+    check "it waits for kubeadm's mark" soon says "kubeadm has not marked cp-1"
+    check "kubeadm marks the node" mark_node
+    check "it waits for a schedulable node" soon says "cp-1 is not Ready"
+    check "the dependent has not started" is ExecMainStartTimestampMonotonic 0 after-nodestrap
+    add_network_plugin
+    check "it becomes active" soon is ActiveState active
+    check "the dependent runs, and finds it ready" soon is ActiveState active after-nodestrap
+    check "the dependent started after that" \
+        test "$(property ExecMainStartTimestampMonotonic after-nodestrap)" -ge "$(property ActiveEnterTimestampMonotonic)"
+    check "the node is labelled, untainted and Bootstrapped" jq -e '.metadata.labels["node-role.kubernetes.io/infra"] == ""
+        and .spec.taints == null and any(.status.conditions[]; .type == "Bootstrapped" and .status == "True")' \
+        <(kubectl get node cp-1 --output json)
+    check "it has no capabilities" grep -E '^CapEff:\s0+$' "/proc/$(property MainPID)/status"
+    check "its system calls are filtered" grep -E '^Seccomp:\s2$' "/proc/$(property MainPID)/status"
+    check "its file system is read-only" grep -E '^\S+ / ext4 ro,' "/proc/$(property MainPID)/mounts"
+}
+
+journal() {
+    check "started is in the journal" logged started PRIORITY=6
+    for step in api node untaint verify infra; do
+        check "$step waited" logged waiting STEP=$step PRIORITY=6
+        check "$step held" logged satisfied STEP=$step
+    done
+    check "the untaint is in the journal" logged changed STEP=untaint NODE=cp-1 PRIORITY=5 \
+        "REASON=removed taint node-role.kubernetes.io/control-plane:NoSchedule"
+    check "the label is in the journal" logged changed STEP=infra NODE=cp-1
+    check "ready is in the journal" logged ready STEP=ready NODE=cp-1 PRIORITY=5
+}
+
+watchdog_and_reload() {
+    local pid before
+    pid=$(property MainPID) before=$(writes)
+    check "the audit log shows the bootstrap's writes" test "$before" -ge 3
+    kill -STOP "$pid"
+    check "status notices a frozen service" soon not nodestrap status
+    check "the watchdog restarts it" soon replaced "$pid"
+    check "it was the watchdog" prints "Watchdog timeout" journalctl --unit nodestrap
+    check "it is ready again" soon is ActiveState active
+    check "the restart wrote nothing" test "$(writes)" = "$before"
+
+    pid=$(property MainPID)
+    echo 'infra.count = "many"' >/etc/nodestrap/conf.d/test.toml
+    check "a bad reload fails" not systemctl reload nodestrap
+    check "the catalog explains it" soon explained bad_input "Nothing in the cluster was changed"
+    check "the old configuration stays" nodestrap status
+    echo 'infra.labels = { region = "infra" }' >/etc/nodestrap/conf.d/test.toml
+    check "a good reload works" systemctl reload nodestrap
+    check "it takes effect" soon prints "region=infra is on cp-1" nodestrap status
+    check "the reload is in the journal" logged reloaded
+    check "it is the same process" is MainPID "$pid"
+
+    systemctl stop kubelet kube-controller-manager kube-apiserver etcd containerd
+    check "losing the API is in the journal" soon logged no_longer_ready PRIORITY=4
+    check "a long wait is repeated as a warning" soon logged still_waiting PRIORITY=4
+}
+
+refusals() {
+    systemctl stop nodestrap
+    check "stopping is in the journal" soon logged stopping
+    echo 'nonsense' >/etc/nodestrap/conf.d/test.toml
+    check "bad configuration fails the start" not timeout 60 systemctl start nodestrap
+    check "with no restart" soon is SubState failed
+    check "and the dependent does not run" is ActiveState inactive after-nodestrap
+    rm /etc/nodestrap/conf.d/test.toml /etc/kubernetes/admin.conf
+    check "a worker fails the start" not timeout 60 systemctl start nodestrap
+    check "with no restart" soon is SubState failed
+    check "and says why" soon explained worker "nothing to do on a worker"
+    check "and the dependent does not run" is ActiveState inactive after-nodestrap
+    rm -r /etc/kubernetes
+    systemctl reset-failed
+}
+
+# lifecycle KIND INSTALL UPGRADE REMOVE
+lifecycle() {
+    local pid install upgrade remove
+    read -ra install <<<"$2"
+    read -ra upgrade <<<"$3"
+    read -ra remove <<<"$4"
+    check "$1: install" "${install[@]}" /srv/test/old/*."$1"
+    check "$1: it is enabled" is UnitFileState enabled
+    check "$1: it is not started" is ActiveState inactive
+    systemctl start --no-block nodestrap
+    check "$1: it waits" soon says "does not exist yet"
+    pid=$(property MainPID)
+    echo "# edited" >>$config
+    check "$1: an upgrade does not block" timeout 120 "${upgrade[@]}" /srv/test/new/*."$1"
+    check "$1: it restarts the waiting service" soon replaced "$pid"
+    check "$1: it keeps the edit" grep "^# edited" $config
+    pid=$(property MainPID)
+    check "$1: remove" timeout 120 "${remove[@]}" nodestrap
+    check "$1: that stops it" not kill -0 "$pid"
+    check "$1: and leaves no unit" is LoadState not-found
+    check "$1: and no link to one" not test -L /etc/systemd/system/multi-user.target.wants/nodestrap.service
+}
+
+first_boot
+journal
+watchdog_and_reload
+refusals
+systemctl disable --quiet after-nodestrap
+check "the baked package is purged" dpkg --purge nodestrap
+lifecycle deb "dpkg --install" "dpkg --install" "dpkg --purge"
+lifecycle rpm "rpm --install --nodeps" "rpm --upgrade --nodeps" "rpm --erase"
+finish 0
