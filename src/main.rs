@@ -6,6 +6,7 @@
     deny(clippy::unwrap_used, clippy::expect_used, clippy::indexing_slicing, clippy::print_stdout)
 )]
 
+mod ansible;
 mod cli;
 mod cluster;
 mod config;
@@ -14,6 +15,7 @@ mod report;
 mod scheduling;
 mod steps;
 mod text;
+mod yaml;
 
 fn main() -> std::process::ExitCode {
     cli::main()

@@ -59,21 +59,24 @@ pub fn read(path: &Path, limit_mib: u64) -> io::Result<String> {
     Ok(encoding_rs::UTF_8.decode(&bytes).0.into_owned())
 }
 
-/// The files in `folder` that have one of `extensions`, in name order. Hidden ones, such as an
-/// editor's lock files, are left out.
-pub fn files_in(folder: &Path, extensions: &[&str]) -> io::Result<Vec<PathBuf>> {
-    let mut files = Vec::new();
+/// What `folder` holds, in name order, less hidden files and editors' backups.
+pub fn entries_in(folder: &Path) -> io::Result<Vec<PathBuf>> {
+    let mut paths = Vec::new();
     for entry in folder.read_dir()? {
         let entry = entry?;
-        let path = entry.path();
-        let extension = path.extension().unwrap_or_default();
-        let hidden = entry.file_name().as_encoded_bytes().starts_with(b".");
-        if !hidden && extensions.iter().any(|wanted| extension.eq_ignore_ascii_case(wanted)) {
-            files.push(path);
-        }
+        let name = entry.file_name().into_encoded_bytes();
+        paths.extend((!name.starts_with(b".") && !name.ends_with(b"~")).then(|| entry.path()));
     }
-    files.sort();
-    Ok(files)
+    paths.sort();
+    Ok(paths)
+}
+
+pub fn has_extension(path: &Path, extensions: &[&str]) -> bool {
+    path.extension().is_some_and(|found| extensions.iter().any(|wanted| found.eq_ignore_ascii_case(wanted)))
+}
+
+pub fn files_in(folder: &Path, extensions: &[&str]) -> io::Result<Vec<PathBuf>> {
+    Ok(entries_in(folder)?.into_iter().filter(|path| has_extension(path, extensions)).collect())
 }
 
 /// Escapes whatever could end a line or steer a terminal.
@@ -111,6 +114,11 @@ pub fn some_of<T: Display>(items: impl IntoIterator<Item = T>, separator: &str) 
 
 pub fn join<T: Display>(items: impl IntoIterator<Item = T>, separator: &str) -> String {
     items.into_iter().map(|item| item.to_string()).collect::<Vec<_>>().join(separator)
+}
+
+/// `1 node`, `2 nodes`.
+pub fn count(number: usize, noun: &str) -> String {
+    format!("{number} {noun}{}", if number == 1 { "" } else { "s" })
 }
 
 /// A short stable fingerprint. It is stored on cluster objects, so the method must not change.

@@ -67,11 +67,15 @@ Examples:
     #[command(after_help = "\
 Examples:
   nodestrap plan --config new.toml
+  nodestrap plan --graph
   nodestrap plan --json | jq '.steps[].changes[]'")]
     Plan {
         /// Print JSON
         #[arg(long)]
         json: bool,
+        /// Print the step graph as Mermaid, without asking the cluster
+        #[arg(long, conflicts_with = "json")]
+        graph: bool,
     },
     /// Show the running service's steps; exits 0 only while it is ready
     #[command(after_help = "\
@@ -89,6 +93,21 @@ Examples:
   nodestrap check
   nodestrap check --config new.toml")]
     Check,
+    /// Print an Ansible inventory as one configuration for the whole cluster
+    #[command(after_help = "\
+Examples:
+  nodestrap import inventory/hosts.yaml > config.toml
+  ansible-inventory -i dynamic.py --list | nodestrap import /dev/stdin
+
+It knows Kubespray, openshift-ansible and geerlingguy.kubernetes. Whatever cannot be carried over
+is named on standard error.")]
+    Import {
+        /// An INI, YAML or JSON file, or a folder of them
+        inventory: PathBuf,
+        /// Print the hosts, their groups and the variables that were read, as JSON
+        #[arg(long)]
+        list: bool,
+    },
     /// Write the manual pages and shell completions into a folder, for packages
     #[command(hide = true)]
     Manuals { folder: PathBuf },

@@ -2,6 +2,7 @@
 
 mod args;
 mod check;
+mod import;
 mod manuals;
 mod plan;
 mod run;
@@ -61,7 +62,9 @@ async fn dispatch(args: Args) -> Result<Exit, InputError> {
     let flags = args.flags();
     match args.command {
         Command::Run { once, timeout } => run::run(&flags, once, timeout).await,
-        Command::Plan { json } => plan::run(&flags, json).await,
+        Command::Plan { graph: true, .. } => plan::draw(&flags),
+        Command::Import { inventory, list } => import::run(&inventory, list),
+        Command::Plan { json, .. } => plan::run(&flags, json).await,
         Command::Status { json } => Ok(status::run(json)),
         Command::Check => check::run(&flags),
         Command::Manuals { folder } => manuals::run(&folder),
@@ -75,7 +78,7 @@ fn load(flags: &Flags) -> Result<(Config, Graph), InputError> {
     Ok((config, graph))
 }
 
-fn cluster(Config { settings, origins }: &Config) -> Rc<Cluster> {
+fn cluster(Config { settings, origins, .. }: &Config) -> Rc<Cluster> {
     let given =
         |name: &str| Identity { name: name.to_owned(), origin: origins.of(&["node_name"]).to_string() };
     Cluster::new(settings.kubeconfig.as_deref(), settings.node_name.as_deref().map(given))

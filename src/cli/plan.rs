@@ -31,6 +31,21 @@ pub async fn run(flags: &Flags, json: bool) -> Result<Exit, InputError> {
     Ok(super::emit(&render(&planned), exit))
 }
 
+/// The graph as Mermaid. Step names hold nothing that would need escaping.
+pub fn draw(flags: &Flags) -> Result<Exit, InputError> {
+    let (_, graph) = super::load(flags)?;
+    let mut lines = vec!["flowchart LR".to_owned()];
+    for (at, entry) in graph.entries().iter().enumerate() {
+        lines.push(format!(
+            "    s{at}[\"{}{}\"]",
+            entry.name,
+            if entry.optional { " (optional)" } else { "" }
+        ));
+        lines.extend(graph.parents(entry).map(|parent| format!("    s{parent} --> s{at}")));
+    }
+    Ok(super::print(lines, Exit::Done))
+}
+
 /// A step that would write is shown as changing, unless it would still not be done afterwards.
 fn state(step: &Planned) -> State {
     if step.state == State::Satisfied && !step.changes.is_empty() { State::Changing } else { step.state }

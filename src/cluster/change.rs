@@ -4,6 +4,7 @@ use std::rc::Rc;
 
 use serde_json::Value;
 
+use super::applied::Application;
 use super::node::CONDITION;
 use super::resource::{Address, Resource};
 use crate::scheduling::edit::Edit;
@@ -40,6 +41,7 @@ pub enum Write {
         field: &'static [&'static str],
         patch: Value,
     },
+    Apply(Application),
 }
 
 /// One thing that a change sets, and that another writer might undo.
@@ -132,6 +134,7 @@ impl Change {
             Write::Verdict { .. } => {
                 vec![Stake::new(format!("condition {CONDITION}"), &["status", "conditions"])]
             }
+            Write::Apply(_) => vec![Stake::new("manifest", &[])],
             Write::Patch { field, .. } => vec![Stake::new(format!("change to {}", field.join(".")), field)],
         }
     }

@@ -117,7 +117,9 @@ impl Request {
                 .unwrap_or("refused")
                 .into(),
         };
-        Error::Refused { action: self.action.clone(), code, message }
+        let error = Error::Refused { action: self.action.clone(), code, message };
+        // A manifest that does not fit the schema gets 500, though no retry can mend it.
+        if plain.contains("failed to create typed patch object") { error.rejected() } else { error }
     }
 }
 

@@ -33,6 +33,11 @@ impl Error {
         }
     }
 
+    /// The same, as a fault in what was sent.
+    pub fn rejected(self) -> Self {
+        Self::Rejected { reason: self.to_string(), remedy: "correct what the server objects to".into() }
+    }
+
     /// Whether the API itself may be gone, rather than one request having failed.
     pub fn casts_doubt(&self) -> bool {
         matches!(

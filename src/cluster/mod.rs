@@ -1,7 +1,9 @@
 //! Our side of the API: credentials, the node's identity, reads, watches and guarded writes.
 
+pub mod applied;
 pub mod change;
 pub mod client;
+pub mod discovery;
 mod error;
 mod identity;
 mod kubeconfig;

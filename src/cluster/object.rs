@@ -28,6 +28,10 @@ impl Object {
         self.0.pointer(pointer).and_then(Value::as_str).unwrap_or_default()
     }
 
+    pub fn annotation(&self, key: &str) -> Option<&str> {
+        self.0.pointer("/metadata/annotations")?.get(key)?.as_str()
+    }
+
     /// The list at a JSON pointer, or an empty one.
     pub fn list(&self, pointer: &str) -> &[Value] {
         self.0.pointer(pointer).and_then(Value::as_array).map_or(&[], Vec::as_slice)

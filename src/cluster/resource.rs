@@ -40,6 +40,11 @@ impl Resource {
         Self::global("v1", "Node", "nodes")
     }
 
+    /// A Deployment, DaemonSet or StatefulSet.
+    pub fn workload(kind: &str) -> Self {
+        Self::namespaced("apps/v1", kind, &format!("{}s", kind.to_lowercase()))
+    }
+
     pub fn root(api_version: &str) -> String {
         match api_version.split_once('/') {
             Some((group, version)) => format!("/apis/{}/{}", segment(group), segment(version)),

@@ -2,9 +2,11 @@
 
 use serde_json::{Value, json};
 
+use super::applied::{self, Application};
 use super::change::{Change, Write};
 use super::client::Request;
 use super::object::{Object, merge};
+use super::resource::Address;
 use super::{Cluster, Error, Session, node};
 use crate::scheduling::edit::Edit;
 use crate::scheduling::node::Node;
@@ -46,6 +48,7 @@ impl Cluster {
                     |version: &str| self.guarded(change, format!("{path}/status"), STRATEGIC, patch, version);
                 write_node(&session, before, send, |now| now.verdict.as_ref() == Some(verdict)).await
             }
+            Write::Apply(application) => apply(&session, &change.object, application).await,
             Write::Patch { version, patch, .. } => {
                 let sent =
                     session.client.send(&self.guarded(change, path, MERGE, patch.clone(), version)).await;
@@ -56,10 +59,7 @@ impl Cluster {
             }
         };
         result.map_err(|error| match error.code() {
-            Some(400 | 413 | 422) => Error::Rejected {
-                reason: error.to_string(),
-                remedy: "correct what the server objects to".into(),
-            },
+            Some(400 | 413 | 422) => error.rejected(),
             _ => error,
         })
     }
@@ -68,6 +68,7 @@ impl Cluster {
     pub fn pretend(&self, change: &Change) -> Result<(), Error> {
         let session = self.session()?;
         match &change.write {
+            Write::Apply(_) => {}
             Write::Node { after, .. } => session.nodes.pretend(&after.name, after.clone()),
             Write::Verdict { before, verdict } => {
                 session
@@ -87,7 +88,13 @@ impl Cluster {
             return Ok(Vec::new());
         };
         let ours = self.manager();
-        Ok(now.item.writers(field).into_iter().filter(|&name| name != ours).map(str::to_owned).collect())
+        Ok(now
+            .item
+            .writers(field)
+            .into_iter()
+            .filter(|&name| name != ours && name != applied::MANAGER)
+            .map(str::to_owned)
+            .collect())
     }
 
     /// Each agent writes under its own name, so that agents that disagree can name each other.
@@ -126,6 +133,30 @@ async fn write_node(
         return Err(sent.err().unwrap_or(error));
     }
     judge(sent.map(drop), session.nodes.get("", &before.name).map(|(now, at)| (shows(&now), at != version)))
+}
+
+async fn apply(session: &Session, object: &Address, application: &Application) -> Result<Outcome, Error> {
+    let request = Request::patch(
+        format!("apply {object}"),
+        object.path(),
+        "application/apply-patch+yaml",
+        &application.body(),
+    )
+    .query("fieldManager", applied::MANAGER)
+    .query("force", if application.force { "true" } else { "" })
+    .confidential(application.is_secret);
+    match session.client.send(&request).await {
+        Err(error) if error.code() == Some(409) && error.to_string().contains("conflict") => {
+            let remedy = "set force = true on this step to take those fields over".into();
+            Err(Error::Rejected { reason: error.to_string(), remedy })
+        }
+        Err(error) if !error.casts_doubt() => Err(error),
+        sent => {
+            let carried =
+                session.read(object).await?.is_some_and(|live| application.differences(&live).is_empty());
+            judge(sent.map(drop), Some((carried, true)))
+        }
+    }
 }
 
 /// `state` is whether the object shows the change and whether its version moved, if it still exists.

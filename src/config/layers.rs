@@ -70,11 +70,14 @@ impl Layers {
     fn add_file(&mut self, path: &Path) -> Result<(), InputError> {
         let file = Place::file(path);
         let source = text::read(path, LIMIT_MIB).map_err(|error| file.error(error))?;
-        let ends: Vec<_> = source.match_indices('\n').map(|(at, _)| at).collect();
-        let line = |offset| file.line(ends.partition_point(|&end| end < offset) + 1);
-        self.add(&source, path.parent().unwrap_or(Path::new("")), &line)?;
+        self.add_text(&source, path.parent().unwrap_or(Path::new("")), &file)?;
         self.origins.files.push(file);
         Ok(())
+    }
+
+    pub fn add_text(&mut self, source: &str, folder: &Path, file: &Place) -> Result<(), InputError> {
+        let ends: Vec<_> = source.match_indices('\n').map(|(at, _)| at).collect();
+        self.add(source, folder, &|offset| file.line(ends.partition_point(|&end| end < offset) + 1))
     }
 
     pub fn add_variables(&mut self) -> Result<(), InputError> {

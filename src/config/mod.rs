@@ -1,16 +1,21 @@
 //! Files, variables and flags, to one validated configuration.
 
 mod layers;
+mod manifest;
 mod settings;
+mod tables;
 mod validate;
 
+use std::collections::BTreeMap;
 use std::path::PathBuf;
 
 pub use layers::Origins;
+pub use manifest::Manifest;
 pub use settings::*;
+pub use tables::*;
 
 use crate::scheduling::node::NodeName;
-use crate::text::InputError;
+use crate::text::{InputError, Place};
 
 pub const DEFAULT_FILE: &str = "/etc/nodestrap/config.toml";
 
@@ -22,10 +27,11 @@ pub struct Flags {
     pub node_name: Option<NodeName>,
 }
 
-#[derive(Debug)]
 pub struct Config {
     pub settings: Settings,
     pub origins: Origins,
+    /// The objects of each `[apply.NAME]`.
+    pub manifests: BTreeMap<StepName, Vec<Manifest>>,
 }
 
 impl Config {
@@ -41,7 +47,27 @@ impl Config {
             settings.node_name = Some(name.clone());
             origins.flag("node_name", "--node-name");
         }
+        Self::complete(settings, origins)
+    }
+
+    /// One file's text by itself.
+    pub fn parse(source: &str, place: &Place) -> Result<Self, InputError> {
+        let mut layers = layers::Layers::default();
+        layers.add_text(source, "".as_ref(), place)?;
+        let (settings, origins) = layers.finish()?;
+        Self::complete(settings, origins)
+    }
+
+    fn complete(settings: Settings, origins: Origins) -> Result<Self, InputError> {
         validate::check(&settings, &origins)?;
-        Ok(Self { settings, origins })
+        let mut manifests = BTreeMap::new();
+        for (name, apply) in &settings.apply {
+            manifests.insert(
+                name.clone(),
+                manifest::read(&apply.path, &origins.of(&[&format!("apply.{name}.path")]))?,
+            );
+        }
+        validate::check_manifests(manifests.values().flatten())?;
+        Ok(Self { settings, origins, manifests })
     }
 }

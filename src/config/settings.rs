@@ -1,5 +1,6 @@
 //! Every key of the configuration, with its type and default.
 
+use std::collections::BTreeMap;
 use std::fmt;
 use std::path::PathBuf;
 use std::str::FromStr;
@@ -7,10 +8,12 @@ use std::time::Duration;
 
 use serde::Deserialize;
 
+use super::tables::*;
 use crate::scheduling::deserialize_from_str;
 use crate::scheduling::infra::Policy;
 use crate::scheduling::label::{LabelKey, Labels};
 use crate::scheduling::node::{NodeName, ROLE_KEYS};
+use crate::scheduling::rules::Rules;
 use crate::scheduling::selector::Selector;
 use crate::scheduling::taint::TaintPattern;
 
@@ -22,6 +25,16 @@ pub struct Settings {
     pub untaint: Untaint,
     pub infra: Infra,
     pub openshift: OpenShift,
+    pub nodes: BTreeMap<StepName, NodeRule>,
+    pub apply: BTreeMap<StepName, Apply>,
+    pub wait: BTreeMap<StepName, Wait>,
+}
+
+impl Settings {
+    pub fn rules(&self) -> Rules {
+        let rules = self.nodes.iter().map(|(name, table)| table.rule(name)).collect();
+        Rules { rules, infra_labels: self.infra.labels.clone(), tolerate: self.infra.tolerate.clone() }
+    }
 }
 
 #[derive(Debug, Clone, Deserialize)]

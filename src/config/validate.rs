@@ -1,8 +1,12 @@
 //! Checks that span several keys, and so can only be made once the layers are merged.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 
-use super::{Origins, Settings};
+use petgraph::algo::has_path_connecting;
+use petgraph::graphmap::DiGraphMap;
+
+use super::{Manifest, NodeRule, Origins, ResourceName, Settings, Wait};
+use crate::scheduling::rules::Target;
 use crate::text::InputError;
 
 pub fn check(settings: &Settings, origins: &Origins) -> Result<(), InputError> {
@@ -11,7 +15,112 @@ pub fn check(settings: &Settings, origins: &Origins) -> Result<(), InputError> {
             .of(&["kubeconfig"])
             .error("kubeconfig is empty; name a file, or leave the key out"));
     }
-    check_infra(settings, origins)
+    check_infra(settings, origins)?;
+    check_tables(settings, origins)?;
+    check_rules(settings, origins)
+}
+
+/// Keys that a table needs, or cannot have together.
+fn check_tables(settings: &Settings, origins: &Origins) -> Result<(), InputError> {
+    let refuse = |step: String, faults: &[(bool, &str)]| match faults.iter().find(|(is_so, _)| *is_so) {
+        Some((_, cause)) => Err(origins.of(&[&step]).error(format!("{step} {cause}"))),
+        None => Ok(()),
+    };
+    for (name, NodeRule { names, selector, .. }) in &settings.nodes {
+        let empty = names.as_ref().is_some_and(Vec::is_empty)
+            || selector.as_ref().is_some_and(|selector| selector.0.is_empty());
+        refuse(
+            format!("nodes.{name}"),
+            &[
+                (names.is_some() && selector.is_some(), "has both names and selector; keep one"),
+                (
+                    empty,
+                    "has empty names or an empty selector; leave the key out for this node, or use selector = \"kubernetes.io/hostname\" for all",
+                ),
+            ],
+        )?;
+    }
+    for (name, apply) in &settings.apply {
+        refuse(format!("apply.{name}"), &[(apply.path.as_os_str().is_empty(), "needs a path")])?;
+    }
+    for (name, Wait { resource, selector, condition, .. }) in &settings.wait {
+        let named = resource.as_ref().is_some_and(|resource| resource.name.is_some());
+        let rolls_out = resource.as_ref().and_then(ResourceName::workload).is_some();
+        refuse(
+            format!("wait.{name}"),
+            &[
+                (resource.is_none(), "needs a resource, such as \"deployment/coredns\""),
+                (named == selector.is_some(), "needs either a name in its resource or a selector"),
+                (
+                    !rolls_out && condition.is_none(),
+                    "needs a condition: only a Deployment, DaemonSet or StatefulSet has a rollout",
+                ),
+            ],
+        )?;
+    }
+    Ok(())
+}
+
+/// Rules that are certain to undo each other. Those that depend on the nodes are caught in the run.
+fn check_rules(settings: &Settings, origins: &Origins) -> Result<(), InputError> {
+    let (Settings { untaint, infra, .. }, rules) = (settings, settings.rules().rules);
+    let steering = rules.iter().flat_map(|rule| {
+        rules.iter().filter(|other| rule.steers(other)).map(|other| (&*rule.step, &*other.step))
+    });
+    let steering = DiGraphMap::<_, ()>::from_edges(steering);
+    for rule in &rules {
+        let step = rule.step.as_str();
+        let refuse = |cause: String| Err(origins.of(&[step]).error(format!("{step} {cause}")));
+        for other in rules.iter().filter(|other| rule.target.overlaps(&other.target)) {
+            if let Some(what) = rule.opposed_by(other) {
+                return refuse(format!(
+                    "sets the {what}, which {} removes or sets differently on the same node",
+                    other.step
+                ));
+            }
+        }
+        let untainted =
+            if untaint.names.is_empty() { Target::ThisNode } else { Target::Names(untaint.names.clone()) };
+        if let Some(taint) = rule
+            .taints
+            .iter()
+            .find(|taint| untaint.enabled && untaint.removes(&taint.key) && rule.target.overlaps(&untainted))
+        {
+            return refuse(format!("sets the taint {taint}, which untaint removes"));
+        }
+        let named = rule.target.overlaps(&Target::Names(infra.names.clone()));
+        let undoes = |(key, value): &(&String, &String)| {
+            rule.remove_labels.iter().any(|gone| **gone == **key)
+                || (named && rule.labels.get(*key).is_some_and(|other| other != *value))
+        };
+        if let Some((key, _)) = infra.labels.iter().find(undoes).filter(|_| infra.enabled) {
+            return refuse(format!("removes or changes the label {key}, which infra sets"));
+        }
+        if steering.contains_node(step)
+            && steering.neighbors(step).any(|next| has_path_connecting(&steering, next, step, None))
+        {
+            return refuse(
+                "changes a label that its own selector depends on, so nodes would slip in and out of it"
+                    .into(),
+            );
+        }
+    }
+    Ok(())
+}
+
+/// All manifests go under one field manager, so two forms of one object would erase each other.
+pub fn check_manifests<'a>(manifests: impl Iterator<Item = &'a Manifest>) -> Result<(), InputError> {
+    let mut seen = BTreeMap::new();
+    for manifest in manifests {
+        let Manifest { kind, namespace, name, place, .. } = manifest;
+        if let Some(earlier) = seen
+            .insert((manifest.group(), kind, namespace, name), manifest)
+            .filter(|earlier| earlier.body != manifest.body)
+        {
+            return Err(place.error(format!("{kind} {name} is defined differently at {}", earlier.place)));
+        }
+    }
+    Ok(())
 }
 
 fn check_infra(Settings { infra, .. }: &Settings, origins: &Origins) -> Result<(), InputError> {

@@ -49,6 +49,12 @@ impl Entry {
             ancestors: BTreeSet::new(),
         }
     }
+
+    /// With the user's own ordering.
+    pub fn placed(mut self, after: &[String], optional: bool) -> Self {
+        self.after.extend_from_slice(after);
+        Self { optional, ..self }
+    }
 }
 
 #[derive(Debug, PartialEq, thiserror::Error)]
@@ -97,6 +103,18 @@ impl Graph {
 
     pub fn entries(&self) -> &[Entry] {
         &self.0
+    }
+
+    /// The positions of the step's dependencies, less those that the others imply.
+    pub fn parents<'a>(&'a self, entry: &'a Entry) -> impl Iterator<Item = usize> + 'a {
+        let implied = |at: &usize| {
+            entry
+                .ancestors
+                .iter()
+                .filter_map(|&other| self.0.get(other))
+                .any(|other| other.ancestors.contains(at))
+        };
+        entry.ancestors.iter().copied().filter(move |at| !implied(at))
     }
 }
 

@@ -5,6 +5,7 @@ pub mod infra;
 pub mod label;
 pub mod node;
 pub mod owned;
+pub mod rules;
 pub mod selector;
 pub mod taint;
 

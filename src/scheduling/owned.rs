@@ -28,7 +28,13 @@ impl Claim {
         Self { step: step.to_owned(), agent: agent.to_owned(), ..Self::default() }
     }
 
-    pub fn is(&self, step: &str, agent: &str) -> bool {
+    pub fn add_taint(&mut self, taint: String) {
+        if !self.taints.contains(&taint) {
+            self.taints.push(taint);
+        }
+    }
+
+    fn is(&self, step: &str, agent: &str) -> bool {
         self.step == step && self.agent == agent
     }
 }
@@ -64,6 +70,16 @@ impl Owned {
 
     pub fn get(&self, step: &str, agent: &str) -> Option<&Claim> {
         self.claims.iter().find(|claim| claim.is(step, agent))
+    }
+
+    pub fn get_or_new(&self, step: &str, agent: &str) -> Claim {
+        self.get(step, agent).cloned().unwrap_or_else(|| Claim::new(step, agent))
+    }
+
+    pub fn update(&mut self, step: &str, agent: &str, edit: impl FnOnce(&mut Claim)) {
+        let mut claim = self.get_or_new(step, agent);
+        edit(&mut claim);
+        self.set(claim);
     }
 
     /// Records `claim` in place of the same step's and agent's earlier one. An empty claim is dropped.

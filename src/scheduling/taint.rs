@@ -51,6 +51,11 @@ impl Taint {
         Self { key: key.to_owned(), value: value.to_owned(), effect, rest: BTreeMap::new() }
     }
 
+    /// A node holds one taint for each key and effect.
+    pub fn displaces(&self, other: &Self) -> bool {
+        self.key == other.key && self.effect == other.effect && self.value != other.value
+    }
+
     /// Whether it keeps new pods off the node.
     pub fn repels(&self) -> bool {
         self.effect != Effect::PreferNoSchedule

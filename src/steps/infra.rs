@@ -11,21 +11,32 @@ use crate::config::Settings;
 use crate::graph::{Decision, Step, View};
 use crate::scheduling::infra::{Candidate, Choice, Chooser, Policy};
 use crate::scheduling::node::Node;
+use crate::scheduling::rules::Rules;
 use crate::text;
 
 pub struct Infra {
     policy: Option<Policy>,
+    rules: Rc<Rules>,
     unmet_since: Cell<Option<Instant>>,
 }
 
 impl Infra {
-    pub fn new(settings: &Settings) -> Self {
-        Self { policy: settings.infra.enabled.then(|| settings.infra.policy()), unmet_since: Cell::default() }
+    pub fn new(settings: &Settings, rules: &Rc<Rules>) -> Self {
+        Self {
+            rules: rules.clone(),
+            policy: settings.infra.enabled.then(|| settings.infra.policy()),
+            unmet_since: Cell::default(),
+        }
     }
 
     /// The decision, and whether it takes labels away.
     fn judge(&self, policy: &Policy, agent: &str, nodes: &[Rc<Node>]) -> (Decision, bool) {
-        let candidates: Vec<_> = nodes.iter().map(|now| Candidate { now, ruled: now }).collect();
+        let ruled: Vec<_> = nodes.iter().map(|node| self.rules.foresee(node, agent).map(Rc::new)).collect();
+        let candidates: Vec<_> = nodes
+            .iter()
+            .zip(&ruled)
+            .map(|(now, ruled)| Candidate { now, ruled: ruled.as_ref().unwrap_or(now) })
+            .collect();
         let chooser = Chooser::new(policy, agent);
         let since = self.unmet_since.take().unwrap_or_else(Instant::now);
         let Choice { changes, removes, serving, stranded } =

@@ -1,11 +1,15 @@
 //! The steps, one to a file, and the graph that a configuration makes of them.
 
 mod api;
+mod apply;
 mod infra;
 mod node;
+mod prune;
 mod ready;
+mod rule;
 mod untaint;
 mod verify;
+mod wait;
 
 use std::rc::Rc;
 
@@ -13,17 +17,33 @@ use crate::config::Config;
 use crate::graph::{Entry, Graph, GraphError};
 use crate::text::InputError;
 
+const API: &str = "api";
 pub const NODE: &str = "node";
 
-pub fn build(Config { settings, origins }: &Config) -> Result<Graph, InputError> {
-    let taint_seen = Rc::default();
+pub fn build(Config { settings, origins, manifests }: &Config) -> Result<Graph, InputError> {
+    let (taint_seen, rules) = (Rc::default(), Rc::new(settings.rules()));
     let mut entries = vec![
-        Entry::new("api", &[], api::Api),
-        Entry::new(NODE, &["api"], node::OwnNode),
+        Entry::new(API, &[], api::Api),
+        Entry::new(NODE, &[API], node::OwnNode),
         Entry::new("untaint", &[NODE], untaint::Untaint::new(settings, &taint_seen)),
         Entry::new("verify", &["untaint"], verify::Verify::new(settings, &taint_seen)),
-        Entry::new("infra", &["verify"], infra::Infra::new(settings)),
+        Entry::new("infra", &["verify"], infra::Infra::new(settings, &rules)),
+        Entry::new("prune", &[NODE], prune::Prune(rules.clone())),
     ];
+    for (table, rule) in settings.nodes.values().zip(&rules.rules) {
+        let step = rule::NodeRule { rule: rule.clone(), rules: rules.clone() };
+        entries.push(Entry::new(&rule.step, &[NODE], step).placed(&table.after, table.optional));
+    }
+    for ((name, table), manifests) in settings.apply.iter().zip(manifests.values()) {
+        let step = apply::Apply { manifests: manifests.clone(), force: table.force };
+        entries.push(Entry::new(&format!("apply.{name}"), &[API], step).placed(&table.after, table.optional));
+    }
+    for (name, table) in &settings.wait {
+        let step = table.resource.as_ref().map(|target| wait::Wait::new(target, table));
+        entries.extend(step.map(|step| {
+            Entry::new(&format!("wait.{name}"), &[API], step).placed(&table.after, table.optional)
+        }));
+    }
     let needed: Vec<_> =
         entries.iter().filter(|entry| !entry.optional).map(|entry| entry.name.as_str()).collect();
     entries.push(Entry::new("ready", &needed, ready::Ready::new(settings)));

@@ -193,8 +193,7 @@ impl<'a> Chooser<'a> {
 
     fn label(&self, node: &Node) -> Node {
         let mut after = node.clone();
-        let mut claim =
-            node.owned.get(STEP, self.agent).cloned().unwrap_or_else(|| Claim::new(STEP, self.agent));
+        let mut claim = node.owned.get_or_new(STEP, self.agent);
         for (key, value) in self.policy.labels.iter() {
             if after.labels.insert(key.clone(), value.clone()).as_ref() != Some(value) {
                 claim.labels.insert(key.clone(), value.clone());

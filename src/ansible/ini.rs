@@ -1,0 +1,77 @@
+//! INI inventories. No error quotes a line, which may hold a password.
+
+use std::collections::BTreeSet;
+
+use super::inventory::{Inventory, Vars};
+use super::{pattern, python};
+use crate::text::{InputError, Place};
+
+pub fn read(source: &str, file: &Place, inventory: &mut Inventory) -> Result<(), InputError> {
+    let (mut group, mut part) = ("ungrouped", "hosts");
+    let (mut declared, mut mentioned) = (BTreeSet::from(["all", "ungrouped"]), Vec::new());
+    let lines = source
+        .lines()
+        .zip(1..)
+        .flat_map(|(line, number)| line.split('\r').map(move |line| (line.trim(), number)));
+    for (line, number) in lines.filter(|(line, _)| !line.is_empty() && !line.starts_with(['#', ';'])) {
+        let place = file.line(number);
+        let bare = line.split('#').next().unwrap_or_default().trim_end();
+        if let Some(header) = bare
+            .strip_prefix('[')
+            .and_then(|rest| rest.strip_suffix(']'))
+            .filter(|header| !header.contains(']'))
+        {
+            (group, part) = header.split_once(':').unwrap_or((header, "hosts"));
+            if group.is_empty()
+                || group.contains(char::is_whitespace)
+                || !["hosts", "vars", "children"].contains(&part)
+            {
+                return Err(
+                    place.error("a section is [group], [group:vars] or [group:children], without spaces")
+                );
+            }
+            inventory.group(group);
+            if part == "vars" {
+                mentioned.push((group, place));
+            } else {
+                declared.insert(group);
+            }
+        } else if part == "vars" {
+            let (name, value) = line.split_once('=').ok_or_else(|| place.error("expected name=value"))?;
+            inventory.group(group).set(name.trim(), &python::literal(value.trim()));
+        } else if part == "children" {
+            if bare.contains(char::is_whitespace) {
+                return Err(place.error("expected the name of one group"));
+            }
+            inventory.add_child(group, bare, &place);
+            mentioned.push((bare, place));
+        } else {
+            add_hosts(line, group, inventory).map_err(|cause| place.error(cause))?;
+        }
+    }
+    match mentioned.into_iter().find(|(group, _)| !declared.contains(group)) {
+        Some((group, place)) => {
+            Err(place.error(format!("there is no section [{group}] or [{group}:children]")))
+        }
+        None => Ok(()),
+    }
+}
+
+fn add_hosts(line: &str, group: &str, inventory: &mut Inventory) -> Result<(), String> {
+    let words = python::split(line).ok_or("a quote is not closed")?;
+    let Some((hosts, assignments)) = words.split_first() else { return Ok(()) };
+    if hosts.ends_with(':') || hosts.contains('=') || hosts == "---" {
+        return Err(
+            "expected a host name first; if the file is YAML, name it .yaml to see what is wrong with it"
+                .into(),
+        );
+    }
+    let mut vars = Vars::default();
+    for assignment in assignments {
+        let (name, value) = assignment
+            .split_once('=')
+            .ok_or("expected name=value after the host; a value with spaces needs quotes")?;
+        vars.set(name, &python::literal(value));
+    }
+    pattern::expand(hosts)?.iter().try_for_each(|host| inventory.add_host(host, group, &vars))
+}

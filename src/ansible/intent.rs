@@ -1,0 +1,117 @@
+//! From what the playbook would do to what nodestrap should: no more than the inventory asked for.
+
+use std::collections::BTreeSet;
+
+use super::playbooks::{Cluster, Machine};
+use crate::scheduling::label::LabelMap;
+use crate::scheduling::node::ROLE_KEYS;
+use crate::scheduling::taint::Taint;
+use crate::text;
+
+const INFRA_ROLE: &str = "node-role.kubernetes.io/infra";
+
+pub struct Intent {
+    pub playbook: &'static str,
+    pub untaint: Vec<String>,
+    pub infra: Option<Infra>,
+    pub rules: Vec<Rule>,
+}
+
+pub struct Infra {
+    pub labels: LabelMap,
+    pub names: Vec<String>,
+    /// The inventory's own taints on these nodes, which would otherwise keep the labels off them.
+    pub tolerate: BTreeSet<String>,
+}
+
+/// Nodes that get the same labels and taints.
+pub struct Rule {
+    pub names: Vec<String>,
+    pub labels: LabelMap,
+    pub taints: Vec<String>,
+}
+
+pub fn decide(Cluster { playbook, machines, infra_selector }: Cluster, notes: &mut Vec<String>) -> Intent {
+    let role = || {
+        machines
+            .iter()
+            .find_map(|machine| machine.labels.get(INFRA_ROLE))
+            .map(|value| [(INFRA_ROLE.into(), value.clone())].into())
+    };
+    let marker: LabelMap = infra_selector.map(|labels| (*labels).clone()).or_else(role).unwrap_or_default();
+    let is_marked = |machine: &Machine| {
+        !marker.is_empty() && marker.iter().all(|(key, value)| machine.labels.get(key) == Some(value))
+    };
+    let chosen = infra_nodes(&machines, is_marked, notes);
+    let infra_names: BTreeSet<_> = chosen.iter().map(|machine| &machine.name).collect();
+
+    let mut rules: Vec<Rule> = Vec::new();
+    for machine in &machines {
+        let (name, mut labels) = (machine.name.to_string(), (*machine.labels).clone());
+        labels.retain(|key, value| {
+            let replaced =
+                infra_names.contains(&machine.name) && marker.get(key).is_some_and(|infra| infra != value);
+            if replaced || ROLE_KEYS.contains(&key.as_str()) {
+                let why = if replaced { "the infra label takes its place" } else { "kubeadm sets the role" };
+                notes.push(format!("{name}: the label {key}={value} is not carried over, as {why}"));
+                return false;
+            }
+            !((is_marked(machine) || infra_names.contains(&machine.name)) && marker.contains_key(key))
+        });
+        let taints: Vec<_> = machine.taints.iter().map(Taint::to_string).collect();
+        match rules.iter_mut().find(|rule| rule.labels == labels && rule.taints == taints) {
+            Some(rule) => rule.names.push(name),
+            None if labels.is_empty() && taints.is_empty() => {}
+            None => rules.push(Rule { names: vec![name], labels, taints }),
+        }
+    }
+    let keeps_taint =
+        |machine: &Machine| machine.taints.iter().any(|taint| ROLE_KEYS.contains(&taint.key.as_str()));
+    let untaint = machines
+        .iter()
+        .filter(|machine| machine.control_plane && machine.schedulable && !keeps_taint(machine));
+    let infra = (!chosen.is_empty()).then(|| Infra {
+        labels: marker.clone(),
+        names: chosen.iter().map(|machine| machine.name.to_string()).collect(),
+        tolerate: chosen
+            .iter()
+            .flat_map(|machine| &machine.taints)
+            .filter(|taint| taint.repels())
+            .map(Taint::to_string)
+            .collect(),
+    });
+    Intent { playbook, untaint: untaint.map(|machine| machine.name.to_string()).collect(), infra, rules }
+}
+
+fn infra_nodes<'a>(
+    machines: &'a [Machine],
+    is_marked: impl Fn(&Machine) -> bool,
+    notes: &mut Vec<String>,
+) -> Vec<&'a Machine> {
+    let names = |machines: &[&Machine]| text::some_of(machines.iter().map(|machine| &machine.name), ", ");
+    let (usable, stranded): (Vec<_>, Vec<_>) =
+        machines.iter().filter(|machine| is_marked(machine)).partition(|machine| machine.schedulable);
+    if stranded.is_empty() {
+        return usable;
+    }
+    notes.push(format!(
+        "the infra labels are left off {}: infra pods would stay Pending on nodes that are not schedulable",
+        names(&stranded)
+    ));
+    if !usable.is_empty() {
+        return usable;
+    }
+    let first: Vec<_> = machines
+        .iter()
+        .filter(|machine| machine.schedulable && !machine.taints.iter().any(Taint::repels))
+        .take(2)
+        .collect();
+    notes.push(match first.as_slice() {
+        [] => "that leaves no infra host, and no other host is schedulable, so infra is disabled".into(),
+        first => format!(
+            "that leaves no infra host, so the first schedulable ones take their place: {}",
+            names(first)
+        ),
+    });
+    first
+}

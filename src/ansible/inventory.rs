@@ -1,0 +1,160 @@
+//! Hosts and groups, and which value of a variable wins.
+
+use std::collections::{BTreeMap, BTreeSet, HashMap};
+use std::rc::Rc;
+
+use petgraph::Direction::Incoming;
+use petgraph::algo::{kosaraju_scc, toposort};
+use petgraph::graphmap::DiGraphMap;
+use serde::Serialize;
+use serde_json::Value;
+
+use super::pattern::HOST_LIMIT;
+use super::playbooks::VARIABLES;
+use super::vars::Files;
+use crate::text::{self, InputError, Place};
+
+const ALL: &str = "all";
+const UNGROUPED: &str = "ungrouped";
+const PRIORITY: &str = "ansible_group_priority";
+const DEPTH_LIMIT: usize = 100;
+
+/// The variables that we use. Others are dropped as they are read, so they cannot be printed.
+#[derive(Default, Clone, Serialize)]
+pub struct Vars(BTreeMap<String, Rc<Value>>);
+
+impl Vars {
+    pub fn set(&mut self, name: &str, value: &Value) {
+        if VARIABLES.contains(&name) || name == PRIORITY {
+            self.0.insert(name.to_owned(), Rc::new(value.clone()));
+        }
+    }
+
+    /// The entries of a map. Anything else holds none.
+    pub fn of(map: &Value) -> Self {
+        let mut vars = Self::default();
+        map.as_object().into_iter().flatten().for_each(|(name, value)| vars.set(name, value));
+        vars
+    }
+
+    pub fn get(&self, name: &str) -> Option<&Value> {
+        self.0.get(name).map(|value| &**value)
+    }
+
+    /// A later value replaces an earlier one whole, even a map.
+    pub fn overlay(&mut self, later: &Self) {
+        self.0.extend(later.0.clone());
+    }
+}
+
+#[derive(Default, Serialize)]
+pub struct Host {
+    pub name: String,
+    /// Direct or through a child group.
+    pub groups: BTreeSet<String>,
+    pub vars: Vars,
+}
+
+#[derive(Default)]
+pub struct Inventory {
+    hosts: Vec<Host>,
+    positions: HashMap<String, usize>,
+    groups: BTreeMap<String, Vars>,
+    /// Parent and child, and where that was said.
+    links: BTreeMap<(String, String), Place>,
+    /// It came from `ansible-inventory --list`, which has applied the variable files already.
+    pub is_resolved: bool,
+}
+
+impl Inventory {
+    pub fn group(&mut self, name: &str) -> &mut Vars {
+        self.groups.entry(name.to_owned()).or_default()
+    }
+
+    pub fn add_child(&mut self, parent: &str, child: &str, place: &Place) {
+        self.group(child);
+        self.links.insert((parent.to_owned(), child.to_owned()), place.clone());
+    }
+
+    pub fn add_host(&mut self, name: &str, group: &str, vars: &Vars) -> Result<(), String> {
+        let at = *self.positions.entry(name.to_owned()).or_insert(self.hosts.len());
+        if at >= HOST_LIMIT {
+            return Err(format!("more than the limit of {HOST_LIMIT} hosts"));
+        }
+        self.hosts
+            .extend((at == self.hosts.len()).then(|| Host { name: name.to_owned(), ..Host::default() }));
+        if let Some(host) = self.hosts.get_mut(at) {
+            host.groups.extend((group != ALL && group != UNGROUPED).then(|| group.to_owned()));
+            host.vars.overlay(vars);
+        }
+        Ok(())
+    }
+
+    /// Later wins: the inventory's group variables, `group_vars`, its host variables, `host_vars`.
+    /// Among groups the deeper one wins, then `ansible_group_priority`, then the later name.
+    pub fn resolve(mut self, files: &mut Files<'_>, place: &Place) -> Result<Vec<Host>, InputError> {
+        self.group(ALL);
+        self.group(UNGROUPED);
+        let links = self.links.keys().map(|(parent, child)| (parent.as_str(), child.as_str()));
+        let under_all = self.groups.keys().filter(|&name| name != ALL).map(|name| (ALL, name.as_str()));
+        let graph = DiGraphMap::<_, ()>::from_edges(links.chain(under_all));
+        let mut depths: HashMap<&str, usize> = HashMap::new();
+        for group in
+            toposort(&graph, None).map_err(|cycle| self.blame_cycle(&graph, cycle.node_id(), place))?
+        {
+            let depth = graph
+                .neighbors_directed(group, Incoming)
+                .filter_map(|parent| Some(depths.get(parent)? + 1))
+                .max()
+                .unwrap_or(0);
+            if depth > DEPTH_LIMIT {
+                return Err(place.error(format!("groups are nested past the limit of {DEPTH_LIMIT} levels")));
+            }
+            depths.insert(group, depth);
+        }
+        for host in &mut self.hosts {
+            let mut unvisited: Vec<_> = std::mem::take(&mut host.groups).into_iter().collect();
+            unvisited.extend(unvisited.is_empty().then(|| UNGROUPED.to_owned()));
+            while let Some(group) = unvisited.pop() {
+                if host.groups.insert(group.clone()) {
+                    let known = self.groups.get_key_value(&group).map(|(name, _)| name.as_str());
+                    unvisited.extend(
+                        known
+                            .into_iter()
+                            .flat_map(|name| graph.neighbors_directed(name, Incoming))
+                            .map(str::to_owned),
+                    );
+                }
+            }
+            let mut groups: Vec<_> =
+                host.groups.iter().filter_map(|name| self.groups.get_key_value(name)).collect();
+            groups.sort_by_key(|&(name, vars)| (depths.get(name.as_str()), priority(vars)));
+            let mut vars = Vars::default();
+            groups.iter().for_each(|(_, later)| vars.overlay(later));
+            for (name, _) in groups {
+                vars.overlay(files.of("group_vars", name)?);
+            }
+            vars.overlay(&host.vars);
+            vars.overlay(files.of("host_vars", &host.name)?);
+            vars.0.remove(PRIORITY);
+            host.vars = vars;
+        }
+        Ok(self.hosts)
+    }
+
+    fn blame_cycle(&self, graph: &DiGraphMap<&str, ()>, near: &str, place: &Place) -> InputError {
+        let looped =
+            |ring: &Vec<&str>| ring.len() > 1 || ring.iter().any(|name| graph.contains_edge(name, name));
+        let mut ring = kosaraju_scc(graph).into_iter().find(looped).unwrap_or_else(|| vec![near]);
+        ring.sort_unstable();
+        let link = self.links.iter().rfind(|((parent, child), _)| {
+            [parent, child].iter().all(|name| ring.binary_search(&name.as_str()).is_ok())
+        });
+        link.map_or(place, |(_, place)| place)
+            .error(format!("these groups contain each other in a cycle: {}", text::some_of(ring, ", ")))
+    }
+}
+
+fn priority(vars: &Vars) -> i64 {
+    vars.get(PRIORITY).and_then(|value| value.as_i64().or_else(|| value.as_str()?.parse().ok())).unwrap_or(1)
+}

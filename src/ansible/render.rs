@@ -1,0 +1,70 @@
+//! The imported configuration as commented TOML.
+
+use std::collections::BTreeSet;
+use std::path::Path;
+
+use toml::Value;
+
+use super::intent::{Infra, Intent, Rule};
+use crate::scheduling::label::LabelMap;
+use crate::text;
+
+fn list<'a>(items: impl IntoIterator<Item = &'a String>) -> Value {
+    items.into_iter().map(String::as_str).collect::<Vec<_>>().into()
+}
+
+fn map(labels: &LabelMap) -> Value {
+    labels.clone().into()
+}
+
+pub fn config(Intent { playbook, untaint, infra, rules }: &Intent, source: &Path) -> String {
+    let mut blocks = vec![format!(
+        "# Imported from {}, an inventory for {playbook}.\n\
+         # The same file serves every control-plane node. Compare its node names with\n\
+         # `kubectl get nodes`, and try it with `nodestrap plan`.",
+        text::one_line(&source.to_string_lossy())
+    )];
+    blocks.push(match untaint.as_slice() {
+        [] => "# The playbook would untaint no host.\n[untaint]\nenabled = false".into(),
+        names => format!(
+            "# The control-plane hosts that the playbook would untaint.\n[untaint]\nnames = {}",
+            list(names)
+        ),
+    });
+    blocks.push(match infra {
+        None => "# The inventory has no infra node that can take pods.\n[infra]\nenabled = false".into(),
+        Some(Infra { labels, names, tolerate }) => {
+            let tolerate = if tolerate.is_empty() {
+                String::new()
+            } else {
+                format!("\n# The inventory taints them itself.\ntolerate = {}", list(tolerate))
+            };
+            format!(
+                "# Each is labelled once it is schedulable.\n[infra]\nlabels = {}\nnames = {}{tolerate}",
+                map(labels),
+                list(names)
+            )
+        }
+    });
+    let mut used = BTreeSet::new();
+    for Rule { names, labels, taints } in rules {
+        // Named after its first node, which a later import of the same inventory will repeat.
+        let base: String = names
+            .iter()
+            .take(1)
+            .flat_map(|name| name.chars())
+            .map(|c| if c == '.' { '-' } else { c })
+            .take(55)
+            .collect();
+        let mut candidates = [base.clone()].into_iter().chain((2..).map(|number| format!("{base}-{number}")));
+        let mut block = format!(
+            "[nodes.{}]\nnames = {}",
+            candidates.find(|name| used.insert(name.clone())).unwrap_or_default(),
+            list(names)
+        );
+        block.extend((!labels.is_empty()).then(|| format!("\nlabels = {}", map(labels))));
+        block.extend((!taints.is_empty()).then(|| format!("\ntaints = {}", list(taints))));
+        blocks.push(block);
+    }
+    blocks.join("\n\n")
+}

@@ -1,0 +1,25 @@
+//! `nodestrap import`.
+
+use std::io::Write;
+use std::path::Path;
+
+use super::Exit;
+use crate::ansible;
+use crate::config::Config;
+use crate::text::{self, InputError, Place};
+
+pub fn run(path: &Path, list: bool) -> Result<Exit, InputError> {
+    let mut notes = Vec::new();
+    let hosts = ansible::read(path, &mut notes)?;
+    if list {
+        return Ok(super::print_json(&hosts, Exit::Done));
+    }
+    let imported = ansible::import(&hosts, path, &mut notes);
+    for note in &notes {
+        let _ = writeln!(std::io::stderr(), "note: {}", text::one_line(note));
+    }
+    let config = imported?;
+    Config::parse(&config, &Place::file(path))
+        .map_err(|error| Place::file(path).error(format!("it asks for what cannot be: {}", error.cause)))?;
+    Ok(super::print(config.lines(), Exit::Done))
+}

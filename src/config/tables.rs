@@ -1,0 +1,169 @@
+//! The tables with which a user adds steps.
+
+use std::path::PathBuf;
+use std::str::FromStr;
+
+use serde::Deserialize;
+
+use super::Span;
+use crate::scheduling::label::{LabelKey, Labels, is_dns_subdomain};
+use crate::scheduling::node::NodeName;
+use crate::scheduling::rules::{Rule, STEP_PREFIX, Target};
+use crate::scheduling::selector::Selector;
+use crate::scheduling::taint::{Taint, TaintPattern};
+use crate::scheduling::{checked_string, deserialize_from_str};
+
+checked_string!(StepName, "the name of a step", |name: &str| {
+    if (1..=63).contains(&name.len()) && name.chars().all(|c| c.is_ascii_alphanumeric() || "-_".contains(c)) {
+        return Ok(());
+    }
+    Err(format!("bad step name {name:?}: use at most 63 letters, digits, '-' and '_'"))
+});
+
+checked_string!(ObjectName, "a name in quotes", |name: &str| {
+    is_dns_subdomain(name)
+        .then_some(())
+        .ok_or_else(|| format!("bad name {name:?}: use lower-case letters, digits, '-' and '.'"))
+});
+
+/// Declares a table with the two keys that every added step takes. (serde's `flatten` would lose
+/// both line numbers and the check for unknown keys.)
+macro_rules! step_table {
+    ($name:ident, $expecting:literal, { $($field:ident: $type:ty,)* }) => {
+        #[derive(Debug, Clone, Default, Deserialize)]
+        #[serde(default, deny_unknown_fields, expecting = $expecting)]
+        pub struct $name {
+            $(pub $field: $type,)*
+            pub after: Vec<String>,
+            pub optional: bool,
+        }
+    };
+}
+
+step_table!(NodeRule, "a table of its own, such as [nodes.NAME]", {
+    names: Option<Vec<NodeName>>,
+    selector: Option<Selector>,
+    labels: Labels,
+    taints: Vec<WrittenTaint>,
+    remove_labels: Vec<RemovedLabel>,
+    remove_taints: Vec<RemovedTaint>,
+});
+
+step_table!(Apply, "a table of its own, such as [apply.NAME]", {
+    path: PathBuf,
+    force: bool,
+});
+
+step_table!(Wait, "a table of its own, such as [wait.NAME]", {
+    resource: Option<ResourceName>,
+    namespace: Option<ObjectName>,
+    selector: Option<Selector>,
+    condition: Option<Condition>,
+    timeout: Option<Span>,
+});
+
+impl NodeRule {
+    pub fn rule(&self, name: &str) -> Rule {
+        Rule {
+            step: format!("{STEP_PREFIX}{name}"),
+            target: match (&self.names, &self.selector) {
+                (Some(names), _) => Target::Names(names.clone()),
+                (None, Some(selector)) => Target::Selector(selector.clone()),
+                (None, None) => Target::ThisNode,
+            },
+            labels: self.labels.clone(),
+            taints: self.taints.iter().map(|taint| taint.0.clone()).collect(),
+            remove_labels: self.remove_labels.iter().map(|key| key.0.clone()).collect(),
+            remove_taints: self.remove_taints.iter().map(|pattern| pattern.0.clone()).collect(),
+        }
+    }
+}
+
+/// Declares a wrapper that is read from a string, after `$prepare`.
+macro_rules! written {
+    ($name:ident($inner:ty), $expecting:literal, $prepare:expr) => {
+        #[derive(Debug, Clone)]
+        pub struct $name(pub $inner);
+
+        impl FromStr for $name {
+            type Err = String;
+
+            fn from_str(text: &str) -> Result<Self, String> {
+                $prepare(text).parse().map(Self)
+            }
+        }
+        deserialize_from_str!($name, $expecting);
+    };
+}
+
+written!(WrittenTaint(Taint), "a taint as key[=value]:Effect", std::convert::identity);
+written!(RemovedLabel(LabelKey), "a label key", without_minus);
+written!(RemovedTaint(TaintPattern), "a taint as key[=value][:Effect]", without_minus);
+
+/// kubectl marks a removal with a final `-`.
+fn without_minus(text: &str) -> &str {
+    text.strip_suffix('-').unwrap_or(text)
+}
+
+/// `TYPE[.GROUP][/NAME]`, as kubectl takes it.
+#[derive(Debug, Clone)]
+pub struct ResourceName {
+    /// In lower case: a kind, a plural or a short name.
+    pub kind: String,
+    pub name: Option<String>,
+}
+
+impl FromStr for ResourceName {
+    type Err = String;
+
+    fn from_str(text: &str) -> Result<Self, String> {
+        let (kind, name) = text.split_once('/').map_or((text, None), |(kind, name)| (kind, Some(name)));
+        let kind = kind.to_lowercase();
+        if !is_dns_subdomain(&kind)
+            || name.is_some_and(|name| name.is_empty() || name.contains(['/', '%', ' ']))
+        {
+            return Err(format!(
+                "bad resource {text:?}: write TYPE/NAME, such as deployment/coredns, or TYPE with a selector"
+            ));
+        }
+        Ok(Self { kind, name: name.map(str::to_owned) })
+    }
+}
+deserialize_from_str!(ResourceName, "a resource, such as \"deployment/coredns\"");
+
+impl ResourceName {
+    /// The kind, if it is one of the three that have a rollout.
+    pub fn workload(&self) -> Option<&'static str> {
+        let kind =
+            self.kind.strip_suffix(".apps").map_or(self.kind.as_str(), |kind| kind.trim_end_matches(".v1"));
+        match kind {
+            "deploy" | "deployment" | "deployments" => Some("Deployment"),
+            "ds" | "daemonset" | "daemonsets" => Some("DaemonSet"),
+            "sts" | "statefulset" | "statefulsets" => Some("StatefulSet"),
+            _ => None,
+        }
+    }
+}
+
+/// `TYPE[=STATUS]`, with or without kubectl's `condition=` before it.
+#[derive(Debug, Clone)]
+pub struct Condition {
+    pub kind: String,
+    pub status: String,
+}
+
+impl FromStr for Condition {
+    type Err = String;
+
+    fn from_str(text: &str) -> Result<Self, String> {
+        let bare = text.strip_prefix("condition=").unwrap_or(text);
+        let (kind, status) = bare.split_once('=').unwrap_or((bare, "True"));
+        if kind.parse::<LabelKey>().is_err()
+            || !["true", "false", "unknown"].contains(&status.to_lowercase().as_str())
+        {
+            return Err(format!("bad condition {text:?}: write its type, such as Available, or TYPE=False"));
+        }
+        Ok(Self { kind: kind.into(), status: status.into() })
+    }
+}
+deserialize_from_str!(Condition, "a condition, such as \"Available\"");

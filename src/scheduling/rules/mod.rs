@@ -1,0 +1,193 @@
+//! Node rules: the labels and taints that `[nodes.NAME]` tables want, and taking back what they
+//! no longer want.
+
+use super::label::{LabelKey, LabelMap, Labels};
+use super::node::{Node, NodeName};
+use super::owned::Claim;
+use super::selector::Selector;
+use super::taint::{Taint, TaintPattern};
+
+pub const STEP_PREFIX: &str = "nodes.";
+
+#[derive(Debug, Clone, PartialEq)]
+pub enum Target {
+    ThisNode,
+    Names(Vec<NodeName>),
+    Selector(Selector),
+}
+
+#[derive(Debug, Clone)]
+pub struct Rule {
+    pub step: String,
+    pub target: Target,
+    pub labels: Labels,
+    pub taints: Vec<Taint>,
+    pub remove_labels: Vec<LabelKey>,
+    pub remove_taints: Vec<TaintPattern>,
+}
+
+impl Target {
+    /// Whether both are certain to cover some node, whatever the cluster holds.
+    pub fn overlaps(&self, other: &Self) -> bool {
+        match (self, other) {
+            (Self::Names(ours), Self::Names(theirs)) => ours.iter().any(|name| theirs.contains(name)),
+            _ => self == other,
+        }
+    }
+}
+
+impl Rule {
+    pub fn covers(&self, node: &Node, agent: &str) -> bool {
+        match &self.target {
+            Target::ThisNode => node.name == agent,
+            Target::Names(names) => names.iter().any(|name| **name == node.name),
+            Target::Selector(selector) => selector.matches(&node.labels),
+        }
+    }
+
+    /// What this rule sets that `other`, which may be itself, removes or sets differently.
+    pub fn opposed_by(&self, other: &Self) -> Option<String> {
+        let label = self.labels.iter().find(|&(key, value)| {
+            other.labels.get(key).is_some_and(|theirs| theirs != value)
+                || other.remove_labels.iter().any(|gone| **gone == *key)
+        });
+        let taint = self.taints.iter().find(|&taint| {
+            other.taints.iter().any(|theirs| theirs.displaces(taint))
+                || other.remove_taints.iter().any(|gone| gone.matches(taint))
+        });
+        label
+            .map(|(key, value)| format!("label {key}={value}"))
+            .or(taint.map(|taint| format!("taint {taint}")))
+    }
+
+    /// Whether this rule's labels bear on which nodes `other` covers. A rule that only confirms its
+    /// own selector does not count.
+    pub fn steers(&self, other: &Self) -> bool {
+        let Target::Selector(Selector(requirements)) = &other.target else { return false };
+        requirements.iter().any(|requirement| {
+            let removed = self.remove_labels.iter().any(|key| **key == requirement.key).then_some(None);
+            let outcome = self.labels.get(&requirement.key).map(|value| Some(value.as_str())).or(removed);
+            outcome.is_some_and(|value| self.step != other.step || !requirement.admits(value))
+        })
+    }
+
+    /// Changes `node`, and notes in `claim` what was not there before.
+    fn impose(&self, labels: &LabelMap, node: &mut Node, claim: &mut Claim) {
+        node.labels.retain(|key, _| !self.remove_labels.iter().any(|gone| **gone == **key));
+        node.taints.retain(|taint| !self.remove_taints.iter().any(|gone| gone.matches(taint)));
+        for (key, value) in labels {
+            if node.labels.insert(key.clone(), value.clone()).as_ref() != Some(value) {
+                claim.labels.insert(key.clone(), value.clone());
+            }
+        }
+        for taint in &self.taints {
+            if !node.taints.contains(taint) {
+                node.taints.retain(|old| !taint.displaces(old));
+                node.taints.push(taint.clone());
+                claim.add_taint(taint.to_string());
+            }
+        }
+    }
+}
+
+#[derive(Debug, Default)]
+pub struct Rules {
+    pub rules: Vec<Rule>,
+    /// A rule may add these only to a schedulable node.
+    pub infra_labels: Labels,
+    pub tolerate: Vec<TaintPattern>,
+}
+
+impl Rules {
+    fn covering<'a>(&'a self, node: &'a Node, agent: &'a str) -> impl Iterator<Item = &'a Rule> + Clone {
+        self.rules.iter().filter(move |rule| rule.covers(node, agent))
+    }
+
+    /// The node once every rule has been applied, or `None` if no rule covers it.
+    pub fn foresee(&self, node: &Node, agent: &str) -> Option<Node> {
+        let mut after = None;
+        for rule in self.covering(node, agent) {
+            rule.impose(&rule.labels, after.get_or_insert_with(|| node.clone()), &mut Claim::default());
+        }
+        after
+    }
+
+    /// How `rule` contradicts another rule on this node, if it does.
+    pub fn clash(&self, rule: &Rule, node: &Node, agent: &str) -> Option<String> {
+        self.covering(node, agent).find_map(|other| {
+            let what = rule.opposed_by(other).or_else(|| other.opposed_by(rule))?;
+            Some(format!(
+                "{} and {} both cover {} and disagree about the {what}",
+                rule.step, other.step, node.name
+            ))
+        })
+    }
+
+    /// The rule's labels, less the infra labels that the node may not get yet.
+    pub fn allowed_labels(&self, rule: &Rule, node: &Node, agent: &str) -> LabelMap {
+        let schedulable = || {
+            self.foresee(node, agent).iter().chain([node]).all(|node| node.obstacle(&self.tolerate).is_none())
+        };
+        let mut labels = (*rule.labels).clone();
+        labels.retain(|key, value| {
+            self.infra_labels.get(key) != Some(value) || node.labels.get(key) == Some(value) || schedulable()
+        });
+        labels
+    }
+
+    /// The node as `step` wants it. The step may be one that the configuration no longer has.
+    pub fn enforce(&self, step: &str, node: &Node, agent: &str) -> Node {
+        let mut after = node.clone();
+        let rule = self.covering(node, agent).find(|rule| rule.step == step);
+        if let Some(claim) = node.owned.get(step, agent) {
+            self.release(claim, node, &mut after);
+        }
+        if let Some(rule) = rule {
+            let mut claim = after.owned.get_or_new(step, agent);
+            rule.impose(&self.allowed_labels(rule, node, agent), &mut after, &mut claim);
+            after.owned.set(claim);
+        }
+        after
+    }
+
+    /// Each thing in `claim` stays with its rule, passes to another that wants it (so that renaming
+    /// a rule disturbs nothing), or is taken back.
+    fn release(&self, claim: &Claim, node: &Node, after: &mut Node) {
+        let Claim { step, agent, .. } = claim;
+        let heir = |wants: &dyn Fn(&Rule) -> bool| {
+            self.covering(node, agent).filter(|rule| wants(rule)).min_by_key(|rule| rule.step != *step)
+        };
+        after.owned.update(step, agent, |kept| {
+            kept.labels.retain(|key, value| {
+                heir(&|rule| rule.labels.get(key) == Some(value)).is_some_and(|rule| rule.step == *step)
+            });
+            kept.taints
+                .retain(|text| heir(&|rule| wants_taint(rule, text)).is_some_and(|rule| rule.step == *step));
+        });
+        for (key, value) in &claim.labels {
+            let shared = after.owned.claims.iter().any(|other| other.labels.get(key) == Some(value));
+            match heir(&|rule| rule.labels.get(key) == Some(value)) {
+                Some(rule) => after
+                    .owned
+                    .update(&rule.step, agent, |claim| drop(claim.labels.insert(key.clone(), value.clone()))),
+                None if shared => {}
+                None => after.labels.retain(|k, v| (k, &*v) != (key, value)),
+            }
+        }
+        for text in &claim.taints {
+            let shared = after.owned.claims.iter().any(|other| other.taints.contains(text));
+            match heir(&|rule| wants_taint(rule, text)) {
+                Some(rule) => after.owned.update(&rule.step, agent, |claim| claim.add_taint(text.clone())),
+                None if shared => {}
+                None => after.taints.retain(|taint| taint.to_string() != *text),
+            }
+        }
+    }
+}
+
+fn wants_taint(rule: &Rule, text: &str) -> bool {
+    rule.taints.iter().any(|taint| taint.to_string() == text)
+}
+
+#[cfg(test)]
+mod tests;

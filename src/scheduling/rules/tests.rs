@@ -1,0 +1,66 @@
+use super::*;
+use crate::scheduling::edit::Edit;
+
+/// A rule for this node that adds what `words` sketches.
+fn rule(words: &str) -> Rule {
+    let sketch = Node::sketch(words);
+    Rule {
+        step: sketch.name,
+        target: Target::ThisNode,
+        labels: Selector::of(&sketch.labels).to_string().parse().unwrap(),
+        taints: sketch.taints,
+        remove_labels: Vec::new(),
+        remove_taints: Vec::new(),
+    }
+}
+
+fn rules(rules: &[&str]) -> Rules {
+    Rules {
+        rules: rules.iter().map(|words| rule(words)).collect(),
+        infra_labels: "region=infra".parse().unwrap(),
+        tolerate: Vec::new(),
+    }
+}
+
+#[track_caller]
+fn assert_like(node: &Node, words: &str) {
+    assert_eq!(Edit::between(node, &Node::sketch(words)), []);
+}
+
+#[test]
+fn takes_back_only_what_it_added() {
+    let node = Node::sketch("n had=1 old:NoSchedule");
+    let added = rules(&["r had=1 new=1 changed=1 old:NoSchedule t=1:NoSchedule"]).enforce("r", &node, "n");
+    assert_like(&added, "n had=1 new=1 changed=1 old:NoSchedule t=1:NoSchedule");
+    let mut edited = added.clone();
+    edited.labels.insert("changed".into(), "theirs".into());
+    let after = rules(&[]).enforce("r", &edited, "n");
+    assert_like(&after, "n had=1 changed=theirs old:NoSchedule");
+    assert_eq!(after.owned.render(), None);
+    assert_eq!(rules(&[]).enforce("r", &added, "other"), added);
+}
+
+#[test]
+fn a_second_pass_changes_nothing() {
+    let rules = rules(&["r a=1 t=1:NoSchedule u:NoExecute"]);
+    let once = rules.enforce("r", &Node::sketch("n a=0 t=0:NoSchedule"), "n");
+    assert_like(&once, "n a=1 t=1:NoSchedule u:NoExecute");
+    assert_eq!(rules.enforce("r", &once, "n"), once);
+}
+
+#[test]
+fn a_renamed_rule_inherits_without_touching_the_node() {
+    let added = rules(&["old a=1 t:NoSchedule"]).enforce("old", &Node::sketch("n"), "n");
+    let passed = rules(&["new a=1 t:NoSchedule"]).enforce("old", &added, "n");
+    assert_eq!(Edit::between(&added, &passed), []);
+    assert_like(&rules(&[]).enforce("new", &passed, "n"), "n");
+}
+
+#[test]
+fn the_infra_labels_reach_only_a_schedulable_node_and_stay_through_a_drain() {
+    let plain = rules(&["r region=infra a=1"]);
+    assert_like(&plain.enforce("r", &Node::sketch("n cordoned"), "n"), "n a=1");
+    assert_like(&rules(&["r region=infra", "s t:NoSchedule"]).enforce("r", &Node::sketch("n"), "n"), "n");
+    let drained = Node { cordoned: true, ..plain.enforce("r", &Node::sketch("n"), "n") };
+    assert_like(&plain.enforce("r", &drained, "n"), "n region=infra a=1");
+}

@@ -1,0 +1,133 @@
+//! `wait.NAME`: a rollout has finished, or objects have a condition.
+
+mod judge;
+
+use std::cell::{OnceCell, RefCell};
+use std::rc::Rc;
+
+use tokio::time::Instant;
+
+use crate::cluster::object::Object;
+use crate::cluster::resource::{Query, Resource};
+use crate::cluster::{Error, Session, discovery};
+use crate::config::{self, ResourceName};
+use crate::graph::{Decision, Role, Step, View};
+use crate::text;
+use judge::Lag;
+
+pub struct Wait {
+    target: ResourceName,
+    settings: config::Wait,
+    query: RefCell<Option<Query>>,
+    began: OnceCell<Instant>,
+}
+
+impl Wait {
+    pub fn new(target: &ResourceName, settings: &config::Wait) -> Self {
+        Self {
+            target: target.clone(),
+            settings: settings.clone(),
+            query: RefCell::default(),
+            began: OnceCell::new(),
+        }
+    }
+
+    async fn query(&self, session: &Session) -> Result<Query, Error> {
+        if let Some(query) = self.query.borrow().clone() {
+            return Ok(query);
+        }
+        let resource = match self.target.workload() {
+            Some(kind) => Resource::workload(kind),
+            None => discovery::resolve(&session.client, &self.target.kind).await?,
+        };
+        let namespace = self.settings.namespace.as_deref().unwrap_or("default");
+        let query = match (&self.target.name, &self.settings.selector) {
+            (Some(name), _) => resource.object(namespace, name).query(),
+            (None, selector) => {
+                Query { namespace: namespace.into(), labels: text::join(selector, ""), ..resource.all() }
+            }
+        };
+        self.query.replace(Some(query.clone()));
+        Ok(query)
+    }
+
+    fn judge(&self, query: &Query, objects: &[Rc<Object>]) -> Decision {
+        let name = |object: &Object| {
+            query.resource.object(object.text("/metadata/namespace"), object.text("/metadata/name"))
+        };
+        let mut lags = Vec::new();
+        for object in objects {
+            let verdict = match &self.settings.condition {
+                Some(condition) => judge::condition(object, condition),
+                None => judge::rollout(object, &query.resource.kind),
+            };
+            match verdict {
+                Ok(()) => {}
+                Err(Lag::Behind(why)) => lags.push(format!("{}: {why}", name(object))),
+                Err(Lag::Hopeless { reason, remedy }) => {
+                    return Decision::Blocked {
+                        reason: format!("{}: {reason}", name(object)),
+                        remedy: remedy.into(),
+                    };
+                }
+            }
+        }
+        match (&self.target.name, objects) {
+            (Some(name), []) => Decision::Waiting(format!(
+                "{} does not exist yet",
+                query.resource.object(&query.namespace, name)
+            )),
+            (None, []) => {
+                Decision::Waiting(format!("no {} match {:?} yet", query.resource.plural, query.labels))
+            }
+            _ if lags.is_empty() => {
+                let reached = self.settings.condition.as_ref().map_or("rolled out".into(), |condition| {
+                    format!("{}={}", condition.kind, condition.status)
+                });
+                Decision::Satisfied(format!(
+                    "{}: {reached}",
+                    text::some_of(objects.iter().map(|object| name(object)), ", ")
+                ))
+            }
+            _ => Decision::Waiting(text::some_of(lags, ", ")),
+        }
+    }
+
+    async fn observe(&self, view: &View) -> Result<Decision, Error> {
+        let session = view.cluster.session()?;
+        let query = self.query(&session).await?;
+        let store = session.store(&query);
+        let fresh = store.sync().await?;
+        let decision = self.judge(&query, &view.watch(store.clone()).await?.items());
+        if fresh || !matches!(decision, Decision::Satisfied(_)) {
+            return Ok(decision);
+        }
+        // The watch says that it is done. That is believed once a fresh list agrees.
+        store.invalidate();
+        Ok(self.judge(&query, &view.watch(store).await?.items()))
+    }
+}
+
+impl Step for Wait {
+    const ROLE: Role = Role::Bootstrap;
+
+    async fn decide(&self, view: &View) -> Result<Decision, Error> {
+        let began = *self.began.get_or_init(Instant::now);
+        let observed = self.observe(view).await;
+        let Some(timeout) = self.settings.timeout.filter(|_| !view.planning) else { return observed };
+        let (reason, remedy) = (
+            |why: &str| format!("not done after {timeout}: {why}"),
+            "mend that, or raise its timeout".into(),
+        );
+        match (timeout.0.checked_sub(began.elapsed()), observed) {
+            (Some(left), observed) => {
+                view.recheck_in(left);
+                observed
+            }
+            // It goes on watching, so that a late success still counts.
+            (None, Ok(Decision::Waiting(why))) => Ok(Decision::Blocked { reason: reason(&why), remedy }),
+            (None, Err(error)) => Err(Error::Rejected { reason: reason(&error.to_string()), remedy }),
+            (None, done) => done,
+        }
+    }
+}
