@@ -5,6 +5,10 @@ mod lab;
 
 mod bootstrap;
 mod configuration;
+mod faults;
 mod first_boot;
 mod infra;
+mod load;
+mod rivals;
+mod service;
 mod tooling;

@@ -8,7 +8,7 @@ programs="kube-apiserver kube-controller-manager kube-scheduler kubeadm kubectl 
 cache=${NODESTRAP_LAB_CACHE:-${XDG_CACHE_HOME:-$HOME/.cache}/nodestrap-lab}
 home=$cache/$version
 
-complete() {
+stocked() {
     for program in etcd $programs; do
         [ -x "$1/$program" ] || return 1
     done
@@ -61,7 +61,7 @@ from_releases() {
 
 if [ -n "${NODESTRAP_LAB_BIN:-}" ]; then
     home=$NODESTRAP_LAB_BIN/$version
-elif ! complete "$home"; then
+elif ! stocked "$home"; then
     echo "Fetching Kubernetes $version into $home" >&2
     mkdir -p "$cache"
     draft=$(mktemp -d "$cache/draft.XXXXXX")
@@ -71,7 +71,7 @@ elif ! complete "$home"; then
         from_releases >&2
     fi
     # Another run may have won the race, with the same files.
-    complete "$home" || { rm -rf "$home" && mv -T "$draft/bin" "$home"; }
+    stocked "$home" || { rm -rf "$home" && mv -T "$draft/bin" "$home"; }
 fi
-complete "$home" || { echo "$home must hold etcd $programs" >&2; exit 1; }
+stocked "$home" || { echo "$home must hold etcd $programs" >&2; exit 1; }
 echo "$home"

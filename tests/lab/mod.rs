@@ -14,7 +14,7 @@ use std::collections::HashMap;
 use std::fs;
 use std::ops::Deref;
 use std::path::PathBuf;
-use std::process::{Child, Command};
+use std::process::{Child, Command, Output};
 use std::sync::Mutex;
 use std::time::{Duration, Instant};
 
@@ -22,7 +22,7 @@ pub use agent::{Agent, Finished, Host};
 pub use api::Api;
 pub use objects::*;
 pub use proxy::{Fault, Proxy, Seen};
-pub use release::{Release, V1_18, V1_24, V1_34, programs};
+pub use release::{ANSIBLE_CORE, Release, V1_18, V1_24, V1_34, programs, python};
 pub use sandbox::{Sandbox, free_port};
 use serde_json::{Value, json};
 
@@ -51,6 +51,16 @@ pub fn assert_has(text: &str, parts: &[&str]) {
     for part in parts {
         assert!(text.contains(part), "expected {part:?} in:\n{text}");
     }
+}
+
+pub fn kubeconfig(cluster: Value, user: Value) -> String {
+    let config = json!({
+        "current-context": "lab",
+        "contexts": [{ "name": "lab", "context": { "cluster": "lab", "user": "lab" } }],
+        "clusters": [{ "name": "lab", "cluster": cluster }],
+        "users": [{ "name": "lab", "user": user }],
+    });
+    config.to_string()
 }
 
 pub struct Lab {
@@ -103,7 +113,8 @@ impl Lab {
         self
     }
 
-    /// A running 1.34 without nodes, for a test that leaves nothing but nodes, pods and DaemonSets behind.
+    /// A running 1.34 without nodes, for a test whose leftovers, apart from nodes, pods and
+    /// DaemonSets, concern no other test.
     pub fn borrow() -> Loan {
         let idle = IDLE.lock().unwrap().pop();
         Loan(Some(idle.unwrap_or_else(|| Self::start(&V1_34))))
@@ -208,11 +219,25 @@ impl Lab {
         self.launch_component("kube-controller-manager", &flags);
     }
 
-    pub fn kubectl(&self, args: &[&str]) -> String {
+    /// Creates a service account in `default`, and returns a kubeconfig with its token.
+    pub fn service_account(&self, name: &str) -> PathBuf {
+        let accounts = "/api/v1/namespaces/default/serviceaccounts";
+        self.create(accounts, json!({ "metadata": { "name": name } }));
+        let token =
+            self.create(&format!("{accounts}/{name}/token"), json!({ "spec": {} }))["status"]["token"].take();
+        let cluster = json!({ "server": format!("https://127.0.0.1:{}", self.port), "certificate-authority": self.file("pki/ca.crt") });
+        self.sandbox.write(&format!("accounts/{name}"), kubeconfig(cluster, json!({ "token": token })))
+    }
+
+    pub fn try_kubectl(&self, args: &[&str]) -> Output {
         let mut command = Command::new(self.release.program("kubectl"));
         let output =
             command.env_clear().env("HOME", self.sandbox.path("")).env("KUBECONFIG", self.file("admin.conf"));
-        let output = output.args(args).output().unwrap();
+        output.args(args).output().unwrap()
+    }
+
+    pub fn kubectl(&self, args: &[&str]) -> String {
+        let output = self.try_kubectl(args);
         assert!(output.status.success(), "kubectl {args:?}: {}", String::from_utf8_lossy(&output.stderr));
         String::from_utf8(output.stdout).unwrap()
     }

@@ -205,6 +205,14 @@ impl Api {
         })
     }
 
+    /// Waits until any pod at `path` is bound, and returns its name.
+    pub fn await_bound(&self, path: &str) -> String {
+        wait_for("a bound pod", || {
+            let pod = self.list(path).into_iter().find(|pod| pod["spec"]["nodeName"].is_string())?;
+            pod["metadata"]["name"].as_str().map(str::to_owned)
+        })
+    }
+
     pub fn bind(&self, name: &str, role: &str, subject: Value) {
         let role = json!({ "apiGroup": "rbac.authorization.k8s.io", "kind": "ClusterRole", "name": role });
         let binding = json!({ "metadata": { "name": name }, "roleRef": role, "subjects": [subject] });

@@ -3,7 +3,7 @@
 use std::io::{BufRead, BufReader, Read, Write};
 use std::net::{TcpListener, TcpStream};
 use std::path::PathBuf;
-use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering::SeqCst};
+use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
 use std::sync::{Arc, Mutex};
 use std::time::Instant;
 
@@ -12,13 +12,15 @@ use nix::sys::socket::{setsockopt, sockopt::Linger};
 use serde_json::json;
 
 use super::api::RUNTIME;
-use super::{Api, Sandbox};
+use super::{Api, Sandbox, kubeconfig};
 
 #[derive(Debug, Clone)]
 pub enum Fault {
     None,
     /// Answer with this status, without forwarding.
     Status(u16),
+    /// The same, with a message.
+    Refusal(u16, String),
     RetryAfter(u32),
     /// Answer 200 with this body, without forwarding.
     Body(String),
@@ -87,12 +89,8 @@ impl Proxy {
             }
         });
         let files = Sandbox::new();
-        let config = json!({
-            "current-context": "lab",
-            "contexts": [{ "name": "lab", "context": { "cluster": "lab" } }],
-            "clusters": [{ "name": "lab", "cluster": { "server": format!("http://127.0.0.1:{port}") } }],
-        });
-        Self { kubeconfig: files.write("kubeconfig", config.to_string()), port, shared, _files: files }
+        let config = kubeconfig(json!({ "server": format!("http://127.0.0.1:{port}") }), json!({}));
+        Self { kubeconfig: files.write("kubeconfig", config), port, shared, _files: files }
     }
 
     /// Calls `hook` for the first request that `when` picks, and passes all others.
@@ -143,11 +141,8 @@ fn serve(shared: &Shared, mut stream: &TcpStream) -> Option<()> {
             write!(stream, "HTTP/1.1 {status} -\r\n{header}content-length: {}\r\n\r\n{body}", body.len()).ok()
         };
         match &fault {
-            Fault::Status(code) => answer(
-                *code,
-                "",
-                &json!({ "kind": "Status", "code": code, "message": "injected" }).to_string(),
-            )?,
+            Fault::Status(code) => answer(*code, "", &status(*code, "injected"))?,
+            Fault::Refusal(code, message) => answer(*code, "", &status(*code, message))?,
             Fault::RetryAfter(seconds) => answer(429, &format!("retry-after: {seconds}\r\n"), "slow down")?,
             Fault::Body(body) => answer(200, "", body)?,
             Fault::Reset => return reset(stream),
@@ -185,6 +180,10 @@ fn serve(shared: &Shared, mut stream: &TcpStream) -> Option<()> {
             }
         }
     }
+}
+
+fn status(code: u16, message: &str) -> String {
+    json!({ "kind": "Status", "code": code, "message": message }).to_string()
 }
 
 fn read_request(reader: &mut BufReader<&TcpStream>) -> Option<Seen> {

@@ -24,6 +24,16 @@ pub fn programs() -> Command {
     Command::new(concat!(env!("CARGO_MANIFEST_DIR"), "/tests/lab/fetch.sh"))
 }
 
+pub const ANSIBLE_CORE: &str = "ansible-core==2.19.15";
+
+/// The folder with the programs of these Python packages.
+pub fn python(packages: &[&str]) -> PathBuf {
+    let mut script = Command::new(concat!(env!("CARGO_MANIFEST_DIR"), "/tests/lab/python.sh"));
+    let output = script.args(packages).stderr(Stdio::inherit()).output().unwrap();
+    assert!(output.status.success(), "cannot install {packages:?}; see docs/testing.md");
+    String::from_utf8(output.stdout).unwrap().trim_end().into()
+}
+
 impl Release {
     const fn new(minor: u32, version: &'static str, taints: &'static [&'static str]) -> Self {
         Self { minor, version, taints, folder: OnceLock::new(), credentials: OnceLock::new() }

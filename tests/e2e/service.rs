@@ -1,0 +1,172 @@
+//! What systemd and an operator see of the service. The real systemd is met in `tests/boot`.
+
+use std::collections::BTreeSet;
+use std::fs;
+use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
+
+use nix::sys::signal::Signal;
+use serde_json::json;
+
+use crate::bootstrap::QUICK;
+use crate::lab::*;
+
+#[test]
+fn status_follows_the_service_and_never_says_ready_for_a_dead_one() {
+    let lab = Lab::borrow();
+    lab.add_node("cp-1 marked cordoned");
+    let host = lab.host("cp-1", QUICK);
+    host.run("status").exits(1).says(&["not running"]);
+    let mut agent = host.start("run");
+    agent.await_status("infra waiting");
+    host.run("status").exits(1).says(&[
+        "STEP",
+        "SINCE",
+        "verify   satisfied",
+        "infra    waiting",
+        "cp-1 is cordoned",
+    ]);
+
+    lab.cordon("cp-1", false);
+    agent.await_ready();
+    let status = host.run("status --json").exits(0).json();
+    assert_eq!(
+        (&status["ready"], &status["node"], &status["pid"]),
+        (&json!(true), &json!("cp-1"), &json!(agent.pid()))
+    );
+    let names: Vec<_> =
+        status["steps"].as_array().unwrap().iter().map(|step| step["name"].as_str().unwrap()).collect();
+    assert_eq!(names, ["api", "node", "untaint", "verify", "infra", "ready"]);
+    assert!(humantime::parse_rfc3339(status["steps"][0]["since"].as_str().unwrap()).is_ok());
+
+    // Neither a run by hand nor a second service speaks for the first.
+    host.bootstrap();
+    host.serve().stop().exits(0).says(&["another nodestrap keeps"]);
+    assert_eq!(host.run("status --json").exits(0).json()["pid"], agent.pid());
+
+    agent.signal(Signal::SIGKILL);
+    agent.finish();
+    assert_has(&fs::read_to_string(host.files.path("run/status.json")).unwrap(), &[r#""ready":true"#]);
+    assert_eq!(host.run("status --json").exits(1).json()["ready"], false);
+}
+
+#[test]
+fn sigterm_stops_it_even_in_the_middle_of_a_request() {
+    let lab = Lab::borrow();
+    lab.add_node("cp-1 marked");
+    let proxy = Proxy::start(&lab, |seen| if seen.patches_node() { Fault::Hang } else { Fault::None });
+    let mut agent =
+        lab.host("cp-1", QUICK).using(&proxy.kubeconfig).with_env("WATCHDOG_USEC", "200000").start("run");
+    until("the write", || proxy.seen().iter().any(Seen::patches_node));
+    let pings = |agent: &Agent| agent.notifications().iter().filter(|line| *line == "WATCHDOG=1").count();
+    let before = pings(&agent);
+    until("pings while the write hangs", || pings(&agent) >= before + 3);
+    agent.stop().exits(0).never_says("no answer");
+    assert_eq!(agent.notifications().last().unwrap(), "STOPPING=1");
+}
+
+#[test]
+fn sighup_applies_a_good_configuration_and_refuses_a_bad_one_also_before_ready() {
+    let lab = Lab::borrow();
+    lab.add_node("cp-1 marked gpu:NoSchedule");
+    let host = lab.host("cp-1", QUICK);
+    let mut agent = host.start("run");
+    agent.await_status("infra waiting");
+    host.configure(format!("{QUICK}[infra]\ntolerate = ['gpu']"));
+    agent.reload();
+    agent.await_ready();
+
+    host.configure("[infra]\nlabels = 5");
+    agent.reload();
+    agent.await_log("the old configuration stays in force: config.toml:2");
+    lab.label("cp-1", INFRA, None);
+    until("the old configuration to repair the label", || lab.matching(INFRA) == ["cp-1"]);
+    assert_eq!(agent.notifications().iter().filter(|line| *line == "READY=1").count(), 1);
+}
+
+#[test]
+fn a_newline_from_the_server_or_the_user_cannot_forge_ready() {
+    let lab = Lab::borrow();
+    lab.add_node("cp-1 marked");
+    let forged = "x\nREADY=1\n\u{1b}[2J";
+    let proxy = Proxy::start(&lab, move |seen| {
+        if seen.patches_node() { Fault::Refusal(403, forged.into()) } else { Fault::None }
+    });
+    for host in
+        [lab.host("cp-1", QUICK).using(&proxy.kubeconfig), lab.host("cp-1", QUICK).using(forged.as_ref())]
+    {
+        let mut agent = host.start("run");
+        agent.await_status(r"x\nREADY=1\n");
+        host.run("status").exits(1).says(&[r"\nREADY=1"]).never_says("\u{1b}");
+        agent.stop().never_says("\nREADY=1").never_says("\u{1b}");
+        assert!(!agent.has_been_ready());
+    }
+}
+
+#[test]
+fn the_shipped_rbac_rules_are_enough_and_each_is_needed() {
+    let lab = Lab::start(&V1_34);
+    let shipped = concat!(env!("CARGO_MANIFEST_DIR"), "/config/rbac.yaml");
+    lab.kubectl(&["apply", "-f", shipped]);
+    let rules = lab.get("/apis/rbac.authorization.k8s.io/v1/clusterroles/nodestrap")["rules"].take();
+    lab.bind(
+        "nodestrap",
+        "nodestrap",
+        json!({ "kind": "ServiceAccount", "namespace": "default", "name": "nodestrap" }),
+    );
+    lab.add_node("cp-1 marked");
+    let host = lab.host("cp-1", "untaint.settle = '100ms'").using(&lab.service_account("nodestrap"));
+    let mut agent = host.serve();
+    lab.add_node("worker");
+    until("the Events", || lab.list(EVENTS).len() >= 4);
+    agent.stop().exits(0).never_says("forbidden");
+
+    let ours = lab
+        .audit()
+        .into_iter()
+        .filter(|entry| entry["user"]["username"].as_str().unwrap().ends_with(":nodestrap"));
+    let used: BTreeSet<_> = ours
+        .filter(|entry| entry["objectRef"]["apiGroup"].is_null() && entry["objectRef"].is_object())
+        .map(|entry| {
+            let part =
+                entry["objectRef"]["subresource"].as_str().map(|name| format!("/{name}")).unwrap_or_default();
+            format!(
+                "{} {}{part}",
+                entry["verb"].as_str().unwrap(),
+                entry["objectRef"]["resource"].as_str().unwrap()
+            )
+        })
+        .collect();
+    let granted = rules.as_array().unwrap().iter().flat_map(|rule| {
+        rule["verbs"]
+            .as_array()
+            .unwrap()
+            .iter()
+            .map(|verb| format!("{} {}", verb.as_str().unwrap(), rule["resources"][0].as_str().unwrap()))
+    });
+    assert_eq!(used, granted.collect());
+}
+
+#[test]
+fn events_that_cannot_be_recorded_hold_nothing_back() {
+    let lab = Lab::borrow();
+    lab.add_node("cp-1 marked");
+    let lost = AtomicBool::new(false);
+    let proxy = Proxy::start(&lab, move |seen| match seen.method.as_str() {
+        "POST" if !lost.swap(true, SeqCst) => Fault::LoseReply,
+        "POST" if !seen.body.contains("Untainted") => Fault::Status(403),
+        _ => Fault::None,
+    });
+    lab.host("cp-1", QUICK).using(&proxy.kubeconfig).bootstrap().says(&["cannot record an Event"]);
+    assert_eq!(lab.list(EVENTS).len(), 1);
+}
+
+#[test]
+fn the_catalog_and_the_manual_cover_every_message_id() {
+    let ids = |text: &'static str| -> BTreeSet<_> {
+        text.split(|c: char| !c.is_ascii_hexdigit()).filter(|word| word.len() == 32).collect()
+    };
+    let sent = ids(include_str!("../../src/report/journal.rs"));
+    assert!(sent.len() >= 14);
+    assert_eq!(ids(include_str!("../../systemd/nodestrap.catalog")), sent);
+    assert_eq!(ids(include_str!("../../docs/operating.md")), sent);
+}
