@@ -3,12 +3,17 @@
 #[path = "../lab/mod.rs"]
 mod lab;
 
+mod apply;
 mod bootstrap;
 mod configuration;
 mod faults;
 mod first_boot;
+mod import;
 mod infra;
+mod inventories;
 mod load;
 mod rivals;
+mod rules;
 mod service;
 mod tooling;
+mod waits;
