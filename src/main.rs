@@ -10,6 +10,7 @@ mod ansible;
 mod cli;
 mod cluster;
 mod config;
+mod explain;
 mod graph;
 mod report;
 mod scheduling;

@@ -3,12 +3,11 @@
 use std::collections::BTreeSet;
 
 use super::playbooks::{Cluster, Machine};
+use crate::scheduling::infra::ROLE as INFRA_ROLE;
 use crate::scheduling::label::LabelMap;
 use crate::scheduling::node::ROLE_KEYS;
 use crate::scheduling::taint::Taint;
 use crate::text;
-
-const INFRA_ROLE: &str = "node-role.kubernetes.io/infra";
 
 pub struct Intent {
     pub playbook: &'static str,
@@ -65,8 +64,7 @@ pub fn decide(Cluster { playbook, machines, infra_selector }: Cluster, notes: &m
             None => rules.push(Rule { names: vec![name], labels, taints }),
         }
     }
-    let keeps_taint =
-        |machine: &Machine| machine.taints.iter().any(|taint| ROLE_KEYS.contains(&taint.key.as_str()));
+    let keeps_taint = |machine: &Machine| machine.taints.iter().any(Taint::marks_control_plane);
     let untaint = machines
         .iter()
         .filter(|machine| machine.control_plane && machine.schedulable && !keeps_taint(machine));

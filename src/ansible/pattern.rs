@@ -36,9 +36,9 @@ fn without_port(pattern: &str) -> &str {
 fn items(range: &str, room: usize) -> Result<Vec<String>, String> {
     let bad = |why: &str| format!("bad host range [{range}]: {why}");
     let too_many = || bad(&format!("it gives more than the limit of {HOST_LIMIT} hosts"));
-    let (first, last, step) = match range.split(':').collect::<Vec<_>>().as_slice() {
-        &[first, last] => (first, last, 1),
-        &[first, last, step] => (
+    let (first, last, step) = match *range.split(':').collect::<Vec<_>>().as_slice() {
+        [first, last] => (first, last, 1),
+        [first, last, step] => (
             first,
             last,
             step.parse().ok().filter(|&step| step > 0).ok_or_else(|| bad("its step must be above 0"))?,

@@ -4,8 +4,9 @@ use std::path::PathBuf;
 
 use clap::{Parser, Subcommand};
 
-use crate::config::{Flags, Span};
+use crate::config::{Flags, ObjectName, Span};
 use crate::scheduling::node::NodeName;
+use crate::scheduling::taint::Taint;
 
 /// Finishes and guards the bootstrap of a Kubernetes control-plane node.
 ///
@@ -20,6 +21,7 @@ Examples:
   nodestrap plan                       Show what would change
   nodestrap run --once --timeout 5m    Bootstrap this node and exit
   nodestrap status                     Ask the running service
+  nodestrap explain                    Find out why pods are Pending
 
 Exit codes: 0 done, 1 not converged or something found, 2 bad usage, configuration or input."
 )]
@@ -93,6 +95,25 @@ Examples:
   nodestrap check
   nodestrap check --config new.toml")]
     Check,
+    /// Say why pods are Pending, and what is at risk; writes nothing
+    #[command(after_help = "\
+Examples:
+  nodestrap explain
+  nodestrap explain --taint NodeWithImpairedVolumes=true:NoExecute
+  nodestrap explain --json | jq -r '.findings[].remedy.commands[]'
+
+It exits with 1 if it finds something. Away from a control-plane node it uses ~/.kube/config.")]
+    Explain {
+        /// Print JSON
+        #[arg(long)]
+        json: bool,
+        /// Read pods, DaemonSets and MachineSets in this namespace only
+        #[arg(short, long, value_name = "NAME")]
+        namespace: Option<ObjectName>,
+        /// Also show the node-critical DaemonSets that this taint would evict or keep off
+        #[arg(long, value_name = "KEY[=VALUE]:EFFECT")]
+        taint: Vec<Taint>,
+    },
     /// Print an Ansible inventory as one configuration for the whole cluster
     #[command(after_help = "\
 Examples:

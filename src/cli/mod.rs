@@ -2,6 +2,7 @@
 
 mod args;
 mod check;
+mod explain;
 mod import;
 mod manuals;
 mod plan;
@@ -66,6 +67,7 @@ async fn dispatch(args: Args) -> Result<Exit, InputError> {
         Command::Import { inventory, list } => import::run(&inventory, list),
         Command::Plan { json, .. } => plan::run(&flags, json).await,
         Command::Status { json } => Ok(status::run(json)),
+        Command::Explain { json, namespace, taint } => explain::run(&flags, json, namespace, &taint).await,
         Command::Check => check::run(&flags),
         Command::Manuals { folder } => manuals::run(&folder),
     }

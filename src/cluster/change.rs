@@ -6,6 +6,7 @@ use serde_json::Value;
 
 use super::applied::Application;
 use super::node::CONDITION;
+use super::object::Object;
 use super::resource::{Address, Resource};
 use crate::scheduling::edit::Edit;
 use crate::scheduling::node::{Node, PAUSED, Verdict};
@@ -42,6 +43,12 @@ pub enum Write {
         patch: Value,
     },
     Apply(Application),
+}
+
+impl Write {
+    pub fn patch(live: &Object, field: &'static [&'static str], patch: Value) -> Self {
+        Self::Patch { version: live.text("/metadata/resourceVersion").into(), field, patch }
+    }
 }
 
 /// One thing that a change sets, and that another writer might undo.

@@ -29,9 +29,8 @@ struct Groups {
 }
 
 #[derive(Deserialize)]
-#[serde(rename_all = "camelCase")]
 struct Group {
-    preferred_version: Version,
+    versions: Vec<Version>,
 }
 
 #[derive(Deserialize)]
@@ -51,38 +50,33 @@ pub async fn served(client: &Client, api_version: &str) -> Result<Vec<(Resource,
     Ok(listed.into_iter().filter(|listed| !listed.name.contains('/')).map(describe).collect())
 }
 
-/// The preferred version of each group, the core group first.
-pub async fn versions(client: &Client) -> Result<Vec<String>, Error> {
+/// Every group version, the core group first and a group's preferred version before its others.
+async fn versions(client: &Client) -> Result<Vec<String>, Error> {
     let Groups { groups } =
         client.json(&Request::get("discover the API groups".into(), "/apis".into())).await?;
-    Ok(["v1".into()]
-        .into_iter()
-        .chain(groups.into_iter().map(|group| group.preferred_version.group_version))
-        .collect())
+    let versions = groups.into_iter().flat_map(|group| group.versions).map(|version| version.group_version);
+    Ok(["v1".into()].into_iter().chain(versions).collect())
 }
 
-/// Resolves `TYPE[.VERSION][.GROUP]`, where the type is a kind, plural or short name in lower case.
-pub async fn resolve(client: &Client, typed: &str) -> Result<Resource, Error> {
+/// Looks up `TYPE[.VERSION][.GROUP]`, where the type is a kind, plural or short name in lower case.
+/// A group's preferred version need not have all of its types: OpenShift's lacks MachineSets.
+pub async fn find(client: &Client, typed: &str) -> Result<Option<Resource>, Error> {
     let (name, qualifier) = typed.split_once('.').unwrap_or((typed, ""));
+    let is_named = |(resource, short): &(Resource, Vec<String>)| {
+        resource.plural == name
+            || resource.kind.eq_ignore_ascii_case(name)
+            || short.iter().any(|short| short == name)
+    };
     let mut failure = None;
-    for preferred in versions(client).await? {
-        let group = preferred.split_once('/').map_or("", |(group, _)| group);
-        let version = match qualifier.split_once('.') {
-            _ if qualifier.is_empty() || qualifier == group => preferred.clone(),
-            Some((version, rest)) if rest == group => format!("{group}/{version}"),
-            _ => continue,
-        };
-        let is_named = |(resource, short): &(Resource, Vec<String>)| {
-            resource.plural == name
-                || resource.kind.eq_ignore_ascii_case(name)
-                || short.iter().any(|short| short == name)
-        };
-        match served(client, &version).await.map(|types| types.into_iter().find(is_named)) {
-            Ok(Some((resource, _))) => return Ok(resource),
-            Ok(None) => {}
-            Err(error) => failure = Some(error),
+    for api_version in versions(client).await? {
+        let (group, version) = api_version.split_once('/').unwrap_or(("", &api_version));
+        if ["", group, &format!("{version}.{group}")].contains(&qualifier) {
+            match served(client, &api_version).await.map(|types| types.into_iter().find(is_named)) {
+                Ok(Some((resource, _))) => return Ok(Some(resource)),
+                Ok(None) => {}
+                Err(error) => failure = Some(error),
+            }
         }
     }
-    let failure = failure.map(|error| format!(" ({error})")).unwrap_or_default();
-    Err(Error::Missing(format!("the server has no resource type {typed:?} yet{failure}")))
+    failure.map_or(Ok(None), Err)
 }

@@ -15,6 +15,10 @@ use crate::text::{self, InputError, Place};
 pub const KUBEADM_FOLDER: &str = "/etc/kubernetes";
 const LIMIT_MIB: u64 = 4;
 
+pub fn admin() -> PathBuf {
+    Path::new(KUBEADM_FOLDER).join("admin.conf")
+}
+
 /// The setting, else `KUBECONFIG`, else kubeadm's `admin.conf`.
 pub fn locate(setting: Option<&Path>) -> Vec<PathBuf> {
     let variable = std::env::var_os("KUBECONFIG").unwrap_or_default();
@@ -22,7 +26,7 @@ pub fn locate(setting: Option<&Path>) -> Vec<PathBuf> {
         std::env::split_paths(&variable).filter(|path| !path.as_os_str().is_empty()).collect();
     match setting {
         Some(path) => vec![path.to_owned()],
-        None if listed.is_empty() => vec![Path::new(KUBEADM_FOLDER).join("admin.conf")],
+        None if listed.is_empty() => vec![admin()],
         None => listed,
     }
 }

@@ -7,9 +7,11 @@ pub mod discovery;
 mod error;
 mod identity;
 mod kubeconfig;
+pub mod machineset;
 pub mod node;
 pub mod object;
 pub mod openshift;
+pub mod pod;
 mod proxy;
 pub mod resource;
 pub mod retry;
@@ -18,6 +20,7 @@ pub mod store;
 mod watch;
 pub mod write;
 
+use std::any::Any;
 use std::cell::{Cell, RefCell};
 use std::path::{Path, PathBuf};
 use std::rc::{Rc, Weak};
@@ -31,7 +34,7 @@ pub use error::Error;
 pub use identity::Identity;
 use kubeconfig::{Credentials, Stamp};
 use object::Object;
-use resource::{Address, Query, Resource};
+use resource::{Address, Item, Query, Resource};
 use signal::Signal;
 use store::Store;
 
@@ -43,19 +46,22 @@ const PROBE_DEADLINE: Duration = Duration::from_secs(5);
 pub struct Session {
     pub client: Client,
     pub nodes: Rc<Store<Node>>,
-    stores: RefCell<Vec<Weak<Store<Object>>>>,
+    stores: RefCell<Vec<Weak<dyn Any>>>,
     pretended: RefCell<Vec<(Address, Value)>>,
     following: tokio::sync::watch::Receiver<bool>,
 }
 
 impl Session {
+    fn stores<T: Item>(&self) -> Vec<Rc<Store<T>>> {
+        self.stores.borrow_mut().retain(|store| store.strong_count() > 0);
+        self.stores.borrow().iter().filter_map(|store| store.upgrade()?.downcast().ok()).collect()
+    }
+
     /// The store for a query, shared with any other step that holds it.
-    pub fn store(&self, query: &Query) -> Rc<Store<Object>> {
-        let mut stores = self.stores.borrow_mut();
-        stores.retain(|store| store.strong_count() > 0);
-        stores.iter().filter_map(Weak::upgrade).find(|store| store.query == *query).unwrap_or_else(|| {
-            let store = Store::new(query.clone(), &self.client, self.following.clone());
-            stores.push(Rc::downgrade(&store));
+    pub fn store<T: Item>(&self, query: &Query) -> Rc<Store<T>> {
+        self.stores().into_iter().find(|store| store.query == *query).unwrap_or_else(|| {
+            let store = Store::<T>::new(query.clone(), &self.client, self.following.clone());
+            self.stores.borrow_mut().push(Rc::<Store<T>>::downgrade(&store));
             store
         })
     }
@@ -72,7 +78,7 @@ impl Session {
     /// A fresh read that also updates the store that holds the object, if there is one.
     async fn reread(&self, address: &Address) -> Result<Option<Object>, Error> {
         let Address { resource, namespace, name } = address;
-        let mut stores: Vec<_> = self.stores.borrow().iter().filter_map(Weak::upgrade).collect();
+        let mut stores = self.stores::<Object>();
         stores.retain(|store| store.query.resource == *resource && store.get(namespace, name).is_some());
         for store in &stores {
             store.reread(namespace, name).await?;
@@ -115,6 +121,18 @@ impl Cluster {
             bell,
             following: tokio::sync::watch::Sender::new(false),
         })
+    }
+
+    /// A client for a person who only looks. Away from a control-plane node it takes kubectl's file.
+    pub async fn reader(kubeconfig: Option<&Path>) -> Result<Client, Error> {
+        let mut paths = kubeconfig::locate(kubeconfig);
+        if kubeconfig.is_none()
+            && paths == [kubeconfig::admin()]
+            && std::fs::File::open(kubeconfig::admin()).is_err()
+        {
+            paths = std::env::home_dir().map_or(paths, |home| vec![home.join(".kube/config")]);
+        }
+        Client::new(&Credentials::read(&paths)?, Rc::new(Signal::new(&Rc::default()))).await
     }
 
     /// A client for the credentials that are on disk now.

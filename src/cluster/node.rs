@@ -53,17 +53,23 @@ struct Spec {
 
 #[derive(Default, Deserialize)]
 #[serde(default)]
-struct Status {
+pub(super) struct Status {
     conditions: Vec<Condition>,
+}
+
+impl Status {
+    pub fn condition(&self, wanted: &str) -> Option<&Condition> {
+        self.conditions.iter().find(|condition| condition.r#type == wanted)
+    }
 }
 
 #[derive(Default, Deserialize)]
 #[serde(default)]
-struct Condition {
+pub(super) struct Condition {
     r#type: String,
     status: String,
     reason: String,
-    message: String,
+    pub message: String,
 }
 
 impl Item for Node {
@@ -71,18 +77,18 @@ impl Item for Node {
 
     fn unpack(Wire { kind, metadata, spec, status }: Wire) -> Option<Decoded<Self>> {
         let Metadata { name, uid, resource_version, deletion_timestamp, labels, annotations } = metadata;
-        let condition = |wanted: &str| status.conditions.iter().find(|condition| condition.r#type == wanted);
+
         let item = Self {
             name: name.clone(),
             uid: uid.clone(),
             labels,
             taints: spec.taints,
-            ready: condition("Ready").is_some_and(|ready| ready.status == "True"),
+            ready: status.condition("Ready").is_some_and(|ready| ready.status == "True"),
             cordoned: spec.unschedulable,
             deleting: deletion_timestamp.is_some(),
             paused: annotations.paused.is_some_and(|value| !value.eq_ignore_ascii_case("false")),
             owned: Owned::parse(annotations.owned.as_deref()),
-            verdict: condition(CONDITION).map(|stored| Verdict {
+            verdict: status.condition(CONDITION).map(|stored| Verdict {
                 ready: stored.status == "True",
                 reason: stored.reason.clone(),
                 message: stored.message.clone(),

@@ -4,6 +4,7 @@ use serde::Deserialize;
 use serde_json::Value;
 
 use super::resource::{Decoded, Item, Meta};
+use crate::scheduling::owned::{self, Owned};
 
 /// An object as the server sent it. It may be a Secret, so it has no `Debug`.
 #[derive(Clone, PartialEq)]
@@ -30,6 +31,10 @@ impl Object {
 
     pub fn annotation(&self, key: &str) -> Option<&str> {
         self.0.pointer("/metadata/annotations")?.get(key)?.as_str()
+    }
+
+    pub fn owned(&self) -> Owned {
+        Owned::parse(self.annotation(owned::ANNOTATION))
     }
 
     /// The list at a JSON pointer, or an empty one.

@@ -9,6 +9,7 @@ use serde::de::DeserializeOwned;
 use super::Error;
 use super::client::{Client, Request};
 use super::error::found;
+use super::object::Object;
 
 /// Small enough that a page of nodes with long image lists stays near two megabytes.
 const PAGE: &str = "200";
@@ -64,6 +65,14 @@ impl Resource {
     pub fn object(&self, namespace: &str, name: &str) -> Address {
         let namespace = if self.namespaced { namespace } else { "" };
         Address { resource: self.clone(), namespace: namespace.into(), name: name.into() }
+    }
+
+    pub fn address_of(&self, object: &Object) -> Address {
+        self.object(object.text("/metadata/namespace"), object.text("/metadata/name"))
+    }
+
+    pub fn group(&self) -> &str {
+        self.api_version.split_once('/').map_or("", |(group, _)| group)
     }
 
     pub fn all(&self) -> Query {

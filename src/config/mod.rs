@@ -34,8 +34,9 @@ pub struct Config {
     pub manifests: BTreeMap<StepName, Vec<Manifest>>,
 }
 
-impl Config {
-    pub fn load(flags: &Flags) -> Result<Self, InputError> {
+impl Settings {
+    /// The settings alone, without reading the manifests that they name.
+    pub fn load(flags: &Flags) -> Result<(Self, Origins), InputError> {
         let mut layers = layers::Layers::default();
         layers.add_files(flags.config.as_deref())?;
         layers.add_variables()?;
@@ -47,6 +48,13 @@ impl Config {
             settings.node_name = Some(name.clone());
             origins.flag("node_name", "--node-name");
         }
+        Ok((settings, origins))
+    }
+}
+
+impl Config {
+    pub fn load(flags: &Flags) -> Result<Self, InputError> {
+        let (settings, origins) = Settings::load(flags)?;
         Self::complete(settings, origins)
     }
 

@@ -10,7 +10,7 @@ use serde::Deserialize;
 
 use super::tables::*;
 use crate::scheduling::deserialize_from_str;
-use crate::scheduling::infra::Policy;
+use crate::scheduling::infra::{Policy, ROLE};
 use crate::scheduling::label::{LabelKey, Labels};
 use crate::scheduling::node::{NodeName, ROLE_KEYS};
 use crate::scheduling::rules::Rules;
@@ -28,6 +28,8 @@ pub struct Settings {
     pub nodes: BTreeMap<StepName, NodeRule>,
     pub apply: BTreeMap<StepName, Apply>,
     pub wait: BTreeMap<StepName, Wait>,
+    pub tolerate: BTreeMap<StepName, Tolerate>,
+    pub machinesets: MachineSets,
 }
 
 impl Settings {
@@ -87,7 +89,7 @@ impl Default for Infra {
     fn default() -> Self {
         Self {
             enabled: true,
-            labels: "node-role.kubernetes.io/infra=".parse().unwrap_or_default(),
+            labels: format!("{ROLE}=").parse().unwrap_or_default(),
             count: 2,
             min: 1,
             names: Vec::new(),

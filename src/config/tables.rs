@@ -62,6 +62,16 @@ step_table!(Wait, "a table of its own, such as [wait.NAME]", {
     timeout: Option<Span>,
 });
 
+step_table!(Tolerate, "a table of its own, such as [tolerate.NAME]", {
+    namespace: Option<ObjectName>,
+    daemonset: Option<ObjectName>,
+    taints: Option<Vec<TaintPattern>>,
+});
+
+step_table!(MachineSets, "the table [machinesets]", {
+    mirror_taints: bool,
+});
+
 impl NodeRule {
     pub fn rule(&self, name: &str) -> Rule {
         Rule {

@@ -5,7 +5,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use petgraph::algo::has_path_connecting;
 use petgraph::graphmap::DiGraphMap;
 
-use super::{Manifest, NodeRule, Origins, ResourceName, Settings, Wait};
+use super::{Manifest, NodeRule, Origins, ResourceName, Settings, Tolerate, Wait};
 use crate::scheduling::rules::Target;
 use crate::text::InputError;
 
@@ -42,6 +42,15 @@ fn check_tables(settings: &Settings, origins: &Origins) -> Result<(), InputError
     }
     for (name, apply) in &settings.apply {
         refuse(format!("apply.{name}"), &[(apply.path.as_os_str().is_empty(), "needs a path")])?;
+    }
+    for (name, Tolerate { daemonset, taints, .. }) in &settings.tolerate {
+        refuse(
+            format!("tolerate.{name}"),
+            &[
+                (daemonset.is_none(), "needs a daemonset"),
+                (taints.as_ref().is_some_and(Vec::is_empty), "has empty taints; leave the key out for all"),
+            ],
+        )?;
     }
     for (name, Wait { resource, selector, condition, .. }) in &settings.wait {
         let named = resource.as_ref().is_some_and(|resource| resource.name.is_some());

@@ -1,13 +1,17 @@
 //! Kubernetes' scheduling rules and our own choices, as pure functions with no I/O.
 
 pub mod edit;
+pub mod fit;
 pub mod infra;
 pub mod label;
+pub mod machineset;
 pub mod node;
 pub mod owned;
+pub mod pending;
 pub mod rules;
 pub mod selector;
 pub mod taint;
+pub mod toleration;
 
 /// Lets serde read a type through its `FromStr`. The error is raised inside the visitor, where the
 /// parser still knows the position of the string.

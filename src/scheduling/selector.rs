@@ -9,7 +9,7 @@ use super::deserialize_from_str;
 use super::label::{LabelKey, LabelMap, LabelValue};
 use crate::text;
 
-#[derive(Debug, Clone, Copy, PartialEq, Deserialize)]
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Deserialize)]
 pub enum Operator {
     In,
     NotIn,
@@ -19,7 +19,7 @@ pub enum Operator {
     Lt,
 }
 
-#[derive(Debug, Clone, PartialEq, Deserialize)]
+#[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord, Deserialize)]
 pub struct Requirement {
     pub key: String,
     pub operator: Operator,
@@ -48,6 +48,25 @@ impl Requirement {
 
     pub fn matches(&self, labels: &LabelMap) -> bool {
         self.admits(labels.get(&self.key).map(String::as_str))
+    }
+
+    /// A value that meets it, or `None` if the label should be absent.
+    pub fn example(&self) -> Option<String> {
+        let beside = |step| Some(self.values.first()?.parse::<i64>().ok()?.saturating_add(step).to_string());
+        match self.operator {
+            Operator::In => self.values.first().cloned(),
+            Operator::Exists => Some(String::new()),
+            Operator::NotIn | Operator::DoesNotExist => None,
+            Operator::Gt => beside(1),
+            Operator::Lt => beside(-1),
+        }
+    }
+
+    /// Whether its label states a fact, such as the host name or zone, that relabelling cannot change.
+    pub fn is_about_machine(&self) -> bool {
+        self.key.split_once('/').is_some_and(|(prefix, _)| {
+            prefix.ends_with("kubernetes.io") && prefix != "node-role.kubernetes.io"
+        })
     }
 }
 

@@ -1,5 +1,6 @@
 //! Taints, and patterns that name several of them, in kubectl's notation.
 
+use std::cmp::Ordering;
 use std::collections::BTreeMap;
 use std::fmt;
 use std::str::FromStr;
@@ -8,30 +9,41 @@ use serde::{Deserialize, Serialize};
 
 use super::deserialize_from_str;
 use super::label::{LabelKey, LabelValue};
+use super::node::ROLE_KEYS;
 
-#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 pub enum Effect {
     NoSchedule,
     PreferNoSchedule,
     NoExecute,
 }
 
+impl Effect {
+    pub fn word(self) -> &'static str {
+        match self {
+            Self::NoSchedule => "NoSchedule",
+            Self::PreferNoSchedule => "PreferNoSchedule",
+            Self::NoExecute => "NoExecute",
+        }
+    }
+}
+
 impl FromStr for Effect {
     type Err = String;
 
     fn from_str(text: &str) -> Result<Self, String> {
-        match text {
-            "NoSchedule" => Ok(Self::NoSchedule),
-            "PreferNoSchedule" => Ok(Self::PreferNoSchedule),
-            "NoExecute" => Ok(Self::NoExecute),
-            _ => Err(format!("bad effect {text:?}: it must be NoSchedule, PreferNoSchedule or NoExecute")),
-        }
+        let known = [Self::NoSchedule, Self::PreferNoSchedule, Self::NoExecute]
+            .into_iter()
+            .find(|effect| effect.word() == text);
+        known.ok_or_else(|| {
+            format!("bad effect {text:?}: it must be NoSchedule, PreferNoSchedule or NoExecute")
+        })
     }
 }
 
 impl fmt::Display for Effect {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        fmt::Debug::fmt(self, f)
+        f.write_str(self.word())
     }
 }
 
@@ -60,13 +72,39 @@ impl Taint {
     pub fn repels(&self) -> bool {
         self.effect != Effect::PreferNoSchedule
     }
+
+    pub fn marks_control_plane(&self) -> bool {
+        ROLE_KEYS.contains(&self.key.as_str())
+    }
+
+    /// Whether a controller sets and lifts it as the node comes, ails or goes.
+    pub fn follows_node_state(&self) -> bool {
+        ["node.kubernetes.io/", "node.cloudprovider.kubernetes.io/"]
+            .iter()
+            .any(|prefix| self.key.starts_with(prefix))
+            || self.key.ends_with("ClusterAutoscaler")
+    }
+}
+
+impl Ord for Taint {
+    fn cmp(&self, other: &Self) -> Ordering {
+        (&self.key, &self.value, self.effect).cmp(&(&other.key, &other.value, other.effect))
+    }
+}
+
+impl PartialOrd for Taint {
+    fn partial_cmp(&self, other: &Self) -> Option<Ordering> {
+        Some(self.cmp(other))
+    }
 }
 
 impl PartialEq for Taint {
     fn eq(&self, other: &Self) -> bool {
-        self.key == other.key && self.value == other.value && self.effect == other.effect
+        self.cmp(other).is_eq()
     }
 }
+
+impl Eq for Taint {}
 
 impl fmt::Display for Taint {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {

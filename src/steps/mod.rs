@@ -3,18 +3,21 @@
 mod api;
 mod apply;
 mod infra;
+mod machinesets;
 mod node;
 mod prune;
 mod ready;
 mod rule;
+mod tolerate;
 mod untaint;
 mod verify;
 mod wait;
 
 use std::rc::Rc;
 
-use crate::config::Config;
+use crate::config::{Config, MachineSets};
 use crate::graph::{Entry, Graph, GraphError};
+use crate::scheduling::machineset;
 use crate::text::InputError;
 
 const API: &str = "api";
@@ -43,6 +46,18 @@ pub fn build(Config { settings, origins, manifests }: &Config) -> Result<Graph, 
         entries.extend(step.map(|step| {
             Entry::new(&format!("wait.{name}"), &[API], step).placed(&table.after, table.optional)
         }));
+    }
+    for (name, table) in &settings.tolerate {
+        let name = format!("tolerate.{name}");
+        entries.push(
+            Entry::new(&name, &[NODE], tolerate::Tolerate::new(&name, table))
+                .placed(&table.after, table.optional),
+        );
+    }
+    if let MachineSets { mirror_taints: true, after, optional } = &settings.machinesets {
+        entries.push(
+            Entry::new(machineset::STEP, &[NODE], machinesets::Mirror::default()).placed(after, *optional),
+        );
     }
     let needed: Vec<_> =
         entries.iter().filter(|entry| !entry.optional).map(|entry| entry.name.as_str()).collect();

@@ -79,11 +79,11 @@ impl Untaint {
             diff: vec!["~ spec.mastersSchedulable: true".into()],
             summary: "set mastersSchedulable: true".into(),
             warning: Some("every control-plane node becomes schedulable".into()),
-            write: Write::Patch {
-                version: scheduler.text("/metadata/resourceVersion").into(),
-                field: &["spec", "mastersSchedulable"],
-                patch: json!({ "spec": { "mastersSchedulable": true } }),
-            },
+            write: Write::patch(
+                scheduler,
+                &["spec", "mastersSchedulable"],
+                json!({ "spec": { "mastersSchedulable": true } }),
+            ),
         }])
     }
 }
@@ -104,7 +104,7 @@ impl Step for Untaint {
         {
             // Once the Scheduler is known to exist it is watched, so staying blocked costs no request.
             let session = view.cluster.session()?;
-            let watched = session.store(&openshift::scheduler().query());
+            let watched = session.store::<Object>(&openshift::scheduler().query());
             let enforced = watched.items().iter().any(|scheduler| openshift::enforces_taint(scheduler))
                 && !self.may_set_scheduler;
             let scheduler = if enforced {

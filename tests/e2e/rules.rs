@@ -114,6 +114,7 @@ fn contradictions_and_incomplete_tables_are_refused() {
         ("[nodes.a]\nafter = ['ready']", 2, "cycle: nodes.a, ready"),
         ("[apply.a]\nforce = true", 1, "needs a path"),
         ("[apply.a]\npath = 'absent.yaml'", 2, "absent.yaml: No such file"),
+        ("[tolerate.a]\nnamespace = 'x'", 1, "needs a daemonset"),
         ("[wait.a]\nresource = 'pods'", 1, "a name in its resource or a selector"),
         ("[wait.a]\nresource = 'pod/x'", 1, "needs a condition"),
         ("[wait.a]\nresource = 'pod/x'\ncondition = 'delete me'", 3, "bad condition"),

@@ -11,6 +11,7 @@ mod release;
 mod sandbox;
 
 use std::collections::HashMap;
+use std::ffi::OsStr;
 use std::fs;
 use std::ops::Deref;
 use std::path::PathBuf;
@@ -229,11 +230,21 @@ impl Lab {
         self.sandbox.write(&format!("accounts/{name}"), kubeconfig(cluster, json!({ "token": token })))
     }
 
+    /// A command with nothing in its environment but what kubectl needs.
+    pub fn as_admin(&self, program: impl AsRef<OsStr>) -> Command {
+        let mut command = Command::new(program);
+        command.env_clear().env("HOME", self.sandbox.path("")).env("KUBECONFIG", self.file("admin.conf"));
+        command.env("PATH", self.release.program(""));
+        command
+    }
+
+    pub fn shell(&self, line: &str) {
+        let output = self.as_admin("/bin/sh").args(["-c", line]).output().unwrap();
+        assert!(output.status.success(), "{line}: {}", String::from_utf8_lossy(&output.stderr));
+    }
+
     pub fn try_kubectl(&self, args: &[&str]) -> Output {
-        let mut command = Command::new(self.release.program("kubectl"));
-        let output =
-            command.env_clear().env("HOME", self.sandbox.path("")).env("KUBECONFIG", self.file("admin.conf"));
-        output.args(args).output().unwrap()
+        self.as_admin(self.release.program("kubectl")).args(args).output().unwrap()
     }
 
     pub fn kubectl(&self, args: &[&str]) -> String {

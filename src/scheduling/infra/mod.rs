@@ -12,6 +12,8 @@ use super::taint::TaintPattern;
 use crate::text;
 
 pub const STEP: &str = "infra";
+/// The usual label.
+pub const ROLE: &str = "node-role.kubernetes.io/infra";
 
 #[derive(Debug, Clone)]
 pub struct Policy {

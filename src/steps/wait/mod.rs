@@ -1,6 +1,7 @@
 //! `wait.NAME`: a rollout has finished, or objects have a condition.
 
 mod judge;
+mod pods;
 
 use std::cell::{OnceCell, RefCell};
 use std::rc::Rc;
@@ -38,7 +39,9 @@ impl Wait {
         }
         let resource = match self.target.workload() {
             Some(kind) => Resource::workload(kind),
-            None => discovery::resolve(&session.client, &self.target.kind).await?,
+            None => discovery::find(&session.client, &self.target.kind).await?.ok_or_else(|| {
+                Error::Missing(format!("the server has no resource type {:?} yet", self.target.kind))
+            })?,
         };
         let namespace = self.settings.namespace.as_deref().unwrap_or("default");
         let query = match (&self.target.name, &self.settings.selector) {
@@ -52,9 +55,7 @@ impl Wait {
     }
 
     fn judge(&self, query: &Query, objects: &[Rc<Object>]) -> Decision {
-        let name = |object: &Object| {
-            query.resource.object(object.text("/metadata/namespace"), object.text("/metadata/name"))
-        };
+        let name = |object: &Object| query.resource.address_of(object);
         let mut lags = Vec::new();
         for object in objects {
             let verdict = match &self.settings.condition {
@@ -96,15 +97,20 @@ impl Wait {
     async fn observe(&self, view: &View) -> Result<Decision, Error> {
         let session = view.cluster.session()?;
         let query = self.query(&session).await?;
-        let store = session.store(&query);
+        let store = session.store::<Object>(&query);
         let fresh = store.sync().await?;
-        let decision = self.judge(&query, &view.watch(store.clone()).await?.items());
-        if fresh || !matches!(decision, Decision::Satisfied(_)) {
-            return Ok(decision);
+        let mut decision = self.judge(&query, &view.watch(store.clone()).await?.items());
+        if !fresh && matches!(decision, Decision::Satisfied(_)) {
+            // The watch says that it is done. That is believed once a fresh list agrees.
+            store.invalidate();
+            decision = self.judge(&query, &view.watch(store.clone()).await?.items());
         }
-        // The watch says that it is done. That is believed once a fresh list agrees.
-        store.invalidate();
-        Ok(self.judge(&query, &view.watch(store).await?.items()))
+        if let Decision::Waiting(why) | Decision::Blocked { reason: why, .. } = &mut decision {
+            // The wait does not depend on being allowed to read pods.
+            let diagnosis = pods::diagnosis(view, &query, &store.items()).await.unwrap_or_default();
+            why.extend((!diagnosis.is_empty()).then(|| format!("; {diagnosis}")));
+        }
+        Ok(decision)
     }
 }
 

@@ -1,0 +1,61 @@
+//! `nodestrap explain`.
+
+use console::Style;
+use serde_json::json;
+
+use super::Exit;
+use crate::cluster::{Cluster, Error};
+use crate::config::{Flags, ObjectName, Settings};
+use crate::explain::{self, Finding, Snapshot};
+use crate::scheduling::taint::Taint;
+use crate::text::{self, InputError};
+
+pub async fn run(
+    flags: &Flags,
+    json: bool,
+    namespace: Option<ObjectName>,
+    imagined: &[Taint],
+) -> Result<Exit, InputError> {
+    let settings = Settings::load(flags)?.0;
+    let client = match Cluster::reader(settings.kubeconfig.as_deref()).await {
+        Ok(client) => client,
+        Err(error) => return Ok(super::fail(&error.to_string())),
+    };
+    let snapshot = Snapshot::read(&client, namespace.as_deref().unwrap_or_default()).await;
+    let findings = explain::findings(&snapshot, &settings, imagined);
+    // Narrow rights are the user's normal state. Any other gap means that we cannot tell.
+    let sure = snapshot.has_core && snapshot.unread.iter().all(|error| error.code() == Some(403));
+    let exit = Exit::done_if(findings.is_empty() && sure);
+    let unread: Vec<_> = snapshot.unread.iter().map(Error::to_string).collect();
+    if json {
+        return Ok(super::print_json(
+            &json!({ "server": client.server, "findings": findings, "unread": unread }),
+            exit,
+        ));
+    }
+    let mut lines: Vec<_> = findings.iter().flat_map(render).collect();
+    lines.extend(unread.iter().map(|error| text::one_line(&format!("Not read: {error}"))));
+    let scope = if unread.is_empty() { "" } else { " in what could be read" };
+    lines.push(format!(
+        "{}{scope} at {}.",
+        text::count(findings.len(), "finding"),
+        text::one_line(&client.server)
+    ));
+    Ok(super::emit(&lines.join("\n"), exit))
+}
+
+fn render(Finding { code, objects, cause, remedy, .. }: &Finding) -> Vec<String> {
+    let mut lines = vec![format!("  {cause}"), "  Remedy:".into()];
+    lines.extend(remedy.commands.iter().map(|command| format!("    {command}")));
+    if let Some(config) = &remedy.config {
+        lines.push("  or, in nodestrap's configuration:".into());
+        lines.extend(config.lines().map(|line| format!("    {line}")));
+    }
+    let title =
+        Style::new().bold().apply_to(text::one_line(&format!("{code}: {}", text::some_of(objects, ", "))));
+    [title.to_string()]
+        .into_iter()
+        .chain(lines.iter().map(|line| text::one_line(line)))
+        .chain([String::new()])
+        .collect()
+}

@@ -1,0 +1,121 @@
+//! Pods and pod templates on the wire: the few fields that bear on where they can run.
+
+use serde::Deserialize;
+use serde::de::IgnoredAny;
+
+use super::node::Status;
+use super::object::Object;
+use super::resource::{Decoded, Item, Meta, Query, Resource};
+use crate::scheduling::fit::{Demands, Term};
+use crate::scheduling::label::LabelMap;
+use crate::scheduling::pending::Pod;
+use crate::scheduling::selector::Selector;
+use crate::scheduling::toleration::Toleration;
+
+/// The pods that have no node yet. An empty namespace stands for all of them.
+pub fn unscheduled(namespace: &str) -> Query {
+    let pods = Resource::namespaced("v1", "Pod", "pods");
+    Query { namespace: namespace.into(), fields: "spec.nodeName=,status.phase=Pending".into(), ..pods.all() }
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+pub struct Spec {
+    node_selector: LabelMap,
+    affinity: Affinity,
+    pub tolerations: Vec<Toleration>,
+    pub host_network: bool,
+    pub priority_class_name: String,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+struct Affinity {
+    node_affinity: NodeAffinity,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+struct NodeAffinity {
+    required_during_scheduling_ignored_during_execution: Option<Terms>,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+struct Terms {
+    node_selector_terms: Option<Vec<Term>>,
+}
+
+impl Spec {
+    /// A workload's pod template.
+    pub fn of(workload: &Object) -> Option<Self> {
+        Self::deserialize(workload.0.pointer("/spec/template/spec")?).ok()
+    }
+
+    pub fn into_demands(self) -> Demands {
+        let required = self.affinity.node_affinity.required_during_scheduling_ignored_during_execution;
+        Demands {
+            selector: Selector::of(&self.node_selector).0,
+            affinity: required.map(|terms| terms.node_selector_terms.unwrap_or_default()),
+            tolerations: self.tolerations,
+        }
+    }
+}
+
+#[derive(Deserialize)]
+pub struct Wire {
+    kind: Option<String>,
+    metadata: Metadata,
+    spec: Spec,
+    #[serde(default)]
+    status: Status,
+}
+
+#[derive(Deserialize)]
+#[serde(rename_all = "camelCase")]
+struct Metadata {
+    #[serde(flatten)]
+    meta: Meta,
+    deletion_timestamp: Option<IgnoredAny>,
+    #[serde(default)]
+    labels: LabelMap,
+    #[serde(default)]
+    owner_references: Vec<Owner>,
+}
+
+#[derive(Deserialize)]
+struct Owner {
+    kind: String,
+    name: String,
+    #[serde(default)]
+    controller: bool,
+}
+
+impl Item for Pod {
+    type Wire = Wire;
+
+    fn unpack(Wire { kind, metadata, spec, status }: Wire) -> Option<Decoded<Self>> {
+        let Metadata { meta, deletion_timestamp, labels, owner_references } = metadata;
+        let workload = owner_references.into_iter().find(|owner| owner.controller).map(
+            |Owner { kind, name, .. }| {
+                // A Deployment names its ReplicaSets after itself and this hash.
+                match labels.get("pod-template-hash").and_then(|hash| name.strip_suffix(&format!("-{hash}")))
+                {
+                    Some(deployment) if kind == "ReplicaSet" => ("deployment".into(), deployment.to_owned()),
+                    _ => (kind.to_lowercase(), name),
+                }
+            },
+        );
+        let refusal = status.condition("PodScheduled").map(|found| found.message.clone());
+        let item = Self {
+            namespace: meta.namespace.clone(),
+            name: meta.name.clone(),
+            labels,
+            workload,
+            demands: spec.into_demands(),
+            refusal: refusal.filter(|message| !message.is_empty()),
+            deleting: deletion_timestamp.is_some(),
+        };
+        Some(Decoded { kind, meta, item })
+    }
+}

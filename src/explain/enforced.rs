@@ -1,0 +1,97 @@
+//! A control-plane taint that someone enforces.
+
+use std::collections::BTreeMap;
+
+use super::finding::{Finding, kubectl};
+use super::snapshot::Snapshot;
+use crate::cluster::object::Object;
+use crate::scheduling::node::{Node, ROLE_KEYS, UNTAINT};
+use crate::scheduling::taint::Taint;
+use crate::text;
+
+/// The taints are one field, so whoever last changed any of them owns all. These writers do that
+/// in the ordinary course of things.
+const ORDINARY: [&str; 7] = [
+    "kubeadm",
+    "kubelet",
+    "kubectl",
+    "kube-controller-manager",
+    "cloud-controller-manager",
+    "cluster-autoscaler",
+    "nodestrap",
+];
+
+/// The command that takes a taint off a node for good, as far as we know how.
+pub fn removal(snapshot: &Snapshot, node: &str, taint: &Taint) -> String {
+    if snapshot.openshift_enforces && taint.key == ROLE_KEYS[0] {
+        return kubectl(&[
+            "patch",
+            "schedulers.config.openshift.io/cluster",
+            "--type=merge",
+            "-p",
+            r#"{"spec":{"mastersSchedulable":true}}"#,
+        ]);
+    }
+    kubectl(&["taint", "node", node, &format!("{}:{}-", taint.key, taint.effect)])
+}
+
+fn writers<'a>(whole: &'a Object, field: &[&str]) -> Vec<&'a str> {
+    whole.writers(&field.iter().map(ToString::to_string).collect::<Vec<_>>())
+}
+
+/// Who enforces `taint`, and how we know.
+fn evidence(snapshot: &Snapshot, node: &Node, whole: &Object, taint: &Taint) -> Option<String> {
+    if snapshot.openshift_enforces && taint.key == ROLE_KEYS[0] {
+        return Some("OpenShift's machine-config controller puts it back while the Scheduler has mastersSchedulable: false".into());
+    }
+    let fight = node
+        .verdict
+        .as_ref()
+        .filter(|verdict| verdict.reason == "Blocked")
+        .and_then(|verdict| verdict.message.strip_prefix(&format!("{UNTAINT}: ")));
+    // An installer sets the role label too, and a writer of other taints has its own business.
+    let installers = writers(whole, &["metadata", "labels", &taint.key]);
+    let alone = node.taints.iter().all(|taint| taint.marks_control_plane() || taint.follows_node_state());
+    let is_suspect = |writer: &&str| {
+        alone && !installers.contains(writer) && !ORDINARY.iter().any(|name| writer.contains(name))
+    };
+    match (fight, writers(whole, &["spec", "taints"]).into_iter().find(is_suspect)) {
+        (_, Some(writer)) => Some(format!(
+            "it was last written by {writer}, which did not set up the node; stop that writer first"
+        )),
+        (Some(account), None) => Some(format!("nodestrap reports that {account}")),
+        (None, None) => None,
+    }
+}
+
+pub fn findings(snapshot: &Snapshot) -> Vec<Finding> {
+    let mut groups = BTreeMap::<_, Vec<_>>::new();
+    for whole in &snapshot.tainted {
+        let node = snapshot.nodes.iter().find(|node| node.name == whole.text("/metadata/name"));
+        for (node, taint) in
+            node.into_iter().flat_map(|node| node.taints.iter().map(move |taint| (node, taint)))
+        {
+            if let Some(why) = evidence(snapshot, node, whole, taint).filter(|_| taint.marks_control_plane())
+            {
+                groups.entry((taint, why)).or_default().push(node.name.as_str());
+            }
+        }
+    }
+    let describe = |((taint, why), nodes): ((&Taint, String), Vec<&str>)| {
+        let mut commands: Vec<_> = nodes.iter().map(|node| removal(snapshot, node, taint)).collect();
+        commands.dedup();
+        let cause = format!("{taint} is enforced on {}: {why}", text::some_of(&nodes, ", "));
+        let finding = Finding::new(
+            "taint-enforced",
+            nodes.iter().map(|name| format!("node/{name}")).collect(),
+            cause,
+            commands,
+        );
+        if snapshot.openshift_enforces {
+            finding.or_configure("[openshift]\nmasters_schedulable = true")
+        } else {
+            finding
+        }
+    };
+    groups.into_iter().map(describe).collect()
+}

@@ -1,0 +1,56 @@
+//! What a finding holds, and commands that are safe to paste.
+
+use serde::Serialize;
+
+use crate::scheduling::pending::Rejection;
+use crate::text;
+
+#[derive(Serialize)]
+pub struct Finding {
+    /// Public: `docs/explain.md` lists them, and none may change.
+    pub code: &'static str,
+    /// The one that it is chiefly about comes first.
+    pub objects: Vec<String>,
+    pub cause: String,
+    pub remedy: Remedy,
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub rejections: Vec<Rejection>,
+}
+
+/// Either part is enough by itself.
+#[derive(Serialize)]
+pub struct Remedy {
+    pub commands: Vec<String>,
+    /// Lines for nodestrap's configuration.
+    pub config: Option<String>,
+}
+
+impl Finding {
+    pub fn new(code: &'static str, objects: Vec<String>, cause: String, commands: Vec<String>) -> Self {
+        Self { code, objects, cause, remedy: Remedy { commands, config: None }, rejections: Vec::new() }
+    }
+
+    pub fn or_configure(mut self, config: impl Into<String>) -> Self {
+        self.remedy.config = Some(config.into());
+        self
+    }
+}
+
+/// Each argument stays one word to a POSIX shell.
+pub fn kubectl(args: &[&str]) -> String {
+    let is_plain = |arg: &str| {
+        !arg.is_empty() && arg.chars().all(|c| c.is_ascii_alphanumeric() || "-_./:=,".contains(c))
+    };
+    let quote = |&arg: &&str| {
+        if is_plain(arg) { arg.to_owned() } else { format!("'{}'", arg.replace('\'', r"'\''")) }
+    };
+    format!("kubectl {}", text::join(args.iter().map(quote), " "))
+}
+
+#[cfg(test)]
+mod tests {
+    #[test]
+    fn a_shell_finds_nothing_to_expand() {
+        assert_eq!(super::kubectl(&["a=b:C-", "", "$(x) 'y'"]), r"kubectl a=b:C- '' '$(x) '\''y'\'''");
+    }
+}

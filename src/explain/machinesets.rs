@@ -1,0 +1,72 @@
+//! MachineSets that can scale from zero, and whose taints the autoscaler would get wrong.
+
+use serde_json::json;
+
+use super::finding::{Finding, kubectl};
+use super::snapshot::Snapshot;
+use crate::cluster::machineset;
+use crate::cluster::object::Object;
+use crate::cluster::resource::Resource;
+use crate::scheduling::machineset::ANNOTATION;
+use crate::scheduling::taint::Taint;
+use crate::text;
+
+const READ_SPEC: &str = "OpenShift from 4.12 and upstream from 1.36";
+const READ_ANNOTATION: &str = "upstream, and OpenShift from 4.14";
+const READ_ONLY_ANNOTATION: &str = "upstream before 1.36";
+
+pub fn findings(snapshot: &Snapshot) -> Vec<Finding> {
+    let scalable = snapshot.machinesets.iter().filter(|(_, object)| machineset::can_be_empty(object));
+    scalable.filter_map(|(resource, object)| examine(resource, object)).flatten().collect()
+}
+
+fn examine(resource: &Resource, object: &Object) -> Option<Vec<Finding>> {
+    let (set, address) = (machineset::read(object)?, resource.address_of(object));
+    let target = format!("{}.{}/{}", resource.plural, resource.group(), address.name);
+    let finding = |code, cause, command| Finding::new(code, vec![address.to_string()], cause, vec![command]);
+
+    let odd: Vec<_> = set.entries.iter().filter(|entry| set.is_at_odds(entry)).collect();
+    let mut entries: Vec<_> = set.taints.iter().map(Taint::to_string).collect();
+    let sound = set.entries.iter().map(|entry| entry.trim()).filter(|entry| !set.is_at_odds(entry));
+    entries.extend(
+        sound
+            .filter(|entry| entry.parse().is_ok_and(|taint| !set.taints.contains(&taint)))
+            .map(str::to_owned),
+    );
+    let patch = json!({ "metadata": { "annotations": { ANNOTATION: (!entries.is_empty()).then(|| entries.join(",")) } } });
+    let annotate =
+        kubectl(&["patch", "-n", &address.namespace, &target, "--type=merge", "-p", &patch.to_string()]);
+
+    let mut findings = Vec::new();
+    if !set.malformed.is_empty() {
+        let faults = text::some_of(&set.malformed, "; ");
+        let cause = format!(
+            "spec.template.spec.taints is malformed ({faults}); this affects autoscalers that read the spec: {READ_SPEC}"
+        );
+        findings.push(finding(
+            "machineset-taints-malformed",
+            cause,
+            kubectl(&["edit", "-n", &address.namespace, &target]),
+        ));
+    }
+    let missing = text::some_of(set.missing(), ", ");
+    if !odd.is_empty() {
+        let (odd, taints) = (
+            text::some_of(odd.iter().map(|entry| format!("{entry:?}")), ", "),
+            text::some_of(&set.taints, ", "),
+        );
+        let cause = format!(
+            "the autoscaler's annotation has {odd}, which is unreadable or at odds with the taints [{taints}]; this affects autoscalers that read the annotation: {READ_ANNOTATION}"
+        );
+        findings.push(finding("machineset-taints-conflict", cause, annotate));
+    } else if !missing.is_empty() {
+        let cause = format!(
+            "the autoscaler's annotation lacks {missing}, so it may add nodes for pods that cannot run there; this affects autoscalers that read only the annotation: {READ_ONLY_ANNOTATION}"
+        );
+        findings.push(
+            finding("machineset-taints-missing", cause, annotate)
+                .or_configure("[machinesets]\nmirror_taints = true"),
+        );
+    }
+    Some(findings)
+}

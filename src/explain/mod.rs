@@ -1,0 +1,25 @@
+//! Findings from a snapshot of the cluster: why pods are Pending, and what is at risk.
+
+mod daemonsets;
+mod enforced;
+mod finding;
+mod infra;
+mod machinesets;
+mod pods;
+mod snapshot;
+
+pub use finding::Finding;
+pub use snapshot::Snapshot;
+
+use crate::config::Settings;
+use crate::scheduling::taint::Taint;
+
+/// Causes come before the Pending pods that they lead to. `imagined` are taints that nobody has set.
+pub fn findings(snapshot: &Snapshot, settings: &Settings, imagined: &[Taint]) -> Vec<Finding> {
+    let mut findings = enforced::findings(snapshot);
+    findings.extend(infra::findings(snapshot, &settings.infra));
+    findings.extend(daemonsets::findings(snapshot, imagined));
+    findings.extend(machinesets::findings(snapshot));
+    findings.extend(pods::findings(snapshot));
+    findings
+}

@@ -1,0 +1,102 @@
+//! Pods that have no node, and the smallest change that would admit them.
+
+use serde_json::json;
+
+use super::enforced;
+use super::finding::{Finding, kubectl};
+use super::snapshot::Snapshot;
+use crate::scheduling::fit::Misfit;
+use crate::scheduling::node::Node;
+use crate::scheduling::pending::{self, Diagnosis, Pod};
+use crate::scheduling::toleration::Toleration;
+
+/// Commands are given for this many pods of a group.
+const PODS_MENDED: usize = 8;
+
+pub fn findings(snapshot: &Snapshot) -> Vec<Finding> {
+    pending::diagnose(&snapshot.pods, &snapshot.nodes)
+        .into_iter()
+        .filter_map(|found| describe(snapshot, found))
+        .collect()
+}
+
+fn describe(snapshot: &Snapshot, found: Diagnosis<'_>) -> Option<Finding> {
+    let first = *found.pods.first()?;
+    let workload = first.workload.iter().map(|(kind, name)| format!("{kind}/{}/{name}", first.namespace));
+    let objects =
+        workload.chain(found.pods.iter().map(|pod| format!("pod/{}/{}", pod.namespace, pod.name))).collect();
+    let (code, commands) = match found.nearest {
+        Some(node) => ("pod-rejected", admit(snapshot, first, &found.pods, node)),
+        None => (
+            "pod-unscheduled",
+            vec![kubectl(&["describe", "-n", &first.namespace, &format!("pod/{}", first.name)])],
+        ),
+    };
+    Some(Finding {
+        rejections: found.rejections.clone(),
+        ..Finding::new(code, objects, found.cause(), commands)
+    })
+}
+
+fn admit(snapshot: &Snapshot, pod: &Pod, group: &[&Pod], node: &Node) -> Vec<String> {
+    let (mut commands, mut tolerations) = (Vec::new(), Vec::new());
+    for misfit in pod.demands.misfits(node) {
+        let command = match misfit {
+            Misfit::Cordon => kubectl(&["uncordon", &node.name]),
+            Misfit::Taint(taint) if taint.marks_control_plane() => {
+                enforced::removal(snapshot, &node.name, taint)
+            }
+            Misfit::Taint(taint) if taint.follows_node_state() => kubectl(&["describe", "node", &node.name]),
+            // Removing it would open the node to every pod.
+            Misfit::Taint(taint) => {
+                tolerations.push(Toleration::of(&taint.key, Some(&taint.value), Some(taint.effect)));
+                continue;
+            }
+            Misfit::Label(requirement) if !requirement.is_about_machine() => {
+                let change = requirement.example().map_or("-".into(), |value| format!("={value}"));
+                kubectl(&[
+                    "label",
+                    "--overwrite",
+                    "node",
+                    &node.name,
+                    &format!("{}{change}", requirement.key),
+                ])
+            }
+            // No change to a node would be true. The pod asks for a machine that is not there.
+            Misfit::Label(_) | Misfit::Name(_) | Misfit::NoTerm => {
+                let target = pod.workload.as_ref().map(|(kind, name)| format!("{kind}/{name}"));
+                let (verb, target) =
+                    target.map_or(("describe", format!("pod/{}", pod.name)), |target| ("edit", target));
+                return vec![kubectl(&[verb, "-n", &pod.namespace, &target])];
+            }
+        };
+        commands.extend((!commands.contains(&command)).then_some(command));
+    }
+    if !tolerations.is_empty() {
+        commands.extend(tolerate(pod, group, &tolerations));
+    }
+    commands
+}
+
+/// A Job's template cannot change, and a StatefulSet does not replace a pod that is Pending. A pod
+/// itself can always gain tolerations.
+fn tolerate(pod: &Pod, group: &[&Pod], added: &[Toleration]) -> Vec<String> {
+    let patch = |target: String, patch: serde_json::Value| {
+        kubectl(&["patch", "-n", &pod.namespace, &target, "--type=merge", "-p", &patch.to_string()])
+    };
+    let (kind, name) = pod.workload.as_ref().map_or(("", ""), |(kind, name)| (kind, name));
+    let mut commands = Vec::new();
+    if ["deployment", "daemonset", "statefulset"].contains(&kind) {
+        let all: Vec<_> =
+            pod.demands.tolerations.iter().filter(|own| !own.is_default()).chain(added).collect();
+        commands.push(patch(
+            format!("{kind}/{name}"),
+            json!({ "spec": { "template": { "spec": { "tolerations": all } } } }),
+        ));
+    }
+    for pod in group.iter().take(if kind == "deployment" { 0 } else { PODS_MENDED }) {
+        let all: Vec<_> = pod.demands.tolerations.iter().chain(added).collect();
+        commands.push(patch(format!("pod/{}", pod.name), json!({ "spec": { "tolerations": all } })));
+    }
+    commands
+}

@@ -1,0 +1,118 @@
+//! A MachineSet's taints, and the annotation from which the autoscaler learns them while the set
+//! has no machine to look at.
+
+use serde_json::Value;
+
+use super::label::{LabelKey, LabelValue};
+use super::owned::{Claim, Owned};
+use super::taint::Taint;
+
+pub const ANNOTATION: &str = "capacity.cluster-autoscaler.kubernetes.io/taints";
+pub const STEP: &str = "machinesets";
+
+#[derive(Debug, Default, PartialEq)]
+pub struct MachineSet {
+    pub taints: Vec<Taint>,
+    /// What is wrong with the rest of `spec.template.spec.taints`.
+    pub malformed: Vec<String>,
+    /// The annotation's entries, as they are written.
+    pub entries: Vec<String>,
+    pub owned: Owned,
+}
+
+impl MachineSet {
+    pub fn new(taints: Option<&Value>, annotation: Option<&str>, owned: Owned) -> Self {
+        let entries = annotation.unwrap_or_default().split(',').filter(|entry| !entry.is_empty());
+        let mut set = Self { entries: entries.map(str::to_owned).collect(), owned, ..Self::default() };
+        match taints {
+            None | Some(Value::Null) => {}
+            Some(Value::Array(items)) => {
+                for (item, number) in items.iter().zip(1..) {
+                    match read_taint(item) {
+                        Ok(taint) => set.taints.extend((!set.taints.contains(&taint)).then_some(taint)),
+                        Err(cause) => set.malformed.push(format!("taint {number}: {cause}")),
+                    }
+                }
+            }
+            Some(_) => set.malformed.push("the taints are not a list".into()),
+        }
+        set
+    }
+
+    fn has(&self, entry: &str) -> bool {
+        entry.parse().is_ok_and(|taint| self.taints.contains(&taint))
+    }
+
+    /// Any agent's: what is mirrored follows from the MachineSet, not from a configuration.
+    fn is_ours(&self, entry: &str) -> bool {
+        self.owned
+            .claims
+            .iter()
+            .any(|claim| claim.step == STEP && claim.taints.iter().any(|ours| ours == entry))
+    }
+
+    /// Taints that the annotation lacks. The autoscaler trims nothing, so neither does this.
+    pub fn missing(&self) -> impl Iterator<Item = &Taint> {
+        self.taints
+            .iter()
+            .filter(|&taint| !self.entries.iter().any(|entry| entry.parse().as_ref() == Ok(taint)))
+    }
+
+    /// Whether an entry is unreadable or contradicts the taints. One with a key of its own is
+    /// neither: the kubelet's configuration can add taints too.
+    pub fn is_at_odds(&self, entry: &str) -> bool {
+        let Ok(stated) = entry.parse::<Taint>() else { return true };
+        !self.has(entry) && (self.is_ours(entry) || self.taints.iter().any(|taint| taint.key == stated.key))
+    }
+
+    /// The entries and the record of ours, once in step with the taints. `None` if they are.
+    pub fn mirrored(&self, agent: &str) -> Option<(Vec<String>, Owned)> {
+        // A taint that cannot be read may be the one that an entry stands for.
+        let stays = |entry: &&String| !self.is_ours(entry) || self.has(entry) || !self.malformed.is_empty();
+        let added: Vec<_> = self.missing().map(Taint::to_string).collect();
+        let entries: Vec<_> = self.entries.iter().filter(stays).chain(&added).cloned().collect();
+        if entries == self.entries {
+            return None;
+        }
+        let ours = entries.iter().filter(|entry| self.is_ours(entry) || added.contains(entry));
+        let mut owned = self.owned.clone();
+        owned.claims.retain(|claim| claim.step != STEP);
+        owned.set(Claim { taints: ours.cloned().collect(), ..Claim::new(STEP, agent) });
+        Some((entries, owned))
+    }
+}
+
+fn read_taint(item: &Value) -> Result<Taint, String> {
+    let field = |name: &str| match item.get(name) {
+        Some(Value::String(text)) => Ok(text.as_str()),
+        None | Some(Value::Null) if name == "value" => Ok(""),
+        _ => Err(format!("its {name} is missing or is not text")),
+    };
+    let (key, value) = (field("key")?.parse::<LabelKey>()?, field("value")?.parse::<LabelValue>()?);
+    Ok(Taint::new(&key, &value, field("effect")?.parse()?))
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+
+    #[test]
+    fn only_our_entries_leave_with_their_taints_whichever_agent_wrote_them() {
+        let taint = |key| json!({ "key": key, "effect": "NoSchedule" });
+        let before = MachineSet::new(
+            Some(&json!([taint("a"), taint("b")])),
+            Some("a=:NoSchedule,junk"),
+            Owned::default(),
+        );
+        let (entries, owned) = before.mirrored("cp-1").unwrap();
+        assert_eq!(entries, ["a=:NoSchedule", "junk", "b:NoSchedule"]);
+        let later = |taints: Value| {
+            MachineSet::new(Some(&taints), Some(&entries.join(",")), owned.clone()).mirrored("cp-2")
+        };
+        assert_eq!(later(json!([taint("b")])), None);
+        assert_eq!(later(json!([null])), None);
+        assert_eq!(later(json!([])), Some((vec!["a=:NoSchedule".into(), "junk".into()], Owned::default())));
+    }
+}

@@ -1,0 +1,89 @@
+//! `machinesets`: the autoscaler's annotation on each MachineSet lists the set's taints.
+
+use std::cell::RefCell;
+use std::time::Duration;
+
+use serde_json::json;
+use tokio::time::Instant;
+
+use crate::cluster::change::{Change, Write};
+use crate::cluster::object::Object;
+use crate::cluster::resource::{Address, Resource};
+use crate::cluster::{Error, Session, machineset};
+use crate::graph::{Decision, Step, View};
+use crate::scheduling::machineset::{ANNOTATION, MachineSet};
+use crate::scheduling::owned;
+use crate::text;
+
+/// How often to ask whether the types have been installed since.
+const REDISCOVER: Duration = Duration::from_secs(600);
+
+#[derive(Default)]
+pub struct Mirror {
+    types: RefCell<Option<(Instant, Vec<Resource>)>>,
+}
+
+async fn discover(session: &Session) -> Result<(Instant, Vec<Resource>), Error> {
+    let mut types = Vec::new();
+    for group in machineset::GROUPS {
+        types.extend(machineset::discover(&session.client, group).await?);
+    }
+    Ok((Instant::now(), types))
+}
+
+fn change(object: Address, live: &Object, set: &MachineSet, agent: &str) -> Option<Change> {
+    let (entries, record) = set.mirrored(agent)?;
+    let value = entries.join(",");
+    let annotations =
+        json!({ ANNOTATION: (!value.is_empty()).then_some(&value), owned::ANNOTATION: record.render() });
+    Some(Change {
+        object,
+        reason: "MirroredTaints",
+        diff: vec![format!("~ annotation {ANNOTATION}={value}")],
+        summary: format!("set the autoscaler's taints to {value:?}"),
+        warning: None,
+        write: Write::patch(
+            live,
+            &["metadata", "annotations", ANNOTATION],
+            json!({ "metadata": { "annotations": annotations } }),
+        ),
+    })
+}
+
+impl Step for Mirror {
+    async fn decide(&self, view: &View) -> Result<Decision, Error> {
+        let (session, agent) = (view.cluster.session()?, view.cluster.own_name()?);
+        // Taken, and put back only on success: a type that fails may have been removed.
+        let (since, types) = match self.types.take().filter(|(since, _)| since.elapsed() < REDISCOVER) {
+            Some(known) => known,
+            None => discover(&session).await?,
+        };
+        view.recheck_in(REDISCOVER.saturating_sub(since.elapsed()));
+        let (mut changes, mut total, mut faults) = (Vec::new(), 0, Vec::new());
+        for resource in &types {
+            for live in view.watch(session.store::<Object>(&resource.all())).await?.items() {
+                let (Some(set), address) = (machineset::read(&live), resource.address_of(&live)) else {
+                    continue;
+                };
+                total += 1;
+                faults.extend(set.malformed.first().map(|fault| format!("{address} ({fault})")));
+                if set.owned.unreadable {
+                    faults.push(format!("{address} (its {} is unreadable)", owned::ANNOTATION));
+                } else {
+                    changes.extend(change(address, &live, &set, &agent));
+                }
+            }
+        }
+        let said = match (types.is_empty(), text::some_of(faults, ", ")) {
+            (true, _) => "this cluster has no MachineSet resources".into(),
+            (false, faults) if faults.is_empty() => {
+                format!("mirrored on {}", text::count(total, "MachineSet"))
+            }
+            (false, faults) => {
+                format!("mirrored on {}, apart from {faults}", text::count(total, "MachineSet"))
+            }
+        };
+        self.types.replace(Some((since, types)));
+        Ok(Decision::changes_or(changes, || Decision::Satisfied(said)))
+    }
+}

@@ -1,0 +1,110 @@
+//! `tolerate.NAME`: a DaemonSet tolerates all taints, or the listed ones.
+
+use serde_json::json;
+
+use crate::cluster::Error;
+use crate::cluster::change::{Change, Write};
+use crate::cluster::object::Object;
+use crate::cluster::pod::Spec;
+use crate::cluster::resource::{Address, Resource};
+use crate::config;
+use crate::graph::{Decision, Step, View};
+use crate::scheduling::owned;
+use crate::scheduling::taint::TaintPattern;
+use crate::scheduling::toleration::{self, Toleration};
+use crate::text;
+
+/// Stands for every taint where patterns are stored.
+const ALL: &str = "*";
+
+pub struct Tolerate {
+    step: String,
+    daemonset: Address,
+    patterns: Vec<String>,
+}
+
+fn toleration(pattern: &str) -> Option<Toleration> {
+    if pattern == ALL {
+        Some(Toleration::of_all())
+    } else {
+        pattern.parse::<TaintPattern>().ok().as_ref().map(Into::into)
+    }
+}
+
+fn describe(pattern: &str) -> &str {
+    if pattern == ALL { "all taints" } else { pattern }
+}
+
+impl Tolerate {
+    pub fn new(step: &str, table: &config::Tolerate) -> Self {
+        let (namespace, name) = (table.namespace.as_deref(), table.daemonset.as_deref());
+        let listed = table.taints.as_ref().map(|patterns| patterns.iter().map(ToString::to_string).collect());
+        Self {
+            step: step.into(),
+            daemonset: Resource::workload("DaemonSet")
+                .object(namespace.unwrap_or("default"), name.unwrap_or_default()),
+            patterns: listed.unwrap_or_else(|| vec![ALL.into()]),
+        }
+    }
+
+    fn change(&self, live: &Object, spec: Spec, agent: &str) -> Option<Change> {
+        let (mut tolerations, mut owned, mut edits) = (spec.tolerations, live.owned(), Vec::new());
+        let mut claim = owned.get_or_new(&self.step, agent);
+        for dropped in claim.taints.extract_if(.., |pattern| !self.patterns.contains(pattern)) {
+            tolerations.retain(|ours| Some(ours) != toleration(&dropped).as_ref());
+            edits.push(("-", "removed", dropped));
+        }
+        for (pattern, wanted) in
+            self.patterns.iter().filter_map(|pattern| Some((pattern, toleration(pattern)?)))
+        {
+            if !toleration::cover(&toleration::of_daemon(&tolerations, spec.host_network), &wanted) {
+                // In front, or a toleration of its own with a time limit would still count.
+                tolerations.insert(0, wanted);
+                claim.add_taint(pattern.clone());
+                edits.push(("+", "added", pattern.clone()));
+            }
+        }
+        owned.set(claim);
+        let record = if owned.unreadable {
+            json!({})
+        } else {
+            json!({ "annotations": { owned::ANNOTATION: owned.render() } })
+        };
+        let tolerations = (!tolerations.is_empty()).then_some(tolerations);
+        let patch =
+            json!({ "metadata": record, "spec": { "template": { "spec": { "tolerations": tolerations } } } });
+        let told =
+            |(_, verb, pattern): &(_, _, String)| format!("{verb} a toleration of {}", describe(pattern));
+        (!edits.is_empty()).then(|| Change {
+            object: self.daemonset.clone(),
+            reason: "Tolerated",
+            diff: edits
+                .iter()
+                .map(|(sign, _, pattern)| format!("{sign} toleration of {}", describe(pattern)))
+                .collect(),
+            summary: text::join(edits.iter().map(told), ", "),
+            warning: Some("its pods will restart".into()),
+            write: Write::patch(live, &["spec", "template", "spec", "tolerations"], patch),
+        })
+    }
+}
+
+impl Step for Tolerate {
+    const TRUCE: &'static str =
+        "an operator that owns the DaemonSet must be given the toleration in its own settings";
+
+    async fn decide(&self, view: &View) -> Result<Decision, Error> {
+        let daemonset = &self.daemonset;
+        let store = view.watch(view.cluster.session()?.store::<Object>(&daemonset.query())).await?;
+        let Some(live) = store.items().pop() else {
+            return Ok(Decision::Waiting(format!("{daemonset} does not exist yet")));
+        };
+        let spec = Spec::of(&live).ok_or_else(|| Error::Foreign { action: format!("read {daemonset}") })?;
+        Ok(Decision::changes_or(self.change(&live, spec, &view.cluster.own_name()?), || {
+            Decision::Satisfied(format!(
+                "{daemonset} tolerates {}",
+                text::join(self.patterns.iter().map(|pattern| describe(pattern)), ", ")
+            ))
+        }))
+    }
+}

@@ -1,0 +1,56 @@
+//! Why a wait is stuck, when that is because pods have no node.
+
+use std::rc::Rc;
+
+use serde::Deserialize;
+
+use crate::cluster::object::Object;
+use crate::cluster::resource::Query;
+use crate::cluster::{Error, pod};
+use crate::graph::View;
+use crate::scheduling::label::LabelMap;
+use crate::scheduling::pending::{self, Diagnosis, Pod};
+use crate::scheduling::selector::{Requirement, Selector};
+use crate::text;
+
+#[derive(Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+struct PodSelector {
+    match_labels: LabelMap,
+    match_expressions: Vec<Requirement>,
+}
+
+fn selector(workload: &Object) -> Option<Selector> {
+    workload.0.pointer("/spec/template")?;
+    let PodSelector { match_labels, match_expressions } =
+        PodSelector::deserialize(workload.0.pointer("/spec/selector")?).ok()?;
+    Some(Selector([Selector::of(&match_labels).0, match_expressions].concat()))
+        .filter(|selector| !selector.0.is_empty())
+}
+
+/// What `explain` would say of the pods that are, or belong to, `objects`.
+pub async fn diagnosis(view: &View, query: &Query, objects: &[Rc<Object>]) -> Result<String, Error> {
+    let (unscheduled, selectors) = (
+        pod::unscheduled(&query.namespace),
+        objects.iter().filter_map(|object| selector(object)).collect::<Vec<_>>(),
+    );
+    let named: Vec<_> = objects
+        .iter()
+        .filter(|_| query.resource == unscheduled.resource)
+        .map(|pod| pod.text("/metadata/name"))
+        .collect();
+    if selectors.is_empty() && named.is_empty() {
+        return Ok(String::new());
+    }
+    let pods = view.watch(view.cluster.session()?.store::<Pod>(&unscheduled)).await?.items();
+    let concerned = |pod: &&Pod| {
+        named.contains(&pod.name.as_str()) || selectors.iter().any(|selector| selector.matches(&pod.labels))
+    };
+    let nodes = view.nodes().await?;
+    Ok(text::some_of(
+        pending::diagnose(pods.iter().map(|pod| &**pod).filter(concerned), &nodes)
+            .iter()
+            .map(Diagnosis::cause),
+        "; ",
+    ))
+}
