@@ -1,4 +1,6 @@
-.PHONY: demo test test-long lint packages boot-test bench
+.PHONY: demo test test-extra test-long lint release packages boot-test bench
+
+RELEASED = NODESTRAP_LAB_AGENT="$(CURDIR)/target/release/nodestrap"
 
 demo:
 	cargo test --locked --test demo
@@ -6,14 +8,21 @@ demo:
 test:
 	cargo test --locked
 
-# The checks that take a quarter of an hour or more. See docs/testing.md.
-test-long:
-	cargo test --locked --release --test e2e -- --ignored --nocapture --test-threads=1 long_
+# These need Python, and root or user namespaces.
+test-extra:
+	cargo test --locked --test e2e -- --ignored --skip long_
+
+# These take about half an hour.
+test-long: release
+	$(RELEASED) cargo test --locked --test e2e -- --ignored --nocapture --test-threads=1 long_
 
 lint:
 	cargo fmt --check
 	cargo clippy --all-targets --locked -- -D warnings
-	shellcheck .ci/run packaging/*.sh packaging/deb/p* tests/*/*.sh tests/boot/guest/*.sh
+	shellcheck .ci/run packaging/*.sh packaging/deb/p* tests/*/*.sh tests/*/*/*.sh
+
+release:
+	cargo build --locked --release
 
 packages:
 	packaging/build.sh
@@ -21,5 +30,6 @@ packages:
 boot-test: packages
 	tests/boot/run.sh
 
-bench:
-	cargo bench --locked --bench bench
+# PARTS narrows it, as in `make bench PARTS="race idle"`.
+bench: release
+	$(RELEASED) cargo test --locked --profile lab --test bench -- $(PARTS)

@@ -36,6 +36,12 @@ impl Api {
         RUNTIME.block_on(self.client.send(request.map(Body::from))).ok()
     }
 
+    /// The body, unparsed.
+    pub fn fetch(&self, path: &str) -> bytes::Bytes {
+        let response = self.open(http::Request::get(path).body(Vec::new()).unwrap()).unwrap();
+        RUNTIME.block_on(response.into_body().collect()).unwrap().to_bytes()
+    }
+
     /// The status, 0 if there was no answer, and the body.
     pub fn call(&self, method: &str, path: &str, body: &Value) -> (u16, Value) {
         let kind = match method {

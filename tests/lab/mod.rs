@@ -69,8 +69,7 @@ pub struct Lab {
     /// The cluster's superuser.
     pub api: Api,
     pub port: u16,
-    /// Whether etcd syncs to disk. Only the benchmark needs that.
-    pub durable: bool,
+    durable: bool,
     etcd_ports: [u16; 2],
     running: Mutex<HashMap<String, Child>>,
     pub sandbox: Sandbox,
@@ -104,6 +103,13 @@ impl Lab {
 
     pub fn start(release: &'static Release) -> Self {
         Self::prepare(release).boot()
+    }
+
+    /// A 1.34 whose etcd syncs to disk, as a real one does.
+    pub fn durable() -> Self {
+        let mut lab = Self::prepare(&V1_34);
+        lab.durable = true;
+        lab.boot()
     }
 
     pub fn boot(self) -> Self {
@@ -265,6 +271,11 @@ impl Lab {
         entries.filter(|entry| entry["verb"] != "watch" || entry["stage"] == "ResponseStarted").collect()
     }
 
+    pub fn clear_audit(&self) {
+        self.audit();
+        fs::File::options().write(true).open(self.sandbox.path("audit.log")).unwrap().set_len(0).unwrap();
+    }
+
     /// nodestrap's requests so far, as `verb uri`.
     pub fn requests(&self) -> Vec<String> {
         let ours = self
@@ -335,8 +346,7 @@ impl Drop for Loan {
         for path in [NODES, PODS, EVENTS, DAEMONSETS] {
             lab.delete(&format!("{path}?gracePeriodSeconds=0"));
         }
-        lab.audit();
-        fs::File::options().write(true).open(lab.sandbox.path("audit.log")).unwrap().set_len(0).unwrap();
+        lab.clear_audit();
         IDLE.lock().unwrap().push(lab);
     }
 }

@@ -1,0 +1,34 @@
+//! `make bench`: nodestrap beside its peers, and against its budgets. See docs/benchmarks.md.
+
+#[path = "../lab/mod.rs"]
+mod lab;
+
+mod chart;
+mod race;
+mod scale;
+mod service;
+mod stopwatch;
+
+fn main() {
+    let args: Vec<_> = std::env::args().skip(1).collect();
+    if let [flag, command @ ..] = args.as_slice()
+        && flag == stopwatch::FLAG
+    {
+        return stopwatch::serve(command);
+    }
+    let size = lab::Host::binary().metadata().unwrap().len();
+    println!("Kubernetes {}; a binary of {:.1} MiB.", lab::V1_34.version, size as f64 / 1024. / 1024.);
+    let parts: [(&str, fn()); 5] = [
+        ("race", race::run),
+        ("wake", service::wake),
+        ("repair", service::repair),
+        ("idle", service::idle),
+        ("scale", scale::run),
+    ];
+    assert!(args.iter().all(|arg| parts.iter().any(|(name, _)| name == arg)), "no such part in {args:?}");
+    for (name, part) in parts.iter().filter(|(name, _)| args.is_empty() || args.iter().any(|arg| arg == name))
+    {
+        println!("\n## {name}\n");
+        part();
+    }
+}

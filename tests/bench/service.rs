@@ -1,0 +1,108 @@
+//! The service's reactions and its cost at rest. The server's audit log is the clock.
+
+use std::thread::sleep;
+use std::time::{Duration, Instant, SystemTime};
+
+use serde_json::Value;
+
+use crate::lab::*;
+use crate::stopwatch::{median, most, since};
+
+const CONFIG: &str = "untaint.settle = '0s'";
+
+/// When the first request that `picks` picks had been answered with 200.
+fn answered(audit: &[Value], picks: impl Fn(&str, &str) -> bool) -> SystemTime {
+    let is_it = |entry: &&Value| {
+        let request =
+            format!("{} {}", entry["verb"].as_str().unwrap(), entry["requestURI"].as_str().unwrap());
+        entry["responseStatus"]["code"] == 200
+            && picks(&request, entry["userAgent"].as_str().unwrap_or_default())
+    };
+    humantime::parse_rfc3339(audit.iter().find(is_it).unwrap()["stageTimestamp"].as_str().unwrap()).unwrap()
+}
+
+fn until_untainted(audit: &[Value], node: &str, from: SystemTime) -> f64 {
+    let untaint = format!("patch {NODES}/{node}?");
+    let gone =
+        answered(audit, |request, agent| request.starts_with(&untaint) && agent.starts_with("nodestrap"));
+    gone.duration_since(from).unwrap().as_secs_f64() * 1000.
+}
+
+fn print(what: &str, samples: &[f64]) {
+    let (median, slowest) = (median(samples.iter().copied()), most(samples.iter().copied()));
+    println!("{what}: median {median:.1} ms, slowest {slowest:.1} ms, of {}.", samples.len());
+}
+
+/// Three agents have waited for different times when the real API server starts.
+pub fn wake() {
+    let (lab, waits) = (Lab::durable(), [30, 5, 0]);
+    let mut samples = waits.map(|_| Vec::new());
+    for _ in 0..7 {
+        lab.delete(NODES);
+        waits.iter().for_each(|wait| lab.add_node(&format!("n{wait} marked")));
+        lab.clear_audit();
+        lab.kill("kube-apiserver");
+        let agents = [0, 1, 2].map(|at| {
+            let agent = lab.host(&format!("n{}", waits[at]), "infra.enabled = false").start("run --once");
+            sleep(Duration::from_secs(waits[at] - waits.get(at + 1).unwrap_or(&0)));
+            agent
+        });
+        lab.start_api();
+        while lab.call("GET", "/readyz", &Value::Null).0 != 200 {
+            sleep(Duration::from_millis(10));
+        }
+        agents.into_iter().for_each(|mut agent| drop(agent.finish().exits(0)));
+        let audit = lab.audit();
+        let ready = answered(&audit, |request, _| request == "get /readyz");
+        samples
+            .iter_mut()
+            .zip(waits)
+            .for_each(|(samples, wait)| samples.push(until_untainted(&audit, &format!("n{wait}"), ready)));
+    }
+    samples.iter().zip(waits).for_each(|(samples, wait)| {
+        print(&format!("API ready to taint gone, after {wait} s and the API's start"), samples)
+    });
+}
+
+pub fn repair() {
+    let lab = Lab::durable();
+    lab.add_node(&format!("cp-1 {CONTROL_PLANE}="));
+    let (mut repairs, mut stops) = (Vec::new(), Vec::new());
+    // A new agent each time, as one would soon take this for a fight.
+    for _ in 0..31 {
+        let mut agent = lab.host("cp-1", CONFIG).serve();
+        sleep(Duration::from_millis(200));
+        lab.clear_audit();
+        lab.add_taint("cp-1", &format!("{CONTROL_PLANE}:NoSchedule"));
+        agent.await_status("untaint");
+        agent.await_ready();
+        let audit = lab.audit();
+        let back = answered(&audit, |request, agent| {
+            request.starts_with("patch") && !agent.starts_with("nodestrap")
+        });
+        repairs.push(until_untainted(&audit, "cp-1", back));
+        let start = Instant::now();
+        agent.stop().exits(0);
+        stops.push(since(start));
+    }
+    print("Taint back to taint gone", &repairs);
+    print("SIGTERM to exit", &stops);
+}
+
+pub fn idle() {
+    let lab = Lab::durable();
+    lab.add_node("cp-1 marked");
+    let agent = lab.host("cp-1", CONFIG).with_env("WATCHDOG_USEC", "30000000").serve();
+    sleep(Duration::from_secs(1));
+    lab.clear_audit();
+    let (before, log, minutes) = (agent.cpu_time(), agent.log(), 3);
+    sleep(Duration::from_mins(minutes));
+    let share = (agent.cpu_time() - before).div_duration_f64(Duration::from_mins(minutes));
+    let (requests, writes, lines) =
+        (lab.requests().len(), lab.writes().len(), agent.log().lines().count() - log.lines().count());
+    println!(
+        "In {minutes} minutes: {requests} requests, {writes} writes, {lines} log lines, {:.4}% of a core.",
+        share * 100.
+    );
+    println!("Resident: {:.1} MiB.", agent.memory("VmRSS") as f64 / 1024.);
+}

@@ -1,0 +1,51 @@
+//! The time and peak memory of one command.
+
+use std::process::{Command, Stdio};
+use std::time::Instant;
+
+use nix::sys::resource::{UsageWho, getrusage};
+
+pub const FLAG: &str = "--stopwatch";
+
+#[derive(Default)]
+pub struct Sample {
+    pub ms: f64,
+    /// Of the largest process among the command and its children.
+    pub mib: f64,
+}
+
+/// The kernel keeps one peak for all of a process's children, so each command gets its own parent.
+pub fn measure(command: &Command, exit: i32) -> Sample {
+    let mut parent = Command::new(std::env::current_exe().unwrap());
+    parent.arg(FLAG).arg(command.get_program()).args(command.get_args()).env_clear();
+    parent.envs(command.get_envs().filter_map(|(name, value)| Some((name, value?))));
+    let output = parent.current_dir(command.get_current_dir().unwrap_or(".".as_ref())).output().unwrap();
+    let (code, ms, mib): (i32, _, _) = serde_json::from_slice(&output.stdout).unwrap();
+    assert_eq!(code, exit, "{command:?}: {}", String::from_utf8_lossy(&output.stderr));
+    Sample { ms, mib }
+}
+
+pub fn serve(command: &[String]) {
+    let start = Instant::now();
+    let status = Command::new(&command[0])
+        .args(&command[1..])
+        .stdout(Stdio::from(std::io::stderr()))
+        .status()
+        .unwrap();
+    let (ms, kib) = (since(start), getrusage(UsageWho::RUSAGE_CHILDREN).unwrap().max_rss());
+    println!("{}", serde_json::json!([status.code().unwrap_or(-1), ms, kib as f64 / 1024.]));
+}
+
+pub fn since(start: Instant) -> f64 {
+    start.elapsed().as_secs_f64() * 1000.
+}
+
+pub fn median(values: impl IntoIterator<Item = f64>) -> f64 {
+    let mut values: Vec<_> = values.into_iter().collect();
+    values.sort_by(f64::total_cmp);
+    values[values.len() / 2]
+}
+
+pub fn most(values: impl IntoIterator<Item = f64>) -> f64 {
+    values.into_iter().fold(0., f64::max)
+}
