@@ -124,7 +124,7 @@ fn reads_the_node_name_from_the_kubelets_rotated_certificate() {
 }
 
 #[test]
-#[ignore = "needs user namespaces; .ci/run runs it"]
+#[ignore = "needs user namespaces: make test-extra"]
 fn with_no_flags_and_no_configuration_it_works_on_a_kubeadm_layout() {
     let lab = Lab::borrow();
     lab.add_node("cp-1 marked");
