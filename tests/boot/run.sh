@@ -45,6 +45,7 @@ systemctl --root="$root" enable cloud-init.service after-nodestrap.service
 systemctl --root="$root" mask systemd-networkd-wait-online.service
 echo uninitialized >"$root/etc/machine-id"
 echo cp-1 >"$root/etc/hostname"
+echo "127.0.0.1 localhost cp-1" >"$root/etc/hosts"
 mkfs.ext4 -q -d "$root" "$work/disk" 4G
 
 timeout 1200 qemu-system-x86_64 -accel tcg,thread=multi -cpu max -smp 2 -m 4096 -nic none -no-reboot \

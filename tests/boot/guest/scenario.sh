@@ -38,7 +38,8 @@ check() {
         echo "FAILED ${SECONDS}s $1"
         cat /run/check.log
         systemctl status nodestrap after-nodestrap --no-pager --full --lines=40
-        journalctl --no-pager --lines=40
+        systemctl status --failed --no-pager --full
+        journalctl --no-pager --lines=20
         finish 1
     fi
 }
