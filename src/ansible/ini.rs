@@ -1,14 +1,13 @@
 //! INI inventories. No error quotes a line, which may hold a password.
 
-use std::collections::BTreeSet;
-
-use super::inventory::{Inventory, Vars};
+use super::inventory::Inventory;
+use super::vars::Vars;
 use super::{pattern, python};
 use crate::text::{InputError, Place};
 
 pub fn read(source: &str, file: &Place, inventory: &mut Inventory) -> Result<(), InputError> {
     let (mut group, mut part) = ("ungrouped", "hosts");
-    let (mut declared, mut mentioned) = (BTreeSet::from(["all", "ungrouped"]), Vec::new());
+    let (mut declared, mut mentioned) = (inventory.group_names(), Vec::new());
     let lines = source
         .lines()
         .zip(1..)
@@ -34,13 +33,13 @@ pub fn read(source: &str, file: &Place, inventory: &mut Inventory) -> Result<(),
             if part == "vars" {
                 mentioned.push((group, place));
             } else {
-                declared.insert(group);
+                declared.insert(group.into());
             }
         } else if part == "vars" {
             let (name, value) = line.split_once('=').ok_or_else(|| place.error("expected name=value"))?;
             inventory.group(group).set(name.trim(), &python::literal(value.trim()));
         } else if part == "children" {
-            if bare.contains(char::is_whitespace) {
+            if bare.contains(char::is_whitespace) || bare.contains(['=', ':']) {
                 return Err(place.error("expected the name of one group"));
             }
             inventory.add_child(group, bare, &place);
@@ -49,7 +48,7 @@ pub fn read(source: &str, file: &Place, inventory: &mut Inventory) -> Result<(),
             add_hosts(line, group, inventory).map_err(|cause| place.error(cause))?;
         }
     }
-    match mentioned.into_iter().find(|(group, _)| !declared.contains(group)) {
+    match mentioned.into_iter().find(|(group, _)| !declared.contains(*group)) {
         Some((group, place)) => {
             Err(place.error(format!("there is no section [{group}] or [{group}:children]")))
         }

@@ -65,9 +65,7 @@ pub fn decide(Cluster { playbook, machines, infra_selector }: Cluster, notes: &m
         }
     }
     let keeps_taint = |machine: &Machine| machine.taints.iter().any(Taint::marks_control_plane);
-    let untaint = machines
-        .iter()
-        .filter(|machine| machine.control_plane && machine.schedulable && !keeps_taint(machine));
+    let untaint = machines.iter().filter(|machine| machine.untainted && !keeps_taint(machine));
     let infra = (!chosen.is_empty()).then(|| Infra {
         labels: marker.clone(),
         names: chosen.iter().map(|machine| machine.name.to_string()).collect(),

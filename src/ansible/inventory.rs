@@ -1,51 +1,21 @@
 //! Hosts and groups, and which value of a variable wins.
 
 use std::collections::{BTreeMap, BTreeSet, HashMap};
-use std::rc::Rc;
 
 use petgraph::Direction::Incoming;
 use petgraph::algo::{kosaraju_scc, toposort};
 use petgraph::graphmap::DiGraphMap;
 use serde::Serialize;
-use serde_json::Value;
 
 use super::pattern::HOST_LIMIT;
-use super::playbooks::VARIABLES;
-use super::vars::Files;
+use super::var_files::Files;
+use super::vars::Vars;
 use crate::text::{self, InputError, Place};
 
 const ALL: &str = "all";
 const UNGROUPED: &str = "ungrouped";
-const PRIORITY: &str = "ansible_group_priority";
+
 const DEPTH_LIMIT: usize = 100;
-
-/// The variables that we use. Others are dropped as they are read, so they cannot be printed.
-#[derive(Default, Clone, Serialize)]
-pub struct Vars(BTreeMap<String, Rc<Value>>);
-
-impl Vars {
-    pub fn set(&mut self, name: &str, value: &Value) {
-        if VARIABLES.contains(&name) || name == PRIORITY {
-            self.0.insert(name.to_owned(), Rc::new(value.clone()));
-        }
-    }
-
-    /// The entries of a map. Anything else holds none.
-    pub fn of(map: &Value) -> Self {
-        let mut vars = Self::default();
-        map.as_object().into_iter().flatten().for_each(|(name, value)| vars.set(name, value));
-        vars
-    }
-
-    pub fn get(&self, name: &str) -> Option<&Value> {
-        self.0.get(name).map(|value| &**value)
-    }
-
-    /// A later value replaces an earlier one whole, even a map.
-    pub fn overlay(&mut self, later: &Self) {
-        self.0.extend(later.0.clone());
-    }
-}
 
 #[derive(Default, Serialize)]
 pub struct Host {
@@ -64,9 +34,19 @@ pub struct Inventory {
     links: BTreeMap<(String, String), Place>,
     /// It came from `ansible-inventory --list`, which has applied the variable files already.
     pub is_resolved: bool,
+    /// The hosts of each first group are in the second too.
+    implied: &'static [(&'static str, &'static str)],
 }
 
 impl Inventory {
+    pub fn new(implied: &'static [(&'static str, &'static str)]) -> Self {
+        Self { implied, ..Self::default() }
+    }
+
+    pub fn group_names(&self) -> BTreeSet<String> {
+        self.groups.keys().cloned().chain([ALL.into(), UNGROUPED.into()]).collect()
+    }
+
     pub fn group(&mut self, name: &str) -> &mut Vars {
         self.groups.entry(name.to_owned()).or_default()
     }
@@ -93,8 +73,9 @@ impl Inventory {
     /// Later wins: the inventory's group variables, `group_vars`, its host variables, `host_vars`.
     /// Among groups the deeper one wins, then `ansible_group_priority`, then the later name.
     pub fn resolve(mut self, files: &mut Files<'_>, place: &Place) -> Result<Vec<Host>, InputError> {
-        self.group(ALL);
-        self.group(UNGROUPED);
+        for name in self.implied.iter().map(|(_, name)| name).chain(&[ALL, UNGROUPED]) {
+            self.group(name);
+        }
         let links = self.links.keys().map(|(parent, child)| (parent.as_str(), child.as_str()));
         let under_all = self.groups.keys().filter(|&name| name != ALL).map(|name| (ALL, name.as_str()));
         let graph = DiGraphMap::<_, ()>::from_edges(links.chain(under_all));
@@ -117,6 +98,9 @@ impl Inventory {
             unvisited.extend(unvisited.is_empty().then(|| UNGROUPED.to_owned()));
             while let Some(group) = unvisited.pop() {
                 if host.groups.insert(group.clone()) {
+                    unvisited.extend(
+                        self.implied.iter().filter(|(from, _)| *from == group).map(|(_, to)| to.to_string()),
+                    );
                     let known = self.groups.get_key_value(&group).map(|(name, _)| name.as_str());
                     unvisited.extend(
                         known
@@ -128,7 +112,7 @@ impl Inventory {
             }
             let mut groups: Vec<_> =
                 host.groups.iter().filter_map(|name| self.groups.get_key_value(name)).collect();
-            groups.sort_by_key(|&(name, vars)| (depths.get(name.as_str()), priority(vars)));
+            groups.sort_by_key(|&(name, vars)| (depths.get(name.as_str()), vars.priority()));
             let mut vars = Vars::default();
             groups.iter().for_each(|(_, later)| vars.overlay(later));
             for (name, _) in groups {
@@ -136,8 +120,8 @@ impl Inventory {
             }
             vars.overlay(&host.vars);
             vars.overlay(files.of("host_vars", &host.name)?);
-            vars.0.remove(PRIORITY);
-            host.vars = vars;
+
+            host.vars = vars.without_priority();
         }
         Ok(self.hosts)
     }
@@ -153,8 +137,4 @@ impl Inventory {
         link.map_or(place, |(_, place)| place)
             .error(format!("these groups contain each other in a cycle: {}", text::some_of(ring, ", ")))
     }
-}
-
-fn priority(vars: &Vars) -> i64 {
-    vars.get(PRIORITY).and_then(|value| value.as_i64().or_else(|| value.as_str()?.parse().ok())).unwrap_or(1)
 }

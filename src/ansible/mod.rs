@@ -6,11 +6,13 @@ mod inventory;
 mod pattern;
 mod playbooks;
 mod python;
+mod reader;
 mod render;
 mod tree;
+mod var_files;
 mod vars;
 
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use serde_json::Value;
 
@@ -19,46 +21,73 @@ use crate::yaml::{self, Dialect};
 use inventory::{Host, Inventory};
 
 const LIMIT_MIB: u64 = 16;
+const FOLDER_DEPTH_LIMIT: usize = 8;
 /// What Ansible skips in an inventory folder.
 const IGNORED: [&str; 9] = ["bak", "cfg", "md", "orig", "pyc", "retry", "rst", "swp", "txt"];
+/// Kubespray keeps passwords and kubeadm's patches in the last three.
+const IGNORED_FOLDERS: [&str; 6] =
+    ["group_vars", "host_vars", "vars_plugins", "artifacts", "credentials", "patches"];
 
-/// The hosts in the inventory's order. What cannot be read but need not stop us goes into `notes`.
-pub fn read(path: &Path, notes: &mut Vec<String>) -> Result<Vec<Host>, InputError> {
-    let mut inventory = Inventory::default();
-    let folder = if path.is_dir() {
-        let files = text::entries_in(path).map_err(|error| Place::file(path).error(error))?;
-        for file in files.iter().filter(|file| file.is_file() && !text::has_extension(file, &IGNORED)) {
-            read_file(file, &mut inventory)?;
-        }
-        path.to_owned()
-    } else {
-        read_file(path, &mut inventory)?;
-        path.with_file_name("")
-    };
-    let mut files = vars::Files::new((!inventory.is_resolved).then_some(folder), notes);
+/// The hosts in the inventory's order, as Ansible would list them. What cannot be read but need not
+/// stop us goes into `notes`.
+pub fn list(path: &Path, notes: &mut Vec<String>) -> Result<Vec<Host>, InputError> {
+    read(path, Inventory::default(), notes)
+}
+
+pub fn import(path: &Path, notes: &mut Vec<String>) -> Result<String, InputError> {
+    let hosts = read(path, Inventory::new(&playbooks::IMPLIED_GROUPS), notes)?;
+    let cause = "no host is set up for Kubespray, openshift-ansible or geerlingguy.kubernetes";
+    let cluster = playbooks::interpret(&hosts, notes).ok_or_else(|| Place::file(path).error(cause))?;
+    Ok(render::config(&intent::decide(cluster, notes), path))
+}
+
+fn read(path: &Path, mut inventory: Inventory, notes: &mut Vec<String>) -> Result<Vec<Host>, InputError> {
+    read_sources(path, 0, &mut inventory, notes)?;
+    let folder = if path.is_dir() { path.to_owned() } else { path.with_file_name("") };
+    let mut files = var_files::Files::new((!inventory.is_resolved).then_some(folder), notes);
     inventory.resolve(&mut files, &Place::file(path))
 }
 
-pub fn import(hosts: &[Host], source: &Path, notes: &mut Vec<String>) -> Result<String, InputError> {
-    let cause = "no host is set up for Kubespray, openshift-ansible or geerlingguy.kubernetes";
-    let cluster = playbooks::interpret(hosts, notes).ok_or_else(|| Place::file(source).error(cause))?;
-    Ok(render::config(&intent::decide(cluster, notes), source))
+fn entries(folder: &Path, depth: usize) -> Result<Vec<PathBuf>, InputError> {
+    let place = Place::file(folder);
+    if depth == FOLDER_DEPTH_LIMIT {
+        return Err(place.error(format!("folders are nested past the limit of {FOLDER_DEPTH_LIMIT} levels")));
+    }
+    text::entries_in(folder).map_err(|error| place.error(error))
 }
 
-fn read_file(path: &Path, inventory: &mut Inventory) -> Result<(), InputError> {
+fn read_sources(
+    path: &Path,
+    depth: usize,
+    inventory: &mut Inventory,
+    notes: &mut Vec<String>,
+) -> Result<(), InputError> {
+    if !path.is_dir() {
+        return read_file(path, inventory, notes);
+    }
+    let counts = |entry: &&PathBuf| {
+        !text::has_extension(entry, &IGNORED) && !IGNORED_FOLDERS.iter().any(|name| entry.ends_with(name))
+    };
+    entries(path, depth)?
+        .iter()
+        .filter(counts)
+        .try_for_each(|entry| read_sources(entry, depth + 1, inventory, notes))
+}
+
+fn read_file(path: &Path, inventory: &mut Inventory, notes: &mut Vec<String>) -> Result<(), InputError> {
     let place = Place::file(path);
     let source = text::read(path, LIMIT_MIB).map_err(|error| place.error(error))?;
-    if source.starts_with("#!") || vars::is_encrypted(&source) {
+    if source.starts_with("#!") || var_files::is_encrypted(&source) {
         return Err(place.error(tree::NEEDS_ANSIBLE));
     }
     // Whatever its name, a file is YAML if it reads as a map of groups.
     let is_tree =
         |root: &Value| root.as_object().is_some_and(|groups| groups.values().any(|group| group.is_object()));
     match structured(&source, &place) {
-        root if text::has_extension(path, &vars::EXTENSIONS) || source.trim_start().starts_with('{') => {
-            tree::read(&root?, &place, inventory)
+        root if text::has_extension(path, &var_files::EXTENSIONS) || source.trim_start().starts_with('{') => {
+            tree::read(&root?, &place, inventory, notes)
         }
-        Ok(root) if is_tree(&root) => tree::read(&root, &place, inventory),
+        Ok(root) if is_tree(&root) => tree::read(&root, &place, inventory, notes),
         _ => ini::read(&source, &place, inventory),
     }
 }

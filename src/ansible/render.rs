@@ -25,7 +25,7 @@ pub fn config(Intent { playbook, untaint, infra, rules }: &Intent, source: &Path
         text::one_line(&source.to_string_lossy())
     )];
     blocks.push(match untaint.as_slice() {
-        [] => "# The playbook would untaint no host.\n[untaint]\nenabled = false".into(),
+        [] => "# No host is untainted.\n[untaint]\nenabled = false".into(),
         names => format!(
             "# The control-plane hosts that the playbook would untaint.\n[untaint]\nnames = {}",
             list(names)

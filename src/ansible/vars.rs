@@ -1,73 +1,98 @@
-//! The `group_vars` and `host_vars` beside an inventory.
+//! The variables that we use. Others are dropped as they are read, so they cannot be printed.
 
-use std::collections::HashMap;
-use std::collections::hash_map::Entry;
-use std::path::{Path, PathBuf};
+use std::collections::BTreeMap;
+use std::rc::Rc;
 
-use super::inventory::Vars;
-use super::{LIMIT_MIB, structured};
-use crate::text::{self, InputError, Place};
+use serde::Serialize;
+use serde_json::Value;
 
-pub const EXTENSIONS: [&str; 3] = ["yml", "yaml", "json"];
-const FOLDER_DEPTH_LIMIT: usize = 8;
+const CARRIED: [&str; 14] = [
+    "node_labels",
+    "node_taints",
+    "kube_override_hostname",
+    "openshift_node_labels",
+    "openshift_schedulable",
+    "openshift_scheduleable",
+    "openshift_node_group_name",
+    "openshift_node_groups",
+    "openshift_hosted_infra_selector",
+    "openshift_hostname",
+    "openshift_kubelet_name_override",
+    "kubernetes_role",
+    "kubernetes_allow_pods_on_control_plane",
+    "kubernetes_allow_pods_on_master",
+];
 
-pub fn is_encrypted(source: &str) -> bool {
-    source.starts_with("$ANSIBLE_VAULT")
+/// These can set labels and taints in ways that we do not follow. They can also hold tokens, so all
+/// that is kept of one is whether it [`registers_node`].
+pub const KUBELET_SETTINGS: [&str; 8] = [
+    "kubelet_custom_flags",
+    "kubelet_node_custom_flags",
+    "kubelet_config_extra_args",
+    "kubelet_node_config_extra_args",
+    "kubernetes_kubelet_extra_args",
+    "kubernetes_config_init_configuration",
+    "kubernetes_config_kubelet_configuration",
+    "openshift_node_kubelet_args",
+];
+
+/// These send single infra workloads to nodes of their own.
+pub const POD_SELECTORS: [&str; 4] = [
+    "openshift_router_selector",
+    "openshift_registry_selector",
+    "openshift_hosted_router_selector",
+    "openshift_hosted_registry_selector",
+];
+
+const PRIORITY: &str = "ansible_group_priority";
+
+pub fn registers_node(settings: &Value) -> bool {
+    let text = settings.to_string().to_lowercase();
+    ["node-labels", "taints", "register-schedulable"].iter().any(|word| text.contains(word))
 }
 
-pub struct Files<'a> {
-    folder: Option<PathBuf>,
-    read: HashMap<String, Vars>,
-    notes: &'a mut Vec<String>,
+/// `ansible-inventory --list` wraps text that must not be templated.
+pub fn unmarked(value: &Value) -> &Value {
+    value.get("__ansible_unsafe").unwrap_or(value)
 }
 
-impl<'a> Files<'a> {
-    pub fn new(folder: Option<PathBuf>, notes: &'a mut Vec<String>) -> Self {
-        Self { folder, read: HashMap::new(), notes }
-    }
+#[derive(Default, Clone, Serialize)]
+pub struct Vars(BTreeMap<String, Rc<Value>>);
 
-    /// The first of `NAME`, `NAME.yml`, `NAME.yaml` and `NAME.json` under `kind` counts.
-    pub fn of(&mut self, kind: &str, name: &str) -> Result<&Vars, InputError> {
-        let slot = match self.read.entry(format!("{kind}/{name}")) {
-            Entry::Occupied(known) => return Ok(known.into_mut()),
-            Entry::Vacant(slot) => slot,
-        };
-        let names =
-            [name.to_owned()].into_iter().chain(EXTENSIONS.map(|extension| format!("{name}.{extension}")));
-        let folder =
-            self.folder.as_ref().filter(|_| !name.contains('/') && !name.trim_matches('.').is_empty());
-        let mut vars = Vars::default();
-        if let Some(path) =
-            names.filter_map(|name| Some(folder?.join(kind).join(name))).find(|path| path.exists())
-        {
-            load(&path, 0, &mut vars, self.notes)?;
+impl Vars {
+    pub fn set(&mut self, name: &str, value: &Value) {
+        if KUBELET_SETTINGS.contains(&name) {
+            self.0.insert(name.to_owned(), Rc::new(registers_node(value).into()));
+        } else if CARRIED.contains(&name) || POD_SELECTORS.contains(&name) || name == PRIORITY {
+            self.0.insert(name.to_owned(), Rc::new(value.clone()));
         }
-        Ok(slot.insert(vars))
     }
-}
 
-fn load(path: &Path, depth: usize, vars: &mut Vars, notes: &mut Vec<String>) -> Result<(), InputError> {
-    let place = Place::file(path);
-    if path.is_dir() {
-        if depth == FOLDER_DEPTH_LIMIT {
-            return Err(
-                place.error(format!("folders are nested past the limit of {FOLDER_DEPTH_LIMIT} levels"))
-            );
-        }
-        let entries = text::entries_in(path).map_err(|error| place.error(error))?;
-        let counts = |entry: &&PathBuf| {
-            entry.extension().is_none() || (entry.is_file() && text::has_extension(entry, &EXTENSIONS))
-        };
-        return entries.iter().filter(counts).try_for_each(|entry| load(entry, depth + 1, vars, notes));
+    /// The entries of a map. Anything else holds none.
+    pub fn of(map: &Value) -> Self {
+        let mut vars = Self::default();
+        map.as_object().into_iter().flatten().for_each(|(name, value)| vars.set(name, value));
+        vars
     }
-    let source = text::read(path, LIMIT_MIB).map_err(|error| place.error(error))?;
-    if is_encrypted(&source) {
-        notes.push(format!("{place} is encrypted and was not read; if it sets labels or taints, import `ansible-inventory --list`"));
-        return Ok(());
+
+    pub fn get(&self, name: &str) -> Option<&Value> {
+        self.0.get(name).map(|value| &**value)
     }
-    match structured(&source, &place)? {
-        map if map.is_object() || map.is_null() => vars.overlay(&Vars::of(&map)),
-        _ => return Err(place.error("expected a map of variables, as name: value")),
+
+    /// A later value replaces an earlier one whole, even a map.
+    pub fn overlay(&mut self, later: &Self) {
+        self.0.extend(later.0.clone());
     }
-    Ok(())
+
+    /// A group's rank among those of the same depth.
+    pub fn priority(&self) -> i64 {
+        self.get(PRIORITY)
+            .and_then(|value| value.as_i64().or_else(|| value.as_str()?.parse().ok()))
+            .unwrap_or(1)
+    }
+
+    pub fn without_priority(mut self) -> Self {
+        self.0.remove(PRIORITY);
+        self
+    }
 }

@@ -10,11 +10,10 @@ use crate::text::{self, InputError, Place};
 
 pub fn run(path: &Path, list: bool) -> Result<Exit, InputError> {
     let mut notes = Vec::new();
-    let hosts = ansible::read(path, &mut notes)?;
     if list {
-        return Ok(super::print_json(&hosts, Exit::Done));
+        return Ok(super::print_json(&ansible::list(path, &mut notes)?, Exit::Done));
     }
-    let imported = ansible::import(&hosts, path, &mut notes);
+    let imported = ansible::import(path, &mut notes);
     for note in &notes {
         let _ = writeln!(std::io::stderr(), "note: {}", text::one_line(note));
     }

@@ -55,6 +55,49 @@ fn kubespray_untaints_only_control_plane_hosts_that_are_nodes_too() {
 }
 
 #[test]
+fn kubesprays_own_groups_and_a_folder_of_sources_bring_their_variables() {
+    let host = Host::new("");
+    host.files.write("site/1-hosts", "[kube-master]\na\n[kube-node]\na");
+    host.files.write("site/more/2-vars", "[kube-node:vars]\nnode_taints=['t:NoSchedule']");
+    host.files.write("site/credentials/key.creds", "hunter2 hunter2");
+    host.files.write("site/group_vars/k8s_cluster/main.yml", "node_labels: {site: shop}");
+    host.run("import site").exits(0).says(&["[untaint]\nnames = [\"a\"]", "site = \"shop\"", "t:NoSchedule"]);
+    host.run("import --list site").exits(0).never_says("shop");
+}
+
+#[test]
+fn what_it_takes_for_granted_or_cannot_carry_over_is_named() {
+    let untaints = |name: &str| format!("[untaint]\nnames = [\"{name}\"]");
+    let infra = "openshift_node_labels=\"{'region': 'infra'}\"";
+    let edits = "[{'name': 'g', 'edits': [{'key': 'kubeletArguments.register-with-taints'}]}]";
+    for (inventory, told) in [
+        ("a\nb kubernetes_role=node", &[&untaints("a"), "a has no kubernetes_role"][..]),
+        ("192.0.2.1 kubernetes_role=master", &["192.0.2.1 is an address"]),
+        ("[kube_control_plane]\na kubernetes_role=master", &[&untaints("a"), "for geerlingguy"]),
+        (
+            &format!("[masters]\na\n[nodes]\na {infra} openshift_schedulable='{{{{ x }}}}'\nb"),
+            &["is a Jinja template", "[untaint]\nenabled = false", "\"infra\" }\nnames = [\"a\"]"],
+        ),
+        ("[new_masters]\na\n[new_nodes]\na openshift_schedulable=true", &[&untaints("a")]),
+        ("[nodes]\na openshift_router_selector=zone=dmz", &["openshift_router_selector is not carried"]),
+        (
+            &format!("[nodes]\na openshift_node_group_name=g openshift_node_groups=\"{edits}\""),
+            &["through edits"],
+        ),
+        (
+            "[kube_node]\na kubelet_config_extra_args=\"{'registerWithTaints': [], 'token': 'hunter2'}\"",
+            &["a: kubelet_config_extra_args sets labels or taints"],
+        ),
+        ("kube_node: {hosts: {a: }, description: hunter2}", &["group kube_node: a key other than"]),
+    ] {
+        let host = Host::new("");
+        host.files.write("hosts", inventory);
+        host.run("import hosts").exits(0).says(told).never_says("hunter2");
+        host.run("import --list hosts").exits(0).never_says("hunter2");
+    }
+}
+
+#[test]
 fn inventories_as_people_save_them_give_the_clean_result() {
     for (name, fixture) in
         [("hosts", "openshift.ini"), ("hosts", "spray/inventory.yml"), ("hosts.yml", "spray/inventory.yml")]
@@ -93,6 +136,7 @@ fn bad_and_oversized_inventories_are_refused_with_the_cause() {
         ),
         ("hosts", "[nodes]\na password='hunter2", "hosts:2: a quote is not closed"),
         ("hosts", "[nodes:vars]\na=b", "hosts:1: there is no section [nodes]"),
+        ("hosts", "[nodes:children]\npassword=hunter2", "hosts:2: expected the name of one group"),
         ("hosts", "[web]\na", "no host is set up for Kubespray"),
         ("hosts", &format!("{chain}[g200]"), "limit of 100 levels"),
         ("hosts", &"#".repeat(17 << 20), "limit of 16 MiB"),

@@ -1,0 +1,131 @@
+//! One host's variables as labels, taints, names and flags.
+
+use serde_json::Value;
+
+use super::inventory::Host;
+use super::python;
+use super::vars::unmarked;
+use crate::scheduling::label::{LabelKey, LabelValue, Labels};
+use crate::scheduling::node::NodeName;
+use crate::scheduling::taint::Taint;
+
+/// A scalar as a template would print it.
+fn plain(value: &Value) -> Result<String, &'static str> {
+    match unmarked(value) {
+        Value::String(text) if text.contains("{{") || text.contains("{%") => Err("is a Jinja template"),
+        Value::String(text) => Ok(text.clone()),
+        Value::Bool(flag) => Ok(if *flag { "True" } else { "False" }.into()),
+        Value::Number(number) => Ok(number.to_string()),
+        vault if vault.get("__ansible_vault").is_some() => Err("is encrypted"),
+        _ => Err("is not a plain value"),
+    }
+}
+
+/// Reads one host's variables, and notes each that cannot be carried over.
+pub struct Reader<'a> {
+    pub host: &'a Host,
+    pub notes: &'a mut Vec<String>,
+}
+
+impl Reader<'_> {
+    pub fn note(&mut self, text: &str) {
+        self.notes.push(format!("{} {text}", self.host.name));
+    }
+
+    pub fn skip<T>(&mut self, what: &str, why: &str) -> Option<T> {
+        self.notes.push(format!("{}: {what} {why}, and is not carried over", self.host.name));
+        None
+    }
+
+    pub fn text(&mut self, name: &str) -> Option<String> {
+        plain(self.host.vars.get(name)?).map_or_else(|why| self.skip(name, why), Some)
+    }
+
+    pub fn has_any(&self, names: &[&str]) -> bool {
+        names.iter().any(|name| self.host.vars.get(name).is_some())
+    }
+
+    /// Like Ansible's `bool` filter, on the first of `names` that is set.
+    pub fn flag(&mut self, names: &[&str]) -> Option<bool> {
+        let name = names.iter().find(|name| self.host.vars.get(name).is_some())?;
+        self.text(name).and_then(|text| match text.to_lowercase().as_str() {
+            "true" | "yes" | "on" | "1" => Some(true),
+            "false" | "no" | "off" | "0" => Some(false),
+            _ => self.skip(name, "is neither true nor false"),
+        })
+    }
+
+    pub fn node_name(&mut self, overrides: &[&str]) -> Option<NodeName> {
+        let given = overrides
+            .iter()
+            .find(|name| self.host.vars.get(name).is_some_and(|value| !value.is_null() && value != ""));
+        let name = given
+            .map_or(Some(self.host.name.clone()), |name| self.text(name))
+            .and_then(|name| name.to_lowercase().parse().ok());
+        name.or_else(|| self.skip("the host", "has no usable node name"))
+    }
+
+    /// A map or list, which may have been written as a string.
+    pub fn collection(&self, name: &str) -> Value {
+        match self.host.vars.get(name).map(unmarked) {
+            Some(Value::String(text)) => serde_json::from_str(text).unwrap_or_else(|_| python::literal(text)),
+            other => other.cloned().unwrap_or_default(),
+        }
+    }
+
+    /// The items of a list, or of a text with commas.
+    fn items(&mut self, name: &str, value: &Value) -> Vec<String> {
+        let values = value
+            .as_array()
+            .map_or(std::slice::from_ref(value), Vec::as_slice)
+            .iter()
+            .filter(|value| !value.is_null());
+        let texts: Vec<_> =
+            values.filter_map(|value| plain(value).map_or_else(|why| self.skip(name, why), Some)).collect();
+        texts
+            .iter()
+            .flat_map(|text| text.split(','))
+            .map(str::trim)
+            .filter(|item| !item.is_empty())
+            .map(str::to_owned)
+            .collect()
+    }
+
+    pub fn labels(&mut self, name: &str) -> Labels {
+        let (value, mut labels) = (self.collection(name), Labels::default());
+        self.add_labels(name, &value, &mut labels);
+        labels
+    }
+
+    pub fn add_labels(&mut self, name: &str, value: &Value, labels: &mut Labels) {
+        let pairs: Vec<_> = match value.as_object().filter(|map| !map.contains_key("__ansible_vault")) {
+            Some(map) => map.iter().map(|(key, value)| (key.clone(), plain(value))).collect(),
+            None => {
+                let pair = |item: String| {
+                    item.split_once('=').map_or((item.clone(), Err("has no '='")), |(key, value)| {
+                        (key.into(), Ok(value.into()))
+                    })
+                };
+                self.items(name, value).into_iter().map(pair).collect()
+            }
+        };
+        for (key, value) in pairs {
+            let added = value.map_err(str::to_owned).and_then(|value| {
+                let pair = key.parse::<LabelKey>().and_then(|key| Ok((key, value.parse::<LabelValue>()?)));
+                pair.and_then(|(key, value)| labels.insert(&key, &value))
+                    .map_err(|cause| format!("is not valid ({cause})"))
+            });
+            added.map_or_else(|why| self.skip(&format!("{key} in {name}"), &why), Some);
+        }
+    }
+
+    pub fn taints(&mut self, name: &str) -> Vec<Taint> {
+        let items = self.items(name, &self.collection(name));
+        items
+            .iter()
+            .filter_map(|item| {
+                item.parse().map_or_else(|cause| self.skip(name, &format!("is not valid ({cause})")), Some)
+            })
+            .collect()
+    }
+}

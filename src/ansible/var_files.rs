@@ -1,0 +1,67 @@
+//! The `group_vars` and `host_vars` beside an inventory.
+
+use std::collections::HashMap;
+use std::collections::hash_map::Entry;
+use std::path::{Path, PathBuf};
+
+use super::vars::Vars;
+use super::{LIMIT_MIB, entries, structured};
+use crate::text::{self, InputError, Place};
+
+pub const EXTENSIONS: [&str; 3] = ["yml", "yaml", "json"];
+
+pub fn is_encrypted(source: &str) -> bool {
+    source.starts_with("$ANSIBLE_VAULT")
+}
+
+pub struct Files<'a> {
+    folder: Option<PathBuf>,
+    read: HashMap<String, Vars>,
+    notes: &'a mut Vec<String>,
+}
+
+impl<'a> Files<'a> {
+    pub fn new(folder: Option<PathBuf>, notes: &'a mut Vec<String>) -> Self {
+        Self { folder, read: HashMap::new(), notes }
+    }
+
+    /// The first of `NAME`, `NAME.yml`, `NAME.yaml` and `NAME.json` under `kind` counts.
+    pub fn of(&mut self, kind: &str, name: &str) -> Result<&Vars, InputError> {
+        let slot = match self.read.entry(format!("{kind}/{name}")) {
+            Entry::Occupied(known) => return Ok(known.into_mut()),
+            Entry::Vacant(slot) => slot,
+        };
+        let names =
+            [name.to_owned()].into_iter().chain(EXTENSIONS.map(|extension| format!("{name}.{extension}")));
+        let folder =
+            self.folder.as_ref().filter(|_| !name.contains('/') && !name.trim_matches('.').is_empty());
+        let mut vars = Vars::default();
+        if let Some(path) =
+            names.filter_map(|name| Some(folder?.join(kind).join(name))).find(|path| path.exists())
+        {
+            load(&path, 0, &mut vars, self.notes)?;
+        }
+        Ok(slot.insert(vars))
+    }
+}
+
+fn load(path: &Path, depth: usize, vars: &mut Vars, notes: &mut Vec<String>) -> Result<(), InputError> {
+    let place = Place::file(path);
+    if path.is_dir() {
+        let entries = entries(path, depth)?;
+        let counts = |entry: &&PathBuf| {
+            entry.extension().is_none() || (entry.is_file() && text::has_extension(entry, &EXTENSIONS))
+        };
+        return entries.iter().filter(counts).try_for_each(|entry| load(entry, depth + 1, vars, notes));
+    }
+    let source = text::read(path, LIMIT_MIB).map_err(|error| place.error(error))?;
+    if is_encrypted(&source) {
+        notes.push(format!("{place} is encrypted and was not read; if it sets labels or taints, import `ansible-inventory --list`"));
+        return Ok(());
+    }
+    match structured(&source, &place)? {
+        map if map.is_object() || map.is_null() => vars.overlay(&Vars::of(&map)),
+        _ => return Err(place.error("expected a map of variables, as name: value")),
+    }
+    Ok(())
+}
