@@ -1,16 +1,15 @@
 //! MachineSets, OpenShift's and Cluster API's.
 
-use super::client::Client;
 use super::object::Object;
-use super::resource::Resource;
-use super::{Error, discovery};
 use crate::scheduling::machineset::{ANNOTATION, MachineSet};
 
-pub const GROUPS: [&str; 2] = ["machine.openshift.io", "cluster.x-k8s.io"];
-
-pub async fn discover(client: &Client, group: &str) -> Result<Option<Resource>, Error> {
-    discovery::find(client, &format!("machinesets.{group}")).await
-}
+const GROUPS: [&str; 2] = ["machine.openshift.io", "cluster.x-k8s.io"];
+/// What the autoscaler scales. To us a MachineDeployment is one more MachineSet.
+pub const TYPES: [&str; 3] = [
+    "machinesets.machine.openshift.io",
+    "machinesets.cluster.x-k8s.io",
+    "machinedeployments.cluster.x-k8s.io",
+];
 
 /// `None` for one that a MachineDeployment owns: the autoscaler reads the owner in its place.
 pub fn read(object: &Object) -> Option<MachineSet> {

@@ -5,19 +5,23 @@ use std::collections::BTreeMap;
 use super::finding::{Finding, kubectl};
 use super::snapshot::Snapshot;
 use crate::cluster::object::Object;
+use crate::config::Untaint;
+use crate::scheduling::fit::Misfit;
 use crate::scheduling::node::{Node, ROLE_KEYS, UNTAINT};
+use crate::scheduling::pending::Pod;
 use crate::scheduling::taint::Taint;
 use crate::text;
 
 /// The taints are one field, so whoever last changed any of them owns all. These writers do that
 /// in the ordinary course of things.
-const ORDINARY: [&str; 7] = [
+const ORDINARY: [&str; 8] = [
     "kubeadm",
     "kubelet",
     "kubectl",
     "kube-controller-manager",
     "cloud-controller-manager",
     "cluster-autoscaler",
+    "cilium",
     "nodestrap",
 ];
 
@@ -52,22 +56,31 @@ fn evidence(snapshot: &Snapshot, node: &Node, whole: &Object, taint: &Taint) -> 
     // An installer sets the role label too, and a writer of other taints has its own business.
     let installers = writers(whole, &["metadata", "labels", &taint.key]);
     let alone = node.taints.iter().all(|taint| taint.marks_control_plane() || taint.follows_node_state());
+    // Any writer may merely have lifted a taint of its own, so there must be a sign that this one is unwanted.
+    let is_unwanted = || {
+        let is_kept_off = |pod: &Pod| pod.demands.misfits(node).eq([Misfit::Taint(taint)]);
+        fight.is_some() || node.was_untainted() || snapshot.pods.iter().any(is_kept_off)
+    };
     let is_suspect = |writer: &&str| {
-        alone && !installers.contains(writer) && !ORDINARY.iter().any(|name| writer.contains(name))
+        alone
+            && !installers.contains(writer)
+            && !ORDINARY.iter().any(|name| writer.contains(name))
+            && (writer.contains("machine-config") || is_unwanted())
     };
     match (fight, writers(whole, &["spec", "taints"]).into_iter().find(is_suspect)) {
         (_, Some(writer)) => Some(format!(
-            "it was last written by {writer}, which did not set up the node; stop that writer first"
+            "it was last written by {writer}, which did not set up the node; if it comes back, stop that writer"
         )),
         (Some(account), None) => Some(format!("nodestrap reports that {account}")),
         (None, None) => None,
     }
 }
 
-pub fn findings(snapshot: &Snapshot) -> Vec<Finding> {
+pub fn findings(snapshot: &Snapshot, untaint: &Untaint) -> Vec<Finding> {
     let mut groups = BTreeMap::<_, Vec<_>>::new();
     for whole in &snapshot.tainted {
         let node = snapshot.nodes.iter().find(|node| node.name == whole.text("/metadata/name"));
+        let node = node.filter(|node| untaint.covers(&node.name));
         for (node, taint) in
             node.into_iter().flat_map(|node| node.taints.iter().map(move |taint| (node, taint)))
         {

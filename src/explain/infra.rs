@@ -32,24 +32,30 @@ fn examine(snapshot: &Snapshot, settings: &config::Infra, labels: &Labels) -> Op
     let stuck: Vec<_> = holders.map(|node| Some((node, node.obstacle(&tolerate)?))).collect::<Option<_>>()?;
     let (first, obstacle) = stuck.first()?;
     let free = snapshot.nodes.iter().filter(|node| node.obstacle(&tolerate).is_none());
-    let command = match (free.min_by_key(|node| node.is_control_plane()), obstacle) {
-        (Some(node), _) => label(node, labels),
-        (None, Obstacle::Cordoned) => kubectl(&["uncordon", &first.name]),
+    let table = format!("[infra]\nlabels = {}", toml::Value::from((**labels).clone()));
+    let (command, config) = match (free.min_by_key(|node| node.is_control_plane()), obstacle) {
+        (Some(node), _) => (label(node, labels), Some(table)),
+        (None, Obstacle::Cordoned) => (kubectl(&["uncordon", &first.name]), None),
         (None, Obstacle::Taint(taint)) if !taint.follows_node_state() => {
-            enforced::removal(snapshot, &first.name, taint)
+            let tolerated = format!("{table}\ntolerate = {}", toml::Value::from(vec![taint.to_string()]));
+            (
+                enforced::removal(snapshot, &first.name, taint),
+                (!taint.marks_control_plane()).then_some(tolerated),
+            )
         }
-        (None, _) => kubectl(&["describe", "node", &first.name]),
+        (None, _) => (kubectl(&["describe", "node", &first.name]), None),
     };
     let reasons =
         text::some_of(stuck.iter().map(|(node, obstacle)| format!("{} {obstacle}", node.name)), ", ");
     let objects = stuck.iter().map(|(node, _)| format!("node/{}", node.name)).collect();
-    let finding = Finding::new(
+    let mut finding = Finding::new(
         "infra-unschedulable",
         objects,
         format!("{labels} is only on nodes that cannot take pods: {reasons}"),
         vec![command],
     );
-    Some(finding.or_configure(format!("[infra]\nlabels = {}", toml::Value::from((**labels).clone()))))
+    finding.remedy.config = config;
+    Some(finding)
 }
 
 fn label(node: &Node, labels: &Labels) -> String {

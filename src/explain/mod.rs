@@ -16,10 +16,10 @@ use crate::scheduling::taint::Taint;
 
 /// Causes come before the Pending pods that they lead to. `imagined` are taints that nobody has set.
 pub fn findings(snapshot: &Snapshot, settings: &Settings, imagined: &[Taint]) -> Vec<Finding> {
-    let mut findings = enforced::findings(snapshot);
+    let mut findings = enforced::findings(snapshot, &settings.untaint);
     findings.extend(infra::findings(snapshot, &settings.infra));
     findings.extend(daemonsets::findings(snapshot, imagined));
     findings.extend(machinesets::findings(snapshot));
-    findings.extend(pods::findings(snapshot));
+    findings.extend(pods::findings(snapshot, &settings.untaint));
     findings
 }

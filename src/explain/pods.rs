@@ -5,6 +5,7 @@ use serde_json::json;
 use super::enforced;
 use super::finding::{Finding, kubectl};
 use super::snapshot::Snapshot;
+use crate::config::Untaint;
 use crate::scheduling::fit::Misfit;
 use crate::scheduling::node::Node;
 use crate::scheduling::pending::{self, Diagnosis, Pod};
@@ -13,20 +14,20 @@ use crate::scheduling::toleration::Toleration;
 /// Commands are given for this many pods of a group.
 const PODS_MENDED: usize = 8;
 
-pub fn findings(snapshot: &Snapshot) -> Vec<Finding> {
+pub fn findings(snapshot: &Snapshot, untaint: &Untaint) -> Vec<Finding> {
     pending::diagnose(&snapshot.pods, &snapshot.nodes)
         .into_iter()
-        .filter_map(|found| describe(snapshot, found))
+        .filter_map(|found| describe(snapshot, untaint, found))
         .collect()
 }
 
-fn describe(snapshot: &Snapshot, found: Diagnosis<'_>) -> Option<Finding> {
+fn describe(snapshot: &Snapshot, untaint: &Untaint, found: Diagnosis<'_>) -> Option<Finding> {
     let first = *found.pods.first()?;
     let workload = first.workload.iter().map(|(kind, name)| format!("{kind}/{}/{name}", first.namespace));
     let objects =
         workload.chain(found.pods.iter().map(|pod| format!("pod/{}/{}", pod.namespace, pod.name))).collect();
     let (code, commands) = match found.nearest {
-        Some(node) => ("pod-rejected", admit(snapshot, first, &found.pods, node)),
+        Some(node) => ("pod-rejected", admit(snapshot, untaint, first, &found.pods, node)),
         None => (
             "pod-unscheduled",
             vec![kubectl(&["describe", "-n", &first.namespace, &format!("pod/{}", first.name)])],
@@ -38,12 +39,12 @@ fn describe(snapshot: &Snapshot, found: Diagnosis<'_>) -> Option<Finding> {
     })
 }
 
-fn admit(snapshot: &Snapshot, pod: &Pod, group: &[&Pod], node: &Node) -> Vec<String> {
+fn admit(snapshot: &Snapshot, untaint: &Untaint, pod: &Pod, group: &[&Pod], node: &Node) -> Vec<String> {
     let (mut commands, mut tolerations) = (Vec::new(), Vec::new());
     for misfit in pod.demands.misfits(node) {
         let command = match misfit {
             Misfit::Cordon => kubectl(&["uncordon", &node.name]),
-            Misfit::Taint(taint) if taint.marks_control_plane() => {
+            Misfit::Taint(taint) if taint.marks_control_plane() && untaint.covers(&node.name) => {
                 enforced::removal(snapshot, &node.name, taint)
             }
             Misfit::Taint(taint) if taint.follows_node_state() => kubectl(&["describe", "node", &node.name]),
@@ -63,12 +64,7 @@ fn admit(snapshot: &Snapshot, pod: &Pod, group: &[&Pod], node: &Node) -> Vec<Str
                 ])
             }
             // No change to a node would be true. The pod asks for a machine that is not there.
-            Misfit::Label(_) | Misfit::Name(_) | Misfit::NoTerm => {
-                let target = pod.workload.as_ref().map(|(kind, name)| format!("{kind}/{name}"));
-                let (verb, target) =
-                    target.map_or(("describe", format!("pod/{}", pod.name)), |target| ("edit", target));
-                return vec![kubectl(&[verb, "-n", &pod.namespace, &target])];
-            }
+            Misfit::Label(_) | Misfit::Name(_) | Misfit::NoTerm => return rewrite(pod),
         };
         commands.extend((!commands.contains(&command)).then_some(command));
     }
@@ -78,23 +74,40 @@ fn admit(snapshot: &Snapshot, pod: &Pod, group: &[&Pod], node: &Node) -> Vec<Str
     commands
 }
 
+/// The pod's workload, if its template can be changed.
+fn editable(pod: &Pod) -> Option<(&str, String)> {
+    let (kind, name) = pod.workload.as_ref()?;
+    ["deployment", "daemonset", "statefulset"]
+        .contains(&kind.as_str())
+        .then(|| (kind.as_str(), format!("{kind}/{name}")))
+}
+
+fn rewrite(pod: &Pod) -> Vec<String> {
+    let (itself, run) =
+        (format!("pod/{}", pod.name), |verb, target: &str| kubectl(&[verb, "-n", &pod.namespace, target]));
+    match editable(pod) {
+        Some(("statefulset", target)) => vec![run("edit", &target), run("delete", &itself)],
+        Some((_, target)) => vec![run("edit", &target)],
+        None => vec![run("describe", &itself)],
+    }
+}
+
 /// A Job's template cannot change, and a StatefulSet does not replace a pod that is Pending. A pod
 /// itself can always gain tolerations.
 fn tolerate(pod: &Pod, group: &[&Pod], added: &[Toleration]) -> Vec<String> {
     let patch = |target: String, patch: serde_json::Value| {
         kubectl(&["patch", "-n", &pod.namespace, &target, "--type=merge", "-p", &patch.to_string()])
     };
-    let (kind, name) = pod.workload.as_ref().map_or(("", ""), |(kind, name)| (kind, name));
-    let mut commands = Vec::new();
-    if ["deployment", "daemonset", "statefulset"].contains(&kind) {
+    let (workload, mut commands) = (editable(pod), Vec::new());
+    if let Some((_, target)) = &workload {
         let all: Vec<_> =
             pod.demands.tolerations.iter().filter(|own| !own.is_default()).chain(added).collect();
         commands.push(patch(
-            format!("{kind}/{name}"),
+            target.clone(),
             json!({ "spec": { "template": { "spec": { "tolerations": all } } } }),
         ));
     }
-    for pod in group.iter().take(if kind == "deployment" { 0 } else { PODS_MENDED }) {
+    for pod in group.iter().take(if matches!(workload, Some(("deployment", _))) { 0 } else { PODS_MENDED }) {
         let all: Vec<_> = pod.demands.tolerations.iter().chain(added).collect();
         commands.push(patch(format!("pod/{}", pod.name), json!({ "spec": { "tolerations": all } })));
     }

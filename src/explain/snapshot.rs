@@ -41,12 +41,8 @@ async fn openshift_enforces(client: &Client) -> Result<bool, Error> {
         .is_some_and(|read| openshift::enforces_taint(&read.item)))
 }
 
-async fn machinesets(
-    client: &Client,
-    group: &str,
-    namespace: &str,
-) -> Result<Vec<(Resource, Object)>, Error> {
-    let Some(resource) = machineset::discover(client, group).await? else { return Ok(Vec::new()) };
+async fn machinesets(client: &Client, name: &str, namespace: &str) -> Result<Vec<(Resource, Object)>, Error> {
+    let Some(resource) = discovery::find(client, name).await? else { return Ok(Vec::new()) };
     let objects = list(client, Query { namespace: namespace.into(), ..resource.all() }).await?;
     Ok(objects.into_iter().map(|object| (resource.clone(), object)).collect())
 }
@@ -54,14 +50,12 @@ async fn machinesets(
 impl Snapshot {
     /// An empty namespace stands for all of them.
     pub async fn read(client: &Client, namespace: &str) -> Self {
-        let [openshift, cluster_api] = machineset::GROUPS.map(|group| machinesets(client, group, namespace));
-        let (nodes, pods, daemonsets, enforces, openshift, cluster_api) = tokio::join!(
+        let (nodes, pods, daemonsets, enforces, sets) = tokio::join!(
             list::<Node>(client, Resource::nodes().all()),
             list(client, pod::unscheduled(namespace)),
             list(client, Query { namespace: namespace.into(), ..Resource::workload("DaemonSet").all() }),
             openshift_enforces(client),
-            openshift,
-            cluster_api,
+            futures::future::join_all(machineset::TYPES.map(|name| machinesets(client, name, namespace))),
         );
         let mut this =
             Self { has_core: nodes.is_ok() || pods.is_ok() || daemonsets.is_ok(), ..Self::default() };
@@ -69,7 +63,7 @@ impl Snapshot {
         this.nodes.sort_by(|a, b| a.name.cmp(&b.name));
         (this.pods, this.daemonsets, this.openshift_enforces) =
             (this.keep(pods), this.keep(daemonsets), this.keep(enforces));
-        this.machinesets = [openshift, cluster_api].into_iter().flat_map(|sets| this.keep(sets)).collect();
+        this.machinesets = sets.into_iter().flat_map(|sets| this.keep(sets)).collect();
         for node in
             this.nodes.clone().iter().filter(|node| node.taints.iter().any(Taint::marks_control_plane))
         {

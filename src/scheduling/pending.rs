@@ -92,7 +92,8 @@ fn examine<'a>(demands: &'a Demands, nodes: &'a [Rc<Node>]) -> (Vec<Rejection>, 
     let pinned =
         demands.pinned_to().and_then(|name| nodes.binary_search_by_key(&name, |node| &node.name).ok());
     let (mut groups, mut misfits) = (BTreeMap::<Vec<Misfit>, Vec<&Node>>::new(), Vec::new());
-    let mut nearest = None;
+    // The nearest of all, and of the workers that the pod already selects.
+    let (mut nearest, mut worker) = (None, None);
     for node in pinned.and_then(|at| nodes.get(at..=at)).unwrap_or(nodes) {
         misfits.clear();
         misfits.extend(demands.misfits(node));
@@ -100,8 +101,15 @@ fn examine<'a>(demands: &'a Demands, nodes: &'a [Rc<Node>]) -> (Vec<Rejection>, 
             return (Vec::new(), None);
         }
         let cost = (misfits.iter().map(|misfit| misfit.cost(node)).sum::<usize>(), !node.ready);
-        if nearest.is_none_or(|(least, _)| cost < least) {
-            nearest = Some((cost, &**node));
+        let untaints = misfits
+            .iter()
+            .any(|misfit| matches!(misfit, Misfit::Taint(taint) if taint.marks_control_plane()));
+        if nearest.is_none_or(|(least, _, _)| cost < least) {
+            nearest = Some((cost, &**node, untaints));
+        }
+        let selected = misfits.iter().all(|misfit| matches!(misfit, Misfit::Cordon | Misfit::Taint(_)));
+        if selected && !untaints && worker.is_none_or(|(least, _)| cost < least) {
+            worker = Some((cost, &**node));
         }
         match groups.get_mut(&misfits) {
             Some(group) => group.push(node),
@@ -115,7 +123,10 @@ fn examine<'a>(demands: &'a Demands, nodes: &'a [Rc<Node>]) -> (Vec<Rejection>, 
         count: nodes.len(),
         nodes: nodes.iter().take(KEPT).map(|node| node.name.clone()).collect(),
     };
-    (groups.into_iter().take(KEPT).map(summarize).collect(), nearest.map(|(_, node)| node))
+    // An ailing worker is no reason to open the control plane to all pods.
+    let nearest =
+        nearest.map(|(_, node, untaints)| worker.filter(|_| untaints).map_or(node, |(_, worker)| worker));
+    (groups.into_iter().take(KEPT).map(summarize).collect(), nearest)
 }
 
 #[cfg(test)]
@@ -154,6 +165,24 @@ mod tests {
         assert_eq!(
             causes(&pods, &["a", "b k=v"]),
             [("1 pod Pending: the scheduler says: no cpu".into(), String::new())]
+        );
+    }
+
+    #[test]
+    fn the_control_plane_is_opened_only_to_a_pod_that_selects_no_worker() {
+        let role = "node-role.kubernetes.io/master";
+        let nodes = [
+            &format!("a {role}= {role}:NoSchedule cordoned"),
+            &format!("b k=v {role}:NoSchedule"),
+            "c cordoned",
+        ];
+        let nearest = |selector: &str, nodes: &[&str]| {
+            let selector = selector.parse::<crate::scheduling::selector::Selector>().unwrap().0;
+            causes(&[pod("p", Demands { selector, ..Demands::default() })], nodes).remove(0).1
+        };
+        assert_eq!(
+            [nearest("", &nodes), nearest("k=v", &nodes), nearest(role, &[nodes[0], "w"])],
+            ["c", "b", "a"]
         );
     }
 

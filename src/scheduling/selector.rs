@@ -7,6 +7,7 @@ use serde::Deserialize;
 
 use super::deserialize_from_str;
 use super::label::{LabelKey, LabelMap, LabelValue};
+use super::node::ROLE_KEYS;
 use crate::text;
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Deserialize)]
@@ -62,11 +63,24 @@ impl Requirement {
         }
     }
 
-    /// Whether its label states a fact, such as the host name or zone, that relabelling cannot change.
+    /// Whether its label states a fact that relabelling cannot change: the host name, the zone, being
+    /// a control plane, or what a cloud or a device plugin reports.
     pub fn is_about_machine(&self) -> bool {
-        self.key.split_once('/').is_some_and(|(prefix, _)| {
-            prefix.ends_with("kubernetes.io") && prefix != "node-role.kubernetes.io"
-        })
+        const REPORTERS: [&str; 8] = [
+            "kubernetes.io",
+            "node.openshift.io",
+            "cloud.google.com",
+            "eks.amazonaws.com",
+            "kubernetes.azure.com",
+            "karpenter.sh",
+            "karpenter.k8s.aws",
+            "nvidia.com",
+        ];
+        match self.key.split_once('/') {
+            Some(("node-role.kubernetes.io", _)) => ROLE_KEYS.contains(&self.key.as_str()),
+            Some((prefix, _)) => REPORTERS.iter().any(|reporter| prefix.ends_with(reporter)),
+            None => false,
+        }
     }
 }
 

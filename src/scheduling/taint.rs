@@ -79,9 +79,15 @@ impl Taint {
 
     /// Whether a controller sets and lifts it as the node comes, ails or goes.
     pub fn follows_node_state(&self) -> bool {
-        ["node.kubernetes.io/", "node.cloudprovider.kubernetes.io/"]
-            .iter()
-            .any(|prefix| self.key.starts_with(prefix))
+        [
+            "node.kubernetes.io/",
+            "node.cloudprovider.kubernetes.io/",
+            "node.cluster.x-k8s.io/",
+            "node.cilium.io/",
+            "karpenter.sh/",
+        ]
+        .iter()
+        .any(|prefix| self.key.starts_with(prefix))
             || self.key.ends_with("ClusterAutoscaler")
     }
 }

@@ -9,7 +9,7 @@ use tokio::time::Instant;
 use crate::cluster::change::{Change, Write};
 use crate::cluster::object::Object;
 use crate::cluster::resource::{Address, Resource};
-use crate::cluster::{Error, Session, machineset};
+use crate::cluster::{Error, Session, discovery, machineset};
 use crate::graph::{Decision, Step, View};
 use crate::scheduling::machineset::{ANNOTATION, MachineSet};
 use crate::scheduling::owned;
@@ -25,8 +25,8 @@ pub struct Mirror {
 
 async fn discover(session: &Session) -> Result<(Instant, Vec<Resource>), Error> {
     let mut types = Vec::new();
-    for group in machineset::GROUPS {
-        types.extend(machineset::discover(&session.client, group).await?);
+    for name in machineset::TYPES {
+        types.extend(discovery::find(&session.client, name).await?);
     }
     Ok((Instant::now(), types))
 }

@@ -71,6 +71,31 @@ fn a_reverted_untaint_is_traced_to_its_writer_and_to_openshifts_scheduler() {
 }
 
 #[test]
+fn a_taint_that_may_be_meant_is_not_called_enforced() {
+    let lab = Lab::borrow();
+    lab.add_node("cp-1 marked starting:NoSchedule");
+    lab.acting_as("storage-operator").remove_taint("cp-1", "starting");
+    assert!(findings(&lab, "").is_empty());
+    lab.add_pod("waiting", json!({}));
+    assert_eq!(codes(&findings(&lab, "")), ["taint-enforced", "pod-rejected"]);
+    let dedicated = lab.host("cp-1", "untaint.enabled = false").run("explain").exits(1);
+    dedicated.says(&["1 finding", "kubectl patch -n default pod/waiting"]).never_says("kubectl taint");
+}
+
+#[test]
+fn infra_nodes_with_a_taint_of_their_own_are_cleared_by_the_offered_configuration() {
+    let lab = Lab::borrow();
+    lab.add_node("a region=infra reserved:NoSchedule");
+    let found = findings(&lab, "");
+    lab.host("a", found[0]["remedy"]["config"].as_str().unwrap()).run("explain").exits(0);
+    lab.cordon("a", true);
+    assert_eq!(
+        findings(&lab, "")[0]["remedy"],
+        json!({ "commands": ["kubectl uncordon a"], "config": null })
+    );
+}
+
+#[test]
 fn infra_labels_on_cordoned_masters_are_named_and_the_remedy_places_the_router() {
     let lab = Lab::borrow();
     lab.start_scheduler();
