@@ -41,8 +41,12 @@ pub async fn run(flags: &Flags, once: bool, timeout: Option<Span>) -> Result<Exi
                 End::Fatal(error) => Some((Kind::Worker, error.to_string())),
             }, CALM),
             () = &mut deadline, if timeout.is_some() => {
-                if let Some(limit) = timeout.take().filter(|_| !reporter.has_been_ready()) {
-                    break (Some((Kind::NotConverged, format!("not ready after {limit}: {}", runner.progress().headline()))), HASTY);
+                // A single run that is ready has only optional steps left, and does not wait for them.
+                let ready = if once { runner.progress().ready.is_some() } else { reporter.has_been_ready() };
+                let late = timeout.take().filter(|_| !ready);
+                if once || late.is_some() {
+                    let headline = runner.progress().headline();
+                    break (late.map(|limit| (Kind::NotConverged, format!("not ready after {limit}: {headline}"))), HASTY);
                 }
             }
             _ = hangup.recv() => reload(flags, &mut runner, &mut reporter),

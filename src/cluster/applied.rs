@@ -68,10 +68,11 @@ impl Application {
 }
 
 /// `owned` is our part of `managedFields` at this path. A field that we still own holds what we
-/// applied, even if the server rewrote it (`0.5` as `500m`): whoever changes a field takes it over.
+/// applied, even if the server rewrote it (`0.5` as `500m`) or dropped it (a feature that is off):
+/// whoever changes a field takes it over.
 fn compare(wanted: &Value, live: Option<&Value>, owned: Option<&Value>, path: &str, paths: &mut Vec<String>) {
     let members = owned.and_then(Value::as_object);
-    if live == Some(wanted) || (live.is_some() && members.is_some_and(|members| members.is_empty())) {
+    if live == Some(wanted) || members.is_some_and(|members| members.is_empty() || live.is_none()) {
         return;
     }
     match wanted {

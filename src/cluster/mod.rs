@@ -11,6 +11,7 @@ pub mod machineset;
 pub mod node;
 pub mod object;
 pub mod openshift;
+pub mod outline;
 pub mod pod;
 mod proxy;
 pub mod resource;
@@ -94,7 +95,9 @@ pub struct Cluster {
     kubeconfigs: Vec<PathBuf>,
     given: Option<Identity>,
     own_name: RefCell<Option<Rc<str>>>,
-    link: RefCell<Option<(Client, Stamp)>>,
+    client: RefCell<Option<Client>>,
+    /// The files as they were for the last client. It outlives a client that is dropped.
+    stamp: RefCell<Option<Stamp>>,
     session: RefCell<Option<Rc<Session>>>,
     /// Counts the times that the credentials changed on disk.
     epoch: Cell<u64>,
@@ -113,7 +116,8 @@ impl Cluster {
             kubeconfigs: kubeconfig::locate(kubeconfig),
             given,
             own_name: RefCell::default(),
-            link: RefCell::default(),
+            client: RefCell::default(),
+            stamp: RefCell::default(),
             session: RefCell::default(),
             epoch: Cell::new(0),
             doubt: Rc::new(Signal::new(&bell)),
@@ -136,12 +140,13 @@ impl Cluster {
     }
 
     /// A client for the credentials that are on disk now.
-    pub async fn client(&self) -> Result<Client, Error> {
-        if self.link.borrow_mut().take_if(|(_, stamp)| !stamp.holds()).is_some() {
+    async fn client(&self) -> Result<Client, Error> {
+        if self.stamp.borrow_mut().take_if(|stamp| !stamp.holds()).is_some() {
+            self.client.take();
             self.session.take();
             self.epoch.set(self.epoch.get() + 1);
         }
-        if let Some((client, _)) = &*self.link.borrow() {
+        if let Some(client) = &*self.client.borrow() {
             return Ok(client.clone());
         }
         // After `kubeadm reset` a half-cleaned folder can look like a worker's.
@@ -150,7 +155,8 @@ impl Cluster {
         }
         let credentials = Credentials::read(&self.kubeconfigs)?;
         let client = Client::new(&credentials, self.doubt.clone()).await?;
-        self.link.replace(Some((client.clone(), credentials.stamp)));
+        self.client.replace(Some(client.clone()));
+        self.stamp.replace(Some(credentials.stamp));
         Ok(client)
     }
 
@@ -170,7 +176,7 @@ impl Cluster {
             self.session.take();
             if matches!(error, Error::Silent { .. }) || error.code() == Some(401) {
                 // The pooled connections may be as dead as this one, or a plugin's credentials stale.
-                self.link.take();
+                self.client.take();
             }
             return Err(error);
         }

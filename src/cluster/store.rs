@@ -3,6 +3,7 @@
 use std::cell::{Cell, RefCell};
 use std::collections::BTreeMap;
 use std::rc::Rc;
+use std::time::Duration;
 
 use tokio::sync::{Mutex, watch};
 use tokio::task::JoinHandle;
@@ -10,6 +11,7 @@ use tokio::task::JoinHandle;
 use super::Error;
 use super::client::Client;
 use super::resource::{Decoded, Item, Meta, Query};
+use super::retry::{Pace, Retry};
 use super::signal::{Signal, Source};
 
 struct Entry<T> {
@@ -42,6 +44,8 @@ pub struct Store<T> {
     listed: Cell<bool>,
     listing: Mutex<()>,
     follower: RefCell<Option<JoinHandle<()>>>,
+    /// Kept here, so that a new list does not reset it.
+    watch_retry: RefCell<Retry>,
     /// Turns true when it becomes worth opening the watch.
     following: watch::Receiver<bool>,
     signal: Signal,
@@ -69,6 +73,7 @@ impl<T: Item> Store<T> {
             listed: Cell::new(false),
             listing: Mutex::new(()),
             follower: RefCell::default(),
+            watch_retry: Retry::new(Pace::Patient).into(),
             following,
             signal: client.doubt.sibling(),
         })
@@ -93,6 +98,15 @@ impl<T: Item> Store<T> {
             super::watch::follow(Rc::downgrade(self), self.client.clone(), version, self.following.clone());
         self.follower.replace(Some(tokio::task::spawn_local(follow))).inspect(JoinHandle::abort);
         Ok(true)
+    }
+
+    pub(super) fn pause_after_watch(&self, worked: bool) -> Duration {
+        let mut retry = self.watch_retry.borrow_mut();
+        if !worked {
+            return retry.pause();
+        }
+        retry.reset();
+        Duration::ZERO
     }
 
     /// The copy can no longer be trusted: wake its readers, the first of which will list again.

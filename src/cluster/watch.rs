@@ -13,15 +13,17 @@ use super::Error;
 use super::client::{BODY_LIMIT, Client, Request};
 use super::object::Object;
 use super::resource::Item;
-use super::retry::{Pace, Retry};
+
 use super::store::Store;
 
 /// The server ends each watch after this long, which is how we know that the connection lives.
 const SPAN: Duration = Duration::from_secs(45);
 const GRACE: Duration = Duration::from_secs(3);
-/// After this many failures in a row the store is listed again. If watching is forbidden, that
-/// turns into slow polling.
-const PATIENCE: usize = 8;
+/// A watch that lasted this long worked, even if a load balancer then cut it.
+const HEALTHY: Duration = Duration::from_secs(5);
+/// Once the pauses between failures are this long, the store is listed again after each. If watching
+/// is forbidden, that turns into slow polling.
+const PATIENCE: Duration = Duration::from_secs(1);
 
 #[derive(Deserialize)]
 struct Event<'a> {
@@ -40,21 +42,18 @@ pub async fn follow<T: Item>(
     if following.wait_for(|&wanted| wanted).await.is_err() {
         return;
     }
-    let (mut retry, mut failures) = (Retry::new(Pace::Patient), 0);
-    while failures < PATIENCE {
+    loop {
         let began = Instant::now();
-        let result = stream(&store, &client, &mut version).await;
-        match &result {
-            Err(error) if error.code() == Some(410) => failures = PATIENCE,
-            Err(error) if error.casts_doubt() => client.doubt.raise(),
-            _ => {}
+        let error = stream(&store, &client, &mut version).await.err();
+        if error.as_ref().is_some_and(Error::casts_doubt) {
+            client.doubt.raise();
         }
-        if began.elapsed() >= SPAN / 2 && failures < PATIENCE {
-            (retry, failures) = (Retry::new(Pace::Patient), 0);
-        } else {
-            // An early end counts even without an error, or an empty answer would spin this loop.
-            failures += 1;
-            sleep(retry.pause()).await;
+        // An early end is a failure even without an error, or an empty answer would spin this loop.
+        let worked = began.elapsed() >= HEALTHY && !matches!(error, Some(Error::Silent { .. }));
+        let Some(pause) = store.upgrade().map(|store| store.pause_after_watch(worked)) else { return };
+        sleep(pause).await;
+        if pause > PATIENCE || error.and_then(|error| error.code()) == Some(410) {
+            break;
         }
     }
     store.upgrade().inspect(|store| store.invalidate());

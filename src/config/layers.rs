@@ -97,6 +97,12 @@ impl Layers {
     /// A variable has no type, so it takes the first reading that its key accepts.
     fn add_variable(&mut self, key: &str, value: &str) -> Result<(), InputError> {
         let place = Place::named(format!("{PREFIX}_{}", key.to_uppercase().replace('.', "__")));
+        if let ["infra", "labels", _, ..] | ["nodes", _, "labels", _, ..] =
+            key.split('.').collect::<Vec<_>>().as_slice()
+        {
+            let cause = "a label key would lose its letter case here; end the name at LABELS, and write key=value,key=value";
+            return Err(place.error(cause));
+        }
         let path = text::join(key.split('.').map(Value::from), ".");
         let list: Vec<_> = value.split(',').map(str::trim).filter(|item| !item.is_empty()).collect();
         let mut error = place.error("no value");
@@ -205,6 +211,7 @@ mod tests {
         for (key, value, expected) in [
             ("untaint.settle", "5", "NODESTRAP_UNTAINT__SETTLE: bad duration"),
             ("infra.names", "A", "NODESTRAP_INFRA__NAMES: bad node name"),
+            ("infra.labels.tier", "a", "NODESTRAP_INFRA__LABELS__TIER: a label key would lose"),
             ("infra.cuont", "1", "NODESTRAP_INFRA__CUONT: unknown field `cuont`"),
         ] {
             let error = stack(&[], &[(key, value)]).unwrap_err().to_string();

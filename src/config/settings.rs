@@ -1,6 +1,6 @@
 //! Every key of the configuration, with its type and default.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::fmt;
 use std::path::PathBuf;
 use std::str::FromStr;
@@ -43,7 +43,7 @@ impl Settings {
 #[serde(default, deny_unknown_fields, expecting = "the table [untaint]")]
 pub struct Untaint {
     pub enabled: bool,
-    pub names: Vec<NodeName>,
+    pub names: BTreeSet<NodeName>,
     pub keys: Vec<LabelKey>,
     pub settle: Span,
     pub wait_for_role: bool,
@@ -53,7 +53,7 @@ impl Default for Untaint {
     fn default() -> Self {
         Self {
             enabled: true,
-            names: Vec::new(),
+            names: BTreeSet::new(),
             keys: ROLE_KEYS.iter().filter_map(|key| key.parse().ok()).collect(),
             settle: Span(Duration::from_secs(2)),
             wait_for_role: true,
@@ -64,7 +64,7 @@ impl Default for Untaint {
 impl Untaint {
     /// Whether the agent on this node untaints it.
     pub fn covers(&self, node: &str) -> bool {
-        self.enabled && (self.names.is_empty() || self.names.iter().any(|name| **name == *node))
+        self.enabled && (self.names.is_empty() || self.names.contains(node))
     }
 
     pub fn removes(&self, key: &str) -> bool {
@@ -79,7 +79,7 @@ pub struct Infra {
     pub labels: Labels,
     pub count: u16,
     pub min: u16,
-    pub names: Vec<NodeName>,
+    pub names: BTreeSet<NodeName>,
     pub selector: Selector,
     pub tolerate: Vec<TaintPattern>,
     pub replace_after: Span,
@@ -92,7 +92,7 @@ impl Default for Infra {
             labels: format!("{ROLE}=").parse().unwrap_or_default(),
             count: 2,
             min: 1,
-            names: Vec::new(),
+            names: BTreeSet::new(),
             selector: Selector::default(),
             tolerate: Vec::new(),
             replace_after: Span(Duration::from_secs(120)),

@@ -1,5 +1,6 @@
 //! The tables with which a user adds steps.
 
+use std::collections::BTreeSet;
 use std::path::PathBuf;
 use std::str::FromStr;
 
@@ -41,7 +42,7 @@ macro_rules! step_table {
 }
 
 step_table!(NodeRule, "a table of its own, such as [nodes.NAME]", {
-    names: Option<Vec<NodeName>>,
+    names: Option<BTreeSet<NodeName>>,
     selector: Option<Selector>,
     labels: Labels,
     taints: Vec<WrittenTaint>,
@@ -166,6 +167,9 @@ impl FromStr for Condition {
     type Err = String;
 
     fn from_str(text: &str) -> Result<Self, String> {
+        if ["create", "delete"].contains(&text) {
+            return Err(format!("kubectl's --for={text} is no condition, and cannot be waited for"));
+        }
         let bare = text.strip_prefix("condition=").unwrap_or(text);
         let (kind, status) = bare.split_once('=').unwrap_or((bare, "True"));
         if kind.parse::<LabelKey>().is_err()

@@ -15,7 +15,9 @@ pub fn check(settings: &Settings, origins: &Origins) -> Result<(), InputError> {
             .of(&["kubeconfig"])
             .error("kubeconfig is empty; name a file, or leave the key out"));
     }
-    check_infra(settings, origins)?;
+    if settings.infra.enabled {
+        check_infra(settings, origins)?;
+    }
     check_tables(settings, origins)?;
     check_rules(settings, origins)
 }
@@ -27,7 +29,7 @@ fn check_tables(settings: &Settings, origins: &Origins) -> Result<(), InputError
         None => Ok(()),
     };
     for (name, NodeRule { names, selector, .. }) in &settings.nodes {
-        let empty = names.as_ref().is_some_and(Vec::is_empty)
+        let empty = names.as_ref().is_some_and(BTreeSet::is_empty)
             || selector.as_ref().is_some_and(|selector| selector.0.is_empty());
         refuse(
             format!("nodes.{name}"),
@@ -133,9 +135,8 @@ pub fn check_manifests<'a>(manifests: impl Iterator<Item = &'a Manifest>) -> Res
 }
 
 fn check_infra(Settings { infra, .. }: &Settings, origins: &Origins) -> Result<(), InputError> {
-    let (min, count) = (infra.min, infra.count);
-    let named = infra.names.iter().collect::<BTreeSet<_>>().len();
-    if infra.labels.is_empty() && infra.enabled {
+    let (min, count, named) = (infra.min, infra.count, infra.names.len());
+    if infra.labels.is_empty() {
         let cause = "infra.labels is empty; give a label, or set infra.enabled = false";
         return Err(origins.of(&["infra.labels"]).error(cause));
     }

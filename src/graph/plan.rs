@@ -78,6 +78,7 @@ async fn foresee(entry: &Entry, cluster: &Rc<Cluster>, step: &mut Planned) -> Re
                 }
                 changes.iter().try_for_each(|change| cluster.pretend(change))?;
                 step.changes.append(&mut changes);
+                view.first = false;
             }
         }
     };

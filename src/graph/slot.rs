@@ -3,7 +3,7 @@
 use std::collections::VecDeque;
 use std::rc::Rc;
 use std::task::{Context, Poll};
-use std::time::SystemTime;
+use std::time::{Duration, SystemTime};
 
 use futures::FutureExt;
 use futures::future::LocalBoxFuture;
@@ -17,6 +17,13 @@ use crate::cluster::retry::{self, Retry};
 use crate::cluster::write::Outcome;
 use crate::cluster::{Cluster, Error};
 use crate::text;
+
+/// A failure that lasts this long is a finding, and no longer a passing state.
+const LASTING: Duration = Duration::from_secs(5);
+/// A step that computes for longer than this, as one over thousands of nodes does, rests before it is
+/// asked again. Otherwise a change to every node would cost time in the square of their number.
+const COSTLY: Duration = Duration::from_millis(1);
+const LONGEST_REST: Duration = Duration::from_secs(1);
 
 /// What a step's dependencies allow.
 #[derive(Clone, PartialEq)]
@@ -64,6 +71,7 @@ pub struct Slot {
     setbacks: Vec<Setback>,
     wrote: bool,
     retry: Retry,
+    rested: Instant,
 }
 
 impl Slot {
@@ -88,6 +96,7 @@ impl Slot {
             setbacks: Vec::new(),
             wrote: false,
             retry: Retry::new(entry.pace),
+            rested: Instant::now(),
             entry,
         }
     }
@@ -103,7 +112,8 @@ impl Slot {
 
     /// When it next needs a turn, if nothing else happens.
     pub fn alarm(&self) -> Option<Instant> {
-        self.basis.as_ref()?.expires.filter(|_| matches!(self.phase, Phase::Idle))
+        let basis = self.basis.as_ref().filter(|_| matches!(self.phase, Phase::Idle))?;
+        if basis.is_outdated() { Some(self.rested) } else { basis.expires }
     }
 
     /// Forgets the last decision. A write that is under way is seen through, so that it is counted.
@@ -133,8 +143,9 @@ impl Slot {
             self.reset();
         }
         self.holdup = holdup;
+        let is_due = |basis: &Basis| basis.is_outdated() && self.rested <= Instant::now();
         match &mut self.phase {
-            Phase::Idle if may_act && self.basis.as_ref().is_none_or(Basis::is_outdated) => self.ask(),
+            Phase::Idle if may_act && self.basis.as_ref().is_none_or(is_due) => self.ask(cx),
             Phase::Deciding(work) => match work.poll_unpin(cx) {
                 Poll::Ready(decided) => self.phase = Phase::Decided(Box::new(decided)),
                 Poll::Pending => return false,
@@ -154,13 +165,22 @@ impl Slot {
         true
     }
 
-    fn ask(&mut self) {
+    fn ask(&mut self, cx: &mut Context<'_>) {
         let mut view = View::new(&self.cluster);
         view.first = self.basis.is_none();
         view.holding = self.status.state == State::Satisfied;
         view.holdup.clone_from(&self.holdup);
         let step = self.entry.step.clone();
-        self.phase = Phase::Deciding(Box::pin(async move { (step.decide(&view).await, view.into_basis()) }));
+        let (began, mut work) =
+            (Instant::now(), async move { (step.decide(&view).await, view.into_basis()) }.boxed_local());
+        let Poll::Ready(decided) = work.poll_unpin(cx) else {
+            self.phase = Phase::Deciding(work);
+            return;
+        };
+        if began.elapsed() > COSTLY && !matches!(decided.0, Ok(Decision::Changes(_))) {
+            self.rested = Instant::now() + (began.elapsed() * 4).min(LONGEST_REST);
+        }
+        self.phase = Phase::Decided(Box::new(decided));
     }
 
     fn accept(&mut self, (decision, basis): Decided) {
@@ -241,11 +261,13 @@ impl Slot {
             self.enter(State::Blocked, &format!("{reason}; {remedy}"), true);
             retry::SLOW
         } else {
-            self.enter(State::Waiting, &error.to_string(), false);
-            self.retry.pause()
+            self.enter(State::Waiting, &error.to_string(), self.retry.failing_for() >= LASTING);
+            // Expired credentials stay so for long, and the server logs each use of them.
+            self.retry.pause() * if error.code() == Some(401) { 10 } else { 1 }
         };
         // A busy cluster must not hurry the next attempt.
-        self.basis = Some(Basis { sightings: Vec::new(), expires: Some(Instant::now() + pause) });
+        self.basis =
+            Some(Basis { sightings: Vec::new(), expires: Some(Instant::now() + pause.min(retry::SLOW)) });
         self.fatal = matches!(error, Error::Worker).then_some(error);
     }
 

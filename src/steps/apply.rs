@@ -44,7 +44,8 @@ impl Step for Apply {
             }
         }
         match failure {
-            Some(error) if changes.is_empty() => Err(error),
+            // In a plan the changes stay wanted, so the failure is told once they have been noted.
+            Some(error) if changes.is_empty() || (view.planning && !view.first) => Err(error),
             _ => Ok(Decision::changes_or(changes, || {
                 Decision::Satisfied(format!(
                     "the cluster carries {}",

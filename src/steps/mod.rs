@@ -37,22 +37,27 @@ pub fn build(Config { settings, origins, manifests }: &Config) -> Result<Graph, 
         let step = rule::NodeRule { rule: rule.clone(), rules: rules.clone() };
         entries.push(Entry::new(&rule.step, &[NODE], step).placed(&table.after, table.optional));
     }
-    for ((name, table), manifests) in settings.apply.iter().zip(manifests.values()) {
-        let step = apply::Apply { manifests: manifests.clone(), force: table.force };
+    let (mut manifests, mut guards) = (manifests.clone(), Vec::new());
+    for (name, table) in &settings.tolerate {
+        let name = format!("tolerate.{name}");
+        let (step, mut after) = (tolerate::Tolerate::new(&name, table), table.after.clone());
+        for (source, objects) in &mut manifests {
+            after.extend(
+                objects.iter_mut().filter_map(|object| step.amend(object).then(|| format!("apply.{source}"))),
+            );
+        }
+        guards.push(Entry::new(&name, &[NODE], step).placed(&after, table.optional));
+    }
+    for ((name, table), manifests) in settings.apply.iter().zip(manifests.into_values()) {
+        let step = apply::Apply { manifests, force: table.force };
         entries.push(Entry::new(&format!("apply.{name}"), &[API], step).placed(&table.after, table.optional));
     }
+    entries.append(&mut guards);
     for (name, table) in &settings.wait {
         let step = table.resource.as_ref().map(|target| wait::Wait::new(target, table));
         entries.extend(step.map(|step| {
             Entry::new(&format!("wait.{name}"), &[API], step).placed(&table.after, table.optional)
         }));
-    }
-    for (name, table) in &settings.tolerate {
-        let name = format!("tolerate.{name}");
-        entries.push(
-            Entry::new(&name, &[NODE], tolerate::Tolerate::new(&name, table))
-                .placed(&table.after, table.optional),
-        );
     }
     if let MachineSets { mirror_taints: true, after, optional } = &settings.machinesets {
         entries.push(

@@ -23,7 +23,7 @@ impl Step for NodeRule {
                     clash = clash.or(Some(found));
                     continue;
                 }
-                covered.push(&node.name);
+                covered.push(node.name.as_str());
                 withheld
                     .extend((rules.allowed_labels(rule, node, &agent) != *rule.labels).then_some(&node.name));
             } else if node.owned.get(&rule.step, &agent).is_none() {
@@ -35,8 +35,8 @@ impl Step for NodeRule {
             if let Some(reason) = clash {
                 return Decision::Blocked { reason, remedy: "narrow one of the two".into() };
             }
-            let named = if let Target::Names(names) = &rule.target { names.as_slice() } else { &[] };
-            let absent = named.iter().filter(|&name| !covered.iter().any(|covered| **covered == **name));
+            let named = if let Target::Names(names) = &rule.target { Some(names) } else { None };
+            let absent = named.into_iter().flatten().filter(|&name| covered.binary_search(&&**name).is_err());
             let parts = [
                 ("holds on", text::some_of(&covered, ", ")),
                 ("not joined yet:", text::some_of(absent, ", ")),

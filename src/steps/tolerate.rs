@@ -1,13 +1,14 @@
 //! `tolerate.NAME`: a DaemonSet tolerates all taints, or the listed ones.
 
+use serde::Deserialize;
 use serde_json::json;
 
 use crate::cluster::Error;
 use crate::cluster::change::{Change, Write};
-use crate::cluster::object::Object;
+use crate::cluster::object::{Object, merge};
 use crate::cluster::pod::Spec;
 use crate::cluster::resource::{Address, Resource};
-use crate::config;
+use crate::config::{self, Manifest};
 use crate::graph::{Decision, Step, View};
 use crate::scheduling::owned;
 use crate::scheduling::taint::TaintPattern;
@@ -47,6 +48,41 @@ impl Tolerate {
         }
     }
 
+    /// Adds the tolerations that are missing, and returns their patterns.
+    fn complete(&self, tolerations: &mut Vec<Toleration>, host_network: bool) -> Vec<&String> {
+        let mut added = Vec::new();
+        for (pattern, wanted) in
+            self.patterns.iter().filter_map(|pattern| Some((pattern, toleration(pattern)?)))
+        {
+            if !toleration::cover(&toleration::of_daemon(tolerations, host_network), &wanted) {
+                // In front, or a toleration of its own with a time limit would still count.
+                tolerations.insert(0, wanted);
+                added.push(pattern);
+            }
+        }
+        added
+    }
+
+    /// If this is the DaemonSet's manifest, puts the tolerations into it and returns true. They are one
+    /// field to the server, so the manifest and a later patch would otherwise be in conflict.
+    pub fn amend(&self, manifest: &mut Manifest) -> bool {
+        let resource = &self.daemonset.resource;
+        let is_ours = manifest.api_version == resource.api_version
+            && manifest.kind == resource.kind
+            && resource.object(&manifest.namespace, &manifest.name) == self.daemonset;
+        let Some(spec) = manifest.body.pointer_mut("/spec/template/spec").filter(|_| is_ours) else {
+            return false;
+        };
+        let host_network = spec.get("hostNetwork").is_some_and(|value| value == true);
+        let own = spec.get("tolerations").filter(|own| !own.is_null());
+        if let Ok(mut tolerations) = own.map_or(Ok(Vec::new()), Vec::deserialize)
+            && !self.complete(&mut tolerations, host_network).is_empty()
+        {
+            merge(spec, &json!({ "tolerations": tolerations }));
+        }
+        true
+    }
+
     fn change(&self, live: &Object, spec: Spec, agent: &str) -> Option<Change> {
         let (mut tolerations, mut owned, mut edits) = (spec.tolerations, live.owned(), Vec::new());
         let mut claim = owned.get_or_new(&self.step, agent);
@@ -54,15 +90,9 @@ impl Tolerate {
             tolerations.retain(|ours| Some(ours) != toleration(&dropped).as_ref());
             edits.push(("-", "removed", dropped));
         }
-        for (pattern, wanted) in
-            self.patterns.iter().filter_map(|pattern| Some((pattern, toleration(pattern)?)))
-        {
-            if !toleration::cover(&toleration::of_daemon(&tolerations, spec.host_network), &wanted) {
-                // In front, or a toleration of its own with a time limit would still count.
-                tolerations.insert(0, wanted);
-                claim.add_taint(pattern.clone());
-                edits.push(("+", "added", pattern.clone()));
-            }
+        for pattern in self.complete(&mut tolerations, spec.host_network) {
+            claim.add_taint(pattern.clone());
+            edits.push(("+", "added", pattern.clone()));
         }
         owned.set(claim);
         let record = if owned.unreadable {

@@ -105,9 +105,26 @@ fn a_broken_api_group_stops_only_its_own_objects() {
     let host = lab.host("cp-1", &format!("{CONFIG}optional = true\n{waits}"));
     let broken = "apiVersion: broken.test/v1\nkind: Thing\nmetadata: {name: x}\n---\n";
     host.files.write("manifests/a.yaml", format!("{broken}{}", map("after", "{}")));
+    host.run("plan").exits(0).says(&["+ create from", "cannot discover broken.test/v1"]);
     let _agent = host.serve();
     until("the other object", || lab.exists(&format!("{MAPS}/after")));
     until("the reason", || host.run("status").exits(0).stdout.contains("cannot discover broken.test/v1"));
+}
+
+#[test]
+fn a_field_that_the_server_drops_is_applied_once() {
+    let lab = Lab::borrow();
+    lab.add_node("cp-1 marked");
+    let host = lab.host("cp-1", CONFIG);
+    // Its feature gate is off in this release.
+    host.files.write(
+        "manifests/a.json",
+        workload("Deployment", "gated", json!({ "hostnameOverride": "a" })).to_string(),
+    );
+    host.bootstrap();
+    host.bootstrap();
+    let stored = lab.get("/apis/apps/v1/namespaces/default/deployments/gated");
+    assert_eq!((&stored["spec"]["template"]["spec"]["hostnameOverride"], applies(&lab)), (&Value::Null, 1));
 }
 
 #[test]

@@ -44,6 +44,11 @@ fn bad_configuration_exits_2_with_file_line_and_cause_before_any_request() {
 }
 
 #[test]
+fn a_disabled_step_needs_no_consistent_settings() {
+    Host::new("[infra]\nenabled = false\ncount = 0\nlabels = {}").run("check").exits(0);
+}
+
+#[test]
 fn a_named_file_must_exist_and_be_of_a_sane_size() {
     let host = Host::new("");
     host.run("check --config absent.toml").exits(2).says(&["absent.toml: No such file"]);

@@ -120,6 +120,41 @@ fn an_expired_watch_is_replaced_by_a_new_list() {
 }
 
 #[test]
+fn without_the_right_to_watch_it_polls_ever_more_slowly() {
+    let lab = Lab::borrow();
+    lab.add_node("cp-1 marked");
+    let proxy = Proxy::start(&lab, |seen| if seen.is_watch() { Fault::Status(403) } else { Fault::None });
+    let mut agent = lab.host("cp-1", QUICK).using(&proxy.kubeconfig).serve();
+    let lists = || proxy.seen().into_iter().filter(|seen| seen.path.starts_with("/api/v1/nodes?limit"));
+    let third = wait_for("two more lists", || lists().nth(2));
+    assert!(third.at - lists().nth(1).unwrap().at > Duration::from_secs(1));
+    assert_repairs(&lab, &mut agent);
+}
+
+#[test]
+fn a_repair_that_keeps_failing_withdraws_the_verdict() {
+    let lab = Lab::borrow();
+    lab.add_node("cp-1 marked");
+    lab.host("cp-1", QUICK).bootstrap();
+    let proxy = Proxy::start(&lab, |seen| if seen.patches_node() { Fault::Status(403) } else { Fault::None });
+    let _agent = lab.host("cp-1", QUICK).using(&proxy.kubeconfig).serve();
+    lab.label("cp-1", INFRA, None);
+    until("the verdict", || lab.verdict("cp-1")["status"] == "False");
+    assert_has(&lab.verdict("cp-1").to_string(), &["infra: cannot patch node/cp-1", "HTTP 403"]);
+}
+
+#[test]
+fn an_optional_step_cannot_keep_a_single_run_past_its_timeout() {
+    let lab = Lab::borrow();
+    lab.add_node("cp-1 marked");
+    lab.host("cp-1", QUICK).bootstrap();
+    let hold = |seen: &Seen| seen.path.contains("deployments");
+    let proxy = Proxy::start(&lab, move |seen| if hold(seen) { Fault::Hang } else { Fault::None });
+    let host = lab.host("cp-1", "[wait.a]\nresource = 'deploy/a'\noptional = true").using(&proxy.kubeconfig);
+    host.run("run --once --timeout 5s").exits(0).never_says("no answer within");
+}
+
+#[test]
 fn a_silently_dead_connection_is_noticed_and_an_idle_service_is_quiet() {
     let lab = Lab::borrow();
     lab.add_node("cp-1 marked");

@@ -99,6 +99,28 @@ fn tolerations_are_added_only_where_needed_and_kept_there() {
 }
 
 #[test]
+fn a_daemonset_that_is_applied_and_guarded_gets_its_tolerations_with_the_manifest() {
+    let lab = Lab::borrow();
+    lab.add_node("cp-1 marked");
+    let own = json!({ "operator": "Exists", "effect": "NoSchedule" });
+    let mut manifest = workload("DaemonSet", "sdn", json!({ "tolerations": [own] }));
+    manifest["metadata"]["namespace"] = "kube-system".into();
+    let applied = format!("{QUICK}[apply.sdn]\npath = 'sdn.json'\n");
+    let guarded = format!("{applied}[tolerate.sdn]\nnamespace = 'kube-system'\ndaemonset = 'sdn'");
+    let host = lab.host("cp-1", "");
+    host.files.write("sdn.json", manifest.to_string());
+    let all = json!([{ "operator": "Exists" }, own]);
+    for (config, expected) in
+        [(&applied, &json!([own])), (&guarded, &all), (&guarded, &all), (&applied, &json!([own]))]
+    {
+        host.configure(config);
+        host.bootstrap();
+        assert_eq!(tolerations(&lab, "sdn"), *expected);
+    }
+    assert_eq!(lab.writes().iter().filter(|write| write.contains("daemonsets")).count(), 3);
+}
+
+#[test]
 fn machineset_taints_in_every_form_give_the_right_annotation_or_a_finding() {
     let lab = Lab::start(&V1_34);
     lab.add_node("cp-1 marked");
@@ -177,4 +199,27 @@ fn machineset_taints_in_every_form_give_the_right_annotation_or_a_finding() {
         json!({ "spec": { "template": { "spec": { "taints": [taint("c=new:NoExecute")] } } } }),
     );
     until("the annotation to follow", || mirrored(groups[1], "theirs") == "k=v:NoSchedule,c=new:NoExecute");
+}
+
+#[test]
+fn a_machinedeployment_stands_for_the_machinesets_that_it_owns() {
+    let lab = Lab::start(&V1_34);
+    lab.add_node("cp-1 marked");
+    let path =
+        |kind: &str| format!("/apis/cluster.x-k8s.io/v1beta1/namespaces/default/{}s", kind.to_lowercase());
+    let owner = json!({ "apiVersion": "cluster.x-k8s.io/v1beta1", "kind": "MachineDeployment", "name": "pool", "uid": "1" });
+    for (kind, owners) in [("MachineDeployment", json!([])), ("MachineSet", json!([owner]))] {
+        lab.define("cluster.x-k8s.io", "v1beta1", kind, "Namespaced");
+        let metadata = json!({ "name": "pool", "ownerReferences": owners });
+        let spec = json!({ "replicas": 0, "template": { "spec": { "taints": [taint("a:NoSchedule")] } } });
+        lab.create(
+            &path(kind),
+            json!({ "apiVersion": owner["apiVersion"], "kind": kind, "metadata": metadata, "spec": spec }),
+        );
+    }
+    let found = findings(&lab, "");
+    assert_eq!((found.len(), &found[0]["objects"]), (1, &json!(["machinedeployment/default/pool"])));
+    lab.host("cp-1", &format!("{QUICK}[machinesets]\nmirror_taints = true")).bootstrap();
+    let mirrored = |kind| lab.list(&path(kind))[0]["metadata"]["annotations"][MIRROR].clone();
+    assert_eq!((mirrored("MachineDeployment"), mirrored("MachineSet")), ("a:NoSchedule".into(), Value::Null));
 }

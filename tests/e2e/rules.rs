@@ -118,5 +118,6 @@ fn contradictions_and_incomplete_tables_are_refused() {
         ("[wait.a]\nresource = 'pods'", 1, "a name in its resource or a selector"),
         ("[wait.a]\nresource = 'pod/x'", 1, "needs a condition"),
         ("[wait.a]\nresource = 'pod/x'\ncondition = 'delete me'", 3, "bad condition"),
+        ("[wait.a]\nresource = 'pod/x'\ncondition = 'delete'", 3, "--for=delete is no condition"),
     ]);
 }

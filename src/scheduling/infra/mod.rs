@@ -7,7 +7,7 @@ use std::time::Duration;
 use super::label::Labels;
 use super::node::{Node, NodeName};
 use super::owned::Claim;
-use super::selector::Selector;
+use super::selector::{Requirement, Selector};
 use super::taint::TaintPattern;
 use crate::text;
 
@@ -20,7 +20,7 @@ pub struct Policy {
     pub labels: Labels,
     pub count: usize,
     pub min: usize,
-    pub names: Vec<NodeName>,
+    pub names: BTreeSet<NodeName>,
     pub selector: Selector,
     pub tolerate: Vec<TaintPattern>,
     pub replace_after: Duration,
@@ -29,15 +29,14 @@ pub struct Policy {
 impl Policy {
     /// Equal for agents that want the same nodes. It is stored in claims: keep the text as it is.
     fn fingerprint(&self) -> String {
-        let sorted = |items: BTreeSet<String>| text::join(items, ",");
-        let names = sorted(self.names.iter().map(ToString::to_string).collect());
-        let tolerate = sorted(self.tolerate.iter().map(ToString::to_string).collect());
+        let tolerate: BTreeSet<_> = self.tolerate.iter().map(ToString::to_string).collect();
+        let (names, tolerate) = (text::join(&self.names, ","), text::join(tolerate, ","));
         let Self { labels, count, min, selector, .. } = self;
         text::fingerprint(&format!("{labels};{count};{min};{names};{selector};{tolerate}"))
     }
 
     fn names(&self, node: &Node) -> bool {
-        self.names.iter().any(|name| **name == node.name)
+        self.names.contains(node.name.as_str())
     }
 }
 
@@ -100,8 +99,10 @@ impl<'a> Chooser<'a> {
         };
         // Nothing is removed until every addition has been read back.
         if choice.changes.is_empty() {
+            let short = chosen.iter().filter(|s| s.schedulable).count() < self.policy.min;
+            let stays = |s: &Standing| s.node.paused || (short && s.labelled && s.schedulable);
             for Standing { node, .. } in
-                standings.iter().filter(|s| !s.node.paused && !s.node.owned.claims.is_empty())
+                standings.iter().filter(|s| !s.node.owned.claims.is_empty() && !stays(s))
             {
                 let after = self.tidy(node, chosen.iter().any(|s| s.node.name == node.name));
                 choice.changes.extend((after != **node).then_some(after));
@@ -148,7 +149,13 @@ impl<'a> Chooser<'a> {
         if !names.is_empty() {
             return None;
         }
-        if !selector.matches(&ruled.labels) {
+        // The labels that agents give a node have no say in whether it may keep them.
+        let is_given =
+            |key| now.owned.claims.iter().any(|claim| claim.step == STEP && claim.labels.contains_key(key));
+        let is_met = |wanted: &'a Requirement| {
+            if is_given(&wanted.key) { wanted.admits(None) } else { wanted.matches(&ruled.labels) }
+        };
+        if !selector.0.iter().all(is_met) {
             return Some("does not match infra.selector".into());
         }
         if labels.are_on(&now.labels) {

@@ -7,7 +7,7 @@ fn policy() -> Policy {
         labels: "region=infra".parse().unwrap(),
         count: 2,
         min: 1,
-        names: Vec::new(),
+        names: BTreeSet::new(),
         selector: Selector::default(),
         tolerate: Vec::new(),
         replace_after: Duration::from_secs(120),
@@ -91,12 +91,34 @@ fn a_drained_holder_keeps_its_place_until_min_stays_unmet() {
 
 #[test]
 fn another_configuration_strips_nothing() {
-    for other in [Policy { count: 1, ..policy() }, Policy { names: vec!["c".parse().unwrap()], ..policy() }] {
+    for other in
+        [Policy { count: 1, ..policy() }, Policy { names: ["c".parse().unwrap()].into(), ..policy() }]
+    {
         let mut nodes = cluster(&["a", "b", "c"]);
         settle(&policy(), "x", &mut nodes, None);
         settle(&other, "y", &mut nodes, None);
         assert_eq!(holders(&nodes)[..2], ["a", "b"]);
         assert_eq!(settle(&policy(), "x", &mut nodes, None) + settle(&other, "y", &mut nodes, None), 0);
+    }
+}
+
+#[test]
+fn a_selector_against_the_infra_label_does_not_turn_on_its_own_choice() {
+    let (mut nodes, selector) = (cluster(&["a region=east", "b", "c", "d"]), "!region".parse().unwrap());
+    assert_eq!(settle(&Policy { selector, ..policy() }, "x", &mut nodes, None), 2);
+    assert_eq!(holders(&nodes), ["b", "c"]);
+}
+
+#[test]
+fn a_holder_that_is_no_longer_wanted_stays_until_its_successor_serves() {
+    let (names, selector) = (["b".parse().unwrap()].into(), "new".parse().unwrap());
+    for next in [Policy { names, ..policy() }, Policy { selector, ..policy() }] {
+        let mut nodes = cluster(&["a", "b new= cordoned"]);
+        settle(&policy(), "x", &mut nodes, None);
+        assert_eq!(settle(&next, "x", &mut nodes, LONG), 0);
+        nodes[1].cordoned = false;
+        settle(&next, "x", &mut nodes, None);
+        assert_eq!(holders(&nodes), ["b"]);
     }
 }
 

@@ -1,6 +1,8 @@
 //! Node rules: the labels and taints that `[nodes.NAME]` tables want, and taking back what they
 //! no longer want.
 
+use std::collections::BTreeSet;
+
 use super::label::{LabelKey, LabelMap, Labels};
 use super::node::{Node, NodeName};
 use super::owned::Claim;
@@ -12,7 +14,7 @@ pub const STEP_PREFIX: &str = "nodes.";
 #[derive(Debug, Clone, PartialEq)]
 pub enum Target {
     ThisNode,
-    Names(Vec<NodeName>),
+    Names(BTreeSet<NodeName>),
     Selector(Selector),
 }
 
@@ -30,7 +32,7 @@ impl Target {
     /// Whether both are certain to cover some node, whatever the cluster holds.
     pub fn overlaps(&self, other: &Self) -> bool {
         match (self, other) {
-            (Self::Names(ours), Self::Names(theirs)) => ours.iter().any(|name| theirs.contains(name)),
+            (Self::Names(ours), Self::Names(theirs)) => !ours.is_disjoint(theirs),
             _ => self == other,
         }
     }
@@ -40,7 +42,7 @@ impl Rule {
     pub fn covers(&self, node: &Node, agent: &str) -> bool {
         match &self.target {
             Target::ThisNode => node.name == agent,
-            Target::Names(names) => names.iter().any(|name| **name == node.name),
+            Target::Names(names) => names.contains(node.name.as_str()),
             Target::Selector(selector) => selector.matches(&node.labels),
         }
     }
@@ -69,6 +71,13 @@ impl Rule {
             let outcome = self.labels.get(&requirement.key).map(|value| Some(value.as_str())).or(removed);
             outcome.is_some_and(|value| self.step != other.step || !requirement.admits(value))
         })
+    }
+
+    fn holds_on(&self, node: &Node) -> bool {
+        self.labels.are_on(&node.labels)
+            && self.taints.iter().all(|taint| node.taints.contains(taint))
+            && !self.remove_labels.iter().any(|key| node.labels.contains_key(&**key))
+            && !node.taints.iter().any(|taint| self.remove_taints.iter().any(|gone| gone.matches(taint)))
     }
 
     /// Changes `node`, and notes in `claim` what was not there before.
@@ -103,10 +112,10 @@ impl Rules {
         self.rules.iter().filter(move |rule| rule.covers(node, agent))
     }
 
-    /// The node once every rule has been applied, or `None` if no rule covers it.
+    /// The node once every rule has been applied, or `None` if that would change nothing.
     pub fn foresee(&self, node: &Node, agent: &str) -> Option<Node> {
         let mut after = None;
-        for rule in self.covering(node, agent) {
+        for rule in self.covering(node, agent).skip_while(|rule| rule.holds_on(node)) {
             rule.impose(&rule.labels, after.get_or_insert_with(|| node.clone()), &mut Claim::default());
         }
         after

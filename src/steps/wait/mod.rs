@@ -3,12 +3,12 @@
 mod judge;
 mod pods;
 
-use std::cell::{OnceCell, RefCell};
+use std::cell::{Cell, RefCell};
 use std::rc::Rc;
 
 use tokio::time::Instant;
 
-use crate::cluster::object::Object;
+use crate::cluster::outline::Outline;
 use crate::cluster::resource::{Query, Resource};
 use crate::cluster::{Error, Session, discovery};
 use crate::config::{self, ResourceName};
@@ -20,7 +20,7 @@ pub struct Wait {
     target: ResourceName,
     settings: config::Wait,
     query: RefCell<Option<Query>>,
-    began: OnceCell<Instant>,
+    began: Cell<Instant>,
 }
 
 impl Wait {
@@ -29,7 +29,7 @@ impl Wait {
             target: target.clone(),
             settings: settings.clone(),
             query: RefCell::default(),
-            began: OnceCell::new(),
+            began: Cell::new(Instant::now()),
         }
     }
 
@@ -54,22 +54,20 @@ impl Wait {
         Ok(query)
     }
 
-    fn judge(&self, query: &Query, objects: &[Rc<Object>]) -> Decision {
-        let name = |object: &Object| query.resource.address_of(object);
-        let mut lags = Vec::new();
+    fn judge(&self, query: &Query, objects: &[Rc<Outline>]) -> Decision {
+        let (mut done, mut lags) = (Vec::new(), Vec::new());
         for object in objects {
+            let object = &object.open();
+            let name = query.resource.address_of(object).to_string();
             let verdict = match &self.settings.condition {
                 Some(condition) => judge::condition(object, condition),
                 None => judge::rollout(object, &query.resource.kind),
             };
             match verdict {
-                Ok(()) => {}
-                Err(Lag::Behind(why)) => lags.push(format!("{}: {why}", name(object))),
+                Ok(()) => done.push(name),
+                Err(Lag::Behind(why)) => lags.push(format!("{name}: {why}")),
                 Err(Lag::Hopeless { reason, remedy }) => {
-                    return Decision::Blocked {
-                        reason: format!("{}: {reason}", name(object)),
-                        remedy: remedy.into(),
-                    };
+                    return Decision::Blocked { reason: format!("{name}: {reason}"), remedy: remedy.into() };
                 }
             }
         }
@@ -85,10 +83,7 @@ impl Wait {
                 let reached = self.settings.condition.as_ref().map_or("rolled out".into(), |condition| {
                     format!("{}={}", condition.kind, condition.status)
                 });
-                Decision::Satisfied(format!(
-                    "{}: {reached}",
-                    text::some_of(objects.iter().map(|object| name(object)), ", ")
-                ))
+                Decision::Satisfied(format!("{}: {reached}", text::some_of(done, ", ")))
             }
             _ => Decision::Waiting(text::some_of(lags, ", ")),
         }
@@ -97,7 +92,7 @@ impl Wait {
     async fn observe(&self, view: &View) -> Result<Decision, Error> {
         let session = view.cluster.session()?;
         let query = self.query(&session).await?;
-        let store = session.store::<Object>(&query);
+        let store = session.store::<Outline>(&query);
         let fresh = store.sync().await?;
         let mut decision = self.judge(&query, &view.watch(store.clone()).await?.items());
         if !fresh && matches!(decision, Decision::Satisfied(_)) {
@@ -118,14 +113,18 @@ impl Step for Wait {
     const ROLE: Role = Role::Bootstrap;
 
     async fn decide(&self, view: &View) -> Result<Decision, Error> {
-        let began = *self.began.get_or_init(Instant::now);
+        if view.first {
+            // It may be another cluster by now.
+            self.began.set(Instant::now());
+            self.query.take();
+        }
         let observed = self.observe(view).await;
         let Some(timeout) = self.settings.timeout.filter(|_| !view.planning) else { return observed };
         let (reason, remedy) = (
             |why: &str| format!("not done after {timeout}: {why}"),
             "mend that, or raise its timeout".into(),
         );
-        match (timeout.0.checked_sub(began.elapsed()), observed) {
+        match (timeout.0.checked_sub(self.began.get().elapsed()), observed) {
             (Some(left), observed) => {
                 view.recheck_in(left);
                 observed

@@ -1,10 +1,12 @@
 //! Why a wait is stuck, when that is because pods have no node.
 
+use std::collections::BTreeSet;
 use std::rc::Rc;
 
 use serde::Deserialize;
 
 use crate::cluster::object::Object;
+use crate::cluster::outline::Outline;
 use crate::cluster::resource::Query;
 use crate::cluster::{Error, pod};
 use crate::graph::View;
@@ -21,7 +23,6 @@ struct PodSelector {
 }
 
 fn selector(workload: &Object) -> Option<Selector> {
-    workload.0.pointer("/spec/template")?;
     let PodSelector { match_labels, match_expressions } =
         PodSelector::deserialize(workload.0.pointer("/spec/selector")?).ok()?;
     Some(Selector([Selector::of(&match_labels).0, match_expressions].concat()))
@@ -29,22 +30,21 @@ fn selector(workload: &Object) -> Option<Selector> {
 }
 
 /// What `explain` would say of the pods that are, or belong to, `objects`.
-pub async fn diagnosis(view: &View, query: &Query, objects: &[Rc<Object>]) -> Result<String, Error> {
-    let (unscheduled, selectors) = (
-        pod::unscheduled(&query.namespace),
-        objects.iter().filter_map(|object| selector(object)).collect::<Vec<_>>(),
-    );
-    let named: Vec<_> = objects
-        .iter()
-        .filter(|_| query.resource == unscheduled.resource)
-        .map(|pod| pod.text("/metadata/name"))
-        .collect();
+pub async fn diagnosis(view: &View, query: &Query, objects: &[Rc<Outline>]) -> Result<String, Error> {
+    let (unscheduled, mut selectors, mut named) =
+        (pod::unscheduled(&query.namespace), Vec::new(), BTreeSet::new());
+    for object in objects.iter().map(|object| object.open()) {
+        selectors.extend(selector(&object));
+        named.extend(
+            (query.resource == unscheduled.resource).then(|| object.text("/metadata/name").to_owned()),
+        );
+    }
     if selectors.is_empty() && named.is_empty() {
         return Ok(String::new());
     }
     let pods = view.watch(view.cluster.session()?.store::<Pod>(&unscheduled)).await?.items();
     let concerned = |pod: &&Pod| {
-        named.contains(&pod.name.as_str()) || selectors.iter().any(|selector| selector.matches(&pod.labels))
+        named.contains(&pod.name) || selectors.iter().any(|selector| selector.matches(&pod.labels))
     };
     let nodes = view.nodes().await?;
     Ok(text::some_of(

@@ -1,0 +1,44 @@
+//! As much of any object as tells whether it has rolled out or has a condition.
+
+use serde_json::value::RawValue;
+use serde_json::{Map, Value, json};
+
+use super::object::Object;
+use super::resource::{Decoded, Item};
+
+/// Kept as text, as a wait may cover thousands of nodes.
+#[derive(PartialEq)]
+pub struct Outline(Box<str>);
+
+impl Outline {
+    pub fn open(&self) -> Object {
+        Object(serde_json::from_str(&self.0).unwrap_or_default())
+    }
+}
+
+fn pick(map: Option<&Value>, keys: &[&str]) -> Map<String, Value> {
+    keys.iter().filter_map(|&key| Some((key.into(), map?.get(key)?.clone()))).collect()
+}
+
+impl Item for Outline {
+    type Wire = Box<RawValue>;
+
+    fn unpack(wire: Self::Wire) -> Option<Decoded<Self>> {
+        let Decoded { kind, meta, item: whole } = Object::unpack(serde_json::from_str(wire.get()).ok()?)?;
+        let mut spec = pick(whole.0.get("spec"), &["replicas", "updateStrategy"]);
+        // A Service's selector does not make the pods its own.
+        spec.extend(pick(whole.0.get("spec").filter(|spec| spec.get("template").is_some()), &["selector"]));
+        let status = whole.0.get("status").and_then(Value::as_object).into_iter().flatten();
+        let mut status: Map<_, _> = status
+            .filter(|(_, value)| value.is_number() || value.is_string())
+            .map(|(key, value)| (key.clone(), value.clone()))
+            .collect();
+        let conditions = whole.list("/status/conditions").iter();
+        let conditions =
+            conditions.map(|found| pick(Some(found), &["type", "status", "reason", "observedGeneration"]));
+        status.insert("conditions".into(), conditions.collect());
+        let metadata = pick(whole.0.get("metadata"), &["name", "namespace", "generation"]);
+        let outline = json!({ "metadata": metadata, "spec": spec, "status": status });
+        Some(Decoded { kind, meta, item: Self(outline.to_string().into()) })
+    }
+}
