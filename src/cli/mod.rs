@@ -38,12 +38,6 @@ impl Exit {
 pub fn main() -> ExitCode {
     let args = Args::parse();
     journal::init();
-    // It fails only if one is installed already.
-    #[expect(
-        deprecated,
-        reason = "ring has no post-quantum key exchange, but is small and needs only a C compiler"
-    )]
-    let _ = rustls::crypto::ring::default_provider().install_default();
     let exit = match tokio::runtime::Builder::new_current_thread().enable_all().build() {
         Ok(runtime) => {
             let result = tokio::task::LocalSet::new().block_on(&runtime, dispatch(args));

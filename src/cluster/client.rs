@@ -13,9 +13,9 @@ use serde::de::DeserializeOwned;
 use serde_json::Value;
 use tokio::time::{Instant, sleep_until, timeout};
 
-use super::Error;
 use super::kubeconfig::Credentials;
 use super::signal::Signal;
+use super::{Error, transport};
 use crate::text;
 
 const DEADLINE: Duration = Duration::from_secs(10);
@@ -141,14 +141,13 @@ impl Client {
         let server = format!("{}://{address}", url.scheme_str().unwrap_or("https")).into();
         let built = if config.auth_info.exec.is_some() || config.auth_info.auth_provider.is_some() {
             // A credential plugin runs here and blocks; the runner must stay alive meanwhile.
-            let plugin =
-                timeout(DEADLINE, tokio::task::spawn_blocking(|| kube::Client::try_from(config))).await;
+            let plugin = timeout(DEADLINE, tokio::task::spawn_blocking(|| transport::build(config))).await;
             plugin
                 .ok()
                 .and_then(Result::ok)
                 .ok_or(Error::Missing("the kubeconfig's credential plugin hangs".into()))?
         } else {
-            kube::Client::try_from(config)
+            transport::build(config)
         };
         let inner = built.map_err(|error| credentials.blame(&error))?;
         Ok(Self { inner, server, hold: Rc::new(Cell::new(Instant::now())), doubt })

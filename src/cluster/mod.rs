@@ -18,6 +18,7 @@ pub mod resource;
 pub mod retry;
 pub mod signal;
 pub mod store;
+mod transport;
 mod watch;
 pub mod write;
 
@@ -225,6 +226,11 @@ impl Cluster {
     /// Opens the watches, now and for later stores.
     pub fn follow(&self) {
         self.following.send_if_modified(|wanted| !std::mem::replace(wanted, true));
+    }
+
+    /// The runner is about to wait, so what has been read so far is no longer fresh.
+    pub fn age(&self) {
+        self.session.borrow().iter().for_each(|session| session.nodes.age());
     }
 
     /// Completes when any signal has been raised.

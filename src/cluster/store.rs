@@ -41,6 +41,8 @@ pub struct Store<T> {
     client: Client,
     entries: RefCell<BTreeMap<Key, Entry<T>>>,
     clock: Cell<u64>,
+    /// The last object that was read by itself, until the runner next waits.
+    just_read: RefCell<Option<Key>>,
     listed: Cell<bool>,
     listing: Mutex<()>,
     follower: RefCell<Option<JoinHandle<()>>>,
@@ -70,6 +72,7 @@ impl<T: Item> Store<T> {
             client: client.clone(),
             entries: RefCell::default(),
             clock: Cell::new(0),
+            just_read: RefCell::default(),
             listed: Cell::new(false),
             listing: Mutex::new(()),
             follower: RefCell::default(),
@@ -131,7 +134,11 @@ impl<T: Item> Store<T> {
     pub async fn reread(&self, namespace: &str, name: &str) -> Result<(), Error> {
         let (began, address) = (self.clock.get(), self.query.resource.object(namespace, name));
         match address.read::<T>(&self.client).await? {
-            Some(read) => self.accept(read, began),
+            Some(read) => {
+                self.accept(read, began)?;
+                self.just_read.replace(Some((address.namespace, address.name)));
+                Ok(())
+            }
             None => {
                 self.remove(&(address.namespace, address.name));
                 // A stray 404 would otherwise hide the object until it next changes.
@@ -139,6 +146,15 @@ impl<T: Item> Store<T> {
                 Ok(())
             }
         }
+    }
+
+    /// Whether it was read with no wait since, so that a second read could tell no more.
+    pub fn is_fresh(&self, name: &str) -> bool {
+        self.just_read.borrow().as_ref().is_some_and(|(_, read)| read == name)
+    }
+
+    pub(super) fn age(&self) {
+        self.just_read.take();
     }
 
     /// Reads the objects that `labels` selects into the copy, and returns their names.

@@ -115,7 +115,11 @@ impl Runner {
                 }
             }
         }
-        if moved { Poll::Ready(()) } else { Poll::Pending }
+        if moved {
+            return Poll::Ready(());
+        }
+        self.cluster.age();
+        Poll::Pending
     }
 
     fn gate(&self, at: usize) -> Gate {

@@ -113,8 +113,8 @@ impl View {
             unread.extend(others.map(|node| node.name.clone()).collect::<Vec<_>>());
             unread.retain(|name| !read.contains(name));
         }
-        for name in unread {
-            store.reread("", &name).await?;
+        for name in unread.iter().filter(|name| !store.is_fresh(name)) {
+            store.reread("", name).await?;
         }
         Ok(())
     }

@@ -34,7 +34,9 @@ impl Default for Outbox {
 impl Outbox {
     /// A change to something other than a node is told on our own node.
     pub fn send(&self, cluster: &Rc<Cluster>, step: &str, change: &Change) {
-        let Ok(own) = cluster.identify().map(|identity| identity.name) else { return };
+        // A manifest may be applied before the step `node` has had its turn.
+        let own = cluster.own_name().map(|name| name.to_string());
+        let Ok(own) = own.or_else(|_| cluster.identify().map(|identity| identity.name)) else { return };
         let (node, message) = match change.node_name() {
             Some(node) => (node, format!("{step}: {}", change.summary)),
             None => (own.as_str(), super::log::describe(step, change)),

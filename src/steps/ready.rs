@@ -29,8 +29,17 @@ impl Step for Ready {
             let change = node.and_then(|node| withhold(&node, holdup));
             return Ok(Decision::changes_or(change, || Decision::Waiting(String::new())));
         }
-        if !view.holding || !view.own_node().await?.is_bootstrapped() {
-            view.refresh(self.infra_labels.as_ref()).await?;
+        let own = view.own_node().await?;
+        if !view.holding || !own.is_bootstrapped() {
+            let nodes = view.nodes().await?;
+            // Other nodes matter if they hold the labels, and before the verdict also if a racing agent
+            // may have labelled them.
+            let concern = |labels: &&Labels| {
+                nodes.iter().any(|node| {
+                    node.name != own.name && (!own.is_bootstrapped() || labels.are_on(&node.labels))
+                })
+            };
+            view.refresh(self.infra_labels.as_ref().filter(concern)).await?;
         }
         let node = view.own_node().await?;
         if !node.is_bootstrapped() {

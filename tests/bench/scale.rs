@@ -17,7 +17,7 @@ fn in_parallel(range: Range<usize>, work: impl Fn(usize) + Sync) {
     });
 }
 
-/// With the labels, conditions and 50 images of a cloud node: about 20 KB of JSON.
+/// With the labels, conditions and 50 images of a cloud node: over 11 KB of JSON.
 fn add_worker(lab: &Lab, number: usize) {
     let (name, zone) = (format!("w{number}"), number % 3);
     let mut labels = format!(
@@ -101,6 +101,17 @@ pub fn run() {
             range.end
         );
     }
+    let everywhere = "[nodes.all]\nselector = 'kubernetes.io/hostname'\nlabels = { pool = 'all' }\n\
+        [wait.all]\nresource = 'nodes'\nselector = 'kubernetes.io/hostname'\ncondition = 'Ready'\nafter = ['nodes.all']";
+    let start = Instant::now();
+    let agent = lab.host("cp-1", everywhere).serve();
+    let (seconds, cpu, peak) =
+        (since(start) / 1000., agent.cpu_time().as_secs_f64(), agent.memory("VmHWM") / 1024);
+    assert_eq!(lab.matching("pool=all").len(), 5000);
+    println!(
+        "\nLabelling and awaiting every node: {seconds:.0} s, of which {cpu:.1} s of its own CPU, in {peak} MiB."
+    );
+    drop(agent);
     // No node fits any of them, so each workload is tried on every node.
     in_parallel(0..10_000, |number| {
         let workload = format!("job{}", number / 10);

@@ -6,6 +6,7 @@ use std::time::Duration;
 
 use http_body_util::BodyExt;
 use kube::client::Body;
+use rustls::crypto::{CryptoProvider, ring};
 use serde_json::Value;
 use tokio::runtime::Runtime;
 
@@ -20,6 +21,10 @@ pub struct Api {
 
 impl Api {
     pub fn new(kubeconfig: &Path) -> Self {
+        // The same quick key exchange as nodestrap's, or the benchmark's floor would be too high.
+        #[expect(deprecated, reason = "ring is what nodestrap uses")]
+        let _ = CryptoProvider { kx_groups: vec![ring::kx_group::X25519], ..ring::default_provider() }
+            .install_default();
         let mut config =
             kube::Config::try_from(kube::config::Kubeconfig::read_from(kubeconfig).unwrap()).unwrap();
         (config.proxy_url, config.default_retry, config.read_timeout) =
