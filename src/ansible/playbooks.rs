@@ -5,11 +5,18 @@ use serde_json::Value;
 use super::inventory::Host;
 use super::reader::Reader;
 use super::vars::{KUBELET_SETTINGS, POD_SELECTORS, registers_node, unmarked};
+use crate::scheduling::infra;
 use crate::scheduling::label::Labels;
 use crate::scheduling::node::NodeName;
 use crate::scheduling::taint::Taint;
+use crate::text;
 
+const GEERLINGGUY: &str = "geerlingguy.kubernetes";
+const KUBESPRAY: &str = "Kubespray";
 const OPENSHIFT: &str = "openshift-ansible";
+/// Variables with labels or taints, and the playbook that reads each.
+const MARKINGS: [(&str, &str); 3] =
+    [("node_labels", KUBESPRAY), ("node_taints", KUBESPRAY), ("openshift_node_labels", OPENSHIFT)];
 const KUBE_CONTROL_PLANE: &str = "kube_control_plane";
 const KUBE_NODE: &str = "kube_node";
 const ROLE: &str = "kubernetes_role";
@@ -50,12 +57,14 @@ pub fn interpret(hosts: &[Host], notes: &mut Vec<String>) -> Option<Cluster> {
     let has_role = |host: &Host| ALLOW_PODS.iter().chain(&[ROLE]).any(|name| host.vars.get(name).is_some());
     let leads =
         |host: &Host| has_role(host) && host.vars.get(ROLE).is_none_or(|role| unmarked(role) != "node");
+    let (is_led, is_sprayed) =
+        (hosts.iter().any(leads), hosts.iter().any(|host| is_in(host, &[KUBE_CONTROL_PLANE])));
     // An inventory may mark only the workers, and leave the control plane to the role's defaults.
-    let by_default = hosts.iter().any(has_role) && !hosts.iter().any(leads);
-    // Variables say more than the names of groups, which people borrow.
+    let by_default = hosts.iter().any(has_role) && !is_led && !is_sprayed;
+    // Variables that name a control plane say more than the names of groups, which people borrow.
     let playbooks: [Playbook<'_>; 3] = [
-        ("geerlingguy.kubernetes", &|host| by_default || has_role(host), geerlingguy),
-        ("Kubespray", &|host| is_in(host, &[KUBE_CONTROL_PLANE, KUBE_NODE]), kubespray),
+        (GEERLINGGUY, &|host| by_default || (is_led && has_role(host)), geerlingguy),
+        (KUBESPRAY, &|host| is_in(host, &[KUBE_CONTROL_PLANE, KUBE_NODE]), kubespray),
         (OPENSHIFT, &|host| is_in(host, &["nodes", "new_nodes"]), openshift),
     ];
     let (playbook, covers, read) = playbooks.into_iter().find(|(_, covers, _)| hosts.iter().any(covers))?;
@@ -67,23 +76,22 @@ pub fn interpret(hosts: &[Host], notes: &mut Vec<String>) -> Option<Cluster> {
         {
             reader.skip::<()>(name, "sets labels or taints through the kubelet's or kubeadm's settings");
         }
+        for (name, _) in
+            MARKINGS.iter().filter(|(name, owner)| *owner != playbook && host.vars.get(name).is_some())
+        {
+            reader.skip::<()>(name, &format!("means nothing to {playbook}"));
+        }
         machines.extend(read(&mut reader));
+    }
+    let others = text::some_of(hosts.iter().filter(|host| !covers(host)).map(|host| &host.name), ", ");
+    if playbook == GEERLINGGUY && !others.is_empty() {
+        notes.push(format!("these hosts have no {ROLE}, and are left out: {others}"));
     }
     for name in POD_SELECTORS.iter().filter(|name| hosts.iter().any(|host| host.vars.get(name).is_some())) {
         notes.push(format!("{name} is not carried over; see that infra.labels matches it"));
     }
-    let infra_selector =
-        hosts.iter().find(|host| covers(host)).filter(|_| playbook == OPENSHIFT).and_then(|host| {
-            let name = "openshift_hosted_infra_selector";
-            match host.vars.get(name) {
-                // One that cannot be read selects nothing, rather than the default.
-                Some(_) => Some(Reader { host, notes }.labels(name)),
-                None => "region=infra"
-                    .parse()
-                    .ok()
-                    .filter(|region: &Labels| machines.iter().any(|machine| region.are_on(&machine.labels))),
-            }
-        });
+    let first = hosts.iter().find(|host| covers(host)).filter(|_| playbook == OPENSHIFT);
+    let infra_selector = first.and_then(|host| infra_selector(Reader { host, notes }, &machines));
     Some(Cluster { playbook, machines, infra_selector })
 }
 
@@ -142,6 +150,19 @@ fn openshift(reader: &mut Reader<'_>) -> Option<Machine> {
         labels,
         taints: Vec::new(),
     })
+}
+
+fn infra_selector(mut reader: Reader<'_>, machines: &[Machine]) -> Option<Labels> {
+    let name = "openshift_hosted_infra_selector";
+    if reader.has_any(&[name]) {
+        // One that cannot be read selects nothing, rather than the default.
+        return Some(reader.labels(name));
+    }
+    // With node groups, the role label took the place of this default.
+    let by_role = reader.has_any(&["openshift_node_group_name"])
+        && machines.iter().any(|machine| machine.labels.contains_key(infra::ROLE));
+    let region: Labels = "region=infra".parse().ok()?;
+    (!by_role && machines.iter().any(|machine| region.are_on(&machine.labels))).then_some(region)
 }
 
 /// The labels of the host's node group: the inventory's own, else the installer's.

@@ -77,7 +77,12 @@ impl Request {
 
     pub fn broken(&self, error: &(dyn std::error::Error + 'static)) -> Error {
         let mut causes = std::iter::successors(Some(error), |error| error.source());
-        let cause = if causes.any(|cause| matches!(cause.downcast_ref(), Some(kube::Error::Auth(_)))) {
+        // These quote whatever the plugin printed. The second comes from renewing a token.
+        let from_plugin = |cause: &(dyn std::error::Error + 'static)| {
+            matches!(cause.downcast_ref(), Some(kube::Error::Auth(_)))
+                || cause.is::<kube::client::AuthError>()
+        };
+        let cause = if causes.any(from_plugin) {
             "the credential plugin gave no credentials".to_owned()
         } else {
             std::iter::successors(Some(error), |error| error.source()).last().unwrap_or(error).to_string()

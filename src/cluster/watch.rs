@@ -43,13 +43,14 @@ pub async fn follow<T: Item>(
         return;
     }
     loop {
-        let began = Instant::now();
-        let error = stream(&store, &client, &mut version).await.err();
+        let mut opened = None;
+        let error = stream(&store, &client, &mut version, &mut opened).await.err();
         if error.as_ref().is_some_and(Error::casts_doubt) {
             client.doubt.raise();
         }
         // An early end is a failure even without an error, or an empty answer would spin this loop.
-        let worked = began.elapsed() >= HEALTHY && !matches!(error, Some(Error::Silent { .. }));
+        let worked =
+            opened.is_some_and(|at| at.elapsed() >= HEALTHY) && !matches!(error, Some(Error::Silent { .. }));
         let Some(pause) = store.upgrade().map(|store| store.pause_after_watch(worked)) else { return };
         sleep(pause).await;
         if pause > PATIENCE || error.and_then(|error| error.code()) == Some(410) {
@@ -59,7 +60,12 @@ pub async fn follow<T: Item>(
     store.upgrade().inspect(|store| store.invalidate());
 }
 
-async fn stream<T: Item>(store: &Weak<Store<T>>, client: &Client, version: &mut String) -> Result<(), Error> {
+async fn stream<T: Item>(
+    store: &Weak<Store<T>>,
+    client: &Client,
+    version: &mut String,
+    opened: &mut Option<Instant>,
+) -> Result<(), Error> {
     let Some(request) = store.upgrade().map(|store| store.query.request("watch")) else { return Ok(()) };
     let request = request
         .query("watch", "true")
@@ -67,7 +73,7 @@ async fn stream<T: Item>(store: &Weak<Store<T>>, client: &Client, version: &mut 
         .query("resourceVersion", version)
         .query("timeoutSeconds", &SPAN.as_secs().to_string());
     let mut body = client.stream(&request).await?;
-    let deadline = Instant::now() + SPAN + GRACE;
+    let deadline = *opened.insert(Instant::now()) + SPAN + GRACE;
     let mut line = Vec::new();
     while let Some(frame) =
         timeout_at(deadline, body.frame()).await.map_err(|_| request.silent(SPAN + GRACE))?

@@ -41,9 +41,12 @@ impl Runner {
             if let Some(end) = self.end(once) {
                 return end;
             }
-            if !once
-                || self.slots.iter().any(|slot| matches!(slot.status.state, State::Waiting | State::Blocked))
-            {
+            // A single run needs a watch only if it waits, or if optional steps outlast the goal.
+            let lingers = |slot: &Slot| match slot.status.state {
+                State::Satisfied => slot.entry.role == Role::Goal,
+                state => matches!(state, State::Waiting | State::Blocked),
+            };
+            if !once || self.slots.iter().any(lingers) {
                 cluster.follow();
             }
             let now = Instant::now();

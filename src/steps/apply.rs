@@ -68,6 +68,9 @@ impl Apply {
         {
             change.diff = application.differences(&live).iter().map(|path| format!("~ {path}")).collect();
             change.summary = "updated".into();
+            let restarts = manifest.group() == "apps"
+                && change.diff.iter().any(|line| line.starts_with("~ spec.template."));
+            change.warning = restarts.then(|| "its pods will restart".into());
         }
         Ok((!change.diff.is_empty()).then_some(change))
     }

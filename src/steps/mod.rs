@@ -40,7 +40,7 @@ pub fn build(Config { settings, origins, manifests }: &Config) -> Result<Graph, 
     let (mut manifests, mut guards) = (manifests.clone(), Vec::new());
     for (name, table) in &settings.tolerate {
         let name = format!("tolerate.{name}");
-        let (step, mut after) = (tolerate::Tolerate::new(&name, table), table.after.clone());
+        let (mut step, mut after) = (tolerate::Tolerate::new(&name, table), table.after.clone());
         for (source, objects) in &mut manifests {
             after.extend(
                 objects.iter_mut().filter_map(|object| step.amend(object).then(|| format!("apply.{source}"))),

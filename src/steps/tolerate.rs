@@ -22,6 +22,8 @@ pub struct Tolerate {
     step: String,
     daemonset: Address,
     patterns: Vec<String>,
+    /// An earlier step applies the DaemonSet, with the tolerations.
+    amended: bool,
 }
 
 fn toleration(pattern: &str) -> Option<Toleration> {
@@ -45,6 +47,7 @@ impl Tolerate {
             daemonset: Resource::workload("DaemonSet")
                 .object(namespace.unwrap_or("default"), name.unwrap_or_default()),
             patterns: listed.unwrap_or_else(|| vec![ALL.into()]),
+            amended: false,
         }
     }
 
@@ -65,7 +68,7 @@ impl Tolerate {
 
     /// If this is the DaemonSet's manifest, puts the tolerations into it and returns true. They are one
     /// field to the server, so the manifest and a later patch would otherwise be in conflict.
-    pub fn amend(&self, manifest: &mut Manifest) -> bool {
+    pub fn amend(&mut self, manifest: &mut Manifest) -> bool {
         let resource = &self.daemonset.resource;
         let is_ours = manifest.api_version == resource.api_version
             && manifest.kind == resource.kind
@@ -80,6 +83,7 @@ impl Tolerate {
         {
             merge(spec, &json!({ "tolerations": tolerations }));
         }
+        self.amended = true;
         true
     }
 
@@ -125,6 +129,9 @@ impl Step for Tolerate {
 
     async fn decide(&self, view: &View) -> Result<Decision, Error> {
         let daemonset = &self.daemonset;
+        if view.planning && self.amended {
+            return Ok(Decision::Satisfied(format!("the tolerations are applied with {daemonset}")));
+        }
         let store = view.watch(view.cluster.session()?.store::<Object>(&daemonset.query())).await?;
         let Some(live) = store.items().pop() else {
             return Ok(Decision::Waiting(format!("{daemonset} does not exist yet")));

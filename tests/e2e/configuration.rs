@@ -2,6 +2,8 @@
 
 use std::fs;
 
+use serde_json::json;
+
 use crate::lab::*;
 
 /// Each bad configuration exits 2 with its line and cause, and sends nothing.
@@ -132,6 +134,25 @@ fn a_broken_kubeconfig_is_named_but_never_quoted() {
     }
     host.files.write("broken", b"\xff\xfea\0:");
     host.run("plan --kubeconfig broken").exits(1).says(&["kubeconfig broken"]);
+}
+
+#[test]
+fn a_plugin_that_fails_to_renew_its_token_is_not_quoted() {
+    let host = Host::new("");
+    let status = json!({ "token": "old", "expirationTimestamp": "2000-01-01T00:00:00Z" });
+    host.files.write("token", json!({ "kind": "ExecCredential", "status": status }).to_string());
+    // Building the client takes two calls.
+    let script =
+        "echo >>calls; [ $(/usr/bin/wc -l <calls) -le 2 ] && exec /bin/cat token; echo hunter2; exit 1";
+    let plugin = json!({ "exec": { "apiVersion": "v1", "command": "/bin/sh", "args": ["-c", script] } });
+    host.files.write(
+        "expiring",
+        kubeconfig(json!({ "server": "https://127.0.0.1:1", "insecure-skip-tls-verify": true }), plugin),
+    );
+    host.run("plan --kubeconfig expiring")
+        .exits(1)
+        .never_says("hunter2")
+        .says(&[": the credential plugin gave no"]);
 }
 
 #[test]

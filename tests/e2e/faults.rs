@@ -150,8 +150,15 @@ fn an_optional_step_cannot_keep_a_single_run_past_its_timeout() {
     lab.host("cp-1", QUICK).bootstrap();
     let hold = |seen: &Seen| seen.path.contains("deployments");
     let proxy = Proxy::start(&lab, move |seen| if hold(seen) { Fault::Hang } else { Fault::None });
-    let host = lab.host("cp-1", "[wait.a]\nresource = 'deploy/a'\noptional = true").using(&proxy.kubeconfig);
+    let host = lab
+        .host("cp-1", &format!("{QUICK}[wait.a]\nresource = 'deploy/a'\noptional = true"))
+        .using(&proxy.kubeconfig);
     host.run("run --once --timeout 5s").exits(0).never_says("no answer within");
+
+    // The node is guarded meanwhile.
+    let mut agent = host.start("run --once");
+    agent.await_ready();
+    assert_repairs(&lab, &mut agent);
 }
 
 #[test]

@@ -72,6 +72,20 @@ fn what_it_takes_for_granted_or_cannot_carry_over_is_named() {
     let edits = "[{'name': 'g', 'edits': [{'key': 'kubeletArguments.register-with-taints'}]}]";
     for (inventory, told) in [
         ("a\nb kubernetes_role=node", &[&untaints("a"), "a has no kubernetes_role"][..]),
+        (
+            "a\nb kubernetes_role=master node_labels=x=y",
+            &["left out: a", "b: node_labels means nothing to geerlingguy"],
+        ),
+        (
+            "[kube_control_plane]\na\n[kube_node]\nb kubernetes_role=node",
+            &["for Kubespray", "[untaint]\nenabled = false"],
+        ),
+        (
+            &format!(
+                "[nodes]\na {infra} openshift_node_group_name=node-config-compute\nb openshift_node_group_name=node-config-infra"
+            ),
+            &["/infra\" = \"true\" }\nnames = [\"b\"]"],
+        ),
         ("192.0.2.1 kubernetes_role=master", &["192.0.2.1 is an address"]),
         ("[kube_control_plane]\na kubernetes_role=master", &[&untaints("a"), "for geerlingguy"]),
         (

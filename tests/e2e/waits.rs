@@ -137,6 +137,8 @@ fn waits_by_watch_for_a_type_and_objects_that_do_not_exist_yet() {
     let hurried = lab.host("cp-1", &format!("{wait}\ntimeout = '200ms'"));
     hurried.run("run --once").exits(1).says(&["wait.late blocked: not done after 200ms", "no resource type"]);
 
+    hurried.run("plan").exits(0).says(&["no resource type"]);
+
     let mut agent = lab.host("cp-1", wait).start("run");
     agent.await_status("no resource type \"late\" yet");
     lab.define("late.test", "v1", "Late", "Namespaced");

@@ -20,7 +20,8 @@ pub struct Wait {
     target: ResourceName,
     settings: config::Wait,
     query: RefCell<Option<Query>>,
-    began: Cell<Instant>,
+    /// When the wait began, and in which of the cluster's epochs.
+    began: Cell<Option<(Instant, u64)>>,
 }
 
 impl Wait {
@@ -29,7 +30,7 @@ impl Wait {
             target: target.clone(),
             settings: settings.clone(),
             query: RefCell::default(),
-            began: Cell::new(Instant::now()),
+            began: Cell::default(),
         }
     }
 
@@ -113,18 +114,23 @@ impl Step for Wait {
     const ROLE: Role = Role::Bootstrap;
 
     async fn decide(&self, view: &View) -> Result<Decision, Error> {
-        if view.first {
-            // It may be another cluster by now.
-            self.began.set(Instant::now());
+        let epoch = view.cluster.epoch();
+        let (began, _) = self.began.get().filter(|&(_, then)| then == epoch).unwrap_or_else(|| {
             self.query.take();
-        }
-        let observed = self.observe(view).await;
+            (Instant::now(), epoch)
+        });
+        self.began.set(Some((began, epoch)));
+        let observed = match self.observe(view).await {
+            // The plan may hold the type's definition.
+            Err(Error::Missing(why)) if view.planning => Ok(Decision::Waiting(why)),
+            observed => observed,
+        };
         let Some(timeout) = self.settings.timeout.filter(|_| !view.planning) else { return observed };
         let (reason, remedy) = (
             |why: &str| format!("not done after {timeout}: {why}"),
             "mend that, or raise its timeout".into(),
         );
-        match (timeout.0.checked_sub(self.began.get().elapsed()), observed) {
+        match (timeout.0.checked_sub(began.elapsed()), observed) {
             (Some(left), observed) => {
                 view.recheck_in(left);
                 observed
