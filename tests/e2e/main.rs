@@ -14,6 +14,7 @@ mod import;
 mod infra;
 mod inventories;
 mod load;
+mod manual;
 mod rivals;
 mod rules;
 mod scheduler;
