@@ -1,5 +1,8 @@
 //! `[apply.NAME]`.
 
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
+
 use serde_json::{Value, json};
 
 use crate::configuration::as_saved;
@@ -86,6 +89,25 @@ fn a_reload_applies_edits_names_conflicts_and_deletes_nothing() {
     host.configure(format!("{CONFIG}force = true"));
     host.bootstrap();
     assert_eq!(data("edited")["a"], "x");
+}
+
+#[test]
+fn a_kubeconfig_that_replaces_a_refused_one_starts_everything_again() {
+    let (lab, expired) = (Lab::borrow(), Arc::new(AtomicBool::new(false)));
+    lab.add_node("cp-1 marked");
+    let refusing = expired.clone();
+    let proxy =
+        Proxy::start(&lab, move |_| if refusing.load(SeqCst) { Fault::Status(401) } else { Fault::None });
+    let host = lab.host("cp-1", CONFIG).using(&proxy.kubeconfig);
+    host.files.write("manifests/a.yaml", map("again", "{}"));
+    let mut agent = host.serve();
+    expired.store(true, SeqCst);
+    lab.label("cp-1", INFRA, None);
+    agent.await_status("api waiting");
+    lab.delete(&format!("{MAPS}/again"));
+    std::fs::copy(lab.file("admin.conf"), &proxy.kubeconfig).unwrap();
+    agent.await_ready();
+    assert!(lab.exists(&format!("{MAPS}/again")));
 }
 
 #[test]
