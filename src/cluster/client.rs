@@ -133,29 +133,40 @@ pub struct Client {
     inner: kube::Client,
     /// `scheme://host:port`, without any credentials that the URL held.
     pub server: Rc<str>,
+    /// Names the proxy, if there is one. A failure to connect may be its fault.
+    detour: Rc<str>,
     hold: Rc<Cell<Instant>>,
     pub(super) doubt: Rc<Signal>,
 }
 
 impl Client {
     pub async fn new(credentials: &Credentials, doubt: Rc<Signal>) -> Result<Self, Error> {
-        let config = credentials.client_config()?;
+        let (config, proxy) = credentials.client_config()?;
         let url = &config.cluster_url;
         let address =
             url.authority().and_then(|authority| authority.as_str().rsplit('@').next()).unwrap_or_default();
         let server = format!("{}://{address}", url.scheme_str().unwrap_or("https")).into();
+        let detour = proxy.as_ref().map(|proxy| format!(" through the proxy {}", proxy.address));
         let built = if config.auth_info.exec.is_some() || config.auth_info.auth_provider.is_some() {
             // A credential plugin runs here and blocks; the runner must stay alive meanwhile.
-            let plugin = timeout(DEADLINE, tokio::task::spawn_blocking(|| transport::build(config))).await;
+            let plugin =
+                timeout(DEADLINE, tokio::task::spawn_blocking(move || transport::build(&config, proxy)))
+                    .await;
             plugin
                 .ok()
                 .and_then(Result::ok)
                 .ok_or(Error::Missing("the kubeconfig's credential plugin hangs".into()))?
         } else {
-            transport::build(config)
+            transport::build(&config, proxy)
         };
         let inner = built.map_err(|error| credentials.blame(&error))?;
-        Ok(Self { inner, server, hold: Rc::new(Cell::new(Instant::now())), doubt })
+        Ok(Self {
+            inner,
+            server,
+            detour: detour.unwrap_or_default().into(),
+            hold: Rc::new(Cell::new(Instant::now())),
+            doubt,
+        })
     }
 
     pub async fn json<T: DeserializeOwned>(&self, request: &Request) -> Result<T, Error> {
@@ -179,8 +190,11 @@ impl Client {
         while self.hold.get() > Instant::now() {
             sleep_until(self.hold.get()).await;
         }
-        let result =
+        let mut result =
             timeout(request.deadline, work).await.unwrap_or_else(|_| Err(request.silent(request.deadline)));
+        if let Err(Error::Unreachable { action, .. } | Error::Silent { action, .. }) = &mut result {
+            action.push_str(&self.detour);
+        }
         if result.as_ref().is_err_and(Error::casts_doubt) {
             self.doubt.raise();
         }

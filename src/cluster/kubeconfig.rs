@@ -9,7 +9,8 @@ use base64::prelude::{BASE64_STANDARD, Engine};
 use kube::config::{AuthInfo, Cluster, Kubeconfig, KubeconfigError};
 use x509_parser::pem::Pem;
 
-use super::{Error, proxy};
+use super::Error;
+use super::proxy::{self, Proxy};
 use crate::text::{self, InputError, Place};
 
 pub const KUBEADM_FOLDER: &str = "/etc/kubernetes";
@@ -116,7 +117,7 @@ impl Credentials {
         if found.is_empty() { Err(fault("holds no certificate".into())) } else { Ok(Some(found)) }
     }
 
-    pub fn client_config(&self) -> Result<kube::Config, Error> {
+    pub fn client_config(&self) -> Result<(kube::Config, Option<Proxy>), Error> {
         let fault = |cause: &str| unusable(self.place.error(cause));
         let server = self.cluster.server.as_deref().ok_or_else(|| fault("its cluster has no server"))?;
         let server = if server.contains("://") { server.to_owned() } else { format!("https://{server}") };
@@ -126,20 +127,17 @@ impl Credentials {
             self.certificates("certificate authority", certificate_authority_data, certificate_authority)?;
         config.accept_invalid_certs = self.cluster.insecure_skip_tls_verify.unwrap_or(false);
         config.tls_server_name.clone_from(&self.cluster.tls_server_name);
-        config.proxy_url =
+        let proxy =
             proxy::choose(&config.cluster_url, proxy_url.as_deref(), &|name| std::env::var(name).ok())
                 .map_err(fault)?;
         config.auth_info = self.user.clone();
-        // Its retries would multiply ours.
-        config.default_retry = false;
-        Ok(config)
+        Ok((config, proxy))
     }
 
     /// Words an error from building the client, without a credential plugin's output.
     pub fn blame(&self, error: &kube::Error) -> Error {
         unusable(self.place.error(match error {
             kube::Error::Auth(_) => "its token file or credential plugin gave no credentials",
-            kube::Error::ProxyProtocolUnsupported { .. } => "the proxy must be http, https or socks5",
             _ => "its certificates or key cannot be loaded",
         }))
     }

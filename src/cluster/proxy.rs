@@ -5,12 +5,45 @@ use std::net::IpAddr;
 
 use http::Uri;
 use ipnet::IpNet;
+use percent_encoding::percent_decode_str;
+
+pub struct Proxy {
+    /// `scheme://host:port`. It is safe to show.
+    pub address: Uri,
+    /// The user and the password.
+    pub login: Option<(String, String)>,
+}
+
+impl Proxy {
+    /// The URL may hold a password, so no error repeats it.
+    fn parse(url: &str) -> Result<Self, &'static str> {
+        let (scheme, rest) = url.split_once("://").unwrap_or(("http", url));
+        let (scheme, usual_port) = match scheme.to_lowercase().as_str() {
+            "http" => ("http", 80),
+            "https" => ("https", 443),
+            "socks5" | "socks5h" => ("socks5", 1080),
+            _ => return Err("the proxy must be http, https or socks5"),
+        };
+        let (login, place) =
+            rest.rsplit_once('@').map_or((None, rest), |(login, place)| (Some(login), place));
+        let address = format!("{scheme}://{place}").parse::<Uri>().ok().and_then(|url| {
+            format!("{scheme}://{}:{}", url.host()?, url.port_u16().unwrap_or(usual_port)).parse().ok()
+        });
+        let decode = |text| percent_decode_str(text).decode_utf8_lossy().into_owned();
+        Ok(Self {
+            address: address.ok_or("the proxy's address is not a URL")?,
+            login: login
+                .map(|login| login.split_once(':').unwrap_or((login, "")))
+                .map(|(user, password)| (decode(user), decode(password))),
+        })
+    }
+}
 
 pub fn choose(
     server: &Uri,
     configured: Option<&str>,
     variable: &dyn Fn(&str) -> Option<String>,
-) -> Result<Option<Uri>, &'static str> {
+) -> Result<Option<Proxy>, &'static str> {
     let either = |name: &str| {
         [name, &name.to_lowercase()].into_iter().filter_map(variable).find(|value| !value.is_empty())
     };
@@ -28,9 +61,7 @@ pub fn choose(
         None if local || exempt => None,
         None => either(if secure { "HTTPS_PROXY" } else { "HTTP_PROXY" }),
     };
-    let parse = |url: String| if url.contains("://") { url.parse() } else { format!("http://{url}").parse() };
-    // The URL may hold a password, so it is not repeated.
-    proxy.map(parse).transpose().map_err(|_| "the proxy's address is not a URL")
+    proxy.as_deref().map(Proxy::parse).transpose()
 }
 
 fn covers(entry: &str, host: &str, port: u16) -> bool {
@@ -63,7 +94,9 @@ mod tests {
             "NO_PROXY" => Some(no_proxy.to_owned()),
             _ => None,
         };
-        choose(&server.parse().unwrap(), configured, &variable).unwrap().map(|url| url.to_string())
+        choose(&server.parse().unwrap(), configured, &variable)
+            .unwrap()
+            .map(|proxy| proxy.address.to_string())
     }
 
     #[test]
@@ -90,6 +123,15 @@ mod tests {
             let expected = (!direct).then(|| "http://proxy.test:3128/".to_owned());
             assert_eq!(proxied(server, None, no_proxy), expected, "{server} with {no_proxy}");
         }
+    }
+
+    #[test]
+    fn a_proxy_without_a_port_gets_that_of_its_protocol() {
+        let address = |url| Proxy::parse(url).unwrap().address.to_string();
+        assert_eq!(
+            ["p", "https://a:b@p/", "socks5h://[2001:db8::1]"].map(address),
+            ["http://p:80/", "https://p:443/", "socks5://[2001:db8::1]:1080/"]
+        );
     }
 
     #[test]

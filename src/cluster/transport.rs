@@ -1,33 +1,54 @@
 //! The connections under a client.
 
+use base64::prelude::{BASE64_STANDARD, Engine};
 use hyper_util::client::legacy::Client;
-use hyper_util::client::legacy::connect::HttpConnector;
+use hyper_util::client::legacy::connect::proxy::{SocksV5, Tunnel};
+use hyper_util::client::legacy::connect::{Connect, HttpConnector};
 use hyper_util::rt::{TokioExecutor, TokioTimer};
 use kube::client::ConfigExt;
 use rustls::crypto::{CryptoProvider, ring};
 use tower::{BoxError, ServiceBuilder};
 
-/// kube's own stack leaves Nagle's algorithm on, which holds the first request of each resumed TLS
-/// session back for 40 ms. It is used only through a proxy, for its tunnels.
-pub fn build(config: kube::Config) -> Result<kube::Client, kube::Error> {
+use super::proxy::Proxy;
+
+/// kube's own stack gives a SOCKS proxy no password. It also leaves Nagle's algorithm on, which holds
+/// the first request of each resumed TLS session back for 40 ms.
+pub fn build(config: &kube::Config, proxy: Option<Proxy>) -> Result<kube::Client, kube::Error> {
     // It fails only if one is installed already.
     let _ = cryptography().install_default();
-    if config.proxy_url.is_some() {
-        return config.try_into();
-    }
     let mut tcp = HttpConnector::new();
     tcp.enforce_http(false);
     tcp.set_nodelay(true);
-    let pool = Client::builder(TokioExecutor::new())
-        .pool_timer(TokioTimer::new())
-        .build(config.rustls_https_connector_with_connector(tcp)?);
+    let Some(Proxy { address, login }) = proxy else {
+        return over(config, config.rustls_https_connector_with_connector(tcp)?);
+    };
+    if address.scheme_str() == Some("socks5") {
+        let mut socks = SocksV5::new(address, tcp);
+        if let Some((user, password)) = login {
+            socks = socks.with_auth(user, password);
+        }
+        return over(config, config.rustls_https_connector_with_connector(socks)?);
+    }
+    let mut tunnel = Tunnel::new(address, config.rustls_https_connector_with_connector(tcp)?);
+    let basic = |(user, password)| format!("Basic {}", BASE64_STANDARD.encode(format!("{user}:{password}")));
+    if let Some(Ok(header)) = login.map(|login| basic(login).parse()) {
+        tunnel = tunnel.with_auth(header);
+    }
+    over(config, config.rustls_https_connector_with_connector(tunnel)?)
+}
+
+fn over(
+    config: &kube::Config,
+    connector: impl Connect + Clone + Send + Sync + 'static,
+) -> Result<kube::Client, kube::Error> {
+    let pool = Client::builder(TokioExecutor::new()).pool_timer(TokioTimer::new()).build(connector);
     let service = ServiceBuilder::new()
         .layer(config.base_uri_layer())
         .option_layer(config.auth_layer()?)
         .layer(config.extra_headers_layer()?)
         .map_err(BoxError::from)
         .service(pool);
-    Ok(kube::Client::new(service, config.default_namespace))
+    Ok(kube::Client::new(service, &config.default_namespace))
 }
 
 #[expect(

@@ -1,8 +1,6 @@
 //! Faults between nodestrap and the API, and in the control plane itself.
 
 use std::fs;
-use std::io::{BufRead, BufReader, Write};
-use std::net::{TcpListener, TcpStream};
 use std::sync::atomic::{AtomicUsize, Ordering::SeqCst};
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
@@ -132,6 +130,18 @@ fn without_the_right_to_watch_it_polls_ever_more_slowly() {
 }
 
 #[test]
+fn a_watch_that_is_slow_to_be_refused_has_failed_all_the_same() {
+    let lab = Lab::borrow();
+    lab.add_node("cp-1 marked");
+    let proxy = Proxy::start(&lab, |seen| {
+        // Longer than a watch must last to count as having worked.
+        if seen.is_watch() { Fault::Late(Duration::from_millis(5100), 403) } else { Fault::None }
+    });
+    let mut agent = lab.host("cp-1", QUICK).using(&proxy.kubeconfig).serve();
+    assert_repairs(&lab, &mut agent);
+}
+
+#[test]
 fn a_repair_that_keeps_failing_withdraws_the_verdict() {
     let lab = Lab::borrow();
     lab.add_node("cp-1 marked");
@@ -228,39 +238,4 @@ fn a_recreated_node_is_bootstrapped_again() {
     lab.mark("cp-1");
     agent.await_ready();
     assert_eq!((lab.taints("cp-1").len(), lab.verdict("cp-1")["status"].as_str()), (0, Some("True")));
-}
-
-#[test]
-fn proxy_variables_are_followed_as_kubectl_follows_them() {
-    let lab = Lab::borrow();
-    lab.add_node("cp-1 marked");
-    // Whatever it is asked for, this tunnel leads to the lab.
-    let (listener, port, asked) =
-        (TcpListener::bind("127.0.0.1:0").unwrap(), lab.port, Arc::new(Mutex::new(Vec::new())));
-    let (address, log) = (listener.local_addr().unwrap().to_string(), asked.clone());
-    std::thread::spawn(move || {
-        for mut client in listener.incoming().flatten() {
-            let head: Vec<_> = BufReader::new(&client)
-                .lines()
-                .map_while(Result::ok)
-                .take_while(|line| !line.is_empty())
-                .collect();
-            log.lock().unwrap().push(head[0].clone());
-            client.write_all(b"HTTP/1.1 200 OK\r\n\r\n").unwrap();
-            let server = TcpStream::connect(("127.0.0.1", port)).unwrap();
-            for (mut from, mut to) in
-                [(client.try_clone().unwrap(), server.try_clone().unwrap()), (server, client)]
-            {
-                std::thread::spawn(move || std::io::copy(&mut from, &mut to));
-            }
-        }
-    });
-    let host = lab.host("cp-1", QUICK).with_env("HTTPS_PROXY", &address).with_env("NO_PROXY", ",10.0.0.0/8");
-    host.run("plan").exits(0);
-    assert!(asked.lock().unwrap().is_empty(), "loopback is never proxied");
-
-    let named = fs::read_to_string(lab.file("admin.conf")).unwrap().replace("127.0.0.1", "api.test");
-    let kubeconfig = host.files.write("named", named);
-    host.using(&kubeconfig).bootstrap();
-    assert_has(&asked.lock().unwrap()[0], &["CONNECT api.test:"]);
 }

@@ -15,6 +15,7 @@ mod infra;
 mod inventories;
 mod load;
 mod manual;
+mod proxies;
 mod rivals;
 mod rules;
 mod scheduler;

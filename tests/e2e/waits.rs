@@ -129,6 +129,18 @@ fn conditions_are_judged_as_kubectl_judges_them() {
 }
 
 #[test]
+fn losing_the_api_does_not_give_a_wait_new_time() {
+    let lab = Lab::start(&V1_34);
+    lab.add_node("cp-1 marked");
+    let mut agent = lab.host("cp-1", "wait.a = { resource = 'deploy/a', timeout = '1s' }").start("run");
+    agent.await_status("wait.a blocked: not done after 1s");
+    lab.kill("kube-apiserver");
+    agent.await_status("api waiting");
+    lab.start_api();
+    assert_has(&agent.await_status("wait.a "), &["wait.a blocked: not done after 1s"]);
+}
+
+#[test]
 fn waits_by_watch_for_a_type_and_objects_that_do_not_exist_yet() {
     let lab = Lab::borrow();
     lab.add_node("cp-1 marked");

@@ -9,6 +9,7 @@ mod objects;
 mod proxy;
 mod release;
 mod sandbox;
+mod tunnel;
 
 use std::collections::HashMap;
 use std::ffi::OsStr;
@@ -26,6 +27,7 @@ pub use proxy::{Fault, Proxy, Seen};
 pub use release::{ANSIBLE_CORE, Release, V1_18, V1_24, V1_34, programs, python};
 pub use sandbox::{Sandbox, free_port};
 use serde_json::{Value, json};
+pub use tunnel::Tunnel;
 
 /// Polls until `probe` gives a value. The limit only ends a test that would otherwise hang.
 #[track_caller]

@@ -5,7 +5,7 @@ use std::net::{TcpListener, TcpStream};
 use std::path::PathBuf;
 use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
 use std::sync::{Arc, Mutex};
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 use http_body_util::BodyExt;
 use nix::sys::socket::{setsockopt, sockopt::Linger};
@@ -21,6 +21,8 @@ pub enum Fault {
     Status(u16),
     /// The same, with a message.
     Refusal(u16, String),
+    /// The same, after a delay.
+    Late(Duration, u16),
     RetryAfter(u32),
     /// Answer 200 with this body, without forwarding.
     Body(String),
@@ -143,6 +145,10 @@ fn serve(shared: &Shared, mut stream: &TcpStream) -> Option<()> {
         match &fault {
             Fault::Status(code) => answer(*code, "", &status(*code, "injected"))?,
             Fault::Refusal(code, message) => answer(*code, "", &status(*code, message))?,
+            Fault::Late(delay, code) => {
+                std::thread::sleep(*delay);
+                answer(*code, "", &status(*code, "injected"))?
+            }
             Fault::RetryAfter(seconds) => answer(429, &format!("retry-after: {seconds}\r\n"), "slow down")?,
             Fault::Body(body) => answer(200, "", body)?,
             Fault::Reset => return reset(stream),
