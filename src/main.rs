@@ -7,16 +7,18 @@
 )]
 
 mod ansible;
+mod api;
+mod cache;
+mod change;
 mod cli;
-mod cluster;
 mod config;
 mod explain;
 mod graph;
+mod input;
+mod manifests;
 mod report;
 mod scheduling;
 mod steps;
-mod text;
-mod yaml;
 
 fn main() -> std::process::ExitCode {
     cli::main()

@@ -3,7 +3,7 @@
 use super::inventory::Inventory;
 use super::vars::Vars;
 use super::{pattern, python};
-use crate::text::{InputError, Place};
+use crate::input::{InputError, Place};
 
 pub fn read(source: &str, file: &Place, inventory: &mut Inventory) -> Result<(), InputError> {
     let (mut group, mut part) = ("ungrouped", "hosts");

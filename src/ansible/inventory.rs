@@ -10,7 +10,7 @@ use serde::Serialize;
 use super::pattern::HOST_LIMIT;
 use super::var_files::Files;
 use super::vars::Vars;
-use crate::text::{self, InputError, Place};
+use crate::input::{InputError, Place, text};
 
 const ALL: &str = "all";
 const UNGROUPED: &str = "ungrouped";

@@ -16,8 +16,8 @@ use std::path::{Path, PathBuf};
 
 use serde_json::Value;
 
-use crate::text::{self, InputError, Place};
-use crate::yaml::{self, Dialect};
+use crate::input::yaml::{self, Dialect};
+use crate::input::{InputError, Place, file};
 use inventory::{Host, Inventory};
 
 const LIMIT_MIB: u64 = 16;
@@ -53,7 +53,7 @@ fn entries(folder: &Path, depth: usize) -> Result<Vec<PathBuf>, InputError> {
     if depth == FOLDER_DEPTH_LIMIT {
         return Err(place.error(format!("folders are nested past the limit of {FOLDER_DEPTH_LIMIT} levels")));
     }
-    text::entries_in(folder).map_err(|error| place.error(error))
+    file::entries_in(folder).map_err(|error| place.error(error))
 }
 
 fn read_sources(
@@ -66,7 +66,7 @@ fn read_sources(
         return read_file(path, inventory, notes);
     }
     let counts = |entry: &&PathBuf| {
-        !text::has_extension(entry, &IGNORED) && !IGNORED_FOLDERS.iter().any(|name| entry.ends_with(name))
+        !file::has_extension(entry, &IGNORED) && !IGNORED_FOLDERS.iter().any(|name| entry.ends_with(name))
     };
     entries(path, depth)?
         .iter()
@@ -76,7 +76,7 @@ fn read_sources(
 
 fn read_file(path: &Path, inventory: &mut Inventory, notes: &mut Vec<String>) -> Result<(), InputError> {
     let place = Place::file(path);
-    let source = text::read(path, LIMIT_MIB).map_err(|error| place.error(error))?;
+    let source = file::read(path, LIMIT_MIB).map_err(|error| place.error(error))?;
     if source.starts_with("#!") || var_files::is_encrypted(&source) {
         return Err(place.error(tree::NEEDS_ANSIBLE));
     }
@@ -84,7 +84,7 @@ fn read_file(path: &Path, inventory: &mut Inventory, notes: &mut Vec<String>) ->
     let is_tree =
         |root: &Value| root.as_object().is_some_and(|groups| groups.values().any(|group| group.is_object()));
     match structured(&source, &place) {
-        root if text::has_extension(path, &var_files::EXTENSIONS) || source.trim_start().starts_with('{') => {
+        root if file::has_extension(path, &var_files::EXTENSIONS) || source.trim_start().starts_with('{') => {
             tree::read(&root?, &place, inventory, notes)
         }
         Ok(root) if is_tree(&root) => tree::read(&root, &place, inventory, notes),

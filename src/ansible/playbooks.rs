@@ -5,11 +5,11 @@ use serde_json::Value;
 use super::inventory::Host;
 use super::reader::Reader;
 use super::vars::{KUBELET_SETTINGS, POD_SELECTORS, registers_node, unmarked};
+use crate::input::text;
 use crate::scheduling::infra;
 use crate::scheduling::label::Labels;
 use crate::scheduling::node::NodeName;
 use crate::scheduling::taint::Taint;
-use crate::text;
 
 const GEERLINGGUY: &str = "geerlingguy.kubernetes";
 const KUBESPRAY: &str = "Kubespray";

@@ -6,8 +6,8 @@ use std::path::Path;
 use toml::Value;
 
 use super::intent::{Infra, Intent, Rule};
+use crate::input::text;
 use crate::scheduling::label::LabelMap;
-use crate::text;
 
 fn list<'a>(items: impl IntoIterator<Item = &'a String>) -> Value {
     items.into_iter().map(String::as_str).collect::<Vec<_>>().into()

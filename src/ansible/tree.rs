@@ -5,7 +5,7 @@ use serde_json::Value;
 use super::inventory::Inventory;
 use super::pattern;
 use super::vars::{Vars, unmarked};
-use crate::text::{InputError, Place};
+use crate::input::{InputError, Place};
 
 pub const NEEDS_ANSIBLE: &str =
     "only Ansible can read this inventory; import the output of `ansible-inventory -i FILE --list`";

@@ -6,7 +6,7 @@ use std::path::{Path, PathBuf};
 
 use super::vars::Vars;
 use super::{LIMIT_MIB, entries, structured};
-use crate::text::{self, InputError, Place};
+use crate::input::{InputError, Place, file};
 
 pub const EXTENSIONS: [&str; 3] = ["yml", "yaml", "json"];
 
@@ -50,11 +50,11 @@ fn load(path: &Path, depth: usize, vars: &mut Vars, notes: &mut Vec<String>) -> 
     if path.is_dir() {
         let entries = entries(path, depth)?;
         let counts = |entry: &&PathBuf| {
-            entry.extension().is_none() || (entry.is_file() && text::has_extension(entry, &EXTENSIONS))
+            entry.extension().is_none() || (entry.is_file() && file::has_extension(entry, &EXTENSIONS))
         };
         return entries.iter().filter(counts).try_for_each(|entry| load(entry, depth + 1, vars, notes));
     }
-    let source = text::read(path, LIMIT_MIB).map_err(|error| place.error(error))?;
+    let source = file::read(path, LIMIT_MIB).map_err(|error| place.error(error))?;
     if is_encrypted(&source) {
         notes.push(format!("{place} is encrypted and was not read; if it sets labels or taints, import `ansible-inventory --list`"));
         return Ok(());

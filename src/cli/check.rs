@@ -3,7 +3,7 @@
 use super::Exit;
 use crate::config::Flags;
 use crate::graph::Role;
-use crate::text::{self, InputError};
+use crate::input::{InputError, text};
 
 pub fn run(flags: &Flags) -> Result<Exit, InputError> {
     let (config, graph) = super::load(flags)?;

@@ -4,11 +4,12 @@ use console::Style;
 use serde_json::json;
 
 use super::Exit;
-use crate::cluster::{Cluster, Error};
+use crate::api::Error;
+use crate::cache::Cluster;
 use crate::config::{Flags, ObjectName, Settings};
 use crate::explain::{self, Finding, Snapshot};
+use crate::input::{InputError, text};
 use crate::scheduling::taint::Taint;
-use crate::text::{self, InputError};
 
 pub async fn run(
     flags: &Flags,

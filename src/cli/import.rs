@@ -6,7 +6,7 @@ use std::path::Path;
 use super::Exit;
 use crate::ansible;
 use crate::config::Config;
-use crate::text::{self, InputError, Place};
+use crate::input::{InputError, Place, text};
 
 pub fn run(path: &Path, list: bool) -> Result<Exit, InputError> {
     let mut notes = Vec::new();

@@ -6,7 +6,7 @@ use clap::CommandFactory;
 use clap_complete::Shell;
 
 use super::{Args, Exit};
-use crate::text::{InputError, Place};
+use crate::input::{InputError, Place};
 
 pub fn run(folder: &Path) -> Result<Exit, InputError> {
     let write = || {

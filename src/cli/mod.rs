@@ -15,12 +15,14 @@ use std::rc::Rc;
 
 use clap::Parser;
 
-use crate::cluster::{Cluster, Identity};
+use crate::api::Identity;
+use crate::cache::Cluster;
 use crate::config::{Config, Flags};
 use crate::graph::Graph;
+use crate::input::{InputError, text};
+use crate::manifests;
 use crate::report::journal::{self, Kind};
 use crate::steps;
-use crate::text::{self, InputError};
 use args::{Args, Command};
 
 enum Exit {
@@ -70,11 +72,11 @@ async fn dispatch(args: Args) -> Result<Exit, InputError> {
 /// Reads and validates all input. Nothing has been sent to the cluster when this returns.
 fn load(flags: &Flags) -> Result<(Config, Graph), InputError> {
     let config = Config::load(flags)?;
-    let graph = steps::build(&config)?;
+    let graph = steps::build(&config, manifests::load(&config)?)?;
     Ok((config, graph))
 }
 
-fn cluster(Config { settings, origins, .. }: &Config) -> Rc<Cluster> {
+fn cluster(Config { settings, origins }: &Config) -> Rc<Cluster> {
     let given =
         |name: &str| Identity { name: name.to_owned(), origin: origins.of(&["node_name"]).to_string() };
     Cluster::new(settings.kubeconfig.as_deref(), settings.node_name.as_deref().map(given))

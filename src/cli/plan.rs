@@ -7,8 +7,8 @@ use super::Exit;
 use crate::config::Flags;
 use crate::graph::State;
 use crate::graph::plan::{Planned, plan};
+use crate::input::{InputError, text};
 use crate::steps;
-use crate::text::{self, InputError};
 
 pub async fn run(flags: &Flags, json: bool) -> Result<Exit, InputError> {
     let (config, graph) = super::load(flags)?;

@@ -7,9 +7,9 @@ use tokio::signal::unix::{SignalKind, signal};
 use super::Exit;
 use crate::config::{Flags, Span};
 use crate::graph::{End, Runner};
+use crate::input::InputError;
 use crate::report::Reporter;
 use crate::report::journal::{self, Kind};
-use crate::text::InputError;
 
 /// How long Events that are under way may delay the exit, after a signal and otherwise.
 const HASTY: Duration = Duration::from_millis(300);

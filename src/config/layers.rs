@@ -9,7 +9,7 @@ use toml::de::DeTable;
 use toml::{Table, Value};
 
 use super::{DEFAULT_FILE, Settings};
-use crate::text::{self, InputError, Place};
+use crate::input::{InputError, Place, file, text};
 
 const LIMIT_MIB: u64 = 1;
 const PREFIX: &str = "NODESTRAP";
@@ -60,7 +60,7 @@ impl Layers {
             self.add_file(main)?;
         }
         let folder = main.with_file_name("conf.d");
-        match text::files_in(&folder, &["toml"]) {
+        match file::files_in(&folder, &["toml"]) {
             Ok(files) => files.iter().try_for_each(|file| self.add_file(file)),
             Err(error) if error.kind() == ErrorKind::NotFound => Ok(()),
             Err(error) => Err(Place::file(&folder).error(error)),
@@ -69,7 +69,7 @@ impl Layers {
 
     fn add_file(&mut self, path: &Path) -> Result<(), InputError> {
         let file = Place::file(path);
-        let source = text::read(path, LIMIT_MIB).map_err(|error| file.error(error))?;
+        let source = file::read(path, LIMIT_MIB).map_err(|error| file.error(error))?;
         self.add_text(&source, path.parent().unwrap_or(Path::new("")), &file)?;
         self.origins.files.push(file);
         Ok(())

@@ -1,21 +1,18 @@
 //! Files, variables and flags, to one validated configuration.
 
 mod layers;
-mod manifest;
 mod settings;
 mod tables;
 mod validate;
 
-use std::collections::BTreeMap;
 use std::path::PathBuf;
 
 pub use layers::Origins;
-pub use manifest::Manifest;
 pub use settings::*;
 pub use tables::*;
 
+use crate::input::{InputError, Place};
 use crate::scheduling::node::NodeName;
-use crate::text::{InputError, Place};
 
 pub const DEFAULT_FILE: &str = "/etc/nodestrap/config.toml";
 
@@ -30,12 +27,10 @@ pub struct Flags {
 pub struct Config {
     pub settings: Settings,
     pub origins: Origins,
-    /// The objects of each `[apply.NAME]`.
-    pub manifests: BTreeMap<StepName, Vec<Manifest>>,
 }
 
 impl Settings {
-    /// The settings alone, without reading the manifests that they name.
+    /// The settings alone, without the checks that span several keys.
     pub fn load(flags: &Flags) -> Result<(Self, Origins), InputError> {
         let mut layers = layers::Layers::default();
         layers.add_files(flags.config.as_deref())?;
@@ -68,14 +63,6 @@ impl Config {
 
     fn complete(settings: Settings, origins: Origins) -> Result<Self, InputError> {
         validate::check(&settings, &origins)?;
-        let mut manifests = BTreeMap::new();
-        for (name, apply) in &settings.apply {
-            manifests.insert(
-                name.clone(),
-                manifest::read(&apply.path, &origins.of(&[&format!("apply.{name}.path")]))?,
-            );
-        }
-        validate::check_manifests(manifests.values().flatten())?;
-        Ok(Self { settings, origins, manifests })
+        Ok(Self { settings, origins })
     }
 }

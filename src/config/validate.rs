@@ -1,13 +1,13 @@
 //! Checks that span several keys, and so can only be made once the layers are merged.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeSet;
 
 use petgraph::algo::has_path_connecting;
 use petgraph::graphmap::DiGraphMap;
 
-use super::{Manifest, NodeRule, Origins, ResourceName, Settings, Tolerate, Wait};
+use super::{NodeRule, Origins, ResourceName, Settings, Tolerate, Wait};
+use crate::input::InputError;
 use crate::scheduling::rules::Target;
-use crate::text::InputError;
 
 pub fn check(settings: &Settings, origins: &Origins) -> Result<(), InputError> {
     if settings.kubeconfig.as_ref().is_some_and(|path| path.as_os_str().is_empty()) {
@@ -114,21 +114,6 @@ fn check_rules(settings: &Settings, origins: &Origins) -> Result<(), InputError>
                 "changes a label that its own selector depends on, so nodes would slip in and out of it"
                     .into(),
             );
-        }
-    }
-    Ok(())
-}
-
-/// All manifests go under one field manager, so two forms of one object would erase each other.
-pub fn check_manifests<'a>(manifests: impl Iterator<Item = &'a Manifest>) -> Result<(), InputError> {
-    let mut seen = BTreeMap::new();
-    for manifest in manifests {
-        let Manifest { kind, namespace, name, place, .. } = manifest;
-        if let Some(earlier) = seen
-            .insert((manifest.group(), kind, namespace, name), manifest)
-            .filter(|earlier| earlier.body != manifest.body)
-        {
-            return Err(place.error(format!("{kind} {name} is defined differently at {}", earlier.place)));
         }
     }
     Ok(())

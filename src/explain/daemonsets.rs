@@ -6,13 +6,13 @@ use serde_json::json;
 
 use super::finding::{Finding, kubectl};
 use super::snapshot::Snapshot;
-use crate::cluster::object::Object;
-use crate::cluster::pod::Spec;
-use crate::cluster::resource::{Address, Resource};
+use crate::api::resource::{Address, Resource};
+use crate::api::wire::object::Object;
+use crate::api::wire::pod::Spec;
+use crate::input::text;
 use crate::scheduling::node::Node;
 use crate::scheduling::taint::Taint;
 use crate::scheduling::toleration::{self, Harm, Toleration};
-use crate::text;
 
 fn is_critical(namespace: &str, spec: &Spec) -> bool {
     let is_system = namespace.starts_with("kube-")

@@ -4,13 +4,13 @@ use std::collections::BTreeMap;
 
 use super::finding::{Finding, kubectl};
 use super::snapshot::Snapshot;
-use crate::cluster::object::Object;
+use crate::api::wire::object::Object;
 use crate::config::Untaint;
+use crate::input::text;
 use crate::scheduling::fit::Misfit;
 use crate::scheduling::node::{Node, ROLE_KEYS, UNTAINT};
 use crate::scheduling::pending::Pod;
 use crate::scheduling::taint::Taint;
-use crate::text;
 
 /// The taints are one field, so whoever last changed any of them owns all. These writers do that
 /// in the ordinary course of things.

@@ -2,8 +2,8 @@
 
 use serde::Serialize;
 
+use crate::input::text;
 use crate::scheduling::pending::Rejection;
-use crate::text;
 
 #[derive(Serialize)]
 pub struct Finding {

@@ -6,10 +6,10 @@ use super::enforced;
 use super::finding::{Finding, kubectl};
 use super::snapshot::Snapshot;
 use crate::config;
+use crate::input::text;
 use crate::scheduling::infra::ROLE;
 use crate::scheduling::label::Labels;
 use crate::scheduling::node::{Node, Obstacle};
-use crate::text;
 
 pub fn findings(snapshot: &Snapshot, settings: &config::Infra) -> Vec<Finding> {
     // This may run far from the cluster's configuration, so the usual labels are tried too.

@@ -4,12 +4,12 @@ use serde_json::json;
 
 use super::finding::{Finding, kubectl};
 use super::snapshot::Snapshot;
-use crate::cluster::machineset;
-use crate::cluster::object::Object;
-use crate::cluster::resource::Resource;
+use crate::api::resource::Resource;
+use crate::api::wire::machineset;
+use crate::api::wire::object::Object;
+use crate::input::text;
 use crate::scheduling::machineset::ANNOTATION;
 use crate::scheduling::taint::Taint;
-use crate::text;
 
 const READ_SPEC: &str = "OpenShift from 4.12 and upstream from 1.36";
 const READ_ANNOTATION: &str = "upstream, and OpenShift from 4.14";

@@ -2,10 +2,11 @@
 
 use std::rc::Rc;
 
-use crate::cluster::client::Client;
-use crate::cluster::object::Object;
-use crate::cluster::resource::{Item, Query, Resource};
-use crate::cluster::{Error, discovery, machineset, openshift, pod};
+use crate::api::client::Client;
+use crate::api::resource::{Item, Query, Resource};
+use crate::api::wire::object::Object;
+use crate::api::wire::{machineset, openshift, pod};
+use crate::api::{Error, discovery};
 use crate::scheduling::node::Node;
 use crate::scheduling::pending::Pod;
 use crate::scheduling::taint::Taint;

@@ -7,10 +7,11 @@ use std::time::Duration;
 
 use tokio::time::Instant;
 
-use crate::cluster::change::{Change, Stake, Write};
-use crate::cluster::retry::SLOW;
-use crate::cluster::write::Outcome;
-use crate::cluster::{Cluster, Error};
+use crate::api::Error;
+use crate::api::retry::SLOW;
+use crate::cache::Cluster;
+use crate::change::write::Outcome;
+use crate::change::{Change, Stake, Write};
 
 const BURST: u32 = 3;
 

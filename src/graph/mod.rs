@@ -19,8 +19,8 @@ pub use runner::{End, Runner};
 pub use step::{Decision, Role, Step};
 pub use view::View;
 
-use crate::cluster::retry::Pace;
-use crate::text;
+use crate::api::retry::Pace;
+use crate::input::text;
 
 /// A step with its name and its place in the graph.
 pub struct Entry {
@@ -138,7 +138,7 @@ mod tests {
     struct Idle;
 
     impl Step for Idle {
-        async fn decide(&self, _: &View) -> Result<Decision, crate::cluster::Error> {
+        async fn decide(&self, _: &View) -> Result<Decision, crate::api::Error> {
             Ok(Decision::Satisfied(String::new()))
         }
     }

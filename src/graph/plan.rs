@@ -3,9 +3,10 @@
 use std::rc::Rc;
 
 use super::{Decision, Entry, Graph, Role, State, View};
-use crate::cluster::change::Change;
-use crate::cluster::{Cluster, Error};
-use crate::text;
+use crate::api::Error;
+use crate::cache::Cluster;
+use crate::change::Change;
+use crate::input::text;
 
 pub struct Planned {
     pub name: String,

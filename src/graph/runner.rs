@@ -9,7 +9,8 @@ use tokio::time::{Instant, sleep_until};
 use super::fight::Ledger;
 use super::slot::{Gate, Slot};
 use super::{Graph, Observer, Progress, Role, State};
-use crate::cluster::{Cluster, Error};
+use crate::api::Error;
+use crate::cache::Cluster;
 
 /// Why [`Runner::run`] returned.
 pub enum End {

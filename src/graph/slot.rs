@@ -12,11 +12,12 @@ use tokio::time::Instant;
 use super::fight::{Ledger, Standoff};
 use super::view::Basis;
 use super::{Decision, Entry, Observer, Role, State, StepStatus, View};
-use crate::cluster::change::Change;
-use crate::cluster::retry::{self, Retry};
-use crate::cluster::write::Outcome;
-use crate::cluster::{Cluster, Error};
-use crate::text;
+use crate::api::Error;
+use crate::api::retry::{self, Retry};
+use crate::cache::Cluster;
+use crate::change::Change;
+use crate::change::write::Outcome;
+use crate::input::text;
 
 /// A failure that lasts this long is a finding, and no longer a passing state.
 const LASTING: Duration = Duration::from_secs(5);

@@ -3,9 +3,9 @@
 use futures::future::LocalBoxFuture;
 
 use super::View;
-use crate::cluster::Error;
-use crate::cluster::change::Change;
-use crate::cluster::retry::Pace;
+use crate::api::Error;
+use crate::api::retry::Pace;
+use crate::change::Change;
 
 pub enum Decision {
     /// The text says what holds.

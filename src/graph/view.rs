@@ -7,10 +7,11 @@ use std::time::Duration;
 use tokio::time::Instant;
 
 use super::StepStatus;
-use crate::cluster::resource::Item;
-use crate::cluster::signal::{Sighting, Source};
-use crate::cluster::store::Store;
-use crate::cluster::{Cluster, Error};
+use crate::api::Error;
+use crate::api::resource::Item;
+use crate::api::signal::{Sighting, Source};
+use crate::cache::Cluster;
+use crate::cache::store::Store;
 use crate::scheduling::label::Labels;
 use crate::scheduling::node::Node;
 

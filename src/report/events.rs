@@ -10,11 +10,12 @@ use tokio::sync::mpsc::{self, Receiver, Sender};
 use tokio::task::JoinHandle;
 
 use super::journal::{self, Kind};
-use crate::cluster::change::{Change, Write};
-use crate::cluster::client::Request;
-use crate::cluster::retry::{Pace, Retry};
-use crate::cluster::{Cluster, Error};
-use crate::text;
+use crate::api::Error;
+use crate::api::client::Request;
+use crate::api::retry::{Pace, Retry};
+use crate::cache::Cluster;
+use crate::change::{Change, Write};
+use crate::input::text;
 
 const BACKLOG: usize = 1000;
 const ATTEMPTS: usize = 5;

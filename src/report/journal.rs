@@ -10,7 +10,7 @@ use tracing_subscriber::filter::Targets;
 use tracing_subscriber::fmt::format::{Writer, debug_fn};
 use tracing_subscriber::prelude::*;
 
-use crate::text;
+use crate::input::text;
 
 /// The kinds of entry. Their ids are public, and `systemd/nodestrap.catalog` explains each.
 #[derive(Debug, Clone, Copy, PartialEq)]

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::time::{Duration, Instant};
 
 use super::journal::{self, Fields, Kind};
-use crate::cluster::change::Change;
+use crate::change::Change;
 use crate::graph::{Progress, State, StepStatus};
 
 /// A reason that keeps changing is logged at most this often.

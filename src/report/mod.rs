@@ -11,8 +11,8 @@ use std::io::IsTerminal;
 use std::rc::Rc;
 use std::time::Duration;
 
-use crate::cluster::Cluster;
-use crate::cluster::change::Change;
+use crate::cache::Cluster;
+use crate::change::Change;
 use crate::graph::{Observer, Progress};
 
 /// The runner reports at least this often, which paces reminders and the status file's heartbeat.

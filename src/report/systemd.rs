@@ -5,7 +5,7 @@ use std::time::{Duration, Instant};
 use sd_notify::NotifyState;
 
 use crate::graph::Progress;
-use crate::text;
+use crate::input::text;
 
 /// systemd drops a message of more than 4 KiB, and READY=1 with it.
 const STATUS_LIMIT: usize = 2000;

@@ -5,7 +5,7 @@ use std::time::Duration;
 use indicatif::{MultiProgress, ProgressBar, ProgressFinish, ProgressStyle};
 
 use crate::graph::{Progress, State, StepStatus};
-use crate::text;
+use crate::input::text;
 
 #[derive(Default)]
 pub struct Terminal {

@@ -8,7 +8,7 @@ use serde::Deserialize;
 use serde::de::{self, MapAccess, SeqAccess};
 
 use super::{checked_string, deserialize_from_str};
-use crate::text;
+use crate::input::text;
 
 /// Labels as they stand on an object.
 pub type LabelMap = BTreeMap<String, String>;

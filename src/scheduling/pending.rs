@@ -8,7 +8,7 @@ use serde::Serialize;
 use super::fit::{Demands, Misfit};
 use super::label::LabelMap;
 use super::node::Node;
-use crate::text;
+use crate::input::text;
 
 /// How many reasons, and how many nodes for each, a diagnosis keeps.
 const KEPT: usize = 20;

@@ -8,7 +8,7 @@ use serde::Deserialize;
 use super::deserialize_from_str;
 use super::label::{LabelKey, LabelMap, LabelValue};
 use super::node::ROLE_KEYS;
-use crate::text;
+use crate::input::text;
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Deserialize)]
 pub enum Operator {

@@ -2,8 +2,8 @@
 
 use std::time::Duration;
 
-use crate::cluster::Error;
-use crate::cluster::retry::Pace;
+use crate::api::Error;
+use crate::api::retry::Pace;
 use crate::graph::{Decision, Step, View};
 
 /// How often the credential files are checked for a change. It costs no request.

@@ -2,13 +2,14 @@
 
 use std::collections::HashMap;
 
-use crate::cluster::applied::Application;
-use crate::cluster::change::{Change, Write};
-use crate::cluster::resource::Resource;
-use crate::cluster::{Error, Session, discovery};
-use crate::config::Manifest;
+use crate::api::resource::Resource;
+use crate::api::{Error, discovery};
+use crate::cache::Session;
+use crate::change::applied::Application;
+use crate::change::{Change, Write};
 use crate::graph::{Decision, Role, Step, View};
-use crate::text;
+use crate::input::text;
+use crate::manifests::Manifest;
 
 pub struct Apply {
     pub manifests: Vec<Manifest>,

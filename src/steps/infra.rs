@@ -5,14 +5,14 @@ use std::rc::Rc;
 
 use tokio::time::Instant;
 
-use crate::cluster::Error;
-use crate::cluster::change::Change;
+use crate::api::Error;
+use crate::change::Change;
 use crate::config::Settings;
 use crate::graph::{Decision, Step, View};
+use crate::input::text;
 use crate::scheduling::infra::{Candidate, Choice, Chooser, Policy};
 use crate::scheduling::node::Node;
 use crate::scheduling::rules::Rules;
-use crate::text;
 
 pub struct Infra {
     policy: Option<Policy>,

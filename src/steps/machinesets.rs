@@ -6,14 +6,16 @@ use std::time::Duration;
 use serde_json::json;
 use tokio::time::Instant;
 
-use crate::cluster::change::{Change, Write};
-use crate::cluster::object::Object;
-use crate::cluster::resource::{Address, Resource};
-use crate::cluster::{Error, Session, discovery, machineset};
+use crate::api::resource::{Address, Resource};
+use crate::api::wire::machineset;
+use crate::api::wire::object::Object;
+use crate::api::{Error, discovery};
+use crate::cache::Session;
+use crate::change::{Change, Write};
 use crate::graph::{Decision, Step, View};
+use crate::input::text;
 use crate::scheduling::machineset::{ANNOTATION, MachineSet};
 use crate::scheduling::owned;
-use crate::text;
 
 /// How often to ask whether the types have been installed since.
 const REDISCOVER: Duration = Duration::from_secs(600);

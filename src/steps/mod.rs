@@ -17,13 +17,14 @@ use std::rc::Rc;
 
 use crate::config::{Config, MachineSets};
 use crate::graph::{Entry, Graph, GraphError};
+use crate::input::InputError;
+use crate::manifests::Manifests;
 use crate::scheduling::machineset;
-use crate::text::InputError;
 
 const API: &str = "api";
 pub const NODE: &str = "node";
 
-pub fn build(Config { settings, origins, manifests }: &Config) -> Result<Graph, InputError> {
+pub fn build(Config { settings, origins }: &Config, mut manifests: Manifests) -> Result<Graph, InputError> {
     let (taint_seen, rules) = (Rc::default(), Rc::new(settings.rules()));
     let mut entries = vec![
         Entry::new(API, &[], api::Api),
@@ -37,7 +38,7 @@ pub fn build(Config { settings, origins, manifests }: &Config) -> Result<Graph, 
         let step = rule::NodeRule { rule: rule.clone(), rules: rules.clone() };
         entries.push(Entry::new(&rule.step, &[NODE], step).placed(&table.after, table.optional));
     }
-    let (mut manifests, mut guards) = (manifests.clone(), Vec::new());
+    let mut guards = Vec::new();
     for (name, table) in &settings.tolerate {
         let name = format!("tolerate.{name}");
         let (mut step, mut after) = (tolerate::Tolerate::new(&name, table), table.after.clone());

@@ -2,10 +2,10 @@
 
 use std::time::Duration;
 
-use crate::cluster::{Error, Identity};
+use crate::api::{Error, Identity};
 use crate::graph::{Decision, Step, View};
+use crate::input::text;
 use crate::scheduling::node::PAUSED;
-use crate::text;
 
 /// The name can still change while we wait: the kubelet's certificate or a new host name may arrive.
 const NAME_CHECK: Duration = Duration::from_millis(250);

@@ -2,8 +2,8 @@
 
 use std::rc::Rc;
 
-use crate::cluster::Error;
-use crate::cluster::change::Change;
+use crate::api::Error;
+use crate::change::Change;
 use crate::graph::{Decision, Role, Step, View};
 use crate::scheduling::owned::Claim;
 use crate::scheduling::rules::{Rules, STEP_PREFIX};

@@ -2,13 +2,13 @@
 
 use std::rc::Rc;
 
-use crate::cluster::Error;
-use crate::cluster::change::Change;
+use crate::api::Error;
+use crate::change::Change;
 use crate::config::Settings;
 use crate::graph::{Decision, Role, State, Step, StepStatus, View};
+use crate::input::text;
 use crate::scheduling::label::Labels;
 use crate::scheduling::node::{Node, PAUSED, Verdict};
-use crate::text;
 
 pub struct Ready {
     infra_labels: Option<Labels>,

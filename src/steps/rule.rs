@@ -2,11 +2,11 @@
 
 use std::rc::Rc;
 
-use crate::cluster::Error;
-use crate::cluster::change::Change;
+use crate::api::Error;
+use crate::change::Change;
 use crate::graph::{Decision, Step, View};
+use crate::input::text;
 use crate::scheduling::rules::{Rule, Rules, Target};
-use crate::text;
 
 pub struct NodeRule {
     pub rule: Rule,

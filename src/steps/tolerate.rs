@@ -3,17 +3,18 @@
 use serde::Deserialize;
 use serde_json::json;
 
-use crate::cluster::Error;
-use crate::cluster::change::{Change, Write};
-use crate::cluster::object::{Object, merge};
-use crate::cluster::pod::Spec;
-use crate::cluster::resource::{Address, Resource};
-use crate::config::{self, Manifest};
+use crate::api::Error;
+use crate::api::resource::{Address, Resource};
+use crate::api::wire::object::{Object, merge};
+use crate::api::wire::pod::Spec;
+use crate::change::{Change, Write};
+use crate::config;
 use crate::graph::{Decision, Step, View};
+use crate::input::text;
+use crate::manifests::Manifest;
 use crate::scheduling::owned;
 use crate::scheduling::taint::TaintPattern;
 use crate::scheduling::toleration::{self, Toleration};
-use crate::text;
 
 /// Stands for every taint where patterns are stored.
 const ALL: &str = "*";

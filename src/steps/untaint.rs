@@ -5,15 +5,15 @@ use std::rc::Rc;
 
 use serde_json::json;
 
-use crate::cluster::Error;
-use crate::cluster::change::{Change, Write};
-use crate::cluster::object::Object;
-use crate::cluster::openshift;
+use crate::api::Error;
+use crate::api::wire::object::Object;
+use crate::api::wire::openshift;
+use crate::change::{Change, Write};
 use crate::config::{self, Settings};
 use crate::graph::{Decision, Step, View};
+use crate::input::text;
 use crate::scheduling::node::{Node, ROLE_KEYS, UNTAINT, Verdict};
 use crate::scheduling::owned::Claim;
-use crate::text;
 
 pub struct Untaint {
     settings: config::Untaint,

@@ -5,7 +5,7 @@ use std::rc::Rc;
 
 use tokio::time::Instant;
 
-use crate::cluster::Error;
+use crate::api::Error;
 use crate::config::{self, Settings};
 use crate::graph::{Decision, Step, View};
 

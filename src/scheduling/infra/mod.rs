@@ -9,7 +9,7 @@ use super::node::{Node, NodeName};
 use super::owned::Claim;
 use super::selector::{Requirement, Selector};
 use super::taint::TaintPattern;
-use crate::text;
+use crate::input::text;
 
 pub const STEP: &str = "infra";
 /// The usual label.

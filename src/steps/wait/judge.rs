@@ -2,7 +2,7 @@
 
 use serde_json::Value;
 
-use crate::cluster::object::Object;
+use crate::api::wire::object::Object;
 use crate::config::Condition;
 
 #[derive(Debug, PartialEq)]

@@ -8,12 +8,13 @@ use std::rc::Rc;
 
 use tokio::time::Instant;
 
-use crate::cluster::outline::Outline;
-use crate::cluster::resource::{Query, Resource};
-use crate::cluster::{Error, Session, discovery};
+use crate::api::resource::{Query, Resource};
+use crate::api::wire::outline::Outline;
+use crate::api::{Error, discovery};
+use crate::cache::Session;
 use crate::config::{self, ResourceName};
 use crate::graph::{Decision, Role, Step, View};
-use crate::text;
+use crate::input::text;
 use judge::Lag;
 
 pub struct Wait {

@@ -5,15 +5,16 @@ use std::rc::Rc;
 
 use serde::Deserialize;
 
-use crate::cluster::object::Object;
-use crate::cluster::outline::Outline;
-use crate::cluster::resource::Query;
-use crate::cluster::{Error, pod};
+use crate::api::Error;
+use crate::api::resource::Query;
+use crate::api::wire::object::Object;
+use crate::api::wire::outline::Outline;
+use crate::api::wire::pod;
 use crate::graph::View;
+use crate::input::text;
 use crate::scheduling::label::LabelMap;
 use crate::scheduling::pending::{self, Diagnosis, Pod};
 use crate::scheduling::selector::{Requirement, Selector};
-use crate::text;
 
 #[derive(Default, Deserialize)]
 #[serde(default, rename_all = "camelCase")]

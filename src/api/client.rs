@@ -16,7 +16,7 @@ use tokio::time::{Instant, sleep_until, timeout};
 use super::kubeconfig::Credentials;
 use super::signal::Signal;
 use super::{Error, transport};
-use crate::text;
+use crate::input::text;
 
 const DEADLINE: Duration = Duration::from_secs(10);
 /// A write may pass through admission webhooks, each of which gets ten seconds by default.
@@ -136,7 +136,7 @@ pub struct Client {
     /// Names the proxy, if there is one. A failure to connect may be its fault.
     detour: Rc<str>,
     hold: Rc<Cell<Instant>>,
-    pub(super) doubt: Rc<Signal>,
+    pub doubt: Rc<Signal>,
 }
 
 impl Client {

@@ -1,27 +1,5 @@
 //! Our side of the API: credentials, the node's identity, reads, watches and guarded writes.
 
-pub mod applied;
-pub mod change;
-pub mod client;
-pub mod discovery;
-mod error;
-mod identity;
-mod kubeconfig;
-pub mod machineset;
-pub mod node;
-pub mod object;
-pub mod openshift;
-pub mod outline;
-pub mod pod;
-mod proxy;
-pub mod resource;
-pub mod retry;
-pub mod signal;
-pub mod store;
-mod transport;
-mod watch;
-pub mod write;
-
 use std::any::Any;
 use std::cell::{Cell, RefCell};
 use std::path::{Path, PathBuf};
@@ -31,15 +9,13 @@ use std::time::Duration;
 use serde_json::Value;
 use tokio::sync::Notify;
 
-use client::{Client, Request};
-pub use error::Error;
-pub use identity::Identity;
-use kubeconfig::{Credentials, Stamp};
-use object::Object;
-use resource::{Address, Item, Query, Resource};
-use signal::Signal;
-use store::Store;
-
+use super::store::Store;
+use crate::api::client::{Client, Request};
+use crate::api::kubeconfig::{self, Credentials, Stamp};
+use crate::api::resource::{Address, Item, Query, Resource};
+use crate::api::signal::Signal;
+use crate::api::wire::object::{self, Object};
+use crate::api::{Error, Identity, identity};
 use crate::scheduling::node::Node;
 
 const PROBE_DEADLINE: Duration = Duration::from_secs(5);
@@ -49,7 +25,7 @@ pub struct Session {
     pub client: Client,
     pub nodes: Rc<Store<Node>>,
     stores: RefCell<Vec<Weak<dyn Any>>>,
-    pretended: RefCell<Vec<(Address, Value)>>,
+    pub pretended: RefCell<Vec<(Address, Value)>>,
     following: tokio::sync::watch::Receiver<bool>,
 }
 
@@ -78,7 +54,7 @@ impl Session {
     }
 
     /// A fresh read that also updates the store that holds the object, if there is one.
-    async fn reread(&self, address: &Address) -> Result<Option<Object>, Error> {
+    pub async fn reread(&self, address: &Address) -> Result<Option<Object>, Error> {
         let Address { resource, namespace, name } = address;
         let mut stores = self.stores::<Object>();
         stores.retain(|store| store.query.resource == *resource && store.get(namespace, name).is_some());

@@ -3,7 +3,7 @@
 use serde::Deserialize;
 use serde_json::Value;
 
-use super::resource::{Decoded, Item, Meta};
+use crate::api::resource::{Decoded, Item, Meta};
 use crate::scheduling::owned::{self, Owned};
 
 /// An object as the server sent it. It may be a Secret, so it has no `Debug`.

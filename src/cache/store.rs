@@ -8,11 +8,11 @@ use std::time::Duration;
 use tokio::sync::{Mutex, watch};
 use tokio::task::JoinHandle;
 
-use super::Error;
-use super::client::Client;
-use super::resource::{Decoded, Item, Meta, Query};
-use super::retry::{Pace, Retry};
-use super::signal::{Signal, Source};
+use crate::api::Error;
+use crate::api::client::Client;
+use crate::api::resource::{Decoded, Item, Meta, Query};
+use crate::api::retry::{Pace, Retry};
+use crate::api::signal::{Signal, Source};
 
 struct Entry<T> {
     item: Rc<T>,
@@ -194,7 +194,7 @@ impl<T: Item> Store<T> {
     }
 
     /// Changes the copy alone, for a plan.
-    pub(super) fn pretend(&self, name: &str, item: T) {
+    pub fn pretend(&self, name: &str, item: T) {
         if let Some(entry) = self.entries.borrow_mut().get_mut(&(String::new(), name.to_owned())) {
             entry.item = Rc::new(item);
         }

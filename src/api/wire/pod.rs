@@ -5,7 +5,7 @@ use serde::de::IgnoredAny;
 
 use super::node::Status;
 use super::object::Object;
-use super::resource::{Decoded, Item, Meta, Query, Resource};
+use crate::api::resource::{Decoded, Item, Meta, Query, Resource};
 use crate::scheduling::fit::{Demands, Term};
 use crate::scheduling::label::LabelMap;
 use crate::scheduling::pending::Pod;

@@ -4,7 +4,7 @@ use serde_json::value::RawValue;
 use serde_json::{Map, Value, json};
 
 use super::object::Object;
-use super::resource::{Decoded, Item};
+use crate::api::resource::{Decoded, Item};
 
 /// Kept as text, as a wait may cover thousands of nodes.
 #[derive(PartialEq)]

@@ -2,8 +2,8 @@
 
 use serde_json::{Value, json};
 
-use super::object::{Object, merge};
-use crate::text;
+use crate::api::wire::object::{Object, merge};
+use crate::input::text;
 
 /// Every agent and every step applies under this one name.
 pub const MANAGER: &str = "nodestrap";

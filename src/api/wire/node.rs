@@ -4,7 +4,7 @@ use serde::Deserialize;
 use serde::de::IgnoredAny;
 use serde_json::{Map, Value, json};
 
-use super::resource::{Decoded, Item, Meta};
+use crate::api::resource::{Decoded, Item, Meta};
 use crate::scheduling::edit::Edit;
 use crate::scheduling::label::LabelMap;
 use crate::scheduling::node::{Node, Verdict};

@@ -3,14 +3,16 @@
 use serde_json::{Value, json};
 
 use super::applied::{self, Application};
-use super::change::{Change, Write};
-use super::client::Request;
-use super::object::{Object, merge};
-use super::resource::Address;
-use super::{Cluster, Error, Session, node};
+use super::{Change, Write};
+use crate::api::Error;
+use crate::api::client::Request;
+use crate::api::resource::Address;
+use crate::api::wire::node;
+use crate::api::wire::object::{Object, merge};
+use crate::cache::{Cluster, Session};
+use crate::input::text;
 use crate::scheduling::edit::Edit;
 use crate::scheduling::node::Node;
-use crate::text;
 
 const MERGE: &str = "application/merge-patch+json";
 const STRATEGIC: &str = "application/strategic-merge-patch+json";

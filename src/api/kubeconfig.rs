@@ -11,7 +11,7 @@ use x509_parser::pem::Pem;
 
 use super::Error;
 use super::proxy::{self, Proxy};
-use crate::text::{self, InputError, Place};
+use crate::input::{InputError, Place, file, text};
 
 pub const KUBEADM_FOLDER: &str = "/etc/kubernetes";
 const LIMIT_MIB: u64 = 4;
@@ -106,7 +106,7 @@ impl Credentials {
             (Some(data), _) => {
                 BASE64_STANDARD.decode(data.trim()).map_err(|_| fault("is not base64".into()))?
             }
-            (None, Some(path)) => text::read(Path::new(path), LIMIT_MIB)
+            (None, Some(path)) => file::read(Path::new(path), LIMIT_MIB)
                 .map_err(|error| fault(format!("{path}: {error}")))?
                 .into_bytes(),
             (None, None) => return Ok(None),
@@ -149,7 +149,7 @@ fn unusable(error: InputError) -> Error {
 
 fn parse(path: &Path) -> Result<Option<Kubeconfig>, InputError> {
     let place = Place::file(path);
-    let source = match text::read(path, LIMIT_MIB) {
+    let source = match file::read(path, LIMIT_MIB) {
         Err(error) if error.kind() == ErrorKind::NotFound => return Ok(None),
         other => other.map_err(|error| place.error(error))?,
     };

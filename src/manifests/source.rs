@@ -5,8 +5,8 @@ use std::path::Path;
 use base64::prelude::{BASE64_STANDARD, Engine};
 use serde_json::{Map, Value};
 
-use crate::text::{self, InputError, Place};
-use crate::yaml::{self, Dialect};
+use crate::input::yaml::{self, Dialect};
+use crate::input::{InputError, Place, file};
 
 const LIMIT_MIB: u64 = 16;
 /// What `kubectl get -o yaml` adds to an object. An apply must not send it back.
@@ -97,15 +97,15 @@ fn encode_string_data(secret: &mut Map<String, Value>) -> Result<(), String> {
 pub fn read(path: &Path, origin: &Place) -> Result<Vec<Manifest>, InputError> {
     let unreadable = |path: &Path, error| origin.error(format!("{}: {error}", path.display()));
     let files = if path.is_dir() {
-        text::files_in(path, &["yaml", "yml", "json"])
+        file::files_in(path, &["yaml", "yml", "json"])
     } else {
         Ok(vec![path.to_owned()])
     };
     let mut manifests = Vec::new();
     for file in files.map_err(|error| unreadable(path, error))? {
-        let source = text::read(&file, LIMIT_MIB).map_err(|error| unreadable(&file, error))?;
+        let source = file::read(&file, LIMIT_MIB).map_err(|error| unreadable(&file, error))?;
         let place = Place::file(&file);
-        let is_json = text::has_extension(&file, &["json"]);
+        let is_json = file::has_extension(&file, &["json"]);
         let documents = if is_json {
             yaml::json_documents(&source, &place)
         } else {

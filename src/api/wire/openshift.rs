@@ -3,8 +3,9 @@
 use serde_json::Value;
 
 use super::object::Object;
-use super::resource::{Address, Resource};
-use super::{Error, Session};
+use crate::api::Error;
+use crate::api::resource::{Address, Resource};
+use crate::cache::Session;
 
 pub fn scheduler() -> Address {
     Resource::global("config.openshift.io/v1", "Scheduler", "schedulers").object("", "cluster")

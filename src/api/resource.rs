@@ -9,7 +9,7 @@ use serde::de::DeserializeOwned;
 use super::Error;
 use super::client::{Client, Request};
 use super::error::found;
-use super::object::Object;
+use super::wire::object::Object;
 
 /// Small enough that a page of nodes with long image lists stays near two megabytes.
 const PAGE: &str = "200";

@@ -6,7 +6,7 @@ use std::collections::HashMap;
 use granit_parser::{Event, Parser, ScalarStyle, StrInput, Tag};
 use serde_json::{Map, Number, Value, json};
 
-use crate::text::{InputError, Place};
+use super::{InputError, Place};
 
 const DEPTH_LIMIT: usize = 100;
 /// What anchors and aliases may copy in one file, counting each value as 64 bytes plus its text.

@@ -9,12 +9,11 @@ use serde_json::value::RawValue;
 use tokio::sync::watch::Receiver;
 use tokio::time::{Instant, sleep, timeout_at};
 
-use super::Error;
-use super::client::{BODY_LIMIT, Client, Request};
-use super::object::Object;
-use super::resource::Item;
-
 use super::store::Store;
+use crate::api::Error;
+use crate::api::client::{BODY_LIMIT, Client, Request};
+use crate::api::resource::Item;
+use crate::api::wire::object::Object;
 
 /// The server ends each watch after this long, which is how we know that the connection lives.
 const SPAN: Duration = Duration::from_secs(45);

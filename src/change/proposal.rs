@@ -5,13 +5,13 @@ use std::rc::Rc;
 use serde_json::Value;
 
 use super::applied::Application;
-use super::node::CONDITION;
-use super::object::Object;
-use super::resource::{Address, Resource};
+use crate::api::resource::{Address, Resource};
+use crate::api::wire::node::CONDITION;
+use crate::api::wire::object::Object;
+use crate::input::text;
 use crate::scheduling::edit::Edit;
 use crate::scheduling::node::{Node, PAUSED, Verdict};
 use crate::scheduling::owned;
-use crate::text;
 
 #[derive(Clone)]
 pub struct Change {

@@ -1,0 +1,16 @@
+//! Talking to the API: credentials, the node's identity, requests, discovery, retries and wire types.
+
+pub mod client;
+pub mod discovery;
+mod error;
+pub mod identity;
+pub mod kubeconfig;
+mod proxy;
+pub mod resource;
+pub mod retry;
+pub mod signal;
+mod transport;
+pub mod wire;
+
+pub use error::Error;
+pub use identity::Identity;

@@ -1,0 +1,8 @@
+//! Reading files and YAML within limits, places and errors, and showing outside text safely.
+
+pub mod file;
+mod place;
+pub mod text;
+pub mod yaml;
+
+pub use place::{InputError, Place};
