@@ -5,8 +5,7 @@ use std::collections::BTreeSet;
 use super::playbooks::{Cluster, Machine};
 use crate::input::text;
 use crate::scheduling::infra::ROLE as INFRA_ROLE;
-use crate::scheduling::label::LabelMap;
-use crate::scheduling::node::ROLE_KEYS;
+use crate::scheduling::label::{LabelMap, ROLE_KEYS};
 use crate::scheduling::taint::Taint;
 
 pub struct Intent {

@@ -8,6 +8,7 @@ mod playbooks;
 mod python;
 mod reader;
 mod render;
+mod source;
 mod tree;
 mod var_files;
 mod vars;
@@ -16,12 +17,10 @@ use std::path::{Path, PathBuf};
 
 use serde_json::Value;
 
-use crate::input::yaml::{self, Dialect};
 use crate::input::{InputError, Place, file};
 use inventory::{Host, Inventory};
+use source::{LIMIT_MIB, entries, structured};
 
-const LIMIT_MIB: u64 = 16;
-const FOLDER_DEPTH_LIMIT: usize = 8;
 /// What Ansible skips in an inventory folder.
 const IGNORED: [&str; 9] = ["bak", "cfg", "md", "orig", "pyc", "retry", "rst", "swp", "txt"];
 /// Kubespray keeps passwords and kubeadm's patches in the last three.
@@ -46,14 +45,6 @@ fn read(path: &Path, mut inventory: Inventory, notes: &mut Vec<String>) -> Resul
     let folder = if path.is_dir() { path.to_owned() } else { path.with_file_name("") };
     let mut files = var_files::Files::new((!inventory.is_resolved).then_some(folder), notes);
     inventory.resolve(&mut files, &Place::file(path))
-}
-
-fn entries(folder: &Path, depth: usize) -> Result<Vec<PathBuf>, InputError> {
-    let place = Place::file(folder);
-    if depth == FOLDER_DEPTH_LIMIT {
-        return Err(place.error(format!("folders are nested past the limit of {FOLDER_DEPTH_LIMIT} levels")));
-    }
-    file::entries_in(folder).map_err(|error| place.error(error))
 }
 
 fn read_sources(
@@ -89,16 +80,5 @@ fn read_file(path: &Path, inventory: &mut Inventory, notes: &mut Vec<String>) ->
         }
         Ok(root) if is_tree(&root) => tree::read(&root, &place, inventory, notes),
         _ => ini::read(&source, &place, inventory),
-    }
-}
-
-/// One JSON or YAML document. Ansible tries them in that order too.
-fn structured(source: &str, place: &Place) -> Result<Value, InputError> {
-    let mut documents = yaml::json_documents(source, place)
-        .or_else(|_| yaml::documents(source, Dialect::Ansible, place))?
-        .into_iter();
-    match (documents.next(), documents.next()) {
-        (_, Some((line, _))) => Err(place.line(line).error("Ansible reads only one document from a file")),
-        (first, None) => Ok(first.map(|(_, value)| value).unwrap_or_default()),
     }
 }

@@ -4,8 +4,8 @@ use std::collections::HashMap;
 use std::collections::hash_map::Entry;
 use std::path::{Path, PathBuf};
 
+use super::source::{LIMIT_MIB, entries, structured};
 use super::vars::Vars;
-use super::{LIMIT_MIB, entries, structured};
 use crate::input::{InputError, Place, file};
 
 pub const EXTENSIONS: [&str; 3] = ["yml", "yaml", "json"];

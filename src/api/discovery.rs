@@ -4,8 +4,9 @@
 use serde::Deserialize;
 
 use super::Error;
-use super::client::{Client, Request};
+use super::client::Client;
 use super::error::found;
+use super::request::Request;
 use super::resource::Resource;
 
 #[derive(Deserialize)]

@@ -6,6 +6,7 @@ mod error;
 pub mod identity;
 pub mod kubeconfig;
 mod proxy;
+pub mod request;
 pub mod resource;
 pub mod retry;
 pub mod signal;

@@ -7,9 +7,9 @@ use serde::Deserialize;
 use serde::de::DeserializeOwned;
 
 use super::Error;
-use super::client::{Client, Request};
+use super::client::Client;
 use super::error::found;
-use super::wire::object::Object;
+use super::request::Request;
 
 /// Small enough that a page of nodes with long image lists stays near two megabytes.
 const PAGE: &str = "200";
@@ -65,10 +65,6 @@ impl Resource {
     pub fn object(&self, namespace: &str, name: &str) -> Address {
         let namespace = if self.namespaced { namespace } else { "" };
         Address { resource: self.clone(), namespace: namespace.into(), name: name.into() }
-    }
-
-    pub fn address_of(&self, object: &Object) -> Address {
-        self.object(object.text("/metadata/namespace"), object.text("/metadata/name"))
     }
 
     pub fn group(&self) -> &str {

@@ -10,8 +10,9 @@ use serde_json::Value;
 use tokio::sync::Notify;
 
 use super::store::Store;
-use crate::api::client::{Client, Request};
+use crate::api::client::Client;
 use crate::api::kubeconfig::{self, Credentials, Stamp};
+use crate::api::request::Request;
 use crate::api::resource::{Address, Item, Query, Resource};
 use crate::api::signal::Signal;
 use crate::api::wire::object::{self, Object};

@@ -11,7 +11,8 @@ use tokio::time::{Instant, sleep, timeout_at};
 
 use super::store::Store;
 use crate::api::Error;
-use crate::api::client::{BODY_LIMIT, Client, Request};
+use crate::api::client::{BODY_LIMIT, Client};
+use crate::api::request::Request;
 use crate::api::resource::Item;
 use crate::api::wire::object::Object;
 

@@ -1,6 +1,7 @@
 //! What a write is, its guard and its read-back.
 
 pub mod applied;
+mod node;
 mod proposal;
 pub mod write;
 

@@ -3,11 +3,10 @@
 use serde_json::{Value, json};
 
 use super::applied::{self, Application};
-use super::{Change, Write};
+use super::{Change, Write, node};
 use crate::api::Error;
-use crate::api::client::Request;
+use crate::api::request::Request;
 use crate::api::resource::Address;
-use crate::api::wire::node;
 use crate::api::wire::object::{Object, merge};
 use crate::cache::{Cluster, Session};
 use crate::input::text;

@@ -1,12 +1,13 @@
 //! `nodestrap check`.
 
-use super::Exit;
+use super::output::{self, Exit};
+use super::setup;
 use crate::config::Flags;
 use crate::graph::Role;
 use crate::input::{InputError, text};
 
 pub fn run(flags: &Flags) -> Result<Exit, InputError> {
-    let (config, graph) = super::load(flags)?;
+    let (config, graph) = setup::load(flags)?;
     let files = match config.origins.files.as_slice() {
         [] => "none".into(),
         files => text::join(files, ", "),
@@ -17,5 +18,5 @@ pub fn run(flags: &Flags) -> Result<Exit, InputError> {
         format!("Files: {files}"),
         format!("Steps: {}", text::join(steps, ", ")),
     ];
-    Ok(super::print(lines, Exit::Done))
+    Ok(output::print(lines, Exit::Done))
 }

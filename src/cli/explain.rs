@@ -3,7 +3,7 @@
 use console::Style;
 use serde_json::json;
 
-use super::Exit;
+use super::output::{self, Exit};
 use crate::api::Error;
 use crate::cache::Cluster;
 use crate::config::{Flags, ObjectName, Settings};
@@ -20,7 +20,7 @@ pub async fn run(
     let settings = Settings::load(flags)?.0;
     let client = match Cluster::reader(settings.kubeconfig.as_deref()).await {
         Ok(client) => client,
-        Err(error) => return Ok(super::fail(&error.to_string())),
+        Err(error) => return Ok(output::fail(&error.to_string())),
     };
     let snapshot = Snapshot::read(&client, namespace.as_deref().unwrap_or_default()).await;
     let findings = explain::findings(&snapshot, &settings, imagined);
@@ -29,7 +29,7 @@ pub async fn run(
     let exit = Exit::done_if(findings.is_empty() && sure);
     let unread: Vec<_> = snapshot.unread.iter().map(Error::to_string).collect();
     if json {
-        return Ok(super::print_json(
+        return Ok(output::print_json(
             &json!({ "server": client.server, "findings": findings, "unread": unread }),
             exit,
         ));
@@ -42,7 +42,7 @@ pub async fn run(
         text::count(findings.len(), "finding"),
         text::one_line(&client.server)
     ));
-    Ok(super::emit(&lines.join("\n"), exit))
+    Ok(output::emit(&lines.join("\n"), exit))
 }
 
 fn render(Finding { code, objects, cause, remedy, .. }: &Finding) -> Vec<String> {

@@ -3,7 +3,7 @@
 use std::io::Write;
 use std::path::Path;
 
-use super::Exit;
+use super::output::{self, Exit};
 use crate::ansible;
 use crate::config::Config;
 use crate::input::{InputError, Place, text};
@@ -11,7 +11,7 @@ use crate::input::{InputError, Place, text};
 pub fn run(path: &Path, list: bool) -> Result<Exit, InputError> {
     let mut notes = Vec::new();
     if list {
-        return Ok(super::print_json(&ansible::list(path, &mut notes)?, Exit::Done));
+        return Ok(output::print_json(&ansible::list(path, &mut notes)?, Exit::Done));
     }
     let imported = ansible::import(path, &mut notes);
     for note in &notes {
@@ -20,5 +20,5 @@ pub fn run(path: &Path, list: bool) -> Result<Exit, InputError> {
     let config = imported?;
     Config::parse(&config, &Place::file(path))
         .map_err(|error| Place::file(path).error(format!("it asks for what cannot be: {}", error.cause)))?;
-    Ok(super::print(config.lines(), Exit::Done))
+    Ok(output::print(config.lines(), Exit::Done))
 }

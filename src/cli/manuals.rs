@@ -5,7 +5,8 @@ use std::path::Path;
 use clap::CommandFactory;
 use clap_complete::Shell;
 
-use super::{Args, Exit};
+use super::args::Args;
+use super::output::Exit;
 use crate::input::{InputError, Place};
 
 pub fn run(folder: &Path) -> Result<Exit, InputError> {

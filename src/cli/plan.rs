@@ -3,7 +3,8 @@
 use console::Style;
 use serde_json::{Value, json};
 
-use super::Exit;
+use super::output::{self, Exit};
+use super::setup;
 use crate::config::Flags;
 use crate::graph::State;
 use crate::graph::plan::{Planned, plan};
@@ -11,8 +12,8 @@ use crate::input::{InputError, text};
 use crate::steps;
 
 pub async fn run(flags: &Flags, json: bool) -> Result<Exit, InputError> {
-    let (config, graph) = super::load(flags)?;
-    let cluster = super::cluster(&config);
+    let (config, graph) = setup::load(flags)?;
+    let cluster = setup::cluster(&config);
     let planned = plan(&graph, &cluster).await;
     let stuck = |step: &Planned| {
         !step.optional
@@ -23,17 +24,17 @@ pub async fn run(flags: &Flags, json: bool) -> Result<Exit, InputError> {
     let exit = Exit::done_if(!planned.iter().any(stuck));
     if json {
         let node = cluster.own_name().ok();
-        return Ok(super::print_json(
+        return Ok(output::print_json(
             &json!({ "node": node, "steps": planned.iter().map(to_json).collect::<Value>() }),
             exit,
         ));
     }
-    Ok(super::emit(&render(&planned), exit))
+    Ok(output::emit(&render(&planned), exit))
 }
 
 /// The graph as Mermaid. Step names hold nothing that would need escaping.
 pub fn draw(flags: &Flags) -> Result<Exit, InputError> {
-    let (_, graph) = super::load(flags)?;
+    let (_, graph) = setup::load(flags)?;
     let mut lines = vec!["flowchart LR".to_owned()];
     for (at, entry) in graph.entries().iter().enumerate() {
         lines.push(format!(
@@ -43,7 +44,7 @@ pub fn draw(flags: &Flags) -> Result<Exit, InputError> {
         ));
         lines.extend(graph.parents(entry).map(|parent| format!("    s{parent} --> s{at}")));
     }
-    Ok(super::print(lines, Exit::Done))
+    Ok(output::print(lines, Exit::Done))
 }
 
 /// A step that would write is shown as changing, unless it would still not be done afterwards.

@@ -4,7 +4,8 @@ use std::time::Duration;
 
 use tokio::signal::unix::{SignalKind, signal};
 
-use super::Exit;
+use super::output::{self, Exit};
+use super::setup;
 use crate::config::{Flags, Span};
 use crate::graph::{End, Runner};
 use crate::input::InputError;
@@ -20,10 +21,10 @@ pub async fn run(flags: &Flags, once: bool, timeout: Option<Span>) -> Result<Exi
     let handlers =
         (signal(SignalKind::hangup()), signal(SignalKind::terminate()), signal(SignalKind::interrupt()));
     let (Ok(mut hangup), Ok(mut terminate), Ok(mut interrupt)) = handlers else {
-        return Ok(super::fail("cannot handle signals"));
+        return Ok(output::fail("cannot handle signals"));
     };
-    let (config, graph) = super::load(flags)?;
-    let cluster = super::cluster(&config);
+    let (config, graph) = setup::load(flags)?;
+    let cluster = setup::cluster(&config);
     if !once {
         journal::note(Kind::Started, concat!("nodestrap ", env!("CARGO_PKG_VERSION"), " started"));
     }
@@ -64,9 +65,9 @@ pub async fn run(flags: &Flags, once: bool, timeout: Option<Span>) -> Result<Exi
 }
 
 fn reload(flags: &Flags, runner: &mut Runner, reporter: &mut Reporter) {
-    match super::load(flags) {
+    match setup::load(flags) {
         Ok((config, graph)) => {
-            let cluster = super::cluster(&config);
+            let cluster = setup::cluster(&config);
             reporter.switch_to(&cluster);
             *runner = Runner::new(graph, cluster);
             journal::note(Kind::Reloaded, "reloaded the configuration");

@@ -1,13 +1,13 @@
 //! `nodestrap status`.
 
-use super::Exit;
+use super::output::{self, Exit};
 use crate::report::status;
 
 pub fn run(json: bool) -> Exit {
     let status = status::read();
     let exit = Exit::done_if(status.ready);
     if json {
-        return super::print_json(&status, exit);
+        return output::print_json(&status, exit);
     }
     let mut lines = vec![status.summary.clone()];
     if let Some(width) = status.steps.iter().map(|step| step.name.len()).max() {
@@ -19,5 +19,5 @@ pub fn run(json: bool) -> Exit {
             status.steps.iter().map(|step| row([&step.name, step.state.word(), &step.since, &step.reason])),
         );
     }
-    super::print(lines, exit)
+    output::print(lines, exit)
 }

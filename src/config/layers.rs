@@ -8,9 +8,10 @@ use config::Source as _;
 use toml::de::DeTable;
 use toml::{Table, Value};
 
-use super::{DEFAULT_FILE, Settings};
+use super::Settings;
 use crate::input::{InputError, Place, file, text};
 
+const DEFAULT_FILE: &str = "/etc/nodestrap/config.toml";
 const LIMIT_MIB: u64 = 1;
 const PREFIX: &str = "NODESTRAP";
 

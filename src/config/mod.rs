@@ -2,19 +2,19 @@
 
 mod layers;
 mod settings;
+mod span;
 mod tables;
 mod validate;
 
 use std::path::PathBuf;
 
 pub use layers::Origins;
-pub use settings::*;
-pub use tables::*;
+pub use settings::{Infra, Settings, Untaint};
+pub use span::Span;
+pub use tables::{Condition, MachineSets, NodeRule, ObjectName, ResourceName, StepName, Tolerate, Wait};
 
 use crate::input::{InputError, Place};
 use crate::scheduling::node::NodeName;
-
-pub const DEFAULT_FILE: &str = "/etc/nodestrap/config.toml";
 
 /// The global flags.
 #[derive(Debug, Clone, Default)]

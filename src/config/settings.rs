@@ -1,18 +1,16 @@
 //! Every key of the configuration, with its type and default.
 
 use std::collections::{BTreeMap, BTreeSet};
-use std::fmt;
 use std::path::PathBuf;
-use std::str::FromStr;
 use std::time::Duration;
 
 use serde::Deserialize;
 
-use super::tables::*;
-use crate::scheduling::deserialize_from_str;
+use super::span::Span;
+use super::tables::{Apply, MachineSets, NodeRule, StepName, Tolerate, Wait};
 use crate::scheduling::infra::{Policy, ROLE};
-use crate::scheduling::label::{LabelKey, Labels};
-use crate::scheduling::node::{NodeName, ROLE_KEYS};
+use crate::scheduling::label::{LabelKey, Labels, ROLE_KEYS};
+use crate::scheduling::node::NodeName;
 use crate::scheduling::rules::Rules;
 use crate::scheduling::selector::Selector;
 use crate::scheduling::taint::TaintPattern;
@@ -118,27 +116,4 @@ impl Infra {
 #[serde(default, deny_unknown_fields, expecting = "the table [openshift]")]
 pub struct OpenShift {
     pub masters_schedulable: bool,
-}
-
-/// A duration such as `2s` or `1m30s`. The limit keeps arithmetic on instants from overflowing.
-#[derive(Debug, Clone, Copy, PartialEq)]
-pub struct Span(pub Duration);
-
-impl FromStr for Span {
-    type Err = String;
-
-    fn from_str(text: &str) -> Result<Self, String> {
-        match humantime::parse_duration(text) {
-            Ok(span) if span <= Duration::from_hours(24 * 365) => Ok(Self(span)),
-            Ok(_) => Err(format!("bad duration {text:?}: the limit is 365 days")),
-            Err(cause) => Err(format!("bad duration {text:?}: {cause}")),
-        }
-    }
-}
-deserialize_from_str!(Span, "a duration in quotes, such as \"2s\"");
-
-impl fmt::Display for Span {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        humantime::format_duration(self.0).fmt(f)
-    }
 }

@@ -47,7 +47,7 @@ pub fn findings(snapshot: &Snapshot, imagined: &[Taint]) -> Vec<Finding> {
 }
 
 fn examine(snapshot: &Snapshot, daemonset: &Object, imagined: &[Taint]) -> Option<Vec<Finding>> {
-    let address = Resource::workload("DaemonSet").address_of(daemonset);
+    let address = daemonset.address(&Resource::workload("DaemonSet"));
     let spec = Spec::of(daemonset).filter(|spec| is_critical(&address.namespace, spec))?;
     let (host_network, demands) = (spec.host_network, spec.into_demands());
     let tolerations = toleration::of_daemon(&demands.tolerations, host_network);

@@ -8,7 +8,8 @@ use crate::api::wire::object::Object;
 use crate::config::Untaint;
 use crate::input::text;
 use crate::scheduling::fit::Misfit;
-use crate::scheduling::node::{Node, ROLE_KEYS, UNTAINT};
+use crate::scheduling::label::ROLE_KEYS;
+use crate::scheduling::node::{Node, UNTAINT};
 use crate::scheduling::pending::Pod;
 use crate::scheduling::taint::Taint;
 

@@ -21,7 +21,7 @@ pub fn findings(snapshot: &Snapshot) -> Vec<Finding> {
 }
 
 fn examine(resource: &Resource, object: &Object) -> Option<Vec<Finding>> {
-    let (set, address) = (machineset::read(object)?, resource.address_of(object));
+    let (set, address) = (machineset::read(object)?, object.address(resource));
     let target = format!("{}.{}/{}", resource.plural, resource.group(), address.name);
     let finding = |code, cause, command| Finding::new(code, vec![address.to_string()], cause, vec![command]);
 

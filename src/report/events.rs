@@ -11,7 +11,7 @@ use tokio::task::JoinHandle;
 
 use super::journal::{self, Kind};
 use crate::api::Error;
-use crate::api::client::Request;
+use crate::api::request::Request;
 use crate::api::retry::{Pace, Retry};
 use crate::cache::Cluster;
 use crate::change::{Change, Write};

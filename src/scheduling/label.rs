@@ -10,6 +10,9 @@ use serde::de::{self, MapAccess, SeqAccess};
 use super::{checked_string, deserialize_from_str};
 use crate::input::text;
 
+/// kubeadm uses each of these both as a label and as a taint.
+pub const ROLE_KEYS: [&str; 2] = ["node-role.kubernetes.io/master", "node-role.kubernetes.io/control-plane"];
+
 /// Labels as they stand on an object.
 pub type LabelMap = BTreeMap<String, String>;
 

@@ -3,12 +3,10 @@
 use std::fmt;
 
 use super::checked_string;
-use super::label::{LabelMap, is_dns_subdomain};
+use super::label::{LabelMap, ROLE_KEYS, is_dns_subdomain};
 use super::owned::Owned;
 use super::taint::{Taint, TaintPattern};
 
-/// kubeadm uses each of these both as a label and as a taint.
-pub const ROLE_KEYS: [&str; 2] = ["node-role.kubernetes.io/master", "node-role.kubernetes.io/control-plane"];
 pub const PAUSED: &str = "nodestrap/paused";
 /// The step whose claim records that a control-plane taint was removed from the node.
 pub const UNTAINT: &str = "untaint";

@@ -6,8 +6,7 @@ use std::str::FromStr;
 use serde::Deserialize;
 
 use super::deserialize_from_str;
-use super::label::{LabelKey, LabelMap, LabelValue};
-use super::node::ROLE_KEYS;
+use super::label::{LabelKey, LabelMap, LabelValue, ROLE_KEYS};
 use crate::input::text;
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Deserialize)]

@@ -8,8 +8,7 @@ use std::str::FromStr;
 use serde::{Deserialize, Serialize};
 
 use super::deserialize_from_str;
-use super::label::{LabelKey, LabelValue};
-use super::node::ROLE_KEYS;
+use super::label::{LabelKey, LabelValue, ROLE_KEYS};
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 pub enum Effect {

@@ -64,7 +64,7 @@ impl Step for Mirror {
         let (mut changes, mut total, mut faults) = (Vec::new(), 0, Vec::new());
         for resource in &types {
             for live in view.watch(session.store::<Object>(&resource.all())).await?.items() {
-                let (Some(set), address) = (machineset::read(&live), resource.address_of(&live)) else {
+                let (Some(set), address) = (machineset::read(&live), live.address(resource)) else {
                     continue;
                 };
                 total += 1;

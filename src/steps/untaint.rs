@@ -12,7 +12,8 @@ use crate::change::{Change, Write};
 use crate::config::{self, Settings};
 use crate::graph::{Decision, Step, View};
 use crate::input::text;
-use crate::scheduling::node::{Node, ROLE_KEYS, UNTAINT, Verdict};
+use crate::scheduling::label::ROLE_KEYS;
+use crate::scheduling::node::{Node, UNTAINT, Verdict};
 use crate::scheduling::owned::Claim;
 
 pub struct Untaint {

@@ -3,7 +3,7 @@
 use serde::Deserialize;
 use serde_json::Value;
 
-use crate::api::resource::{Decoded, Item, Meta};
+use crate::api::resource::{Address, Decoded, Item, Meta, Resource};
 use crate::scheduling::owned::{self, Owned};
 
 /// An object as the server sent it. It may be a Secret, so it has no `Debug`.
@@ -27,6 +27,10 @@ impl Object {
     /// The string at a JSON pointer, or "".
     pub fn text(&self, pointer: &str) -> &str {
         self.0.pointer(pointer).and_then(Value::as_str).unwrap_or_default()
+    }
+
+    pub fn address(&self, resource: &Resource) -> Address {
+        resource.object(self.text("/metadata/namespace"), self.text("/metadata/name"))
     }
 
     pub fn annotation(&self, key: &str) -> Option<&str> {

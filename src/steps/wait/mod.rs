@@ -60,7 +60,7 @@ impl Wait {
         let (mut done, mut lags) = (Vec::new(), Vec::new());
         for object in objects {
             let object = &object.open();
-            let name = query.resource.address_of(object).to_string();
+            let name = object.address(&query.resource).to_string();
             let verdict = match &self.settings.condition {
                 Some(condition) => judge::condition(object, condition),
                 None => judge::rollout(object, &query.resource.kind),

@@ -1,0 +1,116 @@
+//! One request, and the words for each way in which it can fail.
+
+use std::time::Duration;
+
+use http::Method;
+use serde_json::Value;
+
+use super::Error;
+use crate::input::text;
+
+pub const DEADLINE: Duration = Duration::from_secs(10);
+/// A write may pass through admission webhooks, each of which gets ten seconds by default.
+const WRITE_DEADLINE: Duration = Duration::from_secs(15);
+
+pub struct Request {
+    /// Completes "cannot ..." in an error.
+    action: String,
+    pub(super) method: Method,
+    pub(super) path: String,
+    pub(super) content: Option<(&'static str, Vec<u8>)>,
+    pub(super) deadline: Duration,
+    confidential: bool,
+}
+
+impl Request {
+    pub fn get(action: String, path: String) -> Self {
+        Self { action, method: Method::GET, path, content: None, deadline: DEADLINE, confidential: false }
+    }
+
+    pub fn post(action: String, path: String, body: &Value) -> Self {
+        Self { method: Method::POST, ..Self::patch(action, path, "application/json", body) }
+    }
+
+    pub fn patch(action: String, path: String, kind: &'static str, body: &Value) -> Self {
+        let content = Some((kind, body.to_string().into_bytes()));
+        Self { method: Method::PATCH, content, deadline: WRITE_DEADLINE, ..Self::get(action, path) }
+    }
+
+    pub fn within(self, deadline: Duration) -> Self {
+        Self { deadline, ..self }
+    }
+
+    /// The server's errors can quote what was sent. For a Secret, keep only their outline.
+    pub fn confidential(self, confidential: bool) -> Self {
+        Self { confidential, ..self }
+    }
+
+    pub fn query(mut self, key: &str, value: &str) -> Self {
+        if !value.is_empty() {
+            self.path.push(if self.path.contains('?') { '&' } else { '?' });
+            self.path
+                .push_str(&form_urlencoded::Serializer::new(String::new()).append_pair(key, value).finish());
+        }
+        self
+    }
+
+    pub fn foreign(&self) -> Error {
+        Error::Foreign { action: self.action.clone() }
+    }
+
+    pub fn silent(&self, after: Duration) -> Error {
+        Error::Silent { action: self.action.clone(), after }
+    }
+
+    pub fn broken(&self, error: &(dyn std::error::Error + 'static)) -> Error {
+        let mut causes = std::iter::successors(Some(error), |error| error.source());
+        // These quote whatever the plugin printed. The second comes from renewing a token.
+        let from_plugin = |cause: &(dyn std::error::Error + 'static)| {
+            matches!(cause.downcast_ref(), Some(kube::Error::Auth(_)))
+                || cause.is::<kube::client::AuthError>()
+        };
+        let cause = if causes.any(from_plugin) {
+            "the credential plugin gave no credentials".to_owned()
+        } else {
+            std::iter::successors(Some(error), |error| error.source()).last().unwrap_or(error).to_string()
+        };
+        Error::Unreachable { action: self.action.clone(), cause }
+    }
+
+    pub fn refused(&self, code: u16, body: &[u8]) -> Error {
+        let status: Value = serde_json::from_slice(body).unwrap_or_default();
+        let field = |value: &Value, name| value.get(name).and_then(Value::as_str).map(str::to_owned);
+        let plain = String::from_utf8_lossy(body);
+        let failing: Vec<_> =
+            plain.lines().filter_map(|line| line.strip_prefix("[-]")?.split(' ').next()).collect();
+        let message = match field(&status, "message") {
+            Some(_) if self.confidential => {
+                let causes =
+                    status.pointer("/details/causes").and_then(Value::as_array).into_iter().flatten();
+                let outline = causes.filter_map(|cause| {
+                    let conflict = field(cause, "reason").filter(|reason| reason == "FieldManagerConflict");
+                    let detail = conflict.and(field(cause, "message")).map(|message| format!(" ({message})"));
+                    Some(field(cause, "field")? + &detail.unwrap_or_default())
+                });
+                let reason = field(&status, "reason").unwrap_or_else(|| "refused".into());
+                let parts = [reason].into_iter().chain(outline);
+                format!(
+                    "{}; the server's own words are withheld, as they can quote a Secret",
+                    text::join(parts, " ")
+                )
+            }
+            Some(message) => text::clip(&message, 1000),
+            None if !failing.is_empty() => {
+                format!("it is not ready yet, waiting on {}", text::some_of(failing, ", "))
+            }
+            None => http::StatusCode::from_u16(code)
+                .ok()
+                .and_then(|code| code.canonical_reason())
+                .unwrap_or("refused")
+                .into(),
+        };
+        let error = Error::Refused { action: self.action.clone(), code, message };
+        // A manifest that does not fit the schema gets 500, though no retry can mend it.
+        if plain.contains("failed to create typed patch object") { error.rejected() } else { error }
+    }
+}

@@ -1,0 +1,48 @@
+//! The patches that we send to Nodes.
+
+use serde_json::{Map, Value, json};
+
+use crate::api::wire::node::CONDITION;
+use crate::api::wire::object::merge;
+use crate::scheduling::edit::Edit;
+use crate::scheduling::node::{Node, Verdict};
+use crate::scheduling::owned;
+
+/// A merge patch of just what differs. The taints are one list to the API, so they go whole.
+pub fn patch(before: &Node, after: &Node) -> Value {
+    let labels: Map<_, _> = Edit::between(before, after)
+        .into_iter()
+        .filter_map(|edit| match edit {
+            Edit::AddLabel(key, value) => Some((key, value.into())),
+            Edit::RemoveLabel(key, _) => Some((key, Value::Null)),
+            Edit::AddTaint(_) | Edit::RemoveTaint(_) => None,
+        })
+        .collect();
+    let mut metadata = Map::new();
+    if !labels.is_empty() {
+        metadata.insert("labels".into(), labels.into());
+    }
+    if before.owned != after.owned {
+        metadata.insert("annotations".into(), json!({ owned::ANNOTATION: after.owned.render() }));
+    }
+    if before.taints == after.taints {
+        return json!({ "metadata": metadata });
+    }
+    json!({ "metadata": metadata, "spec": { "taints": after.taints } })
+}
+
+/// A strategic merge patch, which the server merges into the kubelet's conditions by type.
+pub fn verdict_patch(before: &Node, verdict: &Verdict) -> Value {
+    let now = humantime::format_rfc3339_seconds(std::time::SystemTime::now()).to_string();
+    let mut condition = json!({
+        "type": CONDITION,
+        "status": if verdict.ready { "True" } else { "False" },
+        "reason": verdict.reason,
+        "message": verdict.message,
+        "lastHeartbeatTime": now,
+    });
+    if before.verdict.as_ref().is_none_or(|stored| stored.ready != verdict.ready) {
+        merge(&mut condition, &json!({ "lastTransitionTime": now }));
+    }
+    json!({ "status": { "conditions": [condition] } })
+}

@@ -1,0 +1,44 @@
+//! What a command prints, and its exit code.
+
+use std::io::{ErrorKind, Write};
+
+use crate::input::text;
+use crate::report::journal::{self, Kind};
+
+pub enum Exit {
+    Done = 0,
+    NotConverged = 1,
+    BadInput = 2,
+}
+
+impl Exit {
+    pub fn done_if(good: bool) -> Self {
+        if good { Self::Done } else { Self::NotConverged }
+    }
+}
+
+pub fn fail(message: &str) -> Exit {
+    journal::note(Kind::NotConverged, message);
+    Exit::NotConverged
+}
+
+/// Prints a result, a line at a time. Text from the cluster cannot steer the terminal.
+pub fn print<T: AsRef<str>>(lines: impl IntoIterator<Item = T>, exit: Exit) -> Exit {
+    emit(&text::join(lines.into_iter().map(|line| text::one_line(line.as_ref())), "\n"), exit)
+}
+
+pub fn print_json(value: &impl serde::Serialize, exit: Exit) -> Exit {
+    match serde_json::to_string_pretty(value) {
+        Ok(json) => emit(&json, exit),
+        Err(error) => fail(&format!("cannot write the result: {error}")),
+    }
+}
+
+pub fn emit(output: &str, exit: Exit) -> Exit {
+    match writeln!(std::io::stdout(), "{output}") {
+        Err(error) if error.kind() != ErrorKind::BrokenPipe => {
+            fail(&format!("cannot write the result: {error}"))
+        }
+        _ => exit,
+    }
+}
