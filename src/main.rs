@@ -5,17 +5,21 @@
     not(test),
     deny(clippy::unwrap_used, clippy::expect_used, clippy::indexing_slicing, clippy::print_stdout)
 )]
+// Time and chance enter through `clock` and `random` alone, or the simulation could not replay a seed.
+#![cfg_attr(not(test), deny(clippy::disallowed_methods))]
 
 mod ansible;
 mod api;
 mod cache;
 mod change;
 mod cli;
+mod clock;
 mod config;
 mod explain;
 mod graph;
 mod input;
 mod manifests;
+mod random;
 mod report;
 mod scheduling;
 mod steps;

@@ -10,12 +10,13 @@ use http::header::{ACCEPT, CONTENT_TYPE, RETRY_AFTER, USER_AGENT};
 use http_body_util::{BodyExt, Limited};
 use kube::client::Body;
 use serde::de::DeserializeOwned;
-use tokio::time::{Instant, sleep_until, timeout};
+use tokio::time::{sleep_until, timeout};
 
 use super::kubeconfig::Credentials;
 use super::request::{DEADLINE, Request};
 use super::signal::Signal;
 use super::{Error, transport};
+use crate::clock::{self, Instant};
 
 const LONGEST_HOLD: Duration = Duration::from_secs(300);
 pub const BODY_LIMIT: usize = 128 << 20;
@@ -48,7 +49,7 @@ impl Client {
             plugin
                 .ok()
                 .and_then(Result::ok)
-                .ok_or(Error::Missing("the kubeconfig's credential plugin hangs".into()))?
+                .ok_or(Error::Credentials("the kubeconfig's credential plugin hangs".into()))?
         } else {
             transport::build(&config, proxy)
         };
@@ -57,13 +58,13 @@ impl Client {
             inner,
             server,
             detour: detour.unwrap_or_default().into(),
-            hold: Rc::new(Cell::new(Instant::now())),
+            hold: Rc::new(Cell::new(clock::now())),
             doubt,
         })
     }
 
     pub async fn json<T: DeserializeOwned>(&self, request: &Request) -> Result<T, Error> {
-        serde_json::from_slice(&self.send(request).await?).map_err(|_| request.foreign())
+        serde_json::from_slice(&self.send(request).await?).map_err(|_| request.unexpected_response())
     }
 
     pub async fn send(&self, request: &Request) -> Result<Bytes, Error> {
@@ -80,15 +81,16 @@ impl Client {
         request: &Request,
         work: impl Future<Output = Result<T, Error>>,
     ) -> Result<T, Error> {
-        while self.hold.get() > Instant::now() {
+        while self.hold.get() > clock::now() {
             sleep_until(self.hold.get()).await;
         }
-        let mut result =
-            timeout(request.deadline, work).await.unwrap_or_else(|_| Err(request.silent(request.deadline)));
-        if let Err(Error::Unreachable { action, .. } | Error::Silent { action, .. }) = &mut result {
+        let mut result = timeout(request.deadline, work)
+            .await
+            .unwrap_or_else(|_| Err(request.timed_out(request.deadline)));
+        if let Err(Error::Unreachable { action, .. } | Error::TimedOut { action, .. }) = &mut result {
             action.push_str(&self.detour);
         }
-        if result.as_ref().is_err_and(Error::casts_doubt) {
+        if result.as_ref().is_err_and(Error::suggests_outage) {
             self.doubt.raise();
         }
         result
@@ -109,8 +111,7 @@ impl Client {
         let seconds =
             response.headers().get(RETRY_AFTER).and_then(|value| value.to_str().ok()?.trim().parse().ok());
         if let Some(seconds) = seconds {
-            self.hold
-                .set(self.hold.get().max(Instant::now() + Duration::from_secs(seconds).min(LONGEST_HOLD)));
+            self.hold.set(self.hold.get().max(clock::now() + Duration::from_secs(seconds).min(LONGEST_HOLD)));
         }
         Err(request.refused(response.status().as_u16(), &collect(request, response).await?))
     }

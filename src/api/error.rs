@@ -2,27 +2,39 @@
 
 use std::time::Duration;
 
-#[derive(Debug, Clone, thiserror::Error)]
+#[derive(Debug, Clone, PartialEq, thiserror::Error)]
 pub enum Error {
-    /// A file or a resource type that we need is not there yet, or not usable.
+    /// The kubeconfig is not there yet, or not usable.
     #[error("{0}")]
-    Missing(String),
+    Credentials(String),
+    /// We cannot tell which node this machine is.
+    #[error("{0}")]
+    Identity(String),
     /// This machine is a worker. Waiting would never end.
     #[error(
         "this is no control-plane node: the kubelet has joined, and there is neither an admin kubeconfig nor an API server manifest"
     )]
     Worker,
+    /// The last probe failed, so nothing was sent.
+    #[error("the API is not available")]
+    Disconnected,
+    /// The server's data does not follow from what it said before. The text is the evidence.
+    #[error("the cluster seems to have been restored or replaced: {0}")]
+    Replaced(String),
     #[error("cannot {action}: {cause}")]
     Unreachable { action: String, cause: String },
     #[error("cannot {action}: no answer within {}s", .after.as_secs())]
-    Silent { action: String, after: Duration },
+    TimedOut { action: String, after: Duration },
     #[error("cannot {action}: {message} (HTTP {code})")]
     Refused { action: String, code: u16, message: String },
     #[error("cannot {action}: the answer is not what was asked for")]
-    Foreign { action: String },
-    /// Trying again soon will not help.
-    #[error("{reason}")]
-    Rejected { reason: String, remedy: String },
+    UnexpectedResponse { action: String },
+    /// The fault is in what was sent, so trying again soon will not help.
+    #[error("{0}")]
+    Invalid(Box<Error>),
+    /// Another field manager owns a field that we apply.
+    #[error("{0}")]
+    Conflict(Box<Error>),
 }
 
 impl Error {
@@ -33,17 +45,10 @@ impl Error {
         }
     }
 
-    /// The same, as a fault in what was sent.
-    pub fn rejected(self) -> Self {
-        Self::Rejected { reason: self.to_string(), remedy: "correct what the server objects to".into() }
-    }
-
     /// Whether the API itself may be gone, rather than one request having failed.
-    pub fn casts_doubt(&self) -> bool {
-        matches!(
-            self,
-            Self::Unreachable { .. } | Self::Silent { .. } | Self::Refused { code: 401 | 500.., .. }
-        )
+    pub fn suggests_outage(&self) -> bool {
+        matches!(self, Self::Unreachable { .. } | Self::TimedOut { .. })
+            || matches!(self.code(), Some(401 | 500..))
     }
 }
 

@@ -23,14 +23,14 @@ fn kubeadm_folder(kubeconfigs: &[PathBuf]) -> Option<&Path> {
 pub fn discover(kubeconfigs: &[PathBuf]) -> Result<Identity, Error> {
     if let Some(path) = kubeadm_folder(kubeconfigs).map(|folder| folder.join("kubelet.conf")) {
         let certified = certified_name(&path).map_err(|error| {
-            Error::Missing(format!("cannot tell which node this is: {error}; --node-name would say"))
+            Error::Identity(format!("cannot tell which node this is: {error}; --node-name would say"))
         })?;
         if let Some(name) = certified {
             return Ok(Identity { name, origin: format!("the kubelet's certificate in {}", path.display()) });
         }
     }
     let host = nix::unistd::gethostname()
-        .map_err(|error| Error::Missing(format!("cannot read the host name: {error}")))?;
+        .map_err(|error| Error::Identity(format!("cannot read the host name: {error}")))?;
     Ok(Identity { name: host.to_string_lossy().trim().to_lowercase(), origin: "the host name".into() })
 }
 
@@ -38,7 +38,7 @@ fn certified_name(path: &Path) -> Result<Option<String>, Error> {
     let chain = Credentials::read(&[path.to_owned()])?.client_certificates()?.unwrap_or_default();
     let Some(leaf) = chain.first() else { return Ok(None) };
     let (_, certificate) = x509_parser::parse_x509_certificate(leaf)
-        .map_err(|_| Error::Missing(format!("the certificate in {} is damaged", path.display())))?;
+        .map_err(|_| Error::Identity(format!("the certificate in {} is damaged", path.display())))?;
     let mut names = certificate.subject().iter_common_name().filter_map(|name| name.as_str().ok());
     Ok(names.find_map(|name| name.strip_prefix("system:node:")).map(str::to_owned))
 }

@@ -73,9 +73,9 @@ impl Credentials {
             }
         }
         let merged =
-            merged.ok_or_else(|| Error::Missing(format!("kubeconfig {place} does not exist yet")))?;
+            merged.ok_or_else(|| Error::Credentials(format!("kubeconfig {place} does not exist yet")))?;
         if merged.clusters.is_empty() && merged.auth_infos.is_empty() {
-            return Err(Error::Missing(format!("kubeconfig {place} is empty")));
+            return Err(Error::Credentials(format!("kubeconfig {place} is empty")));
         }
         let (cluster, user) = current(merged).map_err(|cause| unusable(place.error(cause)))?;
         for path in
@@ -144,7 +144,7 @@ impl Credentials {
 }
 
 fn unusable(error: InputError) -> Error {
-    Error::Missing(format!("kubeconfig {error}"))
+    Error::Credentials(format!("kubeconfig {error}"))
 }
 
 fn parse(path: &Path) -> Result<Option<Kubeconfig>, InputError> {

@@ -54,12 +54,12 @@ impl Request {
         self
     }
 
-    pub fn foreign(&self) -> Error {
-        Error::Foreign { action: self.action.clone() }
+    pub fn unexpected_response(&self) -> Error {
+        Error::UnexpectedResponse { action: self.action.clone() }
     }
 
-    pub fn silent(&self, after: Duration) -> Error {
-        Error::Silent { action: self.action.clone(), after }
+    pub fn timed_out(&self, after: Duration) -> Error {
+        Error::TimedOut { action: self.action.clone(), after }
     }
 
     pub fn broken(&self, error: &(dyn std::error::Error + 'static)) -> Error {
@@ -111,6 +111,10 @@ impl Request {
         };
         let error = Error::Refused { action: self.action.clone(), code, message };
         // A manifest that does not fit the schema gets 500, though no retry can mend it.
-        if plain.contains("failed to create typed patch object") { error.rejected() } else { error }
+        if plain.contains("failed to create typed patch object") {
+            Error::Invalid(error.into())
+        } else {
+            error
+        }
     }
 }

@@ -136,7 +136,7 @@ impl Address {
         let asked = |read: &Decoded<T>| {
             read.meta.name == self.name && read.kind.as_ref() == Some(&self.resource.kind)
         };
-        T::unpack(wire).filter(asked).map(Some).ok_or_else(|| request.foreign())
+        T::unpack(wire).filter(asked).map(Some).ok_or_else(|| request.unexpected_response())
     }
 }
 
@@ -189,10 +189,10 @@ impl Query {
             let request = self.request("list").query("limit", PAGE).query("continue", &token);
             let page: Page<T::Wire> = client.json(&request).await?;
             if !page.kind.starts_with(&self.resource.kind) || !page.kind.ends_with("List") {
-                return Err(request.foreign());
+                return Err(request.unexpected_response());
             }
             for wire in page.items.unwrap_or_default() {
-                all.push(T::unpack(wire).ok_or_else(|| request.foreign())?);
+                all.push(T::unpack(wire).ok_or_else(|| request.unexpected_response())?);
             }
             token = page.metadata.r#continue;
             if token.is_empty() {

@@ -1,17 +1,21 @@
-//! The one retry policy: how long to wait before trying again. Every interval has jitter, so that
-//! agents that failed together do not return together.
+//! The one retry policy: how long to wait before trying again.
 
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
+use backoff::ExponentialBackoffBuilder;
 use backoff::backoff::Backoff as _;
-use backoff::{ExponentialBackoff, ExponentialBackoffBuilder};
+
+use crate::clock::Instant;
 
 /// The pause before a blocked step tries again.
 pub const SLOW: Duration = Duration::from_secs(60);
+const FIRST_PAUSE: Duration = Duration::from_millis(50);
+/// By then the pauses have passed [`SLOW`].
+const LAST_GROWTH: u32 = 20;
 
-#[derive(Debug, Clone, Copy)]
+#[derive(Debug, Clone, Copy, PartialEq)]
 pub enum Pace {
-    /// For the probe that must notice the API at once: never more than 300 ms.
+    /// For the probe that must notice the API at once: never more than 300 ms, with jitter.
     Eager,
     /// For everything else: about 5 s, and later a tenth of the time spent failing, up to [`SLOW`].
     Patient,
@@ -26,48 +30,47 @@ impl Pace {
     }
 }
 
-pub struct Retry {
-    pace: Pace,
-    intervals: ExponentialBackoff,
-    failing_since: Option<Instant>,
+/// Failures in a row.
+#[derive(Debug, Clone, Copy, PartialEq)]
+pub struct Backoff {
+    pub since: Instant,
+    /// How many pauses have been taken.
+    pub retries: u32,
 }
 
-impl Retry {
-    pub fn new(pace: Pace) -> Self {
-        let intervals = ExponentialBackoffBuilder::new()
-            .with_initial_interval(Duration::from_millis(50))
+impl Backoff {
+    pub fn new(since: Instant) -> Self {
+        Self { since, retries: 0 }
+    }
+
+    /// The time until the next attempt. The caller adds jitter.
+    pub fn pause(&mut self, pace: Pace, now: Instant) -> Duration {
+        let longest = pace.longest(now - self.since);
+        let mut intervals = ExponentialBackoffBuilder::new()
+            .with_initial_interval(FIRST_PAUSE)
             .with_multiplier(1.5)
-            .with_randomization_factor(0.5)
+            .with_max_interval(longest)
             .with_max_elapsed_time(None)
             .build();
-        Self { pace, intervals, failing_since: None }
-    }
-
-    /// Notes a failure, and returns the time until the next attempt.
-    pub fn pause(&mut self) -> Duration {
-        let longest = self.pace.longest(self.failing_since.get_or_insert_with(Instant::now).elapsed());
-        self.intervals.max_interval = longest;
-        self.intervals.next_backoff().unwrap_or(longest)
-    }
-
-    pub fn failing_for(&self) -> Duration {
-        self.failing_since.map_or(Duration::ZERO, |since| since.elapsed())
-    }
-
-    pub fn reset(&mut self) {
-        self.intervals.reset();
-        self.failing_since = None;
+        for _ in 0..self.retries.min(LAST_GROWTH) {
+            // What it returns has the crate's own jitter, which no test could replay.
+            intervals.next_backoff();
+        }
+        self.retries = self.retries.saturating_add(1);
+        intervals.current_interval
     }
 }
 
 #[cfg(test)]
 mod tests {
     use super::*;
+    use crate::{clock, random};
 
     #[test]
     fn the_eager_pace_has_jitter_and_stays_well_under_half_a_second() {
-        let mut retry = Retry::new(Pace::Eager);
-        let pauses: std::collections::BTreeSet<_> = (0..1000).map(|_| retry.pause()).collect();
+        let mut backoff = Backoff::new(clock::now());
+        let pauses: std::collections::BTreeSet<_> =
+            (0..1000).map(|_| random::jitter(backoff.pause(Pace::Eager, clock::now()))).collect();
         assert!(pauses.len() > 900);
         assert!(pauses.last().unwrap() <= &Duration::from_millis(301));
     }
@@ -75,7 +78,9 @@ mod tests {
     #[test]
     fn only_the_patient_pace_slows_down_in_a_long_failure() {
         let longest = |pace: Pace| {
-            [0, 200, 86_400].map(|seconds| pace.longest(Duration::from_secs(seconds)).as_millis())
+            let mut backoff = Backoff { since: clock::now(), retries: u32::MAX };
+            [0, 200, 86_400]
+                .map(|seconds| backoff.pause(pace, backoff.since + Duration::from_secs(seconds)).as_millis())
         };
         assert_eq!((longest(Pace::Eager), longest(Pace::Patient)), ([200; 3], [5000, 20_000, 60_000]));
     }

@@ -148,11 +148,11 @@ impl Cluster {
         let probe = Request::get(format!("use the API at {}", client.server), "/readyz".into())
             .within(PROBE_DEADLINE);
         let answer = client.send(&probe).await;
-        if let Err(error) =
-            answer.and_then(|body| if body.trim_ascii() == b"ok" { Ok(()) } else { Err(probe.foreign()) })
-        {
+        if let Err(error) = answer.and_then(|body| {
+            if body.trim_ascii() == b"ok" { Ok(()) } else { Err(probe.unexpected_response()) }
+        }) {
             self.session.take();
-            if matches!(error, Error::Silent { .. }) || error.code() == Some(401) {
+            if matches!(error, Error::TimedOut { .. }) || error.code() == Some(401) {
                 // The pooled connections may be as dead as this one, or a plugin's credentials stale.
                 self.client.take();
             }
@@ -175,7 +175,7 @@ impl Cluster {
     }
 
     pub fn session(&self) -> Result<Rc<Session>, Error> {
-        self.session.borrow().clone().ok_or_else(|| Error::Missing("the API is not available".into()))
+        self.session.borrow().clone().ok_or(Error::Disconnected)
     }
 
     /// Works out anew which node we are.
@@ -192,7 +192,7 @@ impl Cluster {
         self.own_name
             .borrow()
             .clone()
-            .ok_or_else(|| Error::Missing("this node's name is not known yet".into()))
+            .ok_or_else(|| Error::Identity("this node's name is not known yet".into()))
     }
 
     /// Changes when the credentials or the node's name do. Everything must then be decided anew.

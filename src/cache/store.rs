@@ -11,7 +11,7 @@ use tokio::task::JoinHandle;
 use crate::api::Error;
 use crate::api::client::Client;
 use crate::api::resource::{Decoded, Item, Meta, Query};
-use crate::api::retry::{Pace, Retry};
+use crate::api::retry::{Backoff, Pace};
 use crate::api::signal::{Signal, Source};
 
 struct Entry<T> {
@@ -47,7 +47,7 @@ pub struct Store<T> {
     listing: Mutex<()>,
     follower: RefCell<Option<JoinHandle<()>>>,
     /// Kept here, so that a new list does not reset it.
-    watch_retry: RefCell<Retry>,
+    watch_retry: Cell<Option<Backoff>>,
     /// Turns true when it becomes worth opening the watch.
     following: watch::Receiver<bool>,
     signal: Signal,
@@ -76,7 +76,7 @@ impl<T: Item> Store<T> {
             listed: Cell::new(false),
             listing: Mutex::new(()),
             follower: RefCell::default(),
-            watch_retry: Retry::new(Pace::Patient).into(),
+            watch_retry: Cell::default(),
             following,
             signal: client.doubt.sibling(),
         })
@@ -104,12 +104,10 @@ impl<T: Item> Store<T> {
     }
 
     pub(super) fn pause_after_watch(&self, worked: bool) -> Duration {
-        let mut retry = self.watch_retry.borrow_mut();
-        if !worked {
-            return retry.pause();
-        }
-        retry.reset();
-        Duration::ZERO
+        let mut backoff = self.watch_retry.get().unwrap_or(Backoff::new(crate::clock::now()));
+        let pause = crate::random::jitter(backoff.pause(Pace::Patient, crate::clock::now()));
+        self.watch_retry.set((!worked).then_some(backoff));
+        if worked { Duration::ZERO } else { pause }
     }
 
     /// The copy can no longer be trusted: wake its readers, the first of which will list again.
@@ -179,7 +177,7 @@ impl<T: Item> Store<T> {
         if contradicts {
             // Recreated, restored from a backup, or another cluster's: only a new list can tell.
             self.invalidate();
-            return Err(Error::Missing(format!("{} is not the object that was listed", read.meta.name)));
+            return Err(Error::Replaced(format!("{} is not the object that was listed", read.meta.name)));
         }
         self.put(read);
         Ok(())

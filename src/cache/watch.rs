@@ -7,7 +7,7 @@ use http_body_util::BodyExt;
 use serde::Deserialize;
 use serde_json::value::RawValue;
 use tokio::sync::watch::Receiver;
-use tokio::time::{Instant, sleep, timeout_at};
+use tokio::time::{sleep, timeout_at};
 
 use super::store::Store;
 use crate::api::Error;
@@ -15,6 +15,7 @@ use crate::api::client::{BODY_LIMIT, Client};
 use crate::api::request::Request;
 use crate::api::resource::Item;
 use crate::api::wire::object::Object;
+use crate::clock::{self, Instant};
 
 /// The server ends each watch after this long, which is how we know that the connection lives.
 const SPAN: Duration = Duration::from_secs(45);
@@ -45,12 +46,12 @@ pub async fn follow<T: Item>(
     loop {
         let mut opened = None;
         let error = stream(&store, &client, &mut version, &mut opened).await.err();
-        if error.as_ref().is_some_and(Error::casts_doubt) {
+        if error.as_ref().is_some_and(Error::suggests_outage) {
             client.doubt.raise();
         }
         // An early end is a failure even without an error, or an empty answer would spin this loop.
-        let worked =
-            opened.is_some_and(|at| at.elapsed() >= HEALTHY) && !matches!(error, Some(Error::Silent { .. }));
+        let worked = opened.is_some_and(|at| clock::since(at) >= HEALTHY)
+            && !matches!(error, Some(Error::TimedOut { .. }));
         let Some(pause) = store.upgrade().map(|store| store.pause_after_watch(worked)) else { return };
         sleep(pause).await;
         if pause > PATIENCE || error.and_then(|error| error.code()) == Some(410) {
@@ -73,10 +74,10 @@ async fn stream<T: Item>(
         .query("resourceVersion", version)
         .query("timeoutSeconds", &SPAN.as_secs().to_string());
     let mut body = client.stream(&request).await?;
-    let deadline = *opened.insert(Instant::now()) + SPAN + GRACE;
+    let deadline = *opened.insert(clock::now()) + SPAN + GRACE;
     let mut line = Vec::new();
     while let Some(frame) =
-        timeout_at(deadline, body.frame()).await.map_err(|_| request.silent(SPAN + GRACE))?
+        timeout_at(deadline, body.frame()).await.map_err(|_| request.timed_out(SPAN + GRACE))?
     {
         let data = frame.map_err(|error| request.broken(&error))?.into_data().unwrap_or_default();
         for piece in data.split_inclusive(|&byte| byte == b'\n') {
@@ -86,7 +87,7 @@ async fn stream<T: Item>(
                 // Let the steps see each state: a taint may come and go within one frame.
                 tokio::task::yield_now().await;
             } else if line.len() > BODY_LIMIT {
-                return Err(request.foreign());
+                return Err(request.unexpected_response());
             }
         }
     }
@@ -95,7 +96,7 @@ async fn stream<T: Item>(
 
 /// Returns the version to resume from.
 fn take_event<T: Item>(store: &Weak<Store<T>>, request: &Request, line: &[u8]) -> Result<String, Error> {
-    let event: Event = serde_json::from_slice(line).map_err(|_| request.foreign())?;
+    let event: Event = serde_json::from_slice(line).map_err(|_| request.unexpected_response())?;
     let json = event.object.get();
     let loose = || Object(serde_json::from_str(json).unwrap_or_default());
     match event.r#type {
@@ -115,5 +116,5 @@ fn take_event<T: Item>(store: &Weak<Store<T>>, request: &Request, line: &[u8]) -
             },
         ),
     }
-    .ok_or_else(|| request.foreign())
+    .ok_or_else(|| request.unexpected_response())
 }

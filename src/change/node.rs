@@ -4,6 +4,7 @@ use serde_json::{Map, Value, json};
 
 use crate::api::wire::node::CONDITION;
 use crate::api::wire::object::merge;
+use crate::clock;
 use crate::scheduling::edit::Edit;
 use crate::scheduling::node::{Node, Verdict};
 use crate::scheduling::owned;
@@ -33,7 +34,7 @@ pub fn patch(before: &Node, after: &Node) -> Value {
 
 /// A strategic merge patch, which the server merges into the kubelet's conditions by type.
 pub fn verdict_patch(before: &Node, verdict: &Verdict) -> Value {
-    let now = humantime::format_rfc3339_seconds(std::time::SystemTime::now()).to_string();
+    let now = humantime::format_rfc3339_seconds(clock::wall()).to_string();
     let mut condition = json!({
         "type": CONDITION,
         "status": if verdict.ready { "True" } else { "False" },

@@ -10,7 +10,7 @@ use crate::api::wire::node::CONDITION;
 use crate::api::wire::object::Object;
 use crate::input::text;
 use crate::scheduling::edit::Edit;
-use crate::scheduling::node::{Node, PAUSED, Verdict};
+use crate::scheduling::node::{Node, Verdict};
 use crate::scheduling::owned;
 
 #[derive(Clone)]
@@ -143,23 +143,6 @@ impl Change {
             }
             Write::Apply(_) => vec![Stake::new("manifest", &[])],
             Write::Patch { field, .. } => vec![Stake::new(format!("change to {}", field.join(".")), field)],
-        }
-    }
-
-    /// Why the change must not be made for now, if so.
-    pub fn restraint(&self) -> Option<String> {
-        let name = &self.object.name;
-        match &self.write {
-            Write::Node { before, .. } | Write::Verdict { before, .. } if before.paused => {
-                Some(format!("{name} is paused by the annotation {PAUSED}"))
-            }
-            Write::Node { before, after } if before.owned.unreadable && before.owned != after.owned => {
-                Some(format!(
-                    "the annotation {} on {name} is damaged or from a later release; upgrade, or remove it",
-                    owned::ANNOTATION
-                ))
-            }
-            _ => None,
         }
     }
 }

@@ -60,7 +60,7 @@ impl Cluster {
             }
         };
         result.map_err(|error| match error.code() {
-            Some(400 | 413 | 422) => error.rejected(),
+            Some(400 | 413 | 422) => Error::Invalid(error.into()),
             _ => error,
         })
     }
@@ -148,10 +148,9 @@ async fn apply(session: &Session, object: &Address, application: &Application) -
     .confidential(application.is_secret);
     match session.client.send(&request).await {
         Err(error) if error.code() == Some(409) && error.to_string().contains("conflict") => {
-            let remedy = "set force = true on this step to take those fields over".into();
-            Err(Error::Rejected { reason: error.to_string(), remedy })
+            Err(Error::Conflict(error.into()))
         }
-        Err(error) if !error.casts_doubt() => Err(error),
+        Err(error) if !error.suggests_outage() => Err(error),
         sent => {
             let carried =
                 session.read(object).await?.is_some_and(|live| application.differences(&live).is_empty());
@@ -169,7 +168,7 @@ fn judge(sent: Result<(), Error>, state: Option<(bool, bool)>) -> Result<Outcome
         Ok(()) => Ok(Outcome::Ignored),
         Err(error) if error.code() == Some(409) && moved => Ok(Outcome::Outdated),
         // The write landed and its reply was lost.
-        Err(error) if error.casts_doubt() && shows => Ok(Outcome::Shown),
+        Err(error) if error.suggests_outage() && shows => Ok(Outcome::Shown),
         Err(error) => Err(error),
     }
 }

@@ -54,7 +54,7 @@ fn state(step: &Planned) -> State {
 
 fn to_json(step: &Planned) -> Value {
     let changes = step.changes.iter().map(|change| json!({ "object": change.object.to_string(), "diff": change.diff, "warning": change.warning }));
-    json!({ "name": step.name, "state": state(step), "reason": step.reason, "optional": step.optional, "changes": changes.collect::<Value>() })
+    json!({ "name": step.name, "state": state(step), "reason": step.reason, "code": step.code, "optional": step.optional, "changes": changes.collect::<Value>() })
 }
 
 fn render(planned: &[Planned]) -> String {

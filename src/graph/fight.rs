@@ -3,15 +3,14 @@
 
 use std::cell::RefCell;
 use std::collections::HashMap;
-use std::time::Duration;
 
-use tokio::time::Instant;
-
+use super::reason::{Fight, FightCause};
 use crate::api::Error;
 use crate::api::retry::SLOW;
 use crate::cache::Cluster;
 use crate::change::write::Outcome;
 use crate::change::{Change, Stake, Write};
+use crate::clock::{self, Instant};
 
 const BURST: u32 = 3;
 
@@ -25,7 +24,7 @@ struct Record {
     summary: String,
     outcome: Outcome,
     /// Kept until the next write, so that staying blocked costs no request.
-    account: Option<String>,
+    account: Option<Fight>,
 }
 
 impl Record {
@@ -34,26 +33,28 @@ impl Record {
         owed.checked_sub(SLOW * (BURST - 1)).filter(|wait| !wait.is_zero()).map(|wait| now + wait)
     }
 
-    fn tell(&self, change: &Change, stake: &Stake, rivals: &[String]) -> String {
-        let span = humantime::format_duration(Duration::from_secs((self.last - self.first).as_secs() + 1));
-        let (what, object, writes) = (&stake.what, &change.object, self.writes);
-        if self.outcome == Outcome::Ignored {
-            return format!(
-                "the {what} on {object} was accepted {writes} times in {span} but never stored: an admission webhook or a proxy drops it"
-            );
-        }
-        let by = match rivals {
-            [] => "by a writer that managedFields does not record".to_owned(),
-            names => format!("written by {}", names.join(" and ")),
+    fn tell(
+        &self,
+        change: &Change,
+        stake: Stake,
+        until: Instant,
+        rivals: Vec<String>,
+        remedy: &'static str,
+    ) -> Fight {
+        let cause = if self.outcome == Outcome::Ignored {
+            FightCause::NeverStored
+        } else {
+            FightCause::Undone { rivals, remedy }
         };
-        format!("the {what} on {object} was undone {writes} times in {span}, {by}")
+        Fight {
+            object: change.object.clone(),
+            what: stake.what,
+            writes: self.writes,
+            span: self.last - self.first,
+            until,
+            cause,
+        }
     }
-}
-
-/// A change that may not be made again yet.
-pub struct Standoff {
-    pub account: String,
-    pub until: Instant,
 }
 
 #[derive(Default)]
@@ -96,7 +97,7 @@ impl Ledger {
         self.0.borrow_mut().retain(|_, record| record.debt > now);
     }
 
-    fn contested(&self, change: &Change, now: Instant) -> Option<(Stake, Instant, Option<String>)> {
+    fn contested(&self, change: &Change, now: Instant) -> Option<(Stake, Instant, Option<Fight>)> {
         let records = self.0.borrow();
         change.stakes().into_iter().find_map(|stake| {
             let record = records.get(&key(change, &stake)).filter(|record| !supersedes(change, record))?;
@@ -104,16 +105,21 @@ impl Ledger {
         })
     }
 
-    pub async fn standoff(&self, change: &Change, cluster: &Cluster) -> Result<Option<Standoff>, Error> {
-        let Some((stake, until, account)) = self.contested(change, Instant::now()) else { return Ok(None) };
+    pub async fn standoff(
+        &self,
+        change: &Change,
+        cluster: &Cluster,
+        remedy: &'static str,
+    ) -> Result<Option<Fight>, Error> {
+        let Some((stake, until, account)) = self.contested(change, clock::now()) else { return Ok(None) };
         if let Some(account) = account {
-            return Ok(Some(Standoff { account, until }));
+            return Ok(Some(account));
         }
         let rivals = cluster.rivals(change, &stake.field).await?;
         Ok(self.0.borrow_mut().get_mut(&key(change, &stake)).map(|record| {
-            let account = record.tell(change, &stake, &rivals);
+            let account = record.tell(change, stake, until, rivals, remedy);
             record.account = Some(account.clone());
-            Standoff { account, until }
+            account
         }))
     }
 }
@@ -121,13 +127,14 @@ impl Ledger {
 #[cfg(test)]
 mod tests {
     use std::rc::Rc;
+    use std::time::Duration;
 
     use super::*;
     use crate::scheduling::node::{Node, Verdict};
 
     /// The seconds at which a change that is wanted every `period` seconds gets made.
     fn writes(period: usize, change: impl Fn(u64) -> Change) -> Vec<u64> {
-        let (ledger, start) = (Ledger::default(), Instant::now());
+        let (ledger, start) = (Ledger::default(), clock::now());
         let attempt = |&second: &u64| {
             let (change, now) = (change(second), start + Duration::from_secs(second));
             ledger.forget_settled(now);

@@ -1,13 +1,11 @@
 //! Steps in the order of their dependencies.
 
 use std::collections::BTreeSet;
-use std::rc::Rc;
 
 use petgraph::algo::tarjan_scc;
 use petgraph::graphmap::DiGraphMap;
 
 use super::step::{self, Role, Step};
-use crate::api::retry::Pace;
 use crate::input::text;
 
 /// A step with its name and its place in the graph.
@@ -17,23 +15,19 @@ pub struct Entry {
     /// The goal does not wait for it.
     pub optional: bool,
     pub role: Role,
-    pub(super) pace: Pace,
-    pub(super) truce: &'static str,
-    pub(super) step: Rc<dyn step::AnyStep>,
+    pub(super) step: Box<dyn step::AnyStep>,
     /// Everything that it depends on, directly or not, as positions in the graph.
     pub(super) ancestors: BTreeSet<usize>,
 }
 
 impl Entry {
-    pub fn new<S: Step + 'static>(name: &str, after: &[&str], step: S) -> Self {
+    pub fn new<S: Step>(name: &str, after: &[&str], step: S) -> Self {
         Self {
             name: name.to_owned(),
             after: after.iter().map(ToString::to_string).collect(),
             optional: false,
             role: S::ROLE,
-            pace: S::PACE,
-            truce: S::TRUCE,
-            step: Rc::new(step),
+            step: Box::new(step),
             ancestors: BTreeSet::new(),
         }
     }
@@ -122,13 +116,14 @@ fn cycle(stuck: &[Entry]) -> GraphError {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::graph::{Decision, View};
+    use crate::graph::{Decision, Reason, StepContext};
 
+    #[derive(Clone)]
     struct Idle;
 
     impl Step for Idle {
-        async fn decide(&self, _: &View) -> Result<Decision, crate::api::Error> {
-            Ok(Decision::Satisfied(String::new()))
+        async fn decide(&self, _: &StepContext) -> Result<Decision, Reason> {
+            Ok(Decision::Holds(String::new()))
         }
     }
 

@@ -1,9 +1,14 @@
 //! The decisions that a run would carry out, without the writes.
 
+use std::collections::BTreeSet;
 use std::rc::Rc;
 
-use super::{Decision, Entry, Graph, Role, State, View};
-use crate::api::Error;
+use super::context::{StepContext, Trigger};
+use super::order::{Entry, Graph};
+use super::progress::State;
+use super::reason::{Kind, Reason};
+use super::step::{Decision, Role};
+use super::wording::Wording;
 use crate::cache::Cluster;
 use crate::change::Change;
 use crate::input::text;
@@ -14,74 +19,78 @@ pub struct Planned {
     /// Where the step would stand once its changes are made.
     pub state: State,
     pub reason: String,
+    /// Of a wait or a block.
+    pub code: Option<&'static str>,
     pub changes: Vec<Change>,
     /// The cluster could not be read, so the plan is incomplete.
     pub failed: bool,
-    /// The steps after it can be planned.
-    passable: bool,
 }
 
 pub async fn plan(graph: &Graph, cluster: &Rc<Cluster>) -> Vec<Planned> {
-    let mut steps: Vec<Planned> = Vec::new();
+    let (mut steps, mut passable) = (Vec::new(), BTreeSet::new());
     for entry in graph.entries() {
-        let unmet = steps.iter().filter(|step| entry.after.contains(&step.name) && !step.passable);
-        let unmet = text::join(unmet.map(|step| &step.name), ", ");
+        let unmet = text::join(entry.after.iter().filter(|name| !passable.contains(name)), ", ");
         let mut step = Planned {
             name: entry.name.clone(),
             optional: entry.optional,
             state: State::Pending,
             reason: format!("after {unmet}"),
+            code: None,
             changes: Vec::new(),
             failed: false,
-            passable: false,
         };
-        if unmet.is_empty()
-            && let Err(error) = foresee(entry, cluster, &mut step).await
-        {
-            (step.state, step.reason, step.failed) = (State::Waiting, error.to_string(), true);
+        if unmet.is_empty() {
+            let outcome = foresee(entry, cluster, &mut step.changes).await;
+            if outcome.as_ref().err().is_none_or(|reason| reason.kind() == Kind::Settling) {
+                passable.insert(&entry.name);
+            }
+            step.conclude(outcome);
         }
-        steps.push(step);
+        let is_idle = step.changes.is_empty() && matches!(step.state, State::Pending | State::Satisfied);
+        if entry.role != Role::Chore || !is_idle {
+            steps.push(step);
+        }
     }
-    let idle_chore = |step: &Planned, entry: &Entry| {
-        entry.role == Role::Chore
-            && step.changes.is_empty()
-            && matches!(step.state, State::Pending | State::Satisfied)
-    };
     steps
-        .into_iter()
-        .zip(graph.entries())
-        .filter(|(step, entry)| !idle_chore(step, entry))
-        .map(|(step, _)| step)
-        .collect()
 }
 
-/// Asks the step as a run would, until it wants nothing that is not in the plan already.
-async fn foresee(entry: &Entry, cluster: &Rc<Cluster>, step: &mut Planned) -> Result<(), Error> {
-    let mut view = View::new(cluster);
-    view.planning = true;
-    (step.state, step.reason, step.passable) = loop {
-        match entry.step.decide(&view).await? {
-            Decision::Satisfied(what) => break (State::Satisfied, what, true),
-            Decision::Settling(why) => break (State::Waiting, why, true),
-            Decision::Waiting(why) => break (State::Waiting, why, false),
-            Decision::Blocked { reason, remedy } => {
-                break (State::Blocked, format!("{reason}; {remedy}"), false);
+impl Planned {
+    fn conclude(&mut self, outcome: Result<String, Reason>) {
+        match outcome {
+            Ok(what) => {
+                self.state = State::Satisfied;
+                self.reason = what;
             }
-            Decision::Changes(mut changes) => {
-                let restraint = changes.iter().find_map(Change::restraint);
-                let planned = |new: &Change| {
-                    step.changes.iter().any(|old| old.object == new.object && old.diff == new.diff)
-                };
-                changes.retain(|change| change.restraint().is_none() && !planned(change));
-                if changes.is_empty() {
-                    break restraint
-                        .map_or((State::Satisfied, String::new(), true), |why| (State::Waiting, why, false));
-                }
-                changes.iter().try_for_each(|change| cluster.pretend(change))?;
-                step.changes.append(&mut changes);
-                view.first = false;
+            Err(reason) => {
+                let wording = Wording::of(&reason);
+                self.state = if reason.kind().blocks() { State::Blocked } else { State::Waiting };
+                self.reason = wording.text;
+                self.code = Some(wording.code);
+                self.failed = reason.error().is_some();
             }
         }
-    };
-    Ok(())
+    }
+}
+
+/// Asks the step as a run would, until it wants nothing that is not in `planned` already.
+async fn foresee(entry: &Entry, cluster: &Rc<Cluster>, planned: &mut Vec<Change>) -> Result<String, Reason> {
+    let step = entry.step.fresh();
+    let mut context = StepContext::new(cluster, Trigger::Start);
+    context.planning = true;
+    loop {
+        let mut changes = match step.decide(&context).await? {
+            Decision::Holds(what) | Decision::Done(what) => return Ok(what),
+            Decision::Changes(changes) => changes,
+        };
+        let obstacle = changes.iter().find_map(Reason::against);
+        let is_new =
+            |new: &Change| !planned.iter().any(|old| old.object == new.object && old.diff == new.diff);
+        changes.retain(|change| Reason::against(change).is_none() && is_new(change));
+        if changes.is_empty() {
+            return obstacle.map_or(Ok(String::new()), Err);
+        }
+        changes.iter().try_for_each(|change| cluster.pretend(change))?;
+        planned.append(&mut changes);
+        context.trigger = Trigger::Written;
+    }
 }

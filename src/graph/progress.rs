@@ -4,6 +4,7 @@ use std::time::{Duration, SystemTime};
 
 use serde::{Deserialize, Serialize};
 
+use super::wording::Wording;
 use crate::change::Change;
 use crate::input::text;
 
@@ -36,6 +37,8 @@ pub struct StepStatus {
     pub state: State,
     /// One line. For a blocked step it ends with the remedy.
     pub reason: String,
+    /// The same in its parts, while the step waits or is blocked.
+    pub wording: Option<Wording>,
     /// When the step entered this state.
     pub since: SystemTime,
     pub optional: bool,

@@ -4,13 +4,14 @@ use std::future::poll_fn;
 use std::rc::Rc;
 use std::task::{Context, Poll};
 
-use tokio::time::{Instant, sleep_until};
+use tokio::time::sleep_until;
 
 use super::fight::Ledger;
 use super::slot::{Gate, Slot};
 use super::{Graph, Observer, Progress, Role, State};
 use crate::api::Error;
 use crate::cache::Cluster;
+use crate::clock::{self, Instant};
 
 /// Why [`Runner::run`] returned.
 pub enum End {
@@ -50,7 +51,7 @@ impl Runner {
             if !once || self.slots.iter().any(lingers) {
                 cluster.follow();
             }
-            let now = Instant::now();
+            let now = clock::now();
             self.ledger.forget_settled(now);
             // An alarm that has passed belongs to a step that waits for a dependency to answer.
             let alarms = self.slots.iter().enumerate().filter(|&(at, _)| self.gate(at) != Gate::Unsure);
@@ -111,7 +112,7 @@ impl Runner {
                 moved |= advanced || slot.status.state != before;
                 if self.epoch != self.cluster.epoch() {
                     self.epoch = self.cluster.epoch();
-                    self.slots.iter_mut().for_each(Slot::reset);
+                    self.slots.iter_mut().for_each(Slot::restart);
                     return Poll::Ready(());
                 }
                 if !advanced {

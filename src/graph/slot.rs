@@ -3,20 +3,22 @@
 use std::collections::VecDeque;
 use std::rc::Rc;
 use std::task::{Context, Poll};
-use std::time::{Duration, SystemTime};
+use std::time::Duration;
 
 use futures::FutureExt;
 use futures::future::LocalBoxFuture;
-use tokio::time::Instant;
 
-use super::fight::{Ledger, Standoff};
-use super::view::Basis;
-use super::{Decision, Entry, Observer, Role, State, StepStatus, View};
+use super::context::Basis;
+use super::fight::Ledger;
+use super::reason::{Kind, Reason};
+use super::step::AnyStep;
+use super::{Decision, Entry, Observer, Role, State, StepContext, StepStatus, Trigger, Wording};
 use crate::api::Error;
-use crate::api::retry::{self, Retry};
+use crate::api::retry::{self, Backoff};
 use crate::cache::Cluster;
 use crate::change::Change;
 use crate::change::write::Outcome;
+use crate::clock::{self, Instant};
 use crate::input::text;
 
 /// A failure that lasts this long is a finding, and no longer a passing state.
@@ -36,14 +38,7 @@ pub enum Gate {
     Closed(Option<StepStatus>),
 }
 
-/// Why a change was not made.
-enum Setback {
-    Restrained(String),
-    Contested(Standoff),
-    Failed(Error),
-}
-
-type Decided = (Result<Decision, Error>, Basis);
+type Decided = (Result<Decision, Reason>, Basis);
 
 enum Phase {
     Idle,
@@ -51,7 +46,7 @@ enum Phase {
     Decided(Box<Decided>),
     /// Between two changes of a decision.
     Queued,
-    Writing(LocalBoxFuture<'static, (Change, Result<Outcome, Setback>)>),
+    Writing(LocalBoxFuture<'static, (Change, Result<Outcome, Reason>)>),
 }
 
 pub struct Slot {
@@ -69,9 +64,11 @@ pub struct Slot {
     /// The dependency that the goal was last asked about.
     holdup: Option<StepStatus>,
     queue: VecDeque<Change>,
-    setbacks: Vec<Setback>,
+    setbacks: Vec<Reason>,
     wrote: bool,
-    retry: Retry,
+    retry: Option<Backoff>,
+    step: Rc<dyn AnyStep>,
+    done: bool,
     rested: Instant,
 }
 
@@ -83,7 +80,8 @@ impl Slot {
                 name,
                 state: State::Pending,
                 reason: String::new(),
-                since: SystemTime::now(),
+                wording: None,
+                since: clock::wall(),
                 optional,
             },
             conclusive: false,
@@ -96,14 +94,16 @@ impl Slot {
             queue: VecDeque::new(),
             setbacks: Vec::new(),
             wrote: false,
-            retry: Retry::new(entry.pace),
-            rested: Instant::now(),
+            retry: None,
+            step: entry.step.fresh(),
+            done: false,
+            rested: clock::now(),
             entry,
         }
     }
 
     pub fn is_latched(&self) -> bool {
-        self.entry.role == Role::Bootstrap && self.status.state == State::Satisfied
+        self.done
     }
 
     /// Whether work is under way or due.
@@ -125,8 +125,13 @@ impl Slot {
         (self.basis, self.holdup) = (None, None);
         self.queue.clear();
         self.setbacks.clear();
-        self.retry.reset();
+        self.retry = None;
         self.enter(State::Pending, "", false);
+    }
+
+    pub fn restart(&mut self) {
+        (self.step, self.done) = (self.entry.step.fresh(), false);
+        self.reset();
     }
 
     /// Takes the step one phase further if it can. Returns whether it did.
@@ -144,7 +149,7 @@ impl Slot {
             self.reset();
         }
         self.holdup = holdup;
-        let is_due = |basis: &Basis| basis.is_outdated() && self.rested <= Instant::now();
+        let is_due = |basis: &Basis| basis.is_outdated() && self.rested <= clock::now();
         match &mut self.phase {
             Phase::Idle if may_act && self.basis.as_ref().is_none_or(is_due) => self.ask(cx),
             Phase::Deciding(work) => match work.poll_unpin(cx) {
@@ -167,19 +172,22 @@ impl Slot {
     }
 
     fn ask(&mut self, cx: &mut Context<'_>) {
-        let mut view = View::new(&self.cluster);
-        view.first = self.basis.is_none();
-        view.holding = self.status.state == State::Satisfied;
+        let trigger = match (&self.basis, self.status.state) {
+            (None, _) => Trigger::Start,
+            (_, State::Satisfied) => Trigger::Recheck,
+            _ => Trigger::Retry,
+        };
+        let mut view = StepContext::new(&self.cluster, trigger);
         view.holdup.clone_from(&self.holdup);
-        let step = self.entry.step.clone();
+        let step = self.step.clone();
         let (began, mut work) =
-            (Instant::now(), async move { (step.decide(&view).await, view.into_basis()) }.boxed_local());
+            (clock::now(), async move { (step.decide(&view).await, view.into_basis()) }.boxed_local());
         let Poll::Ready(decided) = work.poll_unpin(cx) else {
             self.phase = Phase::Deciding(work);
             return;
         };
-        if began.elapsed() > COSTLY && !matches!(decided.0, Ok(Decision::Changes(_))) {
-            self.rested = Instant::now() + (began.elapsed() * 4).min(LONGEST_REST);
+        if clock::since(began) > COSTLY && !matches!(decided.0, Ok(Decision::Changes(_))) {
+            self.rested = clock::now() + (clock::since(began) * 4).min(LONGEST_REST);
         }
         self.phase = Phase::Decided(Box::new(decided));
     }
@@ -188,7 +196,7 @@ impl Slot {
         // The old basis is dropped only now, which keeps its watches open across the decision.
         self.basis = Some(basis);
         match decision {
-            Err(error) => return self.fail(error),
+            Err(reason) => return self.fail(reason),
             Ok(Decision::Changes(changes)) => {
                 if matches!(self.status.state, State::Pending | State::Satisfied) {
                     self.enter(
@@ -200,14 +208,13 @@ impl Slot {
                 (self.queue, self.wrote, self.phase) = (changes.into(), false, Phase::Queued);
                 return;
             }
-            Ok(Decision::Satisfied(what)) => self.enter(State::Satisfied, &what, true),
-            Ok(Decision::Waiting(why)) => self.enter(State::Waiting, &why, true),
-            Ok(Decision::Settling(why)) => self.enter(State::Waiting, &why, false),
-            Ok(Decision::Blocked { reason, remedy }) => {
-                self.enter(State::Blocked, &format!("{reason}; {remedy}"), true)
+            Ok(Decision::Holds(what)) => self.enter(State::Satisfied, &what, true),
+            Ok(Decision::Done(what)) => {
+                self.enter(State::Satisfied, &what, true);
+                self.done = true;
             }
         }
-        self.retry.reset();
+        self.retry = None;
         if self.is_latched() {
             self.basis = None;
         }
@@ -215,14 +222,14 @@ impl Slot {
 
     fn next_change(&mut self) {
         let Some(change) = self.queue.pop_front() else { return self.conclude() };
-        let (cluster, ledger) = (self.cluster.clone(), self.ledger.clone());
+        let (cluster, ledger, remedy) = (self.cluster.clone(), self.ledger.clone(), self.step.fight_remedy());
         self.phase = Phase::Writing(Box::pin(async move {
-            let result = attempt(&change, &cluster, &ledger).await;
+            let result = attempt(&change, &cluster, &ledger, remedy).await;
             (change, result)
         }));
     }
 
-    fn written(&mut self, change: &Change, result: Result<Outcome, Setback>, observer: &mut dyn Observer) {
+    fn written(&mut self, change: &Change, result: Result<Outcome, Reason>, observer: &mut dyn Observer) {
         if matches!(result, Ok(Outcome::Shown)) {
             observer.changed(&self.entry.name, change);
         }
@@ -239,37 +246,30 @@ impl Slot {
 
     /// All changes of a decision have been tried. The gravest setback sets the state.
     fn conclude(&mut self) {
-        let gravity = |setback: &Setback| match setback {
-            Setback::Contested(_) | Setback::Failed(Error::Rejected { .. }) => 0,
-            Setback::Failed(_) => 1,
-            Setback::Restrained(_) => 2,
-        };
-        match self.setbacks.drain(..).min_by_key(gravity) {
-            // What did succeed may have cleared the way for the rest.
-            _ if self.wrote => self.expire_at(Instant::now()),
-            None => self.expire_at(Instant::now()),
-            Some(Setback::Restrained(why)) => self.enter(State::Waiting, &why, true),
-            Some(Setback::Contested(Standoff { account, until })) => {
-                self.enter(State::Blocked, &format!("{account}; {}", self.entry.truce), true);
-                self.expire_at(until);
-            }
-            Some(Setback::Failed(error)) => self.fail(error),
+        match self.setbacks.drain(..).max_by_key(Reason::kind).filter(|_| !self.wrote) {
+            Some(reason) => self.fail(reason),
+            None => self.expire_at(clock::now()),
         }
     }
 
-    fn fail(&mut self, error: Error) {
-        let pause = if let Error::Rejected { reason, remedy } = &error {
-            self.enter(State::Blocked, &format!("{reason}; {remedy}"), true);
-            retry::SLOW
-        } else {
-            self.enter(State::Waiting, &error.to_string(), self.retry.failing_for() >= LASTING);
-            // Expired credentials stay so for long, and the server logs each use of them.
-            self.retry.pause() * if error.code() == Some(401) { 10 } else { 1 }
+    fn fail(&mut self, reason: Reason) {
+        let (now, kind, wording) = (clock::now(), reason.kind(), Wording::of(&reason));
+        let mut backoff = self.retry.take().unwrap_or(Backoff::new(now));
+        let conclusive =
+            if kind == Kind::Failed { now - backoff.since >= LASTING } else { kind != Kind::Settling };
+        self.enter(if kind.blocks() { State::Blocked } else { State::Waiting }, &wording.text, conclusive);
+        self.status.wording = Some(wording).filter(|_| self.holdup.is_none());
+        self.fatal = reason.error().filter(|_| kind == Kind::Fatal).cloned();
+        let pause = match kind {
+            Kind::Rejected => retry::SLOW,
+            Kind::Failed => {
+                let pause = crate::random::jitter(backoff.pause(self.step.pace(), now));
+                self.retry = Some(backoff);
+                pause * if reason.error().and_then(Error::code) == Some(401) { 10 } else { 1 }
+            }
+            _ => return reason.ends_at().into_iter().for_each(|at| self.expire_at(at)),
         };
-        // A busy cluster must not hurry the next attempt.
-        self.basis =
-            Some(Basis { sightings: Vec::new(), expires: Some(Instant::now() + pause.min(retry::SLOW)) });
-        self.fatal = matches!(error, Error::Worker).then_some(error);
+        self.basis = Some(Basis { sightings: Vec::new(), expires: Some(now + pause.min(retry::SLOW)) });
     }
 
     fn expire_at(&mut self, at: Instant) {
@@ -282,22 +282,31 @@ impl Slot {
         // While it is held up, the goal only keeps the record, and stays pending itself.
         let (state, reason) = if self.holdup.is_some() { (State::Pending, "") } else { (state, reason) };
         if self.status.state != state {
-            (self.status.state, self.status.since) = (state, SystemTime::now());
+            (self.status.state, self.status.since) = (state, clock::wall());
         }
+        self.status.wording = None;
         (self.status.reason, self.conclusive) = (text::one_line(reason), conclusive);
     }
 }
 
-async fn attempt(change: &Change, cluster: &Cluster, ledger: &Ledger) -> Result<Outcome, Setback> {
-    if let Some(why) = change.restraint() {
-        return Err(Setback::Restrained(why));
+async fn attempt(
+    change: &Change,
+    cluster: &Cluster,
+    ledger: &Ledger,
+    remedy: &'static str,
+) -> Result<Outcome, Reason> {
+    if let Some(reason) = Reason::against(change) {
+        return Err(reason);
     }
-    if let Some(standoff) = ledger.standoff(change, cluster).await.map_err(Setback::Failed)? {
-        return Err(Setback::Contested(standoff));
+    if let Some(fight) = ledger.standoff(change, cluster, remedy).await? {
+        return Err(Reason::Fight(fight));
     }
-    let outcome = cluster.write(change).await.map_err(Setback::Failed)?;
+    let outcome = cluster
+        .write(change)
+        .await
+        .map_err(|error| Reason::WriteFailed { object: change.object.clone(), error })?;
     if outcome != Outcome::Outdated {
-        ledger.note(change, outcome, Instant::now());
+        ledger.note(change, outcome, clock::now());
     }
     Ok(outcome)
 }

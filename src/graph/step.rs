@@ -1,66 +1,74 @@
 //! What a step is: something that looks at the cluster and decides.
 
+use std::rc::Rc;
+
 use futures::future::LocalBoxFuture;
 
-use super::View;
-use crate::api::Error;
+use super::context::StepContext;
+use super::reason::Reason;
 use crate::api::retry::Pace;
 use crate::change::Change;
 
 pub enum Decision {
-    /// The text says what holds.
-    Satisfied(String),
+    /// The text says what holds. The step is asked again when something that it read changes.
+    Holds(String),
+    /// It holds, and is not asked again for this cluster and Node. Call [`StepContext::checkpoint`]
+    /// before the reads on which this rests.
+    Done(String),
     /// The runner makes each of these, whether or not the others succeed, and then asks again.
     Changes(Vec<Change>),
-    Waiting(String),
-    /// Waiting for a short time to pass, which says nothing against the node.
-    Settling(String),
-    Blocked {
-        reason: String,
-        remedy: String,
-    },
 }
 
 impl Decision {
-    /// These changes, or `otherwise` if there are none.
-    pub fn changes_or(changes: impl IntoIterator<Item = Change>, otherwise: impl FnOnce() -> Self) -> Self {
-        let changes: Vec<_> = changes.into_iter().collect();
-        if changes.is_empty() { otherwise() } else { Self::Changes(changes) }
+    pub fn changes_or_holds(changes: Vec<Change>, what: String) -> Self {
+        if changes.is_empty() { Self::Holds(what) } else { Self::Changes(changes) }
     }
 }
 
-/// How the runner treats a kind of step.
+/// The runner asks a clone, and takes a new one when the cluster or the Node is replaced. So what a
+/// step remembers in a `Cell` never outlives the cluster on which it was found.
+pub trait Step: Clone + Send + 'static {
+    /// A step never writes and never sleeps. If it does not hold and has nothing to change, it says why.
+    fn decide(&self, context: &StepContext) -> impl Future<Output = Result<Decision, Reason>>;
+
+    const ROLE: Role = Role::Work;
+    const PACE: Pace = Pace::Patient;
+    /// How to stop another writer from undoing this step's changes.
+    const FIGHT_REMEDY: &'static str = "stop the other writer, or make this step agree with it";
+}
+
 #[derive(Debug, Clone, Copy, PartialEq)]
 pub enum Role {
-    /// Asked again whenever something that it read changes.
-    Guard,
-    /// A guard that is listed only while it has something to say.
+    Work,
+    /// Listed only while it has something to say.
     Chore,
-    /// Once satisfied it stays so, until the next start or reload.
-    Bootstrap,
-    /// The graph is ready when this step is. It is also asked while a dependency holds it up, so
-    /// that it can record that.
+    /// The graph is ready when this step holds. While another step holds it up, a second clone is asked
+    /// with [`StepContext::holdup`] set, so that it can record that.
     Goal,
 }
 
-pub trait Step {
-    /// A step never writes and never sleeps. It is asked again when something that it read through
-    /// `view` changes, when a time that it named has come, or, after an error, with backoff.
-    fn decide(&self, view: &View) -> impl Future<Output = Result<Decision, Error>>;
-
-    const ROLE: Role = Role::Guard;
-    const PACE: Pace = Pace::Patient;
-    /// How to stop another writer from undoing this step's changes.
-    const TRUCE: &'static str = "stop the other writer, or make this step agree with it";
-}
-
 /// [`Step`] without its type.
-pub(super) trait AnyStep {
-    fn decide<'a>(&'a self, view: &'a View) -> LocalBoxFuture<'a, Result<Decision, Error>>;
+pub(super) trait AnyStep: Send {
+    fn decide<'a>(&'a self, context: &'a StepContext) -> LocalBoxFuture<'a, Result<Decision, Reason>>;
+    fn fresh(&self) -> Rc<dyn AnyStep>;
+    fn pace(&self) -> Pace;
+    fn fight_remedy(&self) -> &'static str;
 }
 
 impl<S: Step> AnyStep for S {
-    fn decide<'a>(&'a self, view: &'a View) -> LocalBoxFuture<'a, Result<Decision, Error>> {
-        Box::pin(Step::decide(self, view))
+    fn decide<'a>(&'a self, context: &'a StepContext) -> LocalBoxFuture<'a, Result<Decision, Reason>> {
+        Box::pin(Step::decide(self, context))
+    }
+
+    fn fresh(&self) -> Rc<dyn AnyStep> {
+        Rc::new(self.clone())
+    }
+
+    fn pace(&self) -> Pace {
+        S::PACE
+    }
+
+    fn fight_remedy(&self) -> &'static str {
+        S::FIGHT_REMEDY
     }
 }

@@ -1,7 +1,7 @@
 //! Events for `kubectl describe node`. They are sent on the side and never hold a step back.
 
 use std::rc::Rc;
-use std::time::{Duration, SystemTime};
+use std::time::Duration;
 
 use k8s_openapi::api::core::v1::{Event, EventSource, ObjectReference};
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::{ObjectMeta, Time};
@@ -12,13 +12,15 @@ use tokio::task::JoinHandle;
 use super::journal::{self, Kind};
 use crate::api::Error;
 use crate::api::request::Request;
-use crate::api::retry::{Pace, Retry};
+use crate::api::retry::{Backoff, Pace};
 use crate::cache::Cluster;
 use crate::change::{Change, Write};
+use crate::clock;
 use crate::input::text;
+use crate::random;
 
 const BACKLOG: usize = 1000;
-const ATTEMPTS: usize = 5;
+const RETRIES: u32 = 4;
 
 pub struct Outbox {
     queue: Sender<(Rc<Cluster>, Event)>,
@@ -42,7 +44,7 @@ impl Outbox {
             Some(node) => (node, format!("{step}: {}", change.summary)),
             None => (own.as_str(), super::log::describe(step, change)),
         };
-        let now = Timestamp::try_from(SystemTime::now()).unwrap_or_default();
+        let now = Timestamp::try_from(clock::wall()).unwrap_or_default();
         let trouble = matches!(&change.write, Write::Verdict { verdict, .. } if !verdict.ready);
         let event = Event {
             // The name is fixed here, so that a retry after a lost reply makes no second Event.
@@ -90,12 +92,12 @@ async fn deliver(mut backlog: Receiver<(Rc<Cluster>, Event)>) {
 async fn post(cluster: &Cluster, event: &Event) -> Result<(), Error> {
     let body = serde_json::to_value(event).unwrap_or_default();
     let request = Request::post("record an Event".into(), "/api/v1/namespaces/default/events".into(), &body);
-    let (mut retry, mut attempts) = (Retry::new(Pace::Patient), 1..ATTEMPTS);
+    let mut backoff = Backoff::new(clock::now());
     loop {
         match async { cluster.session()?.client.send(&request).await }.await {
             Err(error) if error.code() == Some(409) => return Ok(()),
-            Err(error) if error.code() != Some(403) && attempts.next().is_some() => {
-                tokio::time::sleep(retry.pause()).await
+            Err(error) if error.code() != Some(403) && backoff.retries < RETRIES => {
+                tokio::time::sleep(random::jitter(backoff.pause(Pace::Patient, clock::now()))).await
             }
             other => return other.map(drop),
         }

@@ -1,10 +1,11 @@
 //! Turns the graph's states into log entries: transitions, not attempts.
 
 use std::collections::BTreeMap;
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use super::journal::{self, Fields, Kind};
 use crate::change::Change;
+use crate::clock::{self, Instant};
 use crate::graph::{Progress, State, StepStatus};
 
 /// A reason that keeps changing is logged at most this often.
@@ -45,7 +46,7 @@ impl Log {
         }
         for step in &progress.steps {
             let is_goal = step.state == State::Satisfied && progress.ready.as_ref() == Some(&step.reason);
-            let Some((kind, message)) = self.news(step, Instant::now()) else { continue };
+            let Some((kind, message)) = self.news(step, clock::now()) else { continue };
             let kind = if is_goal { Kind::Ready } else { kind };
             self.ready |= is_goal;
             journal::record(kind, Fields { step: &step.name, reason: &step.reason, ..fields }, &message);
@@ -111,10 +112,11 @@ mod tests {
             name: "a".into(),
             state,
             reason: "b".into(),
-            since: std::time::SystemTime::now(),
+            wording: None,
+            since: clock::wall(),
             optional: false,
         };
-        let (mut log, start) = (Log::default(), Instant::now());
+        let (mut log, start) = (Log::default(), clock::now());
         (0..6000).filter(|&second| log.news(&step, start + Duration::from_secs(second)).is_some()).collect()
     }
 

@@ -5,11 +5,12 @@ use std::fs::{self, File, TryLockError};
 use std::io::{self, Write};
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
-use std::time::{Duration, Instant, SystemTime};
+use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
 use super::journal::{self, Kind};
+use crate::clock::{self, Instant};
 use crate::graph::{Progress, State};
 
 const HEARTBEAT: Duration = Duration::from_secs(5);
@@ -30,6 +31,13 @@ pub struct StepRow {
     pub name: String,
     pub state: State,
     pub reason: String,
+    /// Of a wait or a block. A service of an earlier release writes none of these three.
+    #[serde(default)]
+    pub code: Option<String>,
+    #[serde(default)]
+    pub objects: Vec<String>,
+    #[serde(default)]
+    pub remedy: Option<String>,
     /// RFC 3339.
     pub since: String,
     pub optional: bool,
@@ -65,7 +73,9 @@ fn read_live(path: &Path) -> io::Result<Option<(Status, Duration)>> {
         match file.try_lock_shared() {
             Err(TryLockError::WouldBlock) => {
                 // After the clock is set back the time lies ahead, which is no sign of life either.
-                let age = file.metadata()?.modified()?.elapsed().unwrap_or_else(|ahead| ahead.duration());
+                let age = clock::wall()
+                    .duration_since(file.metadata()?.modified()?)
+                    .unwrap_or_else(|ahead| ahead.duration());
                 return Ok(Some((serde_json::from_reader(io::BufReader::new(file))?, age)));
             }
             Err(TryLockError::Error(error)) => return Err(error),
@@ -95,19 +105,19 @@ impl Publisher {
             );
             return None;
         }
-        Some(Self { path, file: None, published: None, touched: Instant::now(), warned: false })
+        Some(Self { path, file: None, published: None, touched: clock::now(), warned: false })
     }
 
     pub fn publish(&mut self, progress: &Progress) {
-        let due = self.touched.elapsed() >= HEARTBEAT;
+        let due = clock::since(self.touched) >= HEARTBEAT;
         let unchanged = self.published.as_ref() == Some(progress);
         let result = match &self.file {
             _ if unchanged && !due => return,
-            Some(file) if unchanged => file.set_modified(SystemTime::now()),
+            Some(file) if unchanged => file.set_modified(clock::wall()),
             // On failure the old file loses its lock, so that it cannot go on saying ready.
             _ => self.write(progress).map(|file| self.file = Some(file)).inspect_err(|_| self.file = None),
         };
-        (self.published, self.touched) = (Some(progress.clone()), Instant::now());
+        (self.published, self.touched) = (Some(progress.clone()), clock::now());
         if let Err(error) = result
             && !std::mem::replace(&mut self.warned, true)
         {
@@ -120,6 +130,9 @@ impl Publisher {
             name: step.name.clone(),
             state: step.state,
             reason: step.reason.clone(),
+            code: step.wording.as_ref().map(|wording| wording.code.to_owned()),
+            objects: step.wording.iter().flat_map(|wording| wording.objects.clone()).collect(),
+            remedy: step.wording.as_ref().map(|wording| wording.remedy.clone()),
             since: humantime::format_rfc3339_seconds(step.since).to_string(),
             optional: step.optional,
         });

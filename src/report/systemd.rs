@@ -1,9 +1,10 @@
 //! The notify socket: readiness, the status line and the watchdog.
 
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use sd_notify::NotifyState;
 
+use crate::clock::{self, Instant};
 use crate::graph::Progress;
 use crate::input::text;
 
@@ -20,7 +21,7 @@ pub struct Notifier {
 impl Notifier {
     pub fn new() -> Self {
         let ping_interval = sd_notify::watchdog_enabled().map(|limit| limit / 4);
-        Self { status: String::new(), ready: false, ping_interval, pinged: Instant::now() }
+        Self { status: String::new(), ready: false, ping_interval, pinged: clock::now() }
     }
 
     pub fn ping_interval(&self) -> Option<Duration> {
@@ -41,8 +42,8 @@ impl Notifier {
             self.ready |= first_ready && sent;
             self.status = status;
         }
-        if self.ping_interval.is_some_and(|interval| self.pinged.elapsed() >= interval) {
-            self.pinged = Instant::now();
+        if self.ping_interval.is_some_and(|interval| clock::since(self.pinged) >= interval) {
+            self.pinged = clock::now();
             // If this fails the watchdog restarts us, which is the right answer.
             let _ = sd_notify::notify(&[NotifyState::Watchdog]);
         }

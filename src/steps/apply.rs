@@ -1,58 +1,56 @@
 //! `apply.NAME`: the cluster carries these manifests. Nothing is ever deleted.
 
-use std::collections::HashMap;
+use std::collections::BTreeMap;
+use std::sync::Arc;
 
 use crate::api::resource::Resource;
-use crate::api::{Error, discovery};
-use crate::cache::Session;
 use crate::change::applied::Application;
 use crate::change::{Change, Write};
-use crate::graph::{Decision, Role, Step, View};
+use crate::graph::{Decision, Reason, Step, StepContext, Trigger};
 use crate::input::text;
 use crate::manifests::Manifest;
 
+#[derive(Clone)]
 pub struct Apply {
-    pub manifests: Vec<Manifest>,
+    pub manifests: Arc<[Manifest]>,
     pub force: bool,
 }
 
 impl Step for Apply {
-    const ROLE: Role = Role::Bootstrap;
-
     /// An object that cannot be read does not keep the others from being applied.
-    async fn decide(&self, view: &View) -> Result<Decision, Error> {
-        let session = view.cluster.session()?;
-        let (mut types, mut changes, mut failure) = (HashMap::new(), Vec::new(), None);
-        for manifest in &self.manifests {
-            let Manifest { api_version, kind, .. } = manifest;
+    async fn decide(&self, context: &StepContext) -> Result<Decision, Reason> {
+        context.checkpoint().await?;
+        let (mut types, mut changes, mut failure) = (BTreeMap::new(), Vec::new(), None);
+        for manifest in self.manifests.iter() {
+            let Manifest { api_version, kind, place, .. } = manifest;
             if !types.contains_key(api_version) {
-                types.insert(api_version, discovery::served(&session.client, api_version).await);
+                types.insert(api_version, context.served(api_version).await);
             }
             let served = types.get(api_version).cloned().unwrap_or(Ok(Vec::new()));
-            let change =
-                match served.map(|types| types.into_iter().find(|(resource, _)| resource.kind == *kind)) {
-                    Ok(Some((resource, _))) => self.examine(&session, manifest, &resource).await,
-                    Ok(None) if view.planning => Ok(Some(self.unserved(manifest))),
-                    Ok(None) => Err(Error::Missing(format!(
-                        "{}: the server has no {kind} in {api_version} yet",
-                        manifest.place
-                    ))),
-                    Err(error) => Err(error),
-                };
+            let change = match served.map(|types| types.into_iter().find(|resource| resource.kind == *kind)) {
+                Ok(Some(resource)) => self.examine(context, manifest, &resource).await,
+                Ok(None) if context.planning => Ok(Some(self.unserved(manifest))),
+                Ok(None) => Err(Reason::KindNotServed {
+                    place: place.clone(),
+                    kind: kind.clone(),
+                    api_version: api_version.clone(),
+                }),
+                Err(error) => Err(error.into()),
+            };
             match change {
                 Ok(change) => changes.extend(change),
-                Err(error) => failure = failure.or(Some(error)),
+                Err(reason) => failure = failure.or(Some(reason)),
             }
         }
+        // In a plan the changes stay wanted, so the failure is told once they have been noted.
+        let is_planned = context.planning && context.trigger == Trigger::Written;
         match failure {
-            // In a plan the changes stay wanted, so the failure is told once they have been noted.
-            Some(error) if changes.is_empty() || (view.planning && !view.first) => Err(error),
-            _ => Ok(Decision::changes_or(changes, || {
-                Decision::Satisfied(format!(
-                    "the cluster carries {}",
-                    text::count(self.manifests.len(), "object")
-                ))
-            })),
+            Some(reason) if changes.is_empty() || is_planned => Err(reason),
+            _ if !changes.is_empty() => Ok(Decision::Changes(changes)),
+            _ => Ok(Decision::Done(format!(
+                "the cluster carries {}",
+                text::count(self.manifests.len(), "object")
+            ))),
         }
     }
 }
@@ -60,12 +58,12 @@ impl Step for Apply {
 impl Apply {
     async fn examine(
         &self,
-        session: &Session,
+        context: &StepContext,
         manifest: &Manifest,
         resource: &Resource,
-    ) -> Result<Option<Change>, Error> {
+    ) -> Result<Option<Change>, Reason> {
         let mut change = self.creation(manifest, resource);
-        if let (Some(live), Write::Apply(application)) = (session.read(&change.object).await?, &change.write)
+        if let (Some(live), Write::Apply(application)) = (context.read(&change.object).await?, &change.write)
         {
             change.diff = application.differences(&live).iter().map(|path| format!("~ {path}")).collect();
             change.summary = "updated".into();

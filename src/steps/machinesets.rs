@@ -4,15 +4,13 @@ use std::cell::RefCell;
 use std::time::Duration;
 
 use serde_json::json;
-use tokio::time::Instant;
 
 use crate::api::resource::{Address, Resource};
 use crate::api::wire::machineset;
 use crate::api::wire::object::Object;
-use crate::api::{Error, discovery};
-use crate::cache::Session;
 use crate::change::{Change, Write};
-use crate::graph::{Decision, Step, View};
+use crate::clock::{self, Instant};
+use crate::graph::{Decision, Reason, Step, StepContext};
 use crate::input::text;
 use crate::scheduling::machineset::{ANNOTATION, MachineSet};
 use crate::scheduling::owned;
@@ -20,17 +18,17 @@ use crate::scheduling::owned;
 /// How often to ask whether the types have been installed since.
 const REDISCOVER: Duration = Duration::from_secs(600);
 
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub struct Mirror {
     types: RefCell<Option<(Instant, Vec<Resource>)>>,
 }
 
-async fn discover(session: &Session) -> Result<(Instant, Vec<Resource>), Error> {
+async fn discover(context: &StepContext) -> Result<(Instant, Vec<Resource>), Reason> {
     let mut types = Vec::new();
     for name in machineset::TYPES {
-        types.extend(discovery::find(&session.client, name).await?);
+        types.extend(context.find_type(name).await?);
     }
-    Ok((Instant::now(), types))
+    Ok((clock::now(), types))
 }
 
 fn change(object: Address, live: &Object, set: &MachineSet, agent: &str) -> Option<Change> {
@@ -53,17 +51,17 @@ fn change(object: Address, live: &Object, set: &MachineSet, agent: &str) -> Opti
 }
 
 impl Step for Mirror {
-    async fn decide(&self, view: &View) -> Result<Decision, Error> {
-        let (session, agent) = (view.cluster.session()?, view.cluster.own_name()?);
+    async fn decide(&self, context: &StepContext) -> Result<Decision, Reason> {
+        let agent = context.own_name()?;
         // Taken, and put back only on success: a type that fails may have been removed.
-        let (since, types) = match self.types.take().filter(|(since, _)| since.elapsed() < REDISCOVER) {
+        let (since, types) = match self.types.take().filter(|(since, _)| clock::since(*since) < REDISCOVER) {
             Some(known) => known,
-            None => discover(&session).await?,
+            None => discover(context).await?,
         };
-        view.recheck_in(REDISCOVER.saturating_sub(since.elapsed()));
+        context.recheck_in(REDISCOVER.saturating_sub(clock::since(since)));
         let (mut changes, mut total, mut faults) = (Vec::new(), 0, Vec::new());
         for resource in &types {
-            for live in view.watch(session.store::<Object>(&resource.all())).await?.items() {
+            for live in context.watch::<Object>(&resource.all()).await? {
                 let (Some(set), address) = (machineset::read(&live), live.address(resource)) else {
                     continue;
                 };
@@ -86,6 +84,6 @@ impl Step for Mirror {
             }
         };
         self.types.replace(Some((since, types)));
-        Ok(Decision::changes_or(changes, || Decision::Satisfied(said)))
+        Ok(Decision::changes_or_holds(changes, said))
     }
 }

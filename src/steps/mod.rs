@@ -1,5 +1,7 @@
 //! The steps, one to a file, and the graph that a configuration makes of them.
 
+#![deny(clippy::disallowed_types)]
+
 mod api;
 mod apply;
 mod infra;
@@ -13,7 +15,7 @@ mod untaint;
 mod verify;
 mod wait;
 
-use std::rc::Rc;
+use std::sync::Arc;
 
 use crate::config::{Config, MachineSets};
 use crate::graph::{Entry, Graph, GraphError};
@@ -25,7 +27,7 @@ const API: &str = "api";
 pub const NODE: &str = "node";
 
 pub fn build(Config { settings, origins }: &Config, mut manifests: Manifests) -> Result<Graph, InputError> {
-    let (taint_seen, rules) = (Rc::default(), Rc::new(settings.rules()));
+    let (taint_seen, rules) = (Arc::default(), Arc::new(settings.rules()));
     let mut entries = vec![
         Entry::new(API, &[], api::Api),
         Entry::new(NODE, &[API], node::OwnNode),
@@ -50,7 +52,7 @@ pub fn build(Config { settings, origins }: &Config, mut manifests: Manifests) ->
         guards.push(Entry::new(&name, &[NODE], step).placed(&after, table.optional));
     }
     for ((name, table), manifests) in settings.apply.iter().zip(manifests.into_values()) {
-        let step = apply::Apply { manifests, force: table.force };
+        let step = apply::Apply { manifests: manifests.into(), force: table.force };
         entries.push(Entry::new(&format!("apply.{name}"), &[API], step).placed(&table.after, table.optional));
     }
     entries.append(&mut guards);

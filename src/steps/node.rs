@@ -2,29 +2,24 @@
 
 use std::time::Duration;
 
-use crate::api::{Error, Identity};
-use crate::graph::{Decision, Step, View};
-use crate::input::text;
+use crate::graph::{Decision, Reason, Step, StepContext};
 use crate::scheduling::node::PAUSED;
 
 /// The name can still change while we wait: the kubelet's certificate or a new host name may arrive.
 const NAME_CHECK: Duration = Duration::from_millis(250);
 
+#[derive(Clone)]
 pub struct OwnNode;
 
 impl Step for OwnNode {
-    async fn decide(&self, view: &View) -> Result<Decision, Error> {
-        let Identity { name, origin } = view.cluster.identify()?;
-        if let Some(node) = view.node(&name).await? {
+    async fn decide(&self, context: &StepContext) -> Result<Decision, Reason> {
+        let identity = context.identify().await?;
+        if let Some(node) = context.node(&identity.name).await? {
             let paused = if node.paused { format!(", paused by {PAUSED}") } else { String::new() };
-            return Ok(Decision::Satisfied(format!("{name} (from {origin}){paused}")));
+            return Ok(Decision::Holds(format!("{} (from {}){paused}", identity.name, identity.origin)));
         }
-        view.recheck_in(NAME_CHECK);
-        let nodes = view.nodes().await?;
-        let others = match nodes.as_slice() {
-            [] => "there are no nodes yet".into(),
-            _ => format!("the nodes are {}", text::some_of(nodes.iter().map(|node| &node.name), ", ")),
-        };
-        Ok(Decision::Waiting(format!("no node is named {name} (from {origin}); {others}")))
+        context.recheck_in(NAME_CHECK);
+        let others = context.nodes().await?.iter().map(|node| node.name.clone()).collect();
+        Err(Reason::NodeAbsent { identity, others })
     }
 }

@@ -1,20 +1,20 @@
 //! `prune`: takes back what this agent added under node rules that its configuration no longer has.
 
-use std::rc::Rc;
+use std::sync::Arc;
 
-use crate::api::Error;
 use crate::change::Change;
-use crate::graph::{Decision, Role, Step, View};
+use crate::graph::{Decision, Reason, Role, Step, StepContext};
 use crate::scheduling::owned::Claim;
 use crate::scheduling::rules::{Rules, STEP_PREFIX};
 
-pub struct Prune(pub Rc<Rules>);
+#[derive(Clone)]
+pub struct Prune(pub Arc<Rules>);
 
 impl Step for Prune {
     const ROLE: Role = Role::Chore;
 
-    async fn decide(&self, view: &View) -> Result<Decision, Error> {
-        let (Self(rules), agent, nodes) = (self, view.cluster.own_name()?, view.nodes().await?);
+    async fn decide(&self, context: &StepContext) -> Result<Decision, Reason> {
+        let (Self(rules), agent, nodes) = (self, context.own_name()?, context.nodes().await?);
         let orphaned = |claim: &&Claim| {
             *claim.agent == *agent
                 && claim.step.starts_with(STEP_PREFIX)
@@ -24,6 +24,6 @@ impl Step for Prune {
             let claim = node.owned.claims.iter().find(orphaned)?;
             Change::node(node, rules.enforce(&claim.step, node, &agent))
         });
-        Ok(Decision::changes_or(changes, || Decision::Satisfied(String::new())))
+        Ok(Decision::changes_or_holds(changes.collect(), String::new()))
     }
 }

@@ -2,14 +2,14 @@
 
 use std::rc::Rc;
 
-use crate::api::Error;
 use crate::change::Change;
 use crate::config::Settings;
-use crate::graph::{Decision, Role, State, Step, StepStatus, View};
+use crate::graph::{Decision, Reason, Role, State, Step, StepContext, StepStatus, Trigger};
 use crate::input::text;
 use crate::scheduling::label::Labels;
 use crate::scheduling::node::{Node, PAUSED, Verdict};
 
+#[derive(Clone)]
 pub struct Ready {
     infra_labels: Option<Labels>,
 }
@@ -23,15 +23,17 @@ impl Ready {
 impl Step for Ready {
     const ROLE: Role = Role::Goal;
 
-    async fn decide(&self, view: &View) -> Result<Decision, Error> {
-        if let Some(holdup) = &view.holdup {
-            let node = view.node(&view.cluster.own_name()?).await?;
+    async fn decide(&self, context: &StepContext) -> Result<Decision, Reason> {
+        if let Some(holdup) = &context.holdup {
+            let node = context.node(&context.own_name()?).await?;
             let change = node.and_then(|node| withhold(&node, holdup));
-            return Ok(Decision::changes_or(change, || Decision::Waiting(String::new())));
+            return Ok(
+                change.map_or(Decision::Holds(String::new()), |change| Decision::Changes(vec![change]))
+            );
         }
-        let own = view.own_node().await?;
-        if !view.holding || !own.is_bootstrapped() {
-            let nodes = view.nodes().await?;
+        let own = context.own_node().await?;
+        if context.trigger != Trigger::Recheck || !own.is_bootstrapped() {
+            let nodes = context.nodes().await?;
             // Other nodes matter if they hold the labels, and before the verdict also if a racing agent
             // may have labelled them.
             let concern = |labels: &&Labels| {
@@ -39,9 +41,9 @@ impl Step for Ready {
                     node.name != own.name && (!own.is_bootstrapped() || labels.are_on(&node.labels))
                 })
             };
-            view.refresh(self.infra_labels.as_ref().filter(concern)).await?;
+            context.reread_nodes(self.infra_labels.as_ref().filter(concern)).await?;
         }
-        let node = view.own_node().await?;
+        let node = context.own_node().await?;
         if !node.is_bootstrapped() {
             let verdict = Verdict {
                 ready: true,
@@ -50,8 +52,8 @@ impl Step for Ready {
             };
             return Ok(Decision::Changes(vec![Change::verdict(&node, verdict)]));
         }
-        let nodes = view.nodes().await?;
-        Ok(Decision::Satisfied(
+        let nodes = context.nodes().await?;
+        Ok(Decision::Holds(
             match text::some_of(nodes.iter().filter(|node| node.paused).map(|node| &node.name), ", ") {
                 paused if paused.is_empty() => format!("{} is bootstrapped", node.name),
                 paused => format!("{} is bootstrapped; paused by {PAUSED}: {paused}", node.name),

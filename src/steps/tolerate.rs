@@ -9,7 +9,7 @@ use crate::api::wire::object::{Object, merge};
 use crate::api::wire::pod::Spec;
 use crate::change::{Change, Write};
 use crate::config;
-use crate::graph::{Decision, Step, View};
+use crate::graph::{Decision, Reason, Step, StepContext};
 use crate::input::text;
 use crate::manifests::Manifest;
 use crate::scheduling::owned;
@@ -19,6 +19,7 @@ use crate::scheduling::toleration::{self, Toleration};
 /// Stands for every taint where patterns are stored.
 const ALL: &str = "*";
 
+#[derive(Clone)]
 pub struct Tolerate {
     step: String,
     daemonset: Address,
@@ -125,24 +126,20 @@ impl Tolerate {
 }
 
 impl Step for Tolerate {
-    const TRUCE: &'static str =
+    const FIGHT_REMEDY: &'static str =
         "an operator that owns the DaemonSet must be given the toleration in its own settings";
 
-    async fn decide(&self, view: &View) -> Result<Decision, Error> {
+    async fn decide(&self, context: &StepContext) -> Result<Decision, Reason> {
         let daemonset = &self.daemonset;
-        if view.planning && self.amended {
-            return Ok(Decision::Satisfied(format!("the tolerations are applied with {daemonset}")));
+        if context.planning && self.amended {
+            return Ok(Decision::Holds(format!("the tolerations are applied with {daemonset}")));
         }
-        let store = view.watch(view.cluster.session()?.store::<Object>(&daemonset.query())).await?;
-        let Some(live) = store.items().pop() else {
-            return Ok(Decision::Waiting(format!("{daemonset} does not exist yet")));
-        };
-        let spec = Spec::of(&live).ok_or_else(|| Error::Foreign { action: format!("read {daemonset}") })?;
-        Ok(Decision::changes_or(self.change(&live, spec, &view.cluster.own_name()?), || {
-            Decision::Satisfied(format!(
-                "{daemonset} tolerates {}",
-                text::join(self.patterns.iter().map(|pattern| describe(pattern)), ", ")
-            ))
-        }))
+        let live = context.watch::<Object>(&daemonset.query()).await?.pop();
+        let live = live.ok_or_else(|| Reason::ObjectAbsent(daemonset.clone()))?;
+        let spec = Spec::of(&live)
+            .ok_or_else(|| Error::UnexpectedResponse { action: format!("read {daemonset}") })?;
+        let change = self.change(&live, spec, &context.own_name()?);
+        let tolerated = text::join(self.patterns.iter().map(|pattern| describe(pattern)), ", ");
+        Ok(Decision::changes_or_holds(Vec::from_iter(change), format!("{daemonset} tolerates {tolerated}")))
     }
 }

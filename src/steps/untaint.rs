@@ -2,123 +2,130 @@
 
 use std::cell::Cell;
 use std::rc::Rc;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
 use serde_json::json;
 
-use crate::api::Error;
 use crate::api::wire::object::Object;
 use crate::api::wire::openshift;
 use crate::change::{Change, Write};
 use crate::config::{self, Settings};
-use crate::graph::{Decision, Step, View};
+use crate::graph::{Decision, Reason, Step, StepContext};
 use crate::input::text;
 use crate::scheduling::label::ROLE_KEYS;
 use crate::scheduling::node::{Node, UNTAINT, Verdict};
 use crate::scheduling::owned::Claim;
 
+#[derive(Clone)]
 pub struct Untaint {
     settings: config::Untaint,
     may_set_scheduler: bool,
     /// Tells `verify` that it cannot skip the settle window.
-    taint_seen: Rc<Cell<bool>>,
+    taint_seen: Arc<AtomicBool>,
+    blocked_by_scheduler: Cell<bool>,
 }
 
 impl Untaint {
-    pub fn new(settings: &Settings, taint_seen: &Rc<Cell<bool>>) -> Self {
+    pub fn new(settings: &Settings, taint_seen: &Arc<AtomicBool>) -> Self {
         let may_set_scheduler = settings.openshift.masters_schedulable;
-        Self { settings: settings.untaint.clone(), may_set_scheduler, taint_seen: taint_seen.clone() }
+        Self {
+            settings: settings.untaint.clone(),
+            may_set_scheduler,
+            taint_seen: taint_seen.clone(),
+            blocked_by_scheduler: Cell::new(false),
+        }
     }
 
-    fn judge(&self, node: &Rc<Node>) -> Decision {
+    fn judge(&self, node: &Rc<Node>) -> Result<Decision, Reason> {
         let name = &node.name;
         // Also where we do not untaint: until the mark, a joining node looks like a worker.
         if self.settings.wait_for_role && !node.is_control_plane() {
-            return Decision::Waiting(format!(
-                "kubeadm has not marked {name} as a control-plane node yet (untaint.wait_for_role = false skips this)"
-            ));
+            return Err(Reason::NodeUnmarked { node: name.clone() });
         }
         if !self.settings.covers(name) {
-            return Decision::Satisfied(
-                if self.settings.enabled { "not in untaint.names" } else { "disabled" }.into(),
-            );
+            let why = if self.settings.enabled { "not in untaint.names" } else { "disabled" };
+            return Ok(Decision::Holds(why.into()));
         }
         let (found, kept): (Vec<_>, _) =
             node.taints.iter().cloned().partition(|taint| self.settings.removes(&taint.key));
         if found.is_empty() {
-            return Decision::Satisfied(format!("{name} has none of the taints"));
+            return Ok(Decision::Holds(format!("{name} has none of the taints")));
         }
-        self.taint_seen.set(true);
+        self.taint_seen.store(true, Relaxed);
         if node.is_bootstrapped() {
             // First, so that a restart at any instant cannot skip the settle window.
             let message = format!("{UNTAINT}: {} is back", text::join(&found, ", "));
-            return Decision::Changes(vec![Change::verdict(
-                node,
-                Verdict { ready: false, reason: "Waiting".into(), message },
-            )]);
+            let verdict = Verdict { ready: false, reason: "Waiting".into(), message };
+            return Ok(Decision::Changes(vec![Change::verdict(node, verdict)]));
         }
         let mut after = Node { taints: kept, ..(**node).clone() };
         // The taint may be kubeadm's only mark, and we must not wait for that a second time.
         if node.is_control_plane() && !node.was_untainted() && !node.owned.unreadable {
             after.owned.claims.push(Claim::new(UNTAINT, name));
         }
-        Decision::Changes(Change::node(node, after).into_iter().collect())
+        Ok(Decision::Changes(Change::node(node, after).into_iter().collect()))
     }
 
-    fn lift_enforcement(&self, scheduler: &Object) -> Decision {
-        if !self.may_set_scheduler {
-            return Decision::Blocked {
-                reason: format!(
-                    "OpenShift would put {} straight back, as its Scheduler has mastersSchedulable: false",
-                    ROLE_KEYS[0]
-                ),
-                remedy: "set openshift.masters_schedulable = true to let nodestrap change that".into(),
-            };
+    /// OpenShift's Scheduler, if it would put the master taint back.
+    async fn enforcing_scheduler(&self, context: &StepContext) -> Result<Option<Object>, Reason> {
+        let address = openshift::scheduler();
+        // Once it blocks us it is watched, so staying blocked costs no request.
+        if self.blocked_by_scheduler.take() {
+            let watched = context.watch::<Object>(&address.query()).await?.pop();
+            if let Some(scheduler) = watched.filter(|scheduler| openshift::enforces_taint(scheduler)) {
+                return Ok(Some(Rc::unwrap_or_clone(scheduler)));
+            }
         }
-        Decision::Changes(vec![Change {
-            object: openshift::scheduler(),
-            reason: "MastersSchedulable",
-            diff: vec!["~ spec.mastersSchedulable: true".into()],
-            summary: "set mastersSchedulable: true".into(),
-            warning: Some("every control-plane node becomes schedulable".into()),
-            write: Write::patch(
-                scheduler,
-                &["spec", "mastersSchedulable"],
-                json!({ "spec": { "mastersSchedulable": true } }),
-            ),
-        }])
+        match context.read(&address).await {
+            // On other clusters narrow credentials get 403 rather than 404, which must not stall the
+            // untaint. If it is OpenShift after all, the fight that follows is bounded.
+            Err(error) if error.code() == Some(403) => Ok(None),
+            read => Ok(read?.filter(openshift::enforces_taint)),
+        }
+    }
+}
+
+fn make_masters_schedulable(scheduler: &Object) -> Change {
+    let patch = json!({ "spec": { "mastersSchedulable": true } });
+    Change {
+        object: openshift::scheduler(),
+        reason: "MastersSchedulable",
+        diff: vec!["~ spec.mastersSchedulable: true".into()],
+        summary: "set mastersSchedulable: true".into(),
+        warning: Some("every control-plane node becomes schedulable".into()),
+        write: Write::patch(scheduler, &["spec", "mastersSchedulable"], patch),
     }
 }
 
 impl Step for Untaint {
-    const TRUCE: &'static str = "stop that writer, or set untaint.enabled = false";
+    const FIGHT_REMEDY: &'static str = "stop that writer, or set untaint.enabled = false";
 
-    async fn decide(&self, view: &View) -> Result<Decision, Error> {
-        let node = view.own_node().await?;
-        let decision = self.judge(&node);
+    async fn decide(&self, context: &StepContext) -> Result<Decision, Reason> {
+        let node = context.own_node().await?;
+        let decision = self.judge(&node)?;
         let [master, _] = ROLE_KEYS;
-        let removes_master =
-            self.settings.removes(master) && node.taints.iter().any(|taint| taint.key == master);
-        if removes_master
-            && matches!(decision, Decision::Changes(_))
-            && !node.paused
-            && !node.is_bootstrapped()
-        {
-            // Once the Scheduler is known to exist it is watched, so staying blocked costs no request.
-            let session = view.cluster.session()?;
-            let watched = session.store::<Object>(&openshift::scheduler().query());
-            let enforced = watched.items().iter().any(|scheduler| openshift::enforces_taint(scheduler))
-                && !self.may_set_scheduler;
-            let scheduler = if enforced {
-                watched.items().pop().map(Rc::unwrap_or_clone)
-            } else {
-                openshift::read(&session).await?
-            };
-            if let Some(scheduler) = scheduler.filter(openshift::enforces_taint) {
-                view.watch(watched).await?;
-                return Ok(self.lift_enforcement(&scheduler));
+        let removes_master = matches!(decision, Decision::Changes(_))
+            && self.settings.removes(master)
+            && node.taints.iter().any(|taint| taint.key == master);
+        if !removes_master || node.paused || node.is_bootstrapped() {
+            return Ok(decision);
+        }
+        match self.enforcing_scheduler(context).await? {
+            None => Ok(decision),
+            Some(scheduler) if self.may_set_scheduler => {
+                Ok(Decision::Changes(vec![make_masters_schedulable(&scheduler)]))
+            }
+            Some(_) => {
+                // It may have changed between the read and this list, and the watch would not tell.
+                let watched = context.watch::<Object>(&openshift::scheduler().query()).await?;
+                if !watched.iter().any(|scheduler| openshift::enforces_taint(scheduler)) {
+                    return Ok(decision);
+                }
+                self.blocked_by_scheduler.set(true);
+                Err(Reason::OpenShiftEnforces)
             }
         }
-        Ok(decision)
     }
 }
 
@@ -127,9 +134,11 @@ mod tests {
     use super::*;
 
     fn outcome(words: &str) -> String {
-        match Untaint::new(&Settings::default(), &Rc::default()).judge(&Rc::new(Node::sketch(words))) {
-            Decision::Changes(changes) => text::join(changes.iter().flat_map(|change| &change.diff), "; "),
-            Decision::Satisfied(_) => "satisfied".into(),
+        match Untaint::new(&Settings::default(), &Arc::default()).judge(&Rc::new(Node::sketch(words))) {
+            Ok(Decision::Changes(changes)) => {
+                text::join(changes.iter().flat_map(|change| &change.diff), "; ")
+            }
+            Ok(Decision::Holds(_)) => "satisfied".into(),
             _ => "waiting".into(),
         }
     }

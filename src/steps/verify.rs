@@ -1,65 +1,60 @@
 //! `verify`: the taint has stayed away for the settle window, and a fresh read still shows that.
 
-use std::cell::{Cell, RefCell};
-use std::rc::Rc;
+use std::cell::Cell;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
-use tokio::time::Instant;
-
-use crate::api::Error;
+use crate::clock::{self, Instant};
 use crate::config::{self, Settings};
-use crate::graph::{Decision, Step, View};
+use crate::graph::{Decision, Reason, Step, StepContext, Trigger};
 
-/// Since when one Node object has been seen without the taint.
-struct Window {
-    uid: String,
-    since: Instant,
-    passed: bool,
-}
-
+#[derive(Clone)]
 pub struct Verify {
     settings: config::Untaint,
-    taint_seen: Rc<Cell<bool>>,
-    window: RefCell<Option<Window>>,
+    taint_seen: Arc<AtomicBool>,
+    untainted_since: Cell<Option<Instant>>,
 }
 
 impl Verify {
-    pub fn new(settings: &Settings, taint_seen: &Rc<Cell<bool>>) -> Self {
+    pub fn new(settings: &Settings, taint_seen: &Arc<AtomicBool>) -> Self {
         Self {
             settings: settings.untaint.clone(),
             taint_seen: taint_seen.clone(),
-            window: RefCell::default(),
+            untainted_since: Cell::default(),
         }
     }
 }
 
 impl Step for Verify {
-    /// A taint that returns unsatisfies `untaint`, and so this step is asked afresh afterwards.
-    async fn decide(&self, view: &View) -> Result<Decision, Error> {
-        let node = view.own_node().await?;
+    /// A taint that returns stops `untaint` from holding, and so this step starts again afterwards.
+    async fn decide(&self, context: &StepContext) -> Result<Decision, Reason> {
+        let node = context.own_node().await?;
         if !self.settings.covers(&node.name) {
-            return Ok(Decision::Satisfied("nothing to verify".into()));
+            return Ok(Decision::Holds("nothing to verify".into()));
         }
-        let earlier = self.window.take().filter(|window| !view.first && window.uid == node.uid);
-        let mut window =
-            earlier.unwrap_or_else(|| Window { uid: node.uid.clone(), since: Instant::now(), passed: false });
-        let settle = self.settings.settle;
-        let trusted = node.is_bootstrapped() && !self.taint_seen.get();
-        let left = settle.0.saturating_sub(window.since.elapsed());
-        if !window.passed && !trusted && !left.is_zero() {
-            self.window.replace(Some(window));
-            view.recheck_in(left);
-            return Ok(Decision::Settling(format!("the taint must stay away for {settle}")));
+        let verified = Decision::Holds(format!("a fresh read shows {} untainted", node.name));
+        if context.trigger == Trigger::Recheck {
+            return Ok(verified);
         }
-        if !window.passed {
-            view.refresh(None).await?;
-            let now = view.own_node().await?;
-            if let Some(taint) = now.taints.iter().find(|taint| self.settings.removes(&taint.key)) {
-                return Ok(Decision::Settling(format!("a fresh read shows {taint}")));
-            }
-            window.passed = true;
-            self.taint_seen.set(false);
+        let since = self
+            .untainted_since
+            .take()
+            .filter(|_| context.trigger != Trigger::Start)
+            .unwrap_or_else(clock::now);
+        let window = self.settings.settle;
+        let left = window.0.saturating_sub(clock::since(since));
+        let settled_before = node.is_bootstrapped() && !self.taint_seen.load(Relaxed);
+        if !settled_before && !left.is_zero() {
+            self.untainted_since.set(Some(since));
+            context.recheck_in(left);
+            return Err(Reason::Settling { node: node.name.clone(), window });
         }
-        self.window.replace(Some(window));
-        Ok(Decision::Satisfied(format!("a fresh read shows {} untainted", node.name)))
+        context.reread_nodes(None).await?;
+        let node = context.own_node().await?;
+        if let Some(taint) = node.taints.iter().find(|taint| self.settings.removes(&taint.key)) {
+            return Err(Reason::TaintReturned { node: node.name.clone(), taint: taint.clone() });
+        }
+        self.taint_seen.store(false, Relaxed);
+        Ok(verified)
     }
 }

@@ -112,17 +112,17 @@ impl<'a> Chooser<'a> {
         choice
     }
 
-    /// Why a node does not serve, for a person to read.
-    pub fn refusals(&self, nodes: &[Candidate<'_>]) -> Vec<String> {
+    /// Each node that does not serve, and why.
+    pub fn obstacles(&self, nodes: &[Candidate<'_>]) -> Vec<(String, String)> {
         let Policy { names, tolerate, .. } = self.policy;
         let absent = names.iter().filter(|&name| nodes.iter().all(|node| node.now.name != **name));
         let present =
             nodes.iter().filter(|node| names.is_empty() || self.policy.names(node.now)).filter_map(|&node| {
                 let obstacle = node.now.obstacle(tolerate).or(node.ruled.obstacle(tolerate));
                 let why = obstacle.map(|obstacle| obstacle.to_string()).or_else(|| self.exclusion(node))?;
-                Some(format!("{} {why}", node.now.name))
+                Some((node.now.name.clone(), why))
             });
-        absent.map(|name| format!("{name} has not joined")).chain(present).collect()
+        absent.map(|name| (name.to_string(), "has not joined".into())).chain(present).collect()
     }
 
     fn weigh<'n>(&self, candidate: Candidate<'n>) -> Standing<'n> {

@@ -99,6 +99,15 @@ impl Rule {
     }
 }
 
+/// Two rules that cover one node and disagree.
+#[derive(Debug, Clone, PartialEq)]
+pub struct Clash {
+    pub rule: String,
+    pub other: String,
+    pub node: String,
+    pub what: String,
+}
+
 #[derive(Debug, Default)]
 pub struct Rules {
     pub rules: Vec<Rule>,
@@ -122,13 +131,10 @@ impl Rules {
     }
 
     /// How `rule` contradicts another rule on this node, if it does.
-    pub fn clash(&self, rule: &Rule, node: &Node, agent: &str) -> Option<String> {
+    pub fn clash(&self, rule: &Rule, node: &Node, agent: &str) -> Option<Clash> {
         self.covering(node, agent).find_map(|other| {
             let what = rule.opposed_by(other).or_else(|| other.opposed_by(rule))?;
-            Some(format!(
-                "{} and {} both cover {} and disagree about the {what}",
-                rule.step, other.step, node.name
-            ))
+            Some(Clash { rule: rule.step.clone(), other: other.step.clone(), node: node.name.clone(), what })
         })
     }
 

@@ -8,11 +8,9 @@ use crate::config::Condition;
 #[derive(Debug, PartialEq)]
 pub enum Lag {
     Behind(String),
-    /// kubectl would give up here.
-    Hopeless {
-        reason: &'static str,
-        remedy: &'static str,
-    },
+    /// kubectl gives up at this, and at the next.
+    NoRollout,
+    ProgressDeadline,
 }
 
 const UNOBSERVED: &str = "its controller has not seen the latest change";
@@ -53,10 +51,7 @@ pub fn rollout(object: &Object, kind: &str) -> Result<(), Lag> {
         if have < want { Err(Lag::Behind(format!("{have} of {want} pods are {what}"))) } else { Ok(()) }
     };
     if kind != "Deployment" && object.text("/spec/updateStrategy/type") != "RollingUpdate" {
-        return Err(Lag::Hopeless {
-            reason: "only the RollingUpdate strategy has a rollout",
-            remedy: "wait for its pods with condition = \"Ready\"",
-        });
+        return Err(Lag::NoRollout);
     }
     if status("observedGeneration") < number(object, "/metadata/generation").unwrap_or(1) {
         return Err(Lag::Behind(UNOBSERVED.into()));
@@ -68,10 +63,7 @@ pub fn rollout(object: &Object, kind: &str) -> Result<(), Lag> {
                 .and_then(|found| found.get("reason"))
                 .is_some_and(|reason| reason == "ProgressDeadlineExceeded")
             {
-                return Err(Lag::Hopeless {
-                    reason: "it exceeded its progress deadline",
-                    remedy: "find out why with `nodestrap explain`",
-                });
+                return Err(Lag::ProgressDeadline);
             }
             reach(updated, replicas, "updated")?;
             reach(updated, status("replicas"), "of the new revision")?;

@@ -6,23 +6,20 @@ mod pods;
 use std::cell::{Cell, RefCell};
 use std::rc::Rc;
 
-use tokio::time::Instant;
-
 use crate::api::resource::{Query, Resource};
 use crate::api::wire::outline::Outline;
-use crate::api::{Error, discovery};
-use crate::cache::Session;
+use crate::clock::{self, Instant};
 use crate::config::{self, ResourceName};
-use crate::graph::{Decision, Role, Step, View};
+use crate::graph::{Decision, Reason, Step, StepContext, Trigger};
 use crate::input::text;
 use judge::Lag;
 
+#[derive(Clone)]
 pub struct Wait {
     target: ResourceName,
     settings: config::Wait,
     query: RefCell<Option<Query>>,
-    /// When the wait began, and in which of the cluster's epochs.
-    began: Cell<Option<(Instant, u64)>>,
+    began: Cell<Option<Instant>>,
 }
 
 impl Wait {
@@ -35,15 +32,16 @@ impl Wait {
         }
     }
 
-    async fn query(&self, session: &Session) -> Result<Query, Error> {
+    async fn query(&self, context: &StepContext) -> Result<Query, Reason> {
         if let Some(query) = self.query.borrow().clone() {
             return Ok(query);
         }
         let resource = match self.target.workload() {
             Some(kind) => Resource::workload(kind),
-            None => discovery::find(&session.client, &self.target.kind).await?.ok_or_else(|| {
-                Error::Missing(format!("the server has no resource type {:?} yet", self.target.kind))
-            })?,
+            None => {
+                let name = &self.target.kind;
+                context.find_type(name).await?.ok_or_else(|| Reason::TypeNotServed { name: name.clone() })?
+            }
         };
         let namespace = self.settings.namespace.as_deref().unwrap_or("default");
         let query = match (&self.target.name, &self.settings.selector) {
@@ -56,90 +54,86 @@ impl Wait {
         Ok(query)
     }
 
-    fn judge(&self, query: &Query, objects: &[Rc<Outline>]) -> Decision {
+    /// What was reached, if every object is done.
+    fn judge(&self, query: &Query, objects: &[Rc<Outline>]) -> Result<String, Reason> {
+        if objects.is_empty() {
+            return Err(match &self.target.name {
+                Some(name) => Reason::ObjectAbsent(query.resource.object(&query.namespace, name)),
+                None => Reason::NoMatch(query.clone()),
+            });
+        }
         let (mut done, mut lags) = (Vec::new(), Vec::new());
-        for object in objects {
-            let object = &object.open();
-            let name = object.address(&query.resource).to_string();
+        for outline in objects {
+            let live = outline.open();
+            let object = live.address(&query.resource).to_string();
             let verdict = match &self.settings.condition {
-                Some(condition) => judge::condition(object, condition),
-                None => judge::rollout(object, &query.resource.kind),
+                Some(condition) => judge::condition(&live, condition),
+                None => judge::rollout(&live, &query.resource.kind),
             };
             match verdict {
-                Ok(()) => done.push(name),
-                Err(Lag::Behind(why)) => lags.push(format!("{name}: {why}")),
-                Err(Lag::Hopeless { reason, remedy }) => {
-                    return Decision::Blocked { reason: format!("{name}: {reason}"), remedy: remedy.into() };
+                Ok(()) => done.push(object),
+                Err(Lag::Behind(why)) => lags.push((object, why)),
+                Err(Lag::NoRollout) => return Err(Reason::NoRollout { object, pods: String::new() }),
+                Err(Lag::ProgressDeadline) => {
+                    return Err(Reason::ProgressDeadline { object, pods: String::new() });
                 }
             }
         }
-        match (&self.target.name, objects) {
-            (Some(name), []) => Decision::Waiting(format!(
-                "{} does not exist yet",
-                query.resource.object(&query.namespace, name)
-            )),
-            (None, []) => {
-                Decision::Waiting(format!("no {} match {:?} yet", query.resource.plural, query.labels))
-            }
-            _ if lags.is_empty() => {
-                let reached = self.settings.condition.as_ref().map_or("rolled out".into(), |condition| {
-                    format!("{}={}", condition.kind, condition.status)
-                });
-                Decision::Satisfied(format!("{}: {reached}", text::some_of(done, ", ")))
-            }
-            _ => Decision::Waiting(text::some_of(lags, ", ")),
+        if !lags.is_empty() {
+            return Err(Reason::NotDone { lags, pods: String::new() });
         }
+        let reached = match &self.settings.condition {
+            Some(condition) => format!("{}={}", condition.kind, condition.status),
+            None => "rolled out".into(),
+        };
+        Ok(format!("{}: {reached}", text::some_of(done, ", ")))
     }
 
-    async fn observe(&self, view: &View) -> Result<Decision, Error> {
-        let session = view.cluster.session()?;
-        let query = self.query(&session).await?;
-        let store = session.store::<Outline>(&query);
-        let fresh = store.sync().await?;
-        let mut decision = self.judge(&query, &view.watch(store.clone()).await?.items());
-        if !fresh && matches!(decision, Decision::Satisfied(_)) {
-            // The watch says that it is done. That is believed once a fresh list agrees.
-            store.invalidate();
-            decision = self.judge(&query, &view.watch(store.clone()).await?.items());
-        }
-        if let Decision::Waiting(why) | Decision::Blocked { reason: why, .. } = &mut decision {
+    async fn examine(
+        &self,
+        context: &StepContext,
+        query: &Query,
+        objects: &[Rc<Outline>],
+    ) -> Result<Decision, Reason> {
+        let mut verdict = self.judge(query, objects).map(Decision::Done);
+        if let Err(
+            Reason::NotDone { pods, .. }
+            | Reason::NoRollout { pods, .. }
+            | Reason::ProgressDeadline { pods, .. },
+        ) = &mut verdict
+        {
             // The wait does not depend on being allowed to read pods.
-            let diagnosis = pods::diagnosis(view, &query, &store.items()).await.unwrap_or_default();
-            why.extend((!diagnosis.is_empty()).then(|| format!("; {diagnosis}")));
+            *pods = pods::diagnosis(context, query, objects).await.unwrap_or_default();
         }
-        Ok(decision)
+        verdict
+    }
+
+    /// The watch can say that it is not done. That it is done is believed only from a fresh list.
+    async fn observe(&self, context: &StepContext) -> Result<Decision, Reason> {
+        let query = self.query(context).await?;
+        if context.trigger != Trigger::Start {
+            self.examine(context, &query, &context.watch(&query).await?).await?;
+        }
+        context.checkpoint().await?;
+        self.examine(context, &query, &context.relist(&query).await?).await
     }
 }
 
 impl Step for Wait {
-    const ROLE: Role = Role::Bootstrap;
-
-    async fn decide(&self, view: &View) -> Result<Decision, Error> {
-        let epoch = view.cluster.epoch();
-        let (began, _) = self.began.get().filter(|&(_, then)| then == epoch).unwrap_or_else(|| {
-            self.query.take();
-            (Instant::now(), epoch)
-        });
-        self.began.set(Some((began, epoch)));
-        let observed = match self.observe(view).await {
-            // The plan may hold the type's definition.
-            Err(Error::Missing(why)) if view.planning => Ok(Decision::Waiting(why)),
-            observed => observed,
-        };
-        let Some(timeout) = self.settings.timeout.filter(|_| !view.planning) else { return observed };
-        let (reason, remedy) = (
-            |why: &str| format!("not done after {timeout}: {why}"),
-            "mend that, or raise its timeout".into(),
-        );
-        match (timeout.0.checked_sub(began.elapsed()), observed) {
-            (Some(left), observed) => {
-                view.recheck_in(left);
-                observed
+    async fn decide(&self, context: &StepContext) -> Result<Decision, Reason> {
+        let began = self.began.get().unwrap_or_else(clock::now);
+        self.began.set(Some(began));
+        let observed = self.observe(context).await;
+        let Some(limit) = self.settings.timeout.filter(|_| !context.planning) else { return observed };
+        let left = limit.0.saturating_sub(clock::since(began));
+        match observed {
+            Err(reason) if !left.is_zero() => {
+                context.recheck_in(left);
+                Err(reason)
             }
             // It goes on watching, so that a late success still counts.
-            (None, Ok(Decision::Waiting(why))) => Ok(Decision::Blocked { reason: reason(&why), remedy }),
-            (None, Err(error)) => Err(Error::Rejected { reason: reason(&error.to_string()), remedy }),
-            (None, done) => done,
+            Err(reason) if !reason.kind().blocks() => Err(Reason::TimedOut { limit, cause: reason.into() }),
+            other => other,
         }
     }
 }

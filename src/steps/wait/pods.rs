@@ -10,7 +10,7 @@ use crate::api::resource::Query;
 use crate::api::wire::object::Object;
 use crate::api::wire::outline::Outline;
 use crate::api::wire::pod;
-use crate::graph::View;
+use crate::graph::StepContext;
 use crate::input::text;
 use crate::scheduling::label::LabelMap;
 use crate::scheduling::pending::{self, Diagnosis, Pod};
@@ -31,7 +31,11 @@ fn selector(workload: &Object) -> Option<Selector> {
 }
 
 /// What `explain` would say of the pods that are, or belong to, `objects`.
-pub async fn diagnosis(view: &View, query: &Query, objects: &[Rc<Outline>]) -> Result<String, Error> {
+pub async fn diagnosis(
+    context: &StepContext,
+    query: &Query,
+    objects: &[Rc<Outline>],
+) -> Result<String, Error> {
     let (unscheduled, mut selectors, mut named) =
         (pod::unscheduled(&query.namespace), Vec::new(), BTreeSet::new());
     for object in objects.iter().map(|object| object.open()) {
@@ -43,11 +47,11 @@ pub async fn diagnosis(view: &View, query: &Query, objects: &[Rc<Outline>]) -> R
     if selectors.is_empty() && named.is_empty() {
         return Ok(String::new());
     }
-    let pods = view.watch(view.cluster.session()?.store::<Pod>(&unscheduled)).await?.items();
+    let pods = context.watch::<Pod>(&unscheduled).await?;
     let concerned = |pod: &&Pod| {
         named.contains(&pod.name) || selectors.iter().any(|selector| selector.matches(&pod.labels))
     };
-    let nodes = view.nodes().await?;
+    let nodes = context.nodes().await?;
     Ok(text::some_of(
         pending::diagnose(pods.iter().map(|pod| &**pod).filter(concerned), &nodes)
             .iter()

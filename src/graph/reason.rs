@@ -1,0 +1,205 @@
+//! Why a step does not hold. `wording.rs` gives each reason its code and its text.
+
+use std::time::Duration;
+
+use crate::api::resource::{Address, Query};
+use crate::api::{Error, Identity};
+use crate::change::{Change, Write};
+use crate::clock::Instant;
+use crate::config::Span;
+use crate::input::Place;
+use crate::scheduling::owned;
+use crate::scheduling::rules::Clash;
+use crate::scheduling::taint::Taint;
+
+#[derive(Debug, Clone, PartialEq)]
+pub enum Reason {
+    /// A read failed, or could not be sent.
+    Api(Error),
+    WriteFailed {
+        object: Address,
+        error: Error,
+    },
+    StillChanging {
+        objects: Vec<String>,
+    },
+    NodeAbsent {
+        identity: Identity,
+        others: Vec<String>,
+    },
+    NodeGone {
+        node: String,
+    },
+    NodeUnmarked {
+        node: String,
+    },
+    Paused {
+        node: String,
+    },
+    AnnotationUnreadable {
+        node: String,
+        annotation: &'static str,
+    },
+    OpenShiftEnforces,
+    Settling {
+        node: String,
+        window: Span,
+    },
+    TaintReturned {
+        node: String,
+        taint: Taint,
+    },
+    InfraShort(InfraShortage),
+    RulesClash(Clash),
+    Fight(Fight),
+    /// `place` is the manifest that needs the kind.
+    KindNotServed {
+        place: Place,
+        kind: String,
+        api_version: String,
+    },
+    TypeNotServed {
+        name: String,
+    },
+    ObjectAbsent(Address),
+    NoMatch(Query),
+    /// Each object with how it lags. `pods` says why their pods are Pending, if any are.
+    NotDone {
+        lags: Vec<(String, String)>,
+        pods: String,
+    },
+    NoRollout {
+        object: String,
+        pods: String,
+    },
+    ProgressDeadline {
+        object: String,
+        pods: String,
+    },
+    TimedOut {
+        limit: Span,
+        cause: Box<Reason>,
+    },
+}
+
+#[derive(Debug, Clone, PartialEq)]
+pub struct InfraShortage {
+    pub serving: usize,
+    pub min: usize,
+    /// Each node that does not serve, and why.
+    pub obstacles: Vec<(String, String)>,
+    /// Set if there is a node that the labels can move to.
+    pub replace_after: Option<Duration>,
+    /// Labelled by someone else, and not schedulable.
+    pub stranded: Vec<String>,
+}
+
+/// A change that has been made too often, and may not be made again yet.
+#[derive(Debug, Clone, PartialEq)]
+pub struct Fight {
+    pub object: Address,
+    /// Such as `removal of taint x:NoSchedule`.
+    pub what: String,
+    pub writes: u32,
+    /// From the first of those writes to the last.
+    pub span: Duration,
+    pub until: Instant,
+    pub cause: FightCause,
+}
+
+#[derive(Debug, Clone, PartialEq)]
+pub enum FightCause {
+    Undone { rivals: Vec<String>, remedy: &'static str },
+    NeverStored,
+}
+
+/// How a reason is shown, and when the step is asked again.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Kind {
+    /// Waiting for a short time to pass, which says nothing against the node.
+    Settling,
+    /// Waiting, until something that the step read changes.
+    Waiting,
+    /// Waiting, and asked again with backoff.
+    Failed,
+    /// Blocked, until something that the step read changes.
+    Blocked,
+    /// Blocked, and asked again after a minute.
+    Rejected,
+    /// The process must end.
+    Fatal,
+}
+
+impl Kind {
+    /// Whether a person must act.
+    pub fn blocks(self) -> bool {
+        matches!(self, Self::Blocked | Self::Rejected)
+    }
+}
+
+impl Reason {
+    /// Why the change must not be made for now, if so.
+    pub fn against(change: &Change) -> Option<Self> {
+        let node = change.object.name.clone();
+        match &change.write {
+            Write::Node { before, .. } | Write::Verdict { before, .. } if before.paused => {
+                Some(Self::Paused { node })
+            }
+            Write::Node { before, after } if before.owned.unreadable && before.owned != after.owned => {
+                Some(Self::AnnotationUnreadable { node, annotation: owned::ANNOTATION })
+            }
+            _ => None,
+        }
+    }
+
+    pub fn kind(&self) -> Kind {
+        match self {
+            Self::Api(error) | Self::WriteFailed { error, .. } => match error {
+                Error::Worker => Kind::Fatal,
+                Error::Invalid(_) | Error::Conflict(_) => Kind::Rejected,
+                _ => Kind::Failed,
+            },
+            // No watch tells of a new type.
+            Self::KindNotServed { .. } | Self::TypeNotServed { .. } => Kind::Failed,
+            Self::Settling { .. } | Self::TaintReturned { .. } => Kind::Settling,
+            Self::StillChanging { .. }
+            | Self::NodeAbsent { .. }
+            | Self::NodeGone { .. }
+            | Self::NodeUnmarked { .. }
+            | Self::Paused { .. }
+            | Self::AnnotationUnreadable { .. }
+            | Self::InfraShort(_)
+            | Self::ObjectAbsent(_)
+            | Self::NoMatch(_)
+            | Self::NotDone { .. } => Kind::Waiting,
+            Self::TimedOut { cause, .. } if cause.kind() == Kind::Failed => Kind::Rejected,
+            Self::TimedOut { .. }
+            | Self::OpenShiftEnforces
+            | Self::RulesClash(_)
+            | Self::Fight(_)
+            | Self::NoRollout { .. }
+            | Self::ProgressDeadline { .. } => Kind::Blocked,
+        }
+    }
+
+    pub fn error(&self) -> Option<&Error> {
+        match self {
+            Self::Api(error) | Self::WriteFailed { error, .. } => Some(error),
+            _ => None,
+        }
+    }
+
+    /// When the reason ends by itself, if that is known.
+    pub fn ends_at(&self) -> Option<Instant> {
+        match self {
+            Self::Fight(fight) => Some(fight.until),
+            _ => None,
+        }
+    }
+}
+
+impl From<Error> for Reason {
+    fn from(error: Error) -> Self {
+        Self::Api(error)
+    }
+}

@@ -1,0 +1,230 @@
+//! The one place where a reason gets its code, its objects, its text and its remedy.
+
+use std::time::Duration;
+
+use humantime::format_duration;
+
+use super::reason::{Fight, FightCause, InfraShortage, Reason};
+use crate::api::wire::openshift;
+use crate::api::{Error, Identity};
+use crate::input::text;
+use crate::scheduling::label::ROLE_KEYS;
+use crate::scheduling::node::PAUSED;
+use crate::scheduling::rules::Clash;
+
+/// A wait on thousands of objects still gives a short status.
+const OBJECTS_KEPT: usize = 20;
+
+#[derive(Debug, Clone, PartialEq)]
+pub struct Wording {
+    /// Public: `docs/reasons.md` lists them, and none may change.
+    pub code: &'static str,
+    /// Such as `node/cp-1`.
+    pub objects: Vec<String>,
+    /// One line. For a block it ends with the remedy.
+    pub text: String,
+    pub remedy: String,
+}
+
+impl Wording {
+    fn new(code: &'static str, text: impl Into<String>, remedy: impl Into<String>) -> Self {
+        Self { code, objects: Vec::new(), text: text.into(), remedy: remedy.into() }
+    }
+
+    fn about<T: ToString>(mut self, objects: impl IntoIterator<Item = T>) -> Self {
+        self.objects = objects.into_iter().take(OBJECTS_KEPT).map(|object| object.to_string()).collect();
+        self
+    }
+
+    fn about_node(self, name: &str) -> Self {
+        self.about([format!("node/{name}")])
+    }
+
+    fn followed_by(mut self, more: &str) -> Self {
+        if !more.is_empty() {
+            self.text = format!("{}; {more}", self.text);
+        }
+        self
+    }
+
+    pub fn of(reason: &Reason) -> Self {
+        let mut wording = describe(reason);
+        // Most waits end by themselves. These two often need a person all the same.
+        if reason.kind().blocks()
+            || matches!(reason, Reason::InfraShort(_) | Reason::AnnotationUnreadable { .. })
+        {
+            wording.text = format!("{}; {}", wording.text, wording.remedy);
+        }
+        wording.text = text::one_line(&wording.text);
+        wording
+    }
+}
+
+const RUN_EXPLAIN: &str = "find out why with `nodestrap explain`";
+const INSTALL_TYPE: &str = "install its definition, or correct its name";
+
+fn describe(reason: &Reason) -> Wording {
+    match reason {
+        Reason::Api(error) => failure(error),
+        Reason::WriteFailed { object, error } => failure(error).about([object]),
+        Reason::StillChanging { objects } => Wording::new(
+            "still-changing",
+            format!("still changing {}", text::some_of(objects, ", ")),
+            "look for a slow admission webhook",
+        )
+        .about(objects),
+        Reason::NodeAbsent { identity: Identity { name, origin }, others } => {
+            let others = match others.as_slice() {
+                [] => "there are no nodes yet".into(),
+                names => format!("the nodes are {}", text::some_of(names, ", ")),
+            };
+            let text = format!("no node is named {name} (from {origin}); {others}");
+            Wording::new("node-absent", text, "start the kubelet, or set node_name").about_node(name)
+        }
+        Reason::NodeGone { node } => {
+            Wording::new("node-absent", format!("node {node} is gone"), "restart the kubelet").about_node(node)
+        }
+        Reason::NodeUnmarked { node } => Wording::new(
+            "node-unmarked",
+            format!("kubeadm has not marked {node} as a control-plane node yet (untaint.wait_for_role = false skips this)"),
+            "let kubeadm finish, or set untaint.wait_for_role = false",
+        )
+        .about_node(node),
+        Reason::Paused { node } => {
+            let text = format!("{node} is paused by the annotation {PAUSED}");
+            Wording::new("node-paused", text, "remove that annotation").about_node(node)
+        }
+        Reason::AnnotationUnreadable { node, annotation } => {
+            let text = format!("the annotation {annotation} on {node} is damaged or from a later release");
+            Wording::new("annotation-unreadable", text, "upgrade, or remove it").about_node(node)
+        }
+        Reason::OpenShiftEnforces => Wording::new(
+            "openshift-enforces-taint",
+            format!("OpenShift would put {} straight back, as its Scheduler has mastersSchedulable: false", ROLE_KEYS[0]),
+            "set openshift.masters_schedulable = true to let nodestrap change that",
+        )
+        .about([openshift::scheduler()]),
+        Reason::Settling { node, window } => {
+            let text = format!("the taint must stay away for {window}");
+            Wording::new("settling", text, "wait, or shorten untaint.settle").about_node(node)
+        }
+        Reason::TaintReturned { node, taint } => {
+            let text = format!("a fresh read shows {taint}");
+            Wording::new("taint-returned", text, "wait, as it is removed again").about_node(node)
+        }
+        Reason::InfraShort(shortage) => infra_shortage(shortage),
+        Reason::RulesClash(Clash { rule, other, node, what }) => {
+            let text = format!("{rule} and {other} both cover {node} and disagree about the {what}");
+            Wording::new("rules-clash", text, "narrow one of the two").about_node(node)
+        }
+        Reason::Fight(details) => fight(details),
+        Reason::KindNotServed { place, kind, api_version } => {
+            let text = format!("{place}: the server has no {kind} in {api_version} yet");
+            Wording::new("type-not-served", text, INSTALL_TYPE)
+        }
+        Reason::TypeNotServed { name } => {
+            Wording::new("type-not-served", format!("the server has no resource type {name:?} yet"), INSTALL_TYPE)
+        }
+        Reason::ObjectAbsent(object) => {
+            let text = format!("{object} does not exist yet");
+            Wording::new("object-absent", text, "create it, or correct its name or namespace").about([object])
+        }
+        Reason::NoMatch(query) => {
+            let text = format!("no {} match {:?} yet", query.resource.plural, query.labels);
+            Wording::new("no-match", text, "create them, or correct the selector or namespace")
+        }
+        Reason::NotDone { lags, pods } => {
+            let text = text::some_of(lags.iter().map(|(object, lag)| format!("{object}: {lag}")), ", ");
+            Wording::new("not-done", text, RUN_EXPLAIN).followed_by(pods).about(lags.iter().map(|(object, _)| object))
+        }
+        Reason::NoRollout { object, pods } => {
+            let text = format!("{object}: only the RollingUpdate strategy has a rollout");
+            Wording::new("no-rollout", text, "wait for its pods with condition = \"Ready\"").followed_by(pods).about([object])
+        }
+        Reason::ProgressDeadline { object, pods } => {
+            let text = format!("{object}: it exceeded its progress deadline");
+            Wording::new("progress-deadline", text, RUN_EXPLAIN).followed_by(pods).about([object])
+        }
+        Reason::TimedOut { limit, cause } => {
+            let Wording { text, objects, .. } = describe(cause);
+            Wording::new("wait-timed-out", format!("not done after {limit}: {text}"), "mend that, or raise its timeout")
+                .about(objects)
+        }
+    }
+}
+
+fn failure(error: &Error) -> Wording {
+    const CHECK_SERVER: &str = "check the API server, and the way to it";
+    let (code, remedy) = match error {
+        Error::Credentials(_) => ("credentials-unusable", "let kubeadm write the kubeconfig, or correct it"),
+        Error::Identity(_) => ("node-name-unknown", "set node_name"),
+        Error::Worker => ("not-control-plane", "disable the service on this machine"),
+        Error::Replaced(_) => {
+            ("cluster-replaced", "if this repeats after a restore of etcd, restart the API servers")
+        }
+        Error::Disconnected | Error::Unreachable { .. } => ("api-unreachable", CHECK_SERVER),
+        Error::TimedOut { .. } => ("api-timeout", CHECK_SERVER),
+        Error::Refused { code: 401, .. } => ("api-unauthorized", "renew the credentials"),
+        Error::Refused { code: 403, .. } => {
+            ("api-forbidden", "grant the right, or change the policy that refuses")
+        }
+        Error::Refused { code: 429, .. } => {
+            ("api-throttled", "check the server's load, and the type's conversion webhook")
+        }
+        Error::Refused { .. } => ("api-error", "mend what the server names"),
+        Error::UnexpectedResponse { .. } => ("api-unexpected-response", "look for a proxy in the way"),
+        Error::Invalid(_) => ("write-invalid", "correct what the server objects to"),
+        Error::Conflict(_) => ("field-conflict", "set force = true on this step to take those fields over"),
+    };
+    Wording::new(code, error.to_string(), remedy)
+}
+
+fn infra_shortage(
+    InfraShortage { serving, min, obstacles, replace_after, stranded }: &InfraShortage,
+) -> Wording {
+    let replacement =
+        replace_after.map(|wait| format!("a replacement is labelled after {}", format_duration(wait)));
+    let causes = replacement.into_iter().chain(obstacles.iter().map(|(node, why)| format!("{node} {why}")));
+    let causes = match text::some_of(causes, ", ") {
+        none if none.is_empty() => "there are no other nodes".into(),
+        causes => causes,
+    };
+    Wording::new(
+        "infra-short",
+        format!("{serving} of {min} schedulable infra nodes: {causes}{}", stranded_note(stranded)),
+        "make a node schedulable, list its taints in infra.tolerate, or set infra.min = 0",
+    )
+    .about(obstacles.iter().map(|(node, _)| format!("node/{node}")))
+}
+
+/// Ends what `infra` says, whether or not it holds.
+pub fn stranded_note(nodes: &[String]) -> String {
+    if nodes.is_empty() {
+        return String::new();
+    }
+    format!(
+        "; not counted, as someone else labelled them and they are not schedulable: {}",
+        text::some_of(nodes, ", ")
+    )
+}
+
+fn fight(Fight { object, what, writes, span, cause, .. }: &Fight) -> Wording {
+    let often = format!("{writes} times in {}", format_duration(Duration::from_secs(span.as_secs() + 1)));
+    let wording = match cause {
+        FightCause::Undone { rivals, remedy } => {
+            let by = match rivals.as_slice() {
+                [] => "by a writer that managedFields does not record".to_owned(),
+                names => format!("written by {}", names.join(" and ")),
+            };
+            Wording::new("change-undone", format!("the {what} on {object} was undone {often}, {by}"), *remedy)
+        }
+        FightCause::NeverStored => Wording::new(
+            "change-dropped",
+            format!(
+                "the {what} on {object} was accepted {often} but never stored: an admission webhook or a proxy drops it"
+            ),
+            "make it let the change through",
+        ),
+    };
+    wording.about([object])
+}

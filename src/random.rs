@@ -1,0 +1,10 @@
+//! The one place where chance enters. The generator belongs to the thread, so a test can seed it.
+
+#![expect(clippy::disallowed_methods, reason = "everything else gets chance through this file")]
+
+use std::time::Duration;
+
+/// Between half and one and a half times `pause`, so that agents that failed together do not return together.
+pub fn jitter(pause: Duration) -> Duration {
+    pause.mul_f64(0.5 + fastrand::f64())
+}
