@@ -4,8 +4,6 @@ use serde_json::json;
 
 use crate::lab::*;
 
-pub const QUICK: &str = "[untaint]\nsettle = '0s'\n";
-
 fn places_a_pending_pod(release: &'static Release) {
     let lab = Lab::start(release);
     lab.start_scheduler();

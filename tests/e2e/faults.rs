@@ -7,7 +7,6 @@ use std::time::Duration;
 
 use serde_json::json;
 
-use crate::bootstrap::QUICK;
 use crate::lab::*;
 
 /// Bootstraps a node of its own with `fault` at request `at`, killing the agent there if asked.

@@ -3,7 +3,6 @@
 use std::fs;
 use std::process::Command;
 
-use crate::bootstrap::QUICK;
 use crate::lab::*;
 
 /// A host with no flags but `--config`, whose `KUBECONFIG` lies in an empty kubeadm folder.

@@ -2,16 +2,11 @@
 
 use serde_json::{Value, json};
 
-use crate::bootstrap::QUICK;
 use crate::explain::{codes, findings, follow};
 use crate::lab::*;
 
 const IMPAIRED: &str = "NodeWithImpairedVolumes=true:NoExecute";
 const MIRROR: &str = "capacity.cluster-autoscaler.kubernetes.io/taints";
-
-fn tolerations(lab: &Lab, name: &str) -> Value {
-    lab.get(&format!("{DAEMONSETS}/{name}"))["spec"]["template"]["spec"]["tolerations"].take()
-}
 
 #[test]
 fn a_taint_evicts_the_unguarded_daemonset_and_spares_the_guarded_one() {
@@ -42,7 +37,7 @@ fn a_taint_evicts_the_unguarded_daemonset_and_spares_the_guarded_one() {
         "! its pods will restart",
     ]);
     host.bootstrap();
-    assert_eq!(tolerations(&lab, "ovs"), json!([{ "operator": "Exists" }, own]));
+    assert_eq!(lab.tolerations("ovs"), json!([{ "operator": "Exists" }, own]));
     let guarded =
         wait_for("the restarted pod", || pod("ovs").filter(|pod| pod["spec"]["tolerations"][0] != own));
 
@@ -75,7 +70,7 @@ fn tolerations_are_added_only_where_needed_and_kept_there() {
     agent.await_ready();
     assert!(!lab.writes().iter().any(|write| write.contains("daemonsets")));
 
-    let with = |added: Value| until("the toleration", || tolerations(&lab, "sdn") == json!([added, own[0]]));
+    let with = |added: Value| until("the toleration", || lab.tolerations("sdn") == json!([added, own[0]]));
     host.configure(config("'a=b'"));
     agent.reload();
     with(json!({ "key": "a", "operator": "Equal", "value": "b" }));
@@ -115,7 +110,7 @@ fn a_daemonset_that_is_applied_and_guarded_gets_its_tolerations_with_the_manifes
     {
         host.configure(config);
         host.bootstrap();
-        assert_eq!(tolerations(&lab, "sdn"), *expected);
+        assert_eq!(lab.tolerations("sdn"), *expected);
     }
     assert_eq!(lab.writes().iter().filter(|write| write.contains("daemonsets")).count(), 3);
     host.configure(&guarded);

@@ -4,7 +4,6 @@ use std::time::{Duration, Instant};
 
 use serde_json::json;
 
-use crate::bootstrap::QUICK;
 use crate::lab::*;
 
 const SITES: usize = 50;

@@ -3,7 +3,6 @@
 use std::fs;
 use std::path::PathBuf;
 
-use crate::bootstrap::QUICK;
 use crate::lab::*;
 
 /// Credentials for a name that only the tunnel can reach.

@@ -6,7 +6,6 @@ use std::time::{Duration, Instant};
 use nix::sys::signal::Signal;
 use serde_json::{Value, json};
 
-use crate::bootstrap::QUICK;
 use crate::lab::*;
 
 /// Runs `test` while a controller puts the master taint straight back whenever `enforce` says so.

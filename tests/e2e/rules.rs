@@ -1,6 +1,5 @@
 //! `[nodes.NAME]`.
 
-use crate::bootstrap::QUICK;
 use crate::configuration::assert_refused;
 use crate::lab::*;
 

@@ -7,7 +7,6 @@ use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
 use nix::sys::signal::Signal;
 use serde_json::json;
 
-use crate::bootstrap::QUICK;
 use crate::lab::*;
 
 #[test]

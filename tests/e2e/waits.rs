@@ -37,9 +37,7 @@ fn one_configuration_replaces_the_whole_playbook() {
     });
     agent.await_status("deployment/default/armada: 0 of 1 pods are available");
     assert!(!agent.has_been_ready());
-    let running =
-        json!({ "status": { "phase": "Running", "conditions": [{ "type": "Ready", "status": "True" }] } });
-    lab.patch(&format!("{PODS}/{pod}/status"), running);
+    lab.run_pod(&format!("{PODS}/{pod}"));
     agent.finish().exits(0);
 
     let written = lab.writes();

@@ -12,11 +12,15 @@ use serde_json::Value;
 
 use super::{Sandbox, assert_has, until, wait_for};
 
+/// A configuration with no settle window.
+pub const QUICK: &str = "[untaint]\nsettle = '0s'\n";
+
 /// One machine: its files, flags and variables.
 pub struct Host {
     pub files: Arc<Sandbox>,
     pub args: Vec<String>,
     pub env: Vec<(String, String)>,
+    pub program: PathBuf,
 }
 
 pub struct Finished {
@@ -56,7 +60,12 @@ impl Finished {
 
 impl Host {
     pub fn new(config: &str) -> Self {
-        let host = Self { files: Arc::new(Sandbox::new()), args: Vec::new(), env: Vec::new() };
+        let host = Self {
+            files: Arc::new(Sandbox::new()),
+            args: Vec::new(),
+            env: Vec::new(),
+            program: Self::binary(),
+        };
         host.configure(config);
         host
     }
@@ -83,7 +92,7 @@ impl Host {
     }
 
     pub fn command(&self, args: &str) -> Command {
-        let mut command = Command::new(Self::binary());
+        let mut command = Command::new(&self.program);
         command.env_clear().env("RUNTIME_DIRECTORY", self.files.path("run")).envs(self.env.iter().cloned());
         command.current_dir(self.files.path("")).args(args.split_whitespace()).args(&self.args);
         if !args.contains("--config") && !self.args.iter().any(|arg| arg == "--config") {
@@ -114,6 +123,19 @@ impl Host {
     #[track_caller]
     pub fn run(&self, args: &str) -> Finished {
         self.start(args).finish()
+    }
+
+    /// What `status --json` says of one step.
+    #[track_caller]
+    pub fn step(&self, name: &str) -> Value {
+        let status = self.run("status --json").json();
+        status["steps"]
+            .as_array()
+            .unwrap()
+            .iter()
+            .find(|step| step["name"] == name)
+            .cloned()
+            .unwrap_or_default()
     }
 
     /// `run --once`, which must succeed.

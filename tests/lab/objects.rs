@@ -12,6 +12,7 @@ pub const INFRA: &str = "node-role.kubernetes.io/infra";
 pub const NODES: &str = "/api/v1/nodes";
 pub const PODS: &str = "/api/v1/namespaces/default/pods";
 pub const EVENTS: &str = "/api/v1/namespaces/default/events";
+pub const CONFIGMAPS: &str = "/api/v1/namespaces/default/configmaps";
 pub const DAEMONSETS: &str = "/apis/apps/v1/namespaces/kube-system/daemonsets";
 
 /// `key[=value]:Effect`.
@@ -68,6 +69,10 @@ pub fn workload(kind: &str, name: &str, pod: Value) -> Value {
         "apiVersion": "apps/v1", "kind": kind, "metadata": { "name": name },
         "spec": { "selector": { "matchLabels": { "app": name } }, "template": template },
     })
+}
+
+pub fn configmap(name: &str) -> Value {
+    json!({ "apiVersion": "v1", "kind": "ConfigMap", "metadata": { "name": name }, "data": { "a": "b" } })
 }
 
 /// A definition that accepts any content.
@@ -211,6 +216,17 @@ impl Api {
             let pod = self.list(path).into_iter().find(|pod| pod["spec"]["nodeName"].is_string())?;
             pod["metadata"]["name"].as_str().map(str::to_owned)
         })
+    }
+
+    /// The kubelet's part: the pod at `path` runs and is Ready.
+    pub fn run_pod(&self, path: &str) {
+        let status = json!({ "phase": "Running", "conditions": [{ "type": "Ready", "status": "True" }] });
+        self.patch(&format!("{path}/status"), json!({ "status": status }));
+    }
+
+    /// Of a DaemonSet in `kube-system`.
+    pub fn tolerations(&self, name: &str) -> Value {
+        self.get(&format!("{DAEMONSETS}/{name}"))["spec"]["template"]["spec"]["tolerations"].take()
     }
 
     pub fn bind(&self, name: &str, role: &str, subject: Value) {

@@ -3,7 +3,7 @@
 use std::io::{BufRead, BufReader, Read, Write};
 use std::net::{TcpListener, TcpStream};
 use std::path::PathBuf;
-use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
+use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering::SeqCst};
 use std::sync::{Arc, Mutex};
 use std::time::{Duration, Instant};
 
@@ -12,7 +12,7 @@ use nix::sys::socket::{setsockopt, sockopt::Linger};
 use serde_json::json;
 
 use super::api::RUNTIME;
-use super::{Api, Sandbox, kubeconfig};
+use super::{Api, Sandbox, kubeconfig, until};
 
 #[derive(Debug, Clone)]
 pub enum Fault {
@@ -32,6 +32,30 @@ pub enum Fault {
     Hang,
     /// Forward, then reset the connection.
     LoseReply,
+    /// Forward, and keep the reply back until the latch opens.
+    HoldReply(Latch),
+}
+
+/// Lets a test act between the server's answer and its arrival.
+#[derive(Debug, Clone, Default)]
+pub struct Latch {
+    reached: Arc<AtomicBool>,
+    open: Arc<AtomicBool>,
+}
+
+impl Latch {
+    pub fn await_reached(&self) {
+        until("the request to hold back", || self.reached.load(SeqCst));
+    }
+
+    pub fn open(&self) {
+        self.open.store(true, SeqCst);
+    }
+
+    fn pass(&self) {
+        self.reached.store(true, SeqCst);
+        until("the latch to open", || self.open.load(SeqCst));
+    }
 }
 
 #[derive(Debug, Clone)]
@@ -57,11 +81,13 @@ impl Seen {
 }
 
 struct Shared {
-    api: Api,
+    api: Mutex<Api>,
     hook: Box<dyn Fn(&Seen) -> Fault + Send + Sync>,
     seen: Mutex<Vec<Seen>>,
     silent: AtomicBool,
     closed: AtomicBool,
+    connections: AtomicUsize,
+    most_connections: AtomicUsize,
 }
 
 pub struct Proxy {
@@ -77,17 +103,23 @@ impl Proxy {
         let listener = TcpListener::bind("127.0.0.1:0").unwrap();
         let port = listener.local_addr().unwrap().port();
         let shared = Arc::new(Shared {
-            api: api.clone(),
+            api: api.clone().into(),
             hook: Box::new(hook),
             seen: Mutex::default(),
             silent: false.into(),
             closed: false.into(),
+            connections: 0.into(),
+            most_connections: 0.into(),
         });
         let state = shared.clone();
         std::thread::spawn(move || {
             for stream in listener.incoming().flatten().take_while(|_| !state.closed.load(SeqCst)) {
                 let state = state.clone();
-                std::thread::spawn(move || serve(&state, &stream));
+                std::thread::spawn(move || {
+                    state.most_connections.fetch_max(state.connections.fetch_add(1, SeqCst) + 1, SeqCst);
+                    serve(&state, &stream);
+                    state.connections.fetch_sub(1, SeqCst);
+                });
             }
         });
         let files = Sandbox::new();
@@ -110,6 +142,16 @@ impl Proxy {
 
     pub fn seen(&self) -> Vec<Seen> {
         self.shared.seen.lock().unwrap().clone()
+    }
+
+    /// The most that were open at one time.
+    pub fn most_connections(&self) -> usize {
+        self.shared.most_connections.load(SeqCst)
+    }
+
+    /// Sends later requests to another server, as a load balancer would. Open watches stay where they are.
+    pub fn switch_to(&self, api: &Api) {
+        *self.shared.api.lock().unwrap() = api.clone();
     }
 
     /// While set, connections stay open and carry nothing, like those through a dead firewall.
@@ -153,15 +195,18 @@ fn serve(shared: &Shared, mut stream: &TcpStream) -> Option<()> {
             Fault::Body(body) => answer(200, "", body)?,
             Fault::Reset => return reset(stream),
             Fault::Hang => return hang(stream),
-            Fault::None | Fault::Rewrite(_) | Fault::LoseReply => {
+            Fault::None | Fault::Rewrite(_) | Fault::LoseReply | Fault::HoldReply(_) => {
                 let body = if let Fault::Rewrite(body) = &fault { body } else { &request.body };
                 let head = http::Request::builder().method(&*request.method).uri(&request.path);
                 let head = head
                     .header("content-type", &request.content_type)
                     .header("user-agent", "nodestrap/proxied");
-                let response = shared.api.open(head.body(body.clone().into()).unwrap())?;
-                if matches!(fault, Fault::LoseReply) {
-                    return reset(stream);
+                let api = shared.api.lock().unwrap().clone();
+                let response = api.open(head.body(body.clone().into()).unwrap())?;
+                match &fault {
+                    Fault::LoseReply => return reset(stream),
+                    Fault::HoldReply(latch) => latch.pass(),
+                    _ => {}
                 }
                 write!(
                     stream,

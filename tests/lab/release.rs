@@ -24,6 +24,16 @@ pub fn programs() -> Command {
     Command::new(concat!(env!("CARGO_MANIFEST_DIR"), "/tests/lab/fetch.sh"))
 }
 
+/// The binary of nodestrap's own last release, built with the cargo profile `profile`.
+pub fn released(profile: &str) -> PathBuf {
+    static ONE_AT_A_TIME: Mutex<()> = Mutex::new(());
+    let _turn = ONE_AT_A_TIME.lock();
+    let mut script = Command::new(concat!(env!("CARGO_MANIFEST_DIR"), "/tests/lab/released.sh"));
+    let output = script.arg(profile).stderr(Stdio::inherit()).output().unwrap();
+    assert!(output.status.success(), "cannot build the last release; see docs/testing.md");
+    String::from_utf8(output.stdout).unwrap().trim_end().into()
+}
+
 pub const ANSIBLE_CORE: &str = "ansible-core==2.19.15";
 
 /// The folder with the programs of these Python packages.
