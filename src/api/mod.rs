@@ -11,6 +11,7 @@ pub mod resource;
 pub mod retry;
 pub mod signal;
 mod transport;
+pub mod wakeup;
 pub mod wire;
 
 pub use error::Error;

@@ -9,8 +9,8 @@ use super::Error;
 use crate::input::text;
 
 pub const DEADLINE: Duration = Duration::from_secs(10);
-/// A write may pass through admission webhooks, each of which gets ten seconds by default.
-const WRITE_DEADLINE: Duration = Duration::from_secs(15);
+/// However slow its admission webhooks are, the server itself ends a write after 34 seconds.
+const WRITE_DEADLINE: Duration = Duration::from_secs(40);
 
 pub struct Request {
     /// Completes "cannot ..." in an error.

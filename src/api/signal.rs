@@ -3,7 +3,7 @@
 use std::cell::Cell;
 use std::rc::Rc;
 
-use tokio::sync::Notify;
+use super::wakeup::Wakeup;
 
 /// Anything that a decision can rest on.
 pub trait Source {
@@ -12,11 +12,11 @@ pub trait Source {
 
 pub struct Signal {
     version: Cell<u64>,
-    bell: Rc<Notify>,
+    bell: Rc<Wakeup>,
 }
 
 impl Signal {
-    pub fn new(bell: &Rc<Notify>) -> Self {
+    pub fn new(bell: &Rc<Wakeup>) -> Self {
         Self { version: Cell::new(0), bell: bell.clone() }
     }
 
@@ -27,7 +27,7 @@ impl Signal {
 
     pub fn raise(&self) {
         self.version.set(self.version.get() + 1);
-        self.bell.notify_one();
+        self.bell.raise();
     }
 
     pub fn version(&self) -> u64 {

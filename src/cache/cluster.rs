@@ -7,7 +7,6 @@ use std::rc::{Rc, Weak};
 use std::time::Duration;
 
 use serde_json::Value;
-use tokio::sync::Notify;
 
 use super::store::Store;
 use crate::api::client::Client;
@@ -15,6 +14,7 @@ use crate::api::kubeconfig::{self, Credentials, Stamp};
 use crate::api::request::Request;
 use crate::api::resource::{Address, Item, Query, Resource};
 use crate::api::signal::Signal;
+use crate::api::wakeup::Wakeup;
 use crate::api::wire::object::{self, Object};
 use crate::api::{Error, Identity, identity};
 use crate::scheduling::node::Node;
@@ -83,7 +83,7 @@ pub struct Cluster {
     pub doubt: Rc<Signal>,
     /// The last doubt that a probe has answered.
     answered: Cell<u64>,
-    bell: Rc<Notify>,
+    bell: Rc<Wakeup>,
     following: tokio::sync::watch::Sender<bool>,
 }
 
@@ -123,6 +123,7 @@ impl Cluster {
             self.client.take();
             self.session.take();
             self.epoch.set(self.epoch.get() + 1);
+            self.bell.raise();
         }
         if let Some(client) = &*self.client.borrow() {
             return Ok(client.clone());
@@ -184,6 +185,7 @@ impl Cluster {
         let earlier = self.own_name.replace(Some(identity.name.as_str().into()));
         if earlier.is_some_and(|earlier| *earlier != identity.name) {
             self.epoch.set(self.epoch.get() + 1);
+            self.bell.raise();
         }
         Ok(identity)
     }
@@ -196,7 +198,7 @@ impl Cluster {
     }
 
     /// Changes when the credentials or the node's name do. Everything must then be decided anew.
-    pub fn epoch(&self) -> u64 {
+    pub fn generation(&self) -> u64 {
         self.epoch.get()
     }
 
@@ -206,12 +208,11 @@ impl Cluster {
     }
 
     /// The runner is about to wait, so what has been read so far is no longer fresh.
-    pub fn age(&self) {
+    pub fn age_reads(&self) {
         self.session.borrow().iter().for_each(|session| session.nodes.age());
     }
 
-    /// Completes when any signal has been raised.
-    pub async fn changed(&self) {
-        self.bell.notified().await;
+    pub fn wakeup(&self) -> &Wakeup {
+        &self.bell
     }
 }

@@ -3,6 +3,8 @@
 pub mod applied;
 mod node;
 mod proposal;
+mod stake;
 pub mod write;
 
-pub use proposal::{Change, Stake, Write};
+pub use proposal::{Change, Write};
+pub use stake::Stake;

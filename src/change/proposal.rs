@@ -36,32 +36,27 @@ pub enum Write {
         before: Rc<Node>,
         verdict: Verdict,
     },
-    /// A merge patch of `field`, guarded by `version`.
+    /// A merge patch of `field`, guarded by `uid` and `version`.
     Patch {
+        uid: String,
         version: String,
         field: &'static [&'static str],
         patch: Value,
+        /// Stays the same for as long as the step wants the same, whatever others do to the field.
+        goal: String,
     },
     Apply(Application),
 }
 
 impl Write {
-    pub fn patch(live: &Object, field: &'static [&'static str], patch: Value) -> Self {
-        Self::Patch { version: live.text("/metadata/resourceVersion").into(), field, patch }
-    }
-}
-
-/// One thing that a change sets, and that another writer might undo.
-pub struct Stake {
-    /// Such as `removal of taint x:NoSchedule`.
-    pub what: String,
-    /// The path of the field, to look up in `managedFields`.
-    pub field: Vec<String>,
-}
-
-impl Stake {
-    fn new(what: impl Into<String>, field: &[&str]) -> Self {
-        Self { what: what.into(), field: field.iter().map(ToString::to_string).collect() }
+    pub fn patch(live: &Object, field: &'static [&'static str], patch: Value, goal: &str) -> Self {
+        Self::Patch {
+            uid: live.text("/metadata/uid").into(),
+            version: live.text("/metadata/resourceVersion").into(),
+            field,
+            patch,
+            goal: goal.into(),
+        }
     }
 }
 
@@ -120,29 +115,5 @@ impl Change {
     /// The node that it changes, if it is a change to a node.
     pub fn node_name(&self) -> Option<&str> {
         (self.object.resource == Resource::nodes()).then_some(&self.object.name)
-    }
-
-    pub fn stakes(&self) -> Vec<Stake> {
-        match &self.write {
-            Write::Node { before, after } => {
-                let stake = |edit: Edit| {
-                    let what = if edit.adds() { edit.to_string() } else { format!("removal of {edit}") };
-                    match &edit {
-                        Edit::AddTaint(_) | Edit::RemoveTaint(_) => Stake::new(what, &["spec", "taints"]),
-                        Edit::AddLabel(key, _) | Edit::RemoveLabel(key, _) => {
-                            Stake::new(what, &["metadata", "labels", key])
-                        }
-                    }
-                };
-                let stakes: Vec<_> = Edit::between(before, after).into_iter().map(stake).collect();
-                let record = Stake::new(owned::ANNOTATION, &["metadata", "annotations", owned::ANNOTATION]);
-                if stakes.is_empty() { vec![record] } else { stakes }
-            }
-            Write::Verdict { .. } => {
-                vec![Stake::new(format!("condition {CONDITION}"), &["status", "conditions"])]
-            }
-            Write::Apply(_) => vec![Stake::new("manifest", &[])],
-            Write::Patch { field, .. } => vec![Stake::new(format!("change to {}", field.join(".")), field)],
-        }
     }
 }

@@ -28,112 +28,117 @@ pub enum Outcome {
     Ignored,
 }
 
-impl Cluster {
-    pub async fn write(&self, change: &Change) -> Result<Outcome, Error> {
-        let session = self.session()?;
-        let path = change.object.path();
-        let result = match &change.write {
-            Write::Node { before, after } => {
-                let edits = Edit::between(before, after);
-                let shows = |now: &Node| {
-                    edits.iter().all(|edit| edit.shows_on(now))
-                        && (!edits.is_empty() || now.owned == after.owned)
-                };
-                let send =
-                    |version: &str| self.guarded(change, path, MERGE, node::patch(before, after), version);
-                write_node(&session, before, send, shows).await
-            }
-            Write::Verdict { before, verdict } => {
-                let patch = node::verdict_patch(before, verdict);
-                let send =
-                    |version: &str| self.guarded(change, format!("{path}/status"), STRATEGIC, patch, version);
-                write_node(&session, before, send, |now| now.verdict.as_ref() == Some(verdict)).await
-            }
-            Write::Apply(application) => apply(&session, &change.object, application).await,
-            Write::Patch { version, patch, .. } => {
-                let sent =
-                    session.client.send(&self.guarded(change, path, MERGE, patch.clone(), version)).await;
-                let now = session.reread(&change.object).await?;
-                let state = now
-                    .map(|now| (is_patched(&now, patch), now.text("/metadata/resourceVersion") != version));
-                judge(sent.map(drop), state)
-            }
-        };
-        result.map_err(|error| match error.code() {
-            Some(400 | 413 | 422) => Error::Invalid(error.into()),
-            _ => error,
-        })
-    }
-
-    /// Makes later reads in a plan see the change.
-    pub fn pretend(&self, change: &Change) -> Result<(), Error> {
-        let session = self.session()?;
-        match &change.write {
-            Write::Apply(_) => {}
-            Write::Node { after, .. } => session.nodes.pretend(&after.name, after.clone()),
-            Write::Verdict { before, verdict } => {
-                session
-                    .nodes
-                    .pretend(&before.name, Node { verdict: Some(verdict.clone()), ..(**before).clone() });
-            }
-            Write::Patch { patch, .. } => {
-                session.pretended.borrow_mut().push((change.object.clone(), patch.clone()))
-            }
-        }
-        Ok(())
-    }
-
-    /// The other field managers of a field, from a fresh read.
-    pub async fn rivals(&self, change: &Change, field: &[String]) -> Result<Vec<String>, Error> {
-        let Some(now) = change.object.read::<Object>(&self.session()?.client).await? else {
-            return Ok(Vec::new());
-        };
-        let ours = self.manager();
-        Ok(now
-            .item
-            .writers(field)
-            .into_iter()
-            .filter(|&name| name != ours && name != applied::MANAGER)
-            .map(str::to_owned)
-            .collect())
-    }
-
-    /// Each agent writes under its own name, so that agents that disagree can name each other.
-    fn manager(&self) -> String {
-        self.own_name()
-            .map_or_else(|_| "nodestrap".into(), |node| text::clip(&format!("nodestrap@{node}"), 128))
-    }
-
-    fn guarded(
-        &self,
-        change: &Change,
-        path: String,
-        kind: &'static str,
-        mut patch: Value,
-        version: &str,
-    ) -> Request {
-        merge(&mut patch, &json!({ "metadata": { "resourceVersion": version } }));
-        Request::patch(format!("patch {}", change.object), path, kind, &patch)
-            .query("fieldManager", &self.manager())
+/// Whether the node has changed since the decision, in a way that the watch has seen.
+pub fn is_outdated(cluster: &Cluster, change: &Change) -> bool {
+    match &change.write {
+        Write::Node { before, .. } | Write::Verdict { before, .. } => version_of(cluster, before).is_none(),
+        Write::Patch { .. } | Write::Apply(_) => false,
     }
 }
 
-/// The guard is the version at which the copy still equals the node that was decided on, so a
+pub async fn write(cluster: &Cluster, change: &Change) -> Result<Outcome, Error> {
+    let result = match &change.write {
+        Write::Node { before, after } => {
+            let edits = Edit::between(before, after);
+            let shows = |now: &Node| {
+                edits.iter().all(|edit| edit.shows_on(now)) && (!edits.is_empty() || now.owned == after.owned)
+            };
+            write_node(cluster, change, before, node::patch(before, after), shows).await
+        }
+        Write::Verdict { before, verdict } => {
+            let shows = |now: &Node| now.verdict.as_ref() == Some(verdict);
+            write_node(cluster, change, before, node::verdict_patch(before, verdict), shows).await
+        }
+        Write::Apply(application) => apply(&*cluster.session()?, &change.object, application).await,
+        Write::Patch { uid, version, patch, .. } => {
+            let session = cluster.session()?;
+            let sent = session.client.send(&guarded(cluster, change, patch.clone(), uid, version)).await;
+            let now = match session.reread(&change.object).await {
+                Ok(now) => now,
+                Err(error) => return Err(sent.err().unwrap_or(error)),
+            };
+            let state =
+                now.map(|now| (is_patched(&now, patch), now.text("/metadata/resourceVersion") != version));
+            judge(sent.map(drop), state)
+        }
+    };
+    result.map_err(|error| match error.code() {
+        Some(400 | 413 | 422) => Error::Invalid(error.into()),
+        _ => error,
+    })
+}
+
+/// Makes later reads in a plan see the change.
+pub fn pretend(cluster: &Cluster, change: &Change) -> Result<(), Error> {
+    let session = cluster.session()?;
+    match &change.write {
+        Write::Apply(_) => {}
+        Write::Node { after, .. } => session.nodes.pretend(&after.name, after.clone()),
+        Write::Verdict { before, verdict } => {
+            session
+                .nodes
+                .pretend(&before.name, Node { verdict: Some(verdict.clone()), ..(**before).clone() });
+        }
+        Write::Patch { patch, .. } => {
+            session.pretended.borrow_mut().push((change.object.clone(), patch.clone()))
+        }
+    }
+    Ok(())
+}
+
+/// The other field managers of a field, from a fresh read.
+pub async fn rivals(cluster: &Cluster, object: &Address, field: &[String]) -> Result<Vec<String>, Error> {
+    let Some(now) = cluster.session()?.read(object).await? else { return Ok(Vec::new()) };
+    let ours = manager(cluster);
+    let others = now.writers(field).into_iter().filter(|&name| name != ours && name != applied::MANAGER);
+    Ok(others.map(str::to_owned).collect())
+}
+
+/// Each agent writes under its own name, so that agents that disagree can name each other.
+fn manager(cluster: &Cluster) -> String {
+    cluster
+        .own_name()
+        .map_or_else(|_| "nodestrap".into(), |node| text::clip(&format!("nodestrap@{node}"), 128))
+}
+
+/// The uid is in the guard because another cluster's object can have the same name and version.
+fn guarded(cluster: &Cluster, change: &Change, mut patch: Value, uid: &str, version: &str) -> Request {
+    let (path, kind) = match change.write {
+        Write::Verdict { .. } => (format!("{}/status", change.object.path()), STRATEGIC),
+        _ => (change.object.path(), MERGE),
+    };
+    merge(&mut patch, &json!({ "metadata": { "uid": uid, "resourceVersion": version } }));
+    Request::patch(format!("patch {}", change.object), path, kind, &patch)
+        .query("fieldManager", &manager(cluster))
+}
+
+/// The version at which the copy still equals the node that was decided on. With that as the guard, a
 /// heartbeat that the watch has seen costs no conflict.
+fn version_of(cluster: &Cluster, node: &Node) -> Option<String> {
+    cluster
+        .session()
+        .ok()?
+        .nodes
+        .get("", &node.name)
+        .filter(|(now, _)| **now == *node)
+        .map(|(_, version)| version)
+}
+
 async fn write_node(
-    session: &Session,
+    cluster: &Cluster,
+    change: &Change,
     before: &Node,
-    request: impl FnOnce(&str) -> Request,
+    patch: Value,
     shows: impl Fn(&Node) -> bool,
 ) -> Result<Outcome, Error> {
-    let Some((_, version)) = session.nodes.get("", &before.name).filter(|(now, _)| **now == *before) else {
-        return Ok(Outcome::Outdated);
-    };
-    let sent = session.client.send(&request(&version)).await;
+    let session = cluster.session()?;
+    let Some(version) = version_of(cluster, before) else { return Ok(Outcome::Outdated) };
+    let sent = session.client.send(&guarded(cluster, change, patch, &before.uid, &version)).await;
     if let Err(error) = session.nodes.reread("", &before.name).await {
         return Err(sent.err().unwrap_or(error));
     }
-    judge(sent.map(drop), session.nodes.get("", &before.name).map(|(now, at)| (shows(&now), at != version)))
+    let now = session.nodes.get("", &before.name).filter(|(now, _)| now.uid == before.uid);
+    judge(sent.map(drop), now.map(|(now, at)| (shows(&now), at != version)))
 }
 
 async fn apply(session: &Session, object: &Address, application: &Application) -> Result<Outcome, Error> {

@@ -25,7 +25,7 @@ pub(super) struct Basis {
 
 impl Basis {
     pub fn is_outdated(&self) -> bool {
-        self.sightings.iter().any(Sighting::is_outdated) || self.expires.is_some_and(|at| at <= clock::now())
+        self.sightings.iter().any(Sighting::is_outdated)
     }
 }
 
@@ -51,6 +51,7 @@ pub struct StepContext {
     cluster: Rc<Cluster>,
     sightings: RefCell<Vec<Sighting>>,
     expires: Cell<Option<Instant>>,
+    failure: RefCell<Option<Reason>>,
 }
 
 impl StepContext {
@@ -62,10 +63,21 @@ impl StepContext {
             cluster: cluster.clone(),
             sightings: RefCell::default(),
             expires: Cell::default(),
+            failure: RefCell::default(),
         }
     }
 
-    pub(super) fn into_basis(self) -> Basis {
+    /// Shows a failure now, for a step that goes on to read many more objects.
+    pub fn report_failure(&self, reason: &Reason) {
+        self.failure.replace(Some(reason.clone()));
+        self.cluster.wakeup().raise();
+    }
+
+    pub(super) fn take_failure(&self) -> Option<Reason> {
+        self.failure.take()
+    }
+
+    pub(super) fn take_basis(&self) -> Basis {
         Basis { sightings: self.sightings.take(), expires: self.expires.get() }
     }
 

@@ -1,15 +1,17 @@
 //! The step graph: ordering steps, running them and planning them. It knows no particular step.
 
 mod context;
-mod fight;
+mod lifecycle;
+mod limiter;
 mod order;
 pub mod plan;
 mod progress;
 mod reason;
+mod run;
 mod runner;
-mod slot;
 mod step;
 mod wording;
+mod writer;
 
 pub use context::{StepContext, Trigger};
 pub use order::{Entry, Graph, GraphError};
@@ -17,4 +19,4 @@ pub use progress::{Observer, Progress, State, StepStatus};
 pub use reason::{InfraShortage, Reason};
 pub use runner::{End, Runner};
 pub use step::{Decision, Role, Step};
-pub use wording::{Wording, stranded_note};
+pub use wording::{STILL_CHANGING, Wording, stranded_note};

@@ -1,7 +1,8 @@
 //! Steps in the order of their dependencies.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 
+use petgraph::Incoming;
 use petgraph::algo::tarjan_scc;
 use petgraph::graphmap::DiGraphMap;
 
@@ -16,8 +17,8 @@ pub struct Entry {
     pub optional: bool,
     pub role: Role,
     pub(super) step: Box<dyn step::AnyStep>,
-    /// Everything that it depends on, directly or not, as positions in the graph.
-    pub(super) ancestors: BTreeSet<usize>,
+    /// The positions of `after` in the graph.
+    pub(super) parents: BTreeSet<usize>,
 }
 
 impl Entry {
@@ -28,7 +29,7 @@ impl Entry {
             optional: false,
             role: S::ROLE,
             step: Box::new(step),
-            ancestors: BTreeSet::new(),
+            parents: BTreeSet::new(),
         }
     }
 
@@ -48,55 +49,82 @@ pub enum GraphError {
 }
 
 /// Steps in an order in which each follows its dependencies.
-pub struct Graph(pub(super) Vec<Entry>);
+pub struct Graph {
+    entries: Vec<Entry>,
+    goal: Option<usize>,
+    needed: BTreeSet<usize>,
+}
 
 impl Graph {
     /// Keeps the given order as far as the dependencies allow.
-    pub fn new(mut entries: Vec<Entry>) -> Result<Self, GraphError> {
-        for entry in &entries {
-            if let Some(missing) =
-                entry.after.iter().find(|&name| entries.iter().all(|other| other.name != *name))
-            {
-                let known = text::join(entries.iter().map(|entry| &entry.name), ", ");
-                return Err(GraphError::Unknown {
+    pub fn new(entries: Vec<Entry>) -> Result<Self, GraphError> {
+        let given: BTreeMap<_, _> =
+            entries.iter().zip(0..).map(|(entry, at)| (entry.name.clone(), at)).collect();
+        let mut edges = DiGraphMap::<usize, ()>::new();
+        for (at, entry) in entries.iter().enumerate() {
+            edges.add_node(at);
+            for name in &entry.after {
+                let parent = given.get(name).ok_or_else(|| GraphError::Unknown {
                     step: entry.name.clone(),
-                    missing: missing.clone(),
-                    known,
-                });
+                    missing: name.clone(),
+                    known: text::join(entries.iter().map(|entry| &entry.name), ", "),
+                })?;
+                edges.add_edge(*parent, at, ());
             }
         }
-        let mut ordered: Vec<Entry> = Vec::new();
-        while !entries.is_empty() {
-            let placed = |name: &String| ordered.iter().any(|entry| entry.name == *name);
-            let next = entries
-                .iter()
-                .position(|entry| entry.after.iter().all(placed))
-                .ok_or_else(|| cycle(&entries))?;
-            let mut entry = entries.remove(next);
-            for (at, parent) in
-                ordered.iter().enumerate().filter(|(_, parent)| entry.after.contains(&parent.name))
-            {
-                entry.ancestors.extend(parent.ancestors.iter().copied().chain([at]));
-            }
+        let mut unplaced_parents: BTreeMap<_, _> =
+            edges.nodes().map(|at| (at, edges.neighbors_directed(at, Incoming).count())).collect();
+        let mut free: BTreeSet<_> =
+            unplaced_parents.iter().filter(|&(_, &count)| count == 0).map(|(&at, _)| at).collect();
+        let mut unplaced: BTreeMap<_, _> = entries.into_iter().enumerate().collect();
+        let (mut ordered, mut positions) = (Vec::new(), BTreeMap::new());
+        while let Some((at, mut entry)) = free.pop_first().and_then(|at| unplaced.remove_entry(&at)) {
+            entry.parents = entry.after.iter().filter_map(|name| positions.get(name)).copied().collect();
+            positions.insert(entry.name.clone(), ordered.len());
             ordered.push(entry);
+            for child in edges.neighbors(at) {
+                let count = unplaced_parents.entry(child).and_modify(|count| *count -= 1).or_default();
+                free.extend((*count == 0).then_some(child));
+            }
         }
-        Ok(Self(ordered))
+        if !unplaced.is_empty() {
+            return Err(cycle(&Vec::from_iter(unplaced.into_values())));
+        }
+        let goal = ordered.iter().position(|entry| entry.role == Role::Goal);
+        let mut graph = Self { entries: ordered, goal, needed: BTreeSet::new() };
+        graph.needed = graph.goal().map(|(_, goal)| graph.ancestors(&goal.parents)).unwrap_or_default();
+        Ok(graph)
     }
 
     pub fn entries(&self) -> &[Entry] {
-        &self.0
+        &self.entries
+    }
+
+    pub(super) fn goal(&self) -> Option<(usize, &Entry)> {
+        self.goal.and_then(|at| Some((at, self.entries.get(at)?)))
+    }
+
+    /// The positions of all that the goal depends on.
+    pub(super) fn needed(&self) -> &BTreeSet<usize> {
+        &self.needed
+    }
+
+    /// These positions, and those of everything that they depend on.
+    fn ancestors<'a>(&self, parents: impl IntoIterator<Item = &'a usize>) -> BTreeSet<usize> {
+        let (mut found, mut unvisited) = (BTreeSet::new(), Vec::from_iter(parents.into_iter().copied()));
+        while let Some(at) = unvisited.pop() {
+            if let Some(entry) = self.entries.get(at).filter(|_| found.insert(at)) {
+                unvisited.extend(&entry.parents);
+            }
+        }
+        found
     }
 
     /// The positions of the step's dependencies, less those that the others imply.
-    pub fn parents<'a>(&'a self, entry: &'a Entry) -> impl Iterator<Item = usize> + 'a {
-        let implied = |at: &usize| {
-            entry
-                .ancestors
-                .iter()
-                .filter_map(|&other| self.0.get(other))
-                .any(|other| other.ancestors.contains(at))
-        };
-        entry.ancestors.iter().copied().filter(move |at| !implied(at))
+    pub fn parents(&self, entry: &Entry) -> impl Iterator<Item = usize> {
+        let parents = entry.parents.iter().filter_map(|&at| self.entries.get(at));
+        let implied = self.ancestors(parents.flat_map(|parent| &parent.parents));
+        (&entry.parents - &implied).into_iter()
     }
 }
 
@@ -130,7 +158,10 @@ mod tests {
     fn order(steps: &[(&str, &[&str])]) -> Result<String, GraphError> {
         let graph = Graph::new(steps.iter().map(|(name, after)| Entry::new(name, after, Idle)).collect())?;
         Ok(text::join(
-            graph.entries().iter().map(|entry| format!("{}{:?}", entry.name, entry.ancestors)),
+            graph
+                .entries()
+                .iter()
+                .map(|entry| format!("{}{:?}", entry.name, graph.ancestors(&entry.parents))),
             " ",
         ))
     }

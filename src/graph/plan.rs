@@ -10,7 +10,7 @@ use super::reason::{Kind, Reason};
 use super::step::{Decision, Role};
 use super::wording::Wording;
 use crate::cache::Cluster;
-use crate::change::Change;
+use crate::change::{Change, write};
 use crate::input::text;
 
 pub struct Planned {
@@ -89,7 +89,7 @@ async fn foresee(entry: &Entry, cluster: &Rc<Cluster>, planned: &mut Vec<Change>
         if changes.is_empty() {
             return obstacle.map_or(Ok(String::new()), Err);
         }
-        changes.iter().try_for_each(|change| cluster.pretend(change))?;
+        changes.iter().try_for_each(|change| write::pretend(cluster, change))?;
         planned.append(&mut changes);
         context.trigger = Trigger::Written;
     }

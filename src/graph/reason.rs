@@ -109,8 +109,13 @@ pub struct Fight {
 
 #[derive(Debug, Clone, PartialEq)]
 pub enum FightCause {
-    Undone { rivals: Vec<String>, remedy: &'static str },
+    Undone {
+        rivals: Vec<String>,
+        remedy: &'static str,
+    },
     NeverStored,
+    /// Nothing was undone, but what the step wants keeps changing.
+    Flapping,
 }
 
 /// How a reason is shown, and when the step is asked again.

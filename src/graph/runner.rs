@@ -1,17 +1,23 @@
 //! Runs the steps side by side, each as soon as its dependencies hold and again when it must.
 
 use std::future::poll_fn;
+use std::pin::pin;
 use std::rc::Rc;
 use std::task::{Context, Poll};
 
 use tokio::time::sleep_until;
 
-use super::fight::Ledger;
-use super::slot::{Gate, Slot};
-use super::{Graph, Observer, Progress, Role, State};
+use super::order::Graph;
+use super::progress::{Observer, Progress, State, StepStatus};
+use super::run::StepRun;
+use super::step::Role;
+use super::writer::Writer;
 use crate::api::Error;
 use crate::cache::Cluster;
 use crate::clock::{self, Instant};
+
+/// Leaves room for the report and for signals when a step needs no I/O to keep going.
+const EVENTS_PER_TURN: usize = 16;
 
 /// Why [`Runner::run`] returned.
 pub enum End {
@@ -21,121 +27,197 @@ pub enum End {
     Fatal(Error),
 }
 
+/// What a step's dependencies allow, from most to least.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+enum Gate {
+    Open,
+    /// They hold, but one is being asked again. Nothing new may start or count until it has answered.
+    Unsure,
+    Closed,
+}
+
 pub struct Runner {
-    slots: Vec<Slot>,
+    graph: Graph,
+    /// One for each entry of the graph, with its gate as of the last turn.
+    runs: Vec<(StepRun, Gate)>,
+    /// The goal's second clone, which records what holds the goal up. It is not listed.
+    recorder: Option<StepRun>,
     cluster: Rc<Cluster>,
-    ledger: Rc<Ledger>,
-    epoch: u64,
+    writer: Rc<Writer>,
+    generation: u64,
 }
 
 impl Runner {
     pub fn new(graph: Graph, cluster: Rc<Cluster>) -> Self {
-        let ledger = Rc::default();
-        let slots = graph.0.into_iter().map(|entry| Slot::new(entry, &cluster, &ledger)).collect();
-        Self { slots, epoch: cluster.epoch(), cluster, ledger }
+        let writer = Writer::new(&cluster);
+        let run = |entry| StepRun::new(entry, &cluster, &writer);
+        let runs = graph.entries().iter().map(|entry| (run(entry), Gate::Closed)).collect();
+        let recorder = graph.goal().map(|(_, entry)| run(entry));
+        Self { graph, runs, recorder, generation: cluster.generation(), cluster, writer }
     }
 
     /// With `once`, returns when the graph is ready or blocked. It may be cancelled and called again.
     pub async fn run(&mut self, observer: &mut dyn Observer, once: bool) -> End {
-        let cluster = self.cluster.clone();
-        loop {
-            observer.progress(&self.progress());
-            if let Some(end) = self.end(once) {
-                return end;
-            }
-            // A single run needs a watch only if it waits, or if optional steps outlast the goal.
-            let lingers = |slot: &Slot| match slot.status.state {
-                State::Satisfied => slot.entry.role == Role::Goal,
-                state => matches!(state, State::Waiting | State::Blocked),
-            };
-            if !once || self.slots.iter().any(lingers) {
-                cluster.follow();
-            }
+        let mut next_pulse = clock::now();
+        let mut timer = pin!(sleep_until(next_pulse));
+        poll_fn(|cx| {
+            self.cluster.wakeup().register(cx.waker());
+            let moved = self.turn(observer, cx);
             let now = clock::now();
-            self.ledger.forget_settled(now);
-            // An alarm that has passed belongs to a step that waits for a dependency to answer.
-            let alarms = self.slots.iter().enumerate().filter(|&(at, _)| self.gate(at) != Gate::Unsure);
-            let alarm =
-                alarms.filter_map(|(_, slot)| slot.alarm()).fold(now + observer.pulse(), Instant::min);
-            tokio::select! {
-                biased;
-                () = poll_fn(|cx| self.turn(observer, cx)) => tokio::task::coop::consume_budget().await,
-                () = cluster.changed() => {}
-                () = sleep_until(alarm) => {}
+            if next_pulse <= now {
+                self.writer.forget_old_writes();
             }
+            if moved || next_pulse <= now {
+                observer.progress(&self.progress());
+                next_pulse = now + observer.pulse();
+            }
+            if moved {
+                cx.waker().wake_by_ref();
+                return Poll::Pending;
+            }
+            if let Some(end) = self.end(once, now) {
+                return Poll::Ready(end);
+            }
+            if !once || self.has_to_wait() {
+                self.cluster.follow();
+            }
+            self.cluster.age_reads();
+            timer.as_mut().reset(self.alarms().fold(next_pulse, Instant::min));
+            if timer.as_mut().poll(cx).is_ready() {
+                cx.waker().wake_by_ref();
+            }
+            Poll::Pending
+        })
+        .await
+    }
+
+    /// Gives every step a turn, dependencies first. Returns whether anything happened.
+    fn turn(&mut self, observer: &mut dyn Observer, cx: &mut Context<'_>) -> bool {
+        let mut moved = false;
+        for run in self.runs.iter_mut().map(|(run, _)| run).chain(&mut self.recorder) {
+            moved |= run.poll(observer, cx);
         }
-    }
+        moved |= self.restart_if_replaced();
 
-    pub fn progress(&self) -> Progress {
-        let listed = |slot: &&Slot| {
-            slot.entry.role != Role::Chore || !matches!(slot.status.state, State::Pending | State::Satisfied)
-        };
-        Progress {
-            node: self.cluster.own_name().ok().map(|name| name.to_string()),
-            ready: self
-                .goal()
-                .filter(|goal| goal.status.state == State::Satisfied)
-                .map(|goal| goal.status.reason.clone()),
-            steps: self.slots.iter().filter(listed).map(|slot| slot.status.clone()).collect(),
+        // Once the stores have changed, the earlier steps' answers may be out of date. The later steps
+        // then wait for the next turn.
+        let changes = self.cluster.wakeup().count();
+        let mut verdicts: Vec<Gate> = Vec::with_capacity(self.runs.len());
+        for (entry, (run, gate)) in self.graph.entries().iter().zip(&mut self.runs) {
+            let parents = entry.parents.iter().filter_map(|&parent| verdicts.get(parent));
+            *gate = parents.copied().max().unwrap_or(Gate::Open);
+            moved |= match gate {
+                Gate::Open => advance(run, &self.cluster, changes, observer, cx),
+                Gate::Unsure => false,
+                Gate::Closed => run.stop(),
+            };
+            verdicts.push((*gate).max(match run.status.state {
+                State::Satisfied if run.is_busy(clock::now()) => Gate::Unsure,
+                State::Satisfied => Gate::Open,
+                _ => Gate::Closed,
+            }));
         }
+
+        let holdup = self.holdup();
+        if let Some(recorder) = &mut self.recorder {
+            let gist =
+                |holdup: &Option<StepStatus>| holdup.as_ref().map(|step| (step.name.clone(), step.state));
+            if gist(&holdup) != gist(&recorder.holdup) {
+                moved |= recorder.stop();
+            }
+            recorder.holdup = holdup;
+            moved |= recorder.holdup.is_some() && advance(recorder, &self.cluster, changes, observer, cx);
+        }
+        moved || self.cluster.wakeup().count() != changes
     }
 
-    fn goal(&self) -> Option<&Slot> {
-        self.slots.iter().find(|slot| slot.entry.role == Role::Goal)
+    fn restart_if_replaced(&mut self) -> bool {
+        let generation = self.cluster.generation();
+        if std::mem::replace(&mut self.generation, generation) == generation {
+            return false;
+        }
+        for (entry, (run, _)) in self.graph.entries().iter().zip(&mut self.runs) {
+            run.restart(entry);
+        }
+        if let Some((recorder, (_, goal))) = self.recorder.as_mut().zip(self.graph.goal()) {
+            recorder.restart(goal);
+        }
+        true
     }
 
-    fn end(&self, once: bool) -> Option<End> {
-        if let Some(error) = self.slots.iter().find_map(|slot| slot.fatal.clone()) {
-            return Some(End::Fatal(error));
+    fn goal(&self) -> Option<&StepRun> {
+        self.runs.get(self.graph.goal()?.0).map(|(run, _)| run)
+    }
+
+    /// The steps that the goal depends on, directly or not.
+    fn needed(&self) -> impl Iterator<Item = &StepRun> + Clone {
+        self.graph.needed().iter().filter_map(|&at| self.runs.get(at)).map(|(run, _)| run)
+    }
+
+    /// The step that the Node condition should name.
+    fn holdup(&self) -> Option<StepStatus> {
+        let now = clock::now();
+        let counting = self.needed().filter(|run| run.counts_from(now).is_some_and(|at| at <= now));
+        let first = |state| counting.clone().find(|run| run.status.state == state);
+        [State::Blocked, State::Waiting, State::Changing].into_iter().find_map(first).map(StepRun::as_holdup)
+    }
+
+    fn alarms(&self) -> impl Iterator<Item = Instant> {
+        let now = clock::now();
+        // A step whose gate is not open gets its turn when a dependency answers.
+        let free = self.runs.iter().filter(|(_, gate)| *gate == Gate::Open).map(|(run, _)| run);
+        let verdicts = self.needed().filter_map(move |run| run.counts_from(now).filter(|&at| at > now));
+        free.chain(&self.recorder).filter_map(StepRun::alarm).chain(verdicts)
+    }
+
+    /// A single run needs watches only if a step waits, or if optional steps outlast the goal.
+    fn has_to_wait(&self) -> bool {
+        self.goal().is_some_and(|goal| goal.status.state == State::Satisfied)
+            || self.runs.iter().any(|(run, _)| matches!(run.status.state, State::Waiting | State::Blocked))
+    }
+
+    fn end(&self, once: bool, now: Instant) -> Option<End> {
+        let mut all = self.runs.iter().map(|(run, _)| run).chain(&self.recorder);
+        if let Some(error) = all.clone().find_map(StepRun::fatal_error) {
+            return Some(End::Fatal(error.clone()));
         }
         // Optional steps get their turn, and a verdict is stored, before a single run ends.
-        let finishing =
-            |slot: &Slot| slot.is_busy() && (slot.status.state != State::Waiting || slot.conclusive);
-        let goal = self.goal().filter(|_| once && !self.slots.iter().any(finishing))?;
-        let mut needed = goal.entry.ancestors.iter().filter_map(|&at| self.slots.get(at)).chain([goal]);
+        if !once || all.any(|run| run.is_busy(now) && !run.is_retrying()) {
+            return None;
+        }
+        let goal = self.goal()?;
         if goal.status.state == State::Satisfied {
             return Some(End::Ready);
         }
-        needed.any(|slot| slot.status.state == State::Blocked).then_some(End::Blocked)
+        self.needed().chain([goal]).any(|run| run.status.state == State::Blocked).then_some(End::Blocked)
     }
 
-    /// Gives every step a turn, dependencies first, so that each sees their latest word.
-    fn turn(&mut self, observer: &mut dyn Observer, cx: &mut Context<'_>) -> Poll<()> {
-        let mut moved = false;
-        for at in 0..self.slots.len() {
-            // The bound leaves room for the report when a step needs no I/O to keep going.
-            for _ in 0..8 {
-                let gate = self.gate(at);
-                let Some(slot) = self.slots.get_mut(at) else { break };
-                let before = slot.status.state;
-                let advanced = slot.advance(&gate, observer, cx);
-                moved |= advanced || slot.status.state != before;
-                if self.epoch != self.cluster.epoch() {
-                    self.epoch = self.cluster.epoch();
-                    self.slots.iter_mut().for_each(Slot::restart);
-                    return Poll::Ready(());
-                }
-                if !advanced {
-                    break;
-                }
-            }
+    pub fn progress(&self) -> Progress {
+        let steps = self.graph.entries().iter().zip(&self.runs).filter_map(|(entry, (run, _))| {
+            let is_idle = matches!(run.status.state, State::Pending | State::Satisfied);
+            (entry.role != Role::Chore || !is_idle).then(|| run.status.clone())
+        });
+        let ready = self.goal().filter(|goal| goal.status.state == State::Satisfied);
+        Progress {
+            node: self.cluster.own_name().ok().map(|name| name.to_string()),
+            ready: ready.map(|goal| goal.status.reason.clone()),
+            steps: steps.collect(),
         }
-        if moved {
-            return Poll::Ready(());
-        }
-        self.cluster.age();
-        Poll::Pending
     }
+}
 
-    fn gate(&self, at: usize) -> Gate {
-        let positions = self.slots.get(at).into_iter().flat_map(|slot| &slot.entry.ancestors);
-        let ancestors = positions.filter_map(|&at| self.slots.get(at));
-        if ancestors.clone().all(|slot| slot.status.state == State::Satisfied) {
-            return if ancestors.clone().any(Slot::is_busy) { Gate::Unsure } else { Gate::Open };
-        }
-        let in_state = |state| ancestors.clone().find(|slot| slot.conclusive && slot.status.state == state);
-        Gate::Closed(
-            in_state(State::Blocked).or_else(|| in_state(State::Waiting)).map(|slot| slot.status.clone()),
-        )
+/// Takes a step as far as it gets without waiting, or until the stores have more than `changes`.
+fn advance(
+    run: &mut StepRun,
+    cluster: &Cluster,
+    changes: u64,
+    observer: &mut dyn Observer,
+    cx: &mut Context<'_>,
+) -> bool {
+    let mut events = 0;
+    while events < EVENTS_PER_TURN && cluster.wakeup().count() == changes && run.advance(clock::now()) {
+        run.poll(observer, cx);
+        events += 1;
     }
+    events > 0
 }

@@ -60,6 +60,7 @@ impl Wording {
     }
 }
 
+pub const STILL_CHANGING: &str = "still changing";
 const RUN_EXPLAIN: &str = "find out why with `nodestrap explain`";
 const INSTALL_TYPE: &str = "install its definition, or correct its name";
 
@@ -69,7 +70,7 @@ fn describe(reason: &Reason) -> Wording {
         Reason::WriteFailed { object, error } => failure(error).about([object]),
         Reason::StillChanging { objects } => Wording::new(
             "still-changing",
-            format!("still changing {}", text::some_of(objects, ", ")),
+            format!("{STILL_CHANGING} {}", text::some_of(objects, ", ")),
             "look for a slow admission webhook",
         )
         .about(objects),
@@ -218,6 +219,11 @@ fn fight(Fight { object, what, writes, span, cause, .. }: &Fight) -> Wording {
             };
             Wording::new("change-undone", format!("the {what} on {object} was undone {often}, {by}"), *remedy)
         }
+        FightCause::Flapping => Wording::new(
+            "change-flapping",
+            format!("the {what} on {object} follows changes that keep coming, {often}"),
+            "look for a controller, or another agent's rule, that reacts to this step",
+        ),
         FightCause::NeverStored => Wording::new(
             "change-dropped",
             format!(

@@ -61,7 +61,9 @@ impl Log {
             State::Satisfied => (Kind::Satisfied, ""),
             State::Pending | State::Changing => {
                 // After a loss of ready, each step tells again that it holds.
-                self.said.retain(|step, _| step != name || self.ready);
+                if !self.ready {
+                    self.said.remove(name);
+                }
                 return None;
             }
         };

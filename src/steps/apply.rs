@@ -39,7 +39,14 @@ impl Step for Apply {
             };
             match change {
                 Ok(change) => changes.extend(change),
-                Err(reason) => failure = failure.or(Some(reason)),
+                Err(reason) if failure.is_none() => {
+                    // A kind that is not served yet may be about to be defined by these very changes.
+                    if reason.error().is_some() {
+                        context.report_failure(&reason);
+                    }
+                    failure = Some(reason);
+                }
+                Err(_) => {}
             }
         }
         // In a plan the changes stay wanted, so the failure is told once they have been noted.

@@ -46,6 +46,8 @@ fn change(object: Address, live: &Object, set: &MachineSet, agent: &str) -> Opti
             live,
             &["metadata", "annotations", ANNOTATION],
             json!({ "metadata": { "annotations": annotations } }),
+            // An edit of the spec is a new goal, even if it goes back to earlier taints.
+            &live.0.pointer("/metadata/generation").map(ToString::to_string).unwrap_or_default(),
         ),
     })
 }

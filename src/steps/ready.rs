@@ -4,7 +4,7 @@ use std::rc::Rc;
 
 use crate::change::Change;
 use crate::config::Settings;
-use crate::graph::{Decision, Reason, Role, State, Step, StepContext, StepStatus, Trigger};
+use crate::graph::{Decision, Reason, Role, STILL_CHANGING, State, Step, StepContext, StepStatus, Trigger};
 use crate::input::text;
 use crate::scheduling::label::Labels;
 use crate::scheduling::node::{Node, PAUSED, Verdict};
@@ -32,7 +32,7 @@ impl Step for Ready {
             );
         }
         let own = context.own_node().await?;
-        if context.trigger != Trigger::Recheck || !own.is_bootstrapped() {
+        if !own.is_bootstrapped() || matches!(context.trigger, Trigger::Start | Trigger::Retry) {
             let nodes = context.nodes().await?;
             // Other nodes matter if they hold the labels, and before the verdict also if a racing agent
             // may have labelled them.
@@ -66,9 +66,14 @@ impl Step for Ready {
 fn withhold(node: &Rc<Node>, holdup: &StepStatus) -> Option<Change> {
     let reason = if holdup.state == State::Blocked { "Blocked" } else { "Waiting" };
     let step = format!("{}: ", holdup.name);
-    let same =
-        |stored: &Verdict| !stored.ready && stored.reason == reason && stored.message.starts_with(&step);
-    if node.verdict.as_ref().is_some_and(same) {
+    let same = |stored: &Verdict| {
+        !stored.ready
+            && stored.reason == reason
+            && stored.message.strip_prefix(&step).is_some_and(|why| !why.starts_with(STILL_CHANGING))
+    };
+    // Slow writes only withdraw a verdict. A new one could be what makes them conflict.
+    if node.verdict.as_ref().is_some_and(same) || (holdup.state == State::Changing && !node.is_bootstrapped())
+    {
         return None;
     }
     let message = text::clip(&format!("{step}{}", holdup.reason), 900);

@@ -120,7 +120,7 @@ impl Tolerate {
                 .collect(),
             summary: text::join(edits.iter().map(told), ", "),
             warning: Some("its pods will restart".into()),
-            write: Write::patch(live, &["spec", "template", "spec", "tolerations"], patch),
+            write: Write::patch(live, &["spec", "template", "spec", "tolerations"], patch, &self.step),
         })
     }
 }

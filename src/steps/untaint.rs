@@ -94,7 +94,7 @@ fn make_masters_schedulable(scheduler: &Object) -> Change {
         diff: vec!["~ spec.mastersSchedulable: true".into()],
         summary: "set mastersSchedulable: true".into(),
         warning: Some("every control-plane node becomes schedulable".into()),
-        write: Write::patch(scheduler, &["spec", "mastersSchedulable"], patch),
+        write: Write::patch(scheduler, &["spec", "mastersSchedulable"], patch, "true"),
     }
 }
 

@@ -8,6 +8,7 @@ mod bootstrap;
 mod configuration;
 mod explain;
 mod faults;
+mod fights;
 mod first_boot;
 mod guards;
 mod import;

@@ -1,0 +1,26 @@
+//! Tells the runner that something which a step may have read is no longer as it was.
+
+use std::cell::{Cell, RefCell};
+use std::task::Waker;
+
+#[derive(Default)]
+pub struct Wakeup {
+    count: Cell<u64>,
+    runner: RefCell<Option<Waker>>,
+}
+
+impl Wakeup {
+    pub fn raise(&self) {
+        self.count.set(self.count.get() + 1);
+        self.runner.take().into_iter().for_each(Waker::wake);
+    }
+
+    /// How often it has been raised.
+    pub fn count(&self) -> u64 {
+        self.count.get()
+    }
+
+    pub fn register(&self, runner: &Waker) {
+        self.runner.replace(Some(runner.clone()));
+    }
+}

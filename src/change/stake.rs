@@ -1,0 +1,85 @@
+//! The things that a change sets, which another writer might undo.
+
+use std::collections::BTreeMap;
+
+use super::proposal::{Change, Write};
+use crate::api::wire::node::CONDITION;
+use crate::scheduling::edit::Edit;
+use crate::scheduling::node::Node;
+use crate::scheduling::owned;
+
+pub struct Stake {
+    /// Which part of the object, whatever its value.
+    pub subject: String,
+    /// Equal for two changes that aim at the same thing.
+    pub wanted: String,
+    /// Our own claims change with it, so it is no repair of something that we still claim.
+    pub is_new: bool,
+    /// Such as `removal of taint x:NoSchedule`.
+    pub description: String,
+    /// The path of the field, to look up in `managedFields`.
+    pub field: Vec<String>,
+}
+
+impl Stake {
+    fn new(description: impl Into<String>, wanted: impl Into<String>, field: &[&str]) -> Self {
+        Self {
+            subject: field.join("."),
+            wanted: wanted.into(),
+            is_new: false,
+            description: description.into(),
+            field: field.iter().map(ToString::to_string).collect(),
+        }
+    }
+}
+
+impl Change {
+    pub fn stakes(&self) -> Vec<Stake> {
+        match &self.write {
+            Write::Node { before, after } => on_node(before, after),
+            Write::Verdict { .. } => {
+                vec![Stake::new(format!("condition {CONDITION}"), &self.summary, &["status", "conditions"])]
+            }
+            Write::Apply(_) => vec![Stake::new("manifest", "", &[])],
+            Write::Patch { field, goal, .. } => {
+                vec![Stake::new(format!("change to {}", field.join(".")), goal, field)]
+            }
+        }
+    }
+}
+
+fn on_node(before: &Node, after: &Node) -> Vec<Stake> {
+    let is_new = before.owned.claims != after.owned.claims;
+    let stake = |edit: Edit| {
+        let (description, wanted) = if edit.adds() {
+            (edit.to_string(), edit.to_string())
+        } else {
+            (format!("removal of {edit}"), String::new())
+        };
+        let stake = match &edit {
+            Edit::AddTaint(taint) | Edit::RemoveTaint(taint) => Stake {
+                subject: format!("taint {}:{}", taint.key, taint.effect),
+                ..Stake::new(description, wanted, &["spec", "taints"])
+            },
+            Edit::AddLabel(key, _) | Edit::RemoveLabel(key, _) => {
+                Stake::new(description, wanted, &["metadata", "labels", key])
+            }
+        };
+        (stake.subject.clone(), Stake { is_new, ..stake })
+    };
+    // A taint that displaces another is one stake: the addition, which comes last.
+    let by_subject: BTreeMap<_, _> = Edit::between(before, after).into_iter().map(stake).collect();
+    let mut stakes: Vec<_> = by_subject.into_values().collect();
+    // A rival that strips our claim along with the label makes us write the same claims each time.
+    if is_new || stakes.is_empty() {
+        let claims = after.owned.render().unwrap_or_default();
+        let mut stake =
+            Stake::new(owned::ANNOTATION, claims, &["metadata", "annotations", owned::ANNOTATION]);
+        if let Some(first) = stakes.first() {
+            stake.description.clone_from(&first.description);
+            stake.field.clone_from(&first.field);
+        }
+        stakes.push(stake);
+    }
+    stakes
+}

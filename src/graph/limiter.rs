@@ -1,0 +1,216 @@
+//! The limit on fights, for every step alike.
+//!
+//! A step that wants the same value in a field as when it last wrote there has been undone. It may
+//! write three times in quick succession, and from then on once a minute. A step that wants a new
+//! value is following someone's edits, and has a far looser limit, in case it is chasing its own tail.
+
+use std::collections::BTreeMap;
+use std::hash::{DefaultHasher, Hash, Hasher};
+use std::time::Duration;
+
+use super::reason::{Fight, FightCause};
+use crate::api::retry::SLOW;
+use crate::change::write::Outcome;
+use crate::change::{Change, Stake, Write};
+use crate::clock::Instant;
+
+struct Rate {
+    burst: u32,
+    interval: Duration,
+}
+
+const UNDONE: Rate = Rate { burst: 3, interval: SLOW };
+const ANY: Rate = Rate { burst: 30, interval: Duration::from_secs(10) };
+
+/// Writes counted against a [`Rate`].
+#[derive(Clone, Copy)]
+struct Tally {
+    writes: u32,
+    first: Instant,
+    /// Each write moves this on by the rate's interval. The tally ends once it has passed.
+    paid_off: Instant,
+}
+
+impl Tally {
+    fn after(earlier: Option<Self>, rate: &Rate, now: Instant) -> Self {
+        let fresh = Self { writes: 0, first: now, paid_off: now };
+        let Self { writes, first, paid_off } = earlier.filter(|tally| tally.paid_off > now).unwrap_or(fresh);
+        Self { writes: writes + 1, first, paid_off: paid_off + rate.interval }
+    }
+
+    /// When the next write may be made, if not now.
+    fn next_try(&self, rate: &Rate, now: Instant) -> Option<Instant> {
+        let wait = (self.paid_off - now).saturating_sub(rate.interval * (rate.burst - 1));
+        (!wait.is_zero()).then(|| now + wait)
+    }
+}
+
+struct Record {
+    wanted: u64,
+    undone: Tally,
+    any: Tally,
+    last: Instant,
+    outcome: Outcome,
+    /// Kept until the next write, so that staying blocked costs no request.
+    rivals: Option<Vec<String>>,
+}
+
+impl Record {
+    fn is_undone(&self, stake: &Stake) -> bool {
+        !stake.is_new && self.wanted == digest(&stake.wanted)
+    }
+}
+
+pub struct Refusal {
+    pub fight: Fight,
+    pub stake: Stake,
+    pub knows_rivals: bool,
+}
+
+/// Keys and values are digests, as a rule may write to thousands of nodes in a minute.
+#[derive(Default)]
+pub struct UndoLimiter(BTreeMap<u64, Record>);
+
+fn digest(value: impl Hash) -> u64 {
+    let mut hasher = DefaultHasher::new();
+    value.hash(&mut hasher);
+    hasher.finish()
+}
+
+/// Steps that undo each other are fighting too, so each has its own records. The verdict is shared.
+fn key(step: &str, change: &Change, stake: &Stake) -> u64 {
+    let (step, uid) = match &change.write {
+        Write::Verdict { before, .. } => ("", before.uid.as_str()),
+        Write::Node { before, .. } => (step, before.uid.as_str()),
+        Write::Patch { .. } | Write::Apply(_) => (step, ""),
+    };
+    digest((step, change.object.path(), uid, &stake.subject))
+}
+
+impl UndoLimiter {
+    pub fn check(&self, step: &str, change: &Change, now: Instant) -> Option<Refusal> {
+        change.stakes().into_iter().find_map(|stake| {
+            let record = self.0.get(&key(step, change, &stake))?;
+            let undone = record.undone.next_try(&UNDONE, now).filter(|_| record.is_undone(&stake));
+            // However often the verdict has turned, it must be possible to withdraw it.
+            let flapping =
+                record.any.next_try(&ANY, now).filter(|_| !matches!(change.write, Write::Verdict { .. }));
+            let (until, tally, cause) = match (undone, record.outcome) {
+                (Some(until), Outcome::Ignored) => (until, record.undone, FightCause::NeverStored),
+                (Some(until), _) => {
+                    let rivals = record.rivals.clone().unwrap_or_default();
+                    (until, record.undone, FightCause::Undone { rivals, remedy: "" })
+                }
+                (None, _) => (flapping?, record.any, FightCause::Flapping),
+            };
+            let (object, what, span) =
+                (change.object.clone(), stake.description.clone(), record.last - tally.first);
+            let fight = Fight { object, what, writes: tally.writes, span, until, cause };
+            Some(Refusal { fight, stake, knows_rivals: record.rivals.is_some() })
+        })
+    }
+
+    pub fn note(&mut self, step: &str, change: &Change, outcome: Outcome, now: Instant) {
+        for stake in change.stakes() {
+            let key = key(step, change, &stake);
+            let earlier = self.0.get(&key);
+            let undone = earlier.filter(|record| record.is_undone(&stake)).map(|record| record.undone);
+            let record = Record {
+                wanted: digest(&stake.wanted),
+                undone: Tally::after(undone, &UNDONE, now),
+                any: Tally::after(earlier.map(|record| record.any), &ANY, now),
+                last: now,
+                outcome,
+                rivals: None,
+            };
+            self.0.insert(key, record);
+        }
+    }
+
+    pub fn note_rivals(&mut self, step: &str, change: &Change, stake: &Stake, rivals: &[String]) {
+        if let Some(record) = self.0.get_mut(&key(step, change, stake)) {
+            record.rivals = Some(rivals.to_vec());
+        }
+    }
+
+    pub fn forget_settled(&mut self, now: Instant) {
+        self.0.retain(|_, record| record.undone.paid_off.max(record.any.paid_off) > now);
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::rc::Rc;
+
+    use super::*;
+    use crate::clock;
+    use crate::scheduling::node::{Node, Verdict};
+
+    /// The seconds at which a change that is wanted every `period` seconds gets made. `change` is
+    /// given the number of writes so far.
+    fn writes(period: usize, change: impl Fn(usize) -> Change) -> Vec<u64> {
+        let (mut limiter, start, mut made) = (UndoLimiter::default(), clock::now(), Vec::new());
+        for second in (0..200).step_by(period) {
+            let (change, now) = (change(made.len()), start + Duration::from_secs(second));
+            limiter.forget_settled(now);
+            if limiter.check("step", &change, now).is_none() {
+                limiter.note("step", &change, Outcome::Shown, now);
+                made.push(second);
+            }
+        }
+        made
+    }
+
+    fn edit(before: &str, after: &str) -> Change {
+        Change::node(&Rc::new(Node::sketch(before)), Node::sketch(after)).unwrap()
+    }
+
+    fn untaint(_: usize) -> Change {
+        edit("n x:NoSchedule", "n")
+    }
+
+    #[test]
+    fn a_fight_gets_three_writes_and_then_one_a_minute() {
+        assert_eq!(writes(1, untaint), [0, 1, 2, 60, 120, 180]);
+    }
+
+    #[test]
+    fn the_rivals_value_makes_no_difference() {
+        for (before, after) in
+            [("n x=#:NoSchedule", "n"), ("n x=#", "n"), ("n x=#:NoSchedule", "n x=ours:NoSchedule")]
+        {
+            let change = |round: usize| edit(&before.replace('#', &round.to_string()), after);
+            assert_eq!(writes(1, change), [0, 1, 2, 60, 120, 180], "{before}");
+        }
+    }
+
+    #[test]
+    fn occasional_drift_is_always_repaired() {
+        assert_eq!(writes(61, untaint), [0, 61, 122, 183]);
+    }
+
+    #[test]
+    fn a_recreated_node_starts_with_a_clean_record() {
+        let change = |round: usize| {
+            let node = |words| Node { uid: round.to_string(), ..Node::sketch(words) };
+            Change::node(&Rc::new(node("n x:NoSchedule")), node("n")).unwrap()
+        };
+        assert_eq!(writes(1, change).len(), 200);
+    }
+
+    #[test]
+    fn a_value_that_we_keep_changing_ourselves_is_slowed_only_after_thirty_writes() {
+        let made = writes(1, |round| if round % 2 == 0 { edit("n", "n x=") } else { edit("n x=", "n") });
+        assert_eq!(made[..33], Vec::from_iter(0..33));
+        assert_eq!(made[33..36], [40, 50, 60]);
+    }
+
+    #[test]
+    fn our_own_changes_of_verdict_are_no_fight() {
+        let flip = |round| {
+            let verdict = Verdict { ready: round % 2 == 0, reason: String::new(), message: String::new() };
+            Change::verdict(&Rc::new(Node::sketch("n")), verdict)
+        };
+        assert_eq!(writes(1, flip).len(), 200);
+    }
+}

@@ -1,0 +1,250 @@
+//! One step in a run: it carries out the effects of the step's state machine, and turns what comes of
+//! them into events.
+
+use std::rc::Rc;
+use std::task::{Context, Poll};
+use std::time::Duration;
+
+use futures::FutureExt;
+use futures::future::LocalBoxFuture;
+
+use super::context::{Basis, StepContext, Trigger};
+use super::lifecycle::{Effect, Event, Finding, Phase};
+use super::order::Entry;
+use super::progress::{Observer, State, StepStatus};
+use super::reason::Reason;
+use super::step::{AnyStep, Decision};
+use super::wording::Wording;
+use super::writer::{Attempt, Writer};
+use crate::api::Error;
+use crate::api::retry::SLOW;
+use crate::cache::Cluster;
+use crate::change::Change;
+use crate::clock::{self, Instant};
+use crate::input::text;
+use crate::random;
+
+/// A step that computes for longer than this, as one over thousands of nodes does, rests before it is
+/// asked again. Otherwise a change to every node would cost time in the square of their number.
+const COSTLY: Duration = Duration::from_millis(1);
+const LONGEST_REST: Duration = Duration::from_secs(1);
+
+/// The effect that is being carried out.
+enum Task {
+    None,
+    Deciding(Rc<StepContext>, LocalBoxFuture<'static, Result<Decision, Reason>>),
+    /// Until the writer has room for it.
+    Queued(Box<Change>),
+    Writing(LocalBoxFuture<'static, Attempt>),
+    /// The machine gets the event once no dependency is busy.
+    Finished(Event),
+    Sleeping {
+        until: Option<Instant>,
+        wakes_on_change: bool,
+    },
+    Exiting(Error),
+}
+
+pub struct StepRun {
+    pub status: StepStatus,
+    /// For the run that records what holds the goal up.
+    pub holdup: Option<StepStatus>,
+    phase: Phase,
+    task: Task,
+    step: Rc<dyn AnyStep>,
+    basis: Basis,
+    rests_until: Instant,
+    cluster: Rc<Cluster>,
+    writer: Rc<Writer>,
+}
+
+impl StepRun {
+    pub fn new(entry: &Entry, cluster: &Rc<Cluster>, writer: &Rc<Writer>) -> Self {
+        let status = StepStatus {
+            name: entry.name.clone(),
+            state: State::Pending,
+            reason: String::new(),
+            wording: None,
+            since: clock::wall(),
+            optional: entry.optional,
+        };
+        Self {
+            status,
+            holdup: None,
+            phase: Phase::Pending,
+            task: Task::None,
+            step: entry.step.fresh(),
+            basis: Basis::default(),
+            rests_until: clock::now(),
+            cluster: cluster.clone(),
+            writer: writer.clone(),
+        }
+    }
+
+    /// Forgets everything, as the cluster or the Node was replaced.
+    pub fn restart(&mut self, entry: &Entry) {
+        self.step = entry.step.fresh();
+        self.handle(Event::Restart);
+    }
+
+    /// Returns whether it was running.
+    pub fn stop(&mut self) -> bool {
+        let is_running = self.phase.finding().is_some();
+        if is_running {
+            self.handle(Event::DependencyLost);
+        }
+        is_running
+    }
+
+    /// Lets a decision or a write make headway. Returns whether it has finished.
+    pub fn poll(&mut self, observer: &mut dyn Observer, cx: &mut Context<'_>) -> bool {
+        let began = clock::now();
+        let event = match &mut self.task {
+            Task::Deciding(context, work) => {
+                let Poll::Ready(decided) = work.poll_unpin(cx) else { return false };
+                let cost = clock::since(began);
+                if cost > COSTLY && !matches!(decided, Ok(Decision::Changes(_))) {
+                    self.rests_until = clock::now() + (cost * 4).min(LONGEST_REST);
+                }
+                // The old basis is dropped only now, which keeps its watches open across the decision.
+                self.basis = context.take_basis();
+                Event::Decided(decided)
+            }
+            Task::Writing(work) => {
+                let Poll::Ready(Attempt { shown, result }) = work.poll_unpin(cx) else { return false };
+                shown.inspect(|change| observer.changed(&self.status.name, change));
+                Event::Written(result)
+            }
+            _ => return false,
+        };
+        // A write that was seen through after a stop concerns the machine no more.
+        self.task = if matches!(self.phase, Phase::Pending) { Task::None } else { Task::Finished(event) };
+        true
+    }
+
+    /// Takes the step one event further, if it has one. All its dependencies must hold, and be at rest.
+    pub fn advance(&mut self, now: Instant) -> bool {
+        let event = match std::mem::replace(&mut self.task, Task::None) {
+            Task::None if matches!(self.phase, Phase::Pending) => Event::Start,
+            Task::Finished(event) => event,
+            Task::Queued(change) => {
+                self.task = self
+                    .writer
+                    .start(&self.status.name, &self.step, change)
+                    .map_or_else(Task::Queued, Task::Writing);
+                return matches!(self.task, Task::Writing(_));
+            }
+            task => {
+                self.task = task;
+                match &self.task {
+                    Task::Deciding(context, _) if let Some(reason) = context.take_failure() => {
+                        Event::ReadFailed(reason)
+                    }
+                    _ if self.alarm().is_some_and(|at| at <= now) => Event::Wake,
+                    _ => return false,
+                }
+            }
+        };
+        self.handle(event);
+        true
+    }
+
+    fn handle(&mut self, event: Event) {
+        let now = clock::now();
+        let (phase, effect) = std::mem::take(&mut self.phase).next(event, now, self.step.pace());
+        self.phase = phase;
+        self.update_status();
+        let earliest = |at: Option<Instant>| at.into_iter().chain(self.basis.expires).min();
+        self.task = match effect {
+            None => return,
+            Some(Effect::Decide(trigger)) => self.decide(trigger),
+            Some(Effect::Write(change)) => Task::Queued(change),
+            Some(Effect::Watch(until)) => Task::Sleeping { until: earliest(until), wakes_on_change: true },
+            Some(Effect::Retry(pause, not_before)) => {
+                let at = (now + random::jitter(pause).min(SLOW)).max(not_before.unwrap_or(now));
+                Task::Sleeping { until: earliest(Some(at)), wakes_on_change: false }
+            }
+            Some(Effect::Stop) => {
+                self.basis = Basis::default();
+                if matches!(self.task, Task::Writing(_)) {
+                    return;
+                }
+                Task::None
+            }
+            Some(Effect::Exit(error)) => Task::Exiting(error),
+        };
+    }
+
+    fn decide(&self, trigger: Trigger) -> Task {
+        let mut context = StepContext::new(&self.cluster, trigger);
+        context.holdup.clone_from(&self.holdup);
+        let (context, step) = (Rc::new(context), self.step.clone());
+        Task::Deciding(context.clone(), Box::pin(async move { step.decide(&context).await }))
+    }
+
+    fn update_status(&mut self) {
+        let (state, reason, wording) = match (&self.phase, self.phase.finding()) {
+            (Phase::Done(what), _) | (_, Some(Finding::Holds(what))) => {
+                (State::Satisfied, text::one_line(what), None)
+            }
+            (_, None | Some(Finding::Unknown)) => (State::Pending, String::new(), None),
+            (_, Some(Finding::Changing { objects, .. })) => {
+                (State::Changing, text::one_line(&text::some_of(objects, ", ")), None)
+            }
+            (_, Some(finding @ (Finding::Failing(reason, _) | Finding::Unmet(reason)))) => {
+                let is_blocked = matches!(finding, Finding::Unmet(_)) && reason.kind().blocks();
+                let wording = Wording::of(reason);
+                (
+                    if is_blocked { State::Blocked } else { State::Waiting },
+                    wording.text.clone(),
+                    Some(wording),
+                )
+            }
+        };
+        if self.status.state != state {
+            self.status.state = state;
+            self.status.since = clock::wall();
+        }
+        self.status.reason = reason;
+        self.status.wording = wording;
+    }
+
+    /// When a sleeping step is due.
+    pub fn alarm(&self) -> Option<Instant> {
+        let Task::Sleeping { until, wakes_on_change } = self.task else { return None };
+        if wakes_on_change && self.basis.is_outdated() { Some(self.rests_until) } else { until }
+    }
+
+    /// Whether its answer may be about to change: work is under way, or something that it read has changed.
+    pub fn is_busy(&self, now: Instant) -> bool {
+        match self.task {
+            Task::None | Task::Exiting(_) => false,
+            Task::Sleeping { until, wakes_on_change } => {
+                (wakes_on_change && self.basis.is_outdated()) || until.is_some_and(|at| at <= now)
+            }
+            _ => true,
+        }
+    }
+
+    pub fn is_retrying(&self) -> bool {
+        matches!(self.phase.finding(), Some(Finding::Failing(_, backoff)) if backoff.retries > 0)
+    }
+
+    /// From when on it counts against the node.
+    pub fn counts_from(&self, now: Instant) -> Option<Instant> {
+        self.phase.counts_from(now)
+    }
+
+    /// Its status, as the Node condition should tell it.
+    pub fn as_holdup(&self) -> StepStatus {
+        let mut status = self.status.clone();
+        if let Some(Finding::Changing { objects, .. }) = self.phase.finding() {
+            status.reason = Wording::of(&Reason::StillChanging { objects: objects.clone() }).text;
+        }
+        status
+    }
+
+    pub fn fatal_error(&self) -> Option<&Error> {
+        if let Task::Exiting(error) = &self.task { Some(error) } else { None }
+    }
+}

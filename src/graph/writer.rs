@@ -1,0 +1,103 @@
+//! Makes the steps' changes: one at a time to an object, a few at a time to a type, and none that
+//! has been undone too often.
+
+use std::cell::RefCell;
+use std::rc::Rc;
+
+use futures::future::LocalBoxFuture;
+
+use super::limiter::UndoLimiter;
+use super::reason::{FightCause, Reason};
+use super::step::AnyStep;
+use crate::api::resource::Address;
+use crate::cache::Cluster;
+use crate::change::write::{self, Outcome};
+use crate::change::{Change, Write};
+use crate::clock;
+
+/// Fewer than the client lets through, so that reads need not queue behind slow writes. The runner
+/// offers room in the graph's order, so a thousand rules cannot keep the untaint waiting.
+const WRITES_PER_TYPE: usize = 6;
+
+pub struct Attempt {
+    /// The change, if it was made and read back.
+    pub shown: Option<Box<Change>>,
+    pub result: Result<(), Reason>,
+}
+
+/// What a write goes to. The verdict has a lane of its own, as it must be able to report a write that hangs.
+#[derive(Clone, PartialEq)]
+struct Target {
+    object: Address,
+    is_verdict: bool,
+}
+
+pub struct Writer {
+    cluster: Rc<Cluster>,
+    limiter: RefCell<UndoLimiter>,
+    under_way: RefCell<Vec<Target>>,
+}
+
+impl Writer {
+    pub fn new(cluster: &Rc<Cluster>) -> Rc<Self> {
+        Rc::new(Self { cluster: cluster.clone(), limiter: RefCell::default(), under_way: RefCell::default() })
+    }
+
+    /// Gives the change back if there is no room for it now. The future must be polled to its end.
+    pub fn start(
+        self: &Rc<Self>,
+        name: &str,
+        step: &Rc<dyn AnyStep>,
+        change: Box<Change>,
+    ) -> Result<LocalBoxFuture<'static, Attempt>, Box<Change>> {
+        let is_verdict = matches!(change.write, Write::Verdict { .. });
+        let mut under_way = self.under_way.borrow_mut();
+        let mut same_type = under_way.iter().filter(|other| {
+            other.is_verdict == is_verdict && other.object.resource == change.object.resource
+        });
+        if same_type.clone().count() >= WRITES_PER_TYPE
+            || same_type.any(|other| other.object == change.object)
+        {
+            return Err(change);
+        }
+        let target = Target { object: change.object.clone(), is_verdict };
+        under_way.push(target.clone());
+        let (writer, name, step) = (self.clone(), name.to_owned(), step.clone());
+        Ok(Box::pin(async move {
+            let outcome = writer.attempt(&name, &*step, &change).await;
+            writer.under_way.borrow_mut().retain(|other| *other != target);
+            Attempt { shown: (outcome == Ok(Outcome::Shown)).then_some(change), result: outcome.map(drop) }
+        }))
+    }
+
+    async fn attempt(&self, name: &str, step: &dyn AnyStep, change: &Change) -> Result<Outcome, Reason> {
+        if let Some(reason) = Reason::against(change) {
+            return Err(reason);
+        }
+        if write::is_outdated(&self.cluster, change) {
+            return Ok(Outcome::Outdated);
+        }
+        let refusal = self.limiter.borrow().check(name, change, clock::now());
+        if let Some(mut refusal) = refusal {
+            if let FightCause::Undone { rivals, remedy } = &mut refusal.fight.cause {
+                *remedy = step.fight_remedy();
+                if !refusal.knows_rivals {
+                    *rivals = write::rivals(&self.cluster, &change.object, &refusal.stake.field).await?;
+                    self.limiter.borrow_mut().note_rivals(name, change, &refusal.stake, rivals);
+                }
+            }
+            return Err(Reason::Fight(refusal.fight));
+        }
+        let outcome = write::write(&self.cluster, change).await;
+        let outcome =
+            outcome.map_err(|error| Reason::WriteFailed { object: change.object.clone(), error })?;
+        if outcome != Outcome::Outdated {
+            self.limiter.borrow_mut().note(name, change, outcome, clock::now());
+        }
+        Ok(outcome)
+    }
+
+    pub fn forget_old_writes(&self) {
+        self.limiter.borrow_mut().forget_settled(clock::now());
+    }
+}
