@@ -1,123 +1,176 @@
-//! Requests to the API. Each has a deadline, and none is sent while a `Retry-After` runs.
+//! The one place where requests are sent. Each has a deadline, only so many are under way at once, and
+//! none goes to a type whose `Retry-After` still runs.
 
-use std::cell::Cell;
+use std::cell::{Cell, RefCell};
+use std::collections::BTreeMap;
 use std::rc::Rc;
 use std::time::Duration;
 
 use bytes::Bytes;
-use http::Response;
+use futures::TryStreamExt;
 use http::header::{ACCEPT, CONTENT_TYPE, RETRY_AFTER, USER_AGENT};
-use http_body_util::{BodyExt, Limited};
-use kube::client::Body;
 use serde::de::DeserializeOwned;
-use tokio::time::{sleep_until, timeout};
+use tokio::sync::Semaphore;
+use tokio::time::timeout;
 
-use super::kubeconfig::Credentials;
-use super::request::{DEADLINE, Request};
-use super::signal::Signal;
-use super::{Error, transport};
-use crate::clock::{self, Instant};
+use super::error::{Error, Hold};
+use super::request::Request;
+use super::transport::{Body, Endpoint};
+use super::wakeup::Wakeup;
+use crate::clock;
 
-const LONGEST_HOLD: Duration = Duration::from_secs(300);
 pub const BODY_LIMIT: usize = 128 << 20;
+const PROBE_DEADLINE: Duration = Duration::from_secs(5);
+const LONGEST_HOLD: Duration = Duration::from_secs(300);
+/// Nodes have a share of their own, so that no other type can keep the untaint waiting.
+const NODE_REQUESTS: usize = 8;
+const OTHER_REQUESTS: usize = 16;
 const AGENT: &str = concat!("nodestrap/", env!("CARGO_PKG_VERSION"));
 
-#[derive(Clone)]
 pub struct Client {
-    inner: kube::Client,
-    /// `scheme://host:port`, without any credentials that the URL held.
-    pub server: Rc<str>,
-    /// Names the proxy, if there is one. A failure to connect may be its fault.
-    detour: Rc<str>,
-    hold: Rc<Cell<Instant>>,
-    pub doubt: Rc<Signal>,
+    endpoint: RefCell<Option<Rc<Endpoint>>>,
+    /// The last probe failed. Until one succeeds, nothing else is sent.
+    suspended: Cell<bool>,
+    /// The refusal that came with each type's last `Retry-After`.
+    holds: RefCell<BTreeMap<String, Error>>,
+    node_requests: Semaphore,
+    other_requests: Semaphore,
+    outage_signs: Cell<u64>,
+    pub wakeup: Rc<Wakeup>,
 }
 
 impl Client {
-    pub async fn new(credentials: &Credentials, doubt: Rc<Signal>) -> Result<Self, Error> {
-        let (config, proxy) = credentials.client_config()?;
-        let url = &config.cluster_url;
-        let address =
-            url.authority().and_then(|authority| authority.as_str().rsplit('@').next()).unwrap_or_default();
-        let server = format!("{}://{address}", url.scheme_str().unwrap_or("https")).into();
-        let detour = proxy.as_ref().map(|proxy| format!(" through the proxy {}", proxy.address));
-        let built = if config.auth_info.exec.is_some() || config.auth_info.auth_provider.is_some() {
-            // A credential plugin runs here and blocks; the runner must stay alive meanwhile.
-            let plugin =
-                timeout(DEADLINE, tokio::task::spawn_blocking(move || transport::build(&config, proxy)))
-                    .await;
-            plugin
-                .ok()
-                .and_then(Result::ok)
-                .ok_or(Error::Credentials("the kubeconfig's credential plugin hangs".into()))?
-        } else {
-            transport::build(&config, proxy)
-        };
-        let inner = built.map_err(|error| credentials.blame(&error))?;
-        Ok(Self {
-            inner,
-            server,
-            detour: detour.unwrap_or_default().into(),
-            hold: Rc::new(Cell::new(clock::now())),
-            doubt,
-        })
+    pub fn new(endpoint: Option<Endpoint>) -> Self {
+        Self {
+            endpoint: endpoint.map(Rc::new).into(),
+            suspended: Cell::new(false),
+            holds: RefCell::default(),
+            node_requests: Semaphore::new(NODE_REQUESTS),
+            other_requests: Semaphore::new(OTHER_REQUESTS),
+            outage_signs: Cell::new(0),
+            wakeup: Rc::default(),
+        }
+    }
+
+    pub fn set_endpoint(&self, endpoint: Option<Endpoint>) {
+        self.endpoint.replace(endpoint.map(Rc::new));
+        self.holds.take();
+    }
+
+    /// `None` without an endpoint.
+    pub fn server(&self) -> Option<String> {
+        self.endpoint.borrow().as_ref().map(|endpoint| endpoint.server.clone())
+    }
+
+    /// Counts the failures that may mean that the API is gone.
+    pub fn outage_signs(&self) -> u64 {
+        self.outage_signs.get()
+    }
+
+    pub fn note_failure(&self, error: &Error) {
+        if error.suggests_outage() {
+            self.outage_signs.set(self.outage_signs.get() + 1);
+            self.wakeup.raise();
+        }
+    }
+
+    /// Asks `/readyz`.
+    pub async fn probe(&self) -> Result<(), Error> {
+        let action = format!("use the API at {}", self.server().unwrap_or_default());
+        let request = Request::get(action, "/readyz".into()).within(PROBE_DEADLINE);
+        let answer = self.exchange(&request, |body| collect(&request, body)).await;
+        let result = answer.and_then(|body| {
+            if body.trim_ascii() == b"ok" { Ok(()) } else { Err(request.unexpected_response()) }
+        });
+        self.suspended.set(result.is_err());
+        result
     }
 
     pub async fn json<T: DeserializeOwned>(&self, request: &Request) -> Result<T, Error> {
         serde_json::from_slice(&self.send(request).await?).map_err(|_| request.unexpected_response())
     }
 
-    pub async fn send(&self, request: &Request) -> Result<Bytes, Error> {
-        self.in_time(request, async { collect(request, self.exchange(request).await?).await }).await
+    pub async fn send(&self, request: &Request) -> Result<Vec<u8>, Error> {
+        self.in_turn(request, |body| collect(request, body)).await
     }
 
     /// Returns as soon as the headers are in. The caller sets a deadline for the body.
     pub async fn stream(&self, request: &Request) -> Result<Body, Error> {
-        self.in_time(request, async { Ok(self.exchange(request).await?.into_body()) }).await
+        self.in_turn(request, async |body| Ok(body)).await
     }
 
-    async fn in_time<T>(
+    async fn in_turn<T>(
         &self,
         request: &Request,
-        work: impl Future<Output = Result<T, Error>>,
+        read: impl AsyncFnOnce(Body) -> Result<T, Error>,
     ) -> Result<T, Error> {
-        while self.hold.get() > clock::now() {
-            sleep_until(self.hold.get()).await;
+        let share = if request.subject() == "nodes" { &self.node_requests } else { &self.other_requests };
+        let _turn = share.acquire().await;
+        if self.suspended.get() {
+            return Err(Error::Disconnected);
         }
-        let mut result = timeout(request.deadline, work)
-            .await
-            .unwrap_or_else(|_| Err(request.timed_out(request.deadline)));
-        if let Err(Error::Unreachable { action, .. } | Error::TimedOut { action, .. }) = &mut result {
-            action.push_str(&self.detour);
+        self.exchange(request, read).await
+    }
+
+    async fn exchange<T>(
+        &self,
+        request: &Request,
+        read: impl AsyncFnOnce(Body) -> Result<T, Error>,
+    ) -> Result<T, Error> {
+        let endpoint = self.endpoint.borrow().clone().ok_or(Error::Disconnected)?;
+        self.holds
+            .borrow_mut()
+            .retain(|_, refusal| refusal.held_until().is_some_and(|until| until > clock::now()));
+        if let Some(refusal) = self.holds.borrow().get(&request.subject()) {
+            return Err(refusal.clone());
         }
-        if result.as_ref().is_err_and(Error::suggests_outage) {
-            self.doubt.raise();
+        let answer = timeout(request.deadline, async { read(open(&endpoint, request).await?).await }).await;
+        let mut result = answer.unwrap_or_else(|_| Err(request.timed_out(request.deadline)));
+        if let Err(error) = &mut result {
+            if let (Error::Unreachable { action, .. } | Error::TimedOut { action, .. }, Some(proxy)) =
+                (&mut *error, &endpoint.proxy)
+            {
+                action.push_str(&format!(" through the proxy {proxy}"));
+            }
+            if error.held_until().is_some() {
+                self.holds.borrow_mut().insert(request.subject(), error.clone());
+            }
+            self.note_failure(error);
         }
         result
     }
-
-    async fn exchange(&self, request: &Request) -> Result<Response<Body>, Error> {
-        let head = http::Request::builder().method(&request.method).uri(&request.path);
-        let head = head.header(USER_AGENT, AGENT).header(ACCEPT, "application/json, */*");
-        let built = match &request.content {
-            Some((kind, body)) => head.header(CONTENT_TYPE, *kind).body(Body::from(body.clone())),
-            None => head.body(Body::empty()),
-        };
-        let response =
-            self.inner.send(built.map_err(|e| request.broken(&e))?).await.map_err(|e| request.broken(&e))?;
-        if response.status().is_success() {
-            return Ok(response);
-        }
-        let seconds =
-            response.headers().get(RETRY_AFTER).and_then(|value| value.to_str().ok()?.trim().parse().ok());
-        if let Some(seconds) = seconds {
-            self.hold.set(self.hold.get().max(clock::now() + Duration::from_secs(seconds).min(LONGEST_HOLD)));
-        }
-        Err(request.refused(response.status().as_u16(), &collect(request, response).await?))
-    }
 }
 
-async fn collect(request: &Request, response: Response<Body>) -> Result<Bytes, Error> {
-    let body = Limited::new(response.into_body(), BODY_LIMIT).collect().await;
-    Ok(body.map_err(|error| request.broken(&*error))?.to_bytes())
+/// The body of a successful response.
+async fn open(endpoint: &Endpoint, request: &Request) -> Result<Body, Error> {
+    let head = http::Request::builder().method(&request.method).uri(&request.path);
+    let head = head.header(USER_AGENT, AGENT).header(ACCEPT, "application/json, */*");
+    let built = match &request.content {
+        Some((kind, body)) => head.header(CONTENT_TYPE, *kind).body(body.clone()),
+        None => head.body(Bytes::new()),
+    };
+    let sent = endpoint.transport.send(built.map_err(|error| request.broken(&error))?);
+    let (head, body) = sent.await.map_err(|error| request.broken(&*error))?.into_parts();
+    if head.status.is_success() {
+        return Ok(body);
+    }
+    let mut error = request.refused(head.status.as_u16(), &collect(request, body).await?);
+    let seconds = head.headers.get(RETRY_AFTER).and_then(|value| value.to_str().ok()?.trim().parse().ok());
+    if let (Error::Refused { hold, .. }, Some(seconds @ 1..)) = (&mut error, seconds) {
+        let length = Duration::from_secs(seconds).min(LONGEST_HOLD);
+        *hold = Some(Hold { subject: request.subject(), length, until: clock::now() + length }.into());
+    }
+    Err(error)
+}
+
+async fn collect(request: &Request, mut body: Body) -> Result<Vec<u8>, Error> {
+    let (mut chunks, mut length) = (Vec::new(), 0);
+    while let Some(chunk) = body.try_next().await.map_err(|error| request.broken(&*error))? {
+        length += chunk.len();
+        if length > BODY_LIMIT {
+            return Err(request.unexpected_response());
+        }
+        chunks.push(chunk);
+    }
+    Ok(chunks.concat())
 }

@@ -2,6 +2,8 @@
 
 use std::time::Duration;
 
+use crate::clock::Instant;
+
 #[derive(Debug, Clone, PartialEq, thiserror::Error)]
 pub enum Error {
     /// The kubeconfig is not there yet, or not usable.
@@ -25,8 +27,8 @@ pub enum Error {
     Unreachable { action: String, cause: String },
     #[error("cannot {action}: no answer within {}s", .after.as_secs())]
     TimedOut { action: String, after: Duration },
-    #[error("cannot {action}: {message} (HTTP {code})")]
-    Refused { action: String, code: u16, message: String },
+    #[error("cannot {action}: {message} (HTTP {code}){}", .hold.as_ref().map(ToString::to_string).unwrap_or_default())]
+    Refused { action: String, code: u16, message: String, hold: Option<Box<Hold>> },
     #[error("cannot {action}: the answer is not what was asked for")]
     UnexpectedResponse { action: String },
     /// The fault is in what was sent, so trying again soon will not help.
@@ -37,7 +39,23 @@ pub enum Error {
     Conflict(Box<Error>),
 }
 
+/// A `Retry-After`. It holds back one type only, as one broken conversion webhook is enough to cause it.
+#[derive(Debug, Clone, PartialEq, thiserror::Error)]
+#[error("; as the server asks, requests for {subject} wait {}s", .length.as_secs())]
+pub struct Hold {
+    pub subject: String,
+    pub length: Duration,
+    pub until: Instant,
+}
+
 impl Error {
+    pub fn held_until(&self) -> Option<Instant> {
+        match self {
+            Self::Refused { hold, .. } => hold.as_ref().map(|hold| hold.until),
+            _ => None,
+        }
+    }
+
     pub fn code(&self) -> Option<u16> {
         match self {
             Self::Refused { code, .. } => Some(*code),

@@ -3,7 +3,7 @@
 use std::path::{Path, PathBuf};
 
 use super::Error;
-use super::kubeconfig::{Credentials, KUBEADM_FOLDER};
+use super::kubeconfig::{Credentials, KUBEADM_FOLDER, Stamp};
 
 #[derive(Debug, Clone, PartialEq)]
 pub struct Identity {
@@ -18,24 +18,31 @@ fn kubeadm_folder(kubeconfigs: &[PathBuf]) -> Option<&Path> {
     folders.chain([Path::new(KUBEADM_FOLDER)]).find(|folder| folder.join("kubelet.conf").exists())
 }
 
-/// The kubelet's certificate, else the host name. A `kubelet.conf` that cannot be read is an error:
-/// it may well name another node than the host name does.
-pub fn discover(kubeconfigs: &[PathBuf]) -> Result<Identity, Error> {
-    if let Some(path) = kubeadm_folder(kubeconfigs).map(|folder| folder.join("kubelet.conf")) {
-        let certified = certified_name(&path).map_err(|error| {
-            Error::Identity(format!("cannot tell which node this is: {error}; --node-name would say"))
-        })?;
-        if let Some(name) = certified {
-            return Ok(Identity { name, origin: format!("the kubelet's certificate in {}", path.display()) });
-        }
-    }
+pub fn kubelet_kubeconfig(kubeconfigs: &[PathBuf]) -> Option<PathBuf> {
+    kubeadm_folder(kubeconfigs).map(|folder| folder.join("kubelet.conf"))
+}
+
+/// The name in the kubelet's certificate, if it has one. A `kubelet.conf` that cannot be read is an
+/// error: it may well name another node than the host name does.
+pub fn certified(path: &Path) -> Result<(Stamp, Option<Identity>), Error> {
+    let read = Credentials::read(&[path.to_owned()]).and_then(|credentials| {
+        let name = certified_name(&credentials, path)?;
+        let origin = format!("the kubelet's certificate in {}", path.display());
+        Ok((credentials.stamp, name.map(|name| Identity { name, origin })))
+    });
+    read.map_err(|error| {
+        Error::Identity(format!("cannot tell which node this is: {error}; --node-name would say"))
+    })
+}
+
+pub fn host_name() -> Result<Identity, Error> {
     let host = nix::unistd::gethostname()
         .map_err(|error| Error::Identity(format!("cannot read the host name: {error}")))?;
     Ok(Identity { name: host.to_string_lossy().trim().to_lowercase(), origin: "the host name".into() })
 }
 
-fn certified_name(path: &Path) -> Result<Option<String>, Error> {
-    let chain = Credentials::read(&[path.to_owned()])?.client_certificates()?.unwrap_or_default();
+fn certified_name(credentials: &Credentials, path: &Path) -> Result<Option<String>, Error> {
+    let chain = credentials.client_certificates()?.unwrap_or_default();
     let Some(leaf) = chain.first() else { return Ok(None) };
     let (_, certificate) = x509_parser::parse_x509_certificate(leaf)
         .map_err(|_| Error::Identity(format!("the certificate in {} is damaged", path.display())))?;

@@ -46,6 +46,10 @@ impl Stamp {
         self.0.push((path.to_owned(), Self::of(path)));
     }
 
+    pub fn covers(&self, path: &Path) -> bool {
+        self.0.iter().any(|(ours, _)| ours == path)
+    }
+
     pub fn holds(&self) -> bool {
         self.0.iter().all(|(path, stamp)| Self::of(path) == *stamp)
     }

@@ -3,14 +3,14 @@
 pub mod client;
 pub mod discovery;
 mod error;
-pub mod identity;
-pub mod kubeconfig;
+mod identity;
+mod kubeconfig;
+pub mod machine;
 mod proxy;
 pub mod request;
 pub mod resource;
 pub mod retry;
-pub mod signal;
-mod transport;
+pub mod transport;
 pub mod wakeup;
 pub mod wire;
 

@@ -2,13 +2,14 @@
 
 use std::time::Duration;
 
+use bytes::Bytes;
 use http::Method;
 use serde_json::Value;
 
 use super::Error;
 use crate::input::text;
 
-pub const DEADLINE: Duration = Duration::from_secs(10);
+const DEADLINE: Duration = Duration::from_secs(10);
 /// However slow its admission webhooks are, the server itself ends a write after 34 seconds.
 const WRITE_DEADLINE: Duration = Duration::from_secs(40);
 
@@ -17,7 +18,7 @@ pub struct Request {
     action: String,
     pub(super) method: Method,
     pub(super) path: String,
-    pub(super) content: Option<(&'static str, Vec<u8>)>,
+    pub(super) content: Option<(&'static str, Bytes)>,
     pub(super) deadline: Duration,
     confidential: bool,
 }
@@ -32,7 +33,7 @@ impl Request {
     }
 
     pub fn patch(action: String, path: String, kind: &'static str, body: &Value) -> Self {
-        let content = Some((kind, body.to_string().into_bytes()));
+        let content = Some((kind, body.to_string().into()));
         Self { method: Method::PATCH, content, deadline: WRITE_DEADLINE, ..Self::get(action, path) }
     }
 
@@ -52,6 +53,18 @@ impl Request {
                 .push_str(&form_urlencoded::Serializer::new(String::new()).append_pair(key, value).finish());
         }
         self
+    }
+
+    /// The type that it is for, such as `deployments.apps`, or else its path.
+    pub(super) fn subject(&self) -> String {
+        let path = self.path.split('?').next().unwrap_or_default();
+        match path.split('/').skip(1).collect::<Vec<_>>().as_slice() {
+            ["api", _, "namespaces", _, plural, ..] | ["api", _, plural, ..] => (*plural).to_owned(),
+            ["apis", group, _, "namespaces", _, plural, ..] | ["apis", group, _, plural, ..] => {
+                format!("{plural}.{group}")
+            }
+            _ => path.to_owned(),
+        }
     }
 
     pub fn unexpected_response(&self) -> Error {
@@ -109,12 +122,32 @@ impl Request {
                 .unwrap_or("refused")
                 .into(),
         };
-        let error = Error::Refused { action: self.action.clone(), code, message };
+        let error = Error::Refused { action: self.action.clone(), code, message, hold: None };
         // A manifest that does not fit the schema gets 500, though no retry can mend it.
         if plain.contains("failed to create typed patch object") {
             Error::Invalid(error.into())
         } else {
             error
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn every_request_for_a_type_has_the_same_subject() {
+        for (path, subject) in [
+            ("/api/v1/nodes?watch=true", "nodes"),
+            ("/api/v1/nodes/cp-1/status", "nodes"),
+            ("/api/v1/namespaces/a", "namespaces"),
+            ("/api/v1/namespaces/a/pods/b", "pods"),
+            ("/apis/apps/v1/daemonsets", "daemonsets.apps"),
+            ("/apis/apps/v1/namespaces/a/daemonsets?limit=1", "daemonsets.apps"),
+            ("/apis/apps/v1", "/apis/apps/v1"),
+        ] {
+            assert_eq!(Request::get(String::new(), path.into()).subject(), subject);
         }
     }
 }

@@ -4,7 +4,7 @@ use std::fmt;
 
 use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
 use serde::Deserialize;
-use serde::de::DeserializeOwned;
+use serde::de::{DeserializeOwned, IgnoredAny};
 
 use super::Error;
 use super::client::Client;
@@ -12,7 +12,7 @@ use super::error::found;
 use super::request::Request;
 
 /// Small enough that a page of nodes with long image lists stays near two megabytes.
-const PAGE: &str = "200";
+pub const PAGE: usize = 200;
 
 fn segment(text: &str) -> impl fmt::Display {
     const ESCAPED: &AsciiSet = &NON_ALPHANUMERIC.remove(b'-').remove(b'.').remove(b'_');
@@ -94,6 +94,9 @@ pub struct Meta {
 /// What we keep of one type of object.
 pub trait Item: PartialEq + Sized + 'static {
     type Wire: DeserializeOwned;
+
+    /// One version of an object gives the same item from a list, a read and a watch, on any server.
+    const IS_CANONICAL: bool = false;
 
     /// `None` if it lacks what every real object has. `{}` must not pass for an untainted node.
     fn unpack(wire: Self::Wire) -> Option<Decoded<Self>>;
@@ -184,21 +187,44 @@ impl Query {
 
     /// Reads every page from storage. Returns the items and the version to watch from.
     pub async fn list<T: Item>(&self, client: &Client) -> Result<(Vec<Decoded<T>>, String), Error> {
-        let (mut all, mut token) = (Vec::new(), String::new());
+        let mut all = Vec::new();
+        let keep = |items, _: &str| {
+            all.extend(items);
+            Ok(())
+        };
+        let version = self.for_each_page(client, keep).await?;
+        Ok((all, version))
+    }
+
+    /// The same, a page at a time. `take` also gets the version.
+    pub async fn for_each_page<T: Item>(
+        &self,
+        client: &Client,
+        mut take: impl FnMut(Vec<Decoded<T>>, &str) -> Result<(), Error>,
+    ) -> Result<String, Error> {
+        let mut token = String::new();
         loop {
-            let request = self.request("list").query("limit", PAGE).query("continue", &token);
-            let page: Page<T::Wire> = client.json(&request).await?;
-            if !page.kind.starts_with(&self.resource.kind) || !page.kind.ends_with("List") {
-                return Err(request.unexpected_response());
-            }
-            for wire in page.items.unwrap_or_default() {
-                all.push(T::unpack(wire).ok_or_else(|| request.unexpected_response())?);
-            }
-            token = page.metadata.r#continue;
+            let request = self.request("list").query("limit", &PAGE.to_string()).query("continue", &token);
+            let Page { metadata, items, .. } = self.page::<T::Wire>(client, &request).await?;
+            let items: Option<_> = items.unwrap_or_default().into_iter().map(T::unpack).collect();
+            take(items.ok_or_else(|| request.unexpected_response())?, &metadata.resource_version)?;
+            token = metadata.r#continue;
             if token.is_empty() {
-                return Ok((all, page.metadata.resource_version));
+                return Ok(metadata.resource_version);
             }
         }
+    }
+
+    /// The version at which a list would be answered now.
+    pub async fn revision(&self, client: &Client) -> Result<String, Error> {
+        let request = self.request("list").query("limit", "1");
+        Ok(self.page::<IgnoredAny>(client, &request).await?.metadata.resource_version)
+    }
+
+    async fn page<W: DeserializeOwned>(&self, client: &Client, request: &Request) -> Result<Page<W>, Error> {
+        let page: Page<W> = client.json(request).await?;
+        let is_asked_for = page.kind.starts_with(&self.resource.kind) && page.kind.ends_with("List");
+        if is_asked_for { Ok(page) } else { Err(request.unexpected_response()) }
     }
 }
 

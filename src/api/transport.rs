@@ -1,6 +1,11 @@
 //! The connections under a client.
 
 use base64::prelude::{BASE64_STANDARD, Engine};
+use bytes::Bytes;
+use futures::future::LocalBoxFuture;
+use futures::stream::LocalBoxStream;
+use futures::{StreamExt, TryStreamExt};
+use http_body_util::BodyExt;
 use hyper_util::client::legacy::Client;
 use hyper_util::client::legacy::connect::proxy::{SocksV5, Tunnel};
 use hyper_util::client::legacy::connect::{Connect, HttpConnector};
@@ -11,9 +16,53 @@ use tower::{BoxError, ServiceBuilder};
 
 use super::proxy::Proxy;
 
+const IDLE_CONNECTIONS: usize = 16;
+
+pub type Body = LocalBoxStream<'static, Result<Bytes, BoxError>>;
+
+/// Carries a request to a server, with no deadline and no retry.
+pub trait Transport: Send {
+    fn send(
+        &self,
+        request: http::Request<Bytes>,
+    ) -> LocalBoxFuture<'_, Result<http::Response<Body>, BoxError>>;
+}
+
+pub struct Endpoint {
+    pub transport: Box<dyn Transport>,
+    /// `scheme://host:port`, without any credentials that the URL held.
+    pub server: String,
+    /// A failure to connect may be its fault.
+    pub proxy: Option<String>,
+}
+
+impl Transport for kube::Client {
+    fn send(
+        &self,
+        request: http::Request<Bytes>,
+    ) -> LocalBoxFuture<'_, Result<http::Response<Body>, BoxError>> {
+        Box::pin(async {
+            let response = kube::Client::send(self, request.map(Into::into)).await?;
+            Ok(response.map(|body| body.into_data_stream().err_into().boxed_local()))
+        })
+    }
+}
+
+/// A credential plugin runs here, and blocks.
+pub(super) fn connect(config: &kube::Config, proxy: Option<Proxy>) -> Result<Endpoint, kube::Error> {
+    let url = &config.cluster_url;
+    let address =
+        url.authority().and_then(|authority| authority.as_str().rsplit('@').next()).unwrap_or_default();
+    Ok(Endpoint {
+        server: format!("{}://{address}", url.scheme_str().unwrap_or("https")),
+        proxy: proxy.as_ref().map(|proxy| proxy.address.to_string()),
+        transport: Box::new(build(config, proxy)?),
+    })
+}
+
 /// kube's own stack gives a SOCKS proxy no password. It also leaves Nagle's algorithm on, which holds
 /// the first request of each resumed TLS session back for 40 ms.
-pub fn build(config: &kube::Config, proxy: Option<Proxy>) -> Result<kube::Client, kube::Error> {
+fn build(config: &kube::Config, proxy: Option<Proxy>) -> Result<kube::Client, kube::Error> {
     // It fails only if one is installed already.
     let _ = cryptography().install_default();
     let mut tcp = HttpConnector::new();
@@ -41,7 +90,10 @@ fn over(
     config: &kube::Config,
     connector: impl Connect + Clone + Send + Sync + 'static,
 ) -> Result<kube::Client, kube::Error> {
-    let pool = Client::builder(TokioExecutor::new()).pool_timer(TokioTimer::new()).build(connector);
+    let pool = Client::builder(TokioExecutor::new())
+        .pool_timer(TokioTimer::new())
+        .pool_max_idle_per_host(IDLE_CONNECTIONS)
+        .build(connector);
     let service = ServiceBuilder::new()
         .layer(config.base_uri_layer())
         .option_layer(config.auth_layer()?)

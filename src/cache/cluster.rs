@@ -1,191 +1,136 @@
-//! Our side of the API: credentials, the node's identity, reads, watches and guarded writes.
+//! Our view of one cluster: the connection, the shared stores, and whether it is still the same cluster.
 
 use std::any::Any;
 use std::cell::{Cell, RefCell};
-use std::path::{Path, PathBuf};
 use std::rc::{Rc, Weak};
 use std::time::Duration;
 
 use serde_json::Value;
+use tokio::sync::Mutex;
 
-use super::store::Store;
+use super::binding::{Binding, Break};
+use super::reflector::{Reflector, Shared};
 use crate::api::client::Client;
-use crate::api::kubeconfig::{self, Credentials, Stamp};
-use crate::api::request::Request;
+use crate::api::machine::Machine;
 use crate::api::resource::{Address, Item, Query, Resource};
-use crate::api::signal::Signal;
+use crate::api::retry::{Backoff, Pace};
 use crate::api::wakeup::Wakeup;
 use crate::api::wire::object::{self, Object};
-use crate::api::{Error, Identity, identity};
+use crate::api::{Error, Identity};
+use crate::clock::{self, Instant};
 use crate::scheduling::node::Node;
 
-const PROBE_DEADLINE: Duration = Duration::from_secs(5);
+/// Replacements that are closer together than this are met with ever longer pauses.
+const REPLACEMENT_MEMORY: Duration = Duration::from_secs(300);
 
-/// What we know of the cluster since the API last came up. It is dropped when the API goes away.
-pub struct Session {
-    pub client: Client,
-    pub nodes: Rc<Store<Node>>,
-    stores: RefCell<Vec<Weak<dyn Any>>>,
-    pub pretended: RefCell<Vec<(Address, Value)>>,
-    following: tokio::sync::watch::Receiver<bool>,
+/// A reflector without its type.
+trait AnyReflector: Any {
+    fn invalidate(&self);
 }
 
-impl Session {
-    fn stores<T: Item>(&self) -> Vec<Rc<Store<T>>> {
-        self.stores.borrow_mut().retain(|store| store.strong_count() > 0);
-        self.stores.borrow().iter().filter_map(|store| store.upgrade()?.downcast().ok()).collect()
+impl<T: Item> AnyReflector for Reflector<T> {
+    fn invalidate(&self) {
+        (**self).invalidate();
     }
+}
 
-    /// The store for a query, shared with any other step that holds it.
-    pub fn store<T: Item>(&self, query: &Query) -> Rc<Store<T>> {
-        self.stores().into_iter().find(|store| store.query == *query).unwrap_or_else(|| {
-            let store = Store::<T>::new(query.clone(), &self.client, self.following.clone());
-            self.stores.borrow_mut().push(Rc::<Store<T>>::downgrade(&store));
-            store
-        })
-    }
-
-    /// A fresh read. In a plan it includes the changes that earlier decisions would have made.
-    pub async fn read(&self, address: &Address) -> Result<Option<Object>, Error> {
-        let Some(mut read) = address.read::<Object>(&self.client).await? else { return Ok(None) };
-        for (_, patch) in self.pretended.borrow().iter().filter(|(changed, _)| changed == address) {
-            object::merge(&mut read.item.0, patch);
-        }
-        Ok(Some(read.item))
-    }
-
-    /// A fresh read that also updates the store that holds the object, if there is one.
-    pub async fn reread(&self, address: &Address) -> Result<Option<Object>, Error> {
-        let Address { resource, namespace, name } = address;
-        let mut stores = self.stores::<Object>();
-        stores.retain(|store| store.query.resource == *resource && store.get(namespace, name).is_some());
-        for store in &stores {
-            store.reread(namespace, name).await?;
-        }
-        match stores.first() {
-            Some(store) => Ok(store.get(namespace, name).map(|(object, _)| (*object).clone())),
-            None => self.read(address).await,
-        }
-    }
+/// The last time that the cluster turned out to be another.
+struct Replacement {
+    evidence: Error,
+    /// Until then the API counts as not ready. An API server that was not restarted after a restore
+    /// contradicts itself for good, and must not be asked in a tight loop.
+    resume_at: Instant,
+    backoff: Backoff,
 }
 
 pub struct Cluster {
-    kubeconfigs: Vec<PathBuf>,
-    given: Option<Identity>,
+    machine: Box<dyn Machine>,
+    shared: Rc<Shared>,
+    /// It outlives an outage, so that what comes back can be compared with what was.
+    nodes: RefCell<Rc<Reflector<Node>>>,
+    others: RefCell<Vec<Weak<dyn AnyReflector>>>,
+    pretended: RefCell<Vec<(Address, Value)>>,
     own_name: RefCell<Option<Rc<str>>>,
-    client: RefCell<Option<Client>>,
-    /// The files as they were for the last client. It outlives a client that is dropped.
-    stamp: RefCell<Option<Stamp>>,
-    session: RefCell<Option<Rc<Session>>>,
-    /// Counts the times that the credentials changed on disk.
-    epoch: Cell<u64>,
-    /// Raised by any request whose failure may mean that the API is gone.
-    pub doubt: Rc<Signal>,
-    /// The last doubt that a probe has answered.
-    answered: Cell<u64>,
-    bell: Rc<Wakeup>,
-    following: tokio::sync::watch::Sender<bool>,
+    binding: RefCell<Binding>,
+    replacement: RefCell<Option<Replacement>>,
+    generation: Cell<u64>,
+    /// Signs of an outage up to this count were followed by a healthy `/readyz`.
+    healthy_after: Cell<Option<u64>>,
+    /// How many checkpoints have begun, and the number of the last that succeeded.
+    checkpoints_begun: Cell<u64>,
+    last_checkpoint: Mutex<u64>,
 }
 
 impl Cluster {
-    pub fn new(kubeconfig: Option<&Path>, given: Option<Identity>) -> Rc<Self> {
-        let bell = Rc::default();
+    pub fn new(machine: impl Machine + 'static) -> Rc<Self> {
+        let shared = Shared::new(Client::new(None));
         Rc::new(Self {
-            kubeconfigs: kubeconfig::locate(kubeconfig),
-            given,
+            machine: Box::new(machine),
+            nodes: Reflector::new(Resource::nodes().all(), &shared).into(),
+            shared,
+            others: RefCell::default(),
+            pretended: RefCell::default(),
             own_name: RefCell::default(),
-            client: RefCell::default(),
-            stamp: RefCell::default(),
-            session: RefCell::default(),
-            epoch: Cell::new(0),
-            doubt: Rc::new(Signal::new(&bell)),
-            answered: Cell::new(0),
-            bell,
-            following: tokio::sync::watch::Sender::new(false),
+            binding: RefCell::default(),
+            replacement: RefCell::default(),
+            generation: Cell::new(0),
+            healthy_after: Cell::default(),
+            checkpoints_begun: Cell::new(0),
+            last_checkpoint: Mutex::new(0),
         })
     }
 
-    /// A client for a person who only looks. Away from a control-plane node it takes kubectl's file.
-    pub async fn reader(kubeconfig: Option<&Path>) -> Result<Client, Error> {
-        let mut paths = kubeconfig::locate(kubeconfig);
-        if kubeconfig.is_none()
-            && paths == [kubeconfig::admin()]
-            && std::fs::File::open(kubeconfig::admin()).is_err()
+    pub fn client(&self) -> &Client {
+        &self.shared.client
+    }
+
+    pub fn wakeup(&self) -> &Wakeup {
+        &self.shared.client.wakeup
+    }
+
+    /// Makes sure that the API is ready, and returns its address. It sends nothing while there is no
+    /// sign of an outage.
+    pub async fn connect(&self) -> Result<String, Error> {
+        let client = self.client();
+        if self.machine.has_new_credentials() {
+            client.set_endpoint(None);
+            self.start_over();
+        }
+        if let Some(replacement) =
+            self.replacement.borrow().as_ref().filter(|last| last.resume_at > clock::now())
         {
-            paths = std::env::home_dir().map_or(paths, |home| vec![home.join(".kube/config")]);
+            return Err(replacement.evidence.clone());
         }
-        Client::new(&Credentials::read(&paths)?, Rc::new(Signal::new(&Rc::default()))).await
+        if client.server().is_none() {
+            client.set_endpoint(Some(self.machine.endpoint().await?));
+        }
+        let signs = client.outage_signs();
+        if self.healthy_after.get() != Some(signs) {
+            client.probe().await.inspect_err(|error| self.disconnect(error))?;
+            self.healthy_after.set(Some(signs));
+        }
+        client.server().ok_or(Error::Disconnected)
     }
 
-    /// A client for the credentials that are on disk now.
-    async fn client(&self) -> Result<Client, Error> {
-        if self.stamp.borrow_mut().take_if(|stamp| !stamp.holds()).is_some() {
-            self.client.take();
-            self.session.take();
-            self.epoch.set(self.epoch.get() + 1);
-            self.bell.raise();
+    fn disconnect(&self, error: &Error) {
+        self.healthy_after.set(None);
+        self.invalidate_stores();
+        if matches!(error, Error::TimedOut { .. }) || error.code() == Some(401) {
+            // The pooled connections may be as dead as this one, or a plugin's credentials stale.
+            self.client().set_endpoint(None);
         }
-        if let Some(client) = &*self.client.borrow() {
-            return Ok(client.clone());
-        }
-        // After `kubeadm reset` a half-cleaned folder can look like a worker's.
-        if self.epoch.get() == 0 && identity::is_worker(&self.kubeconfigs) {
-            return Err(Error::Worker);
-        }
-        let credentials = Credentials::read(&self.kubeconfigs)?;
-        let client = Client::new(&credentials, self.doubt.clone()).await?;
-        self.client.replace(Some(client.clone()));
-        self.stamp.replace(Some(credentials.stamp));
-        Ok(client)
     }
 
-    /// Makes sure that the API is ready. It sends nothing while there is no reason to doubt that.
-    pub async fn connect(&self) -> Result<Rc<Session>, Error> {
-        let client = self.client().await?;
-        let doubt = self.doubt.version();
-        if let Some(session) = self.session.borrow().clone().filter(|_| self.answered.get() == doubt) {
-            return Ok(session);
-        }
-        let probe = Request::get(format!("use the API at {}", client.server), "/readyz".into())
-            .within(PROBE_DEADLINE);
-        let answer = client.send(&probe).await;
-        if let Err(error) = answer.and_then(|body| {
-            if body.trim_ascii() == b"ok" { Ok(()) } else { Err(probe.unexpected_response()) }
-        }) {
-            self.session.take();
-            if matches!(error, Error::TimedOut { .. }) || error.code() == Some(401) {
-                // The pooled connections may be as dead as this one, or a plugin's credentials stale.
-                self.client.take();
-            }
-            return Err(error);
-        }
-        self.answered.set(doubt);
-        let following = self.following.subscribe();
-        let mut session = self.session.borrow_mut();
-        let session = session.get_or_insert_with(|| {
-            let nodes = Store::new(Resource::nodes().all(), &client, following.clone());
-            Rc::new(Session {
-                client,
-                nodes,
-                stores: RefCell::default(),
-                pretended: RefCell::default(),
-                following,
-            })
-        });
-        Ok(session.clone())
-    }
-
-    pub fn session(&self) -> Result<Rc<Session>, Error> {
-        self.session.borrow().clone().ok_or(Error::Disconnected)
+    fn invalidate_stores(&self) {
+        self.nodes().invalidate();
+        self.others.borrow().iter().filter_map(Weak::upgrade).for_each(|reflector| reflector.invalidate());
     }
 
     /// Works out anew which node we are.
-    pub fn identify(&self) -> Result<Identity, Error> {
-        let identity = self.given.clone().map_or_else(|| identity::discover(&self.kubeconfigs), Ok)?;
-        let earlier = self.own_name.replace(Some(identity.name.as_str().into()));
-        if earlier.is_some_and(|earlier| *earlier != identity.name) {
-            self.epoch.set(self.epoch.get() + 1);
-            self.bell.raise();
+    pub async fn identify(&self) -> Result<Identity, Error> {
+        let identity = self.machine.identity().await?;
+        if self.own_name.replace(Some(identity.name.as_str().into())).as_deref() != Some(&identity.name) {
+            self.wakeup().raise();
         }
         Ok(identity)
     }
@@ -197,22 +142,126 @@ impl Cluster {
             .ok_or_else(|| Error::Identity("this node's name is not known yet".into()))
     }
 
-    /// Changes when the credentials or the node's name do. Everything must then be decided anew.
+    /// Goes up when the credentials, the cluster or this Node are no longer the same. Everything must
+    /// then be decided anew.
     pub fn generation(&self) -> u64 {
-        self.epoch.get()
+        let nodes = self.nodes();
+        if let Some(evidence) = nodes.contradiction() {
+            self.note_replacement(evidence);
+        } else if nodes.has_been_listed() {
+            let own = self.own_name().ok().and_then(|name| nodes.store.get("", &name));
+            let broken = self.binding.borrow_mut().update(own.as_ref().map(|(node, _)| &**node));
+            match broken {
+                Some(Break::NewNode) => self.generation.update(|generation| generation + 1),
+                Some(Break::OlderVerdict) => {
+                    self.note_replacement(Error::Replaced("this node's last verdict is gone".into()));
+                }
+                None => {}
+            }
+        }
+        self.generation.get()
+    }
+
+    fn note_replacement(&self, evidence: Error) {
+        let now = clock::now();
+        let recent = self.replacement.take().filter(|last| now - last.resume_at < REPLACEMENT_MEMORY);
+        let mut backoff = recent.map_or(Backoff::new(now), |last| last.backoff);
+        let resume_at = now + backoff.pause(Pace::Patient, now);
+        self.replacement.replace(Some(Replacement { evidence, resume_at, backoff }));
+        self.start_over();
+    }
+
+    fn start_over(&self) {
+        self.invalidate_stores();
+        self.nodes.replace(Reflector::new(Resource::nodes().all(), &self.shared));
+        self.others.take();
+        self.binding.take();
+        self.healthy_after.set(None);
+        self.generation.update(|generation| generation + 1);
+        self.wakeup().raise();
+    }
+
+    /// Binds what is read next to this Node and to the cluster's present revision, so that a restore
+    /// to an earlier one will show. Steps that ask together share a request.
+    pub async fn checkpoint(&self) -> Result<(), Error> {
+        let begun_before = self.checkpoints_begun.get();
+        let nodes = self.nodes();
+        let was_in_step = nodes.is_in_step();
+        let mut last = self.last_checkpoint.lock().await;
+        if *last > begun_before {
+            return Ok(());
+        }
+        self.checkpoints_begun.update(|count| count + 1);
+        if self.own_name().is_err() {
+            // The step `node` reports this. Until it succeeds, results count as from before the Node.
+            let _ = self.identify().await;
+        }
+        if was_in_step {
+            nodes.check_revision().await?
+        } else {
+            nodes.sync().await?
+        }
+        *last = self.checkpoints_begun.get();
+        Ok(())
+    }
+
+    pub fn nodes(&self) -> Rc<Reflector<Node>> {
+        self.nodes.borrow().clone()
+    }
+
+    fn reflectors<T: Item>(&self, wanted: impl Fn(&Reflector<T>) -> bool) -> Vec<Rc<Reflector<T>>> {
+        let mut others = self.others.borrow_mut();
+        others.retain(|reflector| reflector.strong_count() > 0);
+        let typed = others.iter().filter_map(|weak| Rc::<dyn Any>::downcast(weak.upgrade()?).ok());
+        typed.filter(|reflector: &Rc<Reflector<T>>| wanted(reflector)).collect()
+    }
+
+    /// The reflector for a query, shared with any other step that holds it.
+    pub fn reflector<T: Item>(&self, query: &Query) -> Rc<Reflector<T>> {
+        self.reflectors(|reflector| reflector.query == *query).pop().unwrap_or_else(|| {
+            let reflector = Reflector::new(query.clone(), &self.shared);
+            self.others.borrow_mut().push(Rc::<Reflector<T>>::downgrade(&reflector));
+            reflector
+        })
+    }
+
+    /// A fresh read. In a plan it includes the changes that earlier decisions would have made.
+    pub async fn read(&self, address: &Address) -> Result<Option<Object>, Error> {
+        let Some(mut read) = address.read::<Object>(self.client()).await? else { return Ok(None) };
+        for (_, patch) in self.pretended.borrow().iter().filter(|(changed, _)| changed == address) {
+            object::merge(&mut read.item.0, patch);
+        }
+        Ok(Some(read.item))
+    }
+
+    /// A fresh read that also updates the stores that hold the object.
+    pub async fn reread(&self, address: &Address) -> Result<Option<Object>, Error> {
+        let Address { resource, namespace, name } = address;
+        let holders = self.reflectors::<Object>(|reflector| {
+            reflector.query.resource == *resource && reflector.store.get(namespace, name).is_some()
+        });
+        for reflector in &holders {
+            reflector.reread(namespace, name).await?;
+        }
+        match holders.first() {
+            Some(reflector) => Ok(reflector.store.get(namespace, name).map(|(object, _)| (*object).clone())),
+            None => self.read(address).await,
+        }
+    }
+
+    /// Makes later reads in a plan see the patch.
+    pub fn pretend(&self, address: &Address, patch: &Value) {
+        self.pretended.borrow_mut().push((address.clone(), patch.clone()));
     }
 
     /// Opens the watches, now and for later stores.
     pub fn follow(&self) {
-        self.following.send_if_modified(|wanted| !std::mem::replace(wanted, true));
+        // It fails only if it is set already.
+        let _ = self.shared.following.set(());
     }
 
     /// The runner is about to wait, so what has been read so far is no longer fresh.
     pub fn age_reads(&self) {
-        self.session.borrow().iter().for_each(|session| session.nodes.age());
-    }
-
-    pub fn wakeup(&self) -> &Wakeup {
-        &self.bell
+        self.nodes.borrow().age_reads();
     }
 }

@@ -1,7 +1,11 @@
-//! Watches, and the stores that they feed.
+//! Watches, the stores that they feed, and noticing that the cluster was replaced.
 
+mod binding;
 mod cluster;
-pub mod store;
+mod reflector;
+mod store;
 mod watch;
 
-pub use cluster::{Cluster, Session};
+pub use cluster::Cluster;
+pub use reflector::Reflector;
+pub use store::Interest;

@@ -1,194 +1,236 @@
-//! A local copy of the objects that a query matches, shared by the steps that read it.
+//! A local copy of the objects that a query matches. It does no I/O.
+//!
+//! Lists, direct reads and a watch all feed it, and any of them can arrive late. Versions are etcd's
+//! revisions, so they say which is the newer, and also when the server's history is no longer ours.
 
 use std::cell::{Cell, RefCell};
 use std::collections::BTreeMap;
-use std::rc::Rc;
-use std::time::Duration;
-
-use tokio::sync::{Mutex, watch};
-use tokio::task::JoinHandle;
+use std::rc::{Rc, Weak};
 
 use crate::api::Error;
-use crate::api::client::Client;
-use crate::api::resource::{Decoded, Item, Meta, Query};
-use crate::api::retry::{Backoff, Pace};
-use crate::api::signal::{Signal, Source};
+use crate::api::resource::{Decoded, Item};
+use crate::api::wakeup::Wakeup;
+
+/// Namespace and name.
+pub type Key = (String, String);
+
+/// A version that is no number, as an aggregated API may give, cannot be compared with any other.
+fn revision(version: &str) -> Option<u64> {
+    version.parse().ok()
+}
 
 struct Entry<T> {
     item: Rc<T>,
     uid: String,
     version: String,
-    /// The store's clock when this entry arrived.
+    /// The store's tick when this entry arrived.
     arrived: u64,
+    /// The tick of the last list that had it.
+    listed: u64,
 }
 
-impl<T> Entry<T> {
-    /// Versions are etcd revisions. One that is no number is never held to be newer.
-    fn is_newer_than(&self, meta: &Meta) -> bool {
-        matches!((self.version.parse::<u64>(), meta.resource_version.parse::<u64>()), (Ok(ours), Ok(theirs)) if ours > theirs)
+/// What the store knew when a request was sent. An honest answer is at least as new.
+#[derive(Clone, Copy)]
+pub struct Mark {
+    tick: u64,
+    complete_to: u64,
+    highest: u64,
+}
+
+/// One reader's concern for some of the items.
+pub struct Interest<T> {
+    concerns: Box<dyn Fn(&T) -> bool>,
+    is_outdated: Cell<bool>,
+}
+
+impl<T> Interest<T> {
+    pub fn is_outdated(&self) -> bool {
+        self.is_outdated.get()
     }
-}
-
-/// Namespace and name.
-type Key = (String, String);
-
-fn key(meta: &Meta) -> Key {
-    (meta.namespace.clone(), meta.name.clone())
 }
 
 pub struct Store<T> {
-    pub(super) query: Query,
-    client: Client,
     entries: RefCell<BTreeMap<Key, Entry<T>>>,
-    clock: Cell<u64>,
-    /// The last object that was read by itself, until the runner next waits.
-    just_read: RefCell<Option<Key>>,
-    listed: Cell<bool>,
-    listing: Mutex<()>,
-    follower: RefCell<Option<JoinHandle<()>>>,
-    /// Kept here, so that a new list does not reset it.
-    watch_retry: Cell<Option<Backoff>>,
-    /// Turns true when it becomes worth opening the watch.
-    following: watch::Receiver<bool>,
-    signal: Signal,
-}
-
-impl<T> Source for Store<T> {
-    fn signal(&self) -> &Signal {
-        &self.signal
-    }
-}
-
-impl<T> Drop for Store<T> {
-    fn drop(&mut self) {
-        self.follower.take().inspect(JoinHandle::abort);
-    }
+    /// Every change up to this revision is in the store.
+    complete_to: Cell<u64>,
+    /// The highest revision that the server has shown.
+    highest: Cell<u64>,
+    tick: Cell<u64>,
+    last_removal: Cell<u64>,
+    interests: RefCell<Vec<Weak<Interest<T>>>>,
+    wakeup: Rc<Wakeup>,
 }
 
 impl<T: Item> Store<T> {
-    pub fn new(query: Query, client: &Client, following: watch::Receiver<bool>) -> Rc<Self> {
-        Rc::new(Self {
-            query,
-            client: client.clone(),
+    pub fn new(wakeup: &Rc<Wakeup>) -> Self {
+        Self {
             entries: RefCell::default(),
-            clock: Cell::new(0),
-            just_read: RefCell::default(),
-            listed: Cell::new(false),
-            listing: Mutex::new(()),
-            follower: RefCell::default(),
-            watch_retry: Cell::default(),
-            following,
-            signal: client.doubt.sibling(),
-        })
-    }
-
-    /// Lists, unless the copy is in step already. Returns whether this call listed.
-    pub async fn sync(self: &Rc<Self>) -> Result<bool, Error> {
-        if self.listed.get() {
-            return Ok(false);
+            complete_to: Cell::new(0),
+            highest: Cell::new(0),
+            tick: Cell::new(0),
+            last_removal: Cell::new(0),
+            interests: RefCell::default(),
+            wakeup: wakeup.clone(),
         }
-        let _alone = self.listing.lock().await;
-        if self.listed.get() {
-            return Ok(false);
-        }
-        let (items, version) = self.query.list::<T>(&self.client).await?;
-        self.entries.borrow_mut().clear();
-        for item in items {
-            self.put(item);
-        }
-        self.listed.set(true);
-        let follow =
-            super::watch::follow(Rc::downgrade(self), self.client.clone(), version, self.following.clone());
-        self.follower.replace(Some(tokio::task::spawn_local(follow))).inspect(JoinHandle::abort);
-        Ok(true)
     }
 
-    pub(super) fn pause_after_watch(&self, worked: bool) -> Duration {
-        let mut backoff = self.watch_retry.get().unwrap_or(Backoff::new(crate::clock::now()));
-        let pause = crate::random::jitter(backoff.pause(Pace::Patient, crate::clock::now()));
-        self.watch_retry.set((!worked).then_some(backoff));
-        if worked { Duration::ZERO } else { pause }
-    }
-
-    /// The copy can no longer be trusted: wake its readers, the first of which will list again.
-    pub fn invalidate(&self) {
-        self.listed.set(false);
-        self.signal.raise();
-    }
-
-    pub fn items(&self) -> Vec<Rc<T>> {
-        self.entries.borrow().values().map(|entry| entry.item.clone()).collect()
+    /// In the order of their keys.
+    pub fn items(&self, wanted: impl Fn(&T) -> bool) -> Vec<Rc<T>> {
+        self.entries
+            .borrow()
+            .values()
+            .filter(|entry| wanted(&entry.item))
+            .map(|entry| entry.item.clone())
+            .collect()
     }
 
     /// The item and its resourceVersion.
     pub fn get(&self, namespace: &str, name: &str) -> Option<(Rc<T>, String)> {
-        let entries = self.entries.borrow();
-        entries
-            .get(&(namespace.to_owned(), name.to_owned()))
-            .map(|entry| (entry.item.clone(), entry.version.clone()))
+        let key = (namespace.to_owned(), name.to_owned());
+        self.entries.borrow().get(&key).map(|entry| (entry.item.clone(), entry.version.clone()))
     }
 
-    /// Reads one object from the API into the copy.
-    pub async fn reread(&self, namespace: &str, name: &str) -> Result<(), Error> {
-        let (began, address) = (self.clock.get(), self.query.resource.object(namespace, name));
-        match address.read::<T>(&self.client).await? {
-            Some(read) => {
-                self.accept(read, began)?;
-                self.just_read.replace(Some((address.namespace, address.name)));
-                Ok(())
+    pub fn len(&self) -> usize {
+        self.entries.borrow().len()
+    }
+
+    /// The item that changed last, and so the first that a restore would take back.
+    pub fn newest(&self) -> Option<Key> {
+        self.entries
+            .borrow()
+            .iter()
+            .max_by_key(|(_, entry)| revision(&entry.version))
+            .map(|(key, _)| key.clone())
+    }
+
+    /// It turns outdated when an item that it concerns, before or after, changes in a field that we keep.
+    /// So a heartbeat wakes nobody.
+    pub fn subscribe(&self, concerns: impl Fn(&T) -> bool + 'static) -> Rc<Interest<T>> {
+        let interest = Rc::new(Interest { concerns: Box::new(concerns), is_outdated: Cell::new(false) });
+        let mut interests = self.interests.borrow_mut();
+        if interests.len() == interests.capacity() {
+            interests.retain(|interest| interest.strong_count() > 0);
+        }
+        interests.push(Rc::downgrade(&interest));
+        interest
+    }
+
+    pub fn wake_all(&self) {
+        self.wake(|_| true);
+    }
+
+    fn wake(&self, is_concerned: impl Fn(&Interest<T>) -> bool) {
+        self.interests.borrow_mut().retain(|interest| {
+            let Some(interest) = interest.upgrade() else { return false };
+            if is_concerned(&interest) {
+                interest.is_outdated.set(true);
+                self.wakeup.raise();
             }
-            None => {
-                self.remove(&(address.namespace, address.name));
-                // A stray 404 would otherwise hide the object until it next changes.
-                self.invalidate();
+            !interest.is_outdated()
+        });
+    }
+
+    fn next_tick(&self) -> u64 {
+        self.tick.set(self.tick.get() + 1);
+        self.tick.get()
+    }
+
+    pub fn mark(&self) -> Mark {
+        Mark { tick: self.next_tick(), complete_to: self.complete_to.get(), highest: self.highest.get() }
+    }
+
+    /// Takes the revision at which the server answered a list.
+    pub fn accept_revision(&self, version: &str, mark: Mark) -> Result<(), Error> {
+        match revision(version) {
+            Some(now) if now < mark.highest => {
+                Err(Error::Replaced(format!("its revision went back from {} to {now}", mark.highest)))
+            }
+            now => {
+                self.highest.update(|highest| highest.max(now.unwrap_or(0)));
                 Ok(())
             }
         }
     }
 
-    /// Whether it was read with no wait since, so that a second read could tell no more.
-    pub fn is_fresh(&self, name: &str) -> bool {
-        self.just_read.borrow().as_ref().is_some_and(|(_, read)| read == name)
-    }
-
-    pub(super) fn age(&self) {
-        self.just_read.take();
-    }
-
-    /// Reads the objects that `labels` selects into the copy, and returns their names.
-    pub async fn reread_labelled(&self, labels: String) -> Result<Vec<String>, Error> {
-        let began = self.clock.get();
-        let (items, _) = Query { labels, ..self.query.clone() }.list::<T>(&self.client).await?;
-        let names = items.iter().map(|read| read.meta.name.clone()).collect();
-        items.into_iter().try_for_each(|read| self.accept(read, began))?;
-        Ok(names)
-    }
-
-    /// A direct read outranks the copy, unless the watch overtook it while it was under way.
-    fn accept(&self, read: Decoded<T>, began: u64) -> Result<(), Error> {
-        let (overtaken, contradicts) =
-            self.entries.borrow().get(&key(&read.meta)).map_or((false, false), |entry| {
-                let newer = entry.is_newer_than(&read.meta);
-                (newer && entry.arrived > began, newer || entry.uid != read.meta.uid)
+    /// Takes an object from a direct read or a list, unless the watch has overtaken it meanwhile.
+    pub fn accept(&self, read: Decoded<T>, mark: Mark) -> Result<(), Error> {
+        let key = (read.meta.namespace.clone(), read.meta.name.clone());
+        if let Some(theirs) = revision(&read.meta.resource_version) {
+            let entries = self.entries.borrow();
+            let entry = entries.get(&key);
+            let ours = entry.and_then(|entry| revision(&entry.version)).unwrap_or(0);
+            let is_ours = entry.is_some_and(|entry| {
+                entry.uid == read.meta.uid && ours == theirs && (!T::IS_CANONICAL || *entry.item == read.item)
             });
-        if overtaken {
-            return Ok(());
+            let is_overtaken = entry.map_or(self.last_removal.get(), |entry| entry.arrived) > mark.tick;
+            // We knew all there was to know up to that revision, and this was not it.
+            if theirs <= ours.max(mark.complete_to) && !is_ours && !is_overtaken {
+                return Err(Error::Replaced(format!(
+                    "{} is not as it was at its revision {theirs}",
+                    read.meta.name
+                )));
+            }
+            if theirs <= ours.max(self.complete_to.get()) {
+                return Ok(());
+            }
         }
-        if contradicts {
-            // Recreated, restored from a backup, or another cluster's: only a new list can tell.
-            self.invalidate();
-            return Err(Error::Replaced(format!("{} is not the object that was listed", read.meta.name)));
-        }
-        self.put(read);
+        self.put(key, read);
         Ok(())
     }
 
-    /// Takes an event from the watch, which may lag behind our own reads.
-    pub(super) fn observe(&self, read: Decoded<T>, deleted: bool) {
-        if self.entries.borrow().get(&key(&read.meta)).is_some_and(|entry| entry.is_newer_than(&read.meta)) {
-            return;
+    /// Takes an item of the list that was sent at `mark`. Only one list may be under way.
+    pub fn accept_listed(&self, read: Decoded<T>, mark: Mark) -> Result<(), Error> {
+        let key = (read.meta.namespace.clone(), read.meta.name.clone());
+        self.accept(read, mark)?;
+        if let Some(entry) = self.entries.borrow_mut().get_mut(&key) {
+            entry.listed = mark.tick;
         }
-        if deleted { self.remove(&key(&read.meta)) } else { self.put(read) }
+        Ok(())
+    }
+
+    /// Drops what the list did not have, unless it is newer than the list.
+    pub fn finish_list(&self, version: &str, mark: Mark) {
+        let is_gone = |entry: &Entry<T>| {
+            entry.listed != mark.tick && revision(&entry.version) <= revision(version).or(Some(u64::MAX))
+        };
+        let gone: Vec<_> = self
+            .entries
+            .borrow()
+            .iter()
+            .filter(|(_, entry)| is_gone(entry))
+            .map(|(key, _)| key.clone())
+            .collect();
+        gone.iter().for_each(|key| self.remove(key));
+        self.advance_to(version);
+    }
+
+    /// Takes an event from the watch, which may lag behind our own reads.
+    pub fn observe(&self, read: Decoded<T>, deleted: bool) {
+        let key = (read.meta.namespace.clone(), read.meta.name.clone());
+        let version = read.meta.resource_version.clone();
+        let ours = self.entries.borrow().get(&key).and_then(|entry| revision(&entry.version)).unwrap_or(0);
+        match revision(&version) {
+            Some(theirs) if theirs < ours => {}
+            _ if deleted => self.remove(&key),
+            Some(theirs) if theirs <= ours.max(self.complete_to.get()) => {}
+            _ => self.put(key, read),
+        }
+        self.advance_to(&version);
+    }
+
+    /// Notes that every change up to `version` has been seen.
+    pub fn advance_to(&self, version: &str) {
+        let now = revision(version).unwrap_or(0);
+        self.complete_to.update(|earlier| earlier.max(now));
+        self.highest.update(|earlier| earlier.max(now));
+    }
+
+    /// Forgets a history that has turned out not to be the server's.
+    pub fn clear(&self) {
+        self.entries.take();
+        self.complete_to.set(0);
+        self.highest.set(0);
+        self.last_removal.set(self.next_tick());
     }
 
     /// Changes the copy alone, for a plan.
@@ -198,29 +240,30 @@ impl<T: Item> Store<T> {
         }
     }
 
-    /// Readers wake only if something that we keep has changed, so a heartbeat costs them nothing.
-    fn put(&self, Decoded { meta, item, .. }: Decoded<T>) {
-        self.clock.set(self.clock.get() + 1);
-        let item = Rc::new(item);
-        let entry = Entry {
-            item: item.clone(),
-            uid: meta.uid,
-            version: meta.resource_version,
-            arrived: self.clock.get(),
-        };
-        if self
-            .entries
-            .borrow_mut()
-            .insert((meta.namespace, meta.name), entry)
-            .is_none_or(|old| old.item != item)
-        {
-            self.signal.raise();
+    fn put(&self, key: Key, Decoded { meta, item, .. }: Decoded<T>) {
+        self.highest.update(|highest| highest.max(revision(&meta.resource_version).unwrap_or(0)));
+        let mut entries = self.entries.borrow_mut();
+        let old = entries.get(&key);
+        let listed = old.map_or(0, |old| old.listed);
+        if old.is_none_or(|old| *old.item != item) {
+            self.wake(|interest| {
+                (interest.concerns)(&item) || old.is_some_and(|old| (interest.concerns)(&old.item))
+            });
         }
+        let arrived = self.next_tick();
+        entries.insert(
+            key,
+            Entry { item: Rc::new(item), uid: meta.uid, version: meta.resource_version, arrived, listed },
+        );
     }
 
     fn remove(&self, key: &Key) {
-        if self.entries.borrow_mut().remove(key).is_some() {
-            self.signal.raise();
+        self.last_removal.set(self.next_tick());
+        if let Some(old) = self.entries.borrow_mut().remove(key) {
+            self.wake(|interest| (interest.concerns)(&old.item));
         }
     }
 }
+
+#[cfg(test)]
+mod tests;

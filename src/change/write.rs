@@ -8,7 +8,7 @@ use crate::api::Error;
 use crate::api::request::Request;
 use crate::api::resource::Address;
 use crate::api::wire::object::{Object, merge};
-use crate::cache::{Cluster, Session};
+use crate::cache::Cluster;
 use crate::input::text;
 use crate::scheduling::edit::Edit;
 use crate::scheduling::node::Node;
@@ -49,11 +49,10 @@ pub async fn write(cluster: &Cluster, change: &Change) -> Result<Outcome, Error>
             let shows = |now: &Node| now.verdict.as_ref() == Some(verdict);
             write_node(cluster, change, before, node::verdict_patch(before, verdict), shows).await
         }
-        Write::Apply(application) => apply(&*cluster.session()?, &change.object, application).await,
+        Write::Apply(application) => apply(cluster, &change.object, application).await,
         Write::Patch { uid, version, patch, .. } => {
-            let session = cluster.session()?;
-            let sent = session.client.send(&guarded(cluster, change, patch.clone(), uid, version)).await;
-            let now = match session.reread(&change.object).await {
+            let sent = cluster.client().send(&guarded(cluster, change, patch.clone(), uid, version)).await;
+            let now = match cluster.reread(&change.object).await {
                 Ok(now) => now,
                 Err(error) => return Err(sent.err().unwrap_or(error)),
             };
@@ -69,26 +68,23 @@ pub async fn write(cluster: &Cluster, change: &Change) -> Result<Outcome, Error>
 }
 
 /// Makes later reads in a plan see the change.
-pub fn pretend(cluster: &Cluster, change: &Change) -> Result<(), Error> {
-    let session = cluster.session()?;
+pub fn pretend(cluster: &Cluster, change: &Change) {
     match &change.write {
         Write::Apply(_) => {}
-        Write::Node { after, .. } => session.nodes.pretend(&after.name, after.clone()),
+        Write::Node { after, .. } => cluster.nodes().store.pretend(&after.name, after.clone()),
         Write::Verdict { before, verdict } => {
-            session
-                .nodes
+            cluster
+                .nodes()
+                .store
                 .pretend(&before.name, Node { verdict: Some(verdict.clone()), ..(**before).clone() });
         }
-        Write::Patch { patch, .. } => {
-            session.pretended.borrow_mut().push((change.object.clone(), patch.clone()))
-        }
+        Write::Patch { patch, .. } => cluster.pretend(&change.object, patch),
     }
-    Ok(())
 }
 
 /// The other field managers of a field, from a fresh read.
 pub async fn rivals(cluster: &Cluster, object: &Address, field: &[String]) -> Result<Vec<String>, Error> {
-    let Some(now) = cluster.session()?.read(object).await? else { return Ok(Vec::new()) };
+    let Some(now) = cluster.read(object).await? else { return Ok(Vec::new()) };
     let ours = manager(cluster);
     let others = now.writers(field).into_iter().filter(|&name| name != ours && name != applied::MANAGER);
     Ok(others.map(str::to_owned).collect())
@@ -115,13 +111,7 @@ fn guarded(cluster: &Cluster, change: &Change, mut patch: Value, uid: &str, vers
 /// The version at which the copy still equals the node that was decided on. With that as the guard, a
 /// heartbeat that the watch has seen costs no conflict.
 fn version_of(cluster: &Cluster, node: &Node) -> Option<String> {
-    cluster
-        .session()
-        .ok()?
-        .nodes
-        .get("", &node.name)
-        .filter(|(now, _)| **now == *node)
-        .map(|(_, version)| version)
+    cluster.nodes().store.get("", &node.name).filter(|(now, _)| **now == *node).map(|(_, version)| version)
 }
 
 async fn write_node(
@@ -131,17 +121,16 @@ async fn write_node(
     patch: Value,
     shows: impl Fn(&Node) -> bool,
 ) -> Result<Outcome, Error> {
-    let session = cluster.session()?;
     let Some(version) = version_of(cluster, before) else { return Ok(Outcome::Outdated) };
-    let sent = session.client.send(&guarded(cluster, change, patch, &before.uid, &version)).await;
-    if let Err(error) = session.nodes.reread("", &before.name).await {
+    let sent = cluster.client().send(&guarded(cluster, change, patch, &before.uid, &version)).await;
+    if let Err(error) = cluster.nodes().reread("", &before.name).await {
         return Err(sent.err().unwrap_or(error));
     }
-    let now = session.nodes.get("", &before.name).filter(|(now, _)| now.uid == before.uid);
+    let now = cluster.nodes().store.get("", &before.name).filter(|(now, _)| now.uid == before.uid);
     judge(sent.map(drop), now.map(|(now, at)| (shows(&now), at != version)))
 }
 
-async fn apply(session: &Session, object: &Address, application: &Application) -> Result<Outcome, Error> {
+async fn apply(cluster: &Cluster, object: &Address, application: &Application) -> Result<Outcome, Error> {
     let request = Request::patch(
         format!("apply {object}"),
         object.path(),
@@ -151,14 +140,14 @@ async fn apply(session: &Session, object: &Address, application: &Application) -
     .query("fieldManager", applied::MANAGER)
     .query("force", if application.force { "true" } else { "" })
     .confidential(application.is_secret);
-    match session.client.send(&request).await {
+    match cluster.client().send(&request).await {
         Err(error) if error.code() == Some(409) && error.to_string().contains("conflict") => {
             Err(Error::Conflict(error.into()))
         }
         Err(error) if !error.suggests_outage() => Err(error),
         sent => {
             let carried =
-                session.read(object).await?.is_some_and(|live| application.differences(&live).is_empty());
+                cluster.read(object).await?.is_some_and(|live| application.differences(&live).is_empty());
             judge(sent.map(drop), Some((carried, true)))
         }
     }

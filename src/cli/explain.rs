@@ -4,8 +4,8 @@ use console::Style;
 use serde_json::json;
 
 use super::output::{self, Exit};
-use crate::api::Error;
-use crate::cache::Cluster;
+use crate::api::client::Client;
+use crate::api::{Error, machine};
 use crate::config::{Flags, ObjectName, Settings};
 use crate::explain::{self, Finding, Snapshot};
 use crate::input::{InputError, text};
@@ -18,10 +18,12 @@ pub async fn run(
     imagined: &[Taint],
 ) -> Result<Exit, InputError> {
     let settings = Settings::load(flags)?.0;
-    let client = match Cluster::reader(settings.kubeconfig.as_deref()).await {
-        Ok(client) => client,
+    let endpoint = match machine::reader_endpoint(settings.kubeconfig.as_deref()).await {
+        Ok(endpoint) => endpoint,
         Err(error) => return Ok(output::fail(&error.to_string())),
     };
+    let server = endpoint.server.clone();
+    let client = Client::new(Some(endpoint));
     let snapshot = Snapshot::read(&client, namespace.as_deref().unwrap_or_default()).await;
     let findings = explain::findings(&snapshot, &settings, imagined);
     // Narrow rights are the user's normal state. Any other gap means that we cannot tell.
@@ -30,18 +32,14 @@ pub async fn run(
     let unread: Vec<_> = snapshot.unread.iter().map(Error::to_string).collect();
     if json {
         return Ok(output::print_json(
-            &json!({ "server": client.server, "findings": findings, "unread": unread }),
+            &json!({ "server": server, "findings": findings, "unread": unread }),
             exit,
         ));
     }
     let mut lines: Vec<_> = findings.iter().flat_map(render).collect();
     lines.extend(unread.iter().map(|error| text::one_line(&format!("Not read: {error}"))));
     let scope = if unread.is_empty() { "" } else { " in what could be read" };
-    lines.push(format!(
-        "{}{scope} at {}.",
-        text::count(findings.len(), "finding"),
-        text::one_line(&client.server)
-    ));
+    lines.push(format!("{}{scope} at {}.", text::count(findings.len(), "finding"), text::one_line(&server)));
     Ok(output::emit(&lines.join("\n"), exit))
 }
 

@@ -3,6 +3,7 @@
 use std::rc::Rc;
 
 use crate::api::Identity;
+use crate::api::machine::ThisMachine;
 use crate::cache::Cluster;
 use crate::config::{Config, Flags};
 use crate::graph::Graph;
@@ -20,5 +21,5 @@ pub fn load(flags: &Flags) -> Result<(Config, Graph), InputError> {
 pub fn cluster(Config { settings, origins }: &Config) -> Rc<Cluster> {
     let given =
         |name: &str| Identity { name: name.to_owned(), origin: origins.of(&["node_name"]).to_string() };
-    Cluster::new(settings.kubeconfig.as_deref(), settings.node_name.as_deref().map(given))
+    Cluster::new(ThisMachine::new(settings.kubeconfig.as_deref(), settings.node_name.as_deref().map(given)))
 }

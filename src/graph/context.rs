@@ -1,33 +1,20 @@
-//! A step's window on the cluster. It notes what the step reads, to know when to ask again.
+//! All that a step can see of the cluster. It offers no way to write, and notes what the step reads,
+//! to know when to ask again.
 
 use std::cell::{Cell, RefCell};
 use std::rc::Rc;
 use std::time::Duration;
 
-use super::StepStatus;
+use super::dependency::{Basis, Dependency, Health, Items};
+use super::progress::StepStatus;
 use super::reason::Reason;
 use crate::api::resource::{Address, Item, Query, Resource};
-use crate::api::signal::{Sighting, Source};
 use crate::api::wire::object::Object;
 use crate::api::{Error, Identity, discovery};
-use crate::cache::Cluster;
-use crate::cache::store::Store;
+use crate::cache::{Cluster, Reflector};
 use crate::clock::{self, Instant};
 use crate::scheduling::label::Labels;
 use crate::scheduling::node::Node;
-
-/// What a decision rests on.
-#[derive(Default)]
-pub(super) struct Basis {
-    pub sightings: Vec<Sighting>,
-    pub expires: Option<Instant>,
-}
-
-impl Basis {
-    pub fn is_outdated(&self) -> bool {
-        self.sightings.iter().any(Sighting::is_outdated)
-    }
-}
 
 /// Why a step is asked.
 #[derive(Debug, Clone, Copy, PartialEq)]
@@ -48,8 +35,9 @@ pub struct StepContext {
     pub planning: bool,
     /// For the goal only: the dependency that stands in its way.
     pub holdup: Option<StepStatus>,
+    pub(super) distrusts_watches: Rc<Cell<bool>>,
     cluster: Rc<Cluster>,
-    sightings: RefCell<Vec<Sighting>>,
+    dependencies: RefCell<Vec<Box<dyn Dependency>>>,
     expires: Cell<Option<Instant>>,
     failure: RefCell<Option<Reason>>,
 }
@@ -60,31 +48,26 @@ impl StepContext {
             trigger,
             planning: false,
             holdup: None,
+            distrusts_watches: Rc::default(),
             cluster: cluster.clone(),
-            sightings: RefCell::default(),
+            dependencies: RefCell::default(),
             expires: Cell::default(),
             failure: RefCell::default(),
         }
     }
 
-    /// Shows a failure now, for a step that goes on to read many more objects.
-    pub fn report_failure(&self, reason: &Reason) {
-        self.failure.replace(Some(reason.clone()));
-        self.cluster.wakeup().raise();
+    pub(super) fn take_basis(&self) -> Basis {
+        Basis { dependencies: self.dependencies.take(), expires: self.expires.get() }
     }
 
     pub(super) fn take_failure(&self) -> Option<Reason> {
         self.failure.take()
     }
 
-    pub(super) fn take_basis(&self) -> Basis {
-        Basis { sightings: self.sightings.take(), expires: self.expires.get() }
-    }
-
-    fn depend_on(&self, source: Rc<dyn Source>) {
-        let (sighting, mut sightings) = (Sighting::of(source), self.sightings.borrow_mut());
-        sightings.retain(|earlier| !earlier.is_of_same(&sighting));
-        sightings.push(sighting);
+    /// Shows a failure now, for a step that goes on to read many more objects.
+    pub fn report_failure(&self, reason: &Reason) {
+        self.failure.replace(Some(reason.clone()));
+        self.cluster.wakeup().raise();
     }
 
     /// Ask again after `delay` at the latest.
@@ -94,66 +77,104 @@ impl StepContext {
     }
 
     /// Makes sure that the API is ready, and returns its address.
-    pub async fn connect(&self) -> Result<Rc<str>, Error> {
-        self.depend_on(self.cluster.doubt.clone());
-        Ok(self.cluster.connect().await?.client.server.clone())
+    pub async fn connect(&self) -> Result<String, Error> {
+        let health =
+            Health { cluster: self.cluster.clone(), outage_signs: self.cluster.client().outage_signs() };
+        self.dependencies.borrow_mut().push(Box::new(health));
+        self.cluster.connect().await
     }
 
+    /// Works out anew which node we are.
     pub async fn identify(&self) -> Result<Identity, Error> {
-        self.cluster.identify()
+        self.cluster.identify().await
     }
 
     pub fn own_name(&self) -> Result<Rc<str>, Error> {
         self.cluster.own_name()
     }
 
+    /// Ties what is read next to this Node and to the cluster's history.
     pub async fn checkpoint(&self) -> Result<(), Error> {
-        self.cluster.session().map(drop)
+        if self.planning { Ok(()) } else { self.cluster.checkpoint().await }
     }
 
+    /// The types of one group version.
     pub async fn served(&self, api_version: &str) -> Result<Vec<Resource>, Error> {
-        let types = discovery::served(&self.cluster.session()?.client, api_version).await?;
+        let types = discovery::served(self.cluster.client(), api_version).await?;
         Ok(types.into_iter().map(|(resource, _)| resource).collect())
     }
 
+    /// Looks up a type as kubectl does.
     pub async fn find_type(&self, name: &str) -> Result<Option<Resource>, Error> {
-        discovery::find(&self.cluster.session()?.client, name).await
+        discovery::find(self.cluster.client(), name).await
     }
 
+    /// A direct read. A later change to the object does not wake the step.
     pub async fn read(&self, address: &Address) -> Result<Option<Object>, Error> {
-        self.cluster.session()?.read(address).await
+        self.cluster.read(address).await
     }
 
-    async fn follow<T: Item>(&self, store: Rc<Store<T>>) -> Result<Rc<Store<T>>, Error> {
-        store.sync().await?;
-        self.depend_on(store.clone());
-        Ok(store)
+    fn subscribe<T: Item>(&self, reflector: Rc<Reflector<T>>, concerns: impl Fn(&T) -> bool + 'static) {
+        let interest = reflector.store.subscribe(concerns);
+        self.dependencies.borrow_mut().push(Box::new(Items { reflector, interest }));
     }
 
+    async fn items<T: Item>(
+        &self,
+        reflector: Rc<Reflector<T>>,
+        wanted: impl Fn(&T) -> bool + 'static,
+    ) -> Result<Vec<Rc<T>>, Error> {
+        reflector.sync().await?;
+        let items = reflector.store.items(&wanted);
+        self.subscribe(reflector, wanted);
+        Ok(items)
+    }
+
+    /// The objects that a query matches, from a watch.
     pub async fn watch<T: Item>(&self, query: &Query) -> Result<Vec<Rc<T>>, Error> {
-        Ok(self.follow(self.cluster.session()?.store(query)).await?.items())
+        self.items(self.cluster.reflector(query), |_| true).await
     }
 
+    /// The same, from a list that is sent now.
     pub async fn relist<T: Item>(&self, query: &Query) -> Result<Vec<Rc<T>>, Error> {
-        self.cluster.session()?.store::<T>(query).invalidate();
-        self.watch(query).await
+        let reflector = self.cluster.reflector(query);
+        reflector.relist().await?;
+        self.items(reflector, |_| true).await
     }
 
-    async fn node_store(&self) -> Result<Rc<Store<Node>>, Error> {
-        self.follow(self.cluster.session()?.nodes.clone()).await
-    }
-
+    /// All nodes in name order, from the shared watch.
     pub async fn nodes(&self) -> Result<Vec<Rc<Node>>, Error> {
-        Ok(self.node_store().await?.items())
+        self.nodes_where(|_| true).await
+    }
+
+    /// Some of them. The others do not wake the step.
+    pub async fn nodes_where(
+        &self,
+        wanted: impl Fn(&Node) -> bool + 'static,
+    ) -> Result<Vec<Rc<Node>>, Error> {
+        self.items(self.cluster.nodes(), wanted).await
     }
 
     pub async fn node(&self, name: &str) -> Result<Option<Rc<Node>>, Error> {
-        Ok(self.node_store().await?.get("", name).map(|(node, _)| node))
+        let (nodes, name) = (self.cluster.nodes(), name.to_owned());
+        nodes.sync().await?;
+        let node = nodes.store.get("", &name).map(|(node, _)| node);
+        self.subscribe(nodes, move |node| node.name == name);
+        Ok(node)
     }
 
     pub async fn own_node(&self) -> Result<Rc<Node>, Reason> {
         let name = self.own_name()?;
         self.node(&name).await?.ok_or_else(|| Reason::NodeGone { node: name.to_string() })
+    }
+
+    /// Whether the watch has such a node. Its coming or going does not wake the step.
+    pub fn has_node(&self, name: &str) -> bool {
+        self.cluster.nodes().store.get("", name).is_some()
+    }
+
+    pub fn node_count(&self) -> usize {
+        self.cluster.nodes().store.len()
     }
 
     /// Reads this node, and all that carry or carried `labels`, from the API. Steps that decided on
@@ -162,20 +183,30 @@ impl StepContext {
         if self.planning {
             return Ok(());
         }
-        let store = self.node_store().await?;
-        let mut unread = vec![self.cluster.own_name()?.to_string()];
+        let nodes = self.cluster.nodes();
+        let mut unread = vec![self.own_name()?.to_string()];
         if let Some(labels) = labels {
-            let read = store.reread_labelled(labels.to_string()).await?;
-            let others = store
-                .items()
-                .into_iter()
-                .filter(|node| labels.are_on(&node.labels) && !unread.contains(&node.name));
-            unread.extend(others.map(|node| node.name.clone()).collect::<Vec<_>>());
+            let read = nodes.reread_labelled(labels.to_string()).await?;
+            let holders =
+                nodes.store.items(|node| labels.are_on(&node.labels) && !unread.contains(&node.name));
+            unread.extend(holders.iter().map(|node| node.name.clone()));
             unread.retain(|name| !read.contains(name));
         }
-        for name in unread.iter().filter(|name| !store.is_fresh(name)) {
-            store.reread("", name).await?;
+        for name in unread.iter().filter(|name| !nodes.is_fresh(name)) {
+            nodes.reread("", name).await?;
         }
         Ok(())
+    }
+
+    /// For the goal only: every step that it needs lists what it watches again, nodes apart, before
+    /// this decision counts.
+    pub fn distrust_watches(&self) {
+        self.distrusts_watches.set(true);
+        self.cluster.wakeup().raise();
+    }
+
+    /// Reads every node from the API.
+    pub async fn relist_nodes(&self) -> Result<(), Error> {
+        if self.planning { Ok(()) } else { self.cluster.nodes().relist().await }
     }
 }

@@ -1,6 +1,7 @@
 //! The step graph: ordering steps, running them and planning them. It knows no particular step.
 
 mod context;
+mod dependency;
 mod lifecycle;
 mod limiter;
 mod order;

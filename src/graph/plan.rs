@@ -89,7 +89,7 @@ async fn foresee(entry: &Entry, cluster: &Rc<Cluster>, planned: &mut Vec<Change>
         if changes.is_empty() {
             return obstacle.map_or(Ok(String::new()), Err);
         }
-        changes.iter().try_for_each(|change| write::pretend(cluster, change))?;
+        changes.iter().for_each(|change| write::pretend(cluster, change));
         planned.append(&mut changes);
         context.trigger = Trigger::Written;
     }

@@ -198,7 +198,7 @@ impl Reason {
     pub fn ends_at(&self) -> Option<Instant> {
         match self {
             Self::Fight(fight) => Some(fight.until),
-            _ => None,
+            _ => self.error()?.held_until(),
         }
     }
 }

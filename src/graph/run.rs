@@ -1,6 +1,7 @@
 //! One step in a run: it carries out the effects of the step's state machine, and turns what comes of
 //! them into events.
 
+use std::cell::Cell;
 use std::rc::Rc;
 use std::task::{Context, Poll};
 use std::time::Duration;
@@ -8,7 +9,8 @@ use std::time::Duration;
 use futures::FutureExt;
 use futures::future::LocalBoxFuture;
 
-use super::context::{Basis, StepContext, Trigger};
+use super::context::{StepContext, Trigger};
+use super::dependency::Basis;
 use super::lifecycle::{Effect, Event, Finding, Phase};
 use super::order::Entry;
 use super::progress::{Observer, State, StepStatus};
@@ -49,6 +51,8 @@ pub struct StepRun {
     pub status: StepStatus,
     /// For the run that records what holds the goal up.
     pub holdup: Option<StepStatus>,
+    /// Set when the step wants its dependencies to read anew.
+    pub distrusts_watches: Rc<Cell<bool>>,
     phase: Phase,
     task: Task,
     step: Rc<dyn AnyStep>,
@@ -71,6 +75,7 @@ impl StepRun {
         Self {
             status,
             holdup: None,
+            distrusts_watches: Rc::default(),
             phase: Phase::Pending,
             task: Task::None,
             step: entry.step.fresh(),
@@ -178,6 +183,7 @@ impl StepRun {
     fn decide(&self, trigger: Trigger) -> Task {
         let mut context = StepContext::new(&self.cluster, trigger);
         context.holdup.clone_from(&self.holdup);
+        context.distrusts_watches = self.distrusts_watches.clone();
         let (context, step) = (Rc::new(context), self.step.clone());
         Task::Deciding(context.clone(), Box::pin(async move { step.decide(&context).await }))
     }
@@ -242,6 +248,10 @@ impl StepRun {
             status.reason = Wording::of(&Reason::StillChanging { objects: objects.clone() }).text;
         }
         status
+    }
+
+    pub fn distrust_watches(&self) {
+        self.basis.dependencies.iter().for_each(|dependency| dependency.distrust());
     }
 
     pub fn fatal_error(&self) -> Option<&Error> {

@@ -98,6 +98,9 @@ impl Runner {
             moved |= run.poll(observer, cx);
         }
         moved |= self.restart_if_replaced();
+        if self.goal().is_some_and(|goal| goal.distrusts_watches.take()) {
+            self.needed().for_each(StepRun::distrust_watches);
+        }
 
         // Once the stores have changed, the earlier steps' answers may be out of date. The later steps
         // then wait for the next turn.

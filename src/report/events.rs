@@ -37,12 +37,10 @@ impl Default for Outbox {
 impl Outbox {
     /// A change to something other than a node is told on our own node.
     pub fn send(&self, cluster: &Rc<Cluster>, step: &str, change: &Change) {
-        // A manifest may be applied before the step `node` has had its turn.
-        let own = cluster.own_name().map(|name| name.to_string());
-        let Ok(own) = own.or_else(|_| cluster.identify().map(|identity| identity.name)) else { return };
+        let Ok(own) = cluster.own_name() else { return };
         let (node, message) = match change.node_name() {
             Some(node) => (node, format!("{step}: {}", change.summary)),
-            None => (own.as_str(), super::log::describe(step, change)),
+            None => (&*own, super::log::describe(step, change)),
         };
         let now = Timestamp::try_from(clock::wall()).unwrap_or_default();
         let trouble = matches!(&change.write, Write::Verdict { verdict, .. } if !verdict.ready);
@@ -62,7 +60,7 @@ impl Outbox {
             reason: Some(change.reason.into()),
             message: Some(text::clip(&text::one_line(&message), 1000)),
             type_: Some(if trouble { "Warning" } else { "Normal" }.into()),
-            source: Some(EventSource { component: Some("nodestrap".into()), host: Some(own.clone()) }),
+            source: Some(EventSource { component: Some("nodestrap".into()), host: Some(own.to_string()) }),
             first_timestamp: Some(Time(now)),
             last_timestamp: Some(Time(now)),
             count: Some(1),
@@ -94,10 +92,11 @@ async fn post(cluster: &Cluster, event: &Event) -> Result<(), Error> {
     let request = Request::post("record an Event".into(), "/api/v1/namespaces/default/events".into(), &body);
     let mut backoff = Backoff::new(clock::now());
     loop {
-        match async { cluster.session()?.client.send(&request).await }.await {
+        match cluster.client().send(&request).await {
             Err(error) if error.code() == Some(409) => return Ok(()),
             Err(error) if error.code() != Some(403) && backoff.retries < RETRIES => {
-                tokio::time::sleep(random::jitter(backoff.pause(Pace::Patient, clock::now()))).await
+                let at = clock::now() + random::jitter(backoff.pause(Pace::Patient, clock::now()));
+                tokio::time::sleep_until(error.held_until().map_or(at, |until| until.max(at))).await;
             }
             other => return other.map(drop),
         }

@@ -1,6 +1,7 @@
 //! The part of a Node that we decide on, and what makes one schedulable.
 
 use std::fmt;
+use std::time::SystemTime;
 
 use super::checked_string;
 use super::label::{LabelMap, ROLE_KEYS, is_dns_subdomain};
@@ -38,6 +39,8 @@ pub struct Node {
     pub paused: bool,
     pub owned: Owned,
     pub verdict: Option<Verdict>,
+    /// When the verdict was last written, by the writer's clock.
+    pub verdict_time: Option<SystemTime>,
 }
 
 /// Why a node is not schedulable.

@@ -37,7 +37,7 @@ pub fn build(Config { settings, origins }: &Config, mut manifests: Manifests) ->
         Entry::new("prune", &[NODE], prune::Prune(rules.clone())),
     ];
     for (table, rule) in settings.nodes.values().zip(&rules.rules) {
-        let step = rule::NodeRule { rule: rule.clone(), rules: rules.clone() };
+        let step = rule::NodeRule { rule: rule.clone().into(), rules: rules.clone() };
         entries.push(Entry::new(&rule.step, &[NODE], step).placed(&table.after, table.optional));
     }
     let mut guards = Vec::new();

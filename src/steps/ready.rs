@@ -12,11 +12,36 @@ use crate::scheduling::node::{Node, PAUSED, Verdict};
 #[derive(Clone)]
 pub struct Ready {
     infra_labels: Option<Labels>,
+    rules_reach_others: bool,
 }
 
 impl Ready {
     pub fn new(settings: &Settings) -> Self {
-        Self { infra_labels: settings.infra.enabled.then(|| settings.infra.labels.clone()) }
+        Self {
+            infra_labels: settings.infra.enabled.then(|| settings.infra.labels.clone()),
+            rules_reach_others: settings
+                .nodes
+                .values()
+                .any(|rule| rule.names.is_some() || rule.selector.is_some()),
+        }
+    }
+
+    /// Reads what the other steps know only from a watch. Those that were misled decide again.
+    async fn read_back(&self, context: &StepContext, own: &Node) -> Result<(), Reason> {
+        context.distrust_watches();
+        let has_others = context.node_count() > 1;
+        if self.rules_reach_others {
+            context.relist_nodes().await?;
+            return Ok(context.reread_nodes(None).await?);
+        }
+        let Some(labels) = self.infra_labels.clone().filter(|_| has_others) else {
+            return Ok(context.reread_nodes(None).await?);
+        };
+        // Other nodes matter if they hold the labels, and before the verdict also if a racing agent
+        // may have labelled them.
+        let holders = context.nodes_where(move |node| labels.are_on(&node.labels)).await?;
+        let others_matter = !own.is_bootstrapped() || holders.iter().any(|node| node.name != own.name);
+        Ok(context.reread_nodes(self.infra_labels.as_ref().filter(|_| others_matter)).await?)
     }
 }
 
@@ -25,23 +50,17 @@ impl Step for Ready {
 
     async fn decide(&self, context: &StepContext) -> Result<Decision, Reason> {
         if let Some(holdup) = &context.holdup {
-            let node = context.node(&context.own_name()?).await?;
-            let change = node.and_then(|node| withhold(&node, holdup));
-            return Ok(
-                change.map_or(Decision::Holds(String::new()), |change| Decision::Changes(vec![change]))
-            );
+            let change = withhold(&context.own_node().await?, holdup);
+            return Ok(Decision::changes_or_holds(Vec::from_iter(change), String::new()));
         }
         let own = context.own_node().await?;
-        if !own.is_bootstrapped() || matches!(context.trigger, Trigger::Start | Trigger::Retry) {
-            let nodes = context.nodes().await?;
-            // Other nodes matter if they hold the labels, and before the verdict also if a racing agent
-            // may have labelled them.
-            let concern = |labels: &&Labels| {
-                nodes.iter().any(|node| {
-                    node.name != own.name && (!own.is_bootstrapped() || labels.are_on(&node.labels))
-                })
-            };
-            context.reread_nodes(self.infra_labels.as_ref().filter(concern)).await?;
+        let needs_reads = if own.is_bootstrapped() {
+            matches!(context.trigger, Trigger::Start | Trigger::Retry)
+        } else {
+            !own.paused
+        };
+        if needs_reads {
+            self.read_back(context, &own).await?;
         }
         let node = context.own_node().await?;
         if !node.is_bootstrapped() {
@@ -52,13 +71,11 @@ impl Step for Ready {
             };
             return Ok(Decision::Changes(vec![Change::verdict(&node, verdict)]));
         }
-        let nodes = context.nodes().await?;
-        Ok(Decision::Holds(
-            match text::some_of(nodes.iter().filter(|node| node.paused).map(|node| &node.name), ", ") {
-                paused if paused.is_empty() => format!("{} is bootstrapped", node.name),
-                paused => format!("{} is bootstrapped; paused by {PAUSED}: {paused}", node.name),
-            },
-        ))
+        let paused = context.nodes_where(|node| node.paused).await?;
+        Ok(Decision::Holds(match text::some_of(paused.iter().map(|node| &node.name), ", ") {
+            paused if paused.is_empty() => format!("{} is bootstrapped", node.name),
+            paused => format!("{} is bootstrapped; paused by {PAUSED}: {paused}", node.name),
+        }))
     }
 }
 

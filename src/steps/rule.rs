@@ -1,21 +1,34 @@
 //! `nodes.NAME`: the nodes that a rule covers carry its labels and taints.
 
+use std::rc::Rc;
 use std::sync::Arc;
 
 use crate::change::Change;
 use crate::graph::{Decision, Reason, Step, StepContext};
 use crate::input::text;
+use crate::scheduling::node::Node;
 use crate::scheduling::rules::{Rule, Rules, Target};
 
 #[derive(Clone)]
 pub struct NodeRule {
-    pub rule: Rule,
+    pub rule: Arc<Rule>,
     pub rules: Arc<Rules>,
+}
+
+impl NodeRule {
+    /// Those that it covers or has a claim on. With a rule for each of many nodes, it matters that
+    /// a change wakes only one.
+    async fn nodes(&self, context: &StepContext) -> Result<Vec<Rc<Node>>, Reason> {
+        let (rule, agent) = (self.rule.clone(), context.own_name()?);
+        let is_concerned =
+            move |node: &Node| rule.covers(node, &agent) || node.owned.get(&rule.step, &agent).is_some();
+        Ok(context.nodes_where(is_concerned).await?)
+    }
 }
 
 impl Step for NodeRule {
     async fn decide(&self, context: &StepContext) -> Result<Decision, Reason> {
-        let (Self { rule, rules }, agent, nodes) = (self, context.own_name()?, context.nodes().await?);
+        let (Self { rule, rules }, agent, nodes) = (self, context.own_name()?, self.nodes(context).await?);
         let (mut changes, mut covered, mut withheld, mut clash) = (Vec::new(), Vec::new(), Vec::new(), None);
         for node in &nodes {
             if rule.covers(node, &agent) {
@@ -26,8 +39,6 @@ impl Step for NodeRule {
                 covered.push(node.name.as_str());
                 withheld
                     .extend((rules.allowed_labels(rule, node, &agent) != *rule.labels).then_some(&node.name));
-            } else if node.owned.get(&rule.step, &agent).is_none() {
-                continue;
             }
             changes.extend(Change::node(node, rules.enforce(&rule.step, node, &agent)));
         }

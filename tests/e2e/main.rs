@@ -17,6 +17,7 @@ mod inventories;
 mod load;
 mod manual;
 mod proxies;
+mod replaced;
 mod rivals;
 mod rules;
 mod scheduler;

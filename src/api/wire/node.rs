@@ -68,10 +68,14 @@ pub(super) struct Condition {
     status: String,
     reason: String,
     pub message: String,
+    #[serde(rename = "lastHeartbeatTime")]
+    last_heartbeat_time: Option<String>,
 }
 
 impl Item for Node {
     type Wire = Wire;
+
+    const IS_CANONICAL: bool = true;
 
     fn unpack(Wire { kind, metadata, spec, status }: Wire) -> Option<Decoded<Self>> {
         let Metadata { name, uid, resource_version, deletion_timestamp, labels, annotations } = metadata;
@@ -86,6 +90,9 @@ impl Item for Node {
             deleting: deletion_timestamp.is_some(),
             paused: annotations.paused.is_some_and(|value| !value.eq_ignore_ascii_case("false")),
             owned: Owned::parse(annotations.owned.as_deref()),
+            verdict_time: status
+                .condition(CONDITION)
+                .and_then(|stored| humantime::parse_rfc3339(stored.last_heartbeat_time.as_ref()?).ok()),
             verdict: status.condition(CONDITION).map(|stored| Verdict {
                 ready: stored.status == "True",
                 reason: stored.reason.clone(),

@@ -6,7 +6,7 @@ use crate::graph::Wording;
 use crate::scheduling::node::Node;
 
 fn refused(code: u16) -> Error {
-    Error::Refused { action: "write".into(), code, message: String::new() }
+    Error::Refused { action: "write".into(), code, message: String::new(), hold: None }
 }
 
 fn untaint(node: &str) -> Change {

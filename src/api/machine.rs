@@ -1,0 +1,122 @@
+//! What the agent finds on its own machine: credentials and a node name. A file can be a pipe and a
+//! credential plugin can hang, so both are read on another thread.
+
+use std::cell::{Cell, RefCell};
+use std::path::{Path, PathBuf};
+use std::time::Duration;
+
+use futures::future::LocalBoxFuture;
+use tokio::task::spawn_blocking;
+use tokio::time::timeout;
+
+use super::error::Error;
+use super::identity::{self, Identity};
+use super::kubeconfig::{self, Credentials, Stamp};
+use super::transport::{self, Endpoint};
+
+const DEADLINE: Duration = Duration::from_secs(10);
+
+/// The simulation puts its own machine, and with it its own API server, behind this.
+pub trait Machine {
+    /// A way to the API, with the credentials that are on disk now.
+    fn endpoint(&self) -> LocalBoxFuture<'_, Result<Endpoint, Error>>;
+
+    /// Whether they have changed since the last endpoint was made. It is true once for each change.
+    fn has_new_credentials(&self) -> bool;
+
+    fn identity(&self) -> LocalBoxFuture<'_, Result<Identity, Error>>;
+}
+
+pub struct ThisMachine {
+    kubeconfigs: Vec<PathBuf>,
+    given: Option<Identity>,
+    /// The files as they were for the last endpoint.
+    stamp: RefCell<Option<Stamp>>,
+    has_had_credentials: Cell<bool>,
+    /// The name in the kubelet's certificate, for as long as its files stay as they are.
+    certified: RefCell<Option<(Stamp, Option<Identity>)>>,
+}
+
+impl ThisMachine {
+    pub fn new(kubeconfig: Option<&Path>, given: Option<Identity>) -> Self {
+        Self {
+            kubeconfigs: kubeconfig::locate(kubeconfig),
+            given,
+            stamp: RefCell::default(),
+            has_had_credentials: Cell::new(false),
+            certified: RefCell::default(),
+        }
+    }
+
+    async fn certified_identity(&self) -> Result<Option<Identity>, Error> {
+        let Some(path) = identity::kubelet_kubeconfig(&self.kubeconfigs) else { return Ok(None) };
+        if let Some((_, known)) =
+            self.certified.borrow().as_ref().filter(|(stamp, _)| stamp.covers(&path) && stamp.holds())
+        {
+            return Ok(known.clone());
+        }
+        let hangs = Error::Identity(format!(
+            "reading {} hangs; --node-name would say which node this is",
+            path.display()
+        ));
+        let (stamp, found) = in_background(move || identity::certified(&path)).await.ok_or(hangs)??;
+        self.certified.replace(Some((stamp, found.clone())));
+        Ok(found)
+    }
+}
+
+impl Machine for ThisMachine {
+    fn endpoint(&self) -> LocalBoxFuture<'_, Result<Endpoint, Error>> {
+        Box::pin(async {
+            // After `kubeadm reset` a half-cleaned folder can look like a worker's.
+            if !self.has_had_credentials.get() && identity::is_worker(&self.kubeconfigs) {
+                return Err(Error::Worker);
+            }
+            let (endpoint, stamp) = load(self.kubeconfigs.clone()).await?;
+            self.stamp.replace(Some(stamp));
+            self.has_had_credentials.set(true);
+            Ok(endpoint)
+        })
+    }
+
+    fn has_new_credentials(&self) -> bool {
+        self.stamp.borrow_mut().take_if(|stamp| !stamp.holds()).is_some()
+    }
+
+    fn identity(&self) -> LocalBoxFuture<'_, Result<Identity, Error>> {
+        Box::pin(async {
+            match &self.given {
+                Some(given) => Ok(given.clone()),
+                None => self.certified_identity().await?.map_or_else(identity::host_name, Ok),
+            }
+        })
+    }
+}
+
+/// For a person who only looks. Away from a control-plane node it takes kubectl's file.
+pub async fn reader_endpoint(kubeconfig: Option<&Path>) -> Result<Endpoint, Error> {
+    let mut paths = kubeconfig::locate(kubeconfig);
+    if kubeconfig.is_none()
+        && paths == [kubeconfig::admin()]
+        && std::fs::File::open(kubeconfig::admin()).is_err()
+    {
+        paths = std::env::home_dir().map_or(paths, |home| vec![home.join(".kube/config")]);
+    }
+    Ok(load(paths).await?.0)
+}
+
+async fn load(paths: Vec<PathBuf>) -> Result<(Endpoint, Stamp), Error> {
+    let work = move || {
+        let credentials = Credentials::read(&paths)?;
+        let (config, proxy) = credentials.client_config()?;
+        let endpoint = transport::connect(&config, proxy).map_err(|error| credentials.blame(&error))?;
+        Ok((endpoint, credentials.stamp))
+    };
+    in_background(work).await.ok_or(Error::Credentials(
+        "the kubeconfig's credential plugin hangs, or reading the file does".into(),
+    ))?
+}
+
+async fn in_background<T: Send + 'static>(work: impl FnOnce() -> T + Send + 'static) -> Option<T> {
+    timeout(DEADLINE, spawn_blocking(work)).await.ok()?.ok()
+}

@@ -1,0 +1,58 @@
+//! What a decision rests on.
+
+use std::rc::Rc;
+
+use crate::api::resource::Item;
+use crate::cache::{Cluster, Interest, Reflector};
+use crate::clock::Instant;
+
+/// Something that a step has read.
+pub trait Dependency {
+    fn is_outdated(&self) -> bool;
+
+    /// Makes the step read it anew.
+    fn distrust(&self) {}
+}
+
+/// The API's health, until the next sign of an outage.
+pub struct Health {
+    pub cluster: Rc<Cluster>,
+    pub outage_signs: u64,
+}
+
+impl Dependency for Health {
+    fn is_outdated(&self) -> bool {
+        self.cluster.client().outage_signs() != self.outage_signs
+    }
+}
+
+/// Some items of a store. Holding this keeps its watch open.
+pub struct Items<T: Item> {
+    pub reflector: Rc<Reflector<T>>,
+    pub interest: Rc<Interest<T>>,
+}
+
+impl<T: Item> Dependency for Items<T> {
+    fn is_outdated(&self) -> bool {
+        self.interest.is_outdated()
+    }
+
+    fn distrust(&self) {
+        // There may be thousands of nodes, so the goal reads just those that matter.
+        if !self.reflector.holds_nodes() {
+            self.reflector.invalidate();
+        }
+    }
+}
+
+#[derive(Default)]
+pub struct Basis {
+    pub dependencies: Vec<Box<dyn Dependency>>,
+    pub expires: Option<Instant>,
+}
+
+impl Basis {
+    pub fn is_outdated(&self) -> bool {
+        self.dependencies.iter().any(|dependency| dependency.is_outdated())
+    }
+}
