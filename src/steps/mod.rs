@@ -57,7 +57,7 @@ pub fn build(Config { settings, origins }: &Config, mut manifests: Manifests) ->
     }
     entries.append(&mut guards);
     for (name, table) in &settings.wait {
-        let step = table.resource.as_ref().map(|target| wait::Wait::new(target, table));
+        let step = table.resource.as_ref().map(|target| wait::Wait::new(target, table, &settings.untaint));
         entries.extend(step.map(|step| {
             Entry::new(&format!("wait.{name}"), &[API], step).placed(&table.after, table.optional)
         }));

@@ -23,4 +23,5 @@ mod rules;
 mod scheduler;
 mod service;
 mod tooling;
+mod truth;
 mod waits;

@@ -1,4 +1,4 @@
-//! As much of any object as tells whether it has rolled out or has a condition.
+//! As much of any object as tells whether it has rolled out or has a condition, and where a DaemonSet runs.
 
 use serde_json::value::RawValue;
 use serde_json::{Map, Value, json};
@@ -28,6 +28,13 @@ impl Item for Outline {
         let mut spec = pick(whole.0.get("spec"), &["replicas", "updateStrategy"]);
         // A Service's selector does not make the pods its own.
         spec.extend(pick(whole.0.get("spec").filter(|spec| spec.get("template").is_some()), &["selector"]));
+        if whole.0.pointer("/status/desiredNumberScheduled").is_some() {
+            let placement = ["nodeSelector", "affinity", "tolerations", "hostNetwork", "nodeName"];
+            spec.insert(
+                "template".into(),
+                json!({ "spec": pick(whole.0.pointer("/spec/template/spec"), &placement) }),
+            );
+        }
         let status = whole.0.get("status").and_then(Value::as_object).into_iter().flatten();
         let mut status: Map<_, _> = status
             .filter(|(_, value)| value.is_number() || value.is_string())

@@ -1,5 +1,6 @@
 //! `wait.NAME`: a rollout has finished, or objects have a condition.
 
+mod daemonset;
 mod judge;
 mod pods;
 
@@ -12,22 +13,36 @@ use crate::clock::{self, Instant};
 use crate::config::{self, ResourceName};
 use crate::graph::{Decision, Reason, Step, StepContext, Trigger};
 use crate::input::text;
+use crate::scheduling::node::Node;
+use daemonset::{Placement, Standing};
 use judge::Lag;
 
 #[derive(Clone)]
 pub struct Wait {
     target: ResourceName,
     settings: config::Wait,
+    untaint: config::Untaint,
     query: RefCell<Option<Query>>,
     began: Cell<Option<Instant>>,
+    done_elsewhere: RefCell<Option<DoneElsewhere>>,
+}
+
+/// DaemonSets that rolled out without this node. They are judged again if it comes to fit one, as it
+/// may when a later step labels it.
+#[derive(Clone)]
+struct DoneElsewhere {
+    reached: String,
+    placements: Vec<Placement>,
 }
 
 impl Wait {
-    pub fn new(target: &ResourceName, settings: &config::Wait) -> Self {
+    pub fn new(target: &ResourceName, settings: &config::Wait, untaint: &config::Untaint) -> Self {
         Self {
             target: target.clone(),
             settings: settings.clone(),
+            untaint: untaint.clone(),
             query: RefCell::default(),
+            done_elsewhere: RefCell::default(),
             began: Cell::default(),
         }
     }
@@ -89,13 +104,64 @@ impl Wait {
         Ok(format!("{}: {reached}", text::some_of(done, ", ")))
     }
 
+    /// For DaemonSets that have rolled out by their own status.
+    async fn weigh_this_node(
+        &self,
+        context: &StepContext,
+        query: &Query,
+        objects: &[Rc<Outline>],
+        reached: String,
+    ) -> Result<Decision, Reason> {
+        let (nodes, own_name) = (context.nodes().await?, context.identify().await?.name);
+        let own = nodes.iter().find(|node| node.name == own_name);
+        let (mut lags, mut placements) = (Vec::new(), Vec::new());
+        for live in objects.iter().map(|outline| outline.open()) {
+            let Some(placement) = Placement::of(&live) else { continue };
+            match placement.counts(own.map(|own| &**own), &nodes, &self.untaint) {
+                Ok(true) => {}
+                Ok(false) => placements.push(placement),
+                Err(why) => lags.push((live.address(&query.resource).to_string(), why)),
+            }
+        }
+        if !lags.is_empty() {
+            return Err(Reason::NotDone { lags, pods: String::new() });
+        }
+        if placements.is_empty() {
+            return Ok(Decision::Done(reached));
+        }
+        self.done_elsewhere.replace(Some(DoneElsewhere { reached: reached.clone(), placements }));
+        Ok(Decision::Holds(reached))
+    }
+
+    /// What was reached before, if this node is still no concern of the DaemonSets.
+    async fn still_done_elsewhere(&self, context: &StepContext) -> Result<Option<String>, Reason> {
+        let Some(done) = self.done_elsewhere.borrow().clone() else { return Ok(None) };
+        let own = context.node(&context.own_name()?).await?;
+        let is_unwanted = |own: &Node| {
+            done.placements
+                .iter()
+                .all(|placement| placement.standing(own, &self.untaint) == Standing::Unwanted)
+        };
+        if own.as_deref().is_none_or(is_unwanted) {
+            return Ok(Some(done.reached));
+        }
+        self.began.take();
+        self.done_elsewhere.take();
+        Ok(None)
+    }
+
     async fn examine(
         &self,
         context: &StepContext,
         query: &Query,
         objects: &[Rc<Outline>],
     ) -> Result<Decision, Reason> {
-        let mut verdict = self.judge(query, objects).map(Decision::Done);
+        let mut verdict = match self.judge(query, objects) {
+            Ok(reached) if query.resource.kind == "DaemonSet" && self.settings.condition.is_none() => {
+                self.weigh_this_node(context, query, objects, reached).await
+            }
+            verdict => verdict.map(Decision::Done),
+        };
         if let Err(
             Reason::NotDone { pods, .. }
             | Reason::NoRollout { pods, .. }
@@ -121,9 +187,15 @@ impl Wait {
 
 impl Step for Wait {
     async fn decide(&self, context: &StepContext) -> Result<Decision, Reason> {
+        if let Some(reached) = self.still_done_elsewhere(context).await? {
+            return Ok(Decision::Holds(reached));
+        }
         let began = self.began.get().unwrap_or_else(clock::now);
         self.began.set(Some(began));
         let observed = self.observe(context).await;
+        if !matches!(observed, Ok(Decision::Holds(_))) {
+            self.done_elsewhere.take();
+        }
         let Some(limit) = self.settings.timeout.filter(|_| !context.planning) else { return observed };
         let left = limit.0.saturating_sub(clock::since(began));
         match observed {
