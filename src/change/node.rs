@@ -7,7 +7,7 @@ use crate::api::wire::object::merge;
 use crate::clock;
 use crate::scheduling::edit::Edit;
 use crate::scheduling::node::{Node, Verdict};
-use crate::scheduling::owned;
+use crate::scheduling::{owned, replaced};
 
 /// A merge patch of just what differs. The taints are one list to the API, so they go whole.
 pub fn patch(before: &Node, after: &Node) -> Value {
@@ -23,8 +23,15 @@ pub fn patch(before: &Node, after: &Node) -> Value {
     if !labels.is_empty() {
         metadata.insert("labels".into(), labels.into());
     }
-    if before.owned != after.owned {
-        metadata.insert("annotations".into(), json!({ owned::ANNOTATION: after.owned.render() }));
+    let mut annotations = Map::new();
+    if before.owned.claims != after.owned.claims {
+        annotations.insert(owned::ANNOTATION.into(), after.owned.render().into());
+    }
+    if before.owned.replaced != after.owned.replaced {
+        annotations.insert(replaced::ANNOTATION.into(), after.owned.replaced.render().into());
+    }
+    if !annotations.is_empty() {
+        metadata.insert("annotations".into(), annotations.into());
     }
     if before.taints == after.taints {
         return json!({ "metadata": metadata });

@@ -8,7 +8,6 @@ use super::applied::Application;
 use crate::api::resource::{Address, Resource};
 use crate::api::wire::node::CONDITION;
 use crate::api::wire::object::Object;
-use crate::input::text;
 use crate::scheduling::edit::Edit;
 use crate::scheduling::node::{Node, Verdict};
 use crate::scheduling::owned;
@@ -73,31 +72,29 @@ impl Change {
                 .map(|edit| format!("{} {edit}", if edit.adds() { added } else { removed }))
                 .collect::<Vec<_>>()
         };
-        let (reason, diff, summary) = match edits.first() {
-            None => (
-                "Recorded",
-                vec![format!("~ annotation {}", owned::ANNOTATION)],
-                format!("updated {}", owned::ANNOTATION),
-            ),
-            Some(first) => {
-                let reason = match first {
-                    Edit::RemoveTaint(_) => "Untainted",
-                    Edit::RemoveLabel(..) => "Unlabelled",
-                    Edit::AddTaint(_) => "Tainted",
-                    Edit::AddLabel(..) => "Labelled",
-                };
-                (reason, lines("+", "-"), text::join(lines("added", "removed"), ", "))
-            }
-        };
         let object = Resource::nodes().object("", &before.name);
-        Some(Self {
+        let write = Write::Node { before: before.clone(), after };
+        let reason = match edits.first() {
+            None => return Some(Self::of_claims(object, write)),
+            Some(Edit::RemoveTaint(_)) => "Untainted",
+            Some(Edit::RemoveLabel(..)) => "Unlabelled",
+            Some(Edit::AddTaint(_)) => "Tainted",
+            Some(Edit::AddLabel(..)) => "Labelled",
+        };
+        let summary = lines("added", "removed").join(", ");
+        Some(Self { object, reason, diff: lines("+", "-"), summary, warning: None, write })
+    }
+
+    /// One that changes only our record of who needs what.
+    pub fn of_claims(object: Address, write: Write) -> Self {
+        Self {
             object,
-            reason,
-            diff,
-            summary,
+            reason: "Recorded",
+            diff: vec![format!("~ annotation {}", owned::ANNOTATION)],
+            summary: format!("updated {}", owned::ANNOTATION),
             warning: None,
-            write: Write::Node { before: before.clone(), after },
-        })
+            write,
+        }
     }
 
     pub fn verdict(before: &Rc<Node>, verdict: Verdict) -> Self {

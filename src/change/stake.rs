@@ -57,10 +57,9 @@ fn on_node(before: &Node, after: &Node) -> Vec<Stake> {
             (format!("removal of {edit}"), String::new())
         };
         let stake = match &edit {
-            Edit::AddTaint(taint) | Edit::RemoveTaint(taint) => Stake {
-                subject: format!("taint {}:{}", taint.key, taint.effect),
-                ..Stake::new(description, wanted, &["spec", "taints"])
-            },
+            Edit::AddTaint(taint) | Edit::RemoveTaint(taint) => {
+                Stake { subject: taint.slot(), ..Stake::new(description, wanted, &["spec", "taints"]) }
+            }
             Edit::AddLabel(key, _) | Edit::RemoveLabel(key, _) => {
                 Stake::new(description, wanted, &["metadata", "labels", key])
             }

@@ -8,7 +8,6 @@ use crate::change::{Change, Write};
 use crate::clock::Instant;
 use crate::config::Span;
 use crate::input::Place;
-use crate::scheduling::owned;
 use crate::scheduling::rules::Clash;
 use crate::scheduling::taint::Taint;
 
@@ -150,8 +149,8 @@ impl Reason {
             Write::Node { before, .. } | Write::Verdict { before, .. } if before.paused => {
                 Some(Self::Paused { node })
             }
-            Write::Node { before, after } if before.owned.unreadable && before.owned != after.owned => {
-                Some(Self::AnnotationUnreadable { node, annotation: owned::ANNOTATION })
+            Write::Node { before, after } if before.owned != after.owned => {
+                before.owned.unreadable.map(|annotation| Self::AnnotationUnreadable { node, annotation })
             }
             _ => None,
         }

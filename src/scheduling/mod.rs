@@ -8,6 +8,7 @@ pub mod machineset;
 pub mod node;
 pub mod owned;
 pub mod pending;
+pub mod replaced;
 pub mod rules;
 pub mod selector;
 pub mod taint;

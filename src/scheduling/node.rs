@@ -3,10 +3,10 @@
 use std::fmt;
 use std::time::SystemTime;
 
-use super::checked_string;
 use super::label::{LabelMap, ROLE_KEYS, is_dns_subdomain};
 use super::owned::Owned;
 use super::taint::{Taint, TaintPattern};
+use super::{checked_string, replaced};
 
 pub const PAUSED: &str = "nodestrap/paused";
 /// The step whose claim records that a control-plane taint was removed from the node.
@@ -94,6 +94,53 @@ impl Node {
 
     pub fn is_bootstrapped(&self) -> bool {
         self.verdict.as_ref().is_some_and(|verdict| verdict.ready)
+    }
+
+    /// Sets a label, and remembers anyone else's value that it replaces. Returns whether it was not there.
+    pub fn impose_label(&mut self, key: &str, value: &str) -> bool {
+        let found = self.labels.insert(key.to_owned(), value.to_owned());
+        if found.as_deref() == Some(value) {
+            return false;
+        }
+        let Owned { claims, replaced, .. } = &mut self.owned;
+        let is_claimed =
+            |value: &str| claims.iter().any(|claim| claim.labels.get(key).is_some_and(|ours| ours == value));
+        replaced::note(&mut replaced.labels, key, found.as_deref(), value, is_claimed);
+        true
+    }
+
+    /// Undoes [`Self::impose_label`], unless someone has changed the label since.
+    pub fn take_back_label(&mut self, key: &str, value: &str) {
+        let was = replaced::take(&mut self.owned.replaced.labels, key, value);
+        if self.labels.get(key).is_some_and(|found| found == value) {
+            self.labels.remove(key);
+            self.labels.extend(was.map(|was| (key.to_owned(), was)));
+        }
+    }
+
+    /// The same for a taint, which replaces one with the same key and effect.
+    pub fn impose_taint(&mut self, taint: &Taint) -> bool {
+        if self.taints.contains(taint) {
+            return false;
+        }
+        let found = self.taints.extract_if(.., |old| taint.displaces(old)).last().map(|old| old.value);
+        self.taints.push(taint.clone());
+        let Owned { claims, replaced, .. } = &mut self.owned;
+        let is_claimed = |value: &str| {
+            claims
+                .iter()
+                .any(|claim| claim.taints.contains(&Taint::new(&taint.key, value, taint.effect).to_string()))
+        };
+        replaced::note(&mut replaced.taints, &taint.slot(), found.as_deref(), &taint.value, is_claimed);
+        true
+    }
+
+    pub fn take_back_taint(&mut self, taint: &Taint) {
+        let was = replaced::take(&mut self.owned.replaced.taints, &taint.slot(), &taint.value);
+        if self.taints.contains(taint) {
+            self.taints.retain(|found| found != taint);
+            self.taints.extend(was.map(|was| Taint::new(&taint.key, &was, taint.effect)));
+        }
     }
 
     pub fn zone(&self) -> Option<&String> {

@@ -3,6 +3,7 @@
 use serde::{Deserialize, Serialize};
 
 use super::label::LabelMap;
+use super::replaced::{self, Replaced};
 
 pub const ANNOTATION: &str = "nodestrap/owned";
 const VERSION: u32 = 1;
@@ -48,16 +49,26 @@ struct Stored {
 #[derive(Debug, Clone, Default, PartialEq)]
 pub struct Owned {
     pub claims: Vec<Claim>,
-    /// The annotation is damaged or of a later format. It must then not be overwritten.
-    pub unreadable: bool,
+    /// On a Node. It has an annotation of its own, which releases that do not know it leave alone.
+    pub replaced: Replaced,
+    /// An annotation that is damaged or of a later format. Neither may then be overwritten.
+    pub unreadable: Option<&'static str>,
 }
 
 impl Owned {
     pub fn parse(annotation: Option<&str>) -> Self {
         match annotation.map(serde_json::from_str) {
             None => Self::default(),
-            Some(Ok(Stored { version: VERSION, claims })) => Self { claims, unreadable: false },
-            Some(_) => Self { claims: Vec::new(), unreadable: true },
+            Some(Ok(Stored { version: VERSION, claims })) => Self { claims, ..Self::default() },
+            Some(_) => Self { unreadable: Some(ANNOTATION), ..Self::default() },
+        }
+    }
+
+    pub fn with_replaced(self, annotation: Option<&str>) -> Self {
+        match annotation.map(Replaced::parse) {
+            None => self,
+            Some(Some(replaced)) => Self { replaced, ..self },
+            Some(None) => Self { unreadable: Some(replaced::ANNOTATION), ..self },
         }
     }
 
@@ -80,6 +91,24 @@ impl Owned {
         let mut claim = self.get_or_new(step, agent);
         edit(&mut claim);
         self.set(claim);
+    }
+
+    /// Edits the claims of agents whose Node is gone. They will never give up anything themselves.
+    pub fn update_departed(&mut self, exists: &dyn Fn(&str) -> bool, edit: impl Fn(&mut Claim)) {
+        // An infra claim speaks for every agent with the same settings.
+        let departed: Vec<_> = self
+            .claims
+            .iter()
+            .filter(|claim| claim.policy.is_empty() && !exists(&claim.agent))
+            .cloned()
+            .collect();
+        for before in departed {
+            let mut claim = before.clone();
+            edit(&mut claim);
+            if claim != before {
+                self.set(claim);
+            }
+        }
     }
 
     /// Records `claim` in place of the same step's and agent's earlier one. An empty claim is dropped.
@@ -113,7 +142,7 @@ mod tests {
     #[test]
     fn a_damaged_or_later_annotation_is_unreadable() {
         for text in ["", "{", "[]", r#"{"version":2,"claims":[]}"#] {
-            assert!(Owned::parse(Some(text)).unreadable, "{text}");
+            assert!(Owned::parse(Some(text)).unreadable.is_some(), "{text}");
         }
     }
 }

@@ -62,7 +62,11 @@ impl Taint {
         Self { key: key.to_owned(), value: value.to_owned(), effect, rest: BTreeMap::new() }
     }
 
-    /// A node holds one taint for each key and effect.
+    /// `key:Effect`. A node holds one taint for each.
+    pub fn slot(&self) -> String {
+        format!("{}:{}", self.key, self.effect)
+    }
+
     pub fn displaces(&self, other: &Self) -> bool {
         self.key == other.key && self.effect == other.effect && self.value != other.value
     }

@@ -69,7 +69,7 @@ impl Step for Mirror {
                 };
                 total += 1;
                 faults.extend(set.malformed.first().map(|fault| format!("{address} ({fault})")));
-                if set.owned.unreadable {
+                if set.owned.unreadable.is_some() {
                     faults.push(format!("{address} (its {} is unreadable)", owned::ANNOTATION));
                 } else {
                     changes.extend(change(address, &live, &set, &agent));

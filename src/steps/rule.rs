@@ -40,7 +40,10 @@ impl Step for NodeRule {
                 withheld
                     .extend((rules.allowed_labels(rule, node, &agent) != *rule.labels).then_some(&node.name));
             }
-            changes.extend(Change::node(node, rules.enforce(&rule.step, node, &agent)));
+            changes.extend(Change::node(
+                node,
+                rules.enforce(&rule.step, node, &agent, &|name| context.has_node(name)),
+            ));
         }
         if !changes.is_empty() {
             return Ok(Decision::Changes(changes));

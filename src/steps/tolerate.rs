@@ -12,7 +12,7 @@ use crate::config;
 use crate::graph::{Decision, Reason, Step, StepContext};
 use crate::input::text;
 use crate::manifests::Manifest;
-use crate::scheduling::owned;
+use crate::scheduling::owned::{self, Owned};
 use crate::scheduling::taint::TaintPattern;
 use crate::scheduling::toleration::{self, Toleration};
 
@@ -40,6 +40,32 @@ fn describe(pattern: &str) -> &str {
     if pattern == ALL { "all taints" } else { pattern }
 }
 
+/// Adds the tolerations that are missing, and returns their patterns.
+fn complete<'a>(
+    tolerations: &mut Vec<Toleration>,
+    patterns: &'a [String],
+    host_network: bool,
+) -> Vec<&'a String> {
+    let mut added = Vec::new();
+    for (pattern, wanted) in patterns.iter().filter_map(|pattern| Some((pattern, toleration(pattern)?))) {
+        if !covers(tolerations, &wanted, host_network) {
+            // In front, or a toleration of its own with a time limit would still count.
+            tolerations.insert(0, wanted);
+            added.push(pattern);
+        }
+    }
+    added
+}
+
+fn covers(tolerations: &[Toleration], wanted: &Toleration, host_network: bool) -> bool {
+    toleration::cover(&toleration::of_daemon(tolerations, host_network), wanted)
+}
+
+/// The patterns that any agent needs.
+fn claimed(owned: &Owned) -> Vec<String> {
+    owned.claims.iter().flat_map(|claim| claim.taints.clone()).collect()
+}
+
 impl Tolerate {
     pub fn new(step: &str, table: &config::Tolerate) -> Self {
         let (namespace, name) = (table.namespace.as_deref(), table.daemonset.as_deref());
@@ -51,21 +77,6 @@ impl Tolerate {
             patterns: listed.unwrap_or_else(|| vec![ALL.into()]),
             amended: false,
         }
-    }
-
-    /// Adds the tolerations that are missing, and returns their patterns.
-    fn complete(&self, tolerations: &mut Vec<Toleration>, host_network: bool) -> Vec<&String> {
-        let mut added = Vec::new();
-        for (pattern, wanted) in
-            self.patterns.iter().filter_map(|pattern| Some((pattern, toleration(pattern)?)))
-        {
-            if !toleration::cover(&toleration::of_daemon(tolerations, host_network), &wanted) {
-                // In front, or a toleration of its own with a time limit would still count.
-                tolerations.insert(0, wanted);
-                added.push(pattern);
-            }
-        }
-        added
     }
 
     /// If this is the DaemonSet's manifest, puts the tolerations into it and returns true. They are one
@@ -81,7 +92,7 @@ impl Tolerate {
         let host_network = spec.get("hostNetwork").is_some_and(|value| value == true);
         let own = spec.get("tolerations").filter(|own| !own.is_null());
         if let Ok(mut tolerations) = own.map_or(Ok(Vec::new()), Vec::deserialize)
-            && !self.complete(&mut tolerations, host_network).is_empty()
+            && !complete(&mut tolerations, &self.patterns, host_network).is_empty()
         {
             merge(spec, &json!({ "tolerations": tolerations }));
         }
@@ -89,36 +100,77 @@ impl Tolerate {
         true
     }
 
-    fn change(&self, live: &Object, spec: Spec, agent: &str) -> Option<Change> {
-        let (mut tolerations, mut owned, mut edits) = (spec.tolerations, live.owned(), Vec::new());
+    /// Claims each pattern that the DaemonSet's own tolerations do not cover, even if another agent has
+    /// added it. Returns the patterns that this step has dropped and that no other agent claims.
+    fn update_claims(
+        &self,
+        owned: &mut Owned,
+        spec: &Spec,
+        agent: &str,
+        exists: &dyn Fn(&str) -> bool,
+    ) -> Vec<String> {
+        let added: Vec<_> = claimed(owned).iter().filter_map(|pattern| toleration(pattern)).collect();
+        let own: Vec<_> = spec.tolerations.iter().filter(|found| !added.contains(found)).cloned().collect();
         let mut claim = owned.get_or_new(&self.step, agent);
-        for dropped in claim.taints.extract_if(.., |pattern| !self.patterns.contains(pattern)) {
-            tolerations.retain(|ours| Some(ours) != toleration(&dropped).as_ref());
-            edits.push(("-", "removed", dropped));
-        }
-        for pattern in self.complete(&mut tolerations, spec.host_network) {
-            claim.add_taint(pattern.clone());
-            edits.push(("+", "added", pattern.clone()));
+        let mut dropped: Vec<_> =
+            claim.taints.extract_if(.., |pattern| !self.patterns.contains(pattern)).collect();
+        for pattern in &self.patterns {
+            if toleration(pattern).is_some_and(|wanted| !covers(&own, &wanted, spec.host_network)) {
+                claim.add_taint(pattern.clone());
+            }
         }
         owned.set(claim);
-        let record = if owned.unreadable {
+        owned.update_departed(exists, |claim| claim.taints.retain(|pattern| !dropped.contains(pattern)));
+        dropped.retain(|pattern| !claimed(owned).contains(pattern));
+        dropped
+    }
+
+    fn change(
+        &self,
+        live: &Object,
+        spec: Spec,
+        agent: &str,
+        exists: &dyn Fn(&str) -> bool,
+    ) -> Option<Change> {
+        let mut owned = live.owned();
+        let mut removed = self.update_claims(&mut owned, &spec, agent, exists);
+        let mut tolerations = spec.tolerations;
+        removed.retain(|pattern| {
+            tolerations.extract_if(.., |found| Some(&*found) == toleration(pattern).as_ref()).count() > 0
+        });
+        // What goes may have covered another agent's narrower pattern. Adding that now saves a restart.
+        let needed = if removed.is_empty() {
+            self.patterns.clone()
+        } else {
+            [self.patterns.clone(), claimed(&owned)].concat()
+        };
+        let added = complete(&mut tolerations, &needed, spec.host_network);
+
+        let is_recorded = owned.unreadable.is_some() || owned == live.owned();
+        let mut patch = if is_recorded {
             json!({})
         } else {
-            json!({ "annotations": { owned::ANNOTATION: owned.render() } })
+            json!({ "metadata": { "annotations": { owned::ANNOTATION: owned.render() } } })
         };
+        if removed.is_empty() && added.is_empty() {
+            let write =
+                Write::patch(live, &["metadata", "annotations", owned::ANNOTATION], patch, &self.step);
+            return (!is_recorded).then(|| Change::of_claims(self.daemonset.clone(), write));
+        }
         let tolerations = (!tolerations.is_empty()).then_some(tolerations);
-        let patch =
-            json!({ "metadata": record, "spec": { "template": { "spec": { "tolerations": tolerations } } } });
-        let told =
-            |(_, verb, pattern): &(_, _, String)| format!("{verb} a toleration of {}", describe(pattern));
-        (!edits.is_empty()).then(|| Change {
+        if let Some(fields) = patch.as_object_mut() {
+            fields.insert("spec".into(), json!({ "template": { "spec": { "tolerations": tolerations } } }));
+        }
+        let lines = |removal: &str, addition: &str| {
+            let line = |verb: &str, pattern: &String| format!("{verb} toleration of {}", describe(pattern));
+            let removals = removed.iter().map(|pattern| line(removal, pattern));
+            removals.chain(added.iter().map(|pattern| line(addition, pattern))).collect::<Vec<_>>()
+        };
+        Some(Change {
             object: self.daemonset.clone(),
             reason: "Tolerated",
-            diff: edits
-                .iter()
-                .map(|(sign, _, pattern)| format!("{sign} toleration of {}", describe(pattern)))
-                .collect(),
-            summary: text::join(edits.iter().map(told), ", "),
+            diff: lines("-", "+"),
+            summary: lines("removed a", "added a").join(", "),
             warning: Some("its pods will restart".into()),
             write: Write::patch(live, &["spec", "template", "spec", "tolerations"], patch, &self.step),
         })
@@ -138,7 +190,7 @@ impl Step for Tolerate {
         let live = live.ok_or_else(|| Reason::ObjectAbsent(daemonset.clone()))?;
         let spec = Spec::of(&live)
             .ok_or_else(|| Error::UnexpectedResponse { action: format!("read {daemonset}") })?;
-        let change = self.change(&live, spec, &context.own_name()?);
+        let change = self.change(&live, spec, &context.own_name()?, &|name| context.has_node(name));
         let tolerated = text::join(self.patterns.iter().map(|pattern| describe(pattern)), ", ");
         Ok(Decision::changes_or_holds(Vec::from_iter(change), format!("{daemonset} tolerates {tolerated}")))
     }

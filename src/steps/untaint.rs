@@ -61,7 +61,7 @@ impl Untaint {
         }
         let mut after = Node { taints: kept, ..(**node).clone() };
         // The taint may be kubeadm's only mark, and we must not wait for that a second time.
-        if node.is_control_plane() && !node.was_untainted() && !node.owned.unreadable {
+        if node.is_control_plane() && !node.was_untainted() && node.owned.unreadable.is_none() {
             after.owned.claims.push(Claim::new(UNTAINT, name));
         }
         Ok(Decision::Changes(Change::node(node, after).into_iter().collect()))

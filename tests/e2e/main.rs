@@ -16,6 +16,7 @@ mod infra;
 mod inventories;
 mod load;
 mod manual;
+mod ownership;
 mod proxies;
 mod replaced;
 mod rivals;

@@ -38,6 +38,8 @@ struct Metadata {
 struct Annotations {
     #[serde(rename = "nodestrap/owned")]
     owned: Option<String>,
+    #[serde(rename = "nodestrap/replaced")]
+    replaced: Option<String>,
     #[serde(rename = "nodestrap/paused")]
     paused: Option<String>,
 }
@@ -89,7 +91,7 @@ impl Item for Node {
             cordoned: spec.unschedulable,
             deleting: deletion_timestamp.is_some(),
             paused: annotations.paused.is_some_and(|value| !value.eq_ignore_ascii_case("false")),
-            owned: Owned::parse(annotations.owned.as_deref()),
+            owned: Owned::parse(annotations.owned.as_deref()).with_replaced(annotations.replaced.as_deref()),
             verdict_time: status
                 .condition(CONDITION)
                 .and_then(|stored| humantime::parse_rfc3339(stored.last_heartbeat_time.as_ref()?).ok()),

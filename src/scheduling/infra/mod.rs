@@ -161,8 +161,11 @@ impl<'a> Chooser<'a> {
         if labels.are_on(&now.labels) {
             return None;
         }
-        if now.paused || now.owned.unreadable {
-            return Some(if now.paused { "is paused" } else { "has an unreadable nodestrap/owned" }.into());
+        if now.paused {
+            return Some("is paused".into());
+        }
+        if let Some(annotation) = now.owned.unreadable {
+            return Some(format!("has an unreadable {annotation}"));
         }
         let mine = now.owned.get(STEP, self.agent);
         labels.iter().find_map(|(key, wanted)| {
@@ -204,7 +207,7 @@ impl<'a> Chooser<'a> {
         let mut after = node.clone();
         let mut claim = node.owned.get_or_new(STEP, self.agent);
         for (key, value) in self.policy.labels.iter() {
-            if after.labels.insert(key.clone(), value.clone()).as_ref() != Some(value) {
+            if after.impose_label(key, value) {
                 claim.labels.insert(key.clone(), value.clone());
             }
         }
@@ -232,8 +235,8 @@ impl<'a> Chooser<'a> {
         }
         for (key, value) in released {
             let shared = after.owned.claims.iter().any(|claim| claim.labels.get(&key) == Some(&value));
-            if !shared && after.labels.get(&key) == Some(&value) {
-                after.labels.remove(&key);
+            if !shared {
+                after.take_back_label(&key, &value);
             }
         }
         after

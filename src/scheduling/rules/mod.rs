@@ -80,20 +80,30 @@ impl Rule {
             && !node.taints.iter().any(|taint| self.remove_taints.iter().any(|gone| gone.matches(taint)))
     }
 
-    /// Changes `node`, and notes in `claim` what was not there before.
+    /// Changes `node`, and notes in `claim` what was not there before. It also claims what another
+    /// agent's rule has added, so that it stays when that agent drops it.
     fn impose(&self, labels: &LabelMap, node: &mut Node, claim: &mut Claim) {
         node.labels.retain(|key, _| !self.remove_labels.iter().any(|gone| **gone == **key));
         node.taints.retain(|taint| !self.remove_taints.iter().any(|gone| gone.matches(taint)));
+        let agent = claim.agent.clone();
+        let is_shared = |node: &Node, has: &dyn Fn(&Claim) -> bool| {
+            let mut others = node
+                .owned
+                .claims
+                .iter()
+                .filter(|other| other.agent != agent && other.step.starts_with(STEP_PREFIX));
+            !node.paused && node.owned.unreadable.is_none() && others.any(has)
+        };
         for (key, value) in labels {
-            if node.labels.insert(key.clone(), value.clone()).as_ref() != Some(value) {
+            if node.impose_label(key, value) || is_shared(node, &|other| other.labels.get(key) == Some(value))
+            {
                 claim.labels.insert(key.clone(), value.clone());
             }
         }
         for taint in &self.taints {
-            if !node.taints.contains(taint) {
-                node.taints.retain(|old| !taint.displaces(old));
-                node.taints.push(taint.clone());
-                claim.add_taint(taint.to_string());
+            let text = taint.to_string();
+            if node.impose_taint(taint) || is_shared(node, &|other| other.taints.contains(&text)) {
+                claim.add_taint(text);
             }
         }
     }
@@ -151,11 +161,12 @@ impl Rules {
     }
 
     /// The node as `step` wants it. The step may be one that the configuration no longer has.
-    pub fn enforce(&self, step: &str, node: &Node, agent: &str) -> Node {
+    /// `exists` says whether there is a node of some name.
+    pub fn enforce(&self, step: &str, node: &Node, agent: &str, exists: &dyn Fn(&str) -> bool) -> Node {
         let mut after = node.clone();
         let rule = self.covering(node, agent).find(|rule| rule.step == step);
         if let Some(claim) = node.owned.get(step, agent) {
-            self.release(claim, node, &mut after);
+            self.release(claim, node, &mut after, exists);
         }
         if let Some(rule) = rule {
             let mut claim = after.owned.get_or_new(step, agent);
@@ -166,8 +177,8 @@ impl Rules {
     }
 
     /// Each thing in `claim` stays with its rule, passes to another that wants it (so that renaming
-    /// a rule disturbs nothing), or is taken back.
-    fn release(&self, claim: &Claim, node: &Node, after: &mut Node) {
+    /// a rule disturbs nothing), or is given up. It goes once no other agent claims it.
+    fn release(&self, claim: &Claim, node: &Node, after: &mut Node, exists: &dyn Fn(&str) -> bool) {
         let Claim { step, agent, .. } = claim;
         let heir = |wants: &dyn Fn(&Rule) -> bool| {
             self.covering(node, agent).filter(|rule| wants(rule)).min_by_key(|rule| rule.step != *step)
@@ -180,21 +191,31 @@ impl Rules {
                 .retain(|text| heir(&|rule| wants_taint(rule, text)).is_some_and(|rule| rule.step == *step));
         });
         for (key, value) in &claim.labels {
-            let shared = after.owned.claims.iter().any(|other| other.labels.get(key) == Some(value));
             match heir(&|rule| rule.labels.get(key) == Some(value)) {
                 Some(rule) => after
                     .owned
                     .update(&rule.step, agent, |claim| drop(claim.labels.insert(key.clone(), value.clone()))),
-                None if shared => {}
-                None => after.labels.retain(|k, v| (k, &*v) != (key, value)),
+                None => {
+                    after.owned.update_departed(exists, |claim| {
+                        claim.labels.retain(|k, v| (k, &*v) != (key, value))
+                    });
+                    if !after.owned.claims.iter().any(|other| other.labels.get(key) == Some(value)) {
+                        after.take_back_label(key, value);
+                    }
+                }
             }
         }
         for text in &claim.taints {
-            let shared = after.owned.claims.iter().any(|other| other.taints.contains(text));
             match heir(&|rule| wants_taint(rule, text)) {
                 Some(rule) => after.owned.update(&rule.step, agent, |claim| claim.add_taint(text.clone())),
-                None if shared => {}
-                None => after.taints.retain(|taint| taint.to_string() != *text),
+                None => {
+                    after.owned.update_departed(exists, |claim| claim.taints.retain(|theirs| theirs != text));
+                    if let (false, Ok(taint)) =
+                        (after.owned.claims.iter().any(|other| other.taints.contains(text)), text.parse())
+                    {
+                        after.take_back_taint(&taint);
+                    }
+                }
             }
         }
     }

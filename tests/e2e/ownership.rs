@@ -1,0 +1,116 @@
+//! Taking back what we added, without harm to what others set or still want.
+
+use serde_json::json;
+
+use crate::lab::*;
+
+const BASE: &str = "untaint.settle = '0s'\ninfra.enabled = false\n";
+const AGENTS: [&str; 3] = ["cp-1", "cp-2", "cp-3"];
+
+#[test]
+fn a_label_and_a_taint_that_a_rule_overwrote_are_back_when_it_goes() {
+    let lab = Lab::borrow();
+    lab.add_nodes(&["cp-1 marked", "w pool=db pool=db:NoSchedule"]);
+    let rule = |name: &str, value: &str| {
+        format!(
+            "{BASE}[nodes.{name}]\nnames = ['w']\nlabels = 'pool={value}'\ntaints = ['pool={value}:NoSchedule']"
+        )
+    };
+    for (config, value) in
+        [(rule("a", "gpu"), "gpu"), (rule("b", "gpu"), "gpu"), (rule("b", "tpu"), "tpu"), (BASE.into(), "db")]
+    {
+        lab.host("cp-1", &config).bootstrap();
+        assert_eq!(lab.matching(&format!("pool={value}")), ["w"], "{config}");
+        assert_eq!(lab.taints("w"), [format!("pool={value}:NoSchedule")]);
+    }
+    assert_eq!(lab.node("w")["metadata"].get("annotations"), None);
+}
+
+#[test]
+fn so_is_a_label_that_infra_overwrote() {
+    let lab = Lab::borrow();
+    lab.add_nodes(&["cp-1 marked", "w1 region=east", "w2"]);
+    for name in ["w1", "w2"] {
+        lab.host("cp-1", &format!("{QUICK}[infra]\nlabels = 'region=infra'\nnames = ['{name}']")).bootstrap();
+        assert_eq!(lab.matching("region=infra"), [name]);
+    }
+    assert_eq!(lab.matching("region=east"), ["w1"]);
+}
+
+#[test]
+fn a_record_of_overwritten_values_that_cannot_be_read_is_left_alone() {
+    let lab = Lab::borrow();
+    lab.add_nodes(&["cp-1 marked", "w pool=db"]);
+    lab.annotate("w", "nodestrap/replaced", Some(r#"{"version":2}"#));
+    let mut agent =
+        lab.host("cp-1", &format!("{BASE}nodes.a = {{ names = ['w'], labels = 'pool=gpu' }}")).start("run");
+    agent.await_status("the annotation nodestrap/replaced on w is damaged or from a later release");
+    assert_eq!(lab.matching("pool=db"), ["w"]);
+}
+
+/// Three services go from one configuration to another, one at a time. `after_each` gets how many have.
+fn roll(lab: &Lab, from: &str, to: &str, after_each: impl Fn(usize)) {
+    let hosts = AGENTS.map(|name| lab.host(name, &format!("{BASE}{from}")));
+    let mut agents = hosts.each_ref().map(Host::serve);
+    lab.clear_audit();
+    for (at, (host, agent)) in hosts.iter().zip(&mut agents).enumerate() {
+        host.configure(format!("{BASE}{to}"));
+        agent.reload();
+        agent.await_ready();
+        after_each(at + 1);
+    }
+}
+
+fn tolerate(taints: &str) -> String {
+    format!("[tolerate.x]\nnamespace = 'kube-system'\ndaemonset = 'x'\n{taints}")
+}
+
+fn with_three_agents_and_a_daemonset() -> Loan {
+    let lab = Lab::borrow();
+    AGENTS.iter().for_each(|name| lab.add_node(&format!("{name} marked")));
+    lab.create(DAEMONSETS, workload("DaemonSet", "x", json!({})));
+    lab
+}
+
+#[test]
+fn an_edit_of_tolerations_rolled_over_three_agents_restarts_the_pods_twice_at_most() {
+    let (a, b) = ("taints = ['a']", "taints = ['b']");
+    for (from, to, left) in [(a, b, Some("b")), ("", b, Some("b")), (a, "", None)] {
+        let lab = with_three_agents_and_a_daemonset();
+        roll(&lab, &tolerate(from), &tolerate(to), |_| {});
+        let generation = lab.get(&format!("{DAEMONSETS}/x"))["metadata"]["generation"].as_u64().unwrap();
+        // Its creation and the first toleration are generations 1 and 2.
+        assert!(generation - 2 <= 2, "{} restarts from {from:?} to {to:?}", generation - 2);
+        let tolerations = lab.tolerations("x");
+        let keys: Vec<_> =
+            tolerations.as_array().unwrap().iter().map(|toleration| toleration["key"].as_str()).collect();
+        assert_eq!(keys, [left]);
+    }
+}
+
+#[test]
+fn a_rules_label_stays_until_the_last_agent_has_dropped_it() {
+    let lab = with_three_agents_and_a_daemonset();
+    lab.add_node("w");
+    let rule = |labels: &str| format!("nodes.a = {{ names = ['w'], labels = '{labels}' }}");
+    roll(&lab, &rule("old="), &rule("new="), |rolled| {
+        assert_eq!(lab.labels("w").contains_key("old"), rolled < 3)
+    });
+    let events = lab.list(EVENTS);
+    assert!(events.iter().filter(|event| event.to_string().contains("removed label old")).count() <= 1);
+}
+
+#[test]
+fn an_agent_whose_node_is_gone_wants_nothing() {
+    let lab = with_three_agents_and_a_daemonset();
+    lab.add_node("w");
+    let before =
+        format!("{BASE}nodes.a = {{ names = ['w'], labels = 'old=' }}\n{}", tolerate("taints = ['a']"));
+    for agent in ["cp-1", "cp-2"] {
+        lab.host(agent, &before).bootstrap();
+    }
+    lab.delete(&format!("{NODES}/cp-2"));
+    lab.host("cp-1", &format!("{BASE}{}", tolerate("taints = ['b']"))).bootstrap();
+    assert_eq!(lab.matching("old"), [""; 0]);
+    assert_eq!(lab.tolerations("x"), json!([{ "key": "b", "operator": "Exists" }]));
+}
