@@ -9,6 +9,7 @@ use futures::future::LocalBoxFuture;
 use super::limiter::UndoLimiter;
 use super::reason::{FightCause, Reason};
 use super::step::AnyStep;
+use crate::api::Error;
 use crate::api::resource::Address;
 use crate::cache::Cluster;
 use crate::change::write::{self, Outcome};
@@ -88,9 +89,16 @@ impl Writer {
             }
             return Err(Reason::Fight(refusal.fight));
         }
-        let outcome = write::write(&self.cluster, change).await;
-        let outcome =
-            outcome.map_err(|error| Reason::WriteFailed { object: change.object.clone(), error })?;
+        let outcome = match write::write(&self.cluster, change).await {
+            Ok(outcome) => outcome,
+            // An admission policy answers with either of these.
+            Err(error @ (Error::Invalid(_) | Error::Refused { code: 403, .. }))
+                if step.works_around(change, &error) =>
+            {
+                Outcome::Outdated
+            }
+            Err(error) => return Err(Reason::WriteFailed { object: change.object.clone(), error }),
+        };
         if outcome != Outcome::Outdated {
             self.limiter.borrow_mut().note(name, change, outcome, clock::now());
         }

@@ -1,10 +1,14 @@
 //! `infra`: enough schedulable nodes carry the infra labels.
 
-use std::cell::Cell;
+use std::cell::{Cell, RefCell};
+use std::collections::BTreeMap;
 use std::rc::Rc;
 use std::sync::Arc;
+use std::time::Duration;
 
-use crate::change::Change;
+use crate::api::Error;
+use crate::api::retry::SLOW;
+use crate::change::{Change, Write};
 use crate::clock::{self, Instant};
 use crate::config::Settings;
 use crate::graph::{Decision, InfraShortage, Reason, Step, StepContext, Trigger, stranded_note};
@@ -13,11 +17,18 @@ use crate::scheduling::infra::{Candidate, Choice, Chooser, Policy};
 use crate::scheduling::node::Node;
 use crate::scheduling::rules::Rules;
 
+/// If this many nodes refuse the labels, the cause is not in the nodes.
+const MOST_REFUSALS: usize = 16;
+/// While `min` is met, a node that has refused is left alone for this long.
+const REFUSAL_LASTS: Duration = Duration::from_secs(600);
+
 #[derive(Clone)]
 pub struct Infra {
     policy: Option<Policy>,
     rules: Arc<Rules>,
     unmet_since: Cell<Option<Instant>>,
+    /// When each node refused the labels, and in which words.
+    refusals: RefCell<BTreeMap<String, (Instant, String)>>,
 }
 
 impl Infra {
@@ -26,6 +37,7 @@ impl Infra {
             rules: rules.clone(),
             policy: settings.infra.enabled.then(|| settings.infra.policy()),
             unmet_since: Cell::default(),
+            refusals: RefCell::default(),
         }
     }
 
@@ -37,10 +49,17 @@ impl Infra {
             .zip(&ruled)
             .map(|(now, ruled)| Candidate { now, ruled: ruled.as_ref().unwrap_or(now) })
             .collect();
-        let chooser = Chooser::new(policy, agent);
         let since = self.unmet_since.take().unwrap_or_else(clock::now);
-        let Choice { changes, removes, serving, stranded } =
-            chooser.choose(&candidates, Some(clock::since(since)));
+        let choose = |chooser: &Chooser| chooser.choose(&candidates, Some(clock::since(since)));
+        let refusals = self.refusals.borrow();
+        let mut chooser = Chooser::new(policy, agent).passing_over(refusals.keys().cloned().collect());
+        let mut choice = choose(&chooser);
+        if choice.changes.is_empty() && choice.serving.len() < policy.min && !refusals.is_empty() {
+            // There is no way round them, so they are tried again, and their refusal is the step's.
+            chooser = Chooser::new(policy, agent);
+            choice = choose(&chooser);
+        }
+        let Choice { changes, removes, serving, stranded } = choice;
         self.unmet_since.set((serving.len() < policy.min).then_some(since));
 
         let before = |after: &Node| nodes.iter().find(|node| node.name == after.name);
@@ -52,10 +71,14 @@ impl Infra {
         if serving.len() >= policy.min {
             let holders =
                 if serving.is_empty() { "no schedulable node".into() } else { text::some_of(&serving, ", ") };
-            return (
-                Ok(Decision::Holds(format!("{} is on {holders}{}", policy.labels, stranded_note(&stranded)))),
-                false,
-            );
+            let mut holds = format!("{} is on {holders}{}", policy.labels, stranded_note(&stranded));
+            if !refusals.is_empty() {
+                holds += &format!(
+                    "; passed over: {}",
+                    text::some_of(refusals.values().map(|(_, words)| words), "; ")
+                );
+            }
+            return (Ok(Decision::Holds(holds)), false);
         }
         let obstacles = chooser.obstacles(&candidates);
         let has_spare = policy.names.is_empty() && candidates.len() > obstacles.len() + serving.len();
@@ -63,6 +86,10 @@ impl Infra {
         let shortage =
             InfraShortage { serving: serving.len(), min: policy.min, obstacles, replace_after, stranded };
         (Err(Reason::InfraShort(shortage)), false)
+    }
+
+    fn refusal_lasts(&self) -> Duration {
+        if self.unmet_since.get().is_some() { SLOW } else { REFUSAL_LASTS }
     }
 }
 
@@ -72,17 +99,39 @@ impl Step for Infra {
         if context.trigger == Trigger::Start {
             self.unmet_since.set(None);
         }
+        // Not in the middle of a search, which slow refusals could otherwise keep from ever ending.
+        if context.trigger != Trigger::Written {
+            self.refusals
+                .borrow_mut()
+                .retain(|node, (at, _)| clock::since(*at) < self.refusal_lasts() && context.has_node(node));
+        }
         let agent = context.own_name()?;
         let (mut decision, removes) = self.judge(policy, &agent, &context.nodes().await?);
         if removes {
             context.reread_nodes(Some(&policy.labels)).await?;
             (decision, _) = self.judge(policy, &agent, &context.nodes().await?);
         }
-        if let Some(left) =
-            self.unmet_since.get().and_then(|since| policy.replace_after.checked_sub(clock::since(since)))
-        {
-            context.recheck_in(left);
+        let replacement =
+            self.unmet_since.get().map(|since| since + policy.replace_after).filter(|&at| at > clock::now());
+        let second_chance = self.refusals.borrow().values().map(|(at, _)| *at + self.refusal_lasts()).min();
+        for at in replacement.into_iter().chain(second_chance) {
+            context.recheck_in(at - clock::now());
         }
         decision
+    }
+
+    fn works_around(&self, change: &Change, refusal: &Error) -> bool {
+        let (Some(policy), Write::Node { before, after }) = (&self.policy, &change.write) else {
+            return false;
+        };
+        let mut refusals = self.refusals.borrow_mut();
+        let is_our_pick = policy.names.is_empty()
+            && policy.labels.are_on(&after.labels)
+            && !policy.labels.are_on(&before.labels);
+        if !is_our_pick || refusals.contains_key(&before.name) || refusals.len() >= MOST_REFUSALS {
+            return false;
+        }
+        refusals.insert(before.name.clone(), (clock::now(), refusal.to_string()));
+        true
     }
 }

@@ -3,6 +3,7 @@
 #[path = "../lab/mod.rs"]
 mod lab;
 
+mod admission;
 mod apply;
 mod bootstrap;
 mod configuration;

@@ -73,11 +73,17 @@ pub struct Chooser<'a> {
     policy: &'a Policy,
     agent: &'a str,
     fingerprint: String,
+    /// Nodes that the server will not let us label.
+    refusing: Vec<String>,
 }
 
 impl<'a> Chooser<'a> {
     pub fn new(policy: &'a Policy, agent: &'a str) -> Self {
-        Self { policy, agent, fingerprint: policy.fingerprint() }
+        Self { policy, agent, fingerprint: policy.fingerprint(), refusing: Vec::new() }
+    }
+
+    pub fn passing_over(self, refusing: Vec<String>) -> Self {
+        Self { refusing, ..self }
     }
 
     /// `unmet_for` is how long `min` has been unmet, if it is.
@@ -160,6 +166,9 @@ impl<'a> Chooser<'a> {
         }
         if labels.are_on(&now.labels) {
             return None;
+        }
+        if self.refusing.contains(&now.name) {
+            return Some("has refused the labels".into());
         }
         if now.paused {
             return Some("is paused".into());
