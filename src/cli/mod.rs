@@ -35,6 +35,7 @@ pub fn main() -> ExitCode {
         }
         Err(error) => fail(&format!("cannot start: {error}")),
     };
+    journal::finish();
     ExitCode::from(exit as u8)
 }
 

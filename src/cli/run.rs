@@ -1,14 +1,19 @@
 //! `nodestrap run`: the runner, with signals and the time limit around it.
 
+use std::future::pending;
 use std::time::Duration;
 
-use tokio::signal::unix::{SignalKind, signal};
+use futures::FutureExt;
+use futures::future::{Fuse, LocalBoxFuture};
+use tokio::signal::unix::{Signal, SignalKind, signal};
+use tokio::time::sleep_until;
 
 use super::output::{self, Exit};
 use super::setup;
-use crate::config::{Flags, Span};
-use crate::graph::{End, Runner};
-use crate::input::InputError;
+use crate::clock::{self, Instant};
+use crate::config::{Config, Flags, Span};
+use crate::graph::{End, Graph, Runner};
+use crate::input::{InputError, Place};
 use crate::report::Reporter;
 use crate::report::journal::{self, Kind};
 
@@ -16,23 +21,74 @@ use crate::report::journal::{self, Kind};
 const HASTY: Duration = Duration::from_millis(300);
 const CALM: Duration = Duration::from_secs(3);
 
+type Loaded = Result<(Config, Graph), InputError>;
+/// The entry with which a run ends that is not ready.
+type Failure = Option<(Kind, String)>;
+
+/// What can end a run from outside.
+struct Interruptions {
+    terminate: Signal,
+    interrupt: Signal,
+    timeout: Option<(Span, Instant)>,
+}
+
+enum Interruption {
+    Signal,
+    Timeout(Span),
+}
+
+impl Interruptions {
+    async fn next(&mut self) -> Interruption {
+        let timeout = async {
+            let Some((limit, at)) = self.timeout else { return pending().await };
+            sleep_until(at).await;
+            self.timeout = None;
+            Interruption::Timeout(limit)
+        };
+        tokio::select! {
+            timeout = timeout => return timeout,
+            _ = self.terminate.recv() => {}
+            _ = self.interrupt.recv() => {}
+        }
+        journal::note(Kind::Stopping, "stopping");
+        Interruption::Signal
+    }
+}
+
+impl Interruption {
+    /// For a run that is not ready. To a script, exit 0 from a single run means ready.
+    fn failure(&self, once: bool, headline: &str) -> Failure {
+        match self {
+            Self::Timeout(limit) => {
+                Some((Kind::NotConverged, format!("not ready after {limit}: {headline}")))
+            }
+            Self::Signal => once.then(|| (Kind::NotConverged, format!("stopped before ready: {headline}"))),
+        }
+    }
+}
+
 pub async fn run(flags: &Flags, once: bool, timeout: Option<Span>) -> Result<Exit, InputError> {
     // Before anything slow: an unhandled SIGHUP would end the process.
     let handlers =
         (signal(SignalKind::hangup()), signal(SignalKind::terminate()), signal(SignalKind::interrupt()));
-    let (Ok(mut hangup), Ok(mut terminate), Ok(mut interrupt)) = handlers else {
+    let (Ok(mut hangup), Ok(terminate), Ok(interrupt)) = handlers else {
         return Ok(output::fail("cannot handle signals"));
     };
-    let (config, graph) = setup::load(flags)?;
-    let cluster = setup::cluster(&config);
+    let mut interruptions =
+        Interruptions { terminate, interrupt, timeout: timeout.map(|limit| (limit, clock::now() + limit.0)) };
+    let mut loading = load(flags);
+    journal::write_in_background();
+    let (config, graph) = tokio::select! {
+        biased;
+        loaded = &mut loading => loaded?,
+        interruption = interruptions.next() => return Ok(end(interruption.failure(once, "reading the configuration"))),
+    };
     if !once {
         journal::note(Kind::Started, concat!("nodestrap ", env!("CARGO_PKG_VERSION"), " started"));
     }
+    let cluster = setup::cluster(&config);
     let mut reporter = Reporter::new(&cluster, !once);
     let mut runner = Runner::new(graph, cluster);
-    let deadline = tokio::time::sleep(timeout.map_or(Duration::ZERO, |span| span.0));
-    let mut timeout = timeout;
-    tokio::pin!(deadline);
 
     let (failure, grace) = loop {
         tokio::select! {
@@ -41,40 +97,50 @@ pub async fn run(flags: &Flags, once: bool, timeout: Option<Span>) -> Result<Exi
                 End::Blocked => Some((Kind::NotConverged, format!("not ready: {}", runner.progress().headline()))),
                 End::Fatal(error) => Some((Kind::Worker, error.to_string())),
             }, CALM),
-            () = &mut deadline, if timeout.is_some() => {
+            interruption = interruptions.next() => {
+                let progress = runner.progress();
                 // A single run that is ready has only optional steps left, and does not wait for them.
-                let ready = if once { runner.progress().ready.is_some() } else { reporter.has_been_ready() };
-                let late = timeout.take().filter(|_| !ready);
-                if once || late.is_some() {
-                    let headline = runner.progress().headline();
-                    break (late.map(|limit| (Kind::NotConverged, format!("not ready after {limit}: {headline}"))), HASTY);
+                let is_ready = if once { progress.ready.is_some() } else { reporter.has_been_ready() };
+                if once || !is_ready || matches!(interruption, Interruption::Signal) {
+                    break (interruption.failure(once, &progress.headline()).filter(|_| !is_ready), HASTY);
                 }
             }
-            _ = hangup.recv() => reload(flags, &mut runner, &mut reporter),
-            _ = async { tokio::select! { _ = terminate.recv() => {}, _ = interrupt.recv() => {} } } => {
-                journal::note(Kind::Stopping, "stopping");
-                // To a script, exit 0 from a single run means ready.
-                let unready = once && runner.progress().ready.is_none();
-                break (unready.then(|| (Kind::NotConverged, format!("stopped before ready: {}", runner.progress().headline()))), HASTY);
-            }
+            // A load that is still under way is given up: it may be reading what has since been mended.
+            _ = hangup.recv() => loading = load(flags),
+            loaded = &mut loading => reload(loaded, &mut runner, &mut reporter),
         }
     };
     reporter.finish(failure.as_ref().map_or("stopped", |(_, message)| message), grace).await;
-    failure.as_ref().inspect(|(kind, message)| journal::note(*kind, message));
-    Ok(Exit::done_if(failure.is_none()))
+    Ok(end(failure))
 }
 
-fn reload(flags: &Flags, runner: &mut Runner, reporter: &mut Reporter) {
-    match setup::load(flags) {
+fn end(failure: Failure) -> Exit {
+    failure.as_ref().inspect(|(kind, message)| journal::note(*kind, message));
+    Exit::done_if(failure.is_none())
+}
+
+/// On another thread, as the files may be large, or be pipes.
+fn load(flags: &Flags) -> Fuse<LocalBoxFuture<'static, Loaded>> {
+    let flags = flags.clone();
+    let work = tokio::task::spawn_blocking(move || setup::load(&flags));
+    work.map(|joined| joined.map_err(|error| Place::named("the configuration").error(error))?)
+        .boxed_local()
+        .fuse()
+}
+
+fn reload(loaded: Loaded, runner: &mut Runner, reporter: &mut Reporter) {
+    match loaded {
         Ok((config, graph)) => {
             let cluster = setup::cluster(&config);
             reporter.switch_to(&cluster);
             *runner = Runner::new(graph, cluster);
             journal::note(Kind::Reloaded, "reloaded the configuration");
         }
-        Err(error) => journal::note(
-            Kind::BadInput,
-            &format!("not reloaded, the old configuration stays in force: {error}"),
-        ),
+        Err(error) => {
+            journal::note(
+                Kind::BadInput,
+                &format!("not reloaded, the old configuration stays in force: {error}"),
+            );
+        }
     }
 }

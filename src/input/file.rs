@@ -2,6 +2,7 @@
 
 use std::fs::File;
 use std::io::{self, Read};
+use std::os::unix::fs::FileTypeExt;
 use std::path::{Path, PathBuf};
 
 /// Reads a text file of at most `limit_mib`. A byte order mark picks the encoding; bytes that do
@@ -32,6 +33,12 @@ pub fn has_extension(path: &Path, extensions: &[&str]) -> bool {
     path.extension().is_some_and(|found| extensions.iter().any(|wanted| found.eq_ignore_ascii_case(wanted)))
 }
 
+/// A pipe is read only where the user has named it. Among a folder's files, it is an accident.
 pub fn files_in(folder: &Path, extensions: &[&str]) -> io::Result<Vec<PathBuf>> {
-    Ok(entries_in(folder)?.into_iter().filter(|path| has_extension(path, extensions)).collect())
+    let files: Vec<_> =
+        entries_in(folder)?.into_iter().filter(|path| has_extension(path, extensions)).collect();
+    match files.iter().find(|path| path.metadata().is_ok_and(|found| found.file_type().is_fifo())) {
+        Some(pipe) => Err(io::Error::other(format!("{} is not a regular file but a pipe", pipe.display()))),
+        None => Ok(files),
+    }
 }

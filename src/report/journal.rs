@@ -2,6 +2,8 @@
 
 use std::fmt::Debug;
 use std::os::fd::AsFd;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+use std::time::Duration;
 
 use tracing::Level;
 use tracing::field::Field;
@@ -10,6 +12,7 @@ use tracing_subscriber::filter::Targets;
 use tracing_subscriber::fmt::format::{Writer, debug_fn};
 use tracing_subscriber::prelude::*;
 
+use super::backlog::Backlog;
 use crate::input::text;
 
 /// The kinds of entry. Their ids are public, and `systemd/nodestrap.catalog` explains each.
@@ -60,11 +63,61 @@ pub struct Fields<'a> {
     pub reason: &'a str,
 }
 
+struct Entry {
+    kind: Kind,
+    step: Option<String>,
+    node: Option<String>,
+    reason: Option<String>,
+    message: String,
+}
+
+static BACKLOG: Backlog<Entry> = Backlog::new();
+static HAS_WRITER: AtomicBool = AtomicBool::new(false);
+
 pub fn record(kind: Kind, fields: Fields<'_>, message: &str) {
-    let (message_id, level) = kind.describe();
     let clean = |text: &str| (!text.is_empty()).then(|| text::one_line(text));
-    let (step, node, reason) = (clean(fields.step), clean(fields.node), clean(fields.reason));
-    let message = text::one_line(message);
+    let entry = Entry {
+        kind,
+        step: clean(fields.step),
+        node: clean(fields.node),
+        reason: clean(fields.reason),
+        message: text::one_line(message),
+    };
+    if HAS_WRITER.load(Relaxed) { BACKLOG.push(entry) } else { write(entry) }
+}
+
+/// From now on a thread writes the entries. [`finish`] must come before the exit.
+pub fn write_in_background() {
+    let writer = std::thread::Builder::new().spawn(|| {
+        loop {
+            let (entry, dropped) = BACKLOG.next();
+            if dropped > 0 {
+                let message = format!("{dropped} log entries were dropped, as the log was not being read");
+                write(Entry {
+                    kind: Kind::Unreported,
+                    step: None,
+                    node: None,
+                    reason: Some(message.clone()),
+                    message,
+                });
+            }
+            write(entry);
+        }
+    });
+    HAS_WRITER.store(writer.is_ok(), Relaxed);
+}
+
+/// Gives the writer a moment, unless it is known to be stuck.
+pub fn catch_up() {
+    BACKLOG.flush(Duration::from_millis(100), false);
+}
+
+pub fn finish() {
+    BACKLOG.flush(Duration::from_millis(500), true);
+}
+
+fn write(Entry { kind, step, node, reason, message }: Entry) {
+    let (message_id, level) = kind.describe();
     macro_rules! emit {
         ($level:expr) => {
             tracing::event!($level, message_id, step, node, reason, "{message}")

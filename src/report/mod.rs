@@ -1,5 +1,6 @@
 //! The graph's state, told to systemd, the log, the status file, Events and a terminal.
 
+mod backlog;
 mod events;
 pub mod journal;
 mod log;
@@ -25,6 +26,7 @@ pub struct Reporter {
     status: Option<status::Publisher>,
     events: events::Outbox,
     cluster: Rc<Cluster>,
+    has_been_ready: bool,
 }
 
 impl Reporter {
@@ -39,6 +41,7 @@ impl Reporter {
             status: service.then(status::Publisher::new).flatten(),
             events: events::Outbox::default(),
             cluster: cluster.clone(),
+            has_been_ready: false,
         }
     }
 
@@ -48,7 +51,7 @@ impl Reporter {
     }
 
     pub fn has_been_ready(&self) -> bool {
-        self.systemd.has_been_ready()
+        self.has_been_ready
     }
 
     /// Says that we stop, and gives Events that are still under way up to `grace`.
@@ -62,6 +65,7 @@ impl Reporter {
 
 impl Observer for Reporter {
     fn progress(&mut self, progress: &Progress) {
+        self.has_been_ready |= progress.ready.is_some();
         // The file comes first: a unit that starts on READY=1 may ask for the status at once.
         if let Some(status) = &mut self.status {
             status.publish(progress);
@@ -83,6 +87,6 @@ impl Observer for Reporter {
     }
 
     fn pulse(&self) -> Duration {
-        self.systemd.ping_interval().map_or(PULSE, |interval| interval.min(PULSE))
+        self.systemd.pulse().map_or(PULSE, |interval| interval.min(PULSE))
     }
 }

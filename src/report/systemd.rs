@@ -1,62 +1,92 @@
 //! The notify socket: readiness, the status line and the watchdog.
 
+use std::ffi::OsString;
+use std::io::{self, ErrorKind};
+use std::os::unix::net::UnixDatagram;
 use std::time::Duration;
 
 use sd_notify::NotifyState;
 
+use super::journal;
 use crate::clock::{self, Instant};
 use crate::graph::Progress;
 use crate::input::text;
 
 /// systemd drops a message of more than 4 KiB, and READY=1 with it.
 const STATUS_LIMIT: usize = 2000;
+/// How soon a message is tried again when the socket is full.
+const RESEND: Duration = Duration::from_millis(50);
 
 pub struct Notifier {
+    socket: Option<OsString>,
+    /// What systemd has been told.
     status: String,
     ready: bool,
+    is_full: bool,
     ping_interval: Option<Duration>,
     pinged: Instant,
 }
 
 impl Notifier {
     pub fn new() -> Self {
-        let ping_interval = sd_notify::watchdog_enabled().map(|limit| limit / 4);
-        Self { status: String::new(), ready: false, ping_interval, pinged: clock::now() }
+        Self {
+            socket: std::env::var_os("NOTIFY_SOCKET"),
+            status: String::new(),
+            ready: false,
+            is_full: false,
+            ping_interval: sd_notify::watchdog_enabled().map(|limit| limit / 4),
+            pinged: clock::now(),
+        }
     }
 
-    pub fn ping_interval(&self) -> Option<Duration> {
-        self.ping_interval
-    }
-
-    pub fn has_been_ready(&self) -> bool {
-        self.ready
+    /// The longest that the runner may go without calling `progress`.
+    pub fn pulse(&self) -> Option<Duration> {
+        if self.is_full { Some(RESEND) } else { self.ping_interval }
     }
 
     /// The runner's own loop calls this, so a ping proves that the loop turns.
     pub fn progress(&mut self, progress: &Progress) {
+        if self.socket.is_none() {
+            return;
+        }
+        self.is_full = false;
         let status = progress.headline();
         let first_ready = progress.ready.is_some() && !self.ready;
-        if first_ready || status != self.status {
-            // A READY=1 that could not be sent is tried again on the next turn.
-            let sent = send(&status, first_ready.then_some(NotifyState::Ready));
-            self.ready |= first_ready && sent;
+        // What could not be sent is tried again on the next turn.
+        if (first_ready || status != self.status)
+            && self.send_status(&status, first_ready.then_some(NotifyState::Ready))
+        {
+            self.ready |= first_ready;
             self.status = status;
         }
-        if self.ping_interval.is_some_and(|interval| clock::since(self.pinged) >= interval) {
+        if self.ping_interval.is_some_and(|interval| clock::since(self.pinged) >= interval)
+            && self.send(&[NotifyState::Watchdog])
+        {
             self.pinged = clock::now();
-            // If this fails the watchdog restarts us, which is the right answer.
-            let _ = sd_notify::notify(&[NotifyState::Watchdog]);
         }
     }
 
-    pub fn stopping(&self, status: &str) {
-        send(status, Some(NotifyState::Stopping));
+    pub fn stopping(&mut self, status: &str) {
+        self.send_status(status, Some(NotifyState::Stopping));
     }
-}
 
-/// Lines separate the assignments of a message, so a raw newline in the status could forge one.
-fn send(status: &str, also: Option<NotifyState<'_>>) -> bool {
-    let status = text::clip(&text::one_line(status), STATUS_LIMIT);
-    let states: Vec<_> = [NotifyState::Status(&status)].into_iter().chain(also).collect();
-    sd_notify::notify(&states).is_ok()
+    /// Lines separate the assignments of a message, so a raw newline in the status could forge one.
+    fn send_status(&mut self, status: &str, also: Option<NotifyState<'_>>) -> bool {
+        let status = text::clip(&text::one_line(status), STATUS_LIMIT);
+        self.send(&Vec::from_iter([NotifyState::Status(&status)].into_iter().chain(also)))
+    }
+
+    /// `sd_notify::notify` would wait for room in the socket, for good if nobody reads it.
+    fn send(&mut self, states: &[NotifyState<'_>]) -> bool {
+        let Some(address) = &self.socket else { return true };
+        // Whoever acts on the message should find the log up to date.
+        journal::catch_up();
+        let message: String = states.iter().map(|state| format!("{state}\n")).collect();
+        let send = || -> io::Result<usize> {
+            let socket = UnixDatagram::unbound()?;
+            socket.set_nonblocking(true)?;
+            socket.send_to(message.as_bytes(), address)
+        };
+        send().inspect_err(|error| self.is_full |= error.kind() == ErrorKind::WouldBlock).is_ok()
+    }
 }

@@ -5,6 +5,7 @@ mod lab;
 
 mod admission;
 mod apply;
+mod blocking;
 mod bootstrap;
 mod configuration;
 mod explain;
