@@ -2,12 +2,15 @@
 
 #[path = "../lab/mod.rs"]
 mod lab;
+#[path = "../model/mod.rs"]
+mod model;
 
 mod admission;
 mod apply;
 mod blocking;
 mod bootstrap;
 mod configuration;
+mod conformance;
 mod explain;
 mod faults;
 mod fights;

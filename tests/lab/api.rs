@@ -56,6 +56,11 @@ impl Api {
             "PATCH" => "application/merge-patch+json",
             _ => "application/json",
         };
+        self.call_as(method, path, kind, body)
+    }
+
+    /// The same, with a content type.
+    pub fn call_as(&self, method: &str, path: &str, kind: &str, body: &Value) -> (u16, Value) {
         let head = http::Request::builder()
             .method(method)
             .uri(path)
