@@ -1,0 +1,97 @@
+//! What ready claims, stated on the server's objects and with none of the product's code.
+
+use serde_json::Value;
+
+use super::model::{CONFIGMAPS, DAEMONSETS, NODES, Objects};
+use super::scenario::Scenario;
+
+pub const CONTROL_PLANE: &str = "node-role.kubernetes.io/control-plane";
+pub const INFRA: &str = "node-role.kubernetes.io/infra";
+
+pub type Fact<'a> = (&'static str, Box<dyn Fn(&Objects) -> bool + 'a>);
+
+pub fn node<'a>(objects: &'a Objects, name: &str) -> Option<&'a Value> {
+    objects.get(&format!("{NODES}/{name}")).map(|node| &**node)
+}
+
+pub fn nodes(objects: &Objects) -> impl Iterator<Item = &Value> {
+    objects.iter().filter(|(path, _)| path.starts_with(NODES)).map(|(_, node)| &**node)
+}
+
+pub fn daemonset(objects: &Objects) -> Option<&Value> {
+    objects.get(&format!("{DAEMONSETS}/net")).map(|daemonset| &**daemonset)
+}
+
+pub fn list(value: &Value) -> &[Value] {
+    value.as_array().map_or(&[], Vec::as_slice)
+}
+
+pub fn has_taint(node: &Value, key: &str) -> bool {
+    list(&node["spec"]["taints"]).iter().any(|taint| taint["key"] == key)
+}
+
+pub fn label<'a>(node: &'a Value, key: &str) -> Option<&'a str> {
+    node["metadata"]["labels"][key].as_str()
+}
+
+/// Of an object, or of a patch.
+pub fn says_bootstrapped(node: &Value) -> bool {
+    list(&node["status"]["conditions"])
+        .iter()
+        .any(|found| found["type"] == "Bootstrapped" && found["status"] == "True")
+}
+
+pub fn tolerated_keys(objects: &Objects) -> Vec<&str> {
+    let tolerations =
+        daemonset(objects).map_or(&[][..], |found| list(&found["spec"]["template"]["spec"]["tolerations"]));
+    tolerations.iter().filter_map(|toleration| toleration["key"].as_str()).collect()
+}
+
+/// What the steps promise of the agent's own node.
+pub fn is_in_order(node: &Value) -> bool {
+    label(node, CONTROL_PLANE).is_some()
+        && label(node, "armada") == Some("enabled")
+        && !has_taint(node, CONTROL_PLANE)
+        && !has_taint(node, "maintenance")
+}
+
+fn serves_infra(node: &Value) -> bool {
+    let repels = list(&node["spec"]["taints"]).iter().any(|taint| taint["effect"] != "PreferNoSchedule");
+    label(node, INFRA).is_some() && node["spec"]["unschedulable"] != true && !repels
+}
+
+/// Those that are kept true, and that ready must have read afresh.
+pub fn guarded<'a>(scenario: &'a Scenario, own: &'a str, edition: usize) -> Vec<Fact<'a>> {
+    let mut facts: Vec<Fact> = vec![
+        ("its node is in order", Box::new(|objects| node(objects, own).is_some_and(is_in_order))),
+        ("a schedulable node has the infra label", Box::new(|objects| nodes(objects).any(serves_infra))),
+    ];
+    if let Some(pool) = scenario.pool(edition) {
+        let is_in_pool =
+            move |objects: &Objects| node(objects, "w1").is_none_or(|node| label(node, "pool") == Some(pool));
+        facts.push(("w1 is in its pool", Box::new(is_in_pool)));
+    }
+    if scenario.has_add_ons {
+        let tolerates =
+            move |objects: &Objects| tolerated_keys(objects).contains(&scenario.tolerated(edition));
+        facts.push(("the DaemonSet has its toleration", Box::new(tolerates)));
+    }
+    facts
+}
+
+pub fn has_manifests(objects: &Objects) -> bool {
+    objects.contains_key(&format!("{CONFIGMAPS}/site"))
+}
+
+/// Those that are found once for each cluster and Node.
+pub fn found_once(scenario: &Scenario) -> Vec<Fact<'static>> {
+    let has_rolled_out = |objects: &Objects| {
+        let status = daemonset(objects).map_or(&Value::Null, |daemonset| &daemonset["status"]);
+        status["numberAvailable"].as_u64() >= status["desiredNumberScheduled"].as_u64().max(Some(1))
+    };
+    let facts: Vec<Fact> = vec![
+        ("the manifests are applied", Box::new(has_manifests)),
+        ("the DaemonSet has pods", Box::new(has_rolled_out)),
+    ];
+    if scenario.has_add_ons { facts } else { Vec::new() }
+}

@@ -1,0 +1,237 @@
+//! What a seed decides: the cluster, and what happens to it when.
+
+use proptest::prelude::*;
+use proptest::sample::select;
+
+#[derive(Debug, Clone)]
+pub struct Scenario {
+    /// Each runs on its own control-plane node.
+    pub agents: usize,
+    pub workers: usize,
+    /// Otherwise the agents start before the nodes have registered.
+    pub nodes_exist: bool,
+    pub settle_ms: u64,
+    /// Without them the agents have only the built-in steps and a rule for their own node.
+    pub has_add_ons: bool,
+    /// Seeds latencies and jitter.
+    pub noise: u64,
+    /// Each after a pause in milliseconds.
+    pub actions: Vec<(u64, Action)>,
+    /// The edition of the configuration that all agents end with. They start with 0.
+    pub last_edition: usize,
+}
+
+/// Agents and nodes are numbers, taken modulo how many there are. Times are in milliseconds.
+#[derive(Debug, Clone)]
+pub enum Action {
+    Kill {
+        agent: usize,
+        down_for: u64,
+    },
+    Reload {
+        agent: usize,
+        edition: usize,
+    },
+    NewCredentials {
+        agent: usize,
+    },
+    /// Hits `count` of the agent's requests, after letting `skip` pass.
+    Fault {
+        agent: usize,
+        fault: Fault,
+        writes_only: bool,
+        skip: usize,
+        count: usize,
+    },
+    DelayWatches {
+        agent: usize,
+        by: u64,
+    },
+    CutWatches {
+        agent: usize,
+    },
+    /// They stay open and carry nothing.
+    FreezeWatches {
+        agent: usize,
+    },
+    /// Watches that resume get 410.
+    Compact,
+    Outage {
+        lasts: u64,
+    },
+    Rival(Meddling),
+    /// The rival meddles again each time that it is undone.
+    Fight {
+        meddling: Meddling,
+        lasts: u64,
+    },
+    /// The kubelet registers it again.
+    DeleteNode {
+        node: usize,
+    },
+    StallControllers {
+        lasts: u64,
+    },
+    Backup,
+    /// `bumped` moves the revision ahead, as `etcdutl snapshot restore --bump-revision` does.
+    /// With `silently`, the old servers keep their watches open.
+    Restore {
+        bumped: bool,
+        silently: bool,
+    },
+    Wipe {
+        silently: bool,
+    },
+}
+
+#[derive(Debug, Clone, Copy)]
+pub enum Fault {
+    Status(u16),
+    RetryAfter(u64),
+    Reset,
+    Hang,
+    LoseReply,
+    /// A write is answered with 200 and not stored.
+    Drop,
+    /// The request takes this long to arrive, and lands even if its sender has died.
+    SlowRequest(u64),
+    SlowReply(u64),
+    /// A rival acts just before the server takes the request.
+    RaceBefore(Meddling),
+    RaceAfter(Meddling),
+}
+
+#[derive(Debug, Clone, Copy)]
+pub enum Meddling {
+    /// Puts the control-plane taint back.
+    Retaint(usize),
+    /// With a new value each time.
+    MaintenanceTaint(usize),
+    OwnTaint(usize),
+    OwnLabel(usize),
+    StripLabels(usize),
+    StripTolerations,
+    /// Sets `pool=db` on the first worker, over whatever a rule has set.
+    ResetPool,
+    Cordon(usize),
+    Heartbeat(usize),
+}
+
+pub const EDITIONS: usize = 3;
+
+fn meddling() -> impl Strategy<Value = Meddling> {
+    use Meddling::*;
+    let on_node = [Retaint, Retaint, MaintenanceTaint, OwnTaint, OwnLabel, StripLabels, Cordon, Heartbeat];
+    prop_oneof![
+        5 => (0..on_node.len(), 0..5_usize).prop_map(move |(kind, node)| on_node[kind](node)),
+        1 => select(&[StripTolerations, ResetPool][..]),
+    ]
+}
+
+/// Mostly short, so that things collide, and now and then longer than a watch.
+fn duration() -> impl Strategy<Value = u64> {
+    prop_oneof![5 => 0..40_u64, 4 => 40..3000_u64, 1 => 3000..50_000_u64]
+}
+
+fn fault() -> impl Strategy<Value = Fault> {
+    prop_oneof![
+        4 => select(&[401, 403, 404, 409, 410, 429, 500, 503][..]).prop_map(Fault::Status),
+        1 => (1..20_u64).prop_map(Fault::RetryAfter),
+        4 => select(&[Fault::Reset, Fault::Hang, Fault::LoseReply, Fault::Drop][..]),
+        2 => duration().prop_map(|delay| Fault::SlowRequest(delay.min(30_000))),
+        2 => duration().prop_map(Fault::SlowReply),
+        2 => meddling().prop_map(Fault::RaceBefore),
+        2 => meddling().prop_map(Fault::RaceAfter),
+    ]
+}
+
+fn action() -> impl Strategy<Value = Action> {
+    use Action::*;
+    let agent = || 0..3_usize;
+    let flag = any::<bool>;
+    let on_agent = prop_oneof![
+        3 => (agent(), duration()).prop_map(|(agent, down_for)| Kill { agent, down_for }),
+        3 => (agent(), 0..EDITIONS).prop_map(|(agent, edition)| Reload { agent, edition }),
+        1 => agent().prop_map(|agent| NewCredentials { agent }),
+        10 => (agent(), fault(), flag(), 0..6_usize, 1..5_usize)
+            .prop_map(|(agent, fault, writes_only, skip, count)| Fault { agent, fault, writes_only, skip, count }),
+        2 => (agent(), duration()).prop_map(|(agent, by)| DelayWatches { agent, by }),
+        1 => agent().prop_map(|agent| CutWatches { agent }),
+        2 => agent().prop_map(|agent| FreezeWatches { agent }),
+    ];
+    let on_cluster = prop_oneof![
+        1 => Just(Compact),
+        1 => duration().prop_map(|lasts| Outage { lasts }),
+        10 => meddling().prop_map(Rival),
+        2 => (meddling(), duration()).prop_map(|(meddling, lasts)| Fight { meddling, lasts }),
+        2 => (0..5_usize).prop_map(|node| DeleteNode { node }),
+        1 => duration().prop_map(|lasts| StallControllers { lasts }),
+        2 => Just(Backup),
+        2 => (flag(), flag()).prop_map(|(bumped, silently)| Restore { bumped, silently }),
+        1 => flag().prop_map(|silently| Wipe { silently }),
+    ];
+    prop_oneof![on_agent, on_cluster]
+}
+
+pub fn scenario() -> impl Strategy<Value = Scenario> {
+    let cluster =
+        (1..=3_usize, 0..=2_usize, any::<bool>(), select(&[0, 2000][..]), prop::bool::weighted(0.7));
+    let actions = prop::collection::vec((duration(), action()), 0..24);
+    (cluster, any::<u64>().no_shrink(), actions, 0..EDITIONS).prop_map(
+        |((agents, workers, nodes_exist, settle_ms, has_add_ons), noise, actions, last_edition)| Scenario {
+            agents,
+            workers,
+            nodes_exist,
+            settle_ms,
+            has_add_ons,
+            noise,
+            actions,
+            last_edition,
+        },
+    )
+}
+
+impl Scenario {
+    /// The control-plane nodes come first.
+    pub fn node(&self, number: usize) -> String {
+        match number % (self.agents + self.workers) {
+            number if number < self.agents => format!("cp-{}", number + 1),
+            number => format!("w{}", number - self.agents + 1),
+        }
+    }
+
+    pub fn nodes(&self) -> impl Iterator<Item = String> {
+        (0..self.agents + self.workers).map(|number| self.node(number))
+    }
+
+    /// What a rule sets the label `pool` of `w1` to.
+    pub fn pool(&self, edition: usize) -> Option<&'static str> {
+        [Some("gpu"), None, Some("tpu")][edition].filter(|_| self.has_add_ons)
+    }
+
+    /// The key of the taints that the DaemonSet must tolerate.
+    pub fn tolerated(&self, edition: usize) -> &'static str {
+        ["a", "b", "a"][edition]
+    }
+
+    pub fn configuration(&self, edition: usize) -> String {
+        let mut lines = vec![
+            format!("untaint.settle = '{}ms'", self.settle_ms),
+            "infra.replace_after = '10s'".into(),
+            "nodes.own = { labels = 'armada=enabled', remove_taints = ['maintenance'] }".into(),
+        ];
+        lines.extend(
+            self.pool(edition)
+                .map(|pool| format!("nodes.pool = {{ names = ['w1'], labels = 'pool={pool}' }}")),
+        );
+        if self.has_add_ons {
+            let key = self.tolerated(edition);
+            lines.extend([
+                "apply.site.path = 'site.json'".into(),
+                "wait.net = { resource = 'daemonset/net', namespace = 'kube-system' }".into(),
+                format!("tolerate.net = {{ daemonset = 'net', namespace = 'kube-system', taints = ['{key}:NoExecute'] }}"),
+            ]);
+        }
+        lines.join("\n")
+    }
+}
