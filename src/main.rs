@@ -22,6 +22,9 @@ mod manifests;
 mod random;
 mod report;
 mod scheduling;
+#[cfg(test)]
+#[path = "../tests/simulation/mod.rs"]
+mod simulation;
 mod steps;
 
 fn main() -> std::process::ExitCode {

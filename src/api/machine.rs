@@ -112,9 +112,10 @@ async fn load(paths: Vec<PathBuf>) -> Result<(Endpoint, Stamp), Error> {
         let endpoint = transport::connect(&config, proxy).map_err(|error| credentials.blame(&error))?;
         Ok((endpoint, credentials.stamp))
     };
-    in_background(work).await.ok_or(Error::Credentials(
-        "the kubeconfig's credential plugin hangs, or reading the file does".into(),
-    ))?
+    let hangs =
+        Error::Credentials("the kubeconfig's credential plugin hangs, or reading the file does".into());
+    let (Endpoint { transport, server, proxy }, stamp) = in_background(work).await.ok_or(hangs)??;
+    Ok((Endpoint { transport, server, proxy }, stamp))
 }
 
 async fn in_background<T: Send + 'static>(work: impl FnOnce() -> T + Send + 'static) -> Option<T> {

@@ -21,15 +21,15 @@ const IDLE_CONNECTIONS: usize = 16;
 pub type Body = LocalBoxStream<'static, Result<Bytes, BoxError>>;
 
 /// Carries a request to a server, with no deadline and no retry.
-pub trait Transport: Send {
+pub trait Transport {
     fn send(
         &self,
         request: http::Request<Bytes>,
     ) -> LocalBoxFuture<'_, Result<http::Response<Body>, BoxError>>;
 }
 
-pub struct Endpoint {
-    pub transport: Box<dyn Transport>,
+pub struct Endpoint<T: ?Sized = dyn Transport> {
+    pub transport: Box<T>,
     /// `scheme://host:port`, without any credentials that the URL held.
     pub server: String,
     /// A failure to connect may be its fault.
@@ -49,7 +49,10 @@ impl Transport for kube::Client {
 }
 
 /// A credential plugin runs here, and blocks.
-pub(super) fn connect(config: &kube::Config, proxy: Option<Proxy>) -> Result<Endpoint, kube::Error> {
+pub(super) fn connect(
+    config: &kube::Config,
+    proxy: Option<Proxy>,
+) -> Result<Endpoint<kube::Client>, kube::Error> {
     let url = &config.cluster_url;
     let address =
         url.authority().and_then(|authority| authority.as_str().rsplit('@').next()).unwrap_or_default();

@@ -20,4 +20,4 @@ pub use progress::{Observer, Progress, State, StepStatus};
 pub use reason::{InfraShortage, Reason};
 pub use runner::{End, Runner};
 pub use step::{Decision, Role, Step};
-pub use wording::{STILL_CHANGING, Wording, stranded_note};
+pub use wording::{STILL_CHANGING, stranded_note};

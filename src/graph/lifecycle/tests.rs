@@ -2,7 +2,7 @@ use std::rc::Rc;
 
 use super::*;
 use crate::clock;
-use crate::graph::Wording;
+use crate::graph::wording::Wording;
 use crate::scheduling::node::Node;
 
 fn refused(code: u16) -> Error {
