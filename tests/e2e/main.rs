@@ -9,6 +9,7 @@ mod admission;
 mod apply;
 mod blocking;
 mod bootstrap;
+mod compatibility;
 mod configuration;
 mod conformance;
 mod explain;
