@@ -150,7 +150,8 @@ impl Cluster {
             self.note_replacement(evidence);
         } else if nodes.has_been_listed() {
             let own = self.own_name().ok().and_then(|name| nodes.store.get("", &name));
-            let broken = self.binding.borrow_mut().update(own.as_ref().map(|(node, _)| &**node));
+            let broken =
+                self.binding.borrow_mut().update(own.as_ref().map(|(node, _)| &**node), clock::wall());
             match broken {
                 Some(Break::NewNode) => self.generation.update(|generation| generation + 1),
                 Some(Break::OlderVerdict) => {
