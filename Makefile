@@ -1,4 +1,4 @@
-.PHONY: demo test test-extra test-long lint release packages boot-test bench
+.PHONY: demo test test-extra test-long simulate test-planted lint release packages boot-test bench
 
 RELEASED = NODESTRAP_LAB_AGENT="$(CURDIR)/target/release/nodestrap"
 
@@ -8,12 +8,19 @@ demo:
 test:
 	cargo test --locked
 
-# These need Python, and root or user namespaces.
+# These need Python, the git history, and root or user namespaces.
 test-extra:
 	cargo test --locked --test e2e -- --ignored --skip long_
 
-# These take about half an hour.
-test-long: release
+# 100,000 seeds. SEEDS changes their number, and SEED replays one and prints its history.
+simulate:
+	cargo test --locked --profile lab --bin nodestrap -- --ignored --nocapture long_
+
+test-planted:
+	tests/simulation/plant.sh
+
+# These take about three quarters of an hour.
+test-long: simulate release
 	$(RELEASED) cargo test --locked --test e2e -- --ignored --nocapture --test-threads=1 long_
 
 lint:

@@ -71,6 +71,7 @@ pub fn run() {
     let mut contenders = [
         ("floor", None, 1),
         ("nodestrap, settle 0s", Some(quick.command("run --once")), 1),
+        ("last release, settle 0s", Some(quick.running(released("release")).command("run --once")), 1),
         ("kubectl script", Some(script), 1),
         ("nodestrap, settle 2s", Some(default.command("run --once")), 5),
         ("Ansible with kubectl", Some(playbook(&lab, "kubectl.yml")), 5),
@@ -88,11 +89,15 @@ pub fn run() {
         contender.take_turn(&lab);
         contender.samples.clear();
     }
+    // In a new order each time, as a turn is quicker after some contenders than after others.
+    let (mut rng, mut order) = (fastrand::Rng::with_seed(1), Vec::from_iter(0..contenders.len()));
     for round in 0..ROUNDS {
-        contenders
-            .iter_mut()
-            .filter(|contender| round % contender.every == 0)
-            .for_each(|contender| contender.take_turn(&lab));
+        rng.shuffle(&mut order);
+        for &at in &order {
+            if round % contenders[at].every == 0 {
+                contenders[at].take_turn(&lab);
+            }
+        }
     }
 
     println!(

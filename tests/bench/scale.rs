@@ -8,6 +8,8 @@ use serde_json::{Value, json};
 use crate::lab::*;
 use crate::stopwatch::{Sample, measure, median, most, since};
 
+const RUNS: usize = 11;
+
 fn in_parallel(range: Range<usize>, work: impl Fn(usize) + Sync) {
     std::thread::scope(|scope| {
         for lane in 0..4 {
@@ -83,35 +85,57 @@ fn bystander(lab: &Lab, host: &Host) -> (usize, f64) {
     )
 }
 
+/// This build and the last release, which take turns.
+fn builds(host: Host) -> [(&'static str, Host); 2] {
+    let released = host.running(released("release"));
+    [("this build", host), ("last release", released)]
+}
+
+fn label_and_await_every_node(lab: &Lab) {
+    let everywhere = "[nodes.all]\nselector = 'kubernetes.io/hostname'\nlabels = { pool = 'all' }\n\
+        [wait.all]\nresource = 'nodes'\nselector = 'kubernetes.io/hostname'\ncondition = 'Ready'\nafter = ['nodes.all']";
+    for (build, host) in builds(lab.host("cp-1", everywhere)) {
+        let bare = json!({ "metadata": { "labels": { "pool": null, INFRA: null }, "annotations": null } });
+        in_parallel(1..5000, |number| lab.patch_node(&format!("w{number}"), bare.clone()));
+        lab.delete(&format!("{NODES}/cp-1"));
+        lab.add_node("cp-1 marked");
+        let start = Instant::now();
+        let agent = host.serve();
+        let (seconds, cpu, peak) =
+            (since(start) / 1000., agent.cpu_time().as_secs_f64(), agent.memory("VmHWM") / 1024);
+        assert_eq!(lab.matching("pool=all").len(), 5000);
+        println!(
+            "\nLabelling and awaiting every node, {build}: {seconds:.0} s, of which {cpu:.1} s of its own CPU, in {peak} MiB."
+        );
+    }
+}
+
 pub fn run() {
     let lab = Lab::start(&V1_34);
-    let host = lab.host("cp-1", "untaint.settle = '0s'");
+    let builds = builds(lab.host("cp-1", "untaint.settle = '0s'"));
     println!(
-        "| nodes | list | bare list | time to ready | peak, once | peak, service | requests for 200 changes |\n|--:|--:|--:|--:|--:|--:|--:|"
+        "| nodes | list | bare list | build | time to ready | peak, once | peak, service | requests for 200 changes |\n|--:|--:|--:|---|--:|--:|--:|--:|"
     );
     for range in [1..50, 50..500, 500..5000] {
         in_parallel(range.clone(), |number| add_worker(&lab, number));
-        let runs: Vec<_> = (0..7).map(|_| (bootstrap(&lab, &host), bare_list(&lab))).collect();
-        let (ready, peak) =
-            (median(runs.iter().map(|(run, _)| run.ms)), most(runs.iter().map(|(run, _)| run.mib)));
-        let (list, megabytes) = (median(runs.iter().map(|(_, list)| list.0)), runs[0].1.1 as f64 / 1e6);
-        let (requests, service) = bystander(&lab, &host);
-        println!(
-            "| {} | {megabytes:.1} MB | {list:.0} ms | {ready:.0} ms | {peak:.1} MiB | {service:.1} MiB | {requests} |",
-            range.end
-        );
+        let (mut runs, mut lists) = ([Vec::new(), Vec::new()], Vec::new());
+        for round in 0..RUNS {
+            for at in [round % 2, 1 - round % 2] {
+                runs[at].push(bootstrap(&lab, &builds[at].1));
+            }
+            lists.push(bare_list(&lab));
+        }
+        let (list, megabytes) = (median(lists.iter().map(|list| list.0)), lists[0].1 as f64 / 1e6);
+        for ((build, host), runs) in builds.iter().zip(runs) {
+            let (ready, peak) = (median(runs.iter().map(|run| run.ms)), most(runs.iter().map(|run| run.mib)));
+            let (requests, service) = bystander(&lab, host);
+            println!(
+                "| {} | {megabytes:.1} MB | {list:.0} ms | {build} | {ready:.0} ms | {peak:.1} MiB | {service:.1} MiB | {requests} |",
+                range.end
+            );
+        }
     }
-    let everywhere = "[nodes.all]\nselector = 'kubernetes.io/hostname'\nlabels = { pool = 'all' }\n\
-        [wait.all]\nresource = 'nodes'\nselector = 'kubernetes.io/hostname'\ncondition = 'Ready'\nafter = ['nodes.all']";
-    let start = Instant::now();
-    let agent = lab.host("cp-1", everywhere).serve();
-    let (seconds, cpu, peak) =
-        (since(start) / 1000., agent.cpu_time().as_secs_f64(), agent.memory("VmHWM") / 1024);
-    assert_eq!(lab.matching("pool=all").len(), 5000);
-    println!(
-        "\nLabelling and awaiting every node: {seconds:.0} s, of which {cpu:.1} s of its own CPU, in {peak} MiB."
-    );
-    drop(agent);
+    label_and_await_every_node(&lab);
     // No node fits any of them, so each workload is tried on every node.
     in_parallel(0..10_000, |number| {
         let workload = format!("job{}", number / 10);
@@ -119,8 +143,12 @@ pub fn run() {
         let metadata = json!({ "name": format!("p{number}"), "ownerReferences": [owner] });
         lab.create(PODS, json!({ "metadata": metadata, "spec": pod_spec(json!({ "nodeSelector": { "pool": workload } })) }));
     });
-    let report: Value = host.run("explain --json").exits(1).json();
-    let (Sample { ms, mib }, findings) =
-        (measure(&host.command("explain"), 1), report["findings"].as_array().unwrap().len());
-    println!("\nexplain with 10,000 Pending pods: {findings} findings in {ms:.0} ms and {mib:.0} MiB.");
+    for (build, host) in &builds {
+        let report: Value = host.run("explain --json").exits(1).json();
+        let (Sample { ms, mib }, findings) =
+            (measure(&host.command("explain"), 1), report["findings"].as_array().unwrap().len());
+        println!(
+            "\nexplain with 10,000 Pending pods, {build}: {findings} findings in {ms:.0} ms and {mib:.0} MiB."
+        );
+    }
 }

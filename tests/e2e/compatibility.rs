@@ -37,12 +37,7 @@ fn current(lab: &Lab, node: &str) -> Host {
 }
 
 fn as_released(host: &Host) -> Host {
-    Host {
-        files: host.files.clone(),
-        args: host.args.clone(),
-        env: host.env.clone(),
-        program: released("dev"),
-    }
+    host.running(released("dev"))
 }
 
 fn patches(lab: &Lab) -> Vec<String> {
@@ -133,10 +128,7 @@ fn the_commands_flags_and_message_ids_of_the_release_are_there() {
         assert!(flags.len() >= 4);
         assert_has(&now, &flags);
     }
-    let mut git = std::process::Command::new("git");
-    let catalog =
-        git.current_dir(env!("CARGO_MANIFEST_DIR")).args(["show", "9dce1a5:systemd/nodestrap.catalog"]);
-    let catalog = String::from_utf8(catalog.output().unwrap().stdout).unwrap();
+    let catalog = std::fs::read_to_string(old.program.with_extension("catalog")).unwrap();
     let ids: Vec<_> = catalog.lines().filter_map(|line| line.strip_prefix("-- ")).collect();
     assert_eq!(ids.len(), 14);
     assert_has(include_str!("../../src/report/journal.rs"), &ids);

@@ -1,5 +1,6 @@
 //! The examples and links in the README, the manual and the shipped configuration.
 
+use std::collections::BTreeSet;
 use std::fs;
 use std::path::{Path, PathBuf};
 
@@ -50,4 +51,15 @@ fn every_link_leads_to_a_file_and_a_heading() {
         }
     }
     assert!(links >= 10);
+}
+
+#[test]
+fn the_manual_lists_every_code_of_a_reason() {
+    let is_code = |word: &&str| !word.is_empty() && word.chars().all(|c| c.is_ascii_lowercase() || c == '-');
+    let in_source: BTreeSet<_> =
+        include_str!("../../src/graph/wording.rs").split('"').filter(is_code).collect();
+    let rows = include_str!("../../docs/reasons.md").lines();
+    let in_manual: BTreeSet<_> = rows.filter_map(|row| row.strip_prefix("| `")?.split('`').next()).collect();
+    assert!(in_source.len() > 30);
+    assert_eq!(in_manual, in_source);
 }

@@ -25,6 +25,12 @@ fn status_follows_the_service_and_never_says_ready_for_a_dead_one() {
         "cp-1 is cordoned",
     ]);
 
+    let infra = host.step("infra");
+    assert_eq!((&infra["code"], &infra["objects"]), (&json!("infra-short"), &json!(["node/cp-1"])));
+    assert_has(infra["remedy"].as_str().unwrap(), &["infra.min = 0"]);
+    assert_eq!(host.step("verify")["code"], json!(null));
+    assert_eq!(host.run("plan --json").json()["steps"][4]["code"], "infra-short");
+
     lab.cordon("cp-1", false);
     agent.await_ready();
     let status = host.run("status --json").exits(0).json();

@@ -85,6 +85,11 @@ impl Host {
         self
     }
 
+    /// The same machine, with another build of nodestrap.
+    pub fn running(&self, program: PathBuf) -> Self {
+        Self { files: self.files.clone(), args: self.args.clone(), env: self.env.clone(), program }
+    }
+
     /// `NODESTRAP_LAB_AGENT` names another build to test, such as an installed one.
     pub fn binary() -> PathBuf {
         std::env::var_os("NODESTRAP_LAB_AGENT")

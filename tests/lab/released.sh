@@ -1,6 +1,6 @@
 #!/bin/sh
 # Prints the path of the last release's binary, building it once from this repository's history.
-# $1 is the cargo profile: dev, or release for the benchmark.
+# Its journal catalog lies beside it. $1 is the cargo profile: dev, or release for the benchmark.
 set -eu
 
 commit=9dce1a5
@@ -16,6 +16,7 @@ if [ ! -x "$home/nodestrap" ]; then
     git archive "$commit" | tar -x -C "$draft"
     cargo install --quiet --locked --profile "$profile" --path "$draft" --root "$draft/root" --target-dir "$draft/target" >&2
     mkdir -p "$home"
+    cp "$draft/systemd/nodestrap.catalog" "$home"
     cp "$draft/root/bin/nodestrap" "$home/draft.$$"
     mv "$home/draft.$$" "$home/nodestrap"
 fi

@@ -65,7 +65,7 @@ fn simulate(scenario: &Scenario, keeps_history: bool) -> Outcome {
 }
 
 fn runner(seed: u64) -> TestRunner {
-    let config = Config { failure_persistence: None, max_shrink_iters: 1000, ..Config::default() };
+    let config = Config { failure_persistence: None, ..Config::default() };
     TestRunner::new_with_rng(config, TestRng::from_seed(RngAlgorithm::ChaCha, &seed.to_le_bytes().repeat(4)))
 }
 

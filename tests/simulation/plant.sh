@@ -1,0 +1,45 @@
+#!/bin/sh
+# Shows that the simulation can fail: plants one fault at a time in a copy of the source, and prints
+# the first seed that catches it. Arguments narrow it to the faults of those names.
+set -eu
+cd "$(dirname "$0")/../.."
+
+export CARGO_TARGET_DIR="$PWD/target" SEEDS="${SEEDS:-5000}" PROPTEST_MAX_SHRINK_ITERS=0
+copy=$PWD/target/planted
+chosen=" $* "
+missed=0
+trap 'rm -rf "$copy"' EXIT
+
+# The name, the file, and the edit for sed.
+plant() {
+    case $chosen in "  " | *" $1 "*) ;; *) return 0 ;; esac
+    rm -rf "$copy"
+    mkdir -p "$copy"
+    cp -r Cargo.toml Cargo.lock src tests "$copy"
+    sed "$3" "src/$2" >"$copy/src/$2"
+    if cmp -s "src/$2" "$copy/src/$2"; then
+        echo "$1: the edit no longer fits src/$2" >&2
+        exit 1
+    fi
+    (cd "$copy" && cargo test --locked --bin nodestrap -- --ignored --nocapture simulation::long_) >"$copy/log" 2>&1 || true
+    if caught=$(grep '^seed [0-9]* fails' "$copy/log"); then
+        echo "$1: $caught"
+    else
+        echo "$1: NOT CAUGHT: $(tail -n 3 "$copy/log")"
+        missed=1
+    fi
+}
+
+plant unguarded-write change/write.rs 's/, "resourceVersion": version } }/ } }/'
+plant reply-believed change/write.rs \
+    's/^    if let Err(error) = cluster.nodes().reread/if sent.is_ok() { pretend(cluster, change); return Ok(Outcome::Shown); } &/'
+plant no-settle-window steps/verify.rs 's/if !settled_before && !left.is_zero()/if false/'
+plant no-fight-limit graph/limiter.rs 's/Rate { burst: 3,/Rate { burst: 3000,/'
+plant ready-from-watch steps/ready.rs 's/if needs_reads {/if false {/'
+plant verdict-kept-while-untainting steps/untaint.rs 's/^        if node.is_bootstrapped() {/if false {/'
+plant busy-dependency-ignored graph/runner.rs 's/if run.is_busy(clock::now()) =>/if false =>/'
+plant result-outlives-node cache/cluster.rs 's/Some(Break::NewNode) => .*/Some(Break::NewNode) => {}/'
+plant history-unchecked cache/reflector.rs 's/if clock::since(checked_at) >= HEALTHY {/if false {/'
+plant zero-of-zero-pods steps/wait/mod.rs 's/query.resource.kind == "DaemonSet"/false/'
+plant overwritten-value-lost scheduling/node.rs '/self.labels.extend(was/d'
+exit "$missed"
