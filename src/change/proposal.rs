@@ -10,7 +10,7 @@ use crate::api::wire::node::CONDITION;
 use crate::api::wire::object::Object;
 use crate::scheduling::edit::Edit;
 use crate::scheduling::node::{Node, Verdict};
-use crate::scheduling::owned;
+use crate::scheduling::owned::{self, Owned};
 
 #[derive(Clone)]
 pub struct Change {
@@ -73,16 +73,30 @@ impl Change {
                 .collect::<Vec<_>>()
         };
         let object = Resource::nodes().object("", &before.name);
+        let owned = after.owned.clone();
         let write = Write::Node { before: before.clone(), after };
         let reason = match edits.first() {
-            None => return Some(Self::of_claims(object, write)),
+            None => return Some(Self::of_claims(object, write).noting(&before.owned, &owned)),
             Some(Edit::RemoveTaint(_)) => "Untainted",
             Some(Edit::RemoveLabel(..)) => "Unlabelled",
             Some(Edit::AddTaint(_)) => "Tainted",
             Some(Edit::AddLabel(..)) => "Labelled",
         };
         let summary = lines("added", "removed").join(", ");
-        Some(Self { object, reason, diff: lines("+", "-"), summary, warning: None, write })
+        Some(
+            Self { object, reason, diff: lines("+", "-"), summary, warning: None, write }
+                .noting(&before.owned, &owned),
+        )
+    }
+
+    /// Says what is given up and yet stays. If the other agent never runs again, a person must remove it.
+    pub fn noting(mut self, before: &Owned, after: &Owned) -> Self {
+        for (what, agent) in before.left_to_others(after) {
+            let note = format!("{what} stays, as {agent} still wants it");
+            self.summary = format!("{}; {note}", self.summary);
+            self.warning = Some(self.warning.map_or(note.clone(), |earlier| format!("{earlier}; {note}")));
+        }
+        self
     }
 
     /// One that changes only our record of who needs what.

@@ -96,22 +96,29 @@ impl Node {
         self.verdict.as_ref().is_some_and(|verdict| verdict.ready)
     }
 
+    /// Paused, or with a record of ours that may not be overwritten.
+    pub fn is_frozen(&self) -> bool {
+        self.paused || self.owned.unreadable.is_some()
+    }
+
     /// Sets a label, and remembers anyone else's value that it replaces. Returns whether it was not there.
     pub fn impose_label(&mut self, key: &str, value: &str) -> bool {
         let found = self.labels.insert(key.to_owned(), value.to_owned());
         if found.as_deref() == Some(value) {
             return false;
         }
-        let Owned { claims, replaced, .. } = &mut self.owned;
-        let is_claimed =
-            |value: &str| claims.iter().any(|claim| claim.labels.get(key).is_some_and(|ours| ours == value));
-        replaced::note(&mut replaced.labels, key, found.as_deref(), value, is_claimed);
+        let mut entries = std::mem::take(&mut self.owned.replaced.labels);
+        replaced::note(&mut entries, key, found.as_deref(), value, |value| {
+            self.owned.claims_label(key, value)
+        });
+        self.owned.replaced.labels = entries;
         true
     }
 
     /// Undoes [`Self::impose_label`], unless someone has changed the label since.
     pub fn take_back_label(&mut self, key: &str, value: &str) {
-        let was = replaced::take(&mut self.owned.replaced.labels, key, value);
+        let heir = self.labels.get(key).filter(|found| self.owned.claims_label(key, found));
+        let was = replaced::take(&mut self.owned.replaced.labels, key, value, heir);
         if self.labels.get(key).is_some_and(|found| found == value) {
             self.labels.remove(key);
             self.labels.extend(was.map(|was| (key.to_owned(), was)));
@@ -125,18 +132,25 @@ impl Node {
         }
         let found = self.taints.extract_if(.., |old| taint.displaces(old)).last().map(|old| old.value);
         self.taints.push(taint.clone());
-        let Owned { claims, replaced, .. } = &mut self.owned;
-        let is_claimed = |value: &str| {
-            claims
-                .iter()
-                .any(|claim| claim.taints.contains(&Taint::new(&taint.key, value, taint.effect).to_string()))
-        };
-        replaced::note(&mut replaced.taints, &taint.slot(), found.as_deref(), &taint.value, is_claimed);
+        let mut entries = std::mem::take(&mut self.owned.replaced.taints);
+        let is_claimed =
+            |value: &str| self.owned.claims_taint(&Taint::new(&taint.key, value, taint.effect).to_string());
+        replaced::note(&mut entries, &taint.slot(), found.as_deref(), &taint.value, is_claimed);
+        self.owned.replaced.taints = entries;
         true
     }
 
     pub fn take_back_taint(&mut self, taint: &Taint) {
-        let was = replaced::take(&mut self.owned.replaced.taints, &taint.slot(), &taint.value);
+        let heir = self
+            .taints
+            .iter()
+            .find(|found| taint.displaces(found) && self.owned.claims_taint(&found.to_string()));
+        let was = replaced::take(
+            &mut self.owned.replaced.taints,
+            &taint.slot(),
+            &taint.value,
+            heir.map(|heir| &heir.value),
+        );
         if self.taints.contains(taint) {
             self.taints.retain(|found| found != taint);
             self.taints.extend(was.map(|was| Taint::new(&taint.key, &was, taint.effect)));

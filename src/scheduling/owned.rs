@@ -35,6 +35,11 @@ impl Claim {
         }
     }
 
+    /// Labels as `key=value`, and taints.
+    fn items(&self) -> impl Iterator<Item = String> {
+        self.labels.iter().map(|(key, value)| format!("{key}={value}")).chain(self.taints.iter().cloned())
+    }
+
     fn is(&self, step: &str, agent: &str) -> bool {
         self.step == step && self.agent == agent
     }
@@ -91,6 +96,28 @@ impl Owned {
         let mut claim = self.get_or_new(step, agent);
         edit(&mut claim);
         self.set(claim);
+    }
+
+    /// What an agent claims here and not in `after`, where another still does, with that agent.
+    pub fn left_to_others<'a>(&self, after: &'a Self) -> Vec<(String, &'a str)> {
+        let changed = self.claims.iter().filter(|claim| !after.claims.contains(claim));
+        let items = changed.flat_map(|claim| claim.items().map(|item| (item, &claim.agent)));
+        let left = |(item, agent): (String, &String)| {
+            let holders: Vec<_> =
+                after.claims.iter().filter(|claim| claim.items().any(|held| held == item)).collect();
+            let holder = holders.first().filter(|_| holders.iter().all(|claim| claim.agent != *agent))?;
+            Some((item, holder.agent.as_str()))
+        };
+        items.filter_map(left).collect()
+    }
+
+    pub fn claims_label(&self, key: &str, value: &str) -> bool {
+        self.claims.iter().any(|claim| claim.labels.get(key).is_some_and(|ours| ours == value))
+    }
+
+    /// In kubectl's notation.
+    pub fn claims_taint(&self, taint: &str) -> bool {
+        self.claims.iter().any(|claim| claim.taints.iter().any(|ours| ours == taint))
     }
 
     /// Edits the claims of agents whose Node is gone. They will never give up anything themselves.

@@ -61,9 +61,19 @@ pub fn note(
     entries.extend(was.map(|was| (key.to_owned(), Replacement { was, now: now.to_owned() })));
 }
 
-/// What `ours` replaced. The entry goes.
-pub fn take(entries: &mut BTreeMap<String, Replacement>, key: &str, ours: &str) -> Option<String> {
-    entries.get(key).filter(|entry| entry.now == ours)?;
+/// What `ours` replaced. The entry goes, unless it passes to `heir`: a value that an agent of a release
+/// without this annotation has since put there.
+pub fn take(
+    entries: &mut BTreeMap<String, Replacement>,
+    key: &str,
+    ours: &str,
+    heir: Option<&String>,
+) -> Option<String> {
+    let entry = entries.get_mut(key).filter(|entry| entry.now == ours)?;
+    if let Some(heir) = heir {
+        entry.now.clone_from(heir);
+        return None;
+    }
     entries.remove(key).map(|entry| entry.was)
 }
 

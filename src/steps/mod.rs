@@ -4,6 +4,7 @@
 
 mod api;
 mod apply;
+mod claims;
 mod infra;
 mod machinesets;
 mod node;
@@ -70,6 +71,9 @@ pub fn build(Config { settings, origins }: &Config, mut manifests: Manifests) ->
     let needed: Vec<_> =
         entries.iter().filter(|entry| !entry.optional).map(|entry| entry.name.as_str()).collect();
     entries.push(Entry::new("ready", &needed, ready::Ready::new(settings)));
+    if !settings.nodes.is_empty() {
+        entries.push(Entry::new("claims", &[NODE], claims::Claims(rules)).placed(&[], true));
+    }
     Graph::new(entries).map_err(|error| {
         let steps = match &error {
             GraphError::Unknown { step, .. } => std::slice::from_ref(step),

@@ -135,15 +135,15 @@ impl Tolerate {
         let mut owned = live.owned();
         let mut removed = self.update_claims(&mut owned, &spec, agent, exists);
         let mut tolerations = spec.tolerations;
+        let mut covered_before = claimed(&owned);
+        covered_before.retain(|pattern| {
+            toleration(pattern).is_some_and(|wanted| covers(&tolerations, &wanted, spec.host_network))
+        });
         removed.retain(|pattern| {
             tolerations.extract_if(.., |found| Some(&*found) == toleration(pattern).as_ref()).count() > 0
         });
         // What goes may have covered another agent's narrower pattern. Adding that now saves a restart.
-        let needed = if removed.is_empty() {
-            self.patterns.clone()
-        } else {
-            [self.patterns.clone(), claimed(&owned)].concat()
-        };
+        let needed = [self.patterns.clone(), covered_before].concat();
         let added = complete(&mut tolerations, &needed, spec.host_network);
 
         let is_recorded = owned.unreadable.is_some() || owned == live.owned();
@@ -155,7 +155,8 @@ impl Tolerate {
         if removed.is_empty() && added.is_empty() {
             let write =
                 Write::patch(live, &["metadata", "annotations", owned::ANNOTATION], patch, &self.step);
-            return (!is_recorded).then(|| Change::of_claims(self.daemonset.clone(), write));
+            return (!is_recorded)
+                .then(|| Change::of_claims(self.daemonset.clone(), write).noting(&live.owned(), &owned));
         }
         let tolerations = (!tolerations.is_empty()).then_some(tolerations);
         if let Some(fields) = patch.as_object_mut() {
@@ -166,14 +167,15 @@ impl Tolerate {
             let removals = removed.iter().map(|pattern| line(removal, pattern));
             removals.chain(added.iter().map(|pattern| line(addition, pattern))).collect::<Vec<_>>()
         };
-        Some(Change {
+        let change = Change {
             object: self.daemonset.clone(),
             reason: "Tolerated",
             diff: lines("-", "+"),
             summary: lines("removed a", "added a").join(", "),
             warning: Some("its pods will restart".into()),
             write: Write::patch(live, &["spec", "template", "spec", "tolerations"], patch, &self.step),
-        })
+        };
+        Some(change.noting(&live.owned(), &owned))
     }
 }
 

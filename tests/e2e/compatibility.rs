@@ -108,7 +108,7 @@ fn the_json_fields_of_the_release_are_there_and_each_reads_the_others_status_fil
     for command in ["plan --json", "explain --json", import] {
         assert_keeps_fields(&old.run(command), &new.run(command));
     }
-    assert_eq!(old.run("plan --graph").stdout, new.run("plan --graph").stdout);
+    assert_has(&new.run("plan --graph").stdout, &[&old.run("plan --graph").stdout]);
     for service in [&old, &new] {
         let mut agent = service.serve();
         assert_keeps_fields(&old.run("status --json").exits(0), &new.run("status --json"));

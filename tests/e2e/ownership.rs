@@ -49,10 +49,11 @@ fn a_record_of_overwritten_values_that_cannot_be_read_is_left_alone() {
 }
 
 /// Three services go from one configuration to another, one at a time. `after_each` gets how many have.
-fn roll(lab: &Lab, from: &str, to: &str, after_each: impl Fn(usize)) {
+fn roll(lab: &Lab, claimed: &str, from: &str, to: &str, after_each: impl Fn(usize)) {
     let hosts = AGENTS.map(|name| lab.host(name, &format!("{BASE}{from}")));
     let mut agents = hosts.each_ref().map(Host::serve);
-    lab.clear_audit();
+    let annotation = || lab.get(claimed)["metadata"]["annotations"]["nodestrap/owned"].to_string();
+    until("the three claims", || AGENTS.iter().all(|name| annotation().contains(name)));
     for (at, (host, agent)) in hosts.iter().zip(&mut agents).enumerate() {
         host.configure(format!("{BASE}{to}"));
         agent.reload();
@@ -77,7 +78,7 @@ fn an_edit_of_tolerations_rolled_over_three_agents_restarts_the_pods_twice_at_mo
     let (a, b) = ("taints = ['a']", "taints = ['b']");
     for (from, to, left) in [(a, b, Some("b")), ("", b, Some("b")), (a, "", None)] {
         let lab = with_three_agents_and_a_daemonset();
-        roll(&lab, &tolerate(from), &tolerate(to), |_| {});
+        roll(&lab, &format!("{DAEMONSETS}/x"), &tolerate(from), &tolerate(to), |_| {});
         let generation = lab.get(&format!("{DAEMONSETS}/x"))["metadata"]["generation"].as_u64().unwrap();
         // Its creation and the first toleration are generations 1 and 2.
         assert!(generation - 2 <= 2, "{} restarts from {from:?} to {to:?}", generation - 2);
@@ -93,7 +94,7 @@ fn a_rules_label_stays_until_the_last_agent_has_dropped_it() {
     let lab = with_three_agents_and_a_daemonset();
     lab.add_node("w");
     let rule = |labels: &str| format!("nodes.a = {{ names = ['w'], labels = '{labels}' }}");
-    roll(&lab, &rule("old="), &rule("new="), |rolled| {
+    roll(&lab, &format!("{NODES}/w"), &rule("old="), &rule("new="), |rolled| {
         assert_eq!(lab.labels("w").contains_key("old"), rolled < 3)
     });
     let events = lab.list(EVENTS);
@@ -113,4 +114,47 @@ fn an_agent_whose_node_is_gone_wants_nothing() {
     lab.host("cp-1", &format!("{BASE}{}", tolerate("taints = ['b']"))).bootstrap();
     assert_eq!(lab.matching("old"), [""; 0]);
     assert_eq!(lab.tolerations("x"), json!([{ "key": "b", "operator": "Exists" }]));
+}
+
+#[test]
+fn what_stays_for_another_agent_is_named_with_that_agent() {
+    let lab = with_three_agents_and_a_daemonset();
+    lab.add_node("w");
+    let before =
+        format!("{BASE}nodes.a = {{ names = ['w'], labels = 'old=' }}\n{}", tolerate("taints = ['a']"));
+    for agent in ["cp-1", "cp-2"] {
+        lab.host(agent, &before).bootstrap();
+    }
+    let host = lab.host("cp-1", &format!("{BASE}{}", tolerate("taints = ['b']")));
+    let notes = ["old= stays, as cp-2 still wants it", "a stays, as cp-2 still wants it"];
+    host.run("plan").exits(0).says(&notes);
+    host.bootstrap().says(&notes);
+}
+
+#[test]
+fn a_claim_that_outlived_its_toleration_does_not_bring_it_back() {
+    let lab = with_three_agents_and_a_daemonset();
+    lab.host("cp-2", &format!("{BASE}{}", tolerate(""))).bootstrap();
+    lab.patch(
+        &format!("{DAEMONSETS}/x"),
+        json!({ "spec": { "template": { "spec": { "tolerations": null } } } }),
+    );
+    for taints in ["taints = ['a']", "taints = ['b']"] {
+        lab.host("cp-1", &format!("{BASE}{}", tolerate(taints))).bootstrap();
+    }
+    assert_eq!(lab.tolerations("x"), json!([{ "key": "b", "operator": "Exists" }]));
+}
+
+#[test]
+fn ready_does_not_wait_for_a_claim_on_what_is_there_already() {
+    let lab = with_three_agents_and_a_daemonset();
+    lab.add_node("w");
+    let config = format!("{BASE}nodes.a = {{ names = ['w'], labels = 'a=' }}");
+    lab.host("cp-1", &config).bootstrap();
+    let proxy =
+        Proxy::start(
+            &lab,
+            |seen| if seen.path.contains("/nodes/w?") { Fault::Status(422) } else { Fault::None },
+        );
+    lab.host("cp-2", &config).using(&proxy.kubeconfig).bootstrap().says(&["claims: blocked"]);
 }

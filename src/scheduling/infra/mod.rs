@@ -106,7 +106,7 @@ impl<'a> Chooser<'a> {
         // Nothing is removed until every addition has been read back.
         if choice.changes.is_empty() {
             let short = chosen.iter().filter(|s| s.schedulable).count() < self.policy.min;
-            let stays = |s: &Standing| s.node.paused || (short && s.labelled && s.schedulable);
+            let stays = |s: &Standing| s.node.is_frozen() || (short && s.labelled && s.schedulable);
             for Standing { node, .. } in
                 standings.iter().filter(|s| !s.node.owned.claims.is_empty() && !stays(s))
             {
@@ -186,7 +186,7 @@ impl<'a> Chooser<'a> {
 
     fn pick<'s, 'n>(&self, standings: &'s [Standing<'n>], replace: bool) -> Vec<&'s Standing<'n>> {
         // Labels that we may not move take their places first.
-        let fixed = |s: &Standing| s.labelled && if s.claimed { s.node.paused } else { s.schedulable };
+        let fixed = |s: &Standing| s.labelled && if s.claimed { s.node.is_frozen() } else { s.schedulable };
         let mut chosen: Vec<_> = standings.iter().filter(|s| fixed(s)).collect();
         let immovable = chosen.len();
         let mut pool: Vec<_> = standings
@@ -243,8 +243,7 @@ impl<'a> Chooser<'a> {
             after.owned.set(Claim { labels, policy: self.fingerprint.clone(), ..claim.clone() });
         }
         for (key, value) in released {
-            let shared = after.owned.claims.iter().any(|claim| claim.labels.get(&key) == Some(&value));
-            if !shared {
+            if !after.owned.claims_label(&key, &value) {
                 after.take_back_label(&key, &value);
             }
         }

@@ -80,30 +80,18 @@ impl Rule {
             && !node.taints.iter().any(|taint| self.remove_taints.iter().any(|gone| gone.matches(taint)))
     }
 
-    /// Changes `node`, and notes in `claim` what was not there before. It also claims what another
-    /// agent's rule has added, so that it stays when that agent drops it.
+    /// Changes `node`, and notes in `claim` what was not there before.
     fn impose(&self, labels: &LabelMap, node: &mut Node, claim: &mut Claim) {
         node.labels.retain(|key, _| !self.remove_labels.iter().any(|gone| **gone == **key));
         node.taints.retain(|taint| !self.remove_taints.iter().any(|gone| gone.matches(taint)));
-        let agent = claim.agent.clone();
-        let is_shared = |node: &Node, has: &dyn Fn(&Claim) -> bool| {
-            let mut others = node
-                .owned
-                .claims
-                .iter()
-                .filter(|other| other.agent != agent && other.step.starts_with(STEP_PREFIX));
-            !node.paused && node.owned.unreadable.is_none() && others.any(has)
-        };
         for (key, value) in labels {
-            if node.impose_label(key, value) || is_shared(node, &|other| other.labels.get(key) == Some(value))
-            {
+            if node.impose_label(key, value) {
                 claim.labels.insert(key.clone(), value.clone());
             }
         }
         for taint in &self.taints {
-            let text = taint.to_string();
-            if node.impose_taint(taint) || is_shared(node, &|other| other.taints.contains(&text)) {
-                claim.add_taint(text);
+            if node.impose_taint(taint) {
+                claim.add_taint(taint.to_string());
             }
         }
     }
@@ -176,6 +164,35 @@ impl Rules {
         after
     }
 
+    /// The node with our claim on all that our rules want and that another agent's rule has put there.
+    pub fn share(&self, node: &Node, agent: &str) -> Node {
+        let theirs = node
+            .owned
+            .claims
+            .iter()
+            .filter(|claim| claim.agent != agent && claim.step.starts_with(STEP_PREFIX));
+        let mut after = node.clone();
+        for rule in self.covering(node, agent) {
+            after.owned.update(&rule.step, agent, |ours| {
+                for (key, value) in
+                    rule.labels.iter().filter(|&(key, value)| node.labels.get(key) == Some(value))
+                {
+                    if theirs.clone().any(|claim| claim.labels.get(key) == Some(value)) {
+                        ours.labels.insert(key.clone(), value.clone());
+                    }
+                }
+                for text in
+                    rule.taints.iter().filter(|taint| node.taints.contains(taint)).map(Taint::to_string)
+                {
+                    if theirs.clone().any(|claim| claim.taints.contains(&text)) {
+                        ours.add_taint(text);
+                    }
+                }
+            });
+        }
+        after
+    }
+
     /// Each thing in `claim` stays with its rule, passes to another that wants it (so that renaming
     /// a rule disturbs nothing), or is given up. It goes once no other agent claims it.
     fn release(&self, claim: &Claim, node: &Node, after: &mut Node, exists: &dyn Fn(&str) -> bool) {
@@ -199,7 +216,7 @@ impl Rules {
                     after.owned.update_departed(exists, |claim| {
                         claim.labels.retain(|k, v| (k, &*v) != (key, value))
                     });
-                    if !after.owned.claims.iter().any(|other| other.labels.get(key) == Some(value)) {
+                    if !after.owned.claims_label(key, value) {
                         after.take_back_label(key, value);
                     }
                 }
@@ -210,8 +227,8 @@ impl Rules {
                 Some(rule) => after.owned.update(&rule.step, agent, |claim| claim.add_taint(text.clone())),
                 None => {
                     after.owned.update_departed(exists, |claim| claim.taints.retain(|theirs| theirs != text));
-                    if let (false, Ok(taint)) =
-                        (after.owned.claims.iter().any(|other| other.taints.contains(text)), text.parse())
+                    if !after.owned.claims_taint(text)
+                        && let Ok(taint) = text.parse()
                     {
                         after.take_back_taint(&taint);
                     }

@@ -101,3 +101,12 @@ fn a_note_that_outlived_its_claim_brings_nothing_back() {
     node.owned.claims.clear();
     assert_like(&rules(&[]).enforce("r", &gpu.enforce("r", &node, "n", ALL), "n", ALL), "n");
 }
+
+#[test]
+fn a_note_passes_to_the_value_of_an_agent_that_keeps_no_notes() {
+    let mut node = rules(&["r pool=gpu"]).enforce("r", &Node::sketch("n pool=db"), "n", ALL);
+    node.labels.insert("pool".into(), "tpu".into());
+    node.owned.update("r", "old", |claim| claim.labels = node.labels.clone());
+    let ours_gone = rules(&[]).enforce("r", &node, "n", ALL);
+    assert_like(&rules(&[]).enforce("r", &ours_gone, "old", ALL), "n pool=db");
+}
