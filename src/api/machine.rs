@@ -3,18 +3,14 @@
 
 use std::cell::{Cell, RefCell};
 use std::path::{Path, PathBuf};
-use std::time::Duration;
 
 use futures::future::LocalBoxFuture;
-use tokio::task::spawn_blocking;
-use tokio::time::timeout;
 
+use super::background::Background;
 use super::error::Error;
 use super::identity::{self, Identity};
 use super::kubeconfig::{self, Credentials, Stamp};
 use super::transport::{self, Endpoint};
-
-const DEADLINE: Duration = Duration::from_secs(10);
 
 /// The simulation puts its own machine, and with it its own API server, behind this.
 pub trait Machine {
@@ -27,6 +23,9 @@ pub trait Machine {
     fn identity(&self) -> LocalBoxFuture<'_, Result<Identity, Error>>;
 }
 
+type Loader = Background<Result<(Endpoint<kube::Client>, Stamp), Error>>;
+type Certified = (Stamp, Option<Identity>);
+
 pub struct ThisMachine {
     kubeconfigs: Vec<PathBuf>,
     given: Option<Identity>,
@@ -34,7 +33,9 @@ pub struct ThisMachine {
     stamp: RefCell<Option<Stamp>>,
     has_had_credentials: Cell<bool>,
     /// The name in the kubelet's certificate, for as long as its files stay as they are.
-    certified: RefCell<Option<(Stamp, Option<Identity>)>>,
+    certified: RefCell<Option<Certified>>,
+    loader: Loader,
+    certificate_reader: Background<Result<Certified, Error>>,
 }
 
 impl ThisMachine {
@@ -45,6 +46,8 @@ impl ThisMachine {
             stamp: RefCell::default(),
             has_had_credentials: Cell::new(false),
             certified: RefCell::default(),
+            loader: Background::new(),
+            certificate_reader: Background::new(),
         }
     }
 
@@ -59,7 +62,8 @@ impl ThisMachine {
             "reading {} hangs; --node-name would say which node this is",
             path.display()
         ));
-        let (stamp, found) = in_background(move || identity::certified(&path)).await.ok_or(hangs)??;
+        let (stamp, found) =
+            self.certificate_reader.run(move || identity::certified(&path)).await.ok_or(hangs)??;
         self.certified.replace(Some((stamp, found.clone())));
         Ok(found)
     }
@@ -72,7 +76,7 @@ impl Machine for ThisMachine {
             if !self.has_had_credentials.get() && identity::is_worker(&self.kubeconfigs) {
                 return Err(Error::Worker);
             }
-            let (endpoint, stamp) = load(self.kubeconfigs.clone()).await?;
+            let (endpoint, stamp) = load(&self.loader, self.kubeconfigs.clone()).await?;
             self.stamp.replace(Some(stamp));
             self.has_had_credentials.set(true);
             Ok(endpoint)
@@ -102,10 +106,10 @@ pub async fn reader_endpoint(kubeconfig: Option<&Path>) -> Result<Endpoint, Erro
     {
         paths = std::env::home_dir().map_or(paths, |home| vec![home.join(".kube/config")]);
     }
-    Ok(load(paths).await?.0)
+    Ok(load(&Background::new(), paths).await?.0)
 }
 
-async fn load(paths: Vec<PathBuf>) -> Result<(Endpoint, Stamp), Error> {
+async fn load(loader: &Loader, paths: Vec<PathBuf>) -> Result<(Endpoint, Stamp), Error> {
     let work = move || {
         let credentials = Credentials::read(&paths)?;
         let (config, proxy) = credentials.client_config()?;
@@ -114,10 +118,6 @@ async fn load(paths: Vec<PathBuf>) -> Result<(Endpoint, Stamp), Error> {
     };
     let hangs =
         Error::Credentials("the kubeconfig's credential plugin hangs, or reading the file does".into());
-    let (Endpoint { transport, server, proxy }, stamp) = in_background(work).await.ok_or(hangs)??;
+    let (Endpoint { transport, server, proxy }, stamp) = loader.run(work).await.ok_or(hangs)??;
     Ok((Endpoint { transport, server, proxy }, stamp))
-}
-
-async fn in_background<T: Send + 'static>(work: impl FnOnce() -> T + Send + 'static) -> Option<T> {
-    timeout(DEADLINE, spawn_blocking(work)).await.ok()?.ok()
 }

@@ -1,5 +1,6 @@
 //! Talking to the API: credentials, the node's identity, requests, discovery, retries and wire types.
 
+mod background;
 pub mod client;
 pub mod discovery;
 mod error;

@@ -1,5 +1,5 @@
-//! Hands log entries to a thread of their own, so that a full pipe or a stalled journal never holds
-//! up the runner.
+//! Hands output to a thread of its own, so that a full pipe, a stalled journal or a stopped terminal
+//! never holds up the runner.
 
 use std::collections::VecDeque;
 use std::sync::{Condvar, Mutex, MutexGuard, PoisonError};
@@ -41,6 +41,10 @@ impl<T> Backlog<T> {
         state.entries.push_back(entry);
         drop(state);
         self.changed.notify_all();
+    }
+
+    pub fn discard(&self, is_obsolete: impl Fn(&T) -> bool) {
+        self.lock().entries.retain(|entry| !is_obsolete(entry));
     }
 
     /// For the writer, once it has written the last one: waits for the next entry, and returns it with

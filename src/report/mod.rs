@@ -37,7 +37,7 @@ impl Reporter {
         Self {
             systemd: systemd::Notifier::new(),
             log: log::Log::default(),
-            terminal: steerable.then(terminal::Terminal::default),
+            terminal: steerable.then(terminal::Terminal::start).flatten(),
             status: service.then(status::Publisher::new).flatten(),
             events: events::Outbox::default(),
             cluster: cluster.clone(),

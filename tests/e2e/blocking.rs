@@ -2,7 +2,7 @@
 
 use std::io::Write;
 use std::os::unix::net::UnixDatagram;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 use nix::fcntl::{FcntlArg, OFlag, fcntl};
 use nix::sys::signal::Signal;
@@ -18,7 +18,7 @@ fn fifo(host: &Host, name: &str) -> PathBuf {
 }
 
 /// Returns once the agent has opened the pipe. While the result lives, its read goes on.
-fn await_reader(pipe: &PathBuf) -> std::os::fd::OwnedFd {
+fn await_reader(pipe: &Path) -> std::os::fd::OwnedFd {
     wait_for("the agent to open the pipe", || {
         nix::fcntl::open(pipe, OFlag::O_WRONLY | OFlag::O_NONBLOCK | OFlag::O_CLOEXEC, Mode::empty()).ok()
     })
@@ -108,6 +108,17 @@ fn nor_does_a_log_that_nobody_reads() {
 
     let host = lab.host("cp-1", QUICK);
     let mut child = host.command("run --once").stderr(writer).spawn().unwrap();
+    assert!(wait_for("the end", || child.try_wait().unwrap()).success());
+}
+
+#[test]
+fn nor_does_a_terminal_that_has_been_stopped() {
+    let lab = Lab::borrow();
+    lab.add_node("cp-1 marked");
+    let terminal = nix::pty::openpty(None, None).unwrap();
+    nix::sys::termios::tcflow(&terminal.slave, nix::sys::termios::FlowArg::TCOOFF).unwrap();
+    let host = lab.host("cp-1", QUICK).with_env("TERM", "xterm");
+    let mut child = host.command("run --once").stderr(terminal.slave).spawn().unwrap();
     assert!(wait_for("the end", || child.try_wait().unwrap()).success());
 }
 
