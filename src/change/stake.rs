@@ -41,8 +41,9 @@ impl Change {
                 vec![Stake::new(format!("condition {CONDITION}"), &self.summary, &["status", "conditions"])]
             }
             Write::Apply(_) => vec![Stake::new("manifest", "", &[])],
-            Write::Patch { field, goal, .. } => {
-                vec![Stake::new(format!("change to {}", field.join(".")), goal, field)]
+            // An object that was created anew has had nothing undone.
+            Write::Patch { field, goal, uid, .. } => {
+                vec![Stake::new(format!("change to {}", field.join(".")), format!("{uid} {goal}"), field)]
             }
         }
     }

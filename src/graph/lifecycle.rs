@@ -1,18 +1,21 @@
 //! A step's life, as a pure state machine. The runner brings the events and carries out the effects.
 //!
-//! ```text
-//! Pending --Start--> Deciding --it is done--> Done
-//!                    ^  ^   \--it has changes--> Writing --all were tried--+
-//!                    |  |    \                      |                      |
-//!                    |  |  it holds, or says why not | none got through     |
-//!                    |  |      v                    |                      |
-//!                    |  +Wake-- Idle <--------------+                      |
-//!                    +-----------------------------------------------------+
-//! ```
-//!
-//! `DependencyLost` leads back to `Pending` from every phase but `Done`, and `Restart` from all.
+//! | phase    | event                         | next phase | effect                   |
+//! |----------|-------------------------------|------------|--------------------------|
+//! | Pending  | Start                         | Deciding   | Decide                   |
+//! | Deciding | Decided: it holds             | Idle       | Watch                    |
+//! | Deciding | Decided: it is done           | Done       | Stop                     |
+//! | Deciding | Decided: these changes        | Writing    | Write the first          |
+//! | Deciding | Decided: why it does not hold | Idle       | Watch, Retry or Exit     |
+//! | Writing  | Written, with more to come    | Writing    | Write the next           |
+//! | Writing  | Written: some got through     | Deciding   | Decide                   |
+//! | Writing  | Written: none got through     | Idle       | Watch or Retry           |
+//! | Idle     | Wake                          | Deciding   | Decide                   |
+//! | any      | Restart                       | Pending    | Stop                     |
+//! | not Done | DependencyLost                | Pending    | Stop                     |
 
 use std::collections::VecDeque;
+use std::rc::Rc;
 use std::time::Duration;
 
 use super::context::Trigger;
@@ -23,7 +26,7 @@ use crate::api::retry::{Backoff, Pace, SLOW};
 use crate::change::Change;
 use crate::clock::Instant;
 
-/// A step that has been failing or writing for this long counts against the node.
+/// A step that has been failing or writing for this long sets `Bootstrapped` to False.
 const GRACE: Duration = Duration::from_secs(5);
 
 #[derive(Default)]
@@ -31,26 +34,29 @@ pub enum Phase {
     /// A dependency does not hold.
     #[default]
     Pending,
-    Deciding(Finding),
+    Deciding(Known),
     /// One change is under way, and the rest are in the batch.
-    Writing(Finding, Batch),
+    Writing(Known, Batch),
     /// Nothing happens until `Wake`.
-    Idle(Finding),
+    Idle(Known),
     /// It held once, and is not asked again.
     Done(String),
 }
 
 /// What is known of the step. It stays on show while the step works on a new answer.
 #[derive(Debug, Clone, PartialEq)]
-pub enum Finding {
-    Unknown,
+pub enum Known {
+    /// It has not answered yet.
+    Nothing,
+    /// For now: unlike a step that is `Done`, it is asked again when something changes.
     Holds(String),
     Changing {
-        objects: Vec<String>,
+        objects: Rc<[String]>,
         since: Instant,
     },
     /// We could not tell, or could not write. That may well pass.
     Failing(Reason, Backoff),
+    /// We can tell, and it does not hold: it waits or is blocked.
     Unmet(Reason),
 }
 
@@ -74,6 +80,7 @@ pub enum Event {
     /// A read has failed, and the decision goes on without it.
     ReadFailed(Reason),
     Decided(Result<Decision, Reason>),
+    /// `Ok` also if the object had changed since the decision, so that nothing was written.
     Written(Result<(), Reason>),
 }
 
@@ -81,10 +88,15 @@ pub enum Effect {
     Decide(Trigger),
     Write(Box<Change>),
     /// Wake the step when something that it read changes, or at this time.
-    Watch(Option<Instant>),
+    Watch {
+        until: Option<Instant>,
+    },
     /// Wake the step after this pause, with jitter, and not before that time. A busy cluster must not
     /// hurry a retry, so changes do not wake it.
-    Retry(Duration, Option<Instant>),
+    Retry {
+        pause: Duration,
+        not_before: Option<Instant>,
+    },
     /// Drop the decision under way and the watches. A write is seen through, so that it is counted.
     Stop,
     Exit(Error),
@@ -98,49 +110,47 @@ impl Phase {
             (Self::Done(what), Event::DependencyLost) => (Self::Done(what), None),
             (_, Event::DependencyLost | Event::Restart) => (Self::Pending, Some(Effect::Stop)),
 
-            (Self::Pending, Event::Start) => decide(Finding::Unknown, Trigger::Start),
-            (Self::Idle(finding @ Finding::Holds(_)), Event::Wake) => decide(finding, Trigger::Recheck),
-            (Self::Idle(finding), Event::Wake) => decide(finding, Trigger::Retry),
+            (Self::Pending, Event::Start) => decide(Known::Nothing, Trigger::Start),
+            (Self::Idle(known @ Known::Holds(_)), Event::Wake) => decide(known, Trigger::Recheck),
+            (Self::Idle(known), Event::Wake) => decide(known, Trigger::Retry),
 
-            (Self::Deciding(finding), Event::ReadFailed(reason)) => {
-                (Self::Deciding(finding.failing(reason, now)), None)
+            (Self::Deciding(known), Event::ReadFailed(reason)) => {
+                (Self::Deciding(known.failing(reason, now)), None)
             }
-            (Self::Deciding(finding), Event::Decided(decision)) => match decision {
-                Ok(Decision::Holds(what)) => (Self::Idle(Finding::Holds(what)), Some(Effect::Watch(None))),
+            (Self::Deciding(known), Event::Decided(decision)) => match decision {
+                Ok(Decision::Holds(what)) => {
+                    (Self::Idle(Known::Holds(what)), Some(Effect::Watch { until: None }))
+                }
                 Ok(Decision::Done(what)) => (Self::Done(what), Some(Effect::Stop)),
-                Ok(Decision::Changes(changes)) => start_writing(finding, changes, now, pace),
-                Err(reason) => rest(finding, reason, now, pace),
+                Ok(Decision::Changes(changes)) => start_writing(known, changes, now, pace),
+                Err(reason) => go_idle(known, reason, now, pace),
             },
 
-            (Self::Writing(finding, batch), Event::Written(result)) => {
-                written(finding, batch, result, now, pace)
-            }
+            (Self::Writing(known, batch), Event::Written(result)) => written(known, batch, result, now, pace),
 
-            // Such as the end of a write that was under way when a dependency was lost.
+            // The event cannot come in this phase.
             (phase, _) => (phase, None),
         }
     }
 
-    pub fn finding(&self) -> Option<&Finding> {
+    pub fn known(&self) -> Option<&Known> {
         match self {
-            Self::Deciding(finding) | Self::Writing(finding, _) | Self::Idle(finding) => Some(finding),
+            Self::Deciding(known) | Self::Writing(known, _) | Self::Idle(known) => Some(known),
             Self::Pending | Self::Done(_) => None,
         }
     }
 
-    /// From when on the step counts against the node, if nothing changes. `now` stands for at once.
+    /// From when on the step sets `Bootstrapped` to False, if nothing changes. `now` stands for at once.
     pub fn counts_from(&self, now: Instant) -> Option<Instant> {
-        match self.finding()? {
-            Finding::Unknown | Finding::Holds(_) => None,
-            Finding::Changing { since, .. } | Finding::Failing(_, Backoff { since, .. }) => {
-                Some(*since + GRACE)
-            }
-            Finding::Unmet(reason) => (reason.kind() != Kind::Settling).then_some(now),
+        match self.known()? {
+            Known::Nothing | Known::Holds(_) => None,
+            Known::Changing { since, .. } | Known::Failing(_, Backoff { since, .. }) => Some(*since + GRACE),
+            Known::Unmet(reason) => (reason.kind() != Kind::Settling).then_some(now),
         }
     }
 }
 
-impl Finding {
+impl Known {
     fn changing<'a>(changes: impl IntoIterator<Item = &'a Change>, since: Instant) -> Self {
         Self::Changing {
             objects: changes.into_iter().map(|change| change.object.to_string()).collect(),
@@ -153,7 +163,7 @@ impl Finding {
         match self {
             Self::Failing(_, backoff) => *backoff,
             Self::Changing { since, .. } => Backoff::new(*since),
-            Self::Unknown | Self::Holds(_) | Self::Unmet(_) => Backoff::new(now),
+            Self::Nothing | Self::Holds(_) | Self::Unmet(_) => Backoff::new(now),
         }
     }
 
@@ -161,79 +171,75 @@ impl Finding {
     fn failing(self, reason: Reason, now: Instant) -> Self {
         match self {
             Self::Unmet(block) if block.kind().blocks() => Self::Unmet(block),
-            finding => Self::Failing(reason, finding.backoff(now)),
+            known => Self::Failing(reason, known.backoff(now)),
         }
     }
 }
 
-fn decide(finding: Finding, trigger: Trigger) -> Next {
-    (Phase::Deciding(finding), Some(Effect::Decide(trigger)))
+fn decide(known: Known, trigger: Trigger) -> Next {
+    (Phase::Deciding(known), Some(Effect::Decide(trigger)))
 }
 
 /// A wait or a block stays on show during the writes, as they may well end in the same one.
-fn start_writing(finding: Finding, changes: Vec<Change>, now: Instant, pace: Pace) -> Next {
-    let finding = match finding {
-        Finding::Unknown | Finding::Holds(_) => Finding::changing(&changes, now),
+fn start_writing(known: Known, changes: Vec<Change>, now: Instant, pace: Pace) -> Next {
+    let known = match known {
+        Known::Nothing | Known::Holds(_) => Known::changing(&changes, now),
         other => other,
     };
-    write_next(finding, Batch { left: changes.into(), setback: None, advanced: false }, now, pace)
+    write_next(known, Batch { left: changes.into(), setback: None, advanced: false }, now, pace)
 }
 
-fn written(
-    mut finding: Finding,
-    mut batch: Batch,
-    result: Result<(), Reason>,
-    now: Instant,
-    pace: Pace,
-) -> Next {
+fn written(mut known: Known, mut batch: Batch, result: Result<(), Reason>, now: Instant, pace: Pace) -> Next {
     match result {
         Ok(()) => {
             batch.advanced = true;
             // A failure from before this batch is over, and the rest of the batch may take long.
-            if let (Finding::Failing(_, backoff), None, false) =
-                (&finding, &batch.setback, batch.left.is_empty())
+            let goes_on_well = batch.setback.is_none() && !batch.left.is_empty();
+            if let Known::Failing(_, backoff) = &known
+                && goes_on_well
             {
-                finding = Finding::changing(&batch.left, backoff.since);
+                known = Known::changing(&batch.left, backoff.since);
             }
         }
         Err(reason) => {
             // The first failure is shown at once, however many changes are left.
             let is_gravest = batch.setback.as_ref().is_none_or(|earlier| reason.kind() > earlier.kind());
             if is_gravest && reason.error().is_some() {
-                finding = finding.failing(reason.clone(), now);
+                known = known.failing(reason.clone(), now);
             }
             if is_gravest {
                 batch.setback = Some(reason);
             }
         }
     }
-    write_next(finding, batch, now, pace)
+    write_next(known, batch, now, pace)
 }
 
-fn write_next(finding: Finding, mut batch: Batch, now: Instant, pace: Pace) -> Next {
+fn write_next(known: Known, mut batch: Batch, now: Instant, pace: Pace) -> Next {
     match (batch.left.pop_front(), &batch.setback) {
-        (Some(change), _) => (Phase::Writing(finding, batch), Some(Effect::Write(change.into()))),
-        (None, Some(setback)) if !batch.advanced => rest(finding, setback.clone(), now, pace),
+        (Some(change), _) => (Phase::Writing(known, batch), Some(Effect::Write(change.into()))),
+        (None, Some(setback)) if !batch.advanced => go_idle(known, setback.clone(), now, pace),
         // What did succeed may have cleared the way for the rest.
-        (None, _) => decide(finding, Trigger::Written),
+        (None, _) => decide(known, Trigger::Written),
     }
 }
 
 /// The step does not hold, and can do nothing more for now.
-fn rest(finding: Finding, reason: Reason, now: Instant, pace: Pace) -> Next {
+fn go_idle(known: Known, reason: Reason, now: Instant, pace: Pace) -> Next {
     let effect = match (reason.kind(), reason.error()) {
         (Kind::Failed, error) => {
-            let mut backoff = finding.backoff(now);
+            let mut backoff = known.backoff(now);
             // Expired credentials stay so for long, and the server logs each use of them.
             let factor = if error.and_then(Error::code) == Some(401) { 10 } else { 1 };
-            let effect = Effect::Retry(backoff.pause(pace, now) * factor, reason.ends_at());
-            return (Phase::Idle(Finding::Failing(reason, backoff)), Some(effect));
+            let effect =
+                Effect::Retry { pause: backoff.pause(pace, now) * factor, not_before: reason.ends_at() };
+            return (Phase::Idle(Known::Failing(reason, backoff)), Some(effect));
         }
-        (Kind::Rejected, _) => Effect::Retry(Duration::ZERO, Some(now + SLOW)),
+        (Kind::Rejected, _) => Effect::Retry { pause: Duration::ZERO, not_before: Some(now + SLOW) },
         (Kind::Fatal, Some(error)) => Effect::Exit(error.clone()),
-        _ => Effect::Watch(reason.ends_at()),
+        _ => Effect::Watch { until: reason.ends_at() },
     };
-    (Phase::Idle(Finding::Unmet(reason)), Some(effect))
+    (Phase::Idle(Known::Unmet(reason)), Some(effect))
 }
 
 #[cfg(test)]

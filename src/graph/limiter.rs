@@ -2,7 +2,7 @@
 //!
 //! A step that wants the same value in a field as when it last wrote there has been undone. It may
 //! write three times in quick succession, and from then on once a minute. A step that wants a new
-//! value is following someone's edits, and has a far looser limit, in case it is chasing its own tail.
+//! value is following someone's edits, and is slowed only after thirty writes, in case it is chasing its own tail.
 
 use std::collections::BTreeMap;
 use std::hash::{DefaultHasher, Hash, Hasher};
@@ -20,7 +20,7 @@ struct Rate {
 }
 
 const UNDONE: Rate = Rate { burst: 3, interval: SLOW };
-const ANY: Rate = Rate { burst: 30, interval: Duration::from_secs(10) };
+const ANY: Rate = Rate { burst: 30, interval: SLOW };
 
 /// Writes counted against a [`Rate`].
 #[derive(Clone, Copy)]
@@ -201,8 +201,8 @@ mod tests {
     #[test]
     fn a_value_that_we_keep_changing_ourselves_is_slowed_only_after_thirty_writes() {
         let made = writes(1, |round| if round % 2 == 0 { edit("n", "n x=") } else { edit("n x=", "n") });
-        assert_eq!(made[..33], Vec::from_iter(0..33));
-        assert_eq!(made[33..36], [40, 50, 60]);
+        assert_eq!(made[..30], Vec::from_iter(0..30));
+        assert_eq!(made[30..], [60, 120, 180]);
     }
 
     #[test]

@@ -1,5 +1,6 @@
 //! Why a step does not hold. `wording.rs` gives each reason its code and its text.
 
+use std::rc::Rc;
 use std::time::Duration;
 
 use crate::api::resource::{Address, Query};
@@ -16,11 +17,11 @@ pub enum Reason {
     /// A read failed, or could not be sent.
     Api(Error),
     WriteFailed {
-        object: Address,
+        object: Box<Address>,
         error: Error,
     },
     StillChanging {
-        objects: Vec<String>,
+        objects: Rc<[String]>,
     },
     NodeAbsent {
         identity: Identity,
@@ -50,7 +51,7 @@ pub enum Reason {
     },
     InfraShort(InfraShortage),
     RulesClash(Clash),
-    Fight(Fight),
+    Fight(Box<Fight>),
     /// `place` is the manifest that needs the kind.
     KindNotServed {
         place: Place,
@@ -60,8 +61,8 @@ pub enum Reason {
     TypeNotServed {
         name: String,
     },
-    ObjectAbsent(Address),
-    NoMatch(Query),
+    ObjectAbsent(Box<Address>),
+    NoMatch(Box<Query>),
     /// Each object with how it lags. `pods` says why their pods are Pending, if any are.
     NotDone {
         lags: Vec<(String, String)>,
@@ -183,6 +184,17 @@ impl Reason {
             | Self::Fight(_)
             | Self::NoRollout { .. }
             | Self::ProgressDeadline { .. } => Kind::Blocked,
+        }
+    }
+
+    /// Whether the server will not store a change, as with an admission policy against it.
+    pub fn is_refusal(&self) -> bool {
+        match self {
+            Self::WriteFailed { error, .. } => {
+                matches!(error, Error::Invalid(_) | Error::Refused { code: 403, .. })
+            }
+            Self::Fight(fight) => fight.cause == FightCause::NeverStored,
+            _ => false,
         }
     }
 

@@ -11,7 +11,7 @@ use futures::future::LocalBoxFuture;
 
 use super::context::{StepContext, Trigger};
 use super::dependency::Basis;
-use super::lifecycle::{Effect, Event, Finding, Phase};
+use super::lifecycle::{Effect, Event, Known, Phase};
 use super::order::Entry;
 use super::progress::{Observer, State, StepStatus};
 use super::reason::Reason;
@@ -55,6 +55,8 @@ pub struct StepRun {
     pub distrusts_watches: Rc<Cell<bool>>,
     phase: Phase,
     task: Task,
+    /// Writes that were under way at a stop. They are seen through, so that they are counted.
+    abandoned: Vec<LocalBoxFuture<'static, Attempt>>,
     step: Rc<dyn AnyStep>,
     basis: Basis,
     rests_until: Instant,
@@ -78,6 +80,7 @@ impl StepRun {
             distrusts_watches: Rc::default(),
             phase: Phase::Pending,
             task: Task::None,
+            abandoned: Vec::new(),
             step: entry.step.fresh(),
             basis: Basis::default(),
             rests_until: clock::now(),
@@ -94,7 +97,7 @@ impl StepRun {
 
     /// Returns whether it was running.
     pub fn stop(&mut self) -> bool {
-        let is_running = self.phase.finding().is_some();
+        let is_running = self.phase.known().is_some();
         if is_running {
             self.handle(Event::DependencyLost);
         }
@@ -103,10 +106,13 @@ impl StepRun {
 
     /// Lets a decision or a write make headway. Returns whether it has finished.
     pub fn poll(&mut self, observer: &mut dyn Observer, cx: &mut Context<'_>) -> bool {
+        let before = self.abandoned.len();
+        self.abandoned.retain_mut(|work| poll_write(&self.status.name, work, observer, cx).is_pending());
+        let has_freed_room = self.abandoned.len() < before;
         let began = clock::now();
         let event = match &mut self.task {
             Task::Deciding(context, work) => {
-                let Poll::Ready(decided) = work.poll_unpin(cx) else { return false };
+                let Poll::Ready(decided) = work.poll_unpin(cx) else { return has_freed_room };
                 let cost = clock::since(began);
                 if cost > COSTLY && !matches!(decided, Ok(Decision::Changes(_))) {
                     self.rests_until = clock::now() + (cost * 4).min(LONGEST_REST);
@@ -116,14 +122,14 @@ impl StepRun {
                 Event::Decided(decided)
             }
             Task::Writing(work) => {
-                let Poll::Ready(Attempt { shown, result }) = work.poll_unpin(cx) else { return false };
-                shown.inspect(|change| observer.changed(&self.status.name, change));
+                let Poll::Ready(result) = poll_write(&self.status.name, work, observer, cx) else {
+                    return has_freed_room;
+                };
                 Event::Written(result)
             }
-            _ => return false,
+            _ => return has_freed_room,
         };
-        // A write that was seen through after a stop concerns the machine no more.
-        self.task = if matches!(self.phase, Phase::Pending) { Task::None } else { Task::Finished(event) };
+        self.task = Task::Finished(event);
         true
     }
 
@@ -164,15 +170,15 @@ impl StepRun {
             None => return,
             Some(Effect::Decide(trigger)) => self.decide(trigger),
             Some(Effect::Write(change)) => Task::Queued(change),
-            Some(Effect::Watch(until)) => Task::Sleeping { until: earliest(until), wakes_on_change: true },
-            Some(Effect::Retry(pause, not_before)) => {
+            Some(Effect::Watch { until }) => Task::Sleeping { until: earliest(until), wakes_on_change: true },
+            Some(Effect::Retry { pause, not_before }) => {
                 let at = (now + random::jitter(pause).min(SLOW)).max(not_before.unwrap_or(now));
                 Task::Sleeping { until: earliest(Some(at)), wakes_on_change: false }
             }
             Some(Effect::Stop) => {
                 self.basis = Basis::default();
-                if matches!(self.task, Task::Writing(_)) {
-                    return;
+                if let Task::Writing(work) = std::mem::replace(&mut self.task, Task::None) {
+                    self.abandoned.push(work);
                 }
                 Task::None
             }
@@ -189,16 +195,16 @@ impl StepRun {
     }
 
     fn update_status(&mut self) {
-        let (state, reason, wording) = match (&self.phase, self.phase.finding()) {
-            (Phase::Done(what), _) | (_, Some(Finding::Holds(what))) => {
+        let (state, reason, wording) = match (&self.phase, self.phase.known()) {
+            (Phase::Done(what), _) | (_, Some(Known::Holds(what))) => {
                 (State::Satisfied, text::one_line(what), None)
             }
-            (_, None | Some(Finding::Unknown)) => (State::Pending, String::new(), None),
-            (_, Some(Finding::Changing { objects, .. })) => {
-                (State::Changing, text::one_line(&text::some_of(objects, ", ")), None)
+            (_, None | Some(Known::Nothing)) => (State::Pending, String::new(), None),
+            (_, Some(Known::Changing { objects, .. })) => {
+                (State::Changing, text::one_line(&text::some_of(objects.iter(), ", ")), None)
             }
-            (_, Some(finding @ (Finding::Failing(reason, _) | Finding::Unmet(reason)))) => {
-                let is_blocked = matches!(finding, Finding::Unmet(_)) && reason.kind().blocks();
+            (_, Some(known @ (Known::Failing(reason, _) | Known::Unmet(reason)))) => {
+                let is_blocked = matches!(known, Known::Unmet(_)) && reason.kind().blocks();
                 let wording = Wording::of(reason);
                 (
                     if is_blocked { State::Blocked } else { State::Waiting },
@@ -232,8 +238,11 @@ impl StepRun {
         }
     }
 
-    pub fn is_retrying(&self) -> bool {
-        matches!(self.phase.finding(), Some(Finding::Failing(_, backoff)) if backoff.retries > 0)
+    /// Whether a single run should wait for it. It does not wait for the retries of a failure.
+    pub fn has_work(&self, now: Instant) -> bool {
+        let is_retrying =
+            matches!(self.phase.known(), Some(Known::Failing(_, backoff)) if backoff.retries > 0);
+        (self.is_busy(now) && !is_retrying) || !self.abandoned.is_empty()
     }
 
     /// From when on it counts against the node.
@@ -244,7 +253,7 @@ impl StepRun {
     /// Its status, as the Node condition should tell it.
     pub fn as_holdup(&self) -> StepStatus {
         let mut status = self.status.clone();
-        if let Some(Finding::Changing { objects, .. }) = self.phase.finding() {
+        if let Some(Known::Changing { objects, .. }) = self.phase.known() {
             status.reason = Wording::of(&Reason::StillChanging { objects: objects.clone() }).text;
         }
         status
@@ -257,4 +266,16 @@ impl StepRun {
     pub fn fatal_error(&self) -> Option<&Error> {
         if let Task::Exiting(error) = &self.task { Some(error) } else { None }
     }
+}
+
+fn poll_write(
+    step: &str,
+    work: &mut LocalBoxFuture<'static, Attempt>,
+    observer: &mut dyn Observer,
+    cx: &mut Context<'_>,
+) -> Poll<Result<(), Reason>> {
+    work.poll_unpin(cx).map(|Attempt { shown, result }| {
+        shown.inspect(|change| observer.changed(step, change));
+        result
+    })
 }

@@ -185,7 +185,7 @@ impl Runner {
             return Some(End::Fatal(error.clone()));
         }
         // Optional steps get their turn, and a verdict is stored, before a single run ends.
-        if !once || all.any(|run| run.is_busy(now) && !run.is_retrying()) {
+        if !once || all.any(|run| run.has_work(now)) {
             return None;
         }
         let goal = self.goal()?;

@@ -6,7 +6,6 @@ use futures::future::LocalBoxFuture;
 
 use super::context::StepContext;
 use super::reason::Reason;
-use crate::api::Error;
 use crate::api::retry::Pace;
 use crate::change::Change;
 
@@ -32,9 +31,9 @@ pub trait Step: Clone + Send + 'static {
     /// A step never writes and never sleeps. If it does not hold and has nothing to change, it says why.
     fn decide(&self, context: &StepContext) -> impl Future<Output = Result<Decision, Reason>>;
 
-    /// The server has refused a change. Returns whether the step will do without it, in which case it is
+    /// The server has refused a change, or keeps dropping it. Returns whether the step will do without it, in which case it is
     /// asked again at once.
-    fn works_around(&self, _change: &Change, _refusal: &Error) -> bool {
+    fn works_around(&self, _change: &Change, _refusal: &str) -> bool {
         false
     }
 
@@ -57,7 +56,7 @@ pub enum Role {
 /// [`Step`] without its type.
 pub(super) trait AnyStep: Send {
     fn decide<'a>(&'a self, context: &'a StepContext) -> LocalBoxFuture<'a, Result<Decision, Reason>>;
-    fn works_around(&self, change: &Change, refusal: &Error) -> bool;
+    fn works_around(&self, change: &Change, refusal: &str) -> bool;
     fn fresh(&self) -> Rc<dyn AnyStep>;
     fn pace(&self) -> Pace;
     fn fight_remedy(&self) -> &'static str;
@@ -68,7 +67,7 @@ impl<S: Step> AnyStep for S {
         Box::pin(Step::decide(self, context))
     }
 
-    fn works_around(&self, change: &Change, refusal: &Error) -> bool {
+    fn works_around(&self, change: &Change, refusal: &str) -> bool {
         Step::works_around(self, change, refusal)
     }
 

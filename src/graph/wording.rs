@@ -64,16 +64,21 @@ pub const STILL_CHANGING: &str = "still changing";
 const RUN_EXPLAIN: &str = "find out why with `nodestrap explain`";
 const INSTALL_TYPE: &str = "install its definition, or correct its name";
 
+/// The text without the remedy.
+pub fn cause(reason: &Reason) -> String {
+    describe(reason).text
+}
+
 fn describe(reason: &Reason) -> Wording {
     match reason {
         Reason::Api(error) => failure(error),
         Reason::WriteFailed { object, error } => failure(error).about([object]),
         Reason::StillChanging { objects } => Wording::new(
             "still-changing",
-            format!("{STILL_CHANGING} {}", text::some_of(objects, ", ")),
+            format!("{STILL_CHANGING} {}", text::some_of(objects.iter(), ", ")),
             "look for a slow admission webhook",
         )
-        .about(objects),
+        .about(objects.iter()),
         Reason::NodeAbsent { identity: Identity { name, origin }, others } => {
             let others = match others.as_slice() {
                 [] => "there are no nodes yet".into(),

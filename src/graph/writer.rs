@@ -9,7 +9,7 @@ use futures::future::LocalBoxFuture;
 use super::limiter::UndoLimiter;
 use super::reason::{FightCause, Reason};
 use super::step::AnyStep;
-use crate::api::Error;
+use super::wording::cause;
 use crate::api::resource::Address;
 use crate::cache::Cluster;
 use crate::change::write::{self, Outcome};
@@ -19,6 +19,7 @@ use crate::clock;
 /// Fewer than the client lets through, so that reads need not queue behind slow writes. The runner
 /// offers room in the graph's order, so a thousand rules cannot keep the untaint waiting.
 const WRITES_PER_TYPE: usize = 6;
+const WRITES_APART_FROM_NODES: usize = 10;
 
 pub struct Attempt {
     /// The change, if it was made and read back.
@@ -30,6 +31,7 @@ pub struct Attempt {
 #[derive(Clone, PartialEq)]
 struct Target {
     object: Address,
+    is_node: bool,
     is_verdict: bool,
 }
 
@@ -56,16 +58,25 @@ impl Writer {
         let mut same_type = under_way.iter().filter(|other| {
             other.is_verdict == is_verdict && other.object.resource == change.object.resource
         });
-        if same_type.clone().count() >= WRITES_PER_TYPE
+        let is_full = change.node_name().is_none()
+            && under_way.iter().filter(|other| !other.is_node).count() >= WRITES_APART_FROM_NODES;
+        if is_full
+            || same_type.clone().count() >= WRITES_PER_TYPE
             || same_type.any(|other| other.object == change.object)
         {
             return Err(change);
         }
-        let target = Target { object: change.object.clone(), is_verdict };
+        let target =
+            Target { object: change.object.clone(), is_node: change.node_name().is_some(), is_verdict };
         under_way.push(target.clone());
         let (writer, name, step) = (self.clone(), name.to_owned(), step.clone());
         Ok(Box::pin(async move {
-            let outcome = writer.attempt(&name, &*step, &change).await;
+            let outcome = match writer.attempt(&name, &*step, &change).await {
+                Err(reason) if reason.is_refusal() && step.works_around(&change, &cause(&reason)) => {
+                    Ok(Outcome::Outdated)
+                }
+                outcome => outcome,
+            };
             writer.under_way.borrow_mut().retain(|other| *other != target);
             Attempt { shown: (outcome == Ok(Outcome::Shown)).then_some(change), result: outcome.map(drop) }
         }))
@@ -87,18 +98,11 @@ impl Writer {
                     self.limiter.borrow_mut().note_rivals(name, change, &refusal.stake, rivals);
                 }
             }
-            return Err(Reason::Fight(refusal.fight));
+            return Err(Reason::Fight(refusal.fight.into()));
         }
-        let outcome = match write::write(&self.cluster, change).await {
-            Ok(outcome) => outcome,
-            // An admission policy answers with either of these.
-            Err(error @ (Error::Invalid(_) | Error::Refused { code: 403, .. }))
-                if step.works_around(change, &error) =>
-            {
-                Outcome::Outdated
-            }
-            Err(error) => return Err(Reason::WriteFailed { object: change.object.clone(), error }),
-        };
+        let outcome = write::write(&self.cluster, change).await;
+        let outcome =
+            outcome.map_err(|error| Reason::WriteFailed { object: change.object.clone().into(), error })?;
         if outcome != Outcome::Outdated {
             self.limiter.borrow_mut().note(name, change, outcome, clock::now());
         }

@@ -6,7 +6,6 @@ use std::rc::Rc;
 use std::sync::Arc;
 use std::time::Duration;
 
-use crate::api::Error;
 use crate::api::retry::SLOW;
 use crate::change::{Change, Write};
 use crate::clock::{self, Instant};
@@ -120,7 +119,7 @@ impl Step for Infra {
         decision
     }
 
-    fn works_around(&self, change: &Change, refusal: &Error) -> bool {
+    fn works_around(&self, change: &Change, refusal: &str) -> bool {
         let (Some(policy), Write::Node { before, after }) = (&self.policy, &change.write) else {
             return false;
         };

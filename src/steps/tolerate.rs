@@ -189,7 +189,7 @@ impl Step for Tolerate {
             return Ok(Decision::Holds(format!("the tolerations are applied with {daemonset}")));
         }
         let live = context.watch::<Object>(&daemonset.query()).await?.pop();
-        let live = live.ok_or_else(|| Reason::ObjectAbsent(daemonset.clone()))?;
+        let live = live.ok_or_else(|| Reason::ObjectAbsent(daemonset.clone().into()))?;
         let spec = Spec::of(&live)
             .ok_or_else(|| Error::UnexpectedResponse { action: format!("read {daemonset}") })?;
         let change = self.change(&live, spec, &context.own_name()?, &|name| context.has_node(name));

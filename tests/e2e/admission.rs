@@ -112,3 +112,16 @@ fn a_node_that_refuses_the_infra_label_is_named_and_the_next_one_taken() {
         "this one is reserved",
     ]);
 }
+
+#[test]
+fn so_is_a_node_on_which_the_label_is_accepted_and_dropped() {
+    let lab = Lab::borrow();
+    lab.add_nodes(&["cp-1 marked", "w1", "w2", "w3"]);
+    let proxy = Proxy::start(&lab, |seen| {
+        if seen.path.contains("/nodes/w1?") { Fault::Rewrite("{}".into()) } else { Fault::None }
+    });
+    lab.host("cp-1", QUICK)
+        .using(&proxy.kubeconfig)
+        .bootstrap()
+        .says(&["is on w2, w3; passed over", "never stored"]);
+}

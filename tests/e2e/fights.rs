@@ -87,6 +87,23 @@ fn nor_does_a_node_that_keeps_entering_and_leaving_a_selector() {
 }
 
 #[test]
+fn nor_does_one_who_keeps_recreating_a_daemonset() {
+    let lab = Lab::borrow();
+    lab.add_node("cp-1 marked");
+    let agent = lab
+        .host("cp-1", &format!("{QUICK}[tolerate.x]\nnamespace = 'kube-system'\ndaemonset = 'x'"))
+        .start("run");
+    for _ in 0..5 {
+        lab.create(DAEMONSETS, workload("DaemonSet", "x", json!({})));
+        until("the toleration", || {
+            assert!(!agent.log().contains("undone"));
+            lab.tolerations("x").is_array()
+        });
+        lab.delete(DAEMONSETS);
+    }
+}
+
+#[test]
 fn agents_that_keep_changing_each_others_premises_are_slowed_down() {
     let lab = Lab::borrow();
     lab.add_nodes(&["cp-1 marked", "cp-2 marked", "w1 it="]);

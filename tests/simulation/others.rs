@@ -139,7 +139,7 @@ pub async fn run_controllers(world: Rc<World>, stalled_until: Rc<Cell<Instant>>)
         world.dawdle(200).await;
         sleep_until(stalled_until.get()).await;
         // The two are separate programs, and either may get there first.
-        let nodes_first = world.now() % 3 == 0;
+        let nodes_first = world.now().is_multiple_of(3);
         match next_for_nodes(&world).filter(|_| nodes_first) {
             Some((method, path, body)) => write(&world, method, &path, body),
             None if reconcile(&world) => {}

@@ -58,12 +58,12 @@ impl Walk {
     }
 
     fn phase(&self) -> String {
-        let finding = match self.phase.finding() {
-            None | Some(Finding::Unknown) => String::new(),
-            Some(Finding::Holds(_)) => " holds".into(),
-            Some(Finding::Changing { .. }) => " changing".into(),
-            Some(Finding::Failing(reason, _)) => format!(" failing {}", Wording::of(reason).code),
-            Some(Finding::Unmet(reason)) => format!(" unmet {}", Wording::of(reason).code),
+        let known = match self.phase.known() {
+            None | Some(Known::Nothing) => String::new(),
+            Some(Known::Holds(_)) => " holds".into(),
+            Some(Known::Changing { .. }) => " changing".into(),
+            Some(Known::Failing(reason, _)) => format!(" failing {}", Wording::of(reason).code),
+            Some(Known::Unmet(reason)) => format!(" unmet {}", Wording::of(reason).code),
         };
         let name = match self.phase {
             Phase::Pending => "Pending",
@@ -72,7 +72,7 @@ impl Walk {
             Phase::Idle(_) => "Idle",
             Phase::Done(_) => "Done",
         };
-        format!("{name}{finding}")
+        format!("{name}{known}")
     }
 
     fn effect(&self) -> String {
@@ -80,8 +80,10 @@ impl Walk {
             None => String::new(),
             Some(Effect::Decide(trigger)) => format!("decide {trigger:?}"),
             Some(Effect::Write(change)) => format!("write {}", change.object.name),
-            Some(Effect::Watch(_)) => "watch".into(),
-            Some(Effect::Retry(pause, at)) => format!("retry {:?}", at.map_or(*pause, |at| at - self.now)),
+            Some(Effect::Watch { .. }) => "watch".into(),
+            Some(Effect::Retry { pause, not_before: at }) => {
+                format!("retry {:?}", at.map_or(*pause, |at| at - self.now))
+            }
             Some(Effect::Stop) => "stop".into(),
             Some(Effect::Exit(_)) => "exit".into(),
         }
@@ -134,7 +136,7 @@ fn each_history_ends_in_its_phase_and_effect() {
 }
 
 #[test]
-fn a_finding_counts_against_the_node_at_once_and_a_failure_after_five_seconds() {
+fn a_wait_counts_against_the_node_at_once_and_a_failure_after_five_seconds() {
     for (events, second) in [
         ("start", None),
         ("start holds", None),

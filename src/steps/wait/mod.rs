@@ -73,8 +73,8 @@ impl Wait {
     fn judge(&self, query: &Query, objects: &[Rc<Outline>]) -> Result<String, Reason> {
         if objects.is_empty() {
             return Err(match &self.target.name {
-                Some(name) => Reason::ObjectAbsent(query.resource.object(&query.namespace, name)),
-                None => Reason::NoMatch(query.clone()),
+                Some(name) => Reason::ObjectAbsent(query.resource.object(&query.namespace, name).into()),
+                None => Reason::NoMatch(query.clone().into()),
             });
         }
         let (mut done, mut lags) = (Vec::new(), Vec::new());
