@@ -41,6 +41,10 @@ impl Resource {
         Self::global("v1", "Node", "nodes")
     }
 
+    pub fn pods() -> Self {
+        Self::namespaced("v1", "Pod", "pods")
+    }
+
     /// A Deployment, DaemonSet or StatefulSet.
     pub fn workload(kind: &str) -> Self {
         Self::namespaced("apps/v1", kind, &format!("{}s", kind.to_lowercase()))

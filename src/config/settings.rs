@@ -33,7 +33,7 @@ pub struct Settings {
 impl Settings {
     pub fn rules(&self) -> Rules {
         let rules = self.nodes.iter().map(|(name, table)| table.rule(name)).collect();
-        Rules { rules, infra_labels: self.infra.labels.clone(), tolerate: self.infra.tolerate.clone() }
+        Rules::new(rules, self.infra.labels.clone(), self.infra.tolerate.clone())
     }
 }
 

@@ -31,6 +31,8 @@ pub enum Trigger {
 
 pub struct StepContext {
     pub trigger: Trigger,
+    /// It has held before, on this cluster and Node.
+    pub has_held: bool,
     /// This is a plan: reads show earlier steps' changes, and no time will pass.
     pub planning: bool,
     /// For the goal only: the dependency that stands in its way.
@@ -46,6 +48,7 @@ impl StepContext {
     pub(super) fn new(cluster: &Rc<Cluster>, trigger: Trigger) -> Self {
         Self {
             trigger,
+            has_held: false,
             planning: false,
             holdup: None,
             distrusts_watches: Rc::default(),

@@ -54,6 +54,7 @@ pub struct StepRun {
     /// Set when the step wants its dependencies to read anew.
     pub distrusts_watches: Rc<Cell<bool>>,
     phase: Phase,
+    has_held: bool,
     task: Task,
     /// Writes that were under way at a stop. They are seen through, so that they are counted.
     abandoned: Vec<LocalBoxFuture<'static, Attempt>>,
@@ -79,6 +80,7 @@ impl StepRun {
             holdup: None,
             distrusts_watches: Rc::default(),
             phase: Phase::Pending,
+            has_held: false,
             task: Task::None,
             abandoned: Vec::new(),
             step: entry.step.fresh(),
@@ -92,6 +94,7 @@ impl StepRun {
     /// Forgets everything, as the cluster or the Node was replaced.
     pub fn restart(&mut self, entry: &Entry) {
         self.step = entry.step.fresh();
+        self.has_held = false;
         self.handle(Event::Restart);
     }
 
@@ -165,6 +168,7 @@ impl StepRun {
         let (phase, effect) = std::mem::take(&mut self.phase).next(event, now, self.step.pace());
         self.phase = phase;
         self.update_status();
+        self.has_held |= self.status.state == State::Satisfied;
         let earliest = |at: Option<Instant>| at.into_iter().chain(self.basis.expires).min();
         self.task = match effect {
             None => return,
@@ -188,6 +192,7 @@ impl StepRun {
 
     fn decide(&self, trigger: Trigger) -> Task {
         let mut context = StepContext::new(&self.cluster, trigger);
+        context.has_held = self.has_held;
         context.holdup.clone_from(&self.holdup);
         context.distrusts_watches = self.distrusts_watches.clone();
         let (context, step) = (Rc::new(context), self.step.clone());

@@ -28,9 +28,14 @@ impl Ready {
 
     /// Reads what the other steps know only from a watch. Those that were misled decide again.
     async fn read_back(&self, context: &StepContext, own: &Node) -> Result<(), Reason> {
-        context.distrust_watches();
+        // After a repair that left the verdict standing, nothing new is claimed. Otherwise each node that
+        // joins under a rule would cost a list of all.
+        let is_new_claim = !(context.has_held && own.is_bootstrapped());
+        if is_new_claim {
+            context.distrust_watches();
+        }
         let has_others = context.node_count() > 1;
-        if self.rules_reach_others {
+        if is_new_claim && self.rules_reach_others {
             context.relist_nodes().await?;
             return Ok(context.reread_nodes(None).await?);
         }

@@ -9,10 +9,12 @@ use crate::model::*;
 
 const REQUESTS: usize = 1500;
 
+type Handler<'a> = Box<dyn FnMut(&Request) -> (u16, Value) + 'a>;
+
 /// One server, with what it has shown so far. Uids and versions differ between the two, so each is
 /// replaced by the order in which it first appeared.
 struct Server<'a> {
-    send: Box<dyn FnMut(&Request) -> (u16, Value) + 'a>,
+    send: Handler<'a>,
     names: BTreeMap<String, usize>,
     /// The uid and version of each state that an object has had, by its path.
     guards: BTreeMap<String, Vec<[Value; 2]>>,

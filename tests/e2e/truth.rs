@@ -64,6 +64,37 @@ fn a_daemonset_is_not_done_until_its_controller_has_counted_this_node() {
 }
 
 #[test]
+fn a_count_that_stems_from_a_node_that_has_gone_does_not_stand_for_this_one() {
+    let lab = with_idle_daemonset(json!({ "tolerations": [{ "operator": "Exists" }] }));
+    lab.add_node("old");
+    lab.run_pod(&format!("{SYSTEM_PODS}/{}", lab.await_bound(SYSTEM_PODS)));
+    until("the rollout", || lab.get(&format!("{DAEMONSETS}/x"))["status"]["numberAvailable"] == 1);
+    lab.kill("kube-controller-manager");
+    lab.delete(&format!("{NODES}/old"));
+    lab.add_node("cp-1 marked");
+    let host = lab.host("cp-1", &format!("{QUICK}{WAIT}timeout = '0s'"));
+    host.run("run --once").exits(1).says(&["it has no Ready pod on cp-1 yet"]);
+}
+
+#[test]
+fn a_node_that_joins_under_a_rule_costs_no_list_of_all() {
+    let lab = Lab::borrow();
+    lab.add_nodes(&["cp-1 marked", "w0 gpu="]);
+    let mut agent =
+        lab.host("cp-1", &format!("{QUICK}[nodes.gpu]\nselector = 'gpu'\nlabels = 'pool=gpu'")).serve();
+    lab.clear_audit();
+    for worker in 1..=5 {
+        lab.add_node(&format!("w{worker} gpu="));
+        agent.await_status("nodes.gpu changing");
+        agent.await_ready();
+    }
+    // The renewal of the watch may cause one.
+    assert!(
+        lab.requests().iter().filter(|request| request.starts_with("list /api/v1/nodes?limit")).count() <= 1
+    );
+}
+
+#[test]
 fn a_daemonset_that_is_meant_for_other_nodes_holds_nothing_back() {
     let lab = Lab::borrow();
     lab.add_node("cp-1 marked");

@@ -33,6 +33,7 @@ pub struct Auditor {
     /// Each can hide one write from the agent's own count, or hold up one read.
     pub faults: Cell<usize>,
     pub is_ready: Cell<bool>,
+    has_been_ready: Cell<bool>,
     reports: Cell<usize>,
     /// When it made each edit, by the node's uid and the edit.
     edits: RefCell<BTreeMap<String, Vec<(Instant, usize)>>>,
@@ -50,6 +51,7 @@ impl Auditor {
             requests: Cell::new(0),
             faults: Cell::new(0),
             is_ready: Cell::new(false),
+            has_been_ready: Cell::new(false),
             reports: Cell::new(0),
             edits: RefCell::default(),
         })
@@ -75,7 +77,7 @@ impl Auditor {
         }
         let was_ready = self.is_ready.replace(progress.ready.is_some());
         if self.is_ready.get() && !was_ready {
-            self.check_claim("reported ready", self.basis.get());
+            self.check_claim("reported ready", self.basis.get(), !self.has_been_ready.replace(true));
             let has_verdict =
                 |objects: &Objects| facts::node(objects, &self.node).is_some_and(facts::says_bootstrapped);
             self.check(self.held_since(self.basis.get(), &has_verdict), || {
@@ -90,9 +92,14 @@ impl Auditor {
         self.world.states.borrow()[state..].iter().rev().any(|state| fact(&state.objects))
     }
 
-    fn check_claim(&self, claim: &str, basis: usize) {
+    fn check_claim(&self, claim: &str, basis: usize, is_new: bool) {
         let scenario = &self.world.scenario;
-        for (what, fact) in facts::guarded(scenario, &self.node, self.edition) {
+        let read = if is_new {
+            facts::guarded(scenario, &self.node, self.edition)
+        } else {
+            facts::always_read(&self.node)
+        };
+        for (what, fact) in read {
             self.check(self.held_since(basis, &fact), || {
                 format!("{claim}, but no fresh read can have shown that {what}")
             });
@@ -137,7 +144,7 @@ impl Auditor {
             self.check(facts::is_in_order(after), || {
                 "stored its verdict on a node that is not in order".into()
             });
-            self.check_claim("stored its verdict", basis);
+            self.check_claim("stored its verdict", basis, true);
         }
         if !request.path().starts_with(NODES) {
             let tolerations =

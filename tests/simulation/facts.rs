@@ -60,12 +60,17 @@ fn serves_infra(node: &Value) -> bool {
     label(node, INFRA).is_some() && node["spec"]["unschedulable"] != true && !repels
 }
 
-/// Those that are kept true, and that ready must have read afresh.
-pub fn guarded<'a>(scenario: &'a Scenario, own: &'a str, edition: usize) -> Vec<Fact<'a>> {
-    let mut facts: Vec<Fact> = vec![
+/// Those that are read afresh each time that the agent turns ready.
+pub fn always_read(own: &str) -> Vec<Fact<'_>> {
+    vec![
         ("its node is in order", Box::new(|objects| node(objects, own).is_some_and(is_in_order))),
         ("a schedulable node has the infra label", Box::new(|objects| nodes(objects).any(serves_infra))),
-    ];
+    ]
+}
+
+/// All that are kept true. They are read afresh before READY=1, and before the verdict is stored.
+pub fn guarded<'a>(scenario: &'a Scenario, own: &'a str, edition: usize) -> Vec<Fact<'a>> {
+    let mut facts = always_read(own);
     if let Some(pool) = scenario.pool(edition) {
         let is_in_pool =
             move |objects: &Objects| node(objects, "w1").is_none_or(|node| label(node, "pool") == Some(pool));

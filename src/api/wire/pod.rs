@@ -14,7 +14,7 @@ use crate::scheduling::toleration::Toleration;
 
 /// The pods that have no node yet. An empty namespace stands for all of them.
 pub fn unscheduled(namespace: &str) -> Query {
-    let pods = Resource::namespaced("v1", "Pod", "pods");
+    let pods = Resource::pods();
     Query { namespace: namespace.into(), fields: "spec.nodeName=,status.phase=Pending".into(), ..pods.all() }
 }
 

@@ -1,7 +1,7 @@
 //! Node rules: the labels and taints that `[nodes.NAME]` tables want, and taking back what they
 //! no longer want.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 
 use super::label::{LabelKey, LabelMap, Labels};
 use super::node::{Node, NodeName};
@@ -106,17 +106,34 @@ pub struct Clash {
     pub what: String,
 }
 
-#[derive(Debug, Default)]
+#[derive(Debug)]
 pub struct Rules {
     pub rules: Vec<Rule>,
     /// A rule may add these only to a schedulable node.
-    pub infra_labels: Labels,
-    pub tolerate: Vec<TaintPattern>,
+    infra_labels: Labels,
+    tolerate: Vec<TaintPattern>,
+    /// Positions in `rules`. An imported inventory can have a rule for each of thousands of nodes.
+    by_name: BTreeMap<NodeName, Vec<usize>>,
+    unnamed: Vec<usize>,
 }
 
 impl Rules {
+    pub fn new(rules: Vec<Rule>, infra_labels: Labels, tolerate: Vec<TaintPattern>) -> Self {
+        let (mut by_name, mut unnamed) = (BTreeMap::<_, Vec<_>>::new(), Vec::new());
+        for (at, rule) in rules.iter().enumerate() {
+            match &rule.target {
+                Target::Names(names) => {
+                    names.iter().for_each(|name| by_name.entry(name.clone()).or_default().push(at))
+                }
+                Target::ThisNode | Target::Selector(_) => unnamed.push(at),
+            }
+        }
+        Self { rules, infra_labels, tolerate, by_name, unnamed }
+    }
+
     fn covering<'a>(&'a self, node: &'a Node, agent: &'a str) -> impl Iterator<Item = &'a Rule> + Clone {
-        self.rules.iter().filter(move |rule| rule.covers(node, agent))
+        let positions = self.by_name.get(node.name.as_str()).into_iter().flatten().chain(&self.unnamed);
+        positions.filter_map(|&at| self.rules.get(at)).filter(move |rule| rule.covers(node, agent))
     }
 
     /// The node once every rule has been applied, or `None` if that would change nothing.

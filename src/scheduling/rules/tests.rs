@@ -18,11 +18,7 @@ fn rule(words: &str) -> Rule {
 }
 
 fn rules(rules: &[&str]) -> Rules {
-    Rules {
-        rules: rules.iter().map(|words| rule(words)).collect(),
-        infra_labels: "region=infra".parse().unwrap(),
-        tolerate: Vec::new(),
-    }
+    Rules::new(rules.iter().map(|words| rule(words)).collect(), "region=infra".parse().unwrap(), Vec::new())
 }
 
 #[track_caller]

@@ -3,9 +3,13 @@
 
 use std::rc::Rc;
 
+use super::{judge, pods};
+use crate::api::resource::{Query, Resource};
 use crate::api::wire::object::Object;
+use crate::api::wire::outline::Outline;
 use crate::api::wire::pod::Spec;
-use crate::config::Untaint;
+use crate::config::{Condition, Untaint};
+use crate::graph::{Reason, StepContext};
 use crate::input::text;
 use crate::scheduling::fit::{Demands, Misfit};
 use crate::scheduling::node::Node;
@@ -65,36 +69,79 @@ impl Placement {
         standing
     }
 
-    /// Whether the status speaks for this node, or else why it cannot be believed yet.
-    pub fn counts(&self, own: Option<&Node>, nodes: &[Rc<Node>], untaint: &Untaint) -> Result<bool, String> {
-        let Some(own) = own else {
-            return if self.counted == 0 {
-                Err("this node has not registered yet".into())
-            } else {
-                Ok(false)
-            };
-        };
-        match self.standing(own, untaint) {
-            Standing::Unwanted => Ok(false),
-            Standing::WantedSoon(taint) => {
-                Err(format!("{} does not count yet, as it has the taint {taint}", own.name))
-            }
-            Standing::Wanted => {
-                let wanted = nodes
-                    .iter()
-                    .filter(|node| self.admits_name(node) && self.demands.misfits(node).next().is_none())
-                    .count();
-                if self.counted >= wanted {
-                    return Ok(true);
-                }
-                Err(format!(
-                    "its controller counts {} of the {} that it fits",
-                    self.counted,
-                    text::count(wanted, "node")
-                ))
-            }
+    /// Whether the status has counted every node that the DaemonSet fits.
+    fn check_count(&self, nodes: &[Rc<Node>]) -> Result<(), String> {
+        let fits = |node: &&Rc<Node>| self.admits_name(node) && self.demands.misfits(node).next().is_none();
+        match nodes.iter().filter(fits).count() {
+            wanted if self.counted >= wanted => Ok(()),
+            wanted => Err(format!(
+                "its controller counts {} of the {} that it fits",
+                self.counted,
+                text::count(wanted, "node")
+            )),
         }
     }
+}
+
+/// For DaemonSets that have rolled out by their own status. Returns those that did so without this node.
+pub async fn weigh_this_node(
+    context: &StepContext,
+    resource: &Resource,
+    daemonsets: &[Rc<Outline>],
+    untaint: &Untaint,
+) -> Result<Vec<Placement>, Reason> {
+    let own = context.node(&context.identify().await?.name).await?;
+    let (mut lags, mut elsewhere) = (Vec::new(), Vec::new());
+    for live in daemonsets.iter().map(|outline| outline.open()) {
+        let Some(placement) = Placement::of(&live) else { continue };
+        let lag = match own.as_ref().map(|own| (&own.name, placement.standing(own, untaint))) {
+            None if placement.counted == 0 => Some("this node has not registered yet".into()),
+            None | Some((_, Standing::Unwanted)) => {
+                elsewhere.push(placement.clone());
+                None
+            }
+            Some((name, Standing::WantedSoon(taint))) => {
+                Some(format!("{name} does not count yet, as it has the taint {taint}"))
+            }
+            Some((name, Standing::Wanted)) => lag_on(context, name, &live, &placement).await?,
+        };
+        lags.extend(lag.map(|why| (live.address(resource).to_string(), why)));
+    }
+    if lags.is_empty() { Ok(elsewhere) } else { Err(Reason::NotDone { lags, pods: String::new() }) }
+}
+
+/// A Ready pod on the node settles it. The count alone can be that of a node which has since gone, so
+/// it is believed only if no pod at all can be seen.
+async fn lag_on(
+    context: &StepContext,
+    node: &str,
+    daemonset: &Object,
+    placement: &Placement,
+) -> Result<Option<String>, Reason> {
+    let pods_where = async |fields: String| {
+        let (namespace, labels) =
+            (daemonset.text("/metadata/namespace").into(), text::join(pods::selector(daemonset), ""));
+        if labels.is_empty() {
+            return Ok(Vec::new());
+        }
+        match context.watch::<Outline>(&Query { namespace, labels, fields, resource: Resource::pods() }).await
+        {
+            Err(error) if error.code() == Some(403) => Ok(Vec::new()),
+            pods => pods,
+        }
+    };
+    let ready = Condition { kind: "Ready".into(), status: "True".into() };
+    if pods_where(format!("spec.nodeName={node}"))
+        .await?
+        .iter()
+        .any(|pod| judge::condition(&pod.open(), &ready).is_ok())
+    {
+        return Ok(None);
+    }
+    if let Err(why) = placement.check_count(&context.nodes().await?) {
+        return Ok(Some(why));
+    }
+    Ok((!pods_where(String::new()).await?.is_empty()).then(|| format!("it has no Ready pod on {node} yet")))
 }
 
 #[cfg(test)]
@@ -120,12 +167,13 @@ mod tests {
         ] {
             let daemonset = json!({ "spec": { "template": { "spec": pod } }, "status": { "desiredNumberScheduled": counted } });
             let nodes = [own, "other"].map(|words| Rc::new(Node::sketch(words)));
-            let counts = Placement::of(&Object(daemonset)).unwrap().counts(
-                Some(&nodes[0]),
-                &nodes,
-                &Untaint::default(),
-            );
-            assert_eq!(counts.ok(), expected, "{pod} counting {counted}, on {own}");
+            let placement = Placement::of(&Object(daemonset)).unwrap();
+            let counts = match placement.standing(&nodes[0], &Untaint::default()) {
+                Standing::Wanted => placement.check_count(&nodes).ok().map(|()| true),
+                Standing::WantedSoon(_) => None,
+                Standing::Unwanted => Some(false),
+            };
+            assert_eq!(counts, expected, "{pod} counting {counted}, on {own}");
         }
     }
 }

@@ -24,15 +24,15 @@ pub struct Wait {
     untaint: config::Untaint,
     query: RefCell<Option<Query>>,
     began: Cell<Option<Instant>>,
-    done_elsewhere: RefCell<Option<DoneElsewhere>>,
+    done_elsewhere: RefCell<Option<Done>>,
 }
 
-/// DaemonSets that rolled out without this node. They are judged again if it comes to fit one, as it
-/// may when a later step labels it.
 #[derive(Clone)]
-struct DoneElsewhere {
+struct Done {
     reached: String,
-    placements: Vec<Placement>,
+    /// DaemonSets that rolled out without this node. They are judged again if it comes to fit one, as it
+    /// may when a later step labels it.
+    elsewhere: Vec<Placement>,
 }
 
 impl Wait {
@@ -104,41 +104,12 @@ impl Wait {
         Ok(format!("{}: {reached}", text::some_of(done, ", ")))
     }
 
-    /// For DaemonSets that have rolled out by their own status.
-    async fn weigh_this_node(
-        &self,
-        context: &StepContext,
-        query: &Query,
-        objects: &[Rc<Outline>],
-        reached: String,
-    ) -> Result<Decision, Reason> {
-        let (nodes, own_name) = (context.nodes().await?, context.identify().await?.name);
-        let own = nodes.iter().find(|node| node.name == own_name);
-        let (mut lags, mut placements) = (Vec::new(), Vec::new());
-        for live in objects.iter().map(|outline| outline.open()) {
-            let Some(placement) = Placement::of(&live) else { continue };
-            match placement.counts(own.map(|own| &**own), &nodes, &self.untaint) {
-                Ok(true) => {}
-                Ok(false) => placements.push(placement),
-                Err(why) => lags.push((live.address(&query.resource).to_string(), why)),
-            }
-        }
-        if !lags.is_empty() {
-            return Err(Reason::NotDone { lags, pods: String::new() });
-        }
-        if placements.is_empty() {
-            return Ok(Decision::Done(reached));
-        }
-        self.done_elsewhere.replace(Some(DoneElsewhere { reached: reached.clone(), placements }));
-        Ok(Decision::Holds(reached))
-    }
-
     /// What was reached before, if this node is still no concern of the DaemonSets.
     async fn still_done_elsewhere(&self, context: &StepContext) -> Result<Option<String>, Reason> {
         let Some(done) = self.done_elsewhere.borrow().clone() else { return Ok(None) };
         let own = context.node(&context.own_name()?).await?;
         let is_unwanted = |own: &Node| {
-            done.placements
+            done.elsewhere
                 .iter()
                 .all(|placement| placement.standing(own, &self.untaint) == Standing::Unwanted)
         };
@@ -155,12 +126,14 @@ impl Wait {
         context: &StepContext,
         query: &Query,
         objects: &[Rc<Outline>],
-    ) -> Result<Decision, Reason> {
+    ) -> Result<Done, Reason> {
         let mut verdict = match self.judge(query, objects) {
             Ok(reached) if query.resource.kind == "DaemonSet" && self.settings.condition.is_none() => {
-                self.weigh_this_node(context, query, objects, reached).await
+                let elsewhere =
+                    daemonset::weigh_this_node(context, &query.resource, objects, &self.untaint).await;
+                elsewhere.map(|elsewhere| Done { reached, elsewhere })
             }
-            verdict => verdict.map(Decision::Done),
+            verdict => verdict.map(|reached| Done { reached, elsewhere: Vec::new() }),
         };
         if let Err(
             Reason::NotDone { pods, .. }
@@ -181,7 +154,12 @@ impl Wait {
             self.examine(context, &query, &context.watch(&query).await?).await?;
         }
         context.checkpoint().await?;
-        self.examine(context, &query, &context.relist(&query).await?).await
+        let done = self.examine(context, &query, &context.relist(&query).await?).await?;
+        if done.elsewhere.is_empty() {
+            return Ok(Decision::Done(done.reached));
+        }
+        self.done_elsewhere.replace(Some(done.clone()));
+        Ok(Decision::Holds(done.reached))
     }
 }
 
@@ -193,9 +171,6 @@ impl Step for Wait {
         let began = self.began.get().unwrap_or_else(clock::now);
         self.began.set(Some(began));
         let observed = self.observe(context).await;
-        if !matches!(observed, Ok(Decision::Holds(_))) {
-            self.done_elsewhere.take();
-        }
         let Some(limit) = self.settings.timeout.filter(|_| !context.planning) else { return observed };
         let left = limit.0.saturating_sub(clock::since(began));
         match observed {

@@ -23,7 +23,7 @@ struct PodSelector {
     match_expressions: Vec<Requirement>,
 }
 
-fn selector(workload: &Object) -> Option<Selector> {
+pub fn selector(workload: &Object) -> Option<Selector> {
     let PodSelector { match_labels, match_expressions } =
         PodSelector::deserialize(workload.0.pointer("/spec/selector")?).ok()?;
     Some(Selector([Selector::of(&match_labels).0, match_expressions].concat()))
