@@ -69,7 +69,10 @@ pub struct Refusal {
 
 /// Keys and values are digests, as a rule may write to thousands of nodes in a minute.
 #[derive(Default)]
-pub struct UndoLimiter(BTreeMap<u64, Record>);
+pub struct UndoLimiter {
+    records: BTreeMap<u64, Record>,
+    next_sweep: Option<Instant>,
+}
 
 fn digest(value: impl Hash) -> u64 {
     let mut hasher = DefaultHasher::new();
@@ -90,7 +93,7 @@ fn key(step: &str, change: &Change, stake: &Stake) -> u64 {
 impl UndoLimiter {
     pub fn check(&self, step: &str, change: &Change, now: Instant) -> Option<Refusal> {
         change.stakes().into_iter().find_map(|stake| {
-            let record = self.0.get(&key(step, change, &stake))?;
+            let record = self.records.get(&key(step, change, &stake))?;
             let undone = record.undone.next_try(&UNDONE, now).filter(|_| record.is_undone(&stake));
             // However often the verdict has turned, it must be possible to withdraw it.
             let flapping =
@@ -111,9 +114,13 @@ impl UndoLimiter {
     }
 
     pub fn note(&mut self, step: &str, change: &Change, outcome: Outcome, now: Instant) {
+        if self.next_sweep.is_none_or(|at| at <= now) {
+            self.records.retain(|_, record| record.undone.paid_off.max(record.any.paid_off) > now);
+            self.next_sweep = Some(now + Duration::from_secs(5));
+        }
         for stake in change.stakes() {
             let key = key(step, change, &stake);
-            let earlier = self.0.get(&key);
+            let earlier = self.records.get(&key);
             let undone = earlier.filter(|record| record.is_undone(&stake)).map(|record| record.undone);
             let record = Record {
                 wanted: digest(&stake.wanted),
@@ -123,18 +130,14 @@ impl UndoLimiter {
                 outcome,
                 rivals: None,
             };
-            self.0.insert(key, record);
+            self.records.insert(key, record);
         }
     }
 
     pub fn note_rivals(&mut self, step: &str, change: &Change, stake: &Stake, rivals: &[String]) {
-        if let Some(record) = self.0.get_mut(&key(step, change, stake)) {
+        if let Some(record) = self.records.get_mut(&key(step, change, stake)) {
             record.rivals = Some(rivals.to_vec());
         }
-    }
-
-    pub fn forget_settled(&mut self, now: Instant) {
-        self.0.retain(|_, record| record.undone.paid_off.max(record.any.paid_off) > now);
     }
 }
 
@@ -152,7 +155,6 @@ mod tests {
         let (mut limiter, start, mut made) = (UndoLimiter::default(), clock::now(), Vec::new());
         for second in (0..200).step_by(period) {
             let (change, now) = (change(made.len()), start + Duration::from_secs(second));
-            limiter.forget_settled(now);
             if limiter.check("step", &change, now).is_none() {
                 limiter.note("step", &change, Outcome::Shown, now);
                 made.push(second);

@@ -112,9 +112,9 @@ impl StepRun {
         let before = self.abandoned.len();
         self.abandoned.retain_mut(|work| poll_write(&self.status.name, work, observer, cx).is_pending());
         let has_freed_room = self.abandoned.len() < before;
-        let began = clock::now();
         let event = match &mut self.task {
             Task::Deciding(context, work) => {
+                let began = clock::now();
                 let Poll::Ready(decided) = work.poll_unpin(cx) else { return has_freed_room };
                 let cost = clock::since(began);
                 if cost > COSTLY && !matches!(decided, Ok(Decision::Changes(_))) {

@@ -4,6 +4,7 @@ use std::future::poll_fn;
 use std::pin::pin;
 use std::rc::Rc;
 use std::task::{Context, Poll};
+use std::time::Duration;
 
 use tokio::time::sleep_until;
 
@@ -43,7 +44,6 @@ pub struct Runner {
     /// The goal's second clone, which records what holds the goal up. It is not listed.
     recorder: Option<StepRun>,
     cluster: Rc<Cluster>,
-    writer: Rc<Writer>,
     generation: u64,
 }
 
@@ -53,36 +53,42 @@ impl Runner {
         let run = |entry| StepRun::new(entry, &cluster, &writer);
         let runs = graph.entries().iter().map(|entry| (run(entry), Gate::Closed)).collect();
         let recorder = graph.goal().map(|(_, entry)| run(entry));
-        Self { graph, runs, recorder, generation: cluster.generation(), cluster, writer }
+        Self { graph, runs, recorder, generation: cluster.generation(), cluster }
     }
 
     /// With `once`, returns when the graph is ready or blocked. It may be cancelled and called again.
     pub async fn run(&mut self, observer: &mut dyn Observer, once: bool) -> End {
-        let mut next_pulse = clock::now();
-        let mut timer = pin!(sleep_until(next_pulse));
+        // A report costs time for each step, and a thousand steps have news a thousand times.
+        let report_gap = Duration::from_millis(20) * u32::try_from(self.runs.len() / 100).unwrap_or(u32::MAX);
+        let (mut reported_at, mut reported_ready) = (clock::now(), self.is_ready());
+        let mut next_report = reported_at;
+        let mut timer = pin!(sleep_until(next_report));
         poll_fn(|cx| {
             self.cluster.wakeup().register(cx.waker());
             let moved = self.turn(observer, cx);
             let now = clock::now();
-            if next_pulse <= now {
-                self.writer.forget_old_writes();
+            let end = if moved { None } else { self.end(once, now) };
+            if moved {
+                next_report = next_report.min(reported_at + report_gap);
             }
-            if moved || next_pulse <= now {
+            if next_report <= now || self.is_ready() != reported_ready || end.is_some() {
                 observer.progress(&self.progress());
-                next_pulse = now + observer.pulse();
+                reported_at = now;
+                reported_ready = self.is_ready();
+                next_report = now + observer.pulse();
+            }
+            if let Some(end) = end {
+                return Poll::Ready(end);
             }
             if moved {
                 cx.waker().wake_by_ref();
                 return Poll::Pending;
             }
-            if let Some(end) = self.end(once, now) {
-                return Poll::Ready(end);
-            }
             if !once || self.has_to_wait() {
                 self.cluster.follow();
             }
             self.cluster.age_reads();
-            timer.as_mut().reset(self.alarms().fold(next_pulse, Instant::min));
+            timer.as_mut().reset(self.alarms().fold(next_report, Instant::min));
             if timer.as_mut().poll(cx).is_ready() {
                 cx.waker().wake_by_ref();
             }
@@ -104,18 +110,18 @@ impl Runner {
 
         // Once the stores have changed, the earlier steps' answers may be out of date. The later steps
         // then wait for the next turn.
-        let changes = self.cluster.wakeup().count();
+        let (changes, now) = (self.cluster.wakeup().count(), clock::now());
         let mut verdicts: Vec<Gate> = Vec::with_capacity(self.runs.len());
         for (entry, (run, gate)) in self.graph.entries().iter().zip(&mut self.runs) {
             let parents = entry.parents.iter().filter_map(|&parent| verdicts.get(parent));
             *gate = parents.copied().max().unwrap_or(Gate::Open);
             moved |= match gate {
-                Gate::Open => advance(run, &self.cluster, changes, observer, cx),
+                Gate::Open => advance(run, &self.cluster, changes, now, observer, cx),
                 Gate::Unsure => false,
                 Gate::Closed => run.stop(),
             };
             verdicts.push((*gate).max(match run.status.state {
-                State::Satisfied if run.is_busy(clock::now()) => Gate::Unsure,
+                State::Satisfied if run.is_busy(now) => Gate::Unsure,
                 State::Satisfied => Gate::Open,
                 _ => Gate::Closed,
             }));
@@ -129,7 +135,8 @@ impl Runner {
                 moved |= recorder.stop();
             }
             recorder.holdup = holdup;
-            moved |= recorder.holdup.is_some() && advance(recorder, &self.cluster, changes, observer, cx);
+            moved |=
+                recorder.holdup.is_some() && advance(recorder, &self.cluster, changes, now, observer, cx);
         }
         moved || self.cluster.wakeup().count() != changes
     }
@@ -150,6 +157,10 @@ impl Runner {
 
     fn goal(&self) -> Option<&StepRun> {
         self.runs.get(self.graph.goal()?.0).map(|(run, _)| run)
+    }
+
+    fn is_ready(&self) -> bool {
+        self.goal().is_some_and(|goal| goal.status.state == State::Satisfied)
     }
 
     /// The steps that the goal depends on, directly or not.
@@ -175,7 +186,7 @@ impl Runner {
 
     /// A single run needs watches only if a step waits, or if optional steps outlast the goal.
     fn has_to_wait(&self) -> bool {
-        self.goal().is_some_and(|goal| goal.status.state == State::Satisfied)
+        self.is_ready()
             || self.runs.iter().any(|(run, _)| matches!(run.status.state, State::Waiting | State::Blocked))
     }
 
@@ -214,11 +225,12 @@ fn advance(
     run: &mut StepRun,
     cluster: &Cluster,
     changes: u64,
+    now: Instant,
     observer: &mut dyn Observer,
     cx: &mut Context<'_>,
 ) -> bool {
     let mut events = 0;
-    while events < EVENTS_PER_TURN && cluster.wakeup().count() == changes && run.advance(clock::now()) {
+    while events < EVENTS_PER_TURN && cluster.wakeup().count() == changes && run.advance(now) {
         run.poll(observer, cx);
         events += 1;
     }

@@ -108,8 +108,4 @@ impl Writer {
         }
         Ok(outcome)
     }
-
-    pub fn forget_old_writes(&self) {
-        self.limiter.borrow_mut().forget_settled(clock::now());
-    }
 }

@@ -136,10 +136,14 @@ fn twelve_hundred_rules_and_many_waits_share_a_few_connections() {
     let proxy = Proxy::start(&lab, |_| Fault::None);
     let host = lab.host("cp-1", &config).using(&proxy.kubeconfig);
     let agent = host.start("run");
-    until("ready", || {
-        assert!(proxy.most_connections() <= 100, "{} connections", proxy.most_connections());
-        agent.log().contains("cp-1 is bootstrapped")
-    });
+    for rules in (0..=1200).step_by(200) {
+        until("more rules to hold", || {
+            assert!(proxy.most_connections() <= 100, "{} connections", proxy.most_connections());
+            agent.log().matches("holds on").count() >= rules
+        });
+    }
+    agent.await_log("cp-1 is bootstrapped");
+    assert!(proxy.most_connections() <= 100, "{} connections", proxy.most_connections());
     assert_eq!(lab.matching("l0,l1,l2,l3,l4,l5").len(), 200);
 
     // The last wait has no watch, and is polled.
