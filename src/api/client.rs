@@ -2,7 +2,6 @@
 //! none goes to a type whose `Retry-After` still runs.
 
 use std::cell::{Cell, RefCell};
-use std::collections::BTreeMap;
 use std::rc::Rc;
 use std::time::Duration;
 
@@ -32,7 +31,7 @@ pub struct Client {
     /// The last probe failed. Until one succeeds, nothing else is sent.
     suspended: Cell<bool>,
     /// The refusal that came with each type's last `Retry-After`.
-    holds: RefCell<BTreeMap<String, Error>>,
+    holds: RefCell<Vec<Error>>,
     node_requests: Semaphore,
     other_requests: Semaphore,
     outage_signs: Cell<u64>,
@@ -87,7 +86,11 @@ impl Client {
     }
 
     pub async fn json<T: DeserializeOwned>(&self, request: &Request) -> Result<T, Error> {
-        serde_json::from_slice(&self.send(request).await?).map_err(|_| request.unexpected_response())
+        let body = self.send(request).await?;
+        str::from_utf8(&body)
+            .ok()
+            .and_then(|json| serde_json::from_str(json).ok())
+            .ok_or_else(|| request.unexpected_response())
     }
 
     pub async fn send(&self, request: &Request) -> Result<Vec<u8>, Error> {
@@ -120,8 +123,13 @@ impl Client {
         let endpoint = self.endpoint.borrow().clone().ok_or(Error::Disconnected)?;
         self.holds
             .borrow_mut()
-            .retain(|_, refusal| refusal.held_until().is_some_and(|until| until > clock::now()));
-        if let Some(refusal) = self.holds.borrow().get(&request.subject()) {
+            .retain(|refusal| refusal.held_until().is_some_and(|until| until > clock::now()));
+        if let Some(refusal) = self
+            .holds
+            .borrow()
+            .iter()
+            .find(|refusal| refusal.hold().is_some_and(|hold| hold.subject == request.subject()))
+        {
             return Err(refusal.clone());
         }
         let answer = timeout(request.deadline, async { read(open(&endpoint, request).await?).await }).await;
@@ -133,7 +141,7 @@ impl Client {
                 action.push_str(&format!(" through the proxy {proxy}"));
             }
             if error.held_until().is_some() {
-                self.holds.borrow_mut().insert(request.subject(), error.clone());
+                self.holds.borrow_mut().push(error.clone());
             }
             self.note_failure(error);
         }

@@ -49,11 +49,15 @@ pub struct Hold {
 }
 
 impl Error {
-    pub fn held_until(&self) -> Option<Instant> {
+    pub fn hold(&self) -> Option<&Hold> {
         match self {
-            Self::Refused { hold, .. } => hold.as_ref().map(|hold| hold.until),
+            Self::Refused { hold, .. } => hold.as_deref(),
             _ => None,
         }
+    }
+
+    pub fn held_until(&self) -> Option<Instant> {
+        self.hold().map(|hold| hold.until)
     }
 
     pub fn code(&self) -> Option<u16> {

@@ -91,9 +91,9 @@ impl Request {
     }
 
     pub fn refused(&self, code: u16, body: &[u8]) -> Error {
-        let status: Value = serde_json::from_slice(body).unwrap_or_default();
-        let field = |value: &Value, name| value.get(name).and_then(Value::as_str).map(str::to_owned);
         let plain = String::from_utf8_lossy(body);
+        let status: Value = serde_json::from_str(&plain).unwrap_or_default();
+        let field = |value: &Value, name| value.get(name).and_then(Value::as_str).map(str::to_owned);
         let failing: Vec<_> =
             plain.lines().filter_map(|line| line.strip_prefix("[-]")?.split(' ').next()).collect();
         let message = match field(&status, "message") {

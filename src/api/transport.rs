@@ -5,14 +5,18 @@ use bytes::Bytes;
 use futures::future::LocalBoxFuture;
 use futures::stream::LocalBoxStream;
 use futures::{StreamExt, TryStreamExt};
+use http::Uri;
 use http_body_util::BodyExt;
+use hyper_rustls::MaybeHttpsStream;
 use hyper_util::client::legacy::Client;
+use hyper_util::client::legacy::connect::HttpConnector;
 use hyper_util::client::legacy::connect::proxy::{SocksV5, Tunnel};
-use hyper_util::client::legacy::connect::{Connect, HttpConnector};
-use hyper_util::rt::{TokioExecutor, TokioTimer};
+use hyper_util::rt::{TokioExecutor, TokioIo, TokioTimer};
 use kube::client::ConfigExt;
 use rustls::crypto::{CryptoProvider, ring};
-use tower::{BoxError, ServiceBuilder};
+use tokio::net::TcpStream;
+use tower::util::BoxCloneSyncService;
+use tower::{BoxError, ServiceBuilder, ServiceExt};
 
 use super::proxy::Proxy;
 
@@ -71,28 +75,7 @@ fn build(config: &kube::Config, proxy: Option<Proxy>) -> Result<kube::Client, ku
     let mut tcp = HttpConnector::new();
     tcp.enforce_http(false);
     tcp.set_nodelay(true);
-    let Some(Proxy { address, login }) = proxy else {
-        return over(config, config.rustls_https_connector_with_connector(tcp)?);
-    };
-    if address.scheme_str() == Some("socks5") {
-        let mut socks = SocksV5::new(address, tcp);
-        if let Some((user, password)) = login {
-            socks = socks.with_auth(user, password);
-        }
-        return over(config, config.rustls_https_connector_with_connector(socks)?);
-    }
-    let mut tunnel = Tunnel::new(address, config.rustls_https_connector_with_connector(tcp)?);
-    let basic = |(user, password)| format!("Basic {}", BASE64_STANDARD.encode(format!("{user}:{password}")));
-    if let Some(Ok(header)) = login.map(|login| basic(login).parse()) {
-        tunnel = tunnel.with_auth(header);
-    }
-    over(config, config.rustls_https_connector_with_connector(tunnel)?)
-}
-
-fn over(
-    config: &kube::Config,
-    connector: impl Connect + Clone + Send + Sync + 'static,
-) -> Result<kube::Client, kube::Error> {
+    let connector = config.rustls_https_connector_with_connector(route(config, tcp, proxy)?)?;
     let pool = Client::builder(TokioExecutor::new())
         .pool_timer(TokioTimer::new())
         .pool_max_idle_per_host(IDLE_CONNECTIONS)
@@ -104,6 +87,28 @@ fn over(
         .map_err(BoxError::from)
         .service(pool);
     Ok(kube::Client::new(service, &config.default_namespace))
+}
+
+/// The way to the server, below its TLS. It has one type, as each would cost a copy of the HTTP client.
+type Route = BoxCloneSyncService<Uri, MaybeHttpsStream<TokioIo<TcpStream>>, BoxError>;
+
+fn route(config: &kube::Config, tcp: HttpConnector, proxy: Option<Proxy>) -> Result<Route, kube::Error> {
+    let Some(Proxy { address, login }) = proxy else {
+        return Ok(Route::new(tcp.map_response(MaybeHttpsStream::Http).map_err(BoxError::from)));
+    };
+    if address.scheme_str() == Some("socks5") {
+        let mut socks = SocksV5::new(address, tcp);
+        if let Some((user, password)) = login {
+            socks = socks.with_auth(user, password);
+        }
+        return Ok(Route::new(socks.map_response(MaybeHttpsStream::Http).map_err(BoxError::from)));
+    }
+    let mut tunnel = Tunnel::new(address, config.rustls_https_connector_with_connector(tcp)?);
+    let basic = |(user, password)| format!("Basic {}", BASE64_STANDARD.encode(format!("{user}:{password}")));
+    if let Some(Ok(header)) = login.map(|login| basic(login).parse()) {
+        tunnel = tunnel.with_auth(header);
+    }
+    Ok(Route::new(tunnel.map_err(BoxError::from)))
 }
 
 #[expect(

@@ -68,7 +68,8 @@ impl<T: Item> Watch<'_, T> {
 
     /// Returns the event's version.
     fn take_event(&self, request: &Request, line: &[u8]) -> Result<String, Error> {
-        let event: Event = serde_json::from_slice(line).map_err(|_| request.unexpected_response())?;
+        let event = str::from_utf8(line).ok().and_then(|json| serde_json::from_str::<Event>(json).ok());
+        let event = event.ok_or_else(|| request.unexpected_response())?;
         let json = event.object.get();
         let loose = || Object(serde_json::from_str(json).unwrap_or_default());
         match event.r#type {

@@ -1,7 +1,5 @@
 //! The things that a change sets, which another writer might undo.
 
-use std::collections::BTreeMap;
-
 use super::proposal::{Change, Write};
 use crate::api::wire::node::CONDITION;
 use crate::scheduling::edit::Edit;
@@ -65,11 +63,14 @@ fn on_node(before: &Node, after: &Node) -> Vec<Stake> {
                 Stake::new(description, wanted, &["metadata", "labels", key])
             }
         };
-        (stake.subject.clone(), Stake { is_new, ..stake })
+        Stake { is_new, ..stake }
     };
     // A taint that displaces another is one stake: the addition, which comes last.
-    let by_subject: BTreeMap<_, _> = Edit::between(before, after).into_iter().map(stake).collect();
-    let mut stakes: Vec<_> = by_subject.into_values().collect();
+    let mut stakes: Vec<Stake> = Vec::new();
+    for stake in Edit::between(before, after).into_iter().map(stake) {
+        stakes.retain(|earlier| earlier.subject != stake.subject);
+        stakes.push(stake);
+    }
     // A rival that strips our claim along with the label makes us write the same claims each time.
     if is_new || stakes.is_empty() {
         let claims = after.owned.render().unwrap_or_default();

@@ -131,8 +131,9 @@ impl Layers {
     }
 
     pub fn finish(self) -> Result<(Settings, Origins), InputError> {
-        let settings =
-            self.merged.try_into().map_err(|error| Place::named("the configuration").error(error))?;
+        // Through text, as a second deserializer for all settings is a large piece of code.
+        let settings = toml::from_str(&self.merged.to_string())
+            .map_err(|error| Place::named("the configuration").error(error.message()))?;
         Ok((settings, self.origins))
     }
 }

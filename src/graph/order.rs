@@ -2,7 +2,6 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use petgraph::Incoming;
 use petgraph::algo::tarjan_scc;
 use petgraph::graphmap::DiGraphMap;
 
@@ -59,36 +58,33 @@ impl Graph {
     /// Keeps the given order as far as the dependencies allow.
     pub fn new(entries: Vec<Entry>) -> Result<Self, GraphError> {
         let given: BTreeMap<_, _> =
-            entries.iter().zip(0..).map(|(entry, at)| (entry.name.clone(), at)).collect();
-        let mut edges = DiGraphMap::<usize, ()>::new();
+            entries.iter().zip(0..).map(|(entry, at)| (entry.name.as_str(), at)).collect();
+        let mut children = vec![Vec::new(); entries.len()];
         for (at, entry) in entries.iter().enumerate() {
-            edges.add_node(at);
             for name in &entry.after {
-                let parent = given.get(name).ok_or_else(|| GraphError::Unknown {
-                    step: entry.name.clone(),
-                    missing: name.clone(),
-                    known: text::join(entries.iter().map(|entry| &entry.name), ", "),
-                })?;
-                edges.add_edge(*parent, at, ());
+                let siblings = given.get(name.as_str()).and_then(|&parent: &usize| children.get_mut(parent));
+                siblings.ok_or_else(|| unknown(entry, name, &entries))?.push(at);
             }
         }
-        let mut unplaced_parents: BTreeMap<_, _> =
-            edges.nodes().map(|at| (at, edges.neighbors_directed(at, Incoming).count())).collect();
         let mut free: BTreeSet<_> =
-            unplaced_parents.iter().filter(|&(_, &count)| count == 0).map(|(&at, _)| at).collect();
-        let mut unplaced: BTreeMap<_, _> = entries.into_iter().enumerate().collect();
-        let (mut ordered, mut positions) = (Vec::new(), BTreeMap::new());
-        while let Some((at, mut entry)) = free.pop_first().and_then(|at| unplaced.remove_entry(&at)) {
-            entry.parents = entry.after.iter().filter_map(|name| positions.get(name)).copied().collect();
-            positions.insert(entry.name.clone(), ordered.len());
-            ordered.push(entry);
-            for child in edges.neighbors(at) {
-                let count = unplaced_parents.entry(child).and_modify(|count| *count -= 1).or_default();
-                free.extend((*count == 0).then_some(child));
+            entries.iter().zip(0..).filter(|(entry, _)| entry.after.is_empty()).map(|(_, at)| at).collect();
+        // Each with the number of its dependencies that have no position yet.
+        let mut unplaced: Vec<_> =
+            entries.into_iter().map(|entry| Some((entry.after.len(), entry))).collect();
+        let mut ordered = Vec::new();
+        while let Some(at) = free.pop_first() {
+            for &child in children.get(at).into_iter().flatten() {
+                if let Some(Some((missing, entry))) = unplaced.get_mut(child) {
+                    entry.parents.insert(ordered.len());
+                    *missing -= 1;
+                    free.extend((*missing == 0).then_some(child));
+                }
             }
+            ordered.extend(unplaced.get_mut(at).and_then(Option::take).map(|(_, entry)| entry));
         }
-        if !unplaced.is_empty() {
-            return Err(cycle(&Vec::from_iter(unplaced.into_values())));
+        let stuck: Vec<_> = unplaced.into_iter().flatten().map(|(_, entry)| entry).collect();
+        if !stuck.is_empty() {
+            return Err(cycle(&stuck));
         }
         let goal = ordered.iter().position(|entry| entry.role == Role::Goal);
         let mut graph = Self { entries: ordered, goal, needed: BTreeSet::new() };
@@ -126,6 +122,11 @@ impl Graph {
         let implied = self.ancestors(parents.flat_map(|parent| &parent.parents));
         (&entry.parents - &implied).into_iter()
     }
+}
+
+fn unknown(entry: &Entry, missing: &str, all: &[Entry]) -> GraphError {
+    let known = text::join(all.iter().map(|entry| &entry.name), ", ");
+    GraphError::Unknown { step: entry.name.clone(), missing: missing.into(), known }
 }
 
 /// Names only the steps on a cycle, not those that merely wait behind one.

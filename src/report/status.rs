@@ -76,7 +76,7 @@ fn read_live(path: &Path) -> io::Result<Option<(Status, Duration)>> {
                 let age = clock::wall()
                     .duration_since(file.metadata()?.modified()?)
                     .unwrap_or_else(|ahead| ahead.duration());
-                return Ok(Some((serde_json::from_reader(io::BufReader::new(file))?, age)));
+                return Ok(Some((serde_json::from_str(&io::read_to_string(file)?)?, age)));
             }
             Err(TryLockError::Error(error)) => return Err(error),
             // Unlocked: the writer is dead, unless it has just replaced the file.
