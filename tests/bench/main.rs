@@ -3,6 +3,7 @@
 #[path = "../lab/mod.rs"]
 mod lab;
 
+mod builds;
 mod chart;
 mod race;
 mod scale;

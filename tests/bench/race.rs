@@ -5,6 +5,7 @@ use std::time::Instant;
 
 use serde_json::{Value, json};
 
+use crate::builds::builds;
 use crate::lab::*;
 use crate::stopwatch::{Sample, measure, median, most, since};
 
@@ -65,13 +66,14 @@ impl Contender {
 
 pub fn run() {
     let lab = Lab::durable();
-    let (quick, default) = (lab.host("cp-1", "untaint.settle = '0s'"), lab.host("cp-1", ""));
+    let [(_, quick), (_, last_release)] = builds(&lab.host("cp-1", "untaint.settle = '0s'"));
+    let [(_, default), _] = builds(&lab.host("cp-1", ""));
     let mut script = lab.as_admin("/bin/sh");
     script.arg(format!("{PEERS}/kubectl.sh"));
     let mut contenders = [
         ("floor", None, 1),
         ("nodestrap, settle 0s", Some(quick.command("run --once")), 1),
-        ("last release, settle 0s", Some(quick.running(released("release")).command("run --once")), 1),
+        ("last release, settle 0s", Some(last_release.command("run --once")), 1),
         ("kubectl script", Some(script), 1),
         ("nodestrap, settle 2s", Some(default.command("run --once")), 5),
         ("Ansible with kubectl", Some(playbook(&lab, "kubectl.yml")), 5),

@@ -5,6 +5,7 @@ use std::time::Instant;
 
 use serde_json::{Value, json};
 
+use crate::builds::builds;
 use crate::lab::*;
 use crate::stopwatch::{Sample, measure, median, most, since};
 
@@ -85,16 +86,10 @@ fn bystander(lab: &Lab, host: &Host) -> (usize, f64) {
     )
 }
 
-/// This build and the last release, which take turns.
-fn builds(host: Host) -> [(&'static str, Host); 2] {
-    let released = host.running(released("release"));
-    [("this build", host), ("last release", released)]
-}
-
 fn label_and_await_every_node(lab: &Lab) {
     let everywhere = "[nodes.all]\nselector = 'kubernetes.io/hostname'\nlabels = { pool = 'all' }\n\
         [wait.all]\nresource = 'nodes'\nselector = 'kubernetes.io/hostname'\ncondition = 'Ready'\nafter = ['nodes.all']";
-    for (build, host) in builds(lab.host("cp-1", everywhere)) {
+    for (build, host) in builds(&lab.host("cp-1", everywhere)) {
         let bare = json!({ "metadata": { "labels": { "pool": null, INFRA: null }, "annotations": null } });
         in_parallel(1..5000, |number| lab.patch_node(&format!("w{number}"), bare.clone()));
         lab.delete(&format!("{NODES}/cp-1"));
@@ -112,7 +107,7 @@ fn label_and_await_every_node(lab: &Lab) {
 
 pub fn run() {
     let lab = Lab::start(&V1_34);
-    let builds = builds(lab.host("cp-1", "untaint.settle = '0s'"));
+    let builds = builds(&lab.host("cp-1", "untaint.settle = '0s'"));
     println!(
         "| nodes | list | bare list | build | time to ready | peak, once | peak, service | requests for 200 changes |\n|--:|--:|--:|---|--:|--:|--:|--:|"
     );

@@ -101,15 +101,20 @@ fn a_rules_label_stays_until_the_last_agent_has_dropped_it() {
     assert!(events.iter().filter(|event| event.to_string().contains("removed label old")).count() <= 1);
 }
 
-#[test]
-fn an_agent_whose_node_is_gone_wants_nothing() {
+fn with_two_agents_that_want_the_same() -> Loan {
     let lab = with_three_agents_and_a_daemonset();
     lab.add_node("w");
-    let before =
+    let config =
         format!("{BASE}nodes.a = {{ names = ['w'], labels = 'old=' }}\n{}", tolerate("taints = ['a']"));
     for agent in ["cp-1", "cp-2"] {
-        lab.host(agent, &before).bootstrap();
+        lab.host(agent, &config).bootstrap();
     }
+    lab
+}
+
+#[test]
+fn an_agent_whose_node_is_gone_wants_nothing() {
+    let lab = with_two_agents_that_want_the_same();
     lab.delete(&format!("{NODES}/cp-2"));
     lab.host("cp-1", &format!("{BASE}{}", tolerate("taints = ['b']"))).bootstrap();
     assert_eq!(lab.matching("old"), [""; 0]);
@@ -118,13 +123,7 @@ fn an_agent_whose_node_is_gone_wants_nothing() {
 
 #[test]
 fn what_stays_for_another_agent_is_named_with_that_agent() {
-    let lab = with_three_agents_and_a_daemonset();
-    lab.add_node("w");
-    let before =
-        format!("{BASE}nodes.a = {{ names = ['w'], labels = 'old=' }}\n{}", tolerate("taints = ['a']"));
-    for agent in ["cp-1", "cp-2"] {
-        lab.host(agent, &before).bootstrap();
-    }
+    let lab = with_two_agents_that_want_the_same();
     let host = lab.host("cp-1", &format!("{BASE}{}", tolerate("taints = ['b']")));
     let notes = ["old= stays, as cp-2 still wants it", "a stays, as cp-2 still wants it"];
     host.run("plan").exits(0).says(&notes);
