@@ -35,7 +35,7 @@ pub fn build(Config { settings, origins }: &Config, mut manifests: Manifests) ->
         Entry::new("untaint", &[NODE], untaint::Untaint::new(settings, &taint_seen)),
         Entry::new("verify", &["untaint"], verify::Verify::new(settings, &taint_seen)),
         Entry::new("infra", &["verify"], infra::Infra::new(settings, &rules)),
-        Entry::new("prune", &[NODE], prune::Prune(rules.clone())),
+        Entry::new("prune", &[NODE], prune::Prune::new(&rules)),
     ];
     for (table, rule) in settings.nodes.values().zip(&rules.rules) {
         let step = rule::NodeRule { rule: rule.clone().into(), rules: rules.clone() };

@@ -5,27 +5,39 @@ use std::sync::Arc;
 
 use crate::change::Change;
 use crate::graph::{Decision, Reason, Role, Step, StepContext};
-use crate::scheduling::owned::Claim;
+use crate::scheduling::node::Node;
 use crate::scheduling::rules::{Rules, STEP_PREFIX};
 
 #[derive(Clone)]
-pub struct Prune(pub Arc<Rules>);
+pub struct Prune {
+    rules: Arc<Rules>,
+    steps: Arc<BTreeSet<String>>,
+}
+
+impl Prune {
+    pub fn new(rules: &Arc<Rules>) -> Self {
+        let mut steps = BTreeSet::new();
+        steps.extend(rules.rules.iter().map(|rule| rule.step.clone()));
+        Self { rules: rules.clone(), steps: steps.into() }
+    }
+
+    /// A deleted rule that still has a claim on the node.
+    fn orphan<'a>(&self, node: &'a Node, agent: &str) -> Option<&'a String> {
+        let mut ours = node.owned.claims.iter().filter(|claim| claim.agent == agent).map(|claim| &claim.step);
+        ours.find(|step| step.starts_with(STEP_PREFIX) && !self.steps.contains(*step))
+    }
+}
 
 impl Step for Prune {
     const ROLE: Role = Role::Chore;
 
     async fn decide(&self, context: &StepContext) -> Result<Decision, Reason> {
-        let (Self(rules), agent) = (self, context.own_name()?);
-        let steps: BTreeSet<_> = rules.rules.iter().map(|rule| &rule.step).collect();
-        let is_orphaned = |claim: &&Claim| {
-            *claim.agent == *agent && claim.step.starts_with(STEP_PREFIX) && !steps.contains(&claim.step)
-        };
-        let nodes = context
-            .nodes_where(|node| node.owned.claims.iter().any(|claim| claim.step.starts_with(STEP_PREFIX)))
-            .await?;
+        let agent = context.own_name()?;
+        let (step, us) = (self.clone(), agent.clone());
+        let nodes = context.nodes_where(move |node| step.orphan(node, &us).is_some()).await?;
         let changes = nodes.iter().filter_map(|node| {
-            let claim = node.owned.claims.iter().find(is_orphaned)?;
-            Change::node(node, rules.enforce(&claim.step, node, &agent, &|name| context.has_node(name)))
+            let orphan = self.orphan(node, &agent)?;
+            Change::node(node, self.rules.enforce(orphan, node, &agent, &|name| context.has_node(name)))
         });
         Ok(Decision::changes_or_holds(changes.collect(), String::new()))
     }

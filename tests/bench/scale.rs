@@ -138,10 +138,12 @@ pub fn run() {
         let metadata = json!({ "name": format!("p{number}"), "ownerReferences": [owner] });
         lab.create(PODS, json!({ "metadata": metadata, "spec": pod_spec(json!({ "nodeSelector": { "pool": workload } })) }));
     });
-    for (build, host) in &builds {
+    let runs: Vec<_> =
+        (0..5).map(|_| builds.each_ref().map(|(_, host)| measure(&host.command("explain"), 1))).collect();
+    for (at, (build, host)) in builds.iter().enumerate() {
         let report: Value = host.run("explain --json").exits(1).json();
-        let (Sample { ms, mib }, findings) =
-            (measure(&host.command("explain"), 1), report["findings"].as_array().unwrap().len());
+        let findings = report["findings"].as_array().unwrap().len();
+        let (ms, mib) = (median(runs.iter().map(|run| run[at].ms)), most(runs.iter().map(|run| run[at].mib)));
         println!(
             "\nexplain with 10,000 Pending pods, {build}: {findings} findings in {ms:.0} ms and {mib:.0} MiB."
         );

@@ -71,7 +71,11 @@ impl Auditor {
     pub fn report(&self, progress: &Progress) {
         self.reports.update(|count| count + 1);
         assert!(self.reports.get() < MOST_REPORTS, "{} spins", self.node);
-        if progress.steps.iter().any(|step| step.name != "ready" && step.state != State::Satisfied) {
+        if progress
+            .steps
+            .iter()
+            .any(|step| step.name != "ready" && !step.optional && step.state != State::Satisfied)
+        {
             self.check(progress.ready.is_none(), || "is ready while a step does not hold".into());
             self.basis.set(self.under_way.borrow().values().copied().min().unwrap_or(self.world.now()));
         }
