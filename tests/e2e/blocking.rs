@@ -107,7 +107,7 @@ fn nor_does_a_log_that_nobody_reads() {
     fcntl(&writer, FcntlArg::F_SETFL(OFlag::empty())).unwrap();
 
     let host = lab.host("cp-1", QUICK);
-    let mut child = host.command("run --once").stderr(writer).spawn().unwrap();
+    let mut child = host.files.adopt(&mut host.command("run --once")).stderr(writer).spawn().unwrap();
     assert!(wait_for("the end", || child.try_wait().unwrap()).success());
 }
 
@@ -118,7 +118,7 @@ fn nor_does_a_terminal_that_has_been_stopped() {
     let terminal = nix::pty::openpty(None, None).unwrap();
     nix::sys::termios::tcflow(&terminal.slave, nix::sys::termios::FlowArg::TCOOFF).unwrap();
     let host = lab.host("cp-1", QUICK).with_env("TERM", "xterm");
-    let mut child = host.command("run --once").stderr(terminal.slave).spawn().unwrap();
+    let mut child = host.files.adopt(&mut host.command("run --once")).stderr(terminal.slave).spawn().unwrap();
     assert!(wait_for("the end", || child.try_wait().unwrap()).success());
 }
 

@@ -77,6 +77,17 @@ fn a_count_that_stems_from_a_node_that_has_gone_does_not_stand_for_this_one() {
 }
 
 #[test]
+fn on_openshift_a_count_that_leaves_nodes_out_is_believed() {
+    let lab = Lab::start(&V1_34);
+    lab.add_openshift_scheduler();
+    lab.add_nodes(&["cp-1 marked", "worker"]);
+    lab.create(DAEMONSETS, workload("DaemonSet", "x", json!({})));
+    let status = json!({ "observedGeneration": 1, "desiredNumberScheduled": 1, "updatedNumberScheduled": 1, "numberAvailable": 1 });
+    lab.patch(&format!("{DAEMONSETS}/x/status"), json!({ "status": status }));
+    lab.host("cp-1", &format!("{QUICK}{WAIT}")).bootstrap();
+}
+
+#[test]
 fn a_node_that_joins_under_a_rule_costs_no_list_of_all() {
     let lab = Lab::borrow();
     lab.add_nodes(&["cp-1 marked", "w0 gpu="]);

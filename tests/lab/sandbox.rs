@@ -47,14 +47,15 @@ impl Sandbox {
         path
     }
 
+    /// Makes the command's process go away with the sandbox.
+    pub fn adopt<'a>(&self, command: &'a mut Command) -> &'a mut Command {
+        command.process_group(self.anchor.id() as i32)
+    }
+
     /// Its output goes to `NAME.out` and `NAME.log`.
     pub fn spawn(&self, command: &mut Command, name: &str) -> Child {
         let file = |extension| File::create(self.path(&format!("{name}.{extension}"))).unwrap();
-        let command = command
-            .process_group(self.anchor.id() as i32)
-            .stdin(Stdio::null())
-            .stdout(file("out"))
-            .stderr(file("log"));
+        let command = self.adopt(command).stdin(Stdio::null()).stdout(file("out")).stderr(file("log"));
         command.spawn().unwrap_or_else(|error| panic!("cannot start {command:?}: {error}"))
     }
 

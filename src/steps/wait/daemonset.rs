@@ -6,6 +6,7 @@ use std::rc::Rc;
 use super::{judge, pods};
 use crate::api::resource::{Query, Resource};
 use crate::api::wire::object::Object;
+use crate::api::wire::openshift;
 use crate::api::wire::outline::Outline;
 use crate::api::wire::pod::Spec;
 use crate::config::{Condition, Untaint};
@@ -138,10 +139,17 @@ async fn lag_on(
     {
         return Ok(None);
     }
-    if let Err(why) = placement.check_count(&context.nodes().await?) {
-        return Ok(Some(why));
+    let lag = match placement.check_count(&context.nodes().await?) {
+        Err(why) => why,
+        Ok(()) if pods_where(String::new()).await?.is_empty() => return Ok(None),
+        Ok(()) => format!("it has no Ready pod on {node} yet"),
+    };
+    // OpenShift's controller also applies the namespace's node selector, which we do not know.
+    match context.read(&openshift::scheduler()).await {
+        Err(error) if error.code() != Some(403) => Err(error.into()),
+        Ok(Some(_)) if placement.counted > 0 => Ok(None),
+        _ => Ok(Some(lag)),
     }
-    Ok((!pods_where(String::new()).await?.is_empty()).then(|| format!("it has no Ready pod on {node} yet")))
 }
 
 #[cfg(test)]
