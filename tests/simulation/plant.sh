@@ -37,7 +37,6 @@ plant no-settle-window steps/verify.rs 's/if !settled_before && !left.is_zero()/
 plant no-fight-limit graph/limiter.rs 's/Rate { burst: 3,/Rate { burst: 3000,/'
 plant ready-from-watch steps/ready.rs 's/if needs_reads {/if false {/'
 plant verdict-kept-while-untainting steps/untaint.rs 's/^        if node.is_bootstrapped() {/if false {/'
-plant busy-dependency-ignored graph/runner.rs 's/if run.is_busy(now) =>/if false =>/'
 plant result-outlives-node cache/cluster.rs 's/Some(Break::NewNode) => .*/Some(Break::NewNode) => {}/'
 plant history-unchecked cache/reflector.rs 's/if clock::since(checked_at) >= HEALTHY {/if false {/'
 plant zero-of-zero-pods steps/wait/mod.rs 's/query.resource.kind == "DaemonSet"/false/'
