@@ -8,6 +8,7 @@ mod claims;
 mod infra;
 mod machinesets;
 mod node;
+mod openshift;
 mod prune;
 mod ready;
 mod rule;

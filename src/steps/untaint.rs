@@ -7,6 +7,7 @@ use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
 use serde_json::json;
 
+use super::openshift::read_scheduler;
 use crate::api::wire::object::Object;
 use crate::api::wire::openshift;
 use crate::change::{Change, Write};
@@ -77,12 +78,8 @@ impl Untaint {
                 return Ok(Some(Rc::unwrap_or_clone(scheduler)));
             }
         }
-        match context.read(&address).await {
-            // On other clusters narrow credentials get 403 rather than 404, which must not stall the
-            // untaint. If it is OpenShift after all, the fight that follows is bounded.
-            Err(error) if error.code() == Some(403) => Ok(None),
-            read => Ok(read?.filter(openshift::enforces_taint)),
-        }
+        // If it is OpenShift and we may not read this, the fight that follows is bounded.
+        Ok(read_scheduler(context).await?.filter(openshift::enforces_taint))
     }
 }
 

@@ -6,7 +6,6 @@ use std::rc::Rc;
 use super::{judge, pods};
 use crate::api::resource::{Query, Resource};
 use crate::api::wire::object::Object;
-use crate::api::wire::openshift;
 use crate::api::wire::outline::Outline;
 use crate::api::wire::pod::Spec;
 use crate::config::{Condition, Untaint};
@@ -16,6 +15,7 @@ use crate::scheduling::fit::{Demands, Misfit};
 use crate::scheduling::node::Node;
 use crate::scheduling::taint::Taint;
 use crate::scheduling::toleration;
+use crate::steps::openshift::read_scheduler;
 
 /// Where a DaemonSet's controller wants pods.
 #[derive(Clone)]
@@ -145,11 +145,8 @@ async fn lag_on(
         Ok(()) => format!("it has no Ready pod on {node} yet"),
     };
     // OpenShift's controller also applies the namespace's node selector, which we do not know.
-    match context.read(&openshift::scheduler()).await {
-        Err(error) if error.code() != Some(403) => Err(error.into()),
-        Ok(Some(_)) if placement.counted > 0 => Ok(None),
-        _ => Ok(Some(lag)),
-    }
+    let is_believed = read_scheduler(context).await?.is_some() && placement.counted > 0;
+    Ok((!is_believed).then_some(lag))
 }
 
 #[cfg(test)]

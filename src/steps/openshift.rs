@@ -1,0 +1,14 @@
+//! Whether the cluster is OpenShift, for the steps that must know.
+
+use crate::api::Error;
+use crate::api::wire::object::Object;
+use crate::api::wire::openshift;
+use crate::graph::StepContext;
+
+/// `None` on other clusters. Narrow credentials get 403 there rather than 404, which must not stall a step.
+pub async fn read_scheduler(context: &StepContext) -> Result<Option<Object>, Error> {
+    match context.read(&openshift::scheduler()).await {
+        Err(error) if error.code() == Some(403) => Ok(None),
+        other => other,
+    }
+}
