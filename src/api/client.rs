@@ -152,7 +152,7 @@ impl Client {
 /// The body of a successful response.
 async fn open(endpoint: &Endpoint, request: &Request) -> Result<Body, Error> {
     let head = http::Request::builder().method(&request.method).uri(&request.path);
-    let head = head.header(USER_AGENT, AGENT).header(ACCEPT, "application/json, */*");
+    let head = head.header(USER_AGENT, AGENT).header(ACCEPT, request.accept);
     let built = match &request.content {
         Some((kind, body)) => head.header(CONTENT_TYPE, *kind).body(body.clone()),
         None => head.body(Bytes::new()),

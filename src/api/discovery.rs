@@ -59,6 +59,19 @@ async fn versions(client: &Client) -> Result<Vec<String>, Error> {
     Ok(["v1".into()].into_iter().chain(versions).collect())
 }
 
+/// The kind in the version of its group that the server prefers.
+pub async fn in_any_version(client: &Client, group: &str, kind: &str) -> Result<Option<Resource>, Error> {
+    for api_version in versions(client).await? {
+        if api_version.split_once('/').map_or("", |(group, _)| group) == group {
+            let mut types = served(client, &api_version).await?.into_iter();
+            if let Some((resource, _)) = types.find(|(resource, _)| resource.kind == kind) {
+                return Ok(Some(resource));
+            }
+        }
+    }
+    Ok(None)
+}
+
 /// Looks up `TYPE[.VERSION][.GROUP]`, where the type is a kind, plural or short name in lower case.
 /// A group's preferred version need not have all of its types: OpenShift's lacks MachineSets.
 pub async fn find(client: &Client, typed: &str) -> Result<Option<Resource>, Error> {

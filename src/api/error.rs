@@ -67,6 +67,18 @@ impl Error {
         }
     }
 
+    /// For the failure of a write: marks the refusals that no retry can mend.
+    pub fn blaming_content(self) -> Self {
+        if matches!(self.code(), Some(400 | 413 | 422)) { Self::Invalid(self.into()) } else { self }
+    }
+
+    /// Whether the type's own rules refuse a write, rather than a policy that someone has added.
+    pub fn is_failed_validation(&self) -> bool {
+        let is_policy =
+            |message: &str| message.contains("denied the request") || message.contains("denied request");
+        matches!(self, Self::Invalid(cause) if matches!(&**cause, Self::Refused { code: 422, message, .. } if !is_policy(message)))
+    }
+
     /// Whether the API itself may be gone, rather than one request having failed.
     pub fn suggests_outage(&self) -> bool {
         matches!(self, Self::Unreachable { .. } | Self::TimedOut { .. })

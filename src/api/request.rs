@@ -19,13 +19,23 @@ pub struct Request {
     pub(super) method: Method,
     pub(super) path: String,
     pub(super) content: Option<(&'static str, Bytes)>,
+    pub(super) accept: &'static str,
     pub(super) deadline: Duration,
     confidential: bool,
 }
 
 impl Request {
     pub fn get(action: String, path: String) -> Self {
-        Self { action, method: Method::GET, path, content: None, deadline: DEADLINE, confidential: false }
+        let accept = "application/json, */*";
+        Self {
+            action,
+            method: Method::GET,
+            path,
+            content: None,
+            accept,
+            deadline: DEADLINE,
+            confidential: false,
+        }
     }
 
     pub fn post(action: String, path: String, body: &Value) -> Self {
@@ -35,6 +45,19 @@ impl Request {
     pub fn patch(action: String, path: String, kind: &'static str, body: &Value) -> Self {
         let content = Some((kind, body.to_string().into()));
         Self { method: Method::PATCH, content, deadline: WRITE_DEADLINE, ..Self::get(action, path) }
+    }
+
+    pub fn delete(action: String, path: String, options: &Value) -> Self {
+        Self { method: Method::DELETE, ..Self::post(action, path, options) }
+    }
+
+    /// A server that cannot leave the rest out sends the whole object, or list.
+    pub fn metadata_only(self, is_list: bool) -> Self {
+        let accept = match is_list {
+            true => "application/json;as=PartialObjectMetadataList;g=meta.k8s.io;v=v1, application/json",
+            false => "application/json;as=PartialObjectMetadata;g=meta.k8s.io;v=v1, application/json",
+        };
+        Self { accept, ..self }
     }
 
     pub fn within(self, deadline: Duration) -> Self {
@@ -96,21 +119,36 @@ impl Request {
         let field = |value: &Value, name| value.get(name).and_then(Value::as_str).map(str::to_owned);
         let failing: Vec<_> =
             plain.lines().filter_map(|line| line.strip_prefix("[-]")?.split(' ').next()).collect();
+        let causes = status.pointer("/details/causes").and_then(Value::as_array).into_iter().flatten();
         let message = match field(&status, "message") {
             Some(_) if self.confidential => {
-                let causes =
-                    status.pointer("/details/causes").and_then(Value::as_array).into_iter().flatten();
                 let outline = causes.filter_map(|cause| {
                     let conflict = field(cause, "reason").filter(|reason| reason == "FieldManagerConflict");
                     let detail = conflict.and(field(cause, "message")).map(|message| format!(" ({message})"));
                     Some(field(cause, "field")? + &detail.unwrap_or_default())
                 });
                 let reason = field(&status, "reason").unwrap_or_else(|| "refused".into());
-                let parts = [reason].into_iter().chain(outline);
+                let denial = plain.contains(" denied ").then(|| "(a policy denied the request)".into());
+                let parts = [reason].into_iter().chain(outline).chain(denial);
                 format!(
                     "{}; the server's own words are withheld, as they can quote a Secret",
                     text::join(parts, " ")
                 )
+            }
+            // It quotes each refused value before the cause, and a value can be a whole pod template.
+            Some(message)
+                if message.len() > 300
+                    && code == 422
+                    && !message.contains(" denied ")
+                    && causes.clone().next().is_some() =>
+            {
+                let brief = causes.map(|cause| {
+                    let (place, message) =
+                        (field(cause, "field"), field(cause, "message").unwrap_or_default());
+                    let cause = without_value(&message);
+                    place.map_or(cause.into(), |place| format!("{place}: {cause}"))
+                });
+                text::clip(&text::join(brief, "; "), 1000)
             }
             Some(message) => text::clip(&message, 1000),
             None if !failing.is_empty() => {
@@ -130,6 +168,13 @@ impl Request {
             error
         }
     }
+}
+
+/// The cause in `Invalid value: {...}: CAUSE`, if the value is long.
+fn without_value(message: &str) -> &str {
+    let ends = ["}: ", "]: ", "\": "].into_iter().filter_map(|end| Some(message.rfind(end)? + end.len()));
+    let start = ends.max().filter(|&start| start > 100 && message.starts_with("Invalid value: "));
+    start.and_then(|start| message.get(start..)).unwrap_or(message)
 }
 
 #[cfg(test)]

@@ -13,6 +13,7 @@ use super::request::Request;
 
 /// Small enough that a page of nodes with long image lists stays near two megabytes.
 pub const PAGE: usize = 200;
+const METADATA: &str = "PartialObjectMetadata";
 
 fn segment(text: &str) -> impl fmt::Display {
     const ESCAPED: &AsciiSet = &NON_ALPHANUMERIC.remove(b'-').remove(b'.').remove(b'_');
@@ -41,6 +42,10 @@ impl Resource {
         Self::global("v1", "Node", "nodes")
     }
 
+    pub fn secrets() -> Self {
+        Self::namespaced("v1", "Secret", "secrets")
+    }
+
     pub fn pods() -> Self {
         Self::namespaced("v1", "Pod", "pods")
     }
@@ -58,7 +63,7 @@ impl Resource {
     }
 
     /// An empty namespace stands for all of them.
-    fn path(&self, namespace: &str) -> String {
+    pub fn path(&self, namespace: &str) -> String {
         let (root, plural) = (Self::root(&self.api_version), segment(&self.plural));
         if self.namespaced && !namespace.is_empty() {
             return format!("{root}/namespaces/{}/{plural}", segment(namespace));
@@ -73,6 +78,16 @@ impl Resource {
 
     pub fn group(&self) -> &str {
         self.api_version.split_once('/').map_or("", |(group, _)| group)
+    }
+
+    /// Whether an answer to a request for `T` may have this kind.
+    pub fn answers_as<T: Item>(&self, kind: Option<&str>) -> bool {
+        kind == Some(&self.kind) || (kind == Some(METADATA) && T::is_metadata(self))
+    }
+
+    /// Asks for no more than `T` needs.
+    pub fn narrow<T: Item>(&self, request: Request, is_list: bool) -> Request {
+        if T::is_metadata(self) { request.metadata_only(is_list) } else { request }
     }
 
     pub fn all(&self) -> Query {
@@ -102,6 +117,16 @@ pub trait Item: PartialEq + Sized + 'static {
     /// One version of an object gives the same item from a list, a read and a watch, on any server.
     const IS_CANONICAL: bool = false;
 
+    /// Whether the metadata is all that it needs of this type.
+    fn is_metadata(_: &Resource) -> bool {
+        false
+    }
+
+    /// Whether a store keeps this last state after the object has been deleted.
+    fn outlives_deletion(&self) -> bool {
+        false
+    }
+
     /// `None` if it lacks what every real object has. `{}` must not pass for an untainted node.
     fn unpack(wire: Self::Wire) -> Option<Decoded<Self>>;
 }
@@ -126,6 +151,10 @@ impl Address {
         format!("{}/{}", self.resource.path(&self.namespace), segment(&self.name))
     }
 
+    pub fn is_secret(&self) -> bool {
+        self.resource == Resource::secrets()
+    }
+
     /// A query that matches this object alone, so that it can be watched before it exists.
     pub fn query(&self) -> Query {
         let name = self.name.replace('\\', r"\\").replace(',', r"\,").replace('=', r"\=");
@@ -138,10 +167,10 @@ impl Address {
 
     /// A read from storage, not from the server's cache.
     pub async fn read<T: Item>(&self, client: &Client) -> Result<Option<Decoded<T>>, Error> {
-        let request = Request::get(format!("read {self}"), self.path());
+        let request = self.resource.narrow::<T>(Request::get(format!("read {self}"), self.path()), false);
         let Some(wire) = found(client.json(&request).await)? else { return Ok(None) };
         let asked = |read: &Decoded<T>| {
-            read.meta.name == self.name && read.kind.as_ref() == Some(&self.resource.kind)
+            read.meta.name == self.name && self.resource.answers_as::<T>(read.kind.as_deref())
         };
         T::unpack(wire).filter(asked).map(Some).ok_or_else(|| request.unexpected_response())
     }
@@ -183,6 +212,14 @@ struct PageMeta {
 }
 
 impl Query {
+    /// Whether it matches the object at that address, whatever the object holds.
+    pub fn covers(&self, address: &Address) -> bool {
+        self.resource == address.resource
+            && (self.namespace.is_empty() || self.namespace == address.namespace)
+            && self.labels.is_empty()
+            && (self.fields.is_empty() || self.fields == address.query().fields)
+    }
+
     pub fn request(&self, verb: &str) -> Request {
         Request::get(format!("{verb} {}", self.resource.plural), self.resource.path(&self.namespace))
             .query("labelSelector", &self.labels)
@@ -209,6 +246,7 @@ impl Query {
         let mut token = String::new();
         loop {
             let request = self.request("list").query("limit", &PAGE.to_string()).query("continue", &token);
+            let request = self.resource.narrow::<T>(request, true);
             let Page { metadata, items, .. } = self.page::<T::Wire>(client, &request).await?;
             let items: Option<_> = items.unwrap_or_default().into_iter().map(T::unpack).collect();
             take(items.ok_or_else(|| request.unexpected_response())?, &metadata.resource_version)?;
@@ -220,14 +258,15 @@ impl Query {
     }
 
     /// The version at which a list would be answered now.
-    pub async fn revision(&self, client: &Client) -> Result<String, Error> {
-        let request = self.request("list").query("limit", "1");
+    pub async fn revision<T: Item>(&self, client: &Client) -> Result<String, Error> {
+        let request = self.resource.narrow::<T>(self.request("list").query("limit", "1"), true);
         Ok(self.page::<IgnoredAny>(client, &request).await?.metadata.resource_version)
     }
 
     async fn page<W: DeserializeOwned>(&self, client: &Client, request: &Request) -> Result<Page<W>, Error> {
         let page: Page<W> = client.json(request).await?;
-        let is_asked_for = page.kind.starts_with(&self.resource.kind) && page.kind.ends_with("List");
+        let is_asked_for = (page.kind.starts_with(&self.resource.kind) || page.kind.starts_with(METADATA))
+            && page.kind.ends_with("List");
         if is_asked_for { Ok(page) } else { Err(request.unexpected_response()) }
     }
 }

@@ -250,6 +250,21 @@ impl Cluster {
         }
     }
 
+    /// A fresh read that also updates the stores that hold the object, or would if it existed.
+    pub async fn refresh<T: Item>(&self, address: &Address) -> Result<Option<Rc<T>>, Error> {
+        let holders =
+            self.reflectors::<T>(|reflector| reflector.query.covers(address) && reflector.is_in_step());
+        for reflector in &holders {
+            reflector.reread(&address.namespace, &address.name).await?;
+        }
+        match holders.first() {
+            Some(reflector) => {
+                Ok(reflector.store.get(&address.namespace, &address.name).map(|(item, _)| item))
+            }
+            None => Ok(address.read::<T>(self.client()).await?.map(|read| read.item.into())),
+        }
+    }
+
     /// Makes later reads in a plan see the patch.
     pub fn pretend(&self, address: &Address, patch: &Value) {
         self.pretended.borrow_mut().push((address.clone(), patch.clone()));

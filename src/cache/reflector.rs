@@ -197,7 +197,7 @@ impl<T: Item> Feed<T> {
     /// Learns the server's present revision, which must not be below any that it has shown before.
     pub async fn check_revision(&self) -> Result<(), Error> {
         let mark = self.store.mark();
-        let version = self.query.revision(&self.shared.client).await?;
+        let version = self.query.revision::<T>(&self.shared.client).await?;
         self.note_contradiction(self.store.accept_revision(&version, mark))
     }
 

@@ -51,6 +51,8 @@ impl<T> Interest<T> {
 
 pub struct Store<T> {
     entries: RefCell<BTreeMap<Key, Entry<T>>>,
+    /// The last states that outlive a deletion.
+    departed: RefCell<BTreeMap<Key, Rc<T>>>,
     /// Every change up to this revision is in the store.
     complete_to: Cell<u64>,
     /// The highest revision that the server has shown.
@@ -65,6 +67,7 @@ impl<T: Item> Store<T> {
     pub fn new(wakeup: &Rc<Wakeup>) -> Self {
         Self {
             entries: RefCell::default(),
+            departed: RefCell::default(),
             complete_to: Cell::new(0),
             highest: Cell::new(0),
             tick: Cell::new(0),
@@ -88,6 +91,11 @@ impl<T: Item> Store<T> {
     pub fn get(&self, namespace: &str, name: &str) -> Option<(Rc<T>, String)> {
         let key = (namespace.to_owned(), name.to_owned());
         self.entries.borrow().get(&key).map(|entry| (entry.item.clone(), entry.version.clone()))
+    }
+
+    /// How the last object of this name ended, if its type keeps that and it was seen.
+    pub fn departed(&self, namespace: &str, name: &str) -> Option<Rc<T>> {
+        self.departed.borrow().get(&(namespace.to_owned(), name.to_owned())).cloned()
     }
 
     pub fn len(&self) -> usize {
@@ -211,7 +219,13 @@ impl<T: Item> Store<T> {
         let ours = self.entries.borrow().get(&key).and_then(|entry| revision(&entry.version)).unwrap_or(0);
         match revision(&version) {
             Some(theirs) if theirs < ours => {}
-            _ if deleted => self.remove(&key),
+            _ if deleted => {
+                self.remove(&key);
+                if read.item.outlives_deletion() {
+                    self.wake(|interest| (interest.concerns)(&read.item));
+                    self.departed.borrow_mut().insert(key, read.item.into());
+                }
+            }
             Some(theirs) if theirs <= ours.max(self.complete_to.get()) => {}
             _ => self.put(key, read),
         }
@@ -228,6 +242,7 @@ impl<T: Item> Store<T> {
     /// Forgets a history that has turned out not to be the server's.
     pub fn clear(&self) {
         self.entries.take();
+        self.departed.take();
         self.complete_to.set(0);
         self.highest.set(0);
         self.last_removal.set(self.next_tick());
@@ -261,6 +276,9 @@ impl<T: Item> Store<T> {
         self.last_removal.set(self.next_tick());
         if let Some(old) = self.entries.borrow_mut().remove(key) {
             self.wake(|interest| (interest.concerns)(&old.item));
+            if old.item.outlives_deletion() {
+                self.departed.borrow_mut().insert(key.clone(), old.item);
+            }
         }
     }
 }

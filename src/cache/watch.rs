@@ -40,6 +40,7 @@ impl<T: Item> Watch<'_, T> {
             .query("allowWatchBookmarks", "true")
             .query("resourceVersion", &self.version)
             .query("timeoutSeconds", &SPAN.as_secs().to_string());
+        let request = self.query.resource.narrow::<T>(request, false);
         let mut body = match client.stream(&request).await {
             Ok(body) => body,
             Err(error) => return (Duration::ZERO, Some(error)),
@@ -84,7 +85,7 @@ impl<T: Item> Watch<'_, T> {
             }
             kind => {
                 let read = serde_json::from_str(json).ok().and_then(T::unpack);
-                let read = read.filter(|read| read.kind.as_ref() == Some(&self.query.resource.kind));
+                let read = read.filter(|read| self.query.resource.answers_as::<T>(read.kind.as_deref()));
                 let read = read.ok_or_else(|| request.unexpected_response())?;
                 let version = read.meta.resource_version.clone();
                 self.store.observe(read, kind == "DELETED");

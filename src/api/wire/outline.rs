@@ -11,20 +11,7 @@ use crate::api::resource::{Decoded, Item};
 pub struct Outline(Box<str>);
 
 impl Outline {
-    pub fn open(&self) -> Object {
-        Object(serde_json::from_str(&self.0).unwrap_or_default())
-    }
-}
-
-fn pick(map: Option<&Value>, keys: &[&str]) -> Map<String, Value> {
-    keys.iter().filter_map(|&key| Some((key.into(), map?.get(key)?.clone()))).collect()
-}
-
-impl Item for Outline {
-    type Wire = Box<RawValue>;
-
-    fn unpack(wire: Self::Wire) -> Option<Decoded<Self>> {
-        let Decoded { kind, meta, item: whole } = Object::unpack(serde_json::from_str(wire.get()).ok()?)?;
+    pub fn of(whole: &Object) -> Self {
         let mut spec = pick(whole.0.get("spec"), &["replicas", "updateStrategy"]);
         // A Service's selector does not make the pods its own.
         spec.extend(pick(whole.0.get("spec").filter(|spec| spec.get("template").is_some()), &["selector"]));
@@ -46,6 +33,23 @@ impl Item for Outline {
         status.insert("conditions".into(), conditions.collect());
         let metadata = pick(whole.0.get("metadata"), &["name", "namespace", "generation"]);
         let outline = json!({ "metadata": metadata, "spec": spec, "status": status });
-        Some(Decoded { kind, meta, item: Self(outline.to_string().into()) })
+        Self(outline.to_string().into())
+    }
+
+    pub fn open(&self) -> Object {
+        Object(serde_json::from_str(&self.0).unwrap_or_default())
+    }
+}
+
+fn pick(map: Option<&Value>, keys: &[&str]) -> Map<String, Value> {
+    keys.iter().filter_map(|&key| Some((key.into(), map?.get(key)?.clone()))).collect()
+}
+
+impl Item for Outline {
+    type Wire = Box<RawValue>;
+
+    fn unpack(wire: Self::Wire) -> Option<Decoded<Self>> {
+        let Decoded { kind, meta, item: whole } = Object::unpack(serde_json::from_str(wire.get()).ok()?)?;
+        Some(Decoded { kind, meta, item: Self::of(&whole) })
     }
 }
