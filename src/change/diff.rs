@@ -1,0 +1,158 @@
+//! The fields in which two states of an object differ. Both come from the server, so no schema is needed.
+
+use std::collections::BTreeSet;
+
+use serde_json::Value;
+
+use super::fields::LAST_APPLIED;
+use super::summary::ANNOTATION;
+use crate::api::wire::object::Object;
+use crate::config::field::{FieldPath, Part};
+use crate::input::text;
+
+const VALUE_SHOWN: usize = 160;
+
+/// It may hold a Secret's data, so it has no `Debug`.
+#[derive(Clone)]
+pub struct Difference {
+    pub path: FieldPath,
+    pub before: Option<Value>,
+    pub after: Option<Value>,
+}
+
+impl Difference {
+    /// Starts with `+`, `-` or `~`.
+    pub fn line(&self, hides_values: bool) -> String {
+        let show = |value: &Value| text::clip(&value.to_string(), VALUE_SHOWN);
+        let (sign, values) = match (&self.before, &self.after) {
+            (Some(Value::String(before)), Some(Value::String(after))) => ('~', changed_text(before, after)),
+            (Some(before), Some(after)) => ('~', format!("{} -> {}", show(before), show(after))),
+            (Some(before), None) => ('-', show(before)),
+            (None, after) => ('+', after.as_ref().map(show).unwrap_or_default()),
+        };
+        format!("{sign} {}: {}", self.path, if hides_values { "(hidden)" } else { &values })
+    }
+}
+
+/// Of a file in a ConfigMap, only the lines from the first that differs to the last.
+fn changed_text(before: &str, after: &str) -> String {
+    let [old, new] = [before, after].map(|text| Vec::from_iter(text.split_inclusive('\n')));
+    let head = old.iter().zip(&new).take_while(|(old, new)| old == new).count();
+    let rest = old.iter().skip(head).rev().zip(new.iter().skip(head).rev());
+    let tail = rest.take_while(|(old, new)| old == new).count();
+    let [old, new] = [old, new].map(|lines| {
+        let part = lines.get(head..lines.len() - tail).unwrap_or_default().concat();
+        text::clip(&Value::from(part).to_string(), VALUE_SHOWN)
+    });
+    format!(
+        "{old} -> {new}{}",
+        if head + tail > 0 { format!(" at line {}", head + 1) } else { String::new() }
+    )
+}
+
+/// Leaves out what the server and the appliers keep for themselves.
+pub fn between(before: &Object, after: &Object) -> Vec<Difference> {
+    let [before, after] = [before, after].map(|object| {
+        let mut object = object.0.clone();
+        object.as_object_mut().map(|fields| fields.remove("status"));
+        if let Some(metadata) = object.get_mut("metadata").and_then(Value::as_object_mut) {
+            metadata
+                .retain(|key, _| !["managedFields", "resourceVersion", "generation"].contains(&key.as_str()));
+            let annotations = metadata.entry("annotations").or_insert_with(|| serde_json::json!({}));
+            if let Some(annotations) = annotations.as_object_mut() {
+                annotations.retain(|key, _| key != ANNOTATION && key != LAST_APPLIED);
+            }
+        }
+        object
+    });
+    let mut found = Vec::new();
+    compare(Some(&before), Some(&after), &FieldPath::default(), &mut found);
+    found
+}
+
+pub fn name_of(item: &Value) -> Option<&str> {
+    item.get("name")?.as_str()
+}
+
+/// The items' names, if each has one of its own.
+pub fn names(items: &[Value]) -> Option<Vec<&str>> {
+    let names: Vec<_> = items.iter().map(name_of).collect::<Option<_>>()?;
+    (BTreeSet::from_iter(&names).len() == names.len()).then_some(names)
+}
+
+fn compare(before: Option<&Value>, after: Option<&Value>, path: &FieldPath, found: &mut Vec<Difference>) {
+    if before == after {
+        return;
+    }
+    let known = found.len();
+    match (before, after) {
+        (Some(Value::Array(old)), Some(Value::Array(new))) => match names(old).zip(names(new)) {
+            Some((old_names, new_names)) => {
+                for name in old_names.iter().chain(new_names.iter().filter(|name| !old_names.contains(name)))
+                {
+                    let [old, new] =
+                        [old, new].map(|items| items.iter().find(|item| name_of(item) == Some(name)));
+                    let path = path.child(Part::Items(vec![("name".into(), (*name).into())]));
+                    match old.zip(new) {
+                        Some(_) => compare(old, new, &path, found),
+                        None => found.push(Difference { path, before: old.cloned(), after: new.cloned() }),
+                    }
+                }
+            }
+            None => {
+                for at in 0..old.len().max(new.len()) {
+                    compare(old.get(at), new.get(at), &path.child(Part::Index(at)), found);
+                }
+            }
+        },
+        _ if [before, after].into_iter().flatten().all(Value::is_object) => {
+            let keys =
+                [before, after].into_iter().flatten().filter_map(Value::as_object).flat_map(|map| map.keys());
+            for key in BTreeSet::from_iter(keys) {
+                let [old, new] = [before, after].map(|map| map?.get(key));
+                compare(old, new, &path.child(Part::Key(key.clone())), found);
+            }
+        }
+        _ => {}
+    }
+    // A plain value, an empty map, or a list in another order.
+    if found.len() == known {
+        found.push(Difference { path: path.clone(), before: before.cloned(), after: after.cloned() });
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+
+    #[test]
+    fn every_difference_gets_a_line() {
+        for (before, after, line) in [
+            (json!({}), json!({ "a": false }), "+ spec.a: false"),
+            (json!({}), json!({ "a": {} }), "+ spec.a: {}"),
+            (json!({ "a": { "b.c": "" } }), json!({}), r#"- spec.a["b.c"]: """#),
+            (json!([{}]), json!([]), "- spec[0]: {}"),
+            (json!([{ "name": "a", "n": 1 }]), json!([{ "name": "a", "n": 2 }]), "~ spec[name=a].n: 1 -> 2"),
+            (
+                json!([{ "name": "a" }]),
+                json!([{ "name": "b" }, { "name": "a" }]),
+                r#"+ spec[name=b]: {"name":"b"}"#,
+            ),
+            (json!("a\nb\nc\n"), json!("a\nB\nc\n"), r#"~ spec: "b\n" -> "B\n" at line 2"#),
+            (json!("a\n"), json!("a\na\n"), r#"~ spec: "" -> "a\n" at line 2"#),
+            (
+                json!([{ "name": "a" }, { "name": "b" }]),
+                json!([{ "name": "b" }, { "name": "a" }]),
+                r#"~ spec: [{"name":"a"},{"name":"b"}] -> [{"name":"b"},{"name":"a"}]"#,
+            ),
+        ] {
+            let [before, after] = [before, after].map(|spec| Object(json!({ "spec": spec })));
+            assert_eq!(
+                Vec::from_iter(between(&before, &after).iter().map(|found| found.line(false))),
+                [line]
+            );
+        }
+    }
+}

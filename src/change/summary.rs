@@ -1,0 +1,87 @@
+//! As much of an applied object as tells whether it may have changed. All but Jobs need only metadata.
+
+use serde_json::{Value, json};
+
+use super::fields;
+use crate::api::resource::{Decoded, Item, Resource};
+use crate::api::wire::object::Object;
+use crate::input::text;
+
+/// The manifest's fingerprint. The first release judges by it too.
+pub const ANNOTATION: &str = "nodestrap/applied";
+
+#[derive(Clone, PartialEq)]
+pub struct Summary {
+    pub namespace: String,
+    pub name: String,
+    pub uid: String,
+    /// The value of [`ANNOTATION`], or nothing.
+    pub mark: String,
+    /// A digest of the uid, the mark and our entry in `managedFields`, if we have one. Whoever changes
+    /// or removes one of our fields takes it out of that entry.
+    pub stamp: Option<String>,
+    pub generation: Option<u64>,
+    /// Changes with anything that a manifest can set, and if possible not with the status.
+    pub state: String,
+    pub is_terminating: bool,
+    /// Client-side `kubectl apply` owns some of it.
+    pub is_kubectls: bool,
+    /// How a Job ended: `Complete` or `Failed`.
+    pub end: Option<String>,
+    is_job: bool,
+}
+
+impl Summary {
+    pub fn of(object: &Object) -> Self {
+        let metadata = |field: &str| object.0.pointer(&format!("/metadata/{field}"));
+        let digest = |mut value: Value| {
+            value.sort_all_objects();
+            text::fingerprint(&value.to_string())
+        };
+        let (uid, mark) = (object.text("/metadata/uid"), object.annotation(ANNOTATION).unwrap_or_default());
+        let generation = metadata("generation").and_then(Value::as_u64);
+        let progress = metadata(if generation.is_some() { "generation" } else { "resourceVersion" });
+        // The items of a list have no kind.
+        let is_job = object.0.pointer("/spec/backoffLimit").is_some() && !mark.is_empty();
+        let has = |end: &&str| {
+            let is = |condition: &Value, field, value: &str| {
+                condition.get(field).is_some_and(|found| found == value)
+            };
+            object
+                .list("/status/conditions")
+                .iter()
+                .any(|found| is(found, "type", end) && is(found, "status", "True"))
+        };
+        Self {
+            namespace: object.text("/metadata/namespace").into(),
+            name: object.text("/metadata/name").into(),
+            uid: uid.into(),
+            mark: mark.into(),
+            stamp: fields::our_entry(object).map(|entry| digest(json!([uid, mark, entry]))),
+            generation,
+            state: digest(json!([uid, progress, metadata("labels"), metadata("annotations")])),
+            is_terminating: !object.text("/metadata/deletionTimestamp").is_empty(),
+            is_kubectls: fields::has_client_side_entry(object),
+            end: ["Complete", "Failed"].into_iter().find(has).filter(|_| is_job).map(str::to_owned),
+            is_job,
+        }
+    }
+}
+
+impl Item for Summary {
+    type Wire = Value;
+
+    fn is_metadata(resource: &Resource) -> bool {
+        (resource.group(), resource.kind.as_str()) != ("batch", "Job")
+    }
+
+    /// A Job can finish and be cleaned up between two looks.
+    fn outlives_deletion(&self) -> bool {
+        self.is_job
+    }
+
+    fn unpack(wire: Value) -> Option<Decoded<Self>> {
+        let Decoded { kind, meta, item } = Object::unpack(wire)?;
+        Some(Decoded { kind, meta, item: Self::of(&item) })
+    }
+}
