@@ -1,0 +1,136 @@
+//! One step's manifests, with the digests by which a record knows them.
+
+use std::collections::BTreeMap;
+
+use serde_json::{Value, json};
+
+use super::ignore;
+use super::key::Key;
+use super::source::Manifest;
+use crate::api::resource::Address;
+use crate::api::wire::object::{Object, merge};
+use crate::change::summary::{ANNOTATION, Summary};
+use crate::config::field::{FieldPath, Ignore};
+use crate::input::text;
+
+pub struct Wanted {
+    pub key: Key,
+    pub manifest: Manifest,
+    /// Of the whole manifest, a Secret's data included. So it goes into the record alone.
+    pub digest: String,
+    /// The value of [`ANNOTATION`], without and with a namespace.
+    marks: [String; 2],
+    pub ignored: Vec<FieldPath>,
+}
+
+pub struct Bundle {
+    pub objects: BTreeMap<Key, Wanted>,
+    /// Comments, line ends, file names and the order of objects are no part of it.
+    pub version: String,
+    /// The lines of `ignore` that name an object which is not there.
+    pub idle_ignores: Vec<String>,
+}
+
+impl Bundle {
+    pub fn new(manifests: Vec<Manifest>, ignores: &[Ignore]) -> Self {
+        let objects = manifests.into_iter().map(|manifest| Wanted::new(manifest, ignores));
+        let objects: BTreeMap<_, _> = objects.map(|wanted| (wanted.key.clone(), wanted)).collect();
+        // An agent that ignores less would undo what the others leave alone, so that is another version.
+        let lines = objects.values().map(|wanted| wanted.digest.clone() + &text::join(&wanted.ignored, " "));
+        let is_idle = |ignore: &&Ignore| {
+            ignore.is_scoped()
+                && !objects.keys().any(|key| ignore.applies_to(&key.kind, &key.namespace, &key.name))
+        };
+        let idle_ignores = ignores.iter().filter(is_idle).map(|ignore| ignore.line.clone()).collect();
+        Self { version: text::fingerprint(&text::join(lines, "\n")), objects, idle_ignores }
+    }
+}
+
+fn placed(manifest: &Manifest, namespaced: bool) -> Value {
+    let mut body = manifest.body.clone();
+    merge(&mut body, &json!({ "metadata": { "namespace": namespaced.then_some(&manifest.namespace) } }));
+    body.sort_all_objects();
+    body
+}
+
+impl Wanted {
+    fn new(manifest: Manifest, ignores: &[Ignore]) -> Self {
+        let key = manifest.key();
+        let marks = [false, true].map(|namespaced| {
+            let mut outline = placed(&manifest, namespaced);
+            // A hash would let whoever may read metadata guess at the data.
+            let data = outline.get_mut("data").filter(|_| key.is_secret()).and_then(Value::as_object_mut);
+            data.into_iter().flat_map(|data| data.values_mut()).for_each(|value| *value = Value::Null);
+            text::fingerprint(&outline.to_string())
+        });
+        let digest = text::fingerprint(&placed(&manifest, true).to_string());
+        let ignores = ignores.iter().filter(|ignore| ignore.applies_to(&key.kind, &key.namespace, &key.name));
+        let mut ignored: Vec<_> = ignores.map(|ignore| ignore.path.clone()).collect();
+        ignored.sort_by_key(FieldPath::to_string);
+        ignored.dedup();
+        Self { key, manifest, digest, marks, ignored }
+    }
+
+    pub fn mark(&self, address: &Address) -> &str {
+        let [global, namespaced] = &self.marks;
+        if address.resource.namespaced { namespaced } else { global }
+    }
+
+    /// What to send. An ignored field has the value that it has in `live`.
+    pub fn body(&self, address: &Address, live: Option<&Object>) -> Value {
+        let mut body = placed(&self.manifest, address.resource.namespaced);
+        if let Some(live) = live {
+            self.ignored.iter().for_each(|path| ignore::keep_live(&mut body, Some(&live.0), &path.0));
+        }
+        // The controller manager writes the rules of an aggregated role, whatever they were.
+        let is_aggregated = body.get("aggregationRule").is_some_and(Value::is_object);
+        if is_aggregated && self.key.is("rbac.authorization.k8s.io", "ClusterRole") {
+            merge(&mut body, &json!({ "rules": null }));
+        }
+        merge(&mut body, &json!({ "metadata": { "annotations": { ANNOTATION: self.mark(address) } } }));
+        body
+    }
+
+    pub fn ignores(&self, field: &FieldPath) -> bool {
+        self.ignored.iter().any(|path| path.covers(field))
+    }
+
+    /// While this stays the same, so does the server's verdict.
+    pub fn stamp(&self, summary: &Summary) -> Option<String> {
+        let stamp = summary.stamp.as_ref()?;
+        // On 1.18 the `scale` subresource leaves `managedFields` as it is.
+        let is_scaled = self.manifest.body.pointer("/spec/replicas").is_some()
+            && !self.ignored.iter().any(|path| path.to_string() == "spec.replicas");
+        let generation = summary.generation.filter(|_| is_scaled).unwrap_or_default();
+        Some(text::fingerprint(&format!("{stamp} {generation} {}", text::join(&self.ignored, " "))))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::api::resource::Resource;
+    use crate::input::Place;
+
+    /// Its mark and its version.
+    fn secret(data: Value) -> (String, String) {
+        let body = json!({ "apiVersion": "v1", "kind": "Secret", "metadata": { "name": "s" }, "data": data });
+        let bundle = Bundle::new(vec![Manifest::new(&Place::named("a test"), body, "default").unwrap()], &[]);
+        let mark = bundle.objects.values().next().unwrap().mark(&Resource::secrets().object("default", "s"));
+        (mark.into(), bundle.version)
+    }
+
+    #[test]
+    fn a_secrets_data_counts_for_the_version_and_only_its_keys_for_the_mark() {
+        let [one, other_data, other_key] =
+            [json!({ "a": "eA==" }), json!({ "a": "eQ==" }), json!({ "b": "eA==" })].map(secret);
+        assert!(one.0 == other_data.0 && one.1 != other_data.1 && one.0 != other_key.0);
+    }
+
+    #[test]
+    fn the_stored_mark_and_version_do_not_drift() {
+        let text = r#"{"apiVersion":"v1","data":{"a":null},"kind":"Secret","metadata":{"name":"s","namespace":"default"}}"#;
+        let digest = text::fingerprint(&text.replace("null", "\"eA==\""));
+        assert_eq!(secret(json!({ "a": "eA==" })), (text::fingerprint(text), text::fingerprint(&digest)));
+    }
+}

@@ -1,0 +1,126 @@
+//! Which object a manifest stands for, and what follows from its kind.
+
+use std::fmt;
+
+use serde::{Deserialize, Serialize};
+
+use crate::api::resource::{Address, Resource};
+
+/// The groups that Kubernetes serves itself, apart from those in [`SUFFIXED_GROUPS`].
+const PLAIN_GROUPS: [&str; 6] = ["", "apps", "autoscaling", "batch", "extensions", "policy"];
+/// Each is followed by `.k8s.io`. Custom types have such groups too, so the ending alone says nothing.
+const SUFFIXED_GROUPS: [&str; 18] = [
+    "admissionregistration",
+    "apiextensions",
+    "apiregistration",
+    "auditregistration",
+    "authentication",
+    "authorization",
+    "certificates",
+    "coordination",
+    "discovery",
+    "events",
+    "flowcontrol.apiserver",
+    "networking",
+    "node",
+    "rbac.authorization",
+    "resource",
+    "scheduling",
+    "settings",
+    "storage",
+];
+
+/// The same for every version of the type. A record has it as `GROUP/KIND/NAMESPACE/NAME`.
+#[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[serde(into = "String", try_from = "String")]
+pub struct Key {
+    pub group: String,
+    pub kind: String,
+    /// As the manifest has it. It means nothing if the kind has no namespaces, which only the server knows.
+    pub namespace: String,
+    pub name: String,
+}
+
+impl Key {
+    /// Whether it stands for the object at that address.
+    pub fn is_at(&self, Address { resource, namespace, name }: &Address) -> bool {
+        (self.group.as_str(), &self.kind, &self.name) == (resource.group(), &resource.kind, name)
+            && (!resource.namespaced || self.namespace == *namespace)
+    }
+
+    pub fn address(&self, resource: &Resource) -> Address {
+        resource.object(&self.namespace, &self.name)
+    }
+
+    pub fn is(&self, group: &str, kind: &str) -> bool {
+        self.group == group && self.kind == kind
+    }
+
+    pub fn is_job(&self) -> bool {
+        self.is("batch", "Job")
+    }
+
+    pub fn is_secret(&self) -> bool {
+        self.is("", "Secret")
+    }
+
+    pub fn is_definition(&self) -> bool {
+        self.is("apiextensions.k8s.io", "CustomResourceDefinition")
+    }
+
+    pub fn is_custom(&self) -> bool {
+        !PLAIN_GROUPS.contains(&self.group.as_str())
+            && !self.group.strip_suffix(".k8s.io").is_some_and(|group| SUFFIXED_GROUPS.contains(&group))
+    }
+
+    /// Objects are written wave by wave: what others live in, what pods read, the workloads, the webhooks
+    /// that those serve, and last the custom resources, which such a webhook may have to see.
+    pub fn wave(&self) -> u8 {
+        match (self.group.as_str(), self.kind.as_str()) {
+            _ if self.is_custom() => 4,
+            ("", "Namespace") | ("apiextensions.k8s.io", _) => 0,
+            ("apps" | "batch", _) | ("", "Pod" | "ReplicationController") => 2,
+            ("admissionregistration.k8s.io" | "apiregistration.k8s.io", _) => 3,
+            _ => 1,
+        }
+    }
+
+    /// Why an object of this kind is never deleted, if so.
+    pub fn why_kept(&self) -> Option<&'static str> {
+        match (self.group.as_str(), self.kind.as_str()) {
+            _ if self.is_custom() => Some("an operator may delete what a custom resource stands for"),
+            _ if self.is_definition() => Some("its custom resources would go with it"),
+            ("", "Namespace" | "Node") => Some("all that is in it would go with it"),
+            ("", "PersistentVolume" | "PersistentVolumeClaim") => Some("its data would go with it"),
+            _ => None,
+        }
+    }
+}
+
+/// For an object whose type the server has not been asked about.
+impl fmt::Display for Key {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{}/{}", self.kind.to_lowercase(), self.name)
+    }
+}
+
+impl From<Key> for String {
+    fn from(Key { group, kind, namespace, name }: Key) -> Self {
+        format!("{group}/{kind}/{namespace}/{name}")
+    }
+}
+
+impl TryFrom<String> for Key {
+    type Error = &'static str;
+
+    /// From the right, as only the kind may hold a slash.
+    fn try_from(text: String) -> Result<Self, Self::Error> {
+        let parts = text.split_once('/').and_then(|(group, rest)| {
+            let (rest, name) = rest.rsplit_once('/')?;
+            let (kind, namespace) = rest.rsplit_once('/')?;
+            Some([group, kind, namespace, name].map(str::to_owned))
+        });
+        let [group, kind, namespace, name] = parts.ok_or("an object's key lacks a part")?;
+        Ok(Self { group, kind, namespace, name })
+    }
+}
