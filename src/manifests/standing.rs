@@ -1,0 +1,137 @@
+//! Who may apply: the rules against a silent downgrade, as pure functions of a record.
+
+use std::cmp::Ordering;
+
+use super::bundle::Bundle;
+use super::record::Record;
+
+/// Beyond these the oldest are forgotten, and would count as new.
+const SUPERSEDED_KEPT: usize = 2000;
+/// How long an object that has gone stays in the record, in seconds. An agent that has not yet heard of
+/// the new version may create it again, and it must not be an orphan then.
+pub const AFTERLIFE: u64 = 600;
+
+/// An agent, with what it runs.
+pub struct Bid<'a> {
+    pub agent: &'a str,
+    pub version: &'a str,
+    pub revision: u64,
+    /// The record has never shown this process as carrying its version. Another process on the same
+    /// node may have moved `carried` since, and that is no request to roll back.
+    pub is_news: bool,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq)]
+pub enum Standing {
+    InForce,
+    /// It is newer, is a rollback, or has a higher revision.
+    Wins,
+    StandsDown,
+}
+
+impl Record {
+    pub fn standing(&self, bid: &Bid) -> Standing {
+        let is_rollback = bid.is_news && self.carried.get(bid.agent) == Some(&self.version);
+        match bid.revision.cmp(&self.revision) {
+            Ordering::Greater => Standing::Wins,
+            Ordering::Less => Standing::StandsDown,
+            Ordering::Equal if bid.version == self.version => Standing::InForce,
+            Ordering::Equal if is_rollback || !self.superseded.iter().any(|old| old == bid.version) => {
+                Standing::Wins
+            }
+            Ordering::Equal => Standing::StandsDown,
+        }
+    }
+
+    pub fn shows(&self, bid: &Bid) -> bool {
+        self.carried.get(bid.agent).is_some_and(|version| version == bid.version)
+    }
+
+    pub fn note_carried(&mut self, bid: &Bid) {
+        self.carried.insert(bid.agent.into(), bid.version.into());
+    }
+
+    /// Puts the bid's version in force and notes its objects, before any of them is created.
+    pub fn put_in_force(&mut self, bid: &Bid, bundle: &Bundle, now: u64) {
+        self.revision = bid.revision;
+        self.agent = bid.agent.into();
+        if self.version != bid.version {
+            let preceding = std::mem::replace(&mut self.version, bid.version.into());
+            let carriers = self.carried.iter().filter(|(_, version)| **version == preceding);
+            self.may_prune = carriers.map(|(agent, _)| agent.clone()).collect();
+            self.superseded.retain(|old| old != bid.version);
+            self.superseded.extend(Some(preceding).filter(|version| !version.is_empty()));
+            self.superseded.drain(..self.superseded.len().saturating_sub(SUPERSEDED_KEPT));
+            self.complete = false;
+            self.note_objects(bundle, now);
+        }
+        self.note_carried(bid);
+    }
+
+    fn note_objects(&mut self, bundle: &Bundle, now: u64) {
+        self.objects.retain(|_, entry| entry.gone.is_none_or(|at| now < at + AFTERLIFE));
+        for key in bundle.objects.keys() {
+            self.objects.entry(key.clone()).or_default();
+        }
+        for (key, entry) in &mut self.objects {
+            let wanted = bundle.objects.get(key);
+            let digest = wanted.map_or("", |wanted| &wanted.digest);
+            if entry.digest != digest {
+                entry.digest = digest.into();
+                (entry.applied, entry.stamp, entry.end, entry.gone) = (false, None, None, None);
+            }
+            if let Some(wanted) = wanted {
+                entry.api = wanted.manifest.api_version.rsplit('/').next().unwrap_or_default().into();
+            }
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    /// Each word is an agent that starts: its name, its version and perhaps a revision.
+    fn after(starts: &str) -> Record {
+        let mut record = Record::default();
+        for word in starts.split(' ') {
+            let (agent, version, revision) = (&word[..1], &word[1..2], word[2..].parse().unwrap_or(0));
+            let bid = Bid { agent, version, revision, is_news: true };
+            match record.standing(&bid) {
+                Standing::Wins => record.put_in_force(&bid, &Bundle::new(Vec::new(), &[]), 0),
+                _ => record.note_carried(&bid),
+            }
+        }
+        record
+    }
+
+    #[test]
+    fn each_history_ends_with_its_version_in_force_and_those_who_may_prune() {
+        for (starts, version, may_prune) in [
+            ("a1 b1 a2", "2", "ab"),
+            ("a1 b1 a2 b1", "2", "ab"),
+            ("a1 a2 c1", "2", "a"),
+            ("a1 c2", "2", "a"),
+            // A rollback, which a restart of the other agent does not undo.
+            ("a1 a2 b2 a1 b2", "1", "ab"),
+            ("a1 a2 b2 a1 b1 b2", "2", "ab"),
+            ("a1 b1 a2 b11", "1", "a"),
+            ("a11 b2", "1", ""),
+            ("a1 a21 a1", "2", "a"),
+            ("a1 a2 b21", "2", "a"),
+        ] {
+            let record = after(starts);
+            assert_eq!(
+                (&*record.version, &*String::from_iter(record.may_prune)),
+                (version, may_prune),
+                "{starts}"
+            );
+        }
+    }
+
+    #[test]
+    fn a_process_that_has_been_running_does_not_roll_back_another_on_its_node() {
+        let bid = Bid { agent: "a", version: "1", revision: 0, is_news: false };
+        assert_eq!(after("a1 a2").standing(&bid), Standing::StandsDown);
+    }
+}
