@@ -1,0 +1,172 @@
+//! Reading and storing the step's record, and doing without where that is refused.
+
+use std::cell::RefCell;
+use std::rc::Rc;
+use std::sync::Arc;
+
+use crate::api::Error;
+use crate::api::resource::Address;
+use crate::change::applied::Guard;
+use crate::change::{Change, Premise, Write};
+use crate::graph::{Reason, StepContext, View};
+use crate::manifests::record::{self, Record, Stored};
+
+/// The record as one decision finds it.
+pub struct Page {
+    pub stored: Option<Stored>,
+    /// What is stored or, if that has been deleted, what was.
+    pub shared: Option<Arc<Record>>,
+    /// Why it cannot be told what is stored, if so.
+    pub unreadable: Option<String>,
+    /// Every step's record, if they may be listed.
+    pub all: Option<Rc<View<Stored>>>,
+}
+
+impl Page {
+    fn guard(&self) -> Option<&Guard> {
+        self.stored.as_ref().map(|stored| &stored.guard)
+    }
+
+    pub fn is_damaged(&self) -> bool {
+        self.stored.as_ref().is_some_and(|stored| stored.record.is_err())
+    }
+}
+
+#[derive(Clone, Default)]
+struct Memory {
+    may_not_list: bool,
+    may_not_read: bool,
+    write_refusal: Option<String>,
+    /// The last direct read, with what the watch had at the time. It counts until the watch has news.
+    direct: Option<(Option<Stored>, Option<Guard>)>,
+    last_seen: Option<Arc<Record>>,
+    /// Stands in for a record that cannot be stored.
+    private: Option<Arc<Record>>,
+}
+
+#[derive(Clone)]
+pub struct Ledger {
+    pub address: Address,
+    memory: RefCell<Memory>,
+}
+
+pub fn is_forbidden(error: &Error) -> bool {
+    error.code() == Some(403)
+}
+
+impl Ledger {
+    pub fn new(step: &str) -> Self {
+        Self { address: record::address(step), memory: RefCell::default() }
+    }
+
+    /// `is_nosy` makes the other steps' records wake this one too.
+    pub async fn open(&self, context: &StepContext, is_nosy: bool) -> Result<Page, Reason> {
+        let (name, mut all) = (self.address.name.clone(), None);
+        if !self.memory.borrow().may_not_list {
+            match context.view(&record::all(), move |stored: &Stored| is_nosy || stored.name == name).await {
+                Err(error) if is_forbidden(&error) => self.memory.borrow_mut().may_not_list = true,
+                view => all = Some(Rc::new(view?)),
+            }
+        }
+        let may_not_read = self.memory.borrow().may_not_read;
+        let Some(view) = all.clone().filter(|_| !may_not_read) else { return self.read(context, all).await };
+        let watched = view.get(&self.address).map(|stored| (*stored).clone());
+        let direct = self.memory.borrow().direct.clone();
+        let direct = direct.filter(|(_, then)| then.as_ref() == watched.as_ref().map(|stored| &stored.guard));
+        self.page(context, direct.map_or(watched, |(stored, _)| stored), Some(view)).await
+    }
+
+    /// From a direct read.
+    pub async fn read(&self, context: &StepContext, all: Option<Rc<View<Stored>>>) -> Result<Page, Reason> {
+        let watched = all.as_ref().and_then(|view| view.get(&self.address));
+        // A server that is starting refuses everything for a moment. So a refusal to read is never taken
+        // to last, and does not free an agent from a record that it has seen.
+        let secret = context.read(&self.address).await;
+        let is_refused = secret.as_ref().is_err_and(is_forbidden) && self.memory.borrow().last_seen.is_none();
+        self.memory.borrow_mut().may_not_read = is_refused;
+        if is_refused {
+            let unreadable = Some("reading it is forbidden".to_owned());
+            return Ok(Page { stored: None, shared: None, unreadable, all });
+        }
+        let stored = secret?.as_ref().map(Stored::of);
+        self.memory.borrow_mut().direct = Some((stored.clone(), watched.map(|stored| stored.guard.clone())));
+        self.page(context, stored, all).await
+    }
+
+    async fn page(
+        &self,
+        context: &StepContext,
+        stored: Option<Stored>,
+        all: Option<Rc<View<Stored>>>,
+    ) -> Result<Page, Reason> {
+        let (mut shared, mut unreadable) = (None, None);
+        match stored.as_ref().map(|stored| &stored.record) {
+            Some(Ok(record)) => shared = Some(record.clone()),
+            Some(Err(cause)) => unreadable = Some((*cause).into()),
+            // Without it the agents would race, and the oldest might win. But it must not get into a new cluster.
+            None if self.memory.borrow().last_seen.is_some() => {
+                context.checkpoint().await?;
+                context.reread_nodes(None).await?;
+                context.own_node().await?;
+                shared = self.memory.borrow().last_seen.clone();
+            }
+            None => {}
+        }
+        self.memory.borrow_mut().last_seen.clone_from(&shared);
+        Ok(Page { stored, shared, unreadable, all })
+    }
+
+    /// The page from a direct read, if that shows that `page` is out of date.
+    pub async fn newer_than(&self, context: &StepContext, page: &Page) -> Result<Option<Page>, Reason> {
+        let fresh = self.read(context, page.all.clone()).await?;
+        Ok((fresh.guard() != page.guard() || fresh.unreadable != page.unreadable).then_some(fresh))
+    }
+
+    /// Holds until the watch shows another version or revision in force than it does now or than `page` does.
+    pub fn premise(&self, page: &Page) -> Premise {
+        let in_force = |record: &Record| (record.version.clone(), record.revision);
+        let (view, address) = (page.all.clone(), self.address.clone());
+        let watched = move || Some(in_force(view.as_ref()?.get(&address)?.record.as_ref().ok()?));
+        let known = [watched(), page.shared.as_deref().map(in_force)];
+        Rc::new(move || known.contains(&watched()))
+    }
+
+    /// `None` if that is what is stored.
+    pub fn change(&self, page: &Page, record: &Record) -> Option<Change> {
+        let is_stored = page.stored.is_some() && page.shared.as_deref() == Some(record);
+        (!is_stored).then(|| Change {
+            object: self.address.clone(),
+            reason: "Recorded",
+            diff: Vec::new(),
+            summary: "updated the record".into(),
+            warning: None,
+            write: Write::Record { secret: record.to_secret(&self.address), guard: page.guard().cloned() },
+        })
+    }
+
+    pub fn private(&self) -> Option<Arc<Record>> {
+        self.memory.borrow().private.clone()
+    }
+
+    pub fn keep_privately(&self, record: Option<Record>) {
+        self.memory.borrow_mut().private = record.map(Arc::new);
+    }
+
+    pub fn write_refusal(&self) -> Option<String> {
+        self.memory.borrow().write_refusal.clone()
+    }
+
+    pub fn note_write_refusal(&self, refusal: &str) {
+        self.memory.borrow_mut().write_refusal = Some(refusal.into());
+    }
+
+    pub fn has_refusals(&self) -> bool {
+        let memory = self.memory.borrow();
+        memory.may_not_list || memory.may_not_read || memory.write_refusal.is_some()
+    }
+
+    pub fn forget_refusals(&self) {
+        let mut memory = self.memory.borrow_mut();
+        (memory.may_not_list, memory.write_refusal) = (false, None);
+    }
+}
