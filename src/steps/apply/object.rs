@@ -1,0 +1,271 @@
+//! One wanted object: is it to be created, updated, put back, or left as it is?
+
+use std::rc::Rc;
+use std::time::Duration;
+
+use super::ledger::is_forbidden;
+use super::round::{Finding, Round, why_kept};
+use super::survey::Sighting;
+use super::trace::Trace;
+use super::verdict::{ATTEMPTS, Verdict};
+use crate::api::Error;
+use crate::api::resource::Address;
+use crate::api::wire::object::Object;
+use crate::change::applied::{Application, Guard, Purpose};
+use crate::change::summary::Summary;
+use crate::change::{Change, Write};
+use crate::clock;
+use crate::graph::{Obstacle, Reason};
+use crate::manifests::Wanted;
+use crate::manifests::record::Entry;
+
+/// Time for the watch to tell how a Job ended that a read no longer finds.
+const JOB_GRACE: Duration = Duration::from_secs(1);
+/// When to look again at what no watch tells of.
+const SOON: Duration = Duration::from_secs(2);
+const LATER: Duration = Duration::from_secs(60);
+
+pub struct Case<'a> {
+    pub round: &'a Round<'a>,
+    pub wanted: &'a Wanted,
+    pub sighting: &'a Sighting,
+    /// The record's entry and our memory, which the examination brings up to date.
+    pub entry: &'a mut Entry,
+    pub trace: &'a mut Trace,
+}
+
+impl Case<'_> {
+    fn address(&self) -> &Address {
+        &self.sighting.address
+    }
+
+    fn mark(&self) -> &str {
+        self.wanted.mark(&self.sighting.address)
+    }
+
+    pub async fn examine(&mut self) -> Result<Finding, Reason> {
+        self.trace.settle(self.wanted, self.sighting, self.entry);
+        if let Some(finding) = self.without_dry_run(self.sighting.live.as_deref()).await? {
+            return Ok(finding);
+        }
+        for _ in 0..ATTEMPTS {
+            let live = self.round.context.read(self.address()).await?;
+            let summary = live.as_ref().map(Summary::of);
+            let mut finding = self.without_dry_run(summary.as_ref()).await?;
+            if let (None, Some((live, summary))) = (&finding, live.zip(summary)) {
+                finding = self.judge(&live, &summary).await?;
+            }
+            if let Some(finding) = finding {
+                return Ok(finding);
+            }
+        }
+        let action = format!("check {}", self.address());
+        Err(Error::Refused { action, code: 409, message: "it keeps changing".into(), hold: None }.into())
+    }
+
+    async fn without_dry_run(&mut self, live: Option<&Summary>) -> Result<Option<Finding>, Reason> {
+        let is_once = self.round.table.once;
+        let Some(summary) = live.filter(|live| !live.is_terminating) else {
+            if self.entry.end.is_some() || (is_once && !self.entry.uid.is_empty()) {
+                return Ok(Some(Finding::Carried));
+            }
+            if live.is_none() {
+                return self.create().await.map(Some);
+            }
+            if !self.sighting.is_watched {
+                self.round.context.recheck_in(SOON);
+            }
+            return Err(Obstacle::Terminating(self.address().clone()).into());
+        };
+        self.trace.missed_since = None;
+        if is_once {
+            self.trace.note(self.entry, summary);
+            return Ok(Some(Finding::Carried));
+        }
+        if self.entry.applied && self.entry.stamp.is_some() && self.entry.stamp == self.wanted.stamp(summary)
+        {
+            return Ok(Some(Finding::Carried));
+        }
+        Ok(self.trace.verdict_on(summary).map(|drift| match drift {
+            None => Finding::Carried,
+            Some(fields) => Finding::Drift { fields, diff: Vec::new() },
+        }))
+    }
+
+    async fn create(&mut self) -> Result<Finding, Reason> {
+        let (context, is_again) = (self.round.context, self.entry.applied);
+        let mut warning = None;
+        if self.wanted.key.is_job() && is_again {
+            let was_unfinished = self.sighting.departed.as_ref().is_some_and(|job| job.uid == self.entry.uid);
+            if !self.sighting.is_watched && self.trace.has_seen_it {
+                return Ok(Finding::Carried);
+            }
+            if !was_unfinished {
+                let left = JOB_GRACE
+                    .saturating_sub(clock::since(*self.trace.missed_since.get_or_insert_with(clock::now)));
+                if !left.is_zero() && !context.planning {
+                    context.recheck_in(left);
+                    return Err(Obstacle::JobVanished(self.address().clone()).into());
+                }
+                self.trace.runs_again = true;
+                warning = Some("it vanished before its end was seen, so it runs again".to_owned());
+            }
+        }
+        let purpose = if is_again { Purpose::CreateAgain } else { Purpose::Create };
+        let application = Application::new(self.wanted.body(self.address(), None), None, purpose);
+        if (context.planning || self.round.may_be_redefined(&self.wanted.key))
+            && let Err(error) = context.rehearse(self.address(), &application).await
+        {
+            warning = Some(self.round.excuse(&self.wanted.key, self.address(), error)?);
+        }
+        let summary = match (is_again, &warning) {
+            (false, _) => "created".into(),
+            (true, None) => "created again".into(),
+            (true, Some(why)) => format!("created again; {why}"),
+        };
+        let diff = vec![format!("+ create from {}", self.wanted.manifest.place)];
+        Ok(self.apply(application, diff, summary, warning))
+    }
+
+    fn apply(
+        &mut self,
+        application: Application,
+        diff: Vec<String>,
+        summary: String,
+        warning: Option<String>,
+    ) -> Finding {
+        self.trace.expect(&application);
+        let write = Write::Apply {
+            application,
+            wave: self.wanted.key.wave(),
+            premise: Rc::clone(&self.round.premise),
+        };
+        Finding::Change(
+            Change { object: self.address().clone(), reason: "Applied", diff, summary, warning, write }
+                .into(),
+        )
+    }
+
+    /// Whether this manifest has been applied to the object, so that a difference is someone's change.
+    /// `None` for a Secret that the record knows nothing about, as its mark leaves out the data.
+    fn was_applied(&self, summary: &Summary) -> Option<bool> {
+        let (entry, is_ours, is_secret) =
+            (&*self.entry, summary.stamp.is_some(), self.wanted.key.is_secret());
+        match (is_ours, summary.mark == self.mark()) {
+            (true, true) if !is_secret => Some(true),
+            (true, true) if entry.uid.is_empty() => None,
+            // An agent that had not yet heard of this version may have created it.
+            (true, true) => Some(entry.applied && entry.uid == summary.uid),
+            (true, false) if entry.marks.contains(&summary.mark) => Some(false),
+            _ => Some(entry.applied),
+        }
+    }
+
+    /// `None` if the object has changed meanwhile.
+    async fn judge(&mut self, live: &Object, summary: &Summary) -> Result<Option<Finding>, Reason> {
+        let (round, was_applied) = (self.round, self.was_applied(summary));
+        let is_forced = round.table.force || was_applied == Some(true);
+        let verdict = match Verdict::ask(round.context, self.wanted, self.address(), live, is_forced).await {
+            Ok(None) => return Ok(None),
+            Ok(Some(verdict)) => verdict,
+            Err(error) if was_applied == Some(true) && error.is_failed_validation() => {
+                self.trace.note_applied(self.entry, summary);
+                let fields = format!("changed so that its manifest no longer fits ({error})");
+                self.trace.keep_verdict(summary, Some(&fields));
+                return Ok(Some(Finding::Drift { fields, diff: Vec::new() }));
+            }
+            Err(error)
+                if was_applied == Some(true)
+                    && (!round.table.force || round.context.planning || is_invalid(&error)) =>
+            {
+                self.trace.note_applied(self.entry, summary);
+                round.context.recheck_in(LATER);
+                return Ok(Some(Finding::Unchecked(error)));
+            }
+            Err(error) if was_applied.is_none() && round.context.planning && is_forbidden(&error) => {
+                return Ok(Some(Finding::Unchecked(error)));
+            }
+            Err(error) => return self.refused(live, error).await.map(Some),
+        };
+        let is_drift = was_applied.unwrap_or_else(|| {
+            verdict.differences.is_empty() || verdict.conflict(self.wanted, self.address()).is_some()
+        });
+        Ok(Some(if is_drift { self.guard(verdict, summary) } else { self.update(verdict, live) }))
+    }
+
+    /// The manifest has not changed.
+    fn guard(&mut self, mut verdict: Verdict, summary: &Summary) -> Finding {
+        self.trace.note_applied(self.entry, summary);
+        if verdict.differences.is_empty() {
+            // A field that has our value and another owner could change without a new stamp.
+            match self
+                .wanted
+                .stamp(summary)
+                .filter(|_| verdict.unowned.is_empty() && summary.mark == self.mark())
+            {
+                Some(stamp) => self.entry.stamp = Some(stamp),
+                None => self.trace.keep_verdict(summary, None),
+            }
+            return Finding::Carried;
+        }
+        let (mut fields, diff) = (verdict.drift(summary, self.mark()), verdict.lines(self.wanted));
+        if self.round.table.force {
+            if self.trace.may_put_back() {
+                verdict.application.purpose = Purpose::PutBack;
+                let warning = verdict.restarts_pods(self.wanted).then(|| "its pods will restart".into());
+                return self.apply(verdict.application, diff, format!("put back {fields}"), warning);
+            }
+            fields.push_str(" (put back three times, and now left)");
+        }
+        self.trace.keep_verdict(summary, Some(&fields));
+        Finding::Drift { fields, diff }
+    }
+
+    fn update(&mut self, mut verdict: Verdict, live: &Object) -> Finding {
+        if self.entry.uid.is_empty() || self.entry.kubectl {
+            verdict.take_over(live);
+        }
+        let diff = verdict.lines(self.wanted);
+        if let Some(conflict) =
+            verdict.conflict(self.wanted, self.address()).filter(|_| !self.round.table.force)
+        {
+            return Finding::HeldUp { reason: conflict.into(), diff };
+        }
+        let warning = verdict.restarts_pods(self.wanted).then(|| "its pods will restart".into());
+        let summary = if diff.is_empty() { "taken over as it is" } else { "updated" };
+        self.apply(verdict.application, diff, summary.into(), warning)
+    }
+
+    /// The server would not take the manifest as an update.
+    async fn refused(&mut self, live: &Object, error: Error) -> Result<Finding, Reason> {
+        let (round, object) = (self.round, self.address().clone());
+        let application = Application::new(self.wanted.body(&object, None), None, Purpose::Create);
+        if !error.is_failed_validation() || round.may_be_redefined(&self.wanted.key) {
+            let warning = round.excuse(&self.wanted.key, &object, error)?;
+            let diff = vec![format!("~ apply {}", self.wanted.manifest.place)];
+            return Ok(self.apply(application, diff, "updated".into(), Some(warning)));
+        }
+        // What is valid in a new object and not in an update is immutable.
+        if let Err(refusal) = round.context.rehearse_replacement(&object, &application).await {
+            let error = if round.table.recreate { refusal } else { error };
+            return Err(Reason::WriteFailed { object: object.into(), error });
+        }
+        let bar = why_kept(&self.wanted.key, live);
+        if !round.table.recreate || bar.is_some() {
+            let bar = bar.map(str::to_owned);
+            return Err(Obstacle::Immutable { object, error, bar }.into());
+        }
+        Ok(Finding::Change(Box::new(Change {
+            object,
+            reason: "Deleted",
+            diff: vec!["- delete".into(), format!("+ create from {}", self.wanted.manifest.place)],
+            summary: "deleted, to be created anew".into(),
+            warning: Some(format!("it is recreated: {error}")),
+            write: Write::Delete { guard: Guard::of(live), premise: Rc::clone(&round.premise) },
+        })))
+    }
+}
+
+fn is_invalid(error: &Error) -> bool {
+    matches!(error, Error::Invalid(_))
+}
