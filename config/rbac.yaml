@@ -13,3 +13,15 @@ rules:
   - apiGroups: [""]
     resources: [events]
     verbs: [create]
+---
+# For the records of [apply.*]. Bind it in kube-system. It opens every Secret there, as no role can be
+# limited to a type of Secret. Without it manifests are still applied; see docs/manifests.md.
+apiVersion: rbac.authorization.k8s.io/v1
+kind: Role
+metadata:
+  name: nodestrap-records
+  namespace: kube-system
+rules:
+  - apiGroups: [""]
+    resources: [secrets]
+    verbs: [get, list, watch, create, patch]

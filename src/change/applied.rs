@@ -1,173 +1,142 @@
-//! Server-side apply: what we send, and whether a live object already carries it.
+//! Server-side apply: for real, or as the dry run by which the server judges an object.
+
+use std::sync::{Arc, OnceLock};
 
 use serde_json::{Value, json};
 
+use super::fields::MANAGER;
+use super::summary::Summary;
+use crate::api::Error;
+use crate::api::request::Request;
+use crate::api::resource::Address;
 use crate::api::wire::object::{Object, merge};
-use crate::input::text;
+use crate::cache::Cluster;
 
-/// Every agent and every step applies under this one name.
-pub const MANAGER: &str = "nodestrap";
-/// The manifest's fingerprint, by which we notice that a field was dropped from it.
-const ANNOTATION: &str = "nodestrap/applied";
+/// No object has this version. The server refuses it for one that exists, and overlooks it in creating one.
+const NO_OBJECT: &str = "1";
+
+/// The state of an object on which a write was decided. The write fails if it is no longer so.
+#[derive(Clone, PartialEq)]
+pub struct Guard {
+    pub uid: String,
+    pub version: String,
+}
+
+impl Guard {
+    pub fn of(live: &Object) -> Self {
+        Self {
+            uid: live.text("/metadata/uid").into(),
+            version: live.text("/metadata/resourceVersion").into(),
+        }
+    }
+
+    pub fn to_json(&self) -> Value {
+        json!({ "uid": self.uid, "resourceVersion": self.version })
+    }
+}
+
+/// Gets the object as the server stored it, once that has been read back.
+pub type Receipt = Arc<OnceLock<Summary>>;
+
+/// Why an object is applied, which says how often that may happen.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Purpose {
+    Create,
+    CreateAgain,
+    Update,
+    PutBack,
+}
 
 #[derive(Clone)]
 pub struct Application {
-    manifest: Value,
-    fingerprint: String,
-    pub is_secret: bool,
+    pub body: Value,
+    /// Without one it only creates.
+    pub guard: Option<Guard>,
     pub force: bool,
+    /// The `managedFields` to store first.
+    pub takeover: Option<Value>,
+    pub purpose: Purpose,
+    pub receipt: Receipt,
 }
 
 impl Application {
-    /// `manifest` must have its keys sorted.
-    pub fn new(mut manifest: Value, namespace: &str, force: bool) -> Self {
-        merge(
-            &mut manifest,
-            &json!({ "metadata": { "namespace": (!namespace.is_empty()).then_some(namespace) } }),
-        );
-        manifest.sort_all_objects();
-        let is = |field, value: &str| manifest.get(field).is_some_and(|found| found == value);
-        let is_secret = is("apiVersion", "v1") && is("kind", "Secret");
-        let mut outline = manifest.clone();
-        if is_secret {
-            // A hash would let whoever may read metadata guess at the data. The data is compared instead.
-            let data = outline.get_mut("data").and_then(Value::as_object_mut);
-            data.into_iter().flat_map(|data| data.values_mut()).for_each(|value| *value = Value::Null);
+    /// `live` is the object to update.
+    pub fn new(body: Value, live: Option<&Object>, purpose: Purpose) -> Self {
+        let guard = live.map(Guard::of);
+        Self { body, guard, force: false, takeover: None, purpose, receipt: Receipt::default() }
+    }
+
+    fn request(&self, object: &Address, guard: Option<&Guard>) -> Request {
+        let guard = guard.map_or_else(|| json!({ "resourceVersion": NO_OBJECT }), Guard::to_json);
+        self.request_with(object, guard)
+    }
+
+    fn request_with(&self, object: &Address, metadata: Value) -> Request {
+        let mut body = self.body.clone();
+        merge(&mut body, &json!({ "metadata": metadata }));
+        Request::patch(format!("apply {object}"), object.path(), "application/apply-patch+yaml", &body)
+            .query("fieldManager", MANAGER)
+            .query("force", if self.force { "true" } else { "" })
+            .confidential(object.is_secret())
+    }
+
+    /// The object as it would be stored. `None` if it is no longer as the guard has it.
+    pub async fn rehearse(&self, cluster: &Cluster, object: &Address) -> Result<Option<Object>, Error> {
+        let request = self.request(object, self.guard.as_ref()).query("dryRun", "All");
+        stored(cluster, object, &request).await
+    }
+
+    /// Fails unless the server would accept the object in place of the one that exists. It checks
+    /// everything else before it looks whether the name is taken.
+    pub async fn rehearse_replacement(&self, cluster: &Cluster, object: &Address) -> Result<(), Error> {
+        let path = object.resource.path(&object.namespace);
+        let request = Request::post(format!("create {object} anew"), path, &self.body).query("dryRun", "All");
+        match cluster.client().send(&request.confidential(object.is_secret())).await {
+            Err(error) if error.code() != Some(409) => Err(error.blaming_content()),
+            _ => Ok(()),
         }
-        Self { fingerprint: text::fingerprint(&outline.to_string()), manifest, is_secret, force }
     }
 
-    pub fn body(&self) -> Value {
-        let mut body = self.manifest.clone();
-        merge(&mut body, &json!({ "metadata": { "annotations": { ANNOTATION: self.fingerprint } } }));
-        body
-    }
-
-    /// The paths, never the values, at which `live` does not carry the manifest.
-    pub fn differences(&self, live: &Object) -> Vec<String> {
-        let recorded = live.annotation(ANNOTATION);
-        let ours = |entry: &&Value| {
-            entry.get("manager") == Some(&MANAGER.into()) && entry.get("operation") == Some(&"Apply".into())
-        };
-        let owned =
-            live.list("/metadata/managedFields").iter().find(ours).and_then(|entry| entry.get("fieldsV1"));
-        let same_manifest = recorded == Some(&self.fingerprint);
-        let mut paths = Vec::new();
-        compare(
-            &self.manifest,
-            Some(&live.0),
-            owned.filter(|_| same_manifest && !self.is_secret),
-            "",
-            &mut paths,
-        );
-        if paths.is_empty() && recorded.is_some() && !same_manifest {
-            paths.push("(fields that the manifest no longer has)".into());
+    /// The object as the server says that it stored it. `None` if it was no longer as the guard has it.
+    pub(super) async fn send(&self, cluster: &Cluster, object: &Address) -> Result<Option<Object>, Error> {
+        let mut guard = self.guard.clone();
+        if let Some((entries, before)) = self.takeover.as_ref().zip(guard.as_ref()) {
+            let mut patch = json!({ "metadata": before.to_json() });
+            merge(&mut patch, &json!({ "metadata": { "managedFields": entries } }));
+            let request = Request::patch(
+                format!("take over {object}"),
+                object.path(),
+                "application/merge-patch+json",
+                &patch,
+            );
+            let request = request.query("fieldManager", MANAGER).confidential(object.is_secret());
+            let Some(now) = stored(cluster, object, &request).await? else { return Ok(None) };
+            guard = Some(Guard::of(&now));
         }
-        paths
-    }
-}
-
-/// `owned` is our part of `managedFields` at this path. A field that we still own holds what we
-/// applied, even if the server rewrote it (`0.5` as `500m`) or dropped it (a feature that is off):
-/// whoever changes a field takes it over.
-fn compare(wanted: &Value, live: Option<&Value>, owned: Option<&Value>, path: &str, paths: &mut Vec<String>) {
-    let members = owned.and_then(Value::as_object);
-    if live == Some(wanted) || members.is_some_and(|members| members.is_empty() || live.is_none()) {
-        return;
-    }
-    match wanted {
-        Value::Object(fields) => {
-            for (key, value) in fields {
-                let path = if path.is_empty() { key.clone() } else { format!("{path}.{key}") };
-                compare(
-                    value,
-                    live.and_then(|live| live.get(key)),
-                    owned.and_then(|owned| owned.get(format!("f:{key}"))),
-                    &path,
-                    paths,
-                );
+        match stored(cluster, object, &self.request(object, guard.as_ref())).await {
+            // Old servers do not overlook the version of a new Service. This answer shows that there is none.
+            Err(Error::Refused { message, .. })
+                if guard.is_none() && message.contains("should not be set") =>
+            {
+                stored(cluster, object, &self.request_with(object, json!({}))).await
             }
+            result => result,
         }
-        Value::Array(items) if !items.is_empty() => {
-            let present = live.and_then(Value::as_array).map_or(&[][..], Vec::as_slice);
-            let carries = |item: &Value, live: &Value| {
-                let (mut paths, owned) = (
-                    Vec::new(),
-                    members.and_then(|members| members.iter().find(|(key, _)| is_key_of(key, live))),
-                );
-                compare(
-                    item,
-                    Some(live),
-                    owned.filter(|(key, _)| is_key_of(key, item)).map(|(_, owned)| owned),
-                    "",
-                    &mut paths,
-                );
-                paths.is_empty()
-            };
-            // Others may add to a list whose items we own one by one. Any other must match whole.
-            let carried = match members {
-                Some(_) => items.iter().all(|item| present.iter().any(|live| carries(item, live))),
-                None => {
-                    items.len() == present.len()
-                        && items.iter().zip(present).all(|(item, live)| carries(item, live))
-                }
-            };
-            paths.extend((!carried).then(|| path.to_owned()));
-        }
-        Value::Null | Value::Array(_) => {}
-        // The server leaves zero values out.
-        _ if live.is_none() && [json!(""), json!(0), json!(false)].contains(wanted) => {}
-        _ => paths.push(path.to_owned()),
     }
 }
 
-/// Whether `k:{"name":"x"}` names this list item. A part that the item lacks was defaulted.
-fn is_key_of(key: &str, item: &Value) -> bool {
-    let parts =
-        key.strip_prefix("k:").and_then(|json| serde_json::from_str::<serde_json::Map<_, _>>(json).ok());
-    parts.is_some_and(|parts| {
-        parts.iter().all(|(name, value)| item.get(name).is_none_or(|found| found == value))
-    })
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    fn secret(data: Value) -> Application {
-        Application::new(
-            json!({ "apiVersion": "v1", "kind": "Secret", "metadata": { "name": "s" }, "data": data }),
-            "default",
-            false,
-        )
-    }
-
-    #[test]
-    fn a_secrets_fingerprint_depends_on_its_keys_and_not_on_its_data() {
-        assert_eq!(secret(json!({ "a": "eA==" })).fingerprint, secret(json!({ "a": "eQ==" })).fingerprint);
-        assert_ne!(secret(json!({ "a": "eA==" })).fingerprint, secret(json!({ "b": "eA==" })).fingerprint);
-        assert_eq!(
-            secret(json!({ "a": "eA==" })).differences(&Object(secret(json!({ "a": "eQ==" })).body())),
-            ["data.a"]
-        );
-    }
-
-    #[test]
-    fn the_stored_fingerprint_does_not_drift() {
-        let text = r#"{"apiVersion":"v1","data":{"a":null},"kind":"Secret","metadata":{"name":"s","namespace":"default"}}"#;
-        assert_eq!(secret(json!({ "a": "eA==" })).fingerprint, text::fingerprint(text));
-    }
-
-    #[test]
-    fn a_rewritten_value_counts_only_while_we_own_it() {
-        let wanted = json!({ "list": [{ "name": "a", "cpu": 0.5 }] });
-        let live = json!({ "list": [{ "name": "added" }, { "name": "a", "cpu": "500m" }] });
-        for (fields, carried) in
-            [(json!({ "f:name": {}, "f:cpu": {} }), true), (json!({ "f:name": {} }), false)]
+async fn stored(cluster: &Cluster, object: &Address, request: &Request) -> Result<Option<Object>, Error> {
+    match cluster.client().json(request).await.map(Object) {
+        Ok(stored) if stored.text("/metadata/name") == object.name => Ok(Some(stored)),
+        Ok(_) => Err(request.unexpected_response()),
+        Err(Error::Refused { code: 409, message, .. })
+            if !message.contains("conflict with") && !message.contains("conflicts with") =>
         {
-            let (owned, mut paths) = (json!({ "f:list": { r#"k:{"name":"a"}"#: fields } }), Vec::new());
-            compare(&wanted, Some(&live), Some(&owned), "", &mut paths);
-            assert_eq!(paths.is_empty(), carried);
+            Ok(None)
         }
+        Err(error) if error.code() == Some(409) => Err(Error::Conflict(error.into())),
+        // This is how some releases answer a guard with the uid of an object that has been replaced.
+        Err(Error::Refused { code: 422, message, .. }) if message.contains("metadata.uid") => Ok(None),
+        Err(error) => Err(error.blaming_content()),
     }
 }

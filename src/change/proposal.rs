@@ -4,7 +4,7 @@ use std::rc::Rc;
 
 use serde_json::Value;
 
-use super::applied::Application;
+use super::applied::{Application, Guard};
 use crate::api::resource::{Address, Resource};
 use crate::api::wire::node::CONDITION;
 use crate::api::wire::object::Object;
@@ -44,8 +44,25 @@ pub enum Write {
         /// Stays the same for as long as the step wants the same, whatever others do to the field.
         goal: String,
     },
-    Apply(Application),
+    Apply {
+        application: Application,
+        /// The applies of one wave go out side by side.
+        wave: u8,
+        premise: Premise,
+    },
+    Delete {
+        guard: Guard,
+        premise: Premise,
+    },
+    /// Stores a Secret that is a step's own record. Without a guard it creates it.
+    Record {
+        secret: Value,
+        guard: Option<Guard>,
+    },
 }
+
+/// Asked just before a write: whether the step may still make it.
+pub type Premise = Rc<dyn Fn() -> bool>;
 
 impl Write {
     pub fn patch(live: &Object, field: &'static [&'static str], patch: Value, goal: &str) -> Self {
@@ -121,6 +138,20 @@ impl Change {
             warning: None,
             write: Write::Verdict { before: before.clone(), verdict },
         }
+    }
+
+    /// Changes of one wave that follow each other need not wait for each other.
+    pub fn wave(&self) -> Option<u8> {
+        match self.write {
+            Write::Apply { wave, .. } => Some(wave),
+            Write::Delete { .. } => Some(u8::MAX),
+            _ => None,
+        }
+    }
+
+    /// It changes nothing that a user asked for, so it is not reported.
+    pub fn is_bookkeeping(&self) -> bool {
+        matches!(self.write, Write::Record { .. })
     }
 
     /// The node that it changes, if it is a change to a node.

@@ -1,5 +1,6 @@
 //! The things that a change sets, which another writer might undo.
 
+use super::applied::Purpose;
 use super::proposal::{Change, Write};
 use crate::api::wire::node::CONDITION;
 use crate::scheduling::edit::Edit;
@@ -38,7 +39,20 @@ impl Change {
             Write::Verdict { .. } => {
                 vec![Stake::new(format!("condition {CONDITION}"), &self.summary, &["status", "conditions"])]
             }
-            Write::Apply(_) => vec![Stake::new("manifest", "", &[])],
+            Write::Apply { application, .. } => vec![match application.purpose {
+                Purpose::Create => Stake::new("manifest", "created", &[]),
+                Purpose::CreateAgain => Stake::new("manifest", "created again", &[]),
+                Purpose::Update => Stake::new("manifest", "updated", &[]),
+                // The step itself gives up after a few of these.
+                Purpose::PutBack => Stake { is_new: true, ..Stake::new("manifest", "", &[]) },
+            }],
+            Write::Delete { .. } => {
+                vec![Stake { subject: "deletion".into(), ..Stake::new("deletion", "", &[]) }]
+            }
+            // It may change as often as the objects do. Only the same content again has been undone.
+            Write::Record { secret, .. } => {
+                vec![Stake { subject: secret.to_string(), ..Stake::new("record", "", &["data"]) }]
+            }
             // An object that was created anew has had nothing undone.
             Write::Patch { field, goal, uid, .. } => {
                 vec![Stake::new(format!("change to {}", field.join(".")), format!("{uid} {goal}"), field)]

@@ -2,11 +2,13 @@
 
 use serde_json::{Value, json};
 
-use super::applied::{self, Application};
+use super::applied::{Application, Guard};
+use super::fields;
+use super::summary::Summary;
 use super::{Change, Write, node};
 use crate::api::Error;
 use crate::api::request::Request;
-use crate::api::resource::Address;
+use crate::api::resource::{Address, Item};
 use crate::api::wire::object::{Object, merge};
 use crate::cache::Cluster;
 use crate::input::text;
@@ -28,11 +30,12 @@ pub enum Outcome {
     Ignored,
 }
 
-/// Whether the node has changed since the decision, in a way that the watch has seen.
+/// Whether a watch has seen the grounds for the decision change.
 pub fn is_outdated(cluster: &Cluster, change: &Change) -> bool {
     match &change.write {
         Write::Node { before, .. } | Write::Verdict { before, .. } => version_of(cluster, before).is_none(),
-        Write::Patch { .. } | Write::Apply(_) => false,
+        Write::Apply { premise, .. } | Write::Delete { premise, .. } => !premise(),
+        Write::Patch { .. } | Write::Record { .. } => false,
     }
 }
 
@@ -49,7 +52,9 @@ pub async fn write(cluster: &Cluster, change: &Change) -> Result<Outcome, Error>
             let shows = |now: &Node| now.verdict.as_ref() == Some(verdict);
             write_node(cluster, change, before, node::verdict_patch(before, verdict), shows).await
         }
-        Write::Apply(application) => apply(cluster, &change.object, application).await,
+        Write::Apply { application, .. } => apply(cluster, &change.object, application).await,
+        Write::Delete { guard, .. } => delete(cluster, &change.object, guard).await,
+        Write::Record { secret, guard } => store_record(cluster, change, secret, guard.as_ref()).await,
         Write::Patch { uid, version, patch, .. } => {
             let sent = cluster.client().send(&guarded(cluster, change, patch.clone(), uid, version)).await;
             let now = match cluster.reread(&change.object).await {
@@ -61,16 +66,13 @@ pub async fn write(cluster: &Cluster, change: &Change) -> Result<Outcome, Error>
             judge(sent.map(drop), state)
         }
     };
-    result.map_err(|error| match error.code() {
-        Some(400 | 413 | 422) => Error::Invalid(error.into()),
-        _ => error,
-    })
+    result.map_err(Error::blaming_content)
 }
 
 /// Makes later reads in a plan see the change.
 pub fn pretend(cluster: &Cluster, change: &Change) {
     match &change.write {
-        Write::Apply(_) => {}
+        Write::Apply { .. } | Write::Delete { .. } | Write::Record { .. } => {}
         Write::Node { after, .. } => cluster.nodes().store.pretend(&after.name, after.clone()),
         Write::Verdict { before, verdict } => {
             cluster
@@ -86,7 +88,7 @@ pub fn pretend(cluster: &Cluster, change: &Change) {
 pub async fn rivals(cluster: &Cluster, object: &Address, field: &[String]) -> Result<Vec<String>, Error> {
     let Some(now) = cluster.read(object).await? else { return Ok(Vec::new()) };
     let ours = manager(cluster);
-    let others = now.writers(field).into_iter().filter(|&name| name != ours && name != applied::MANAGER);
+    let others = now.writers(field).into_iter().filter(|&name| name != ours && name != fields::MANAGER);
     Ok(others.map(str::to_owned).collect())
 }
 
@@ -131,25 +133,65 @@ async fn write_node(
 }
 
 async fn apply(cluster: &Cluster, object: &Address, application: &Application) -> Result<Outcome, Error> {
-    let request = Request::patch(
-        format!("apply {object}"),
-        object.path(),
-        "application/apply-patch+yaml",
-        &application.body(),
-    )
-    .query("fieldManager", applied::MANAGER)
-    .query("force", if application.force { "true" } else { "" })
-    .confidential(application.is_secret);
-    match cluster.client().send(&request).await {
-        Err(error) if error.code() == Some(409) && error.to_string().contains("conflict") => {
-            Err(Error::Conflict(error.into()))
-        }
-        Err(error) if !error.suggests_outage() => Err(error),
-        sent => {
-            let carried =
-                cluster.read(object).await?.is_some_and(|live| application.differences(&live).is_empty());
-            judge(sent.map(drop), Some((carried, true)))
-        }
+    let stored = application.send(cluster, object).await?.as_ref().map(Summary::of);
+    let now = cluster.refresh::<Summary>(object).await?;
+    let Some(stored) = stored else {
+        let has_moved = match &application.guard {
+            None => now.is_some(),
+            guard => cluster.read(object).await?.as_ref().map(Guard::of) != *guard,
+        };
+        // Otherwise a proxy that answers 409 to everything would be asked without a pause.
+        let action = format!("apply {object}");
+        return if has_moved { Ok(Outcome::Outdated) } else { Err(Error::UnexpectedResponse { action }) };
+    };
+    // Someone may have changed a field already. That is drift, which the next decision finds by the stamp.
+    // A Secret's mark does not cover its data, so it must be just as it was stored.
+    let shows = now.as_ref().is_some_and(|now| {
+        (&now.uid, &now.mark) == (&stored.uid, &stored.mark)
+            && (now.state == stored.state || !object.is_secret())
+    });
+    // A Job may have run and been cleaned up already.
+    if shows || (now.is_none() && stored.outlives_deletion()) {
+        let _ = application.receipt.set(stored);
+    }
+    Ok(if shows { Outcome::Shown } else { Outcome::Undone })
+}
+
+async fn delete(cluster: &Cluster, object: &Address, guard: &Guard) -> Result<Outcome, Error> {
+    let options = json!({ "preconditions": guard.to_json(), "propagationPolicy": "Background" });
+    let sent =
+        cluster.client().send(&Request::delete(format!("delete {object}"), object.path(), &options)).await;
+    if sent.as_ref().is_err_and(|error| error.code() == Some(404)) {
+        return Ok(Outcome::Outdated);
+    }
+    let now = cluster.read(object).await?.filter(|now| Guard::of(now).uid == guard.uid);
+    let shows = now.as_ref().is_none_or(|now| Summary::of(now).is_terminating);
+    judge(sent.map(drop), Some((shows, now.is_none_or(|now| Guard::of(&now) != *guard))))
+}
+
+async fn store_record(
+    cluster: &Cluster,
+    change: &Change,
+    secret: &Value,
+    guard: Option<&Guard>,
+) -> Result<Outcome, Error> {
+    let Address { resource, namespace, .. } = &change.object;
+    let request = match guard {
+        Some(Guard { uid, version }) => guarded(cluster, change, secret.clone(), uid, version),
+        None => Request::post(format!("create {}", change.object), resource.path(namespace), secret)
+            .query("fieldManager", &manager(cluster)),
+    };
+    let sent = match cluster.client().send(&request.confidential(true)).await {
+        Err(error) if error.code() == Some(403) => return Err(error),
+        sent => sent,
+    };
+    let now = cluster.read(&change.object).await?;
+    let shows = now.as_ref().is_some_and(|now| is_patched(now, secret));
+    let moved = now.as_ref().map(Guard::of).as_ref() != guard;
+    match judge(sent.map(drop), (now.is_some() || guard.is_none()).then_some((shows, moved)))? {
+        // Another agent has built on it.
+        Outcome::Undone => Ok(Outcome::Shown),
+        outcome => Ok(outcome),
     }
 }
 

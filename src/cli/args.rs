@@ -69,6 +69,7 @@ Examples:
     #[command(after_help = "\
 Examples:
   nodestrap plan --config new.toml
+  nodestrap plan --exit-code
   nodestrap plan --graph
   nodestrap plan --json | jq '.steps[].changes[]'")]
     Plan {
@@ -78,6 +79,9 @@ Examples:
         /// Print the step graph as Mermaid, without asking the cluster
         #[arg(long, conflicts_with = "json")]
         graph: bool,
+        /// Also exit 1 if anything would change or has drifted
+        #[arg(long, conflicts_with = "graph")]
+        exit_code: bool,
     },
     /// Show the running service's steps; exits 0 only while it is ready
     #[command(after_help = "\

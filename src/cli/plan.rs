@@ -11,7 +11,7 @@ use crate::graph::plan::{Planned, plan};
 use crate::input::{InputError, text};
 use crate::steps;
 
-pub async fn run(flags: &Flags, json: bool) -> Result<Exit, InputError> {
+pub async fn run(flags: &Flags, json: bool, exit_code: bool) -> Result<Exit, InputError> {
     let (config, graph) = setup::load(flags)?;
     let cluster = setup::cluster(&config);
     let planned = plan(&graph, &cluster).await;
@@ -21,7 +21,8 @@ pub async fn run(flags: &Flags, json: bool) -> Result<Exit, InputError> {
                 || step.state == State::Blocked
                 || (step.name == steps::NODE && step.state != State::Satisfied))
     };
-    let exit = Exit::done_if(!planned.iter().any(stuck));
+    let differs = |step: &Planned| !step.changes.is_empty() || !step.remarks.is_empty();
+    let exit = Exit::done_if(!planned.iter().any(|step| stuck(step) || (exit_code && differs(step))));
     if json {
         let node = cluster.own_name().ok();
         return Ok(output::print_json(
@@ -54,7 +55,13 @@ fn state(step: &Planned) -> State {
 
 fn to_json(step: &Planned) -> Value {
     let changes = step.changes.iter().map(|change| json!({ "object": change.object.to_string(), "diff": change.diff, "warning": change.warning }));
-    json!({ "name": step.name, "state": state(step), "reason": step.reason, "code": step.code, "optional": step.optional, "changes": changes.collect::<Value>() })
+    let remarks = |is_drift| -> Value {
+        let remarks = step.remarks.iter().filter(|remark| remark.is_drift == is_drift);
+        remarks
+            .map(|remark| json!({ "object": remark.object, "diff": remark.diff, "warning": remark.warning }))
+            .collect()
+    };
+    json!({ "name": step.name, "state": state(step), "reason": step.reason, "code": step.code, "optional": step.optional, "changes": changes.collect::<Value>(), "drift": remarks(true), "held_up": remarks(false) })
 }
 
 fn render(planned: &[Planned]) -> String {
@@ -63,12 +70,24 @@ fn render(planned: &[Planned]) -> String {
     let mut push =
         |style: Style, line: String| lines.push(style.apply_to(text::one_line(line.trim_end())).to_string());
     for step in planned {
-        let reason = if state(step) == State::Changing { "" } else { &step.reason };
+        // What will hold goes without saying. Any notes follow it.
+        let notes = step
+            .reason
+            .split_once("; ")
+            .filter(|_| step.name.starts_with("apply."))
+            .map_or("", |(_, notes)| notes);
+        let reason = if state(step) == State::Changing { notes } else { &step.reason };
         let style = if step.state == State::Blocked { Style::new().red() } else { Style::new() };
         push(style, format!("{:width$}  {:9}  {reason}", step.name, state(step).word()));
-        for change in &step.changes {
-            push(Style::new().bold(), format!("    {}", change.object));
-            for line in &change.diff {
+        let changes = step
+            .changes
+            .iter()
+            .map(|change| (change.object.to_string(), &change.diff, change.warning.as_ref()));
+        let remarks =
+            step.remarks.iter().map(|remark| (remark.object.clone(), &remark.diff, Some(&remark.warning)));
+        for (object, diff, warning) in changes.chain(remarks) {
+            push(Style::new().bold(), format!("    {object}"));
+            for line in diff {
                 let style = match line.chars().next() {
                     Some('+') => Style::new().green(),
                     Some('-') => Style::new().red(),
@@ -76,7 +95,7 @@ fn render(planned: &[Planned]) -> String {
                 };
                 push(style, format!("      {line}"));
             }
-            if let Some(warning) = &change.warning {
+            if let Some(warning) = warning {
                 push(Style::new().yellow(), format!("      ! {warning}"));
             }
         }
@@ -84,6 +103,9 @@ fn render(planned: &[Planned]) -> String {
     lines.push(match planned.iter().map(|step| step.changes.len()).sum() {
         0 if planned.iter().any(|step| step.state == State::Pending) => {
             "\nNo changes so far; pending steps cannot be planned yet.".into()
+        }
+        0 if planned.iter().any(|step| !step.remarks.is_empty()) => {
+            "\nNo changes; what is shown stays as it is.".into()
         }
         0 => "\nNo changes.".into(),
         1 => "\n1 change to make.".into(),

@@ -18,7 +18,7 @@ pub fn load(flags: &Flags) -> Result<(Config, Graph), InputError> {
     Ok((config, graph))
 }
 
-pub fn cluster(Config { settings, origins }: &Config) -> Rc<Cluster> {
+pub fn cluster(Config { settings, origins, .. }: &Config) -> Rc<Cluster> {
     let given =
         |name: &str| Identity { name: name.to_owned(), origin: origins.of(&["node_name"]).to_string() };
     Cluster::new(ThisMachine::new(settings.kubeconfig.as_deref(), settings.node_name.as_deref().map(given)))

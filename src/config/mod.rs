@@ -1,6 +1,8 @@
 //! Files, variables and flags, to one validated configuration.
 
+pub mod field;
 mod layers;
+mod resource_name;
 mod settings;
 mod span;
 mod tables;
@@ -9,9 +11,10 @@ mod validate;
 use std::path::PathBuf;
 
 pub use layers::Origins;
+pub use resource_name::ResourceName;
 pub use settings::{Infra, Settings, Untaint};
 pub use span::Span;
-pub use tables::{Condition, MachineSets, NodeRule, ObjectName, ResourceName, StepName, Tolerate, Wait};
+pub use tables::{Apply, Condition, MachineSets, NodeRule, ObjectName, StepName, Tolerate, Wait};
 
 use crate::input::{InputError, Place};
 use crate::scheduling::node::NodeName;
@@ -27,6 +30,8 @@ pub struct Flags {
 pub struct Config {
     pub settings: Settings,
     pub origins: Origins,
+    /// The tables with `enabled = false`, which `settings` no longer has: each step's name and its `after`.
+    pub disabled: Vec<(String, Vec<String>)>,
 }
 
 impl Settings {
@@ -61,8 +66,9 @@ impl Config {
         Self::complete(settings, origins)
     }
 
-    fn complete(settings: Settings, origins: Origins) -> Result<Self, InputError> {
+    fn complete(mut settings: Settings, origins: Origins) -> Result<Self, InputError> {
+        let disabled = settings.take_disabled();
         validate::check(&settings, &origins)?;
-        Ok(Self { settings, origins })
+        Ok(Self { settings, origins, disabled })
     }
 }

@@ -10,6 +10,7 @@ use super::span::Span;
 use super::tables::{Apply, MachineSets, NodeRule, StepName, Tolerate, Wait};
 use crate::scheduling::infra::{Policy, ROLE};
 use crate::scheduling::label::{LabelKey, Labels, ROLE_KEYS};
+use crate::scheduling::machineset;
 use crate::scheduling::node::NodeName;
 use crate::scheduling::rules::Rules;
 use crate::scheduling::selector::Selector;
@@ -31,6 +32,22 @@ pub struct Settings {
 }
 
 impl Settings {
+    /// Removes the tables with `enabled = false`. Returns each one's step with its `after`.
+    pub(super) fn take_disabled(&mut self) -> Vec<(String, Vec<String>)> {
+        let mut disabled = Vec::new();
+        macro_rules! take {
+            ($($group:ident),*) => {$(
+                let tables = self.$group.extract_if(.., |_, table| !table.enabled);
+                disabled.extend(tables.map(|(name, table)| (format!("{}.{name}", stringify!($group)), table.after)));
+            )*};
+        }
+        take!(nodes, apply, wait, tolerate);
+        if !self.machinesets.enabled {
+            disabled.push((machineset::STEP.into(), std::mem::take(&mut self.machinesets).after));
+        }
+        disabled
+    }
+
     pub fn rules(&self) -> Rules {
         let rules = self.nodes.iter().map(|(name, table)| table.rule(name)).collect();
         Rules::new(rules, self.infra.labels.clone(), self.infra.tolerate.clone())

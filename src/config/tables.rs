@@ -7,6 +7,8 @@ use std::str::FromStr;
 use serde::Deserialize;
 
 use super::Span;
+use super::field::Ignore;
+use super::resource_name::ResourceName;
 use crate::scheduling::label::{LabelKey, Labels, is_dns_subdomain};
 use crate::scheduling::node::NodeName;
 use crate::scheduling::rules::{Rule, STEP_PREFIX, Target};
@@ -27,16 +29,23 @@ checked_string!(ObjectName, "a name in quotes", |name: &str| {
         .ok_or_else(|| format!("bad name {name:?}: use lower-case letters, digits, '-' and '.'"))
 });
 
-/// Declares a table with the two keys that every added step takes. (serde's `flatten` would lose
+/// Declares a table with the keys that every added step takes. (serde's `flatten` would lose
 /// both line numbers and the check for unknown keys.)
 macro_rules! step_table {
     ($name:ident, $expecting:literal, { $($field:ident: $type:ty,)* }) => {
-        #[derive(Debug, Clone, Default, Deserialize)]
+        #[derive(Debug, Clone, Deserialize)]
         #[serde(default, deny_unknown_fields, expecting = $expecting)]
         pub struct $name {
             $(pub $field: $type,)*
             pub after: Vec<String>,
             pub optional: bool,
+            pub enabled: bool,
+        }
+
+        impl Default for $name {
+            fn default() -> Self {
+                Self { $($field: Default::default(),)* after: Vec::new(), optional: false, enabled: true }
+            }
         }
     };
 }
@@ -52,7 +61,13 @@ step_table!(NodeRule, "a table of its own, such as [nodes.NAME]", {
 
 step_table!(Apply, "a table of its own, such as [apply.NAME]", {
     path: PathBuf,
+    namespace: Option<ObjectName>,
+    ignore: Vec<Ignore>,
     force: bool,
+    once: bool,
+    prune: bool,
+    recreate: bool,
+    revision: u64,
 });
 
 step_table!(Wait, "a table of its own, such as [wait.NAME]", {
@@ -114,46 +129,6 @@ written!(RemovedTaint(TaintPattern), "a taint as key[=value][:Effect]", without_
 /// kubectl marks a removal with a final `-`.
 fn without_minus(text: &str) -> &str {
     text.strip_suffix('-').unwrap_or(text)
-}
-
-/// `TYPE[.GROUP][/NAME]`, as kubectl takes it.
-#[derive(Debug, Clone)]
-pub struct ResourceName {
-    /// In lower case: a kind, a plural or a short name.
-    pub kind: String,
-    pub name: Option<String>,
-}
-
-impl FromStr for ResourceName {
-    type Err = String;
-
-    fn from_str(text: &str) -> Result<Self, String> {
-        let (kind, name) = text.split_once('/').map_or((text, None), |(kind, name)| (kind, Some(name)));
-        let kind = kind.to_lowercase();
-        if !is_dns_subdomain(&kind)
-            || name.is_some_and(|name| name.is_empty() || name.contains(['/', '%', ' ']))
-        {
-            return Err(format!(
-                "bad resource {text:?}: write TYPE/NAME, such as deployment/coredns, or TYPE with a selector"
-            ));
-        }
-        Ok(Self { kind, name: name.map(str::to_owned) })
-    }
-}
-deserialize_from_str!(ResourceName, "a resource, such as \"deployment/coredns\"");
-
-impl ResourceName {
-    /// The kind, if it is one of the three that have a rollout.
-    pub fn workload(&self) -> Option<&'static str> {
-        let kind =
-            self.kind.strip_suffix(".apps").map_or(self.kind.as_str(), |kind| kind.trim_end_matches(".v1"));
-        match kind {
-            "deploy" | "deployment" | "deployments" => Some("Deployment"),
-            "ds" | "daemonset" | "daemonsets" => Some("DaemonSet"),
-            "sts" | "statefulset" | "statefulsets" => Some("StatefulSet"),
-            _ => None,
-        }
-    }
 }
 
 /// `TYPE[=STATUS]`, with or without kubectl's `condition=` before it.

@@ -12,6 +12,8 @@ use crate::api::resource::{Address, Item, Query, Resource};
 use crate::api::wire::object::Object;
 use crate::api::{Error, Identity, discovery};
 use crate::cache::{Cluster, Reflector};
+use crate::change::Change;
+use crate::change::applied::Application;
 use crate::clock::{self, Instant};
 use crate::scheduling::label::Labels;
 use crate::scheduling::node::Node;
@@ -29,6 +31,34 @@ pub enum Trigger {
     Written,
 }
 
+/// A watched store, to look single objects up in.
+pub struct View<T: Item>(Rc<Reflector<T>>);
+
+impl<T: Item> View<T> {
+    pub fn get(&self, address: &Address) -> Option<Rc<T>> {
+        self.0.store.get(&address.namespace, &address.name).map(|(item, _)| item)
+    }
+
+    /// The last state of one that was deleted, if its type keeps that.
+    pub fn departed(&self, address: &Address) -> Option<Rc<T>> {
+        self.0.store.departed(&address.namespace, &address.name)
+    }
+
+    pub fn items(&self) -> Vec<Rc<T>> {
+        self.0.store.items(|_| true)
+    }
+}
+
+/// What a plan tells of an object that a run would leave as it is.
+pub struct Remark {
+    pub object: String,
+    /// What applying it would change.
+    pub diff: Vec<String>,
+    pub warning: String,
+    /// Otherwise a change to it is held up.
+    pub is_drift: bool,
+}
+
 pub struct StepContext {
     pub trigger: Trigger,
     /// It has held before, on this cluster and Node.
@@ -42,6 +72,7 @@ pub struct StepContext {
     dependencies: RefCell<Vec<Box<dyn Dependency>>>,
     expires: Cell<Option<Instant>>,
     failure: RefCell<Option<Reason>>,
+    pub(super) foreseen: RefCell<(Vec<Change>, Vec<Remark>)>,
 }
 
 impl StepContext {
@@ -56,6 +87,7 @@ impl StepContext {
             dependencies: RefCell::default(),
             expires: Cell::default(),
             failure: RefCell::default(),
+            foreseen: RefCell::default(),
         }
     }
 
@@ -71,6 +103,11 @@ impl StepContext {
     pub fn report_failure(&self, reason: &Reason) {
         self.failure.replace(Some(reason.clone()));
         self.cluster.wakeup().raise();
+    }
+
+    /// In a plan, for a step that knows at once both its changes and where it would stand after them.
+    pub fn foresee(&self, changes: Vec<Change>, remarks: Vec<Remark>) {
+        self.foreseen.replace((changes, remarks));
     }
 
     /// Ask again after `delay` at the latest.
@@ -112,6 +149,21 @@ impl StepContext {
         discovery::find(self.cluster.client(), name).await
     }
 
+    /// Looks up a kind in any version of its group.
+    pub async fn find_kind(&self, group: &str, kind: &str) -> Result<Option<Resource>, Error> {
+        discovery::in_any_version(self.cluster.client(), group, kind).await
+    }
+
+    /// A dry run: the object as the server would store it, or `None` if it has changed since it was read.
+    pub async fn rehearse(&self, address: &Address, apply: &Application) -> Result<Option<Object>, Error> {
+        apply.rehearse(&self.cluster, address).await
+    }
+
+    /// A dry run of creating an object anew that still exists.
+    pub async fn rehearse_replacement(&self, address: &Address, apply: &Application) -> Result<(), Error> {
+        apply.rehearse_replacement(&self.cluster, address).await
+    }
+
     /// A direct read. A later change to the object does not wake the step.
     pub async fn read(&self, address: &Address) -> Result<Option<Object>, Error> {
         self.cluster.read(address).await
@@ -138,7 +190,19 @@ impl StepContext {
         self.items(self.cluster.reflector(query), |_| true).await
     }
 
-    /// The same, from a list that is sent now.
+    /// The same, where only the items that it `concerns` wake the step.
+    pub async fn view<T: Item>(
+        &self,
+        query: &Query,
+        concerns: impl Fn(&T) -> bool + 'static,
+    ) -> Result<View<T>, Error> {
+        let reflector = self.cluster.reflector(query);
+        reflector.sync().await?;
+        self.subscribe(reflector.clone(), concerns);
+        Ok(View(reflector))
+    }
+
+    /// The objects that a query matches, from a list that is sent now.
     pub async fn relist<T: Item>(&self, query: &Query) -> Result<Vec<Rc<T>>, Error> {
         let reflector = self.cluster.reflector(query);
         reflector.relist().await?;

@@ -5,9 +5,10 @@
 //! | Pending  | Start                         | Deciding   | Decide                   |
 //! | Deciding | Decided: it holds             | Idle       | Watch                    |
 //! | Deciding | Decided: it is done           | Done       | Stop                     |
-//! | Deciding | Decided: these changes        | Writing    | Write the first          |
+//! | Deciding | Decided: these changes        | Writing    | Write the first wave     |
 //! | Deciding | Decided: why it does not hold | Idle       | Watch, Retry or Exit     |
-//! | Writing  | Written, with more to come    | Writing    | Write the next           |
+//! | Writing  | Written, with more under way  | Writing    |                          |
+//! | Writing  | Written, with more to come    | Writing    | Write the next wave      |
 //! | Writing  | Written: some got through     | Deciding   | Decide                   |
 //! | Writing  | Written: none got through     | Idle       | Watch or Retry           |
 //! | Idle     | Wake                          | Deciding   | Decide                   |
@@ -35,7 +36,7 @@ pub enum Phase {
     #[default]
     Pending,
     Deciding(Known),
-    /// One change is under way, and the rest are in the batch.
+    /// One change or one wave is under way, and the rest are in the batch.
     Writing(Known, Batch),
     /// Nothing happens until `Wake`.
     Idle(Known),
@@ -63,6 +64,7 @@ pub enum Known {
 /// The changes of one decision.
 pub struct Batch {
     left: VecDeque<Change>,
+    under_way: usize,
     /// The gravest reason so far for which one was not made.
     setback: Option<Reason>,
     /// One was made, or turned out to rest on an old read. Deciding again may then give another answer.
@@ -86,13 +88,14 @@ pub enum Event {
 
 pub enum Effect {
     Decide(Trigger),
-    Write(Box<Change>),
+    /// Side by side. Each gives an event.
+    Write(Vec<Change>),
     /// Wake the step when something that it read changes, or at this time.
     Watch {
         until: Option<Instant>,
     },
     /// Wake the step after this pause, with jitter, and not before that time. A busy cluster must not
-    /// hurry a retry, so changes do not wake it.
+    /// hurry a retry, so changes do not wake it, unless it has repairs to make meanwhile.
     Retry {
         pause: Duration,
         not_before: Option<Instant>,
@@ -152,10 +155,10 @@ impl Phase {
 
 impl Known {
     fn changing<'a>(changes: impl IntoIterator<Item = &'a Change>, since: Instant) -> Self {
-        Self::Changing {
-            objects: changes.into_iter().map(|change| change.object.to_string()).collect(),
-            since,
-        }
+        let (records, others): (Vec<_>, Vec<_>) =
+            changes.into_iter().partition(|change| change.is_bookkeeping());
+        let shown = if others.is_empty() { records } else { others };
+        Self::Changing { objects: shown.into_iter().map(|change| change.object.to_string()).collect(), since }
     }
 
     /// The failures so far. Time spent writing counts, as the step did not hold then either.
@@ -183,10 +186,11 @@ fn decide(known: Known, trigger: Trigger) -> Next {
 /// A wait or a block stays on show during the writes, as they may well end in the same one.
 fn start_writing(known: Known, changes: Vec<Change>, now: Instant, pace: Pace) -> Next {
     let known = match known {
+        Known::Holds(_) if changes.iter().all(Change::is_bookkeeping) => known,
         Known::Nothing | Known::Holds(_) => Known::changing(&changes, now),
         other => other,
     };
-    write_next(known, Batch { left: changes.into(), setback: None, advanced: false }, now, pace)
+    write_next(known, Batch { left: changes.into(), under_way: 0, setback: None, advanced: false }, now, pace)
 }
 
 fn written(mut known: Known, mut batch: Batch, result: Result<(), Reason>, now: Instant, pace: Pace) -> Next {
@@ -212,12 +216,24 @@ fn written(mut known: Known, mut batch: Batch, result: Result<(), Reason>, now: 
             }
         }
     }
-    write_next(known, batch, now, pace)
+    batch.under_way = batch.under_way.saturating_sub(1);
+    if batch.under_way > 0 {
+        (Phase::Writing(known, batch), None)
+    } else {
+        write_next(known, batch, now, pace)
+    }
 }
 
 fn write_next(known: Known, mut batch: Batch, now: Instant, pace: Pace) -> Next {
     match (batch.left.pop_front(), &batch.setback) {
-        (Some(change), _) => (Phase::Writing(known, batch), Some(Effect::Write(change.into()))),
+        (Some(first), _) => {
+            let more =
+                batch.left.iter().take_while(|next| first.wave().is_some() && next.wave() == first.wave());
+            let more = more.count();
+            let wave = [first].into_iter().chain(batch.left.drain(..more)).collect();
+            batch.under_way = 1 + more;
+            (Phase::Writing(known, batch), Some(Effect::Write(wave)))
+        }
         (None, Some(setback)) if !batch.advanced => go_idle(known, setback.clone(), now, pace),
         // What did succeed may have cleared the way for the rest.
         (None, _) => decide(known, Trigger::Written),

@@ -85,7 +85,7 @@ fn key(step: &str, change: &Change, stake: &Stake) -> u64 {
     let (step, uid) = match &change.write {
         Write::Verdict { before, .. } => ("", before.uid.as_str()),
         Write::Node { before, .. } => (step, before.uid.as_str()),
-        Write::Patch { .. } | Write::Apply(_) => (step, ""),
+        _ => (step, ""),
     };
     digest((step, change.object.path(), uid, &stake.subject))
 }

@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 use std::rc::Rc;
 
-use super::context::{StepContext, Trigger};
+use super::context::{Remark, StepContext, Trigger};
 use super::order::{Entry, Graph};
 use super::progress::State;
 use super::reason::{Kind, Reason};
@@ -22,6 +22,7 @@ pub struct Planned {
     /// Of a wait or a block.
     pub code: Option<&'static str>,
     pub changes: Vec<Change>,
+    pub remarks: Vec<Remark>,
     /// The cluster could not be read, so the plan is incomplete.
     pub failed: bool,
 }
@@ -37,10 +38,11 @@ pub async fn plan(graph: &Graph, cluster: &Rc<Cluster>) -> Vec<Planned> {
             reason: format!("after {unmet}"),
             code: None,
             changes: Vec::new(),
+            remarks: Vec::new(),
             failed: false,
         };
         if unmet.is_empty() {
-            let outcome = foresee(entry, cluster, &mut step.changes).await;
+            let outcome = foresee(entry, cluster, &mut step).await;
             if outcome.as_ref().err().is_none_or(|reason| reason.kind() == Kind::Settling) {
                 passable.insert(&entry.name);
             }
@@ -72,13 +74,17 @@ impl Planned {
     }
 }
 
-/// Asks the step as a run would, until it wants nothing that is not in `planned` already.
-async fn foresee(entry: &Entry, cluster: &Rc<Cluster>, planned: &mut Vec<Change>) -> Result<String, Reason> {
-    let step = entry.step.fresh();
+/// Asks the step as a run would, until it wants nothing that is not in the plan already.
+async fn foresee(entry: &Entry, cluster: &Rc<Cluster>, plan: &mut Planned) -> Result<String, Reason> {
+    let (step, planned) = (entry.step.fresh(), &mut plan.changes);
     let mut context = StepContext::new(cluster, Trigger::Start);
     context.planning = true;
     loop {
-        let mut changes = match step.decide(&context).await? {
+        let decision = step.decide(&context).await;
+        let (foreseen, remarks) = context.foreseen.take();
+        planned.extend(foreseen);
+        plan.remarks.extend(remarks);
+        let mut changes = match decision? {
             Decision::Holds(what) | Decision::Done(what) => return Ok(what),
             Decision::Changes(changes) => changes,
         };

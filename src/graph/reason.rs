@@ -3,12 +3,12 @@
 use std::rc::Rc;
 use std::time::Duration;
 
+use super::obstacle::Obstacle;
 use crate::api::resource::{Address, Query};
 use crate::api::{Error, Identity};
 use crate::change::{Change, Write};
 use crate::clock::Instant;
 use crate::config::Span;
-use crate::input::Place;
 use crate::scheduling::rules::Clash;
 use crate::scheduling::taint::Taint;
 
@@ -52,12 +52,7 @@ pub enum Reason {
     InfraShort(InfraShortage),
     RulesClash(Clash),
     Fight(Box<Fight>),
-    /// `place` is the manifest that needs the kind.
-    KindNotServed {
-        place: Place,
-        kind: String,
-        api_version: String,
-    },
+    Manifests(Box<Obstacle>),
     TypeNotServed {
         name: String,
     },
@@ -165,7 +160,16 @@ impl Reason {
                 _ => Kind::Failed,
             },
             // No watch tells of a new type.
-            Self::KindNotServed { .. } | Self::TypeNotServed { .. } => Kind::Failed,
+            Self::TypeNotServed { .. } => Kind::Failed,
+            Self::Manifests(obstacle) => match **obstacle {
+                Obstacle::KindNotServed { .. } => Kind::Failed,
+                Obstacle::JobVanished(_) | Obstacle::Superseded { is_recent: true, .. } => Kind::Settling,
+                Obstacle::Terminating(_) | Obstacle::Superseded { .. } => Kind::Waiting,
+                Obstacle::VersionRemoved { .. }
+                | Obstacle::Conflict { .. }
+                | Obstacle::Immutable { .. }
+                | Obstacle::RecordUnreadable { .. } => Kind::Rejected,
+            },
             Self::Settling { .. } | Self::TaintReturned { .. } => Kind::Settling,
             Self::StillChanging { .. }
             | Self::NodeAbsent { .. }
@@ -217,5 +221,11 @@ impl Reason {
 impl From<Error> for Reason {
     fn from(error: Error) -> Self {
         Self::Api(error)
+    }
+}
+
+impl From<Obstacle> for Reason {
+    fn from(obstacle: Obstacle) -> Self {
+        Self::Manifests(obstacle.into())
     }
 }

@@ -2,6 +2,7 @@
 //! them into events.
 
 use std::cell::Cell;
+use std::collections::VecDeque;
 use std::rc::Rc;
 use std::task::{Context, Poll};
 use std::time::Duration;
@@ -30,14 +31,13 @@ use crate::random;
 /// asked again. Otherwise a change to every node would cost time in the square of their number.
 const COSTLY: Duration = Duration::from_millis(1);
 const LONGEST_REST: Duration = Duration::from_secs(1);
+const LOOKAHEAD: usize = 64;
 
 /// The effect that is being carried out.
 enum Task {
     None,
     Deciding(Rc<StepContext>, LocalBoxFuture<'static, Result<Decision, Reason>>),
-    /// Until the writer has room for it.
-    Queued(Box<Change>),
-    Writing(LocalBoxFuture<'static, Attempt>),
+    Writing(Wave),
     /// The machine gets the event once no dependency is busy.
     Finished(Event),
     Sleeping {
@@ -45,6 +45,16 @@ enum Task {
         wakes_on_change: bool,
     },
     Exiting(Error),
+}
+
+/// Changes that go out side by side.
+#[derive(Default)]
+struct Wave {
+    /// Until the writer has room for them.
+    queued: VecDeque<Change>,
+    under_way: Vec<LocalBoxFuture<'static, Attempt>>,
+    /// The machine gets them once no dependency is busy.
+    results: VecDeque<Result<(), Reason>>,
 }
 
 pub struct StepRun {
@@ -124,11 +134,14 @@ impl StepRun {
                 self.basis = context.take_basis();
                 Event::Decided(decided)
             }
-            Task::Writing(work) => {
-                let Poll::Ready(result) = poll_write(&self.status.name, work, observer, cx) else {
-                    return has_freed_room;
-                };
-                Event::Written(result)
+            Task::Writing(Wave { under_way, results, .. }) => {
+                let before = results.len();
+                under_way.retain_mut(|work| {
+                    poll_write(&self.status.name, work, observer, cx)
+                        .map(|result| results.push_back(result))
+                        .is_pending()
+                });
+                return has_freed_room || results.len() > before;
             }
             _ => return has_freed_room,
         };
@@ -141,12 +154,12 @@ impl StepRun {
         let event = match std::mem::replace(&mut self.task, Task::None) {
             Task::None if matches!(self.phase, Phase::Pending) => Event::Start,
             Task::Finished(event) => event,
-            Task::Queued(change) => {
-                self.task = self
-                    .writer
-                    .start(&self.status.name, &self.step, change)
-                    .map_or_else(Task::Queued, Task::Writing);
-                return matches!(self.task, Task::Writing(_));
+            Task::Writing(mut wave) => {
+                let result = wave.results.pop_front();
+                let has_started = result.is_none() && self.start_next(&mut wave);
+                self.task = Task::Writing(wave);
+                let Some(result) = result else { return has_started };
+                Event::Written(result)
             }
             task => {
                 self.task = task;
@@ -163,6 +176,15 @@ impl StepRun {
         true
     }
 
+    /// Starts the first change for which the writer has room, among the next few.
+    fn start_next(&self, wave: &mut Wave) -> bool {
+        let at = wave.queued.iter().take(LOOKAHEAD).position(|change| self.writer.has_room(change));
+        let change = at.and_then(|at| wave.queued.remove(at));
+        change
+            .map(|change| wave.under_way.push(self.writer.start(&self.status.name, &self.step, change)))
+            .is_some()
+    }
+
     fn handle(&mut self, event: Event) {
         let now = clock::now();
         let (phase, effect) = std::mem::take(&mut self.phase).next(event, now, self.step.pace());
@@ -173,16 +195,19 @@ impl StepRun {
         self.task = match effect {
             None => return,
             Some(Effect::Decide(trigger)) => self.decide(trigger),
-            Some(Effect::Write(change)) => Task::Queued(change),
+            Some(Effect::Write(changes)) => Task::Writing(Wave { queued: changes.into(), ..Wave::default() }),
             Some(Effect::Watch { until }) => Task::Sleeping { until: earliest(until), wakes_on_change: true },
             Some(Effect::Retry { pause, not_before }) => {
                 let at = (now + random::jitter(pause).min(SLOW)).max(not_before.unwrap_or(now));
-                Task::Sleeping { until: earliest(Some(at)), wakes_on_change: false }
+                Task::Sleeping {
+                    until: earliest(Some(at)),
+                    wakes_on_change: self.step.repairs_while_failing(),
+                }
             }
             Some(Effect::Stop) => {
                 self.basis = Basis::default();
-                if let Task::Writing(work) = std::mem::replace(&mut self.task, Task::None) {
-                    self.abandoned.push(work);
+                if let Task::Writing(wave) = std::mem::replace(&mut self.task, Task::None) {
+                    self.abandoned.extend(wave.under_way);
                 }
                 Task::None
             }
@@ -280,7 +305,7 @@ fn poll_write(
     cx: &mut Context<'_>,
 ) -> Poll<Result<(), Reason>> {
     work.poll_unpin(cx).map(|Attempt { shown, result }| {
-        shown.inspect(|change| observer.changed(step, change));
+        shown.filter(|change| !change.is_bookkeeping()).inspect(|change| observer.changed(step, change));
         result
     })
 }

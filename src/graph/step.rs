@@ -39,6 +39,8 @@ pub trait Step: Clone + Send + 'static {
 
     const ROLE: Role = Role::Work;
     const PACE: Pace = Pace::Patient;
+    /// Whether a change to what it read wakes it even in the pause after a failure.
+    const REPAIRS_WHILE_FAILING: bool = false;
     /// How to stop another writer from undoing this step's changes.
     const FIGHT_REMEDY: &'static str = "stop the other writer, or make this step agree with it";
 }
@@ -59,6 +61,7 @@ pub(super) trait AnyStep: Send {
     fn works_around(&self, change: &Change, refusal: &str) -> bool;
     fn fresh(&self) -> Rc<dyn AnyStep>;
     fn pace(&self) -> Pace;
+    fn repairs_while_failing(&self) -> bool;
     fn fight_remedy(&self) -> &'static str;
 }
 
@@ -77,6 +80,10 @@ impl<S: Step> AnyStep for S {
 
     fn pace(&self) -> Pace {
         S::PACE
+    }
+
+    fn repairs_while_failing(&self) -> bool {
+        S::REPAIRS_WHILE_FAILING
     }
 
     fn fight_remedy(&self) -> &'static str {

@@ -4,6 +4,7 @@ use std::time::Duration;
 
 use humantime::format_duration;
 
+use super::obstacle::Obstacle;
 use super::reason::{Fight, FightCause, InfraShortage, Reason};
 use crate::api::wire::openshift;
 use crate::api::{Error, Identity};
@@ -49,8 +50,9 @@ impl Wording {
 
     pub fn of(reason: &Reason) -> Self {
         let mut wording = describe(reason);
-        // Most waits end by themselves. These two often need a person all the same.
+        // Most waits end by themselves. These often need a person all the same.
         if reason.kind().blocks()
+            || matches!(reason, Reason::Manifests(obstacle) if matches!(**obstacle, Obstacle::Superseded { .. }))
             || matches!(reason, Reason::InfraShort(_) | Reason::AnnotationUnreadable { .. })
         {
             wording.text = format!("{}; {}", wording.text, wording.remedy);
@@ -67,6 +69,11 @@ const INSTALL_TYPE: &str = "install its definition, or correct its name";
 /// The text without the remedy.
 pub fn cause(reason: &Reason) -> String {
     describe(reason).text
+}
+
+/// The text as a status would show it.
+pub fn explanation(reason: &Reason) -> String {
+    Wording::of(reason).text
 }
 
 fn describe(reason: &Reason) -> Wording {
@@ -124,10 +131,7 @@ fn describe(reason: &Reason) -> Wording {
             Wording::new("rules-clash", text, "narrow one of the two").about_node(node)
         }
         Reason::Fight(details) => fight(details),
-        Reason::KindNotServed { place, kind, api_version } => {
-            let text = format!("{place}: the server has no {kind} in {api_version} yet");
-            Wording::new("type-not-served", text, INSTALL_TYPE)
-        }
+        Reason::Manifests(details) => obstacle(details),
         Reason::TypeNotServed { name } => {
             Wording::new("type-not-served", format!("the server has no resource type {name:?} yet"), INSTALL_TYPE)
         }
@@ -156,6 +160,61 @@ fn describe(reason: &Reason) -> Wording {
             Wording::new("wait-timed-out", format!("not done after {limit}: {text}"), "mend that, or raise its timeout")
                 .about(objects)
         }
+    }
+}
+
+fn obstacle(obstacle: &Obstacle) -> Wording {
+    match obstacle {
+        Obstacle::KindNotServed { place, kind, api_version } => {
+            let text = format!("{place}: the server has no {kind} in {api_version} yet");
+            Wording::new("type-not-served", text, INSTALL_TYPE)
+        }
+        Obstacle::VersionRemoved { place, kind, api_version, instead } => Wording::new(
+            "version-removed",
+            format!("{place}: {kind} in {api_version} was removed from Kubernetes, or is switched off here"),
+            instead
+                .as_ref()
+                .map_or("use a manifest for this release".into(), |served| format!("move it to {served}")),
+        ),
+        Obstacle::Terminating(object) => {
+            let text = format!("{object} is being deleted, and is created again once it has gone");
+            Wording::new("object-terminating", text, "look at its finalizers").about([object])
+        }
+        Obstacle::JobVanished(object) => Wording::new(
+            "job-vanished",
+            format!("{object} has gone, and its end has not been seen yet"),
+            "wait",
+        )
+        .about([object]),
+        Obstacle::Conflict { object, fields, ignore } => Wording::new(
+            "field-conflict",
+            format!("cannot apply {object}: {}", text::some_of(fields, ", ")),
+            format!("add {ignore} to leave that as it is, or force = true to overwrite it"),
+        )
+        .about([object]),
+        Obstacle::Immutable { object, error, bar } => {
+            let remedy = match bar {
+                None => {
+                    "undo that change, or let the object be deleted and made anew, as recreate = true does"
+                        .into()
+                }
+                Some(bar) => format!("it is not recreated, as {bar}"),
+            };
+            Wording::new("write-invalid", error.to_string(), remedy).about([object])
+        }
+        Obstacle::Superseded { standing, lack, revision, .. } => Wording::new(
+            "version-superseded",
+            format!("{standing}, but {lack}"),
+            format!(
+                "start or mend that agent, or set revision = {revision} here to put this version in force"
+            ),
+        ),
+        Obstacle::RecordUnreadable { record, cause } => Wording::new(
+            "record-unreadable",
+            format!("nothing is applied without the record {record}: {cause}"),
+            "upgrade, grant the right to read it, or delete it",
+        )
+        .about([record]),
     }
 }
 

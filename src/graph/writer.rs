@@ -35,6 +35,13 @@ struct Target {
     is_verdict: bool,
 }
 
+impl Target {
+    fn of(change: &Change) -> Self {
+        let is_verdict = matches!(change.write, Write::Verdict { .. });
+        Self { object: change.object.clone(), is_node: change.node_name().is_some(), is_verdict }
+    }
+}
+
 pub struct Writer {
     cluster: Rc<Cluster>,
     limiter: RefCell<UndoLimiter>,
@@ -46,31 +53,27 @@ impl Writer {
         Rc::new(Self { cluster: cluster.clone(), limiter: RefCell::default(), under_way: RefCell::default() })
     }
 
-    /// Gives the change back if there is no room for it now. The future must be polled to its end.
+    pub fn has_room(&self, change: &Change) -> bool {
+        let (target, under_way) = (Target::of(change), self.under_way.borrow());
+        let mut same_type = under_way.iter().filter(|other| {
+            other.is_verdict == target.is_verdict && other.object.resource == change.object.resource
+        });
+        (target.is_node || under_way.iter().filter(|other| !other.is_node).count() < WRITES_APART_FROM_NODES)
+            && same_type.clone().count() < WRITES_PER_TYPE
+            && same_type.all(|other| other.object != change.object)
+    }
+
+    /// There must be room for it. The future must be polled to its end.
     pub fn start(
         self: &Rc<Self>,
         name: &str,
         step: &Rc<dyn AnyStep>,
-        change: Box<Change>,
-    ) -> Result<LocalBoxFuture<'static, Attempt>, Box<Change>> {
-        let is_verdict = matches!(change.write, Write::Verdict { .. });
-        let mut under_way = self.under_way.borrow_mut();
-        let mut same_type = under_way.iter().filter(|other| {
-            other.is_verdict == is_verdict && other.object.resource == change.object.resource
-        });
-        let is_full = change.node_name().is_none()
-            && under_way.iter().filter(|other| !other.is_node).count() >= WRITES_APART_FROM_NODES;
-        if is_full
-            || same_type.clone().count() >= WRITES_PER_TYPE
-            || same_type.any(|other| other.object == change.object)
-        {
-            return Err(change);
-        }
-        let target =
-            Target { object: change.object.clone(), is_node: change.node_name().is_some(), is_verdict };
-        under_way.push(target.clone());
+        change: Change,
+    ) -> LocalBoxFuture<'static, Attempt> {
+        let (target, change) = (Target::of(&change), Box::new(change));
+        self.under_way.borrow_mut().push(target.clone());
         let (writer, name, step) = (self.clone(), name.to_owned(), step.clone());
-        Ok(Box::pin(async move {
+        Box::pin(async move {
             let outcome = match writer.attempt(&name, &*step, &change).await {
                 Err(reason) if reason.is_refusal() && step.works_around(&change, &cause(&reason)) => {
                     Ok(Outcome::Outdated)
@@ -79,7 +82,7 @@ impl Writer {
             };
             writer.under_way.borrow_mut().retain(|other| *other != target);
             Attempt { shown: (outcome == Ok(Outcome::Shown)).then_some(change), result: outcome.map(drop) }
-        }))
+        })
     }
 
     async fn attempt(&self, name: &str, step: &dyn AnyStep, change: &Change) -> Result<Outcome, Reason> {

@@ -5,6 +5,8 @@ use std::path::Path;
 use base64::prelude::{BASE64_STANDARD, Engine};
 use serde_json::{Map, Value};
 
+use super::key::Key;
+use crate::change::fields::LAST_APPLIED;
 use crate::input::yaml::{self, Dialect};
 use crate::input::{InputError, Place, file};
 
@@ -19,18 +21,20 @@ pub struct Manifest {
     pub place: Place,
     pub api_version: String,
     pub kind: String,
-    /// `default` unless given. The server's word on whether the kind has namespaces comes later.
+    /// The step's unless given. The server's word on whether the kind has namespaces comes later.
     pub namespace: String,
     pub name: String,
     pub body: Value,
 }
 
 impl Manifest {
-    pub fn group(&self) -> &str {
-        self.api_version.split_once('/').map_or("", |(group, _)| group)
+    pub fn key(&self) -> Key {
+        let group = self.api_version.split_once('/').map_or("", |(group, _)| group).into();
+        Key { group, kind: self.kind.clone(), namespace: self.namespace.clone(), name: self.name.clone() }
     }
 
-    fn new(place: &Place, mut body: Value) -> Result<Self, InputError> {
+    /// `namespace` is for one that names none.
+    pub fn new(place: &Place, mut body: Value, namespace: &str) -> Result<Self, InputError> {
         let field = |pointer: &str| {
             body.pointer(pointer).and_then(Value::as_str).filter(|text| !text.is_empty()).map(str::to_owned)
         };
@@ -43,7 +47,7 @@ impl Manifest {
         let (api_version, kind, name) =
             (required("/apiVersion")?, required("/kind")?, required("/metadata/name")?);
         let given = body.pointer("/metadata/namespace").is_some_and(|value| !value.is_null() && value != "");
-        let namespace = if given { required("/metadata/namespace")? } else { "default".into() };
+        let namespace = if given { required("/metadata/namespace")? } else { namespace.into() };
         if let Some(bad) = [&name, &namespace]
             .into_iter()
             .find(|part| part.contains(['/', '%']) || part.trim_matches('.').is_empty())
@@ -59,15 +63,14 @@ impl Manifest {
         if let Some(metadata) = body.get_mut("metadata").and_then(Value::as_object_mut) {
             metadata.retain(|key, _| !SERVER_FIELDS.contains(&key.as_str()));
             let annotations = metadata.get_mut("annotations").and_then(Value::as_object_mut);
-            annotations
-                .map(|annotations| annotations.remove("kubectl.kubernetes.io/last-applied-configuration"));
+            annotations.map(|annotations| annotations.remove(LAST_APPLIED));
         }
         body.sort_all_objects();
         Ok(Self { place: place.clone(), api_version, kind, namespace, name, body })
     }
 }
 
-/// The server never shows `stringData` again, so it is sent as `data`, which can be compared.
+/// The server never shows `stringData` again, and does not track who owns it, so it is sent as `data`.
 fn encode_string_data(secret: &mut Map<String, Value>) -> Result<(), String> {
     let mut take = |name: &str| match secret.remove(name) {
         None | Some(Value::Null) => Ok(Map::new()),
@@ -94,7 +97,7 @@ fn encode_string_data(secret: &mut Map<String, Value>) -> Result<(), String> {
 }
 
 /// Reads a file, or the manifests directly in a folder. `origin` is the line that named it.
-pub fn read(path: &Path, origin: &Place) -> Result<Vec<Manifest>, InputError> {
+pub fn read(path: &Path, namespace: &str, origin: &Place) -> Result<Vec<Manifest>, InputError> {
     let unreadable = |path: &Path, error| origin.error(format!("{}: {error}", path.display()));
     let files = if path.is_dir() {
         file::files_in(path, &["yaml", "yml", "json"])
@@ -120,24 +123,28 @@ pub fn read(path: &Path, origin: &Place) -> Result<Vec<Manifest>, InputError> {
                     .line(damaged.map_or(line, |(_, line)| line))
                     .error("this is not UTF-8; save the file as UTF-8"));
             }
-            unpack(&place.line(line), document, &mut manifests)?;
+            unpack(&place.line(line), document, namespace, &mut manifests)?;
         }
     }
     if manifests.is_empty() {
         return Err(origin.error(format!("{} holds no objects", path.display())));
     }
-    // What other objects live in, or are an instance of, goes first.
-    manifests
-        .sort_by_key(|manifest| !["Namespace", "CustomResourceDefinition"].contains(&manifest.kind.as_str()));
     Ok(manifests)
 }
 
-fn unpack(place: &Place, mut document: Value, manifests: &mut Vec<Manifest>) -> Result<(), InputError> {
+fn unpack(
+    place: &Place,
+    mut document: Value,
+    namespace: &str,
+    manifests: &mut Vec<Manifest>,
+) -> Result<(), InputError> {
     let is_list = document.get("kind").and_then(Value::as_str).is_some_and(|kind| kind.ends_with("List"));
     match document.get_mut("items").filter(|_| is_list).map(Value::take) {
-        Some(Value::Array(items)) => items.into_iter().try_for_each(|item| unpack(place, item, manifests)),
+        Some(Value::Array(items)) => {
+            items.into_iter().try_for_each(|item| unpack(place, item, namespace, manifests))
+        }
         Some(Value::Null) => Ok(()),
         Some(_) => Err(place.error("the items of a List must be a list")),
-        None => Manifest::new(place, document).map(|manifest| manifests.push(manifest)),
+        None => Manifest::new(place, document, namespace).map(|manifest| manifests.push(manifest)),
     }
 }

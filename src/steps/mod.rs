@@ -5,6 +5,7 @@
 mod api;
 mod apply;
 mod claims;
+mod disabled;
 mod infra;
 mod machinesets;
 mod node;
@@ -22,13 +23,16 @@ use std::sync::Arc;
 use crate::config::{Config, MachineSets};
 use crate::graph::{Entry, Graph, GraphError};
 use crate::input::InputError;
-use crate::manifests::Manifests;
+use crate::manifests::{Bundle, Manifest, Manifests};
 use crate::scheduling::machineset;
 
 const API: &str = "api";
 pub const NODE: &str = "node";
 
-pub fn build(Config { settings, origins }: &Config, mut manifests: Manifests) -> Result<Graph, InputError> {
+pub fn build(
+    Config { settings, origins, disabled }: &Config,
+    mut manifests: Manifests,
+) -> Result<Graph, InputError> {
     let (taint_seen, rules) = (Arc::default(), Arc::new(settings.rules()));
     let mut entries = vec![
         Entry::new(API, &[], api::Api),
@@ -53,21 +57,30 @@ pub fn build(Config { settings, origins }: &Config, mut manifests: Manifests) ->
         }
         guards.push(Entry::new(&name, &[NODE], step).placed(&after, table.optional));
     }
+    let configured = Arc::new(manifests.values().flatten().map(Manifest::key).collect());
+    let mut jobs = Vec::new();
     for ((name, table), manifests) in settings.apply.iter().zip(manifests.into_values()) {
-        let step = apply::Apply { manifests: manifests.into(), force: table.force };
-        entries.push(Entry::new(&format!("apply.{name}"), &[API], step).placed(&table.after, table.optional));
+        let name = format!("apply.{name}");
+        jobs.extend(manifests.iter().filter_map(|manifest| wait::AppliedJob::of(&name, manifest)));
+        let step = apply::Apply::new(&name, table, Bundle::new(manifests, &table.ignore), &configured);
+        entries.push(Entry::new(&name, &[API], step).placed(&table.after, table.optional));
     }
+    let jobs = jobs.into();
     entries.append(&mut guards);
     for (name, table) in &settings.wait {
-        let step = table.resource.as_ref().map(|target| wait::Wait::new(target, table, &settings.untaint));
+        let step =
+            table.resource.as_ref().map(|target| wait::Wait::new(target, table, &settings.untaint, &jobs));
         entries.extend(step.map(|step| {
             Entry::new(&format!("wait.{name}"), &[API], step).placed(&table.after, table.optional)
         }));
     }
-    if let MachineSets { mirror_taints: true, after, optional } = &settings.machinesets {
+    if let MachineSets { mirror_taints: true, after, optional, .. } = &settings.machinesets {
         entries.push(
             Entry::new(machineset::STEP, &[NODE], machinesets::Mirror::default()).placed(after, *optional),
         );
+    }
+    for (name, after) in disabled {
+        entries.push(Entry::new(name, &[], disabled::Disabled).placed(after, true));
     }
     let needed: Vec<_> =
         entries.iter().filter(|entry| !entry.optional).map(|entry| entry.name.as_str()).collect();

@@ -1,6 +1,8 @@
 use std::rc::Rc;
 
 use super::*;
+use crate::change::Write;
+use crate::change::applied::{Application, Purpose};
 use crate::clock;
 use crate::graph::wording::Wording;
 use crate::scheduling::node::Node;
@@ -24,6 +26,20 @@ fn event(word: &str) -> Event {
         "holds" => Event::Decided(Ok(Decision::Holds(node))),
         "done" => Event::Decided(Ok(Decision::Done(node))),
         "two-changes" => Event::Decided(Ok(Decision::Changes(vec![untaint("a"), untaint("b")]))),
+        "two-waves" => {
+            let waves = [("a", 0), ("b", 0), ("c", 1)].map(|(name, wave)| {
+                let application = Application::new(().into(), None, Purpose::Create);
+                Change {
+                    write: Write::Apply { application, wave, premise: Rc::new(|| true) },
+                    ..untaint(name)
+                }
+            });
+            Event::Decided(Ok(Decision::Changes(waves.into())))
+        }
+        "record" => {
+            let write = Write::Record { secret: ().into(), guard: None };
+            Event::Decided(Ok(Decision::Changes(vec![Change { write, ..untaint("r") }])))
+        }
         "waits" => Event::Decided(Err(Reason::NodeUnmarked { node })),
         "settles" => Event::Decided(Err(Reason::Settling { node, window: "2s".parse().unwrap() })),
         "blocks" => Event::Decided(Err(Reason::OpenShiftEnforces)),
@@ -79,7 +95,9 @@ impl Walk {
         match &self.effect {
             None => String::new(),
             Some(Effect::Decide(trigger)) => format!("decide {trigger:?}"),
-            Some(Effect::Write(change)) => format!("write {}", change.object.name),
+            Some(Effect::Write(wave)) => {
+                format!("write {}", wave.iter().map(|change| &*change.object.name).collect::<String>())
+            }
             Some(Effect::Watch { .. }) => "watch".into(),
             Some(Effect::Retry { pause, not_before: at }) => {
                 format!("retry {:?}", at.map_or(*pause, |at| at - self.now))
@@ -117,6 +135,11 @@ fn each_history_ends_in_its_phase_and_effect() {
         ("start two-changes write-failed wrote", "Deciding failing api-error", "decide Written"),
         ("start fails wake two-changes wrote", "Writing changing", "write b"),
         ("start two-changes paused", "Writing changing", "write b"),
+        // A wave goes out at once, and the next one only after all of it.
+        ("start two-waves", "Writing changing", "write ab"),
+        ("start two-waves wrote", "Writing changing", ""),
+        ("start two-waves wrote write-failed", "Writing failing api-error", "write c"),
+        ("start holds wake record", "Writing holds", "write r"),
         // Otherwise the gravest setback counts.
         ("start two-changes paused paused", "Idle unmet node-paused", "watch"),
         ("start two-changes write-failed paused", "Idle failing api-error", "retry 50ms"),

@@ -1,11 +1,13 @@
 //! `wait.NAME`: a rollout has finished, or objects have a condition.
 
 mod daemonset;
+mod finished;
 mod judge;
 mod pods;
 
 use std::cell::{Cell, RefCell};
 use std::rc::Rc;
+use std::sync::Arc;
 
 use crate::api::resource::{Query, Resource};
 use crate::api::wire::outline::Outline;
@@ -15,6 +17,7 @@ use crate::graph::{Decision, Reason, Step, StepContext, Trigger};
 use crate::input::text;
 use crate::scheduling::node::Node;
 use daemonset::{Placement, Standing};
+pub use finished::AppliedJob;
 use judge::Lag;
 
 #[derive(Clone)]
@@ -22,6 +25,7 @@ pub struct Wait {
     target: ResourceName,
     settings: config::Wait,
     untaint: config::Untaint,
+    jobs: Arc<[AppliedJob]>,
     query: RefCell<Option<Query>>,
     began: Cell<Option<Instant>>,
     done_elsewhere: RefCell<Option<Done>>,
@@ -36,11 +40,17 @@ struct Done {
 }
 
 impl Wait {
-    pub fn new(target: &ResourceName, settings: &config::Wait, untaint: &config::Untaint) -> Self {
+    pub fn new(
+        target: &ResourceName,
+        settings: &config::Wait,
+        untaint: &config::Untaint,
+        jobs: &Arc<[AppliedJob]>,
+    ) -> Self {
         Self {
             target: target.clone(),
             settings: settings.clone(),
             untaint: untaint.clone(),
+            jobs: jobs.clone(),
             query: RefCell::default(),
             done_elsewhere: RefCell::default(),
             began: Cell::default(),
@@ -125,8 +135,10 @@ impl Wait {
         &self,
         context: &StepContext,
         query: &Query,
-        objects: &[Rc<Outline>],
+        objects: Vec<Rc<Outline>>,
     ) -> Result<Done, Reason> {
+        let scope = (query, self.settings.selector.as_ref());
+        let objects = &finished::add_cleaned_up(context, &self.jobs, scope, objects).await?;
         let mut verdict = match self.judge(query, objects) {
             Ok(reached) if query.resource.kind == "DaemonSet" && self.settings.condition.is_none() => {
                 let elsewhere =
@@ -151,10 +163,10 @@ impl Wait {
     async fn observe(&self, context: &StepContext) -> Result<Decision, Reason> {
         let query = self.query(context).await?;
         if context.trigger != Trigger::Start {
-            self.examine(context, &query, &context.watch(&query).await?).await?;
+            self.examine(context, &query, context.watch(&query).await?).await?;
         }
         context.checkpoint().await?;
-        let done = self.examine(context, &query, &context.relist(&query).await?).await?;
+        let done = self.examine(context, &query, context.relist(&query).await?).await?;
         if done.elsewhere.is_empty() {
             return Ok(Decision::Done(done.reached));
         }

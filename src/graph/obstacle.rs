@@ -1,0 +1,48 @@
+//! Why manifests are not in force. `wording.rs` gives each case its code and its text.
+
+use crate::api::Error;
+use crate::api::resource::Address;
+use crate::input::Place;
+
+#[derive(Debug, Clone, PartialEq)]
+pub enum Obstacle {
+    /// `place` is the manifest that needs the kind.
+    KindNotServed {
+        place: Place,
+        kind: String,
+        api_version: String,
+    },
+    /// `instead` is the version in which the server has the kind now.
+    VersionRemoved {
+        place: Place,
+        kind: String,
+        api_version: String,
+        instead: Option<String>,
+    },
+    Terminating(Address),
+    /// The watch may be about to tell how it ended.
+    JobVanished(Address),
+    /// `fields` describes each field with its manager, and `ignore` is the line that would leave them.
+    Conflict {
+        object: Address,
+        fields: Vec<String>,
+        ignore: String,
+    },
+    /// `bar` is why the object is not made anew although `recreate` is set.
+    Immutable {
+        object: Address,
+        error: Error,
+        bar: Option<String>,
+    },
+    /// Another agent's version is in force, and `lack` is why that is not enough.
+    Superseded {
+        standing: String,
+        lack: String,
+        revision: u64,
+        is_recent: bool,
+    },
+    RecordUnreadable {
+        record: Address,
+        cause: String,
+    },
+}

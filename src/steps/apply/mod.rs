@@ -1,0 +1,250 @@
+//! `apply.NAME`: the cluster carries these manifests, unless another agent's are in force.
+
+mod bystander;
+mod keeper;
+mod ledger;
+mod leftover;
+mod object;
+mod round;
+mod survey;
+mod trace;
+mod verdict;
+
+use std::cell::Cell;
+use std::collections::BTreeSet;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+use std::time::{Duration, SystemTime};
+
+use crate::change::Change;
+use crate::clock::{self, Instant};
+use crate::config;
+use crate::graph::{Decision, Obstacle, Reason, Step, StepContext, Trigger};
+use crate::input::text;
+use crate::manifests::record::{self, Record};
+use crate::manifests::standing::{Bid, Standing};
+use crate::manifests::{Bundle, Key};
+use bystander::Bystander;
+use keeper::Keeper;
+use ledger::{Ledger, Page};
+use leftover::Pruning;
+use round::{Findings, Outcome, Round};
+use survey::{Sightings, Survey};
+
+/// How long a missing right is taken to stay missing: at first, and at most.
+const REFUSALS_LAST: [Duration; 2] = [Duration::from_secs(5), Duration::from_secs(300)];
+
+#[derive(Clone)]
+pub struct Apply {
+    table: config::Apply,
+    bundle: Arc<Bundle>,
+    configured: Arc<BTreeSet<Key>>,
+    ledger: Ledger,
+    survey: Survey,
+    keeper: Keeper,
+    bystander: Bystander,
+    /// The record has shown that this process carries its version. Unlike the rest, this outlives new credentials.
+    was_ever_shown: Arc<AtomicBool>,
+    was_shown: Cell<bool>,
+    is_bound: Cell<bool>,
+    /// When to try what was refused again, and how long that pause is.
+    refusals_end: Cell<Option<(Instant, Duration)>>,
+}
+
+fn seconds_now() -> u64 {
+    clock::wall().duration_since(SystemTime::UNIX_EPOCH).unwrap_or_default().as_secs()
+}
+
+impl Step for Apply {
+    const REPAIRS_WHILE_FAILING: bool = true;
+
+    async fn decide(&self, context: &StepContext) -> Result<Decision, Reason> {
+        if !self.is_bound.get() || context.own_name().is_err() {
+            context.checkpoint().await?;
+            self.is_bound.set(true);
+        }
+        let ended = self.refusals_end.get().filter(|(at, _)| *at <= clock::now());
+        if ended.is_some() {
+            self.ledger.forget_refusals();
+            self.survey.forget_refusals();
+        }
+        let mut page = self.ledger.open(context, self.table.prune).await?;
+        if context.trigger == Trigger::Written && page.all.is_some() {
+            page = self.ledger.read(context, page.all).await?;
+        }
+        let Outcome { findings, text, is_final } = loop {
+            let outcome = self.weigh(context, &page).await?;
+            // Read after the objects, the record vouches for them: an agent with a newer version would
+            // have changed it before them, and from here on each write has its guard.
+            let needs_proof =
+                !context.planning && !outcome.findings.changes.iter().all(Change::is_bookkeeping);
+            match needs_proof {
+                true if let Some(newer) = self.ledger.newer_than(context, &page).await? => page = newer,
+                _ => break outcome,
+            }
+        };
+        self.time_refusals(context, ended.map(|(_, pause)| pause));
+        let text = findings.text(text);
+        let Findings { mut changes, remarks, failure, .. } = findings;
+        if context.planning {
+            changes.retain(|change| !change.diff.is_empty());
+            context.foresee(std::mem::take(&mut changes), remarks);
+        }
+        match failure {
+            _ if !changes.is_empty() => Ok(Decision::Changes(changes)),
+            Some(reason) => Err(reason),
+            None if is_final => Ok(Decision::Done(text)),
+            None => Ok(Decision::Holds(text)),
+        }
+    }
+
+    fn works_around(&self, change: &Change, refusal: &str) -> bool {
+        if change.is_bookkeeping() {
+            self.ledger.note_write_refusal(refusal);
+        }
+        change.is_bookkeeping()
+    }
+}
+
+impl Apply {
+    pub fn new(step: &str, table: &config::Apply, bundle: Bundle, configured: &Arc<BTreeSet<Key>>) -> Self {
+        Self {
+            table: table.clone(),
+            bundle: bundle.into(),
+            configured: configured.clone(),
+            ledger: Ledger::new(step),
+            survey: Survey::default(),
+            keeper: Keeper::default(),
+            bystander: Bystander::default(),
+            was_ever_shown: Arc::default(),
+            was_shown: Cell::default(),
+            is_bound: Cell::default(),
+            refusals_end: Cell::default(),
+        }
+    }
+
+    fn time_refusals(&self, context: &StepContext, ended: Option<Duration>) {
+        let [first, longest] = REFUSALS_LAST;
+        let pause = ended.map_or(first, |pause| (pause * 4).min(longest));
+        let end =
+            self.refusals_end.get().filter(|_| ended.is_none()).unwrap_or((clock::now() + pause, pause));
+        self.refusals_end.set((self.ledger.has_refusals() || self.survey.has_refusals()).then_some(end));
+        if let Some((at, _)) = self.refusals_end.get() {
+            context.recheck_in(at.saturating_duration_since(clock::now()));
+        }
+    }
+
+    fn unreadable(&self, cause: &str) -> Reason {
+        Obstacle::RecordUnreadable { record: self.ledger.address.clone(), cause: cause.into() }.into()
+    }
+
+    async fn weigh(&self, context: &StepContext, page: &Page) -> Result<Outcome, Reason> {
+        if let Some(cause) = page.unreadable.as_ref().filter(|_| self.table.once) {
+            return Err(self.unreadable(cause));
+        }
+        let (agent, shared) = (context.own_name()?, page.shared.as_deref().cloned().unwrap_or_default());
+        let is_news = !self.was_ever_shown.load(Relaxed) || self.bystander.is_abandoned(&shared, &agent);
+        let bid =
+            Bid { agent: &agent, version: &self.bundle.version, revision: self.table.revision, is_news };
+        let standing = shared.standing(&bid);
+        if shared.shows(&bid) {
+            self.was_ever_shown.store(true, Relaxed);
+            self.was_shown.set(true);
+        }
+        let fits = record::has_room_for(
+            self.bundle
+                .objects
+                .keys()
+                .chain(shared.objects.keys().filter(|key| !self.bundle.objects.contains_key(key))),
+        );
+        let too_large = (!fits).then(|| "the step has too many objects".to_owned());
+        let unstored = page.unreadable.clone().or(too_large).or(self.ledger.write_refusal());
+        let is_private = context.planning || unstored.is_some();
+        let is_over = self.table.once && shared.ever_complete;
+        let is_bystander = is_over || standing == Standing::StandsDown;
+
+        let private = self.ledger.private().filter(|_| is_private && !is_bystander);
+        let mut record = private.map_or(shared, |private| (*private).clone());
+        let must_win = !is_bystander && record.standing(&bid) != Standing::InForce;
+        if standing == Standing::InForce {
+            self.bystander.leave();
+        }
+        if must_win {
+            record.put_in_force(&bid, &self.bundle, seconds_now());
+        } else if !is_over && (is_bystander || !self.was_shown.get()) {
+            record.note_carried(&bid);
+        }
+        let sightings = self.survey.of_record(context, &record, is_over, seconds_now()).await;
+        let mut outcome = match is_bystander {
+            true if is_over => bystander::after_once(context, &mut record, &sightings),
+            true => self.bystander.stand_down(context, &mut record, &sightings, self.table.revision),
+            false => {
+                let has_marked = keeper::note_marks(&self.bundle, &mut record, &sightings);
+                // New objects are noted before they are created, so that a kill leaves no orphan.
+                if (must_win || has_marked) && !is_private {
+                    Outcome::default()
+                } else {
+                    self.keep(context, page, &mut record, &sightings, unstored.as_deref()).await?
+                }
+            }
+        };
+        if !is_private {
+            let change = self.ledger.change(page, &record);
+            outcome.is_final &= change.is_none();
+            outcome.findings.changes.extend(change);
+        }
+        self.ledger.keep_privately((is_private && !is_bystander).then_some(record));
+        Ok(outcome)
+    }
+
+    async fn keep(
+        &self,
+        context: &StepContext,
+        page: &Page,
+        record: &mut Record,
+        sightings: &Sightings,
+        unstored: Option<&str>,
+    ) -> Result<Outcome, Reason> {
+        let premise = self.ledger.premise(page);
+        let mut round =
+            Round { context, table: &self.table, configured: &self.configured, premise, redefines: false };
+        let mut findings = self.keeper.keep(&mut round, &self.bundle, sightings, record).await;
+        if let Some(cause) =
+            page.unreadable.as_ref().filter(|_| page.is_damaged() && !findings.changes.is_empty())
+        {
+            return Err(self.unreadable(cause));
+        }
+        let is_applied = findings.is_clear() || (context.planning && findings.failure.is_none());
+        record.complete |= is_applied;
+        record.ever_complete |= is_applied;
+        if is_applied && !self.table.once {
+            let mut others = page.all.as_ref().map(|all| all.items()).unwrap_or_default();
+            others.retain(|other| other.name != self.ledger.address.name);
+            let bar = match () {
+                () if !self.table.prune => Some("prune is off"),
+                () if unstored.is_some() => Some("there is no record"),
+                () if page.all.is_none() => Some("the other steps' records may not be listed"),
+                () if !record.may_prune.contains(&*context.own_name()?) => {
+                    Some("this agent did not carry the version before")
+                }
+                () => None,
+            };
+            let (name, bar) = (&self.ledger.address.name, bar.map(str::to_owned));
+            let pruning = Pruning { round: &round, record, name, others: &others, bar };
+            *record = keeper::prune(&pruning, sightings, seconds_now(), &mut findings).await;
+        }
+        for line in &self.bundle.idle_ignores {
+            findings.note("ignore names no object of this step", line.clone());
+        }
+        if let Some(why) = unstored {
+            findings
+                .note("without a record it cannot prune, stop a downgrade or remember finished Jobs", why);
+        }
+        let objects = text::count(self.bundle.objects.len(), "object");
+        let text = match self.table.once {
+            true => format!("applied {objects} once"),
+            false => format!("the cluster carries {objects}"),
+        };
+        Ok(Outcome { is_final: self.table.once && unstored.is_some(), findings, text })
+    }
+}

@@ -1,0 +1,65 @@
+//! Jobs that have finished and been cleaned up. A wait on one stays done, by the word of the record.
+
+use std::rc::Rc;
+
+use serde_json::json;
+
+use crate::api::Error;
+use crate::api::resource::{Address, Query};
+use crate::api::wire::object::Object;
+use crate::api::wire::outline::Outline;
+use crate::graph::StepContext;
+use crate::manifests::record::{self, Stored};
+use crate::manifests::{Key, Manifest};
+use crate::scheduling::label::LabelMap;
+use crate::scheduling::selector::Selector;
+
+/// A Job in one of this agent's `[apply.NAME]`.
+pub struct AppliedJob {
+    record: Address,
+    key: Key,
+    labels: LabelMap,
+}
+
+impl AppliedJob {
+    pub fn of(step: &str, manifest: &Manifest) -> Option<Self> {
+        let key = Some(manifest.key()).filter(Key::is_job)?;
+        let labels = |at| serde_json::from_value::<LabelMap>(manifest.body.pointer(at)?.clone()).ok();
+        // A Job without labels gets those of its pods.
+        let own = labels("/metadata/labels").filter(|labels| !labels.is_empty());
+        let labels = own.or_else(|| labels("/spec/template/metadata/labels")).unwrap_or_default();
+        Some(Self { record: record::address(step), key, labels })
+    }
+}
+
+/// Adds those of `jobs` that the wait covers, that are not among `found`, and whose end is recorded.
+pub async fn add_cleaned_up(
+    context: &StepContext,
+    jobs: &[AppliedJob],
+    (query, selector): (&Query, Option<&Selector>),
+    mut found: Vec<Rc<Outline>>,
+) -> Result<Vec<Rc<Outline>>, Error> {
+    for job in jobs {
+        let address = job.key.address(&query.resource);
+        let is_covered = job.key.is_at(&address)
+            && Query { labels: String::new(), ..query.clone() }.covers(&address)
+            && selector.is_none_or(|selector| selector.matches(&job.labels));
+        if !is_covered || found.iter().any(|live| live.open().text("/metadata/name") == job.key.name) {
+            continue;
+        }
+        let name = job.record.name.clone();
+        let stored = match context.view(&record::all(), move |stored: &Stored| stored.name == name).await {
+            Err(error) if error.code() == Some(403) => break,
+            records => records?.get(&job.record),
+        };
+        if let Some(end) = stored
+            .as_ref()
+            .and_then(|stored| stored.record.as_ref().ok()?.objects.get(&job.key)?.end.as_ref())
+        {
+            let metadata = json!({ "name": address.name, "namespace": address.namespace });
+            let status = json!({ "conditions": [{ "type": end, "status": "True" }] });
+            found.push(Outline::of(&Object(json!({ "metadata": metadata, "status": status }))).into());
+        }
+    }
+    Ok(found)
+}
