@@ -7,7 +7,7 @@ use serde_json::{Value, json};
 use crate::lab::{self, Lab, V1_18, V1_34};
 use crate::model::*;
 
-const REQUESTS: usize = 1500;
+const REQUESTS: usize = 2100;
 
 type Handler<'a> = Box<dyn FnMut(&Request) -> (u16, Value) + 'a>;
 
@@ -46,7 +46,7 @@ impl Server<'_> {
             "generation": metadata["generation"], "labels": metadata["labels"], "annotations": annotations,
             "taints": spec["taints"], "cordoned": spec["unschedulable"], "conditions": conditions,
             "tolerations": spec["template"]["spec"]["tolerations"], "desired": status["desiredNumberScheduled"],
-            "data": object["data"],
+            "data": object["data"], "owners": metadata["name"].as_str().filter(|_| object["kind"] == "ConfigMap").map(|_| owners(object)),
         })
     }
 
@@ -55,13 +55,16 @@ impl Server<'_> {
         let path = request.path().trim_end_matches("/status").to_owned();
         if let Some((ages, states)) = guard.zip(self.guards.get(&path)) {
             for (at, field) in ["uid", "resourceVersion"].into_iter().enumerate() {
-                request.body["metadata"][field] =
-                    states[(states.len() - 1).saturating_sub(ages[at])][at].clone();
+                let place = if request.method == "DELETE" { "preconditions" } else { "metadata" };
+                request.body[place][field] = states[(states.len() - 1).saturating_sub(ages[at])][at].clone();
             }
         }
         let (code, body) = (self.send)(&request);
         if code >= 300 || request.method == "DELETE" {
             return (code, Value::Null);
+        }
+        if request.method != "GET" && !request.is_write() {
+            return (code, json!([body["data"], owners(&body)]));
         }
         if let Some(name) = body["metadata"]["name"].as_str() {
             let path = if request.method == "POST" { format!("{path}/{name}") } else { path };
@@ -82,18 +85,20 @@ fn random_request(rng: &mut fastrand::Rng) -> Request {
     let taints: Vec<_> = taints.map(lab::taint).collect();
     let condition =
         json!({ "type": pick("Ready Bootstrapped"), "status": pick("True False"), "message": key });
-    let collection = [NODES, NODES, DAEMONSETS, CONFIGMAPS][rng.usize(..4)];
+    let (options, secret_type) =
+        (pick("  &force=true &dryRun=All &force=true&dryRun=All"), pick("Opaque a/b"));
+    let collection = [NODES, NODES, DAEMONSETS, CONFIGMAPS, SECRETS][rng.usize(..5)];
     let [any, node, daemonset, map] =
         [collection, NODES, DAEMONSETS, CONFIGMAPS].map(|path| format!("{path}/{name}"));
     let read = |uri: &str| Request::new("GET", uri, "", Value::Null);
     let create = |uri: &str, object: Value| Request::new("POST", uri, "application/json", object);
     let patch = |uri: &str, patch: Value| Request::new("PATCH", uri, MERGE, patch);
-    match rng.u8(..17) {
+    match rng.u8(..24) {
         0 => read(&any),
         1 => read(&format!("{collection}?limit={}", [1, 200][rng.usize(..2)])),
         2 => read(&format!("{NODES}?labelSelector={key}%3D{value}")),
         3 => read(&format!("{collection}?fieldSelector=metadata.name%3D{name}")),
-        4 => Request::new("DELETE", &any, "", Value::Null),
+        4 => Request::new("DELETE", &any, "application/json", json!({})),
         5 | 6 => {
             create(NODES, lab::node(&format!("{name} {}", ["marked", "x=1", "cordoned"][rng.usize(..3)])))
         }
@@ -121,10 +126,16 @@ fn random_request(rng: &mut fastrand::Rng) -> Request {
             &format!("{daemonset}/status"),
             json!({ "status": { "desiredNumberScheduled": rng.u8(..3) } }),
         ),
+        16 => create(SECRETS, json!({ "metadata": { "name": name }, "type": secret_type })),
+        17 => read(&format!("{SECRETS}?fieldSelector=type%3Da/b")),
+        18 | 19 => patch(&format!("{map}?fieldManager=rival"), json!({ "data": { key: value } })),
         _ => {
             let mut manifest = lab::configmap(name);
             manifest["data"] = json!({ key: value });
-            Request::new("PATCH", &format!("{map}?fieldManager=nodestrap"), APPLY, manifest)
+            if rng.u8(..4) == 0 {
+                manifest["metadata"]["resourceVersion"] = "1".into();
+            }
+            Request::new("PATCH", &format!("{map}?fieldManager=nodestrap{options}"), APPLY, manifest)
         }
     }
 }
@@ -157,7 +168,7 @@ fn answers_as_the_real_server_does(release: &'static lab::Release) {
         let (real_start, model_start) = (lab.revision(), model.borrow().revision);
         for number in 0..150 {
             let request = random_request(&mut rng);
-            let is_guarded = request.method == "PATCH" && request.content_type != APPLY && rng.bool();
+            let is_guarded = ["PATCH", "DELETE"].contains(&&*request.method) && rng.bool();
             let guard = is_guarded.then(|| [[0, 0], [0, 0], [0, 1], [9, 9], [9, 0]][rng.usize(..5)]);
             let case = format!(
                 "request {round}.{number}: {} {} {} guarded by {guard:?}",

@@ -1,16 +1,21 @@
-//! A model of the API server, for the simulation: Nodes, DaemonSets and ConfigMaps, with revisions,
-//! guarded patches and watches. `tests/e2e/conformance.rs` holds it against the real one.
+//! A model of the API server, for the simulation: Nodes, DaemonSets, ConfigMaps and Secrets, with revisions,
+//! guarded writes, dry runs and watches.
+//! `tests/e2e/conformance.rs` holds it against the real one.
 
 // The simulation and that test each use a part of this.
-#![allow(dead_code)]
+#![allow(dead_code, unused_imports)]
+
+mod ownership;
 
 use std::collections::BTreeMap;
 use std::rc::Rc;
 
+pub use ownership::owners;
 use serde_json::{Value, json};
 
 pub const NODES: &str = "/api/v1/nodes";
 pub const CONFIGMAPS: &str = "/api/v1/namespaces/default/configmaps";
+pub const SECRETS: &str = "/api/v1/namespaces/kube-system/secrets";
 pub const DAEMONSETS: &str = "/apis/apps/v1/namespaces/kube-system/daemonsets";
 pub const MERGE: &str = "application/merge-patch+json";
 pub const STRATEGIC: &str = "application/strategic-merge-patch+json";
@@ -18,7 +23,8 @@ pub const APPLY: &str = "application/apply-patch+yaml";
 pub const NOT_READY: &str = "node.kubernetes.io/not-ready";
 
 /// The path, the API version, the kind and the namespace.
-const COLLECTIONS: [(&str, &str, &str, Option<&str>); 3] = [
+const COLLECTIONS: [(&str, &str, &str, Option<&str>); 4] = [
+    (SECRETS, "v1", "Secret", Some("kube-system")),
     (NODES, "v1", "Node", None),
     (CONFIGMAPS, "v1", "ConfigMap", Some("default")),
     (DAEMONSETS, "apps/v1", "DaemonSet", Some("kube-system")),
@@ -50,16 +56,20 @@ impl Request {
         pairs.find(|(key, _)| key == name).map(|(_, value)| value.into_owned())
     }
 
+    pub fn is_write(&self) -> bool {
+        self.method != "GET" && self.parameter("dryRun").is_none()
+    }
+
     /// Whether a list or a watch takes in the object. Selectors are single equalities.
     fn selects(&self) -> impl Fn(&str, &Value) -> bool {
         let (labels, fields) = (self.parameter("labelSelector"), self.parameter("fieldSelector"));
         move |path, object| {
             let has_label = |(key, value)| object["metadata"]["labels"][key] == value;
+            let has_field =
+                |(field, value): (&str, &str)| field.split('.').fold(object, |at, key| &at[key]) == value;
             path.rsplit_once('/').unwrap().0 == self.path()
                 && labels.as_ref().is_none_or(|label| has_label(label.split_once('=').unwrap()))
-                && fields
-                    .as_ref()
-                    .is_none_or(|field| object["metadata"]["name"] == field["metadata.name=".len()..])
+                && fields.as_ref().is_none_or(|field| has_field(field.split_once('=').unwrap()))
         }
     }
 }
@@ -109,15 +119,22 @@ impl Model {
                 (200, json!({ "resources": [maps] }).into())
             }
             ("GET", Some((_, _, kind, _)), _) => self.list(request, kind),
-            ("POST", Some(_), _) => self.create(
-                &format!("{path}/{}", request.body["metadata"]["name"].as_str().unwrap()),
-                request.body.clone(),
-            ),
-            ("PATCH", _, None) if request.content_type == APPLY => self.create(path, request.body.clone()),
+            ("POST", Some(_), _) => self
+                .create(&format!("{path}/{}", request.body["metadata"]["name"].as_str().unwrap()), request),
+            ("PATCH", _, None) if request.content_type == APPLY => {
+                match request.body["metadata"].get("uid") {
+                    Some(_) => status(409),
+                    None => self.create(path, request),
+                }
+            }
             (_, _, None) => status(404),
             ("GET", _, Some(object)) => (200, object),
             ("PATCH", _, Some(object)) => self.patch(path, &object, request, is_status),
             ("DELETE", _, Some(object)) => {
+                let mut conditions = request.body["preconditions"].as_object().into_iter().flatten();
+                if conditions.any(|(field, value)| object["metadata"][field] != *value) {
+                    return status(409);
+                }
                 self.commit("DELETED", path, (*object).clone());
                 (200, json!({ "kind": "Status" }).into())
             }
@@ -152,7 +169,8 @@ impl Model {
         (200, list.into())
     }
 
-    fn create(&mut self, path: &str, mut object: Value) -> Response {
+    fn create(&mut self, path: &str, request: &Request) -> Response {
+        let mut object = request.body.clone();
         if self.objects.contains_key(path) {
             return status(409);
         }
@@ -170,15 +188,12 @@ impl Model {
             object["status"] = json!({ "desiredNumberScheduled": 0 });
         }
         omit_empty(&mut object);
-        (201, self.commit("ADDED", path, object))
+        ownership::track(&Value::Null, &mut object, request);
+        (201, if request.is_write() { self.commit("ADDED", path, object) } else { object.into() })
     }
 
     fn patch(&mut self, path: &str, before: &Rc<Value>, request: &Request, is_status: bool) -> Response {
         let mut after = (**before).clone();
-        if request.content_type == APPLY {
-            // Only one manager ever writes these.
-            merge(&mut after, &json!({ "data": null, "metadata": { "annotations": null } }));
-        }
         merge(&mut after, &request.body);
         if let (STRATEGIC, Some(changes)) =
             (request.content_type.as_str(), request.body["status"]["conditions"].as_array())
@@ -203,12 +218,19 @@ impl Model {
             after[untouched] = kept.clone();
         }
         omit_empty(&mut after);
+        if !ownership::track(before, &mut after, request) {
+            return (
+                409,
+                json!({ "kind": "Status", "code": 409, "message": "conflict with another" }).into(),
+            );
+        }
         if let Some(generation) =
             before["metadata"]["generation"].as_u64().filter(|_| after["spec"] != before["spec"])
         {
             after["metadata"]["generation"] = (generation + 1).into();
         }
-        (200, if after == **before { before.clone() } else { self.commit("MODIFIED", path, after) })
+        let is_stored = request.is_write() && after != **before;
+        (200, if is_stored { self.commit("MODIFIED", path, after) } else { after.into() })
     }
 
     fn commit(&mut self, kind: &'static str, path: &str, mut object: Value) -> Rc<Value> {
