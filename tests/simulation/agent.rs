@@ -5,10 +5,10 @@ use std::rc::Rc;
 use std::time::Duration;
 
 use futures::future::LocalBoxFuture;
-use serde_json::json;
 use tokio::task::JoinHandle;
 
 use super::auditor::Auditor;
+use super::manifests;
 use super::network::{Connection, Link};
 use super::world::World;
 use crate::api::machine::Machine;
@@ -27,6 +27,7 @@ pub struct Agent {
     pub node: String,
     pub link: Rc<Link>,
     pub edition: Cell<usize>,
+    pub revision: Cell<u64>,
     pub has_new_credentials: Rc<Cell<bool>>,
     process: RefCell<Option<(JoinHandle<()>, Rc<Auditor>)>>,
 }
@@ -38,6 +39,7 @@ impl Agent {
             node: world.scenario.node(number),
             link: Rc::default(),
             edition: Cell::new(0),
+            revision: Cell::new(0),
             has_new_credentials: Rc::default(),
             process: RefCell::default(),
         })
@@ -61,17 +63,11 @@ impl Agent {
         let (world, edition) = (&self.world, self.edition.get());
         world.note(|| format!("{}: starts with edition {edition}", self.node));
         let place = Place::named("the scenario");
-        let config = Config::parse(&world.scenario.configuration(edition), &place).unwrap();
-        let manifest = Manifest {
-            place,
-            api_version: "v1".into(),
-            kind: "ConfigMap".into(),
-            namespace: "default".into(),
-            name: "site".into(),
-            body: json!({ "apiVersion": "v1", "kind": "ConfigMap", "metadata": { "name": "site" }, "data": { "a": "b" } }),
-        };
-        let manifests =
-            config.settings.apply.keys().map(|step| (step.clone(), vec![manifest.clone()])).collect();
+        let config =
+            Config::parse(&world.scenario.configuration(edition, self.revision.get()), &place).unwrap();
+        let objects =
+            || manifests::of(edition).map(|body| Manifest::new(&place, body, "default").unwrap()).into();
+        let manifests = config.settings.apply.keys().map(|step| (step.clone(), objects())).collect();
         let auditor = Auditor::new(world, self.node.clone(), edition);
         let connection =
             Connection { world: world.clone(), link: self.link.clone(), auditor: auditor.clone() };

@@ -8,7 +8,8 @@ use std::time::Duration;
 use serde_json::Value;
 
 use super::facts::{self, CONTROL_PLANE, INFRA, has_taint, label, list};
-use super::model::{NODES, Objects, Request};
+use super::manifests;
+use super::model::{NODES, Objects, Request, SECRETS};
 use super::world::World;
 use crate::clock::{self, Instant};
 use crate::graph::{Progress, State};
@@ -34,6 +35,8 @@ pub struct Auditor {
     pub faults: Cell<usize>,
     pub is_ready: Cell<bool>,
     has_been_ready: Cell<bool>,
+    may_not_record: Cell<bool>,
+    may_not_read_record: Cell<bool>,
     reports: Cell<usize>,
     /// When it made each edit, by the node's uid and the edit.
     edits: RefCell<BTreeMap<String, Vec<(Instant, usize)>>>,
@@ -52,6 +55,8 @@ impl Auditor {
             faults: Cell::new(0),
             is_ready: Cell::new(false),
             has_been_ready: Cell::new(false),
+            may_not_record: Cell::new(false),
+            may_not_read_record: Cell::new(false),
             reports: Cell::new(0),
             edits: RefCell::default(),
         })
@@ -139,6 +144,26 @@ impl Auditor {
             self.check(clock::since(state.since) < limit, || {
                 "is still ready, a minute after its node stopped being so".into()
             });
+        }
+    }
+
+    /// An agent that may not read or write the record does without it, as the manual says.
+    pub fn note_record_request(&self, request: &Request, is_forbidden: bool) {
+        if is_forbidden && request.is_write() {
+            self.may_not_record.set(true);
+        } else if request.method == "GET" && request.path() != SECRETS {
+            self.may_not_read_record.set(is_forbidden);
+        }
+    }
+
+    /// A write that was on its way at a restore or a wipe lands in a cluster with another record.
+    pub fn check_manifests(&self, path: &str) {
+        let is_excused = self.may_not_record.get()
+            || self.may_not_read_record.get()
+            || self.first_state < self.world.replaced_at.get();
+        if let Some(fault) = manifests::fault_in_write(&self.world, &self.node, self.edition, path) {
+            self.check(is_excused, || fault);
+            self.world.has_excused_write.set(true);
         }
     }
 

@@ -10,18 +10,19 @@ use tokio::time::{sleep, timeout};
 
 use super::agent::Agent;
 use super::facts::{self, INFRA, label};
+use super::manifests;
 use super::model::{NODES, Objects};
 use super::network::{Trap, WatchState};
 use super::others;
-use super::scenario::Action;
+use super::scenario::{Action, Meddling};
 use super::world::World;
 use crate::clock::{self, Instant};
 
 /// Longer than the minute between two writes of a fight, and than a watch.
 const SILENCE: Duration = Duration::from_secs(70);
 const CONVERGES_WITHIN: Duration = Duration::from_secs(300);
-/// Two renewals of the watches on the nodes and on the DaemonSet, and one to spare.
-const REQUESTS_AT_REST: usize = 15;
+/// Two renewals of the watches on the nodes, the DaemonSet, the ConfigMaps and the record, and one to spare.
+const REQUESTS_AT_REST: usize = 30;
 /// A backup is old: by the time of a restore, leases have moved the revision on by this much.
 const BACKUP_AGE: u64 = 10_000;
 
@@ -32,9 +33,6 @@ pub struct Director {
     /// Fights, and restarts that are still to come.
     troubles: Vec<JoinHandle<()>>,
     backup: Option<(Rc<Objects>, u64)>,
-    /// After a restore that moved the revision ahead, and that changed no node, nothing shows that the
-    /// manifests have gone.
-    may_lack_manifests: bool,
 }
 
 impl Director {
@@ -47,10 +45,18 @@ impl Director {
             controllers_stalled_until: Rc::new(clock::now().into()),
             troubles: Vec::new(),
             backup: None,
-            may_lack_manifests: false,
         };
         spawn_local(others::run_controllers(world.clone(), director.controllers_stalled_until.clone()));
-        director.agents.iter().for_each(|agent| agent.start());
+        for agent in director.agents.iter().cloned() {
+            agent.start();
+            director.troubles.push(spawn_local(async move {
+                loop {
+                    agent.link.crash.0.notified().await;
+                    agent.edition.set(agent.link.crash.1.get());
+                    agent.start();
+                }
+            }));
+        }
         for (pause, action) in &scenario.actions {
             sleep(Duration::from_millis(*pause)).await;
             world.note(|| format!("== {action:?}"));
@@ -127,12 +133,10 @@ impl Director {
             Action::Restore { bumped, silently } => {
                 let Some((objects, revision)) = self.backup.take() else { return };
                 let present = world.model.borrow().revision;
-                self.may_lack_manifests |= bumped || revision > present;
                 self.end_watches(silently);
                 world.replace(objects, if bumped { revision.max(present) + BACKUP_AGE } else { revision });
             }
             Action::Wipe { silently } => {
-                self.may_lack_manifests = false;
                 self.end_watches(silently);
                 world.replace(Rc::default(), 1);
             }
@@ -168,6 +172,24 @@ impl Director {
         }
     }
 
+    /// What a person would do about a conflict or drift, and about a restored record whose version no
+    /// agent has any more.
+    fn follow_remedies(&self) {
+        let (world, objects) = (&self.world, self.world.objects());
+        for (number, name) in manifests::NAMES.iter().enumerate() {
+            if manifests::live(&objects, name).is_some_and(|map| map["data"]["edition"] == "theirs") {
+                others::meddle(world, Meddling::DeleteApplied(number));
+            }
+        }
+        let is_stranded =
+            manifests::in_force(&objects).is_some_and(|edition| edition != world.scenario.last_edition);
+        if is_stranded && world.replaced_at.get() > 0 {
+            for agent in self.agents.iter().filter(|agent| agent.revision.replace(1) == 0) {
+                agent.start();
+            }
+        }
+    }
+
     /// What is not yet as it should be.
     fn shortfall(&self) -> Option<String> {
         let (scenario, objects) = (&self.world.scenario, self.world.objects());
@@ -195,8 +217,12 @@ impl Director {
             ),
             (facts::tolerated_keys(&objects).len() <= 1, "the dropped toleration is gone"),
             (
-                !scenario.has_add_ons || self.may_lack_manifests || facts::has_manifests(&objects),
-                "the manifests are applied",
+                !scenario.has_add_ons || manifests::are_carried(&objects, edition),
+                "the last manifests are applied",
+            ),
+            (
+                manifests::count(&objects) <= 2 || self.world.has_excused_write.get(),
+                "all other objects are pruned",
             ),
         ];
         checks.into_iter().find(|(holds, _)| !holds).map(|(_, what)| what.into())
@@ -208,6 +234,7 @@ impl Director {
         let (mut quiet_since, mut requests_before) = (calm, requests());
         while clock::since(quiet_since) < SILENCE {
             sleep(Duration::from_secs(5)).await;
+            self.follow_remedies();
             let has_written =
                 self.agents.iter().any(|agent| agent.link.last_write.get() >= Some(quiet_since));
             let has_polled =

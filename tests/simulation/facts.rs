@@ -2,7 +2,8 @@
 
 use serde_json::Value;
 
-use super::model::{CONFIGMAPS, DAEMONSETS, NODES, Objects};
+use super::manifests;
+use super::model::{DAEMONSETS, NODES, Objects};
 use super::scenario::Scenario;
 
 pub const CONTROL_PLANE: &str = "node-role.kubernetes.io/control-plane";
@@ -80,12 +81,12 @@ pub fn guarded<'a>(scenario: &'a Scenario, own: &'a str, edition: usize) -> Vec<
         let tolerates =
             move |objects: &Objects| tolerated_keys(objects).contains(&scenario.tolerated(edition));
         facts.push(("the DaemonSet has its toleration", Box::new(tolerates)));
+        facts.push((
+            "the manifests are applied",
+            Box::new(|objects| manifests::live(objects, "site").is_some()),
+        ));
     }
     facts
-}
-
-pub fn has_manifests(objects: &Objects) -> bool {
-    objects.contains_key(&format!("{CONFIGMAPS}/site"))
 }
 
 /// Those that are found once for each cluster and Node.
@@ -94,9 +95,6 @@ pub fn found_once(scenario: &Scenario) -> Vec<Fact<'static>> {
         let status = daemonset(objects).map_or(&Value::Null, |daemonset| &daemonset["status"]);
         status["numberAvailable"].as_u64() >= status["desiredNumberScheduled"].as_u64().max(Some(1))
     };
-    let facts: Vec<Fact> = vec![
-        ("the manifests are applied", Box::new(has_manifests)),
-        ("the DaemonSet has pods", Box::new(has_rolled_out)),
-    ];
+    let facts: Vec<Fact> = vec![("the DaemonSet has pods", Box::new(has_rolled_out))];
     if scenario.has_add_ons { facts } else { Vec::new() }
 }

@@ -6,6 +6,7 @@ mod agent;
 mod auditor;
 mod director;
 mod facts;
+mod manifests;
 #[path = "../model/mod.rs"]
 mod model;
 mod network;

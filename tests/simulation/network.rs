@@ -9,6 +9,7 @@ use bytes::Bytes;
 use futures::StreamExt;
 use futures::future::LocalBoxFuture;
 use serde_json::json;
+use tokio::sync::Notify;
 use tokio::time::{sleep, timeout_at};
 use tower::BoxError;
 
@@ -44,6 +45,8 @@ pub struct Link {
     watches: RefCell<Vec<Rc<Cell<WatchState>>>>,
     pub last_write: Cell<Option<Instant>>,
     pub requests: Cell<usize>,
+    /// Rung for a crash, with the edition to start again with.
+    pub crash: (Notify, Cell<usize>),
 }
 
 impl Link {
@@ -57,7 +60,7 @@ impl Link {
         let mut traps = self.traps.borrow_mut();
         traps.retain(|trap| trap.count > 0);
         let mut fault = None;
-        for trap in traps.iter_mut().filter(|trap| !trap.writes_only || request.method != "GET") {
+        for trap in traps.iter_mut().filter(|trap| !trap.writes_only || request.is_write()) {
             if trap.skip > 0 {
                 trap.skip -= 1;
             } else if fault.is_none() {
@@ -104,7 +107,7 @@ impl Transport for Connection {
             let under_way = UnderWay(&self.auditor, self.auditor.count_request());
             self.auditor.under_way.borrow_mut().insert(under_way.1, self.world.now());
             self.link.requests.update(|count| count + 1);
-            if request.method == "GET" {
+            if !request.is_write() {
                 return self.clone().deliver(request, 0).await;
             }
             self.link.last_write.set(Some(clock::now()));
@@ -121,6 +124,13 @@ impl Connection {
             self.auditor.faults.update(|count| count + 1);
             world.note(|| format!("{}: {fault:?} for {} {}", self.auditor.node, request.method, request.uri));
         }
+        if let Some(Fault::Crash(edition)) = fault {
+            self.link.crash.1.set(edition);
+            self.link.crash.0.notify_one();
+        }
+        if request.uri.starts_with(model::SECRETS) {
+            self.auditor.note_record_request(&request, matches!(fault, Some(Fault::Status(403))));
+        }
         world.dawdle(LATENCY_MS).await;
         match fault {
             Some(Fault::Status(code)) => return refusal(code),
@@ -131,7 +141,7 @@ impl Connection {
             }
             Some(Fault::Reset) => return Err("connection reset".into()),
             Some(Fault::Hang) => return pending().await,
-            Some(Fault::Drop) if request.method != "GET" => return reply(200, request.body.to_string()),
+            Some(Fault::Drop) if request.is_write() => return reply(200, request.body.to_string()),
             Some(Fault::SlowRequest(delay)) => sleep(Duration::from_millis(delay)).await,
             Some(Fault::RaceBefore(meddling)) => others::meddle(world, meddling),
             _ => {}
@@ -174,6 +184,9 @@ impl Connection {
                 request.method, request.uri, body["metadata"]["resourceVersion"]
             )
         });
+        if world.now() != state {
+            self.auditor.check_manifests(request.path());
+        }
         if let Some(before) = before.filter(|_| world.now() != state) {
             self.auditor.stored(&request, &before, &body, basis);
         }

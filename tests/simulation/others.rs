@@ -7,7 +7,8 @@ use serde_json::{Value, json};
 use tokio::time::sleep_until;
 
 use super::facts::{self, CONTROL_PLANE, INFRA, has_taint, label, list};
-use super::model::{DAEMONSETS, MERGE, NODES, NOT_READY, Request, STRATEGIC};
+use super::manifests;
+use super::model::{CONFIGMAPS, DAEMONSETS, MERGE, NODES, NOT_READY, Request, STRATEGIC};
 use super::scenario::Meddling;
 use super::world::World;
 use crate::clock::Instant;
@@ -44,6 +45,15 @@ pub fn meddle(world: &World, meddling: Meddling) {
                 json!({ "spec": { "template": { "spec": { "tolerations": own_tolerations() } } } });
             return write(world, "PATCH", &format!("{DAEMONSETS}/net"), stripped);
         }
+        DeleteApplied(number) | EditApplied(number) => {
+            let name = manifests::NAMES[number];
+            let path = format!("{CONFIGMAPS}/{name}?fieldManager=rival");
+            return match (meddling, manifests::live(&objects, name)) {
+                (_, None) => {}
+                (DeleteApplied(_), _) => write(world, "DELETE", &path, Value::Null),
+                _ => write(world, "PATCH", &path, json!({ "data": { "edition": "theirs" } })),
+            };
+        }
         ResetPool => "w1".into(),
         Retaint(node) | MaintenanceTaint(node) => scenario.node(node % scenario.agents),
         OwnTaint(node) | OwnLabel(node) | StripLabels(node) | Cordon(node) | Heartbeat(node) => {
@@ -74,7 +84,8 @@ pub fn meddle(world: &World, meddling: Meddling) {
         ),
         ResetPool => labels(label(node, "pool") != Some("db"), json!({ "pool": "db" })),
         Cordon(_) => Some(json!({ "spec": { "unschedulable": node["spec"]["unschedulable"] != true } })),
-        StripTolerations | Heartbeat(_) => {
+        StripTolerations | DeleteApplied(_) | EditApplied(_) => None,
+        Heartbeat(_) => {
             let beat = json!({ "status": { "conditions": [{ "type": "Ready", "message": stamp }] } });
             return write(world, "PATCH", &format!("{NODES}/{name}/status"), beat);
         }

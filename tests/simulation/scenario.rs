@@ -13,6 +13,8 @@ pub struct Scenario {
     pub settle_ms: u64,
     /// Without them the agents have only the built-in steps and a rule for their own node.
     pub has_add_ons: bool,
+    /// Whether the manifests are applied with `force`.
+    pub forces: bool,
     /// Seeds latencies and jitter.
     pub noise: u64,
     /// Each after a pause in milliseconds.
@@ -99,6 +101,8 @@ pub enum Fault {
     /// A rival acts just before the server takes the request.
     RaceBefore(Meddling),
     RaceAfter(Meddling),
+    /// The agent is killed as it sends the request, and starts again with this edition.
+    Crash(usize),
 }
 
 #[derive(Debug, Clone, Copy)]
@@ -115,6 +119,8 @@ pub enum Meddling {
     ResetPool,
     Cordon(usize),
     Heartbeat(usize),
+    DeleteApplied(usize),
+    EditApplied(usize),
 }
 
 pub const EDITIONS: usize = 3;
@@ -125,6 +131,7 @@ fn meddling() -> impl Strategy<Value = Meddling> {
     prop_oneof![
         5 => (0..on_node.len(), 0..5_usize).prop_map(move |(kind, node)| on_node[kind](node)),
         1 => select(&[StripTolerations, ResetPool][..]),
+        1 => select(&[DeleteApplied(0), DeleteApplied(1), DeleteApplied(2), EditApplied(0), EditApplied(1)][..]),
     ]
 }
 
@@ -142,6 +149,7 @@ fn fault() -> impl Strategy<Value = Fault> {
         2 => duration().prop_map(Fault::SlowReply),
         2 => meddling().prop_map(Fault::RaceBefore),
         2 => meddling().prop_map(Fault::RaceAfter),
+        3 => (0..EDITIONS).prop_map(Fault::Crash),
     ]
 }
 
@@ -151,7 +159,7 @@ fn action() -> impl Strategy<Value = Action> {
     let flag = any::<bool>;
     let on_agent = prop_oneof![
         3 => (agent(), duration()).prop_map(|(agent, down_for)| Kill { agent, down_for }),
-        3 => (agent(), 0..EDITIONS).prop_map(|(agent, edition)| Reload { agent, edition }),
+        6 => (agent(), 0..EDITIONS).prop_map(|(agent, edition)| Reload { agent, edition }),
         1 => agent().prop_map(|agent| NewCredentials { agent }),
         10 => (agent(), fault(), flag(), 0..6_usize, 1..5_usize)
             .prop_map(|(agent, fault, writes_only, skip, count)| Fault { agent, fault, writes_only, skip, count }),
@@ -174,19 +182,28 @@ fn action() -> impl Strategy<Value = Action> {
 }
 
 pub fn scenario() -> impl Strategy<Value = Scenario> {
-    let cluster =
-        (1..=3_usize, 0..=2_usize, any::<bool>(), select(&[0, 2000][..]), prop::bool::weighted(0.7));
+    let cluster = (
+        1..=3_usize,
+        0..=2_usize,
+        any::<bool>(),
+        select(&[0, 2000][..]),
+        prop::bool::weighted(0.7),
+        any::<bool>(),
+    );
     let actions = prop::collection::vec((duration(), action()), 0..24);
     (cluster, any::<u64>().no_shrink(), actions, 0..EDITIONS).prop_map(
-        |((agents, workers, nodes_exist, settle_ms, has_add_ons), noise, actions, last_edition)| Scenario {
-            agents,
-            workers,
-            nodes_exist,
-            settle_ms,
-            has_add_ons,
-            noise,
-            actions,
-            last_edition,
+        |((agents, workers, nodes_exist, settle_ms, has_add_ons, forces), noise, actions, last_edition)| {
+            Scenario {
+                agents,
+                workers,
+                nodes_exist,
+                settle_ms,
+                has_add_ons,
+                forces,
+                noise,
+                actions,
+                last_edition,
+            }
         },
     )
 }
@@ -214,7 +231,7 @@ impl Scenario {
         ["a", "b", "a"][edition]
     }
 
-    pub fn configuration(&self, edition: usize) -> String {
+    pub fn configuration(&self, edition: usize, revision: u64) -> String {
         let mut lines = vec![
             format!("untaint.settle = '{}ms'", self.settle_ms),
             "infra.replace_after = '10s'".into(),
@@ -227,7 +244,7 @@ impl Scenario {
         if self.has_add_ons {
             let key = self.tolerated(edition);
             lines.extend([
-                "apply.site.path = 'site.json'".into(),
+                format!("apply.site = {{ path = 'site.json', prune = true, force = {}, revision = {revision} }}", self.forces),
                 "wait.net = { resource = 'daemonset/net', namespace = 'kube-system' }".into(),
                 format!("tolerate.net = {{ daemonset = 'net', namespace = 'kube-system', taints = ['{key}:NoExecute'] }}"),
             ]);

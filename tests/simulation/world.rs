@@ -28,6 +28,8 @@ pub struct World {
     pub changed: Notify,
     /// The index of the first state since the last wipe or restore.
     pub replaced_at: Cell<usize>,
+    /// Some agent has written a manifest past the record, with an excuse. That may leave an orphan.
+    pub has_excused_write: Cell<bool>,
     pub down_until: Cell<Instant>,
     pub violation: SetOnce<String>,
     /// Kept only for a replay.
@@ -46,6 +48,7 @@ impl World {
             states: vec![State { since: clock::now(), objects: Rc::default() }].into(),
             changed: Notify::new(),
             replaced_at: Cell::new(0),
+            has_excused_write: Cell::new(false),
             down_until: clock::now().into(),
             violation: SetOnce::new(),
             history: keeps_history.then(RefCell::default),
