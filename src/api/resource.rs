@@ -122,8 +122,8 @@ pub trait Item: PartialEq + Sized + 'static {
         false
     }
 
-    /// Whether a store keeps this last state after the object has been deleted.
-    fn outlives_deletion(&self) -> bool {
+    /// Whether a store keeps this state after the object has been deleted. A later one may have been missed.
+    fn outlives_deletion(&self, _is_last_state: bool) -> bool {
         false
     }
 

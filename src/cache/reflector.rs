@@ -216,7 +216,9 @@ impl<T: Item> Feed<T> {
 
     async fn follow(self: Rc<Self>, version: String) {
         self.shared.following.wait().await;
-        let permit = (!self.holds_nodes()).then(|| self.shared.watches.try_acquire());
+        // Polling would miss the end of a Job that is cleaned up at once.
+        let must_watch = self.holds_nodes() || self.query.resource.kind == "Job";
+        let permit = (!must_watch).then(|| self.shared.watches.try_acquire());
         match permit {
             Some(Err(_)) => sleep(random::jitter(POLL)).await,
             _ => self.watch_until_stale(version).await,

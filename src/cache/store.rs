@@ -221,7 +221,7 @@ impl<T: Item> Store<T> {
             Some(theirs) if theirs < ours => {}
             _ if deleted => {
                 self.remove(&key);
-                if read.item.outlives_deletion() {
+                if read.item.outlives_deletion(true) {
                     self.wake(|interest| (interest.concerns)(&read.item));
                     self.departed.borrow_mut().insert(key, read.item.into());
                 }
@@ -276,7 +276,7 @@ impl<T: Item> Store<T> {
         self.last_removal.set(self.next_tick());
         if let Some(old) = self.entries.borrow_mut().remove(key) {
             self.wake(|interest| (interest.concerns)(&old.item));
-            if old.item.outlives_deletion() {
+            if old.item.outlives_deletion(false) {
                 self.departed.borrow_mut().insert(key.clone(), old.item);
             }
         }

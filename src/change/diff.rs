@@ -11,6 +11,7 @@ use crate::config::field::{FieldPath, Part};
 use crate::input::text;
 
 const VALUE_SHOWN: usize = 160;
+const TEMPLATE_GENERATION: &str = "deprecated.daemonset.template.generation";
 
 /// It may hold a Secret's data, so it has no `Debug`.
 #[derive(Clone)]
@@ -60,7 +61,9 @@ pub fn between(before: &Object, after: &Object) -> Vec<Difference> {
                 .retain(|key, _| !["managedFields", "resourceVersion", "generation"].contains(&key.as_str()));
             let annotations = metadata.entry("annotations").or_insert_with(|| serde_json::json!({}));
             if let Some(annotations) = annotations.as_object_mut() {
-                annotations.retain(|key, _| key != ANNOTATION && key != LAST_APPLIED);
+                annotations.retain(|key, _| {
+                    ![ANNOTATION, LAST_APPLIED, TEMPLATE_GENERATION].contains(&key.as_str())
+                });
             }
         }
         object
@@ -80,6 +83,19 @@ pub fn names(items: &[Value]) -> Option<Vec<&str>> {
     (BTreeSet::from_iter(&names).len() == names.len()).then_some(names)
 }
 
+/// An item that comes or goes is one difference.
+fn compare_items(
+    before: Option<&Value>,
+    after: Option<&Value>,
+    path: FieldPath,
+    found: &mut Vec<Difference>,
+) {
+    match before.zip(after) {
+        Some(_) => compare(before, after, &path, found),
+        None => found.push(Difference { path, before: before.cloned(), after: after.cloned() }),
+    }
+}
+
 fn compare(before: Option<&Value>, after: Option<&Value>, path: &FieldPath, found: &mut Vec<Difference>) {
     if before == after {
         return;
@@ -93,15 +109,16 @@ fn compare(before: Option<&Value>, after: Option<&Value>, path: &FieldPath, foun
                     let [old, new] =
                         [old, new].map(|items| items.iter().find(|item| name_of(item) == Some(name)));
                     let path = path.child(Part::Items(vec![("name".into(), (*name).into())]));
-                    match old.zip(new) {
-                        Some(_) => compare(old, new, &path, found),
-                        None => found.push(Difference { path, before: old.cloned(), after: new.cloned() }),
-                    }
+                    compare_items(old, new, path, found);
                 }
             }
             None => {
-                for at in 0..old.len().max(new.len()) {
-                    compare(old.get(at), new.get(at), &path.child(Part::Index(at)), found);
+                // Without their common end, so that an item put in front is one difference.
+                let tail = old.iter().rev().zip(new.iter().rev()).take_while(|(old, new)| old == new).count();
+                for at in 0..old.len().max(new.len()) - tail {
+                    let [old, new] =
+                        [old, new].map(|items| items.get(at).filter(|_| at + tail < items.len()));
+                    compare_items(old, new, path.child(Part::Index(at)), found);
                 }
             }
         },
@@ -133,6 +150,7 @@ mod tests {
             (json!({}), json!({ "a": false }), "+ spec.a: false"),
             (json!({}), json!({ "a": {} }), "+ spec.a: {}"),
             (json!({ "a": { "b.c": "" } }), json!({}), r#"- spec.a["b.c"]: """#),
+            (json!([{ "a": 1 }]), json!([{ "b": 1 }, { "a": 1 }]), r#"+ spec[0]: {"b":1}"#),
             (json!([{}]), json!([]), "- spec[0]: {}"),
             (json!([{ "name": "a", "n": 1 }]), json!([{ "name": "a", "n": 2 }]), "~ spec[name=a].n: 1 -> 2"),
             (

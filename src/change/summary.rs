@@ -76,8 +76,8 @@ impl Item for Summary {
     }
 
     /// A Job can finish and be cleaned up between two looks.
-    fn outlives_deletion(&self) -> bool {
-        self.is_job
+    fn outlives_deletion(&self, is_last_state: bool) -> bool {
+        self.is_job && (is_last_state || self.end.is_some())
     }
 
     fn unpack(wire: Value) -> Option<Decoded<Self>> {

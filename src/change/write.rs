@@ -151,7 +151,7 @@ async fn apply(cluster: &Cluster, object: &Address, application: &Application) -
             && (now.state == stored.state || !object.is_secret())
     });
     // A Job may have run and been cleaned up already.
-    if shows || (now.is_none() && stored.outlives_deletion()) {
+    if shows || (now.is_none() && stored.outlives_deletion(true)) {
         let _ = application.receipt.set(stored);
     }
     Ok(if shows { Outcome::Shown } else { Outcome::Undone })

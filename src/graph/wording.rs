@@ -183,7 +183,7 @@ fn obstacle(obstacle: &Obstacle) -> Wording {
         Obstacle::JobVanished(object) => Wording::new(
             "job-vanished",
             format!("{object} has gone, and its end has not been seen yet"),
-            "wait",
+            "give it a moment",
         )
         .about([object]),
         Obstacle::Conflict { object, fields, ignore } => Wording::new(

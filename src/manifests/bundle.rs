@@ -2,6 +2,7 @@
 
 use std::collections::BTreeMap;
 
+use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
 use super::ignore;
@@ -22,6 +23,11 @@ pub struct Wanted {
     marks: [String; 2],
     pub ignored: Vec<FieldPath>,
 }
+
+/// A digest of what we own in an object, and its generation. Ownership alone does not show a keyed list
+/// that is reordered, an empty one that is removed or, on 1.18, the `scale` subresource.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub struct Stamp(pub String, pub u64);
 
 pub struct Bundle {
     pub objects: BTreeMap<Key, Wanted>,
@@ -96,13 +102,12 @@ impl Wanted {
     }
 
     /// While this stays the same, so does the server's verdict.
-    pub fn stamp(&self, summary: &Summary) -> Option<String> {
-        let stamp = summary.stamp.as_ref()?;
-        // On 1.18 the `scale` subresource leaves `managedFields` as it is.
-        let is_scaled = self.manifest.body.pointer("/spec/replicas").is_some()
-            && !self.ignored.iter().any(|path| path.to_string() == "spec.replicas");
-        let generation = summary.generation.filter(|_| is_scaled).unwrap_or_default();
-        Some(text::fingerprint(&format!("{stamp} {generation} {}", text::join(&self.ignored, " "))))
+    pub fn stamp(&self, summary: &Summary) -> Option<Stamp> {
+        let ownership =
+            text::fingerprint(&format!("{} {}", summary.stamp.as_ref()?, text::join(&self.ignored, " ")));
+        // An autoscaler would otherwise cost a dry run and a write to the record at each of its moves.
+        let is_scaled_by_others = self.ignored.iter().any(|path| path.to_string() == "spec.replicas");
+        Some(Stamp(ownership, summary.generation.filter(|_| !is_scaled_by_others).unwrap_or_default()))
     }
 }
 

@@ -9,6 +9,7 @@ use k8s_openapi::apimachinery::pkg::apis::meta::v1::ObjectMeta;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
+use super::bundle::Stamp;
 use super::key::Key;
 use crate::api::resource::{Address, Decoded, Item, Query, Resource};
 use crate::api::wire::object::Object;
@@ -23,7 +24,7 @@ const DATA_KEY: &str = "record.json";
 /// A Secret holds 1 MiB. The rest is for the versions and the agents.
 const ROOM_FOR_OBJECTS: usize = 960 << 10;
 /// The most that an entry takes, apart from its key.
-const ENTRY_SIZE: usize = 250;
+const ENTRY_SIZE: usize = 260;
 
 fn is_unset<T: Default + PartialEq>(value: &T) -> bool {
     *value == T::default()
@@ -45,8 +46,8 @@ pub struct Record {
     pub superseded: Vec<String>,
     /// The version that each agent last ran with.
     pub carried: BTreeMap<String, String>,
-    /// The agents that carried the preceding version.
-    pub may_prune: BTreeSet<String>,
+    /// For each version that has left objects behind, the agents that carried it when it was superseded.
+    pub may_prune: BTreeMap<String, BTreeSet<String>>,
     pub objects: BTreeMap<Key, Entry>,
 }
 
@@ -58,6 +59,9 @@ pub struct Entry {
     /// Of its manifest. Empty once the version in force no longer has it.
     #[serde(skip_serializing_if = "is_unset")]
     pub digest: String,
+    /// If so, the last version that had it.
+    #[serde(skip_serializing_if = "is_unset")]
+    pub last_in: String,
     /// The values of `nodestrap/applied` that we have given it, the latest last.
     pub marks: Vec<String>,
     /// Empty while it has only been noted.
@@ -68,11 +72,11 @@ pub struct Entry {
     pub applied: bool,
     /// The object's stamp when the server last found that it carries the manifest.
     #[serde(skip_serializing_if = "is_unset")]
-    pub stamp: Option<String>,
+    pub stamp: Option<Stamp>,
     /// How the Job of that manifest ended.
     #[serde(skip_serializing_if = "is_unset")]
     pub end: Option<String>,
-    /// `kubectl apply` made it, and has not been taken over from yet.
+    /// `kubectl apply` had a share in it before it was recorded, and still has.
     #[serde(skip_serializing_if = "is_unset")]
     pub kubectl: bool,
     /// When an object that is no longer wanted was found gone, in seconds since 1970.
@@ -183,10 +187,11 @@ mod tests {
         let entry = Entry {
             api: "v1alpha1".into(),
             digest: digest.clone(),
+            last_in: String::new(),
             marks: vec![digest.clone(); 3],
             uid: "u".repeat(36),
             applied: true,
-            stamp: Some(digest),
+            stamp: Some(Stamp(digest, 999_999)),
             end: Some("Complete".into()),
             kubectl: true,
             gone: None,

@@ -1,9 +1,10 @@
 //! Who may apply: the rules against a silent downgrade, as pure functions of a record.
 
 use std::cmp::Ordering;
+use std::collections::BTreeSet;
 
 use super::bundle::Bundle;
-use super::record::Record;
+use super::record::{Entry, Record};
 
 /// Beyond these the oldest are forgotten, and would count as new.
 const SUPERSEDED_KEPT: usize = 2000;
@@ -58,17 +59,17 @@ impl Record {
         if self.version != bid.version {
             let preceding = std::mem::replace(&mut self.version, bid.version.into());
             let carriers = self.carried.iter().filter(|(_, version)| **version == preceding);
-            self.may_prune = carriers.map(|(agent, _)| agent.clone()).collect();
+            self.may_prune.insert(preceding.clone(), carriers.map(|(agent, _)| agent.clone()).collect());
+            self.note_objects(bundle, &preceding, now);
             self.superseded.retain(|old| old != bid.version);
             self.superseded.extend(Some(preceding).filter(|version| !version.is_empty()));
             self.superseded.drain(..self.superseded.len().saturating_sub(SUPERSEDED_KEPT));
             self.complete = false;
-            self.note_objects(bundle, now);
         }
         self.note_carried(bid);
     }
 
-    fn note_objects(&mut self, bundle: &Bundle, now: u64) {
+    fn note_objects(&mut self, bundle: &Bundle, preceding: &str, now: u64) {
         self.objects.retain(|_, entry| entry.gone.is_none_or(|at| now < at + AFTERLIFE));
         for key in bundle.objects.keys() {
             self.objects.entry(key.clone()).or_default();
@@ -78,27 +79,41 @@ impl Record {
             let digest = wanted.map_or("", |wanted| &wanted.digest);
             if entry.digest != digest {
                 entry.digest = digest.into();
+                entry.last_in = if wanted.is_some() { "" } else { preceding }.into();
                 (entry.applied, entry.stamp, entry.end, entry.gone) = (false, None, None, None);
             }
             if let Some(wanted) = wanted {
                 entry.api = wanted.manifest.api_version.rsplit('/').next().unwrap_or_default().into();
             }
         }
+        let needed = BTreeSet::from_iter(self.objects.values().map(|entry| &entry.last_in));
+        self.may_prune.retain(|version, agents| needed.contains(version) && !agents.is_empty());
+    }
+
+    /// An agent that never had the object cannot mean to drop it: its folder may be half filled.
+    pub fn lets_prune(&self, agent: &str, entry: &Entry) -> bool {
+        self.may_prune.get(&entry.last_in).is_some_and(|agents| agents.contains(agent))
     }
 }
 
 #[cfg(test)]
 mod tests {
     use super::*;
+    use crate::input::Place;
+    use crate::manifests::Manifest;
 
-    /// Each word is an agent that starts: its name, its version and perhaps a revision.
+    /// Each word is an agent that starts: its name, its version and perhaps a revision. A version has one
+    /// object, of the same name.
     fn after(starts: &str) -> Record {
         let mut record = Record::default();
         for word in starts.split(' ') {
             let (agent, version, revision) = (&word[..1], &word[1..2], word[2..].parse().unwrap_or(0));
             let bid = Bid { agent, version, revision, is_news: true };
+            let body = serde_json::json!({ "apiVersion": "v1", "kind": "ConfigMap", "metadata": { "name": version } });
+            let bundle =
+                Bundle::new(vec![Manifest::new(&Place::named("a test"), body, "default").unwrap()], &[]);
             match record.standing(&bid) {
-                Standing::Wins => record.put_in_force(&bid, &Bundle::new(Vec::new(), &[]), 0),
+                Standing::Wins => record.put_in_force(&bid, &bundle, 0),
                 _ => record.note_carried(&bid),
             }
         }
@@ -106,26 +121,27 @@ mod tests {
     }
 
     #[test]
-    fn each_history_ends_with_its_version_in_force_and_those_who_may_prune() {
+    fn each_history_ends_with_its_version_in_force_and_those_who_may_prune_each_object() {
         for (starts, version, may_prune) in [
-            ("a1 b1 a2", "2", "ab"),
-            ("a1 b1 a2 b1", "2", "ab"),
-            ("a1 a2 c1", "2", "a"),
-            ("a1 c2", "2", "a"),
+            ("a1 b1 a2", "2", "a1 b1"),
+            ("a1 b1 a2 b1", "2", "a1 b1"),
+            ("a1 a2 c1", "2", "a1"),
+            ("a1 c2", "2", "a1"),
+            ("a1 c2 c3", "3", "a1 c2"),
             // A rollback, which a restart of the other agent does not undo.
-            ("a1 a2 b2 a1 b2", "1", "ab"),
-            ("a1 a2 b2 a1 b1 b2", "2", "ab"),
-            ("a1 b1 a2 b11", "1", "a"),
+            ("a1 a2 b2 a1 b2", "1", "a2 b2"),
+            ("a1 a2 b2 a1 b1 b2", "2", "a1 b1"),
+            ("a1 b1 a2 b11", "1", "a2"),
             ("a11 b2", "1", ""),
-            ("a1 a21 a1", "2", "a"),
-            ("a1 a2 b21", "2", "a"),
+            ("a1 a21 a1", "2", "a1"),
+            ("a1 a2 b21", "2", "a1"),
         ] {
-            let record = after(starts);
-            assert_eq!(
-                (&*record.version, &*String::from_iter(record.may_prune)),
-                (version, may_prune),
-                "{starts}"
-            );
+            let (record, mut pairs) = (after(starts), Vec::new());
+            for (key, entry) in &record.objects {
+                let agents = ["a", "b", "c"].into_iter().filter(|agent| record.lets_prune(agent, entry));
+                pairs.extend(agents.map(|agent| format!("{agent}{}", key.name)));
+            }
+            assert_eq!((&*record.version, &*pairs.join(" ")), (version, may_prune), "{starts}");
         }
     }
 

@@ -61,8 +61,11 @@ pub fn build(
     let mut jobs = Vec::new();
     for ((name, table), manifests) in settings.apply.iter().zip(manifests.into_values()) {
         let name = format!("apply.{name}");
-        jobs.extend(manifests.iter().filter_map(|manifest| wait::AppliedJob::of(&name, manifest)));
-        let step = apply::Apply::new(&name, table, Bundle::new(manifests, &table.ignore), &configured);
+        let bundle = Bundle::new(manifests, &table.ignore);
+        jobs.extend(
+            bundle.objects.values().filter_map(|wanted| wait::AppliedJob::of(&name, table, &bundle, wanted)),
+        );
+        let step = apply::Apply::new(&name, table, bundle, &configured);
         entries.push(Entry::new(&name, &[API], step).placed(&table.after, table.optional));
     }
     let jobs = jobs.into();

@@ -13,8 +13,6 @@ use crate::manifests::record::Record;
 
 /// How long another agent may take over an upgrade or a repair before that counts against this node.
 const PATIENCE: Duration = Duration::from_secs(5);
-/// How long another process on this node may leave its version half applied.
-const ABANDONED_AFTER: Duration = Duration::from_secs(60);
 
 #[derive(Clone, Default)]
 pub struct Bystander {
@@ -35,7 +33,7 @@ fn census(context: &StepContext, record: &mut Record, sightings: &Sightings) -> 
     for (key, entry) in record.objects.iter_mut().filter(|(_, entry)| entry.is_wanted()) {
         match sightings.get(key) {
             Some(Ok(Some(sighting))) => {
-                let seen = entry.marks.last().and_then(|mark| trace::end_seen(sighting, mark));
+                let seen = entry.marks.last().and_then(|mark| trace::end_seen(sighting, entry, mark));
                 entry.end = entry.end.take().or(seen);
                 let is_there = sighting.live.as_ref().is_some_and(|live| !live.is_terminating);
                 census.has_living |= entry.end.is_none() && sighting.is_watched && sighting.live.is_some();
@@ -64,17 +62,6 @@ pub fn after_once(context: &StepContext, record: &mut Record, sightings: &Sighti
 }
 
 impl Bystander {
-    /// Whether another process on this node has put its version in force and not seen it through. The last
-    /// write of one that was killed can land after its successor has started.
-    pub fn is_abandoned(&self, record: &Record, agent: &str) -> bool {
-        let has_waited = |since| clock::since(since) >= ABANDONED_AFTER;
-        record.agent == agent && !record.complete && self.lacking_since.get().is_some_and(has_waited)
-    }
-
-    pub fn leave(&self) {
-        self.lacking_since.take();
-    }
-
     /// It holds only while the version in force has been applied in full, and its objects exist.
     pub fn stand_down(
         &self,
@@ -84,9 +71,10 @@ impl Bystander {
         own_revision: u64,
     ) -> Outcome {
         let Census { mut findings, missing, .. } = census(context, record, sightings);
-        let Record { version, agent, revision, .. } = &*record;
+        let Record { agent, revision, .. } = &*record;
         let at = if *revision == own_revision { String::new() } else { format!(" at revision {revision}") };
-        let standing = format!("stands down, as version {version} of {agent}{at} is in force");
+        // The version itself is not shown: it would let a reader test guesses at a Secret's data.
+        let standing = format!("stands down, as the version of {agent}{at} is in force");
         let lack = match record.complete {
             false => Some("it has not been applied in full".to_owned()),
             true => (!missing.is_empty()).then(|| format!("it lacks {}", text::some_of(missing, ", "))),
@@ -96,8 +84,6 @@ impl Bystander {
             let left = PATIENCE.saturating_sub(clock::since(since));
             let is_recent = context.has_held && !left.is_zero();
             if is_recent {
-                context.recheck_in(left);
-            } else if let Some(left) = ABANDONED_AFTER.checked_sub(clock::since(since)) {
                 context.recheck_in(left);
             }
             let (standing, revision) = (standing.clone(), revision.saturating_add(1));

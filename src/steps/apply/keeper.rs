@@ -31,6 +31,11 @@ pub struct Keeper {
 }
 
 impl Keeper {
+    /// What it knows of the objects does not hold once another version has been in force.
+    pub fn forget(&self) {
+        self.traces.take();
+    }
+
     /// Examines the wanted objects, and brings their entries up to date.
     pub async fn keep(
         &self,

@@ -112,7 +112,9 @@ impl Ledger {
             }
             None => {}
         }
-        self.memory.borrow_mut().last_seen.clone_from(&shared);
+        if shared.is_some() {
+            self.memory.borrow_mut().last_seen.clone_from(&shared);
+        }
         Ok(Page { stored, shared, unreadable, all })
     }
 

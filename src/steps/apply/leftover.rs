@@ -1,5 +1,6 @@
 //! An object that the record has and the manifests no longer do: is it pruned, left, or forgotten?
 
+use std::collections::BTreeMap;
 use std::rc::Rc;
 
 use super::round::{Round, why_kept};
@@ -22,14 +23,20 @@ pub enum Fate {
     Deleted(Box<Change>),
 }
 
+/// An entry of this step's record, or of the named other one.
+type Holding<'a> = (Option<&'a str>, &'a Key, &'a Entry);
+
 pub struct Pruning<'a> {
-    pub round: &'a Round<'a>,
+    round: &'a Round<'a>,
     pub record: &'a Record,
     /// The name of this step's record.
-    pub name: &'a str,
-    pub others: &'a [Rc<Stored>],
+    name: &'a str,
+    agent: Rc<str>,
     /// Why this agent deletes nothing, if so.
     pub bar: Option<String>,
+    /// By the object's name, for the names of leftovers.
+    holdings: BTreeMap<&'a str, Vec<Holding<'a>>>,
+    configured: BTreeMap<&'a str, Vec<&'a Key>>,
 }
 
 /// The uid is missing or old if an agent was killed between creating the object and recording that.
@@ -37,7 +44,35 @@ fn is_ours(entry: &Entry, live: &Summary) -> bool {
     live.stamp.is_some() && (live.uid == entry.uid || entry.marks.contains(&live.mark))
 }
 
-impl Pruning<'_> {
+impl<'a> Pruning<'a> {
+    pub fn new(
+        round: &'a Round<'a>,
+        record: &'a Record,
+        name: &'a str,
+        others: &'a [Rc<Stored>],
+        bar: Option<&str>,
+    ) -> Result<Self, Reason> {
+        let leftovers = record.objects.iter().filter(|(_, entry)| !entry.is_wanted());
+        let mut holdings = BTreeMap::from_iter(leftovers.map(|(key, _)| (key.name.as_str(), Vec::new())));
+        let readable = others
+            .iter()
+            .filter_map(|other| Some((Some(other.name.as_str()), other.record.as_deref().ok()?)));
+        for (holder, record) in readable.chain([(None, record)]) {
+            for (key, entry) in record.objects.iter().filter(|(_, entry)| entry.gone.is_none()) {
+                holdings.entry(&key.name).and_modify(|found| found.push((holder, key, entry)));
+            }
+        }
+        let mut configured = BTreeMap::<_, Vec<_>>::new();
+        for key in round.configured.iter().filter(|key| holdings.contains_key(key.name.as_str())) {
+            configured.entry(key.name.as_str()).or_default().push(key);
+        }
+        let unreadable = others.iter().find(|other| other.record.is_err());
+        let bar = bar
+            .map(str::to_owned)
+            .or(unreadable.map(|other| format!("the record {} cannot be read", other.name)));
+        Ok(Self { round, record, name, agent: round.context.own_name()?, bar, holdings, configured })
+    }
+
     pub async fn fate(&self, key: &Key, entry: &Entry, sighting: &Sighting) -> Result<Fate, Reason> {
         if let Some(fate) = self.spared(key, entry, sighting, sighting.live.as_deref()) {
             return Ok(fate);
@@ -62,30 +97,31 @@ impl Pruning<'_> {
     fn spared(&self, key: &Key, entry: &Entry, sighting: &Sighting, live: Option<&Summary>) -> Option<Fate> {
         let Some(live) = live.filter(|live| !live.is_terminating) else { return Some(Fate::Gone) };
         // One object can have two keys: under two groups, or with a namespace that its kind does not use.
-        let holders = |record: &'_ Record| -> Vec<bool> {
-            let same = record
-                .objects
-                .iter()
-                .filter(|(other, held)| other.is_at(&sighting.address) || held.uid == live.uid);
-            same.filter(|(_, held)| held.gone.is_none()).map(|(_, held)| held.is_wanted()).collect()
-        };
-        if !is_ours(entry, live) || holders(self.record).contains(&true) {
-            return Some(Fate::NotOurs);
-        }
+        let holdings = self.holdings.get(key.name.as_str()).into_iter().flatten();
+        let holdings =
+            holdings.filter(|(_, other, held)| other.is_at(&sighting.address) || held.uid == live.uid);
+        let mut configured = self.configured.get(key.name.as_str()).into_iter().flatten();
+        let is_configured = configured.any(|other| other.is_at(&sighting.address));
+        let bar = self.bar.clone().or_else(|| {
+            (!self.record.lets_prune(&self.agent, entry))
+                .then(|| "this agent did not carry the version that had it".into())
+        });
         let mut rival = None;
-        for other in self.others {
-            match other.record.as_deref().map(holders) {
-                Ok(held) if held.contains(&true) => return Some(Fate::NotOurs),
-                Ok(held) if held.is_empty() => {}
+        for &(holder, _, held) in holdings {
+            match holder {
+                _ if held.is_wanted() && (holder.is_none() || is_configured) => return Some(Fate::NotOurs),
                 // Both have dropped it. One of the two lets go, so that the other can prune it.
-                Ok(_) if self.bar.is_none() && *other.name < *self.name => return Some(Fate::NotOurs),
-                Ok(_) => rival = Some(format!("the record {} has it too", other.name)),
-                Err(_) => rival = Some(format!("the record {} cannot be read", other.name)),
+                Some(other) if !held.is_wanted() && bar.is_none() && other < self.name => {
+                    return Some(Fate::NotOurs);
+                }
+                Some(other) => rival = Some(format!("the record {other} has it too")),
+                None => {}
             }
         }
-        if self.round.configured.iter().any(|other| other.is_at(&sighting.address)) {
-            return Some(Fate::Moving);
+        match () {
+            () if !is_ours(entry, live) => Some(Fate::NotOurs),
+            () if is_configured => Some(Fate::Moving),
+            () => bar.or(key.why_kept().map(str::to_owned)).or(rival).map(Fate::Left),
         }
-        self.bar.clone().or(key.why_kept().map(str::to_owned)).or(rival).map(Fate::Left)
     }
 }

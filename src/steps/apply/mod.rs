@@ -143,7 +143,7 @@ impl Apply {
             return Err(self.unreadable(cause));
         }
         let (agent, shared) = (context.own_name()?, page.shared.as_deref().cloned().unwrap_or_default());
-        let is_news = !self.was_ever_shown.load(Relaxed) || self.bystander.is_abandoned(&shared, &agent);
+        let is_news = !self.was_ever_shown.load(Relaxed);
         let bid =
             Bid { agent: &agent, version: &self.bundle.version, revision: self.table.revision, is_news };
         let standing = shared.standing(&bid);
@@ -163,16 +163,19 @@ impl Apply {
         let is_over = self.table.once && shared.ever_complete;
         let is_bystander = is_over || standing == Standing::StandsDown;
 
-        let private = self.ledger.private().filter(|_| is_private && !is_bystander);
-        let mut record = private.map_or(shared, |private| (*private).clone());
-        let must_win = !is_bystander && record.standing(&bid) != Standing::InForce;
-        if standing == Standing::InForce {
-            self.bystander.leave();
-        }
+        let (mut record, must_win) = (shared, !is_bystander && standing == Standing::Wins);
+
         if must_win {
             record.put_in_force(&bid, &self.bundle, seconds_now());
         } else if !is_over && (is_bystander || !self.was_shown.get()) {
             record.note_carried(&bid);
+        }
+        let private = self.ledger.private().filter(|_| !is_bystander);
+        if let Some(private) = &private {
+            record.objects.clone_from(&private.objects);
+        }
+        if is_bystander {
+            self.keeper.forget();
         }
         let sightings = self.survey.of_record(context, &record, is_over, seconds_now()).await;
         let mut outcome = match is_bystander {
@@ -188,12 +191,12 @@ impl Apply {
                 }
             }
         };
-        if !is_private {
-            let change = self.ledger.change(page, &record);
-            outcome.is_final &= change.is_none();
-            outcome.findings.changes.extend(change);
-        }
-        self.ledger.keep_privately((is_private && !is_bystander).then_some(record));
+        let change = if is_private { None } else { self.ledger.change(page, &record) };
+        // When a refused write is tried again, it may well be refused again.
+        let stays_private = !is_bystander && (is_private || (private.is_some() && change.is_some()));
+        self.ledger.keep_privately(stays_private.then_some(record));
+        outcome.is_final &= change.is_none();
+        outcome.findings.changes.extend(change);
         Ok(outcome)
     }
 
@@ -224,13 +227,9 @@ impl Apply {
                 () if !self.table.prune => Some("prune is off"),
                 () if unstored.is_some() => Some("there is no record"),
                 () if page.all.is_none() => Some("the other steps' records may not be listed"),
-                () if !record.may_prune.contains(&*context.own_name()?) => {
-                    Some("this agent did not carry the version before")
-                }
                 () => None,
             };
-            let (name, bar) = (&self.ledger.address.name, bar.map(str::to_owned));
-            let pruning = Pruning { round: &round, record, name, others: &others, bar };
+            let pruning = Pruning::new(&round, record, &self.ledger.address.name, &others, bar)?;
             *record = keeper::prune(&pruning, sightings, seconds_now(), &mut findings).await;
         }
         for line in &self.bundle.idle_ignores {
@@ -245,6 +244,7 @@ impl Apply {
             true => format!("applied {objects} once"),
             false => format!("the cluster carries {objects}"),
         };
-        Ok(Outcome { is_final: self.table.once && unstored.is_some(), findings, text })
+        let is_final = self.table.once && unstored.is_some() && self.ledger.write_refusal().is_none();
+        Ok(Outcome { findings, text, is_final })
     }
 }

@@ -164,6 +164,8 @@ impl Case<'_> {
     /// `None` if the object has changed meanwhile.
     async fn judge(&mut self, live: &Object, summary: &Summary) -> Result<Option<Finding>, Reason> {
         let (round, was_applied) = (self.round, self.was_applied(summary));
+        let stamps = self.entry.stamp.as_ref().zip(self.wanted.stamp(summary));
+        let needs_verdict = round.table.force && stamps.is_none_or(|(then, now)| then.0 != now.0);
         let is_forced = round.table.force || was_applied == Some(true);
         let verdict = match Verdict::ask(round.context, self.wanted, self.address(), live, is_forced).await {
             Ok(None) => return Ok(None),
@@ -176,7 +178,7 @@ impl Case<'_> {
             }
             Err(error)
                 if was_applied == Some(true)
-                    && (!round.table.force || round.context.planning || is_invalid(&error)) =>
+                    && (!needs_verdict || round.context.planning || is_invalid(&error)) =>
             {
                 self.trace.note_applied(self.entry, summary);
                 round.context.recheck_in(LATER);
@@ -187,10 +189,12 @@ impl Case<'_> {
             }
             Err(error) => return self.refused(live, error).await.map(Some),
         };
-        let is_drift = was_applied.unwrap_or_else(|| {
-            verdict.differences.is_empty() || verdict.conflict(self.wanted, self.address()).is_some()
-        });
-        Ok(Some(if is_drift { self.guard(verdict, summary) } else { self.update(verdict, live) }))
+        let is_drift = was_applied.unwrap_or_else(|| verdict.is_all_by_others());
+        Ok(Some(if is_drift {
+            self.guard(verdict, summary)
+        } else {
+            self.update(verdict, live, summary).await
+        }))
     }
 
     /// The manifest has not changed.
@@ -221,9 +225,25 @@ impl Case<'_> {
         Finding::Drift { fields, diff }
     }
 
-    fn update(&mut self, mut verdict: Verdict, live: &Object) -> Finding {
-        if self.entry.uid.is_empty() || self.entry.kubectl {
-            verdict.take_over(live);
+    /// Whether the manifest is the whole object, and not just some fields beside those that kubectl applied.
+    async fn is_whole(&self, summary: &Summary) -> bool {
+        let application = Application::new(self.wanted.body(self.address(), None), None, Purpose::Create);
+        let lacks_fields = |error: Error| error.to_string().contains("Required value");
+        summary.stamp.is_none()
+            && !self
+                .round
+                .context
+                .rehearse_replacement(self.address(), &application)
+                .await
+                .is_err_and(lacks_fields)
+    }
+
+    async fn update(&mut self, mut verdict: Verdict, live: &Object, summary: &Summary) -> Finding {
+        if summary.is_kubectls && (self.entry.uid != summary.uid || self.entry.kubectl) {
+            verdict.overrule_kubectl();
+            if self.is_whole(summary).await {
+                verdict.take_over(live);
+            }
         }
         let diff = verdict.lines(self.wanted);
         if let Some(conflict) =

@@ -1,7 +1,7 @@
 //! Finds the step's objects in the cluster: from watches on their metadata or, if those are forbidden, by reads.
 
 use std::cell::RefCell;
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::{BTreeMap, BTreeSet, btree_map};
 use std::rc::Rc;
 
 use futures::{StreamExt, stream};
@@ -54,13 +54,18 @@ impl Survey {
         let mut sightings =
             self.look(context, matters.map(|(key, entry)| (key, entry.api_version(key))).collect()).await;
         // The server may have dropped the version in which a leftover was applied.
-        let mut moved = Vec::new();
+        let (mut moved, mut kinds) = (Vec::new(), BTreeMap::new());
         for (key, _) in record.objects.iter().filter(|(_, entry)| !entry.is_wanted() && entry.gone.is_none())
         {
             if let Some(sighting @ Ok(None)) = sightings.get_mut(key) {
-                match context.find_kind(&key.group, &key.kind).await {
-                    Ok(found) => moved.extend(found.map(|resource| (key, resource.api_version))),
-                    Err(error) => *sighting = Err(error),
+                let kind = (&key.group, &key.kind);
+                if let btree_map::Entry::Vacant(unknown) = kinds.entry(kind) {
+                    unknown.insert(context.find_kind(&key.group, &key.kind).await);
+                }
+                match kinds.get(&kind) {
+                    Some(Ok(Some(resource))) => moved.push((key, resource.api_version.clone())),
+                    Some(Err(error)) => *sighting = Err(error.clone()),
+                    _ => {}
                 }
             }
         }

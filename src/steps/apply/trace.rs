@@ -55,7 +55,7 @@ impl Trace {
             }
             self.has_seen_it = true;
         }
-        self.end = self.end.take().or_else(|| end_seen(sighting, wanted.mark(&sighting.address)));
+        self.end = self.end.take().or_else(|| end_seen(sighting, entry, wanted.mark(&sighting.address)));
         if entry.end.is_none() && self.end.is_some() {
             (entry.end, entry.applied) = (self.end.clone(), true);
         }
@@ -98,6 +98,8 @@ impl Trace {
 }
 
 /// How the Job that was made from the manifest with this mark has ended, if it has.
-pub fn end_seen(sighting: &Sighting, mark: &str) -> Option<String> {
-    [&sighting.live, &sighting.departed].into_iter().flatten().find(|job| job.mark == mark)?.end.clone()
+pub fn end_seen(sighting: &Sighting, entry: &Entry, mark: &str) -> Option<String> {
+    // One that ran before the manifest last changed does not count, even if that was there and back.
+    let departed = sighting.departed.iter().filter(|job| entry.applied || job.uid != entry.uid);
+    sighting.live.iter().chain(departed).find(|job| job.mark == mark)?.end.clone()
 }

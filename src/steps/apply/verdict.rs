@@ -46,13 +46,19 @@ impl Verdict {
         Ok(Some(Self { application, differences, taken, unowned }))
     }
 
-    /// Makes the apply take over from client-side `kubectl apply`, if that has a share.
+    /// Whether every difference is in a field that another manager has set.
+    pub fn is_all_by_others(&self) -> bool {
+        self.differences.iter().all(|found| self.taken.iter().any(|taken| taken.path.covers(&found.path)))
+    }
+
+    /// What client-side `kubectl apply` has set is then no conflict.
+    pub fn overrule_kubectl(&mut self) {
+        self.taken.retain(|taken| !taken.is_client_side);
+    }
+
+    /// Makes all its fields ours first, so that the apply removes those that the manifest lacks.
     pub fn take_over(&mut self, live: &Object) {
         self.application.takeover = fields::taken_over(live);
-        if self.application.takeover.is_none() {
-            return;
-        }
-        self.taken.retain(|taken| !taken.is_client_side);
         // A dry run cannot move ownership, so it does not show that what kubectl alone applied will go.
         let before: Value =
             serde_json::from_str(live.annotation(LAST_APPLIED).unwrap_or_default()).unwrap_or_default();

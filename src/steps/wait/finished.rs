@@ -8,9 +8,11 @@ use crate::api::Error;
 use crate::api::resource::{Address, Query};
 use crate::api::wire::object::Object;
 use crate::api::wire::outline::Outline;
+use crate::config;
 use crate::graph::StepContext;
-use crate::manifests::record::{self, Stored};
-use crate::manifests::{Key, Manifest};
+use crate::manifests::record::{self, Record, Stored};
+use crate::manifests::standing::{Bid, Standing};
+use crate::manifests::{Bundle, Key, Wanted};
 use crate::scheduling::label::LabelMap;
 use crate::scheduling::selector::Selector;
 
@@ -18,17 +20,38 @@ use crate::scheduling::selector::Selector;
 pub struct AppliedJob {
     record: Address,
     key: Key,
+    digest: String,
     labels: LabelMap,
+    /// Of its step.
+    version: String,
+    revision: u64,
+    is_once: bool,
 }
 
 impl AppliedJob {
-    pub fn of(step: &str, manifest: &Manifest) -> Option<Self> {
-        let key = Some(manifest.key()).filter(Key::is_job)?;
+    pub fn of(step: &str, table: &config::Apply, bundle: &Bundle, wanted: &Wanted) -> Option<Self> {
+        let (key, manifest) = (Some(&wanted.key).filter(|key| key.is_job())?.clone(), &wanted.manifest);
         let labels = |at| serde_json::from_value::<LabelMap>(manifest.body.pointer(at)?.clone()).ok();
         // A Job without labels gets those of its pods.
         let own = labels("/metadata/labels").filter(|labels| !labels.is_empty());
         let labels = own.or_else(|| labels("/spec/template/metadata/labels")).unwrap_or_default();
-        Some(Self { record: record::address(step), key, labels })
+        Some(Self {
+            record: record::address(step),
+            key,
+            digest: wanted.digest.clone(),
+            labels,
+            version: bundle.version.clone(),
+            revision: table.revision,
+            is_once: table.once,
+        })
+    }
+
+    /// The end of another manifest's Job counts only if this agent will not apply its own.
+    fn end_in<'a>(&self, record: &'a Record, agent: &str) -> Option<&'a String> {
+        let bid = Bid { agent, version: &self.version, revision: self.revision, is_news: true };
+        let is_final =
+            (self.is_once && record.ever_complete) || record.standing(&bid) == Standing::StandsDown;
+        record.objects.get(&self.key).filter(|entry| is_final || entry.digest == self.digest)?.end.as_ref()
     }
 }
 
@@ -52,10 +75,9 @@ pub async fn add_cleaned_up(
             Err(error) if error.code() == Some(403) => break,
             records => records?.get(&job.record),
         };
-        if let Some(end) = stored
-            .as_ref()
-            .and_then(|stored| stored.record.as_ref().ok()?.objects.get(&job.key)?.end.as_ref())
-        {
+        let (record, agent) =
+            (stored.as_ref().and_then(|stored| stored.record.as_deref().ok()), context.own_name()?);
+        if let Some(end) = record.and_then(|record| job.end_in(record, &agent)) {
             let metadata = json!({ "name": address.name, "namespace": address.namespace });
             let status = json!({ "conditions": [{ "type": end, "status": "True" }] });
             found.push(Outline::of(&Object(json!({ "metadata": metadata, "status": status }))).into());
