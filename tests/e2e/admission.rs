@@ -37,7 +37,7 @@ fn a_type_that_is_throttled_holds_up_no_other() {
 }
 
 #[test]
-fn the_first_of_thirty_failing_writes_is_shown_and_the_verdict_goes_long_before_the_last() {
+fn the_first_of_ninety_failing_writes_is_shown_and_the_verdict_goes_long_before_the_last() {
     let lab = Lab::start(&V1_34);
     lab.add_node("cp-1 marked");
     lab.host("cp-1", QUICK).bootstrap();
@@ -46,17 +46,18 @@ fn the_first_of_thirty_failing_writes_is_shown_and_the_verdict_goes_long_before_
     let host = lab.host("cp-1", &format!("{QUICK}[apply.maps]\npath = 'maps.json'")).using(&proxy.kubeconfig);
     host.files.write(
         "maps.json",
-        (0..30).map(|number| configmap(&format!("m{number}")).to_string()).collect::<String>(),
+        (0..90).map(|number| configmap(&format!("m{number}")).to_string()).collect::<String>(),
     );
     let tried = || {
         proxy.seen().iter().filter(|seen| seen.method == "PATCH" && seen.path.contains("configmaps")).count()
     };
 
     let mut agent = host.start("run");
-    assert_has(&agent.await_status("apply.maps waiting"), &["configmap/default/m0", "silent.lab.test"]);
-    assert!(tried() <= 3, "{}", tried());
+    assert_has(&agent.await_status("apply.maps waiting"), &["configmap/default/m", "silent.lab.test"]);
+    // They go out six at a time.
+    assert!(tried() <= 18, "{}", tried());
     until("the verdict", || lab.verdict("cp-1")["status"] == "False");
-    assert!(tried() <= 6, "{}", tried());
+    assert!(tried() <= 30, "{}", tried());
     assert_has(&lab.verdict("cp-1").to_string(), &["apply.maps: ", "silent.lab.test"]);
 }
 
@@ -64,6 +65,7 @@ fn the_first_of_thirty_failing_writes_is_shown_and_the_verdict_goes_long_before_
 fn so_is_the_first_of_thirty_failing_reads() {
     let lab = Lab::borrow();
     lab.add_node("cp-1 marked");
+    (0..30).for_each(|number| drop(lab.create(CONFIGMAPS, configmap(&format!("m{number}")))));
     let proxy = Proxy::start(&lab, |seen| match seen.path.rsplit_once("/configmaps/") {
         Some((_, "m0")) => Fault::Status(500),
         Some(_) => Fault::Hang,

@@ -9,14 +9,9 @@ use crate::configuration::as_saved;
 use crate::lab::*;
 
 const CONFIG: &str = "untaint.settle = '0s'\n[apply.all]\npath = 'manifests'\n";
-const MAPS: &str = "/api/v1/namespaces/default/configmaps";
 
 fn map(name: &str, data: &str) -> String {
     format!("apiVersion: v1\nkind: ConfigMap\nmetadata: {{name: {name}}}\ndata: {data}\n")
-}
-
-fn applies(lab: &Lab) -> usize {
-    lab.writes().iter().filter(|write| write.starts_with("patch") && !write.contains("/nodes/")).count()
 }
 
 fn applies_manifests_as_projects_publish_them(release: &'static Release) {
@@ -67,7 +62,7 @@ fn a_reload_applies_edits_names_conflicts_and_deletes_nothing() {
     let lab = Lab::borrow();
     lab.add_node("cp-1 marked");
     let host = lab.host("cp-1", CONFIG);
-    let data = |name: &str| lab.get(&format!("{MAPS}/{name}"))["data"].take();
+    let data = |name: &str| lab.get(&format!("{CONFIGMAPS}/{name}"))["data"].take();
     host.files
         .write("manifests/a.yaml", [map("edited", "{a: x, b: x}"), map("left", "{a: x}")].join("---\n"));
     let mut agent = host.serve();
@@ -75,10 +70,14 @@ fn a_reload_applies_edits_names_conflicts_and_deletes_nothing() {
     host.files.write("manifests/a.yaml", map("edited", "{a: x}"));
     agent.reload();
     agent.await_log("configmap/default/edited: updated");
-    assert_eq!((data("edited"), data("left"), applies(&lab)), (json!({ "a": "x" }), json!({ "a": "x" }), 3));
+    assert_eq!(
+        (data("edited"), data("left"), lab.object_writes().len()),
+        (json!({ "a": "x" }), json!({ "a": "x" }), 3)
+    );
     agent.stop();
 
-    lab.acting_as("helm").patch(&format!("{MAPS}/edited"), json!({ "data": { "a": "theirs" } }));
+    lab.acting_as("helm").patch(&format!("{CONFIGMAPS}/edited"), json!({ "data": { "a": "theirs" } }));
+    host.files.write("manifests/a.yaml", map("edited", "{a: x, c: x}"));
     host.run("run --once").exits(1).says(&[
         "apply.all blocked",
         "conflict with \"helm\"",
@@ -104,10 +103,10 @@ fn a_kubeconfig_that_replaces_a_refused_one_starts_everything_again() {
     expired.store(true, SeqCst);
     lab.label("cp-1", INFRA, None);
     agent.await_status("api waiting");
-    lab.delete(&format!("{MAPS}/again"));
+    lab.delete(&format!("{CONFIGMAPS}/again"));
     std::fs::copy(lab.file("admin.conf"), &proxy.kubeconfig).unwrap();
     agent.await_ready();
-    assert!(lab.exists(&format!("{MAPS}/again")));
+    assert!(lab.exists(&format!("{CONFIGMAPS}/again")));
 }
 
 #[test]
@@ -129,7 +128,7 @@ fn a_broken_api_group_stops_only_its_own_objects() {
     host.files.write("manifests/a.yaml", format!("{broken}{}", map("after", "{}")));
     host.run("plan").exits(0).says(&["+ create from", "cannot discover broken.test/v1"]);
     let _agent = host.serve();
-    until("the other object", || lab.exists(&format!("{MAPS}/after")));
+    until("the other object", || lab.exists(&format!("{CONFIGMAPS}/after")));
     until("the reason", || host.run("status").exits(0).stdout.contains("cannot discover broken.test/v1"));
 }
 
@@ -146,7 +145,10 @@ fn a_field_that_the_server_drops_is_applied_once() {
     host.bootstrap();
     host.bootstrap();
     let stored = lab.get("/apis/apps/v1/namespaces/default/deployments/gated");
-    assert_eq!((&stored["spec"]["template"]["spec"]["hostnameOverride"], applies(&lab)), (&Value::Null, 1));
+    assert_eq!(
+        (&stored["spec"]["template"]["spec"]["hostnameOverride"], lab.object_writes().len()),
+        (&Value::Null, 1)
+    );
 }
 
 #[test]
@@ -179,9 +181,9 @@ fn manifests_as_people_save_them_give_the_clean_result() {
     for saved in as_saved(text) {
         host.files.write("manifests/a.yaml", saved);
         host.bootstrap();
-        assert_eq!(lab.get(&format!("{MAPS}/saved"))["data"]["text"], "Grüße\ntwo\n");
+        assert_eq!(lab.get(&format!("{CONFIGMAPS}/saved"))["data"]["text"], "Grüße\ntwo\n");
     }
-    assert_eq!(applies(&lab), 1);
+    assert_eq!(lab.object_writes().len(), 1);
     host.files.write("manifests/a.yaml", [map("saved", "").as_bytes(), b"  a: caf\xe9\n"].concat());
     host.run("check").exits(2).says(&["a.yaml:5: this is not UTF-8"]);
 }
@@ -203,7 +205,7 @@ fn a_secrets_data_appears_in_no_plan_log_error_or_annotation() {
     attempt("stringData: {key: hunter2}", "run --once", 0);
     let annotations = lab.get(path)["metadata"]["annotations"].take();
     attempt("stringData: {key: hunter2}", "run --once", 0);
-    assert_eq!(applies(&lab), 1);
+    assert_eq!(lab.object_writes().len(), 1);
     attempt("stringData: {key: hunter3}", "plan --json", 0).says(&["~ data.key"]);
     attempt("stringData: {key: hunter3}", "run --once", 0);
     let secret = lab.get(path);
@@ -218,7 +220,8 @@ fn a_secrets_data_appears_in_no_plan_log_error_or_annotation() {
         .says(&["withheld"]);
     attempt("immutable: hunter2", "run --once", 1).says(&["withheld"]);
     lab.acting_as("vault").patch(path, json!({ "stringData": { "key": "hunter4" } }));
-    attempt("stringData: {key: hunter3}", "run --once", 1).says(&["vault", "force = true"]);
+    attempt("stringData: {key: hunter5}", "run --once", 1).says(&["vault", "force = true"]);
+    attempt("stringData: {key: hunter5}", "plan", 1).says(&["~ data.key: (hidden)"]);
     let events = Value::from(lab.list(EVENTS)).to_string();
     assert!(
         events.contains("secret/default/s") && !events.contains("hunter") && !events.contains("aHVudGVy")

@@ -40,8 +40,9 @@ fn as_released(host: &Host) -> Host {
     host.running(released("dev"))
 }
 
+/// Apart from those to a record, which the release does not keep.
 fn patches(lab: &Lab) -> Vec<String> {
-    lab.writes().into_iter().filter(|write| write.starts_with("patch")).collect()
+    lab.writes().into_iter().filter(|write| write.starts_with("patch") && !write.contains(RECORDS)).collect()
 }
 
 #[test]

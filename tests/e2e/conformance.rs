@@ -128,7 +128,8 @@ fn random_request(rng: &mut fastrand::Rng) -> Request {
         ),
         16 => create(SECRETS, json!({ "metadata": { "name": name }, "type": secret_type })),
         17 => read(&format!("{SECRETS}?fieldSelector=type%3Da/b")),
-        18 | 19 => patch(&format!("{map}?fieldManager=rival"), json!({ "data": { key: value } })),
+        // With a value of its own: 1.18 removes a dropped field even if an updater shares it.
+        18 | 19 => patch(&format!("{map}?fieldManager=rival"), json!({ "data": { key: "theirs" } })),
         _ => {
             let mut manifest = lab::configmap(name);
             manifest["data"] = json!({ key: value });
@@ -169,7 +170,9 @@ fn answers_as_the_real_server_does(release: &'static lab::Release) {
         for number in 0..150 {
             let request = random_request(&mut rng);
             let is_guarded = ["PATCH", "DELETE"].contains(&&*request.method) && rng.bool();
-            let guard = is_guarded.then(|| [[0, 0], [0, 0], [0, 1], [9, 9], [9, 0]][rng.usize(..5)]);
+            // An apply with another's uid is refused either way, but its conflicts decide the code.
+            let kinds = if request.content_type == APPLY { 4 } else { 5 };
+            let guard = is_guarded.then(|| [[0, 0], [0, 0], [0, 1], [9, 9], [9, 0]][rng.usize(..kinds)]);
             let case = format!(
                 "request {round}.{number}: {} {} {} guarded by {guard:?}",
                 request.method, request.uri, request.body

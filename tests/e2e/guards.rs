@@ -115,7 +115,7 @@ fn a_daemonset_that_is_applied_and_guarded_gets_its_tolerations_with_the_manifes
     assert_eq!(lab.writes().iter().filter(|write| write.contains("daemonsets")).count(), 3);
     host.configure(&guarded);
     host.run("plan").exits(0).says(&[
-        "~ spec.template.spec.tolerations",
+        r#"+ spec.template.spec.tolerations[0]: {"operator":"Exists"}"#,
         "! its pods will restart",
         "1 change to make",
     ]);

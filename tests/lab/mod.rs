@@ -125,8 +125,8 @@ impl Lab {
         self
     }
 
-    /// A running 1.34 without nodes, for a test whose leftovers, apart from nodes, pods and
-    /// DaemonSets, concern no other test.
+    /// A running 1.34 without nodes, for a test whose leftovers, apart from those that [`Loan`]
+    /// clears away, concern no other test.
     pub fn borrow() -> Loan {
         let idle = IDLE.lock().unwrap().pop();
         Loan(Some(idle.unwrap_or_else(|| Self::start(&V1_34))))
@@ -293,10 +293,20 @@ impl Lab {
         .collect()
     }
 
+    /// A dry run is none.
     pub fn writes(&self) -> Vec<String> {
         let reads =
             |request: &String| ["get ", "list ", "watch "].iter().any(|verb| request.starts_with(verb));
-        self.requests().into_iter().filter(|request| !reads(request)).collect()
+        self.requests()
+            .into_iter()
+            .filter(|request| !reads(request) && !request.contains("dryRun=All"))
+            .collect()
+    }
+
+    /// Those that go neither to a node nor to an Event or a record.
+    pub fn object_writes(&self) -> Vec<String> {
+        let is_other = |write: &String| [NODES, "/events", RECORDS].iter().any(|part| write.contains(part));
+        self.writes().into_iter().filter(|write| !is_other(write)).collect()
     }
 
     /// A machine whose agent is told that it is `node`.
@@ -348,8 +358,8 @@ impl Drop for Loan {
         if lab.running.lock().unwrap().contains_key("kube-scheduler") {
             lab.kill("kube-scheduler");
         }
-        for path in [NODES, PODS, EVENTS, DAEMONSETS] {
-            lab.delete(&format!("{path}?gracePeriodSeconds=0"));
+        for path in [NODES, PODS, EVENTS, DAEMONSETS, CONFIGMAPS, SECRETS, DEPLOYMENTS, JOBS, RECORDS] {
+            lab.delete(&format!("{path}?gracePeriodSeconds=0&propagationPolicy=Background"));
         }
         lab.clear_audit();
         IDLE.lock().unwrap().push(lab);

@@ -13,6 +13,10 @@ pub const NODES: &str = "/api/v1/nodes";
 pub const PODS: &str = "/api/v1/namespaces/default/pods";
 pub const EVENTS: &str = "/api/v1/namespaces/default/events";
 pub const CONFIGMAPS: &str = "/api/v1/namespaces/default/configmaps";
+pub const SECRETS: &str = "/api/v1/namespaces/default/secrets";
+pub const RECORDS: &str = "/api/v1/namespaces/kube-system/secrets";
+pub const DEPLOYMENTS: &str = "/apis/apps/v1/namespaces/default/deployments";
+pub const JOBS: &str = "/apis/batch/v1/namespaces/default/jobs";
 pub const DAEMONSETS: &str = "/apis/apps/v1/namespaces/kube-system/daemonsets";
 
 /// `key[=value]:Effect`.

@@ -67,12 +67,17 @@ pub struct Seen {
     pub body: String,
     pub at: Instant,
     content_type: String,
+    pub accept: String,
 }
 
 impl Seen {
     /// A write to the node itself, not to its status.
     pub fn patches_node(&self) -> bool {
         self.method == "PATCH" && self.path.starts_with("/api/v1/nodes/") && !self.path.contains("/status")
+    }
+
+    pub fn is_write(&self) -> bool {
+        self.method != "GET" && !self.path.contains("dryRun=All")
     }
 
     pub fn is_watch(&self) -> bool {
@@ -200,6 +205,7 @@ fn serve(shared: &Shared, mut stream: &TcpStream) -> Option<()> {
                 let head = http::Request::builder().method(&*request.method).uri(&request.path);
                 let head = head
                     .header("content-type", &request.content_type)
+                    .header("accept", &request.accept)
                     .header("user-agent", "nodestrap/proxied");
                 let api = shared.api.lock().unwrap().clone();
                 let response = api.open(head.body(body.clone().into()).unwrap())?;
@@ -251,5 +257,6 @@ fn read_request(reader: &mut BufReader<&TcpStream>) -> Option<Seen> {
         body,
         at: Instant::now(),
         content_type: header("content-type: "),
+        accept: header("accept: "),
     })
 }
