@@ -21,6 +21,7 @@ mod import;
 mod infra;
 mod inventories;
 mod load;
+mod manifests;
 mod manual;
 mod ownership;
 mod proxies;
