@@ -54,7 +54,10 @@ impl Agent {
     }
 
     pub fn kill(&self) {
-        self.process.take().inspect(|(task, _)| task.abort());
+        if let Some((task, auditor)) = self.process.take() {
+            task.abort();
+            auditor.is_dead.set(true);
+        }
     }
 
     /// A reload is a new runner on a new view of the cluster too.

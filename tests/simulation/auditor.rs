@@ -34,6 +34,7 @@ pub struct Auditor {
     /// Each can hide one write from the agent's own count, or hold up one read.
     pub faults: Cell<usize>,
     pub is_ready: Cell<bool>,
+    pub is_dead: Cell<bool>,
     has_been_ready: Cell<bool>,
     may_not_record: Cell<bool>,
     may_not_read_record: Cell<bool>,
@@ -54,6 +55,7 @@ impl Auditor {
             requests: Cell::new(0),
             faults: Cell::new(0),
             is_ready: Cell::new(false),
+            is_dead: Cell::new(false),
             has_been_ready: Cell::new(false),
             may_not_record: Cell::new(false),
             may_not_read_record: Cell::new(false),
@@ -161,6 +163,9 @@ impl Auditor {
         let is_excused = self.may_not_record.get()
             || self.may_not_read_record.get()
             || self.first_state < self.world.replaced_at.get();
+        if self.is_dead.get() && manifests::has_just_changed_version(&self.world) {
+            self.world.has_late_version.set(true);
+        }
         if let Some(fault) = manifests::fault_in_write(&self.world, &self.node, self.edition, path) {
             self.check(is_excused, || fault);
             self.world.has_excused_write.set(true);

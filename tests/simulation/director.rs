@@ -172,8 +172,8 @@ impl Director {
         }
     }
 
-    /// What a person would do about a conflict or drift, and about a restored record whose version no
-    /// agent has any more.
+    /// What a person would do about a conflict or drift, and about a version that no agent has any more:
+    /// one that was restored, or that a dead process put in force.
     fn follow_remedies(&self) {
         let (world, objects) = (&self.world, self.world.objects());
         for (number, name) in manifests::NAMES.iter().enumerate() {
@@ -183,7 +183,7 @@ impl Director {
         }
         let is_stranded =
             manifests::in_force(&objects).is_some_and(|edition| edition != world.scenario.last_edition);
-        if is_stranded && world.replaced_at.get() > 0 {
+        if is_stranded && (world.replaced_at.get() > 0 || world.has_late_version.get()) {
             for agent in self.agents.iter().filter(|agent| agent.revision.replace(1) == 0) {
                 agent.start();
             }

@@ -41,6 +41,10 @@ pub fn in_force(objects: &Objects) -> Option<usize> {
     NAMES[1..].iter().position(|name| entry(&record, name)["digest"].is_string())
 }
 
+pub fn has_just_changed_version(world: &World) -> bool {
+    matches!(&world.states.borrow()[..], [.., before, after] if in_force(&before.objects) != in_force(&after.objects))
+}
+
 pub fn are_carried(objects: &Objects, edition: usize) -> bool {
     let is_carried = |manifest: &Value| {
         live(objects, manifest["metadata"]["name"].as_str().unwrap())

@@ -41,4 +41,8 @@ plant result-outlives-node cache/cluster.rs 's/Some(Break::NewNode) => .*/Some(B
 plant history-unchecked cache/reflector.rs 's/if clock::since(checked_at) >= HEALTHY {/if false {/'
 plant zero-of-zero-pods steps/wait/mod.rs 's/query.resource.kind == "DaemonSet"/false/'
 plant overwritten-value-lost scheduling/node.rs '/self.labels.extend(was/d'
+plant old-version-wins manifests/standing.rs 's/if is_rollback ||/if true ||/'
+plant record-not-reread steps/apply/mod.rs 's/match needs_proof {/match false {/'
+plant created-before-noted steps/apply/mod.rs 's/if (must_win || has_marked) && !is_private/if false/'
+plant leftovers-forgotten manifests/standing.rs 's/|_, entry| entry.gone.is_none_or(.*)/|key, _| bundle.objects.contains_key(key))/'
 exit "$missed"

@@ -30,6 +30,8 @@ pub struct World {
     pub replaced_at: Cell<usize>,
     /// Some agent has written a manifest past the record, with an excuse. That may leave an orphan.
     pub has_excused_write: Cell<bool>,
+    /// A process has put its version in force with a write that landed after its death.
+    pub has_late_version: Cell<bool>,
     pub down_until: Cell<Instant>,
     pub violation: SetOnce<String>,
     /// Kept only for a replay.
@@ -48,6 +50,7 @@ impl World {
             states: vec![State { since: clock::now(), objects: Rc::default() }].into(),
             changed: Notify::new(),
             replaced_at: Cell::new(0),
+            has_late_version: Cell::new(false),
             has_excused_write: Cell::new(false),
             down_until: clock::now().into(),
             violation: SetOnce::new(),
