@@ -19,10 +19,11 @@ fn main() {
     }
     let size = lab::Host::binary().metadata().unwrap().len();
     println!("Kubernetes {}; a binary of {:.1} MiB.", lab::V1_34.version, size as f64 / 1024. / 1024.);
-    let parts: [(&str, fn()); 5] = [
+    let parts: [(&str, fn()); 6] = [
         ("race", race::run),
         ("wake", service::wake),
         ("repair", service::repair),
+        ("restore", service::restore),
         ("idle", service::idle),
         ("scale", scale::run),
     ];

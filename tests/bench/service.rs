@@ -10,12 +10,12 @@ use crate::stopwatch::{median, most, since};
 
 const CONFIG: &str = "untaint.settle = '0s'";
 
-/// When the first request that `picks` picks had been answered with 200.
+/// When the first request that `picks` picks had succeeded.
 fn answered(audit: &[Value], picks: impl Fn(&str, &str) -> bool) -> SystemTime {
     let is_it = |entry: &&Value| {
         let request =
             format!("{} {}", entry["verb"].as_str().unwrap(), entry["requestURI"].as_str().unwrap());
-        entry["responseStatus"]["code"] == 200
+        matches!(entry["responseStatus"]["code"].as_u64(), Some(200 | 201))
             && picks(&request, entry["userAgent"].as_str().unwrap_or_default())
     };
     humantime::parse_rfc3339(audit.iter().find(is_it).unwrap()["stageTimestamp"].as_str().unwrap()).unwrap()
@@ -87,6 +87,31 @@ pub fn repair() {
     }
     print("Taint back to taint gone", &repairs);
     print("SIGTERM to exit", &stops);
+}
+
+/// One step has 31 DaemonSets among 155 objects. Each is deleted once, as more would be a fight.
+pub fn restore() {
+    let lab = Lab::durable();
+    lab.add_node("cp-1 marked");
+    let host = lab
+        .host("cp-1", &format!("{CONFIG}\napply.all = {{ path = 'all.json', namespace = 'kube-system' }}"));
+    let names = Vec::from_iter((0..31).map(|number| format!("net-{number}")));
+    let daemonsets = names.iter().map(|name| workload("DaemonSet", name, serde_json::json!({})));
+    let objects = daemonsets.chain((0..124).map(|number| configmap(&format!("map-{number}"))));
+    host.files.write("all.json", objects.map(|object| object.to_string()).collect::<String>());
+    let agent = host.serve();
+    let time = |name: &String| {
+        sleep(Duration::from_millis(200));
+        lab.clear_audit();
+        lab.delete(&format!("{DAEMONSETS}/{name}"));
+        agent.await_log(&format!("/{name}: created again"));
+        let audit = lab.audit();
+        let [deleted, back] = ["delete", "patch"].map(|verb| {
+            answered(&audit, |request, _| request.starts_with(&format!("{verb} {DAEMONSETS}/{name}")))
+        });
+        back.duration_since(deleted).unwrap().as_secs_f64() * 1000.
+    };
+    print("Object deleted to object back", &Vec::from_iter(names.iter().map(time)));
 }
 
 pub fn idle() {
