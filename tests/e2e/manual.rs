@@ -44,7 +44,11 @@ fn every_link_leads_to_a_file_and_a_heading() {
             let mut headings = text.lines().filter_map(|line| line.strip_prefix('#')?.split_once(' '));
             assert!(
                 anchor.is_empty()
-                    || headings.any(|(_, title)| title.to_lowercase().replace(' ', "-") == anchor),
+                    || headings.any(|(_, title)| title
+                        .to_lowercase()
+                        .replace(' ', "-")
+                        .replace(['`', '[', ']', '.'], "")
+                        == anchor),
                 "{link}"
             );
             links += 1;
