@@ -72,7 +72,9 @@ fn word(rest: &mut &str, ends: &[char]) -> Option<String> {
         let mut words = serde_json::Deserializer::from_str(rest).into_iter::<String>();
         (words.next()?.ok()?, words.byte_offset())
     } else {
-        let word = rest.split(ends).next().filter(|word| !word.is_empty() && !word.contains([' ', '"']))?;
+        // A path in another dialect, such as `{.spec}` or `$.spec`, would match nothing.
+        let is_odd = |c: char| c.is_whitespace() || "\"'{}$".contains(c);
+        let word = rest.split(ends).next().filter(|word| !word.is_empty() && !word.contains(is_odd))?;
         (word.to_owned(), word.len())
     };
     *rest = rest.get(length..)?;
@@ -223,6 +225,10 @@ mod tests {
         for line in [
             "",
             "a..b",
+            "{.spec.replicas}",
+            "$.spec",
+            "data['a']",
+            "spec\u{a0}",
             "a.",
             "a[",
             "a[x]",

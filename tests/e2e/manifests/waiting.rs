@@ -84,9 +84,10 @@ fn a_disabled_step_does_nothing_and_holds_up_none_that_follow_it() {
          nodes.off = { labels = 'off=on', enabled = false }
          wait.off = { resource = 'deployment/missing', enabled = false }
          tolerate.off = { namespace = 'default', daemonset = 'missing', taints = ['a'], enabled = false }
+         machinesets = { mirror_taints = true, enabled = false }
          apply.on = { path = 'on.json', after = ['apply.off', 'nodes.off', 'wait.off', 'tolerate.off'] }",
     );
     host.files.write("on.json", map("on", "1").to_string());
-    host.bootstrap();
+    host.bootstrap().says(&["machinesets: disabled"]);
     assert_eq!((&*maps(&lab), lab.matching("off").len()), ("on=1", 0));
 }
