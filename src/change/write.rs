@@ -185,7 +185,11 @@ async fn store_record(
         Err(error) if error.code() == Some(403) => return Err(error),
         sent => sent,
     };
-    let now = cluster.read(&change.object).await?;
+    let now = match cluster.read(&change.object).await {
+        // It would be taken for a refusal of the write. The next decision reads the record anyway.
+        Err(error) if error.code() == Some(403) => return Ok(Outcome::Outdated),
+        now => now?,
+    };
     let shows = now.as_ref().is_some_and(|now| is_patched(now, secret));
     let moved = now.as_ref().map(Guard::of).as_ref() != guard;
     match judge(sent.map(drop), (now.is_some() || guard.is_none()).then_some((shows, moved)))? {
