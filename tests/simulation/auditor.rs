@@ -10,6 +10,7 @@ use serde_json::Value;
 use super::facts::{self, CONTROL_PLANE, INFRA, has_taint, label, list};
 use super::manifests;
 use super::model::{NODES, Objects, Request, SECRETS};
+use super::scenario::Fault;
 use super::world::World;
 use crate::clock::{self, Instant};
 use crate::graph::{Progress, State};
@@ -150,8 +151,9 @@ impl Auditor {
     }
 
     /// An agent that may not read or write the record does without it, as the manual says.
-    pub fn note_record_request(&self, request: &Request, is_forbidden: bool) {
-        if is_forbidden && request.is_write() {
+    pub fn note_record_request(&self, request: &Request, fault: Option<Fault>) {
+        let is_forbidden = matches!(fault, Some(Fault::Status(403)));
+        if request.is_write() && (is_forbidden || matches!(fault, Some(Fault::Drop))) {
             self.may_not_record.set(true);
         } else if request.method == "GET" && request.path() != SECRETS {
             self.may_not_read_record.set(is_forbidden);

@@ -172,8 +172,7 @@ impl Director {
         }
     }
 
-    /// What a person would do about a conflict or drift, and about a version that no agent has any more:
-    /// one that was restored, or that a dead process put in force.
+    /// What a person would do about a conflict or drift, and about a version that no agent has any more.
     fn follow_remedies(&self) {
         let (world, objects) = (&self.world, self.world.objects());
         for (number, name) in manifests::NAMES.iter().enumerate() {
@@ -183,7 +182,7 @@ impl Director {
         }
         let is_stranded =
             manifests::in_force(&objects).is_some_and(|edition| edition != world.scenario.last_edition);
-        if is_stranded && (world.replaced_at.get() > 0 || world.has_late_version.get()) {
+        if is_stranded && world.may_strand_a_version() {
             for agent in self.agents.iter().filter(|agent| agent.revision.replace(1) == 0) {
                 agent.start();
             }
@@ -217,11 +216,14 @@ impl Director {
             ),
             (facts::tolerated_keys(&objects).len() <= 1, "the dropped toleration is gone"),
             (
-                !scenario.has_add_ons || manifests::are_carried(&objects, edition),
+                !scenario.has_add_ons
+                    || manifests::are_carried(&objects, edition)
+                    || self.world.has_excused_write.get(),
                 "the last manifests are applied",
             ),
             (
-                manifests::count(&objects) <= 2 || self.world.has_excused_write.get(),
+                manifests::are_pruned(&objects, edition, self.world.may_strand_a_version())
+                    || self.world.has_excused_write.get(),
                 "all other objects are pruned",
             ),
         ];

@@ -53,8 +53,14 @@ pub fn are_carried(objects: &Objects, edition: usize) -> bool {
     of(edition).iter().all(is_carried)
 }
 
-pub fn count(objects: &Objects) -> usize {
-    NAMES.iter().filter_map(|name| live(objects, name)).count()
+/// Nobody carried a stranded version to its end, so its objects may stay, as long as the record has them.
+pub fn are_pruned(objects: &Objects, edition: usize, may_be_stranded: bool) -> bool {
+    let record = record(objects);
+    let is_stranded = |name| {
+        entry(&record, name)["lastIn"].as_str().is_some_and(|version| record["mayPrune"][version].is_null())
+    };
+    let mut others = NAMES[1..].iter().filter(|name| **name != NAMES[1 + edition]);
+    others.all(|name| live(objects, name).is_none() || (may_be_stranded && is_stranded(name)))
 }
 
 /// What is wrong with the last write, which `agent` made to `path` while it ran `edition`.

@@ -129,7 +129,7 @@ impl Connection {
             self.link.crash.0.notify_one();
         }
         if request.uri.starts_with(model::SECRETS) {
-            self.auditor.note_record_request(&request, matches!(fault, Some(Fault::Status(403))));
+            self.auditor.note_record_request(&request, fault);
         }
         world.dawdle(LATENCY_MS).await;
         match fault {

@@ -28,7 +28,7 @@ pub struct World {
     pub changed: Notify,
     /// The index of the first state since the last wipe or restore.
     pub replaced_at: Cell<usize>,
-    /// Some agent has written a manifest past the record, with an excuse. That may leave an orphan.
+    /// Some agent has written a manifest past the record, with an excuse. That may leave drift or an orphan.
     pub has_excused_write: Cell<bool>,
     /// A process has put its version in force with a write that landed after its death.
     pub has_late_version: Cell<bool>,
@@ -86,6 +86,11 @@ impl World {
 
     pub fn get(&self, path: &str) -> Option<Rc<Value>> {
         self.model.borrow().objects.get(path).cloned()
+    }
+
+    /// Whether a version that no agent runs can have come into force: by a restore, or by a dead process.
+    pub fn may_strand_a_version(&self) -> bool {
+        self.replaced_at.get() > 0 || self.has_late_version.get()
     }
 
     /// The index of the present state.
