@@ -67,6 +67,10 @@ impl Error {
         }
     }
 
+    pub fn is_forbidden(&self) -> bool {
+        self.code() == Some(403)
+    }
+
     /// For the failure of a write: marks the refusals that no retry can mend.
     pub fn blaming_content(self) -> Self {
         if matches!(self.code(), Some(400 | 413 | 422)) { Self::Invalid(self.into()) } else { self }

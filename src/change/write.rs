@@ -182,12 +182,12 @@ async fn store_record(
             .query("fieldManager", &manager(cluster)),
     };
     let sent = match cluster.client().send(&request.confidential(true)).await {
-        Err(error) if error.code() == Some(403) => return Err(error),
+        Err(error) if error.is_forbidden() => return Err(error),
         sent => sent,
     };
     let now = match cluster.read(&change.object).await {
         // It would be taken for a refusal of the write. The next decision reads the record anyway.
-        Err(error) if error.code() == Some(403) => return Ok(Outcome::Outdated),
+        Err(error) if error.is_forbidden() => return Ok(Outcome::Outdated),
         now => now?,
     };
     let shows = now.as_ref().is_some_and(|now| is_patched(now, secret));

@@ -27,7 +27,7 @@ pub async fn run(
     let snapshot = Snapshot::read(&client, namespace.as_deref().unwrap_or_default()).await;
     let findings = explain::findings(&snapshot, &settings, imagined);
     // Narrow rights are the user's normal state. Any other gap means that we cannot tell.
-    let sure = snapshot.has_core && snapshot.unread.iter().all(|error| error.code() == Some(403));
+    let sure = snapshot.has_core && snapshot.unread.iter().all(Error::is_forbidden);
     let exit = Exit::done_if(findings.is_empty() && sure);
     let unread: Vec<_> = snapshot.unread.iter().map(Error::to_string).collect();
     if json {

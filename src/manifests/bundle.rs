@@ -10,6 +10,7 @@ use super::key::Key;
 use super::source::Manifest;
 use crate::api::resource::Address;
 use crate::api::wire::object::{Object, merge};
+use crate::change::applied::{Application, Purpose};
 use crate::change::summary::{ANNOTATION, Summary};
 use crate::config::field::{FieldPath, Ignore};
 use crate::input::text;
@@ -82,8 +83,13 @@ impl Wanted {
         if address.resource.namespaced { namespaced } else { global }
     }
 
+    /// `live` is the object to update.
+    pub fn application(&self, address: &Address, live: Option<&Object>, purpose: Purpose) -> Application {
+        Application::new(self.body(address, live), live, purpose)
+    }
+
     /// What to send. An ignored field has the value that it has in `live`.
-    pub fn body(&self, address: &Address, live: Option<&Object>) -> Value {
+    fn body(&self, address: &Address, live: Option<&Object>) -> Value {
         let mut body = placed(&self.manifest, address.resource.namespaced);
         if let Some(live) = live {
             self.ignored.iter().for_each(|path| ignore::keep_live(&mut body, Some(&live.0), &path.0));

@@ -94,7 +94,7 @@ async fn post(cluster: &Cluster, event: &Event) -> Result<(), Error> {
     loop {
         match cluster.client().send(&request).await {
             Err(error) if error.code() == Some(409) => return Ok(()),
-            Err(error) if error.code() != Some(403) && backoff.retries < RETRIES => {
+            Err(error) if !error.is_forbidden() && backoff.retries < RETRIES => {
                 let at = clock::now() + random::jitter(backoff.pause(Pace::Patient, clock::now()));
                 tokio::time::sleep_until(error.held_until().map_or(at, |until| until.max(at))).await;
             }

@@ -8,7 +8,7 @@ use crate::graph::StepContext;
 /// `None` on other clusters. Narrow credentials get 403 there rather than 404, which must not stall a step.
 pub async fn read_scheduler(context: &StepContext) -> Result<Option<Object>, Error> {
     match context.read(&openshift::scheduler()).await {
-        Err(error) if error.code() == Some(403) => Ok(None),
+        Err(error) if error.is_forbidden() => Ok(None),
         other => other,
     }
 }

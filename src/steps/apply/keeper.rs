@@ -12,7 +12,7 @@ use super::round::{Finding, Findings, Round};
 use super::survey::{SIDE_BY_SIDE, Sighting, Sightings};
 use super::trace::Trace;
 use crate::api::resource::Resource;
-use crate::change::applied::{Application, Purpose};
+use crate::change::applied::Purpose;
 use crate::change::{Change, Write};
 use crate::clock::{self, Instant};
 use crate::graph::{Kind, Obstacle, Reason};
@@ -153,7 +153,7 @@ async fn unserved(round: &Round<'_>, wanted: &Wanted) -> Result<Finding, Reason>
     // In a plan the definition may be among the changes that have not been made.
     let namespaced = body.pointer("/metadata/namespace").is_some();
     let object = wanted.key.address(&Resource { namespaced, ..Resource::global(&api_version, &kind, "") });
-    let application = Application::new(wanted.body(&object, None), None, Purpose::Create);
+    let application = wanted.application(&object, None, Purpose::Create);
     Ok(Finding::Change(Box::new(Change {
         object,
         reason: "Applied",

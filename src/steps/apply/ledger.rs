@@ -50,10 +50,6 @@ pub struct Ledger {
     memory: RefCell<Memory>,
 }
 
-pub fn is_forbidden(error: &Error) -> bool {
-    error.code() == Some(403)
-}
-
 impl Ledger {
     pub fn new(step: &str) -> Self {
         Self { address: record::address(step), memory: RefCell::default() }
@@ -64,7 +60,7 @@ impl Ledger {
         let (name, mut all) = (self.address.name.clone(), None);
         if !self.memory.borrow().may_not_list {
             match context.view(&record::all(), move |stored: &Stored| is_nosy || stored.name == name).await {
-                Err(error) if is_forbidden(&error) => self.memory.borrow_mut().may_not_list = true,
+                Err(error) if error.is_forbidden() => self.memory.borrow_mut().may_not_list = true,
                 view => all = Some(Rc::new(view?)),
             }
         }
@@ -82,7 +78,8 @@ impl Ledger {
         // A server that is starting refuses everything for a moment. So a refusal to read is never taken
         // to last, and does not free an agent from a record that it has seen.
         let secret = context.read(&self.address).await;
-        let is_refused = secret.as_ref().is_err_and(is_forbidden) && self.memory.borrow().last_seen.is_none();
+        let is_refused =
+            secret.as_ref().is_err_and(Error::is_forbidden) && self.memory.borrow().last_seen.is_none();
         self.memory.borrow_mut().may_not_read = is_refused;
         if is_refused {
             let unreadable = Some("reading it is forbidden".to_owned());

@@ -3,7 +3,6 @@
 use std::rc::Rc;
 use std::time::Duration;
 
-use super::ledger::is_forbidden;
 use super::round::{Finding, Round, why_kept};
 use super::survey::Sighting;
 use super::trace::Trace;
@@ -112,7 +111,7 @@ impl Case<'_> {
             }
         }
         let purpose = if is_again { Purpose::CreateAgain } else { Purpose::Create };
-        let application = Application::new(self.wanted.body(self.address(), None), None, purpose);
+        let application = self.wanted.application(self.address(), None, purpose);
         if (context.planning || self.round.may_be_redefined(&self.wanted.key))
             && let Err(error) = context.rehearse(self.address(), &application).await
         {
@@ -184,7 +183,7 @@ impl Case<'_> {
                 round.context.recheck_in(LATER);
                 return Ok(Some(Finding::Unchecked(error)));
             }
-            Err(error) if was_applied.is_none() && round.context.planning && is_forbidden(&error) => {
+            Err(error) if was_applied.is_none() && round.context.planning && error.is_forbidden() => {
                 return Ok(Some(Finding::Unchecked(error)));
             }
             Err(error) => return self.refused(live, error).await.map(Some),
@@ -227,7 +226,7 @@ impl Case<'_> {
 
     /// Whether the manifest is the whole object, and not just some fields beside those that kubectl applied.
     async fn is_whole(&self, summary: &Summary) -> bool {
-        let application = Application::new(self.wanted.body(self.address(), None), None, Purpose::Create);
+        let application = self.wanted.application(self.address(), None, Purpose::Create);
         let lacks_fields = |error: Error| error.to_string().contains("Required value");
         summary.stamp.is_none()
             && !self
@@ -259,7 +258,7 @@ impl Case<'_> {
     /// The server would not take the manifest as an update.
     async fn refused(&mut self, live: &Object, error: Error) -> Result<Finding, Reason> {
         let (round, object) = (self.round, self.address().clone());
-        let application = Application::new(self.wanted.body(&object, None), None, Purpose::Create);
+        let application = self.wanted.application(&object, None, Purpose::Create);
         if !error.is_failed_validation() || round.may_be_redefined(&self.wanted.key) {
             let warning = round.excuse(&self.wanted.key, &object, error)?;
             let diff = vec![format!("~ apply {}", self.wanted.manifest.place)];

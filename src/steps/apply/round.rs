@@ -2,7 +2,6 @@
 
 use std::collections::BTreeSet;
 
-use super::ledger::is_forbidden;
 use crate::api::Error;
 use crate::api::resource::Address;
 use crate::api::wire::object::Object;
@@ -42,7 +41,7 @@ impl Round<'_> {
             Some(404) if lacks_namespace || key.is_secret() => {
                 self.configured.iter().any(is_namespace).then_some("its namespace does not exist yet")
             }
-            _ if is_forbidden(&error) && words.contains("denied") => None,
+            _ if error.is_forbidden() && words.contains("denied") => None,
             Some(_) => Some(words.as_str()),
             None => None,
         };

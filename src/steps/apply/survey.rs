@@ -6,7 +6,6 @@ use std::rc::Rc;
 
 use futures::{StreamExt, stream};
 
-use super::ledger::is_forbidden;
 use crate::api::Error;
 use crate::api::resource::{Address, Query, Resource};
 use crate::change::summary::Summary;
@@ -132,7 +131,7 @@ impl Survey {
             let ours = BTreeSet::from_iter(addresses.map(|address| (address.namespace, address.name)));
             let concerns = move |item: &Summary| ours.contains(&(item.namespace.clone(), item.name.clone()));
             match context.view(&query, concerns).await {
-                Err(error) if is_forbidden(&error) || error.code() == Some(405) => {
+                Err(error) if error.is_forbidden() || error.code() == Some(405) => {
                     self.forbidden.borrow_mut().insert(id);
                 }
                 Err(error) if error.code() == Some(404) => {

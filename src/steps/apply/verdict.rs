@@ -34,7 +34,7 @@ impl Verdict {
         live: &Object,
         force: bool,
     ) -> Result<Option<Self>, Error> {
-        let mut application = Application::new(wanted.body(address, Some(live)), Some(live), Purpose::Update);
+        let mut application = wanted.application(address, Some(live), Purpose::Update);
         // Without `managedFields` the result does not show the conflicts, so the server must refuse them.
         application.force = force || fields::is_tracked(live) || live.annotation(LAST_APPLIED).is_some();
         let Some(result) = context.rehearse(address, &application).await? else { return Ok(None) };

@@ -127,7 +127,7 @@ async fn lag_on(
         }
         match context.watch::<Outline>(&Query { namespace, labels, fields, resource: Resource::pods() }).await
         {
-            Err(error) if error.code() == Some(403) => Ok(Vec::new()),
+            Err(error) if error.is_forbidden() => Ok(Vec::new()),
             pods => pods,
         }
     };

@@ -72,7 +72,7 @@ pub async fn add_cleaned_up(
         }
         let name = job.record.name.clone();
         let stored = match context.view(&record::all(), move |stored: &Stored| stored.name == name).await {
-            Err(error) if error.code() == Some(403) => break,
+            Err(error) if error.is_forbidden() => break,
             records => records?.get(&job.record),
         };
         let (record, agent) =
