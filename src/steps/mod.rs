@@ -5,8 +5,9 @@
 mod api;
 mod apply;
 mod claims;
-mod disabled;
+mod idle;
 mod infra;
+mod ledger;
 mod machinesets;
 mod node;
 mod openshift;
@@ -83,7 +84,7 @@ pub fn build(
         );
     }
     for (name, after) in disabled {
-        entries.push(Entry::new(name, &[], disabled::Disabled).placed(after, true));
+        entries.push(Entry::new(name, &[], idle::Disabled).placed(after, true));
     }
     let needed: Vec<_> =
         entries.iter().filter(|entry| !entry.optional).map(|entry| entry.name.as_str()).collect();

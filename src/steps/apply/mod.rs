@@ -2,7 +2,6 @@
 
 mod bystander;
 mod keeper;
-mod ledger;
 mod leftover;
 mod object;
 mod round;
@@ -16,6 +15,7 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::time::{Duration, SystemTime};
 
+use super::ledger::{Ledger, Page};
 use crate::change::Change;
 use crate::clock::{self, Instant};
 use crate::config;
@@ -26,7 +26,6 @@ use crate::manifests::standing::{Bid, Standing};
 use crate::manifests::{Bundle, Key};
 use bystander::Bystander;
 use keeper::Keeper;
-use ledger::{Ledger, Page};
 use leftover::Pruning;
 use round::{Findings, Outcome, Round};
 use survey::{Sightings, Survey};
