@@ -5,6 +5,7 @@ use serde_json::Value;
 use super::inventory::Host;
 use super::python;
 use super::vars::unmarked;
+use crate::input::yaml::VAULT;
 use crate::scheduling::label::{LabelKey, LabelValue, Labels};
 use crate::scheduling::node::NodeName;
 use crate::scheduling::taint::Taint;
@@ -16,7 +17,7 @@ fn plain(value: &Value) -> Result<String, &'static str> {
         Value::String(text) => Ok(text.clone()),
         Value::Bool(flag) => Ok(if *flag { "True" } else { "False" }.into()),
         Value::Number(number) => Ok(number.to_string()),
-        vault if vault.get("__ansible_vault").is_some() => Err("is encrypted"),
+        vault if vault.get(VAULT).is_some() => Err("is encrypted"),
         _ => Err("is not a plain value"),
     }
 }
@@ -98,7 +99,7 @@ impl Reader<'_> {
     }
 
     pub fn add_labels(&mut self, name: &str, value: &Value, labels: &mut Labels) {
-        let pairs: Vec<_> = match value.as_object().filter(|map| !map.contains_key("__ansible_vault")) {
+        let pairs: Vec<_> = match value.as_object().filter(|map| !map.contains_key(VAULT)) {
             Some(map) => map.iter().map(|(key, value)| (key.clone(), plain(value))).collect(),
             None => {
                 let pair = |item: String| {

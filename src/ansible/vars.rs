@@ -53,7 +53,7 @@ pub fn registers_node(settings: &Value) -> bool {
 
 /// `ansible-inventory --list` wraps text that must not be templated.
 pub fn unmarked(value: &Value) -> &Value {
-    value.get("__ansible_unsafe").unwrap_or(value)
+    value.get(crate::input::yaml::UNSAFE).unwrap_or(value)
 }
 
 #[derive(Default, Clone, Serialize)]

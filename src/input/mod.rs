@@ -2,7 +2,9 @@
 
 pub mod file;
 mod place;
+mod redaction;
 pub mod text;
 pub mod yaml;
 
 pub use place::{InputError, Place};
+pub use redaction::Redaction;

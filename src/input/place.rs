@@ -31,6 +31,15 @@ impl Place {
         Self { source: self.source.clone(), line: Some(line) }
     }
 
+    /// The one that the file is in.
+    pub fn folder(&self) -> &Path {
+        Path::new(&self.source).parent().unwrap_or(Path::new(""))
+    }
+
+    pub fn line_number(&self) -> Option<usize> {
+        self.line
+    }
+
     pub fn error(&self, cause: impl Display) -> InputError {
         InputError { place: self.clone(), cause: cause.to_string() }
     }

@@ -12,10 +12,18 @@ const DEPTH_LIMIT: usize = 100;
 /// What anchors and aliases may copy in one file, counting each value as 64 bytes plus its text.
 const COPY_LIMIT_MIB: usize = 64;
 
+/// The only key of a map that stands for a value with the tag `!vault` or `!unsafe`, as in Ansible's own JSON.
+pub const VAULT: &str = "__ansible_vault";
+pub const UNSAFE: &str = "__ansible_unsafe";
+/// The same for the digits of a whole number that takes more than 64 bits.
+pub const LARGE: &str = "__large_number";
+
 #[derive(Clone, Copy, PartialEq)]
 pub enum Dialect {
     Kubernetes,
     Ansible,
+    /// Ansible's, with [`UNSAFE`] and [`LARGE`].
+    Variables,
 }
 
 #[derive(Clone)]
@@ -72,6 +80,37 @@ pub fn json_documents(text: &str, file: &Place) -> Result<Vec<(usize, Value)>, I
     Ok(documents)
 }
 
+/// One JSON or YAML document. Ansible tries them in that order too.
+pub fn single_document(text: &str, dialect: Dialect, file: &Place) -> Result<Value, InputError> {
+    let json = if dialect == Dialect::Variables { &mark_large(text) } else { text };
+    let mut documents = json_documents(json, file).or_else(|_| documents(text, dialect, file))?.into_iter();
+    match (documents.next(), documents.next()) {
+        (_, Some((line, _))) => Err(file.line(line).error("Ansible reads only one document from a file")),
+        (first, None) => Ok(first.map(|(_, value)| value).unwrap_or_default()),
+    }
+}
+
+/// Bytes that did not decode are harmless in a comment, but in a value they would go into the cluster.
+pub fn check_encoding(
+    text: &str,
+    first_line: usize,
+    document: &Value,
+    file: &Place,
+) -> Result<(), InputError> {
+    if !text.contains('\u{fffd}') || !document.to_string().contains('\u{fffd}') {
+        return Ok(());
+    }
+    let damaged = text.lines().zip(1..).skip(first_line - 1).find(|(text, _)| text.contains('\u{fffd}'));
+    Err(file
+        .line(damaged.map_or(first_line, |(_, line)| line))
+        .error("this is not UTF-8; save the file as UTF-8"))
+}
+
+/// Whether kubectl reads it as text when it has no quotes.
+pub fn is_text_to_kubectl(text: &str) -> bool {
+    plain(text, Dialect::Kubernetes).is_string()
+}
+
 impl<'a> Loader<'a> {
     fn error(&self, cause: impl std::fmt::Display) -> InputError {
         self.file.line(self.line).error(cause)
@@ -116,7 +155,9 @@ impl<'a> Loader<'a> {
         if depth > DEPTH_LIMIT {
             return Err(too_deep(self));
         }
-        let (tree, anchor) = match event {
+        let is_unsafe =
+            self.dialect == Dialect::Variables && event.tag().is_some_and(|tag| tag.suffix() == "unsafe");
+        let (mut tree, anchor) = match event {
             Event::Scalar(text, style, anchor, tag) => {
                 let value = self.scalar(&text, style, tag.as_deref());
                 (Tree { value, weight: 64 + text.len(), height: 0 }, anchor)
@@ -134,6 +175,9 @@ impl<'a> Loader<'a> {
             }
             _ => return Err(self.error("not valid YAML")),
         };
+        if is_unsafe {
+            tree.value = json!({ UNSAFE: tree.value });
+        }
         if anchor != 0 {
             self.charge(tree.weight)?;
             self.anchors.insert(anchor, tree.clone());
@@ -198,22 +242,42 @@ impl<'a> Loader<'a> {
     fn scalar(&self, text: &str, style: ScalarStyle, tag: Option<&Tag>) -> Value {
         match tag.map(Tag::suffix) {
             // As `ansible-inventory --list` shows it, but without the cipher text.
-            Some("vault" | "vault-encrypted") if self.dialect == Dialect::Ansible => {
-                return json!({ "__ansible_vault": "" });
-            }
-            Some("int" | "float" | "bool" | "null") => {}
-            None if style == ScalarStyle::Plain => {}
-            _ => return text.into(),
+            Some("vault" | "vault-encrypted") if self.dialect != Dialect::Kubernetes => json!({ VAULT: "" }),
+            Some("int" | "float" | "bool" | "null") => plain(text, self.dialect),
+            None if style == ScalarStyle::Plain => plain(text, self.dialect),
+            _ => text.into(),
         }
-        match text {
-            "" | "~" | "null" | "Null" | "NULL" => Value::Null,
-            "true" | "True" | "TRUE" | "yes" | "Yes" | "YES" | "on" | "On" | "ON" => true.into(),
-            "false" | "False" | "FALSE" | "no" | "No" | "NO" | "off" | "Off" | "OFF" => false.into(),
-            "y" | "Y" | "n" | "N" if self.dialect == Dialect::Kubernetes => {
-                text.eq_ignore_ascii_case("y").into()
-            }
-            _ => number(text, self.dialect).map_or_else(|| text.into(), Value::Number),
+    }
+}
+
+fn is_large(text: &str) -> bool {
+    text.parse::<i128>().is_ok_and(|whole| whole.to_string() == text && i64::try_from(whole).is_err())
+}
+
+/// Marks each [`LARGE`] number in JSON, which its reader would round.
+pub fn mark_large(json: &str) -> String {
+    let (mut result, mut is_quoted, mut is_escaped) = (String::new(), false, false);
+    for piece in json.split_inclusive(|c: char| !c.is_ascii_alphanumeric() && !"+-.".contains(c)) {
+        let word = piece.trim_end_matches([',', ']', '}', ' ', '\t', '\r', '\n']);
+        match !is_quoted && is_large(word) {
+            true => result.push_str(&piece.replace(word, &json!({ LARGE: word }).to_string())),
+            false => result.push_str(piece),
         }
+        let is_literal = is_escaped && piece.len() == 1;
+        is_quoted ^= piece.ends_with('"') && !is_literal;
+        is_escaped = piece.ends_with('\\') && !is_literal;
+    }
+    result
+}
+
+fn plain(text: &str, dialect: Dialect) -> Value {
+    match text {
+        "" | "~" | "null" | "Null" | "NULL" => Value::Null,
+        "true" | "True" | "TRUE" | "yes" | "Yes" | "YES" | "on" | "On" | "ON" => true.into(),
+        "false" | "False" | "FALSE" | "no" | "No" | "NO" | "off" | "Off" | "OFF" => false.into(),
+        "y" | "Y" | "n" | "N" if dialect == Dialect::Kubernetes => text.eq_ignore_ascii_case("y").into(),
+        _ if dialect == Dialect::Variables && is_large(text) => json!({ LARGE: text }),
+        _ => number(text, dialect).map_or_else(|| text.into(), Value::Number),
     }
 }
 
