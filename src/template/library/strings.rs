@@ -1,0 +1,210 @@
+//! Filters on text.
+
+use base64::prelude::{BASE64_STANDARD, Engine};
+use minijinja::value::ValueKind;
+use minijinja::{Error, State, Value, filters};
+use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
+use ring::digest;
+
+use super::arguments::{self, bind, check_size, given, integer, limit, only, text, text_or};
+use super::table::{Table, borrowed};
+use super::{ordering, python};
+use crate::input::text::join as joined;
+use crate::template::failure::refuse;
+
+pub const FILTERS: Table = &[
+    ("string", |_, args| convert(args, str::to_owned)),
+    ("lower", |_, args| convert(args, str::to_lowercase)),
+    ("upper", |_, args| convert(args, str::to_uppercase)),
+    ("capitalize", |_, args| convert(args, capitalize)),
+    ("title", |_, args| {
+        convert(args, |text| {
+            text.split_inclusive(|c: char| c.is_whitespace() || "-({[<".contains(c)).map(capitalize).collect()
+        })
+    }),
+    ("trim", |_, args| {
+        let [value, chars] = bind(args, ["value", "chars?"])?;
+        let (whole, chars) = (python::str(&value)?, given(&chars).map(text).transpose()?);
+        Ok(whole.trim_matches(|c: char| chars.map_or(c.is_whitespace(), |chars| chars.contains(c))).into())
+    }),
+    ("replace", |_, args| {
+        let [value, old, new, count] = bind(args, ["value", "old", "new", "count?"])?;
+        replace(&python::str(&value)?, &python::str(&old)?, &python::str(&new)?, limit(&count)?)
+    }),
+    ("split", |_, args| split(args, false)),
+    ("join", join),
+    ("indent", indent),
+    borrowed!("format", filters::format),
+    ("quote", |_, args| {
+        let whole = given(&only(args)?).map_or(Ok(String::new()), python::str)?;
+        let is_safe =
+            !whole.is_empty() && whole.chars().all(|c| c.is_ascii_alphanumeric() || "_@%+=:,./-".contains(c));
+        Ok(if is_safe { whole } else { format!("'{}'", whole.replace('\'', r#"'"'"'"#)) }.into())
+    }),
+    ("b64encode", |_, args| convert(args, |text| BASE64_STANDARD.encode(text))),
+    ("b64decode", |_, args| {
+        let encoded: String = text(&only(args)?)?.split_whitespace().collect();
+        let bytes = BASE64_STANDARD.decode(encoded).map_err(|_| refuse("the text is not base64"))?;
+        String::from_utf8(bytes).map(Value::from).map_err(|_| refuse("the result is not UTF-8 text"))
+    }),
+    ("hash", hash),
+    ("checksum", hash),
+    ("sha1", hash),
+    ("basename", |_, args| Ok(text(&only(args)?)?.rsplit('/').next().into())),
+    ("dirname", |_, args| {
+        let path = only(args)?;
+        let head = text(&path)?.trim_end_matches(|c| c != '/');
+        Ok(Some(head.trim_end_matches('/')).filter(|head| !head.is_empty()).unwrap_or(head).into())
+    }),
+    ("urlencode", urlencode),
+    ("urlsplit", urlsplit),
+];
+
+fn convert(args: &[Value], change: fn(&str) -> String) -> Result<Value, Error> {
+    Ok(change(&python::str(&only(args)?)?).into())
+}
+
+pub fn capitalize(text: &str) -> String {
+    let mut chars = text.chars();
+    chars.next().into_iter().flat_map(char::to_uppercase).collect::<String>() + &chars.as_str().to_lowercase()
+}
+
+pub fn replace(whole: &str, old: &str, new: &str, count: Option<usize>) -> Result<Value, Error> {
+    let count = whole.matches(old).take(count.unwrap_or(usize::MAX)).count();
+    check_size(count.saturating_mul(new.len()))?;
+    Ok(whole.replacen(old, new, count).into())
+}
+
+pub fn split(args: &[Value], from_end: bool) -> Result<Value, Error> {
+    let [value, separator, most] = bind(args, ["value", "sep?", "maxsplit?"])?;
+    let (mut rest, most, mut parts) = (text(&value)?, limit(&most)?.unwrap_or(usize::MAX), Vec::new());
+    match given(&separator).map(text).transpose()? {
+        Some("") => return Err(refuse("the separator is empty")),
+        Some(separator) if from_end => parts.extend(rest.rsplitn(most.saturating_add(1), separator)),
+        Some(separator) => parts.extend(rest.splitn(most.saturating_add(1), separator)),
+        None => loop {
+            rest = if from_end { rest.trim_end() } else { rest.trim_start() };
+            let cut = match from_end {
+                true => rest.rsplit_once(char::is_whitespace).map(|(rest, word)| (word, rest)),
+                false => rest.split_once(char::is_whitespace),
+            };
+            let Some((word, more)) = cut.filter(|_| parts.len() < most) else {
+                parts.extend(Some(rest).filter(|rest| !rest.is_empty()));
+                break;
+            };
+            parts.push(word);
+            rest = more;
+        },
+    }
+    if from_end {
+        parts.reverse();
+    }
+    check_size(parts.len() * 16)?;
+    Ok(parts.into_iter().collect())
+}
+
+fn join(state: &mut State, args: &[Value]) -> Result<Value, Error> {
+    let [value, separator, attribute] = bind(args, ["value", "d?", "attribute?"])?;
+    let (separator, mut result) = (given(&separator).map_or(Ok(String::new()), python::str)?, String::new());
+    for (at, mut item) in arguments::items(&value)?.into_iter().enumerate() {
+        if let Some(path) = given(&attribute) {
+            item = ordering::follow(state, &item, &python::str(path)?)?;
+        }
+        result.extend([if at == 0 { "" } else { &separator }, &python::str(&python::defined(state, item)?)?]);
+        check_size(result.len())?;
+    }
+    Ok(result.into())
+}
+
+fn indent(_: &mut State, args: &[Value]) -> Result<Value, Error> {
+    let [value, width, first, blank] = bind(args, ["value", "width?", "first?", "blank?"])?;
+    let whole = format!("{}\n", text(&value)?);
+    let margin = match width.as_str() {
+        Some(margin) => margin.into(),
+        None => {
+            let width = usize::try_from(given(&width).map_or(Ok(4), integer)?).unwrap_or_default();
+            check_size(width).map(|()| " ".repeat(width))?
+        }
+    };
+    check_size(margin.len().saturating_mul(whole.lines().count()))?;
+    let line = |(at, line): (usize, &str)| {
+        let is_indented = if at == 0 { first.is_true() } else { blank.is_true() || !line.is_empty() };
+        format!("{}{line}", if is_indented { &margin } else { "" })
+    };
+    Ok(joined(whole.lines().enumerate().map(line), "\n").into())
+}
+
+fn hash(_: &mut State, args: &[Value]) -> Result<Value, Error> {
+    let [value, kind] = bind(args, ["value", "hashtype?"])?;
+    let algorithm = match text_or(&kind, "sha1")? {
+        "sha1" => &digest::SHA1_FOR_LEGACY_USE_ONLY,
+        "sha256" => &digest::SHA256,
+        "sha384" => &digest::SHA384,
+        "sha512" => &digest::SHA512,
+        _ => return Err(refuse("only sha1, sha256, sha384 and sha512 are offered")),
+    };
+    let digest = digest::digest(algorithm, python::str(&value)?.as_bytes());
+    Ok(joined(digest.as_ref().iter().map(|byte| format!("{byte:02x}")), "").into())
+}
+
+fn urlencode(_: &mut State, args: &[Value]) -> Result<Value, Error> {
+    const IN_QUERY: &AsciiSet = &NON_ALPHANUMERIC.remove(b'_').remove(b'.').remove(b'-').remove(b'~');
+    const IN_PATH: &AsciiSet = &IN_QUERY.remove(b'/');
+    let value = only(args)?;
+    if value.as_object().is_none() {
+        return Ok(utf8_percent_encode(&python::str(&value)?, IN_PATH).to_string().into());
+    }
+    let pair = |item: &Value| match <[_; 2]>::try_from(arguments::items(item)?) {
+        Ok(pair) => Ok(pair.into()),
+        Err(_) => Err(arguments::misfit("a pair", item)),
+    };
+    let encode = |value| {
+        python::str(value).map(|text| utf8_percent_encode(&text, IN_QUERY).to_string().replace("%20", "+"))
+    };
+    let pairs = match value.kind() {
+        ValueKind::Map => arguments::pairs(&value)?,
+        _ => arguments::items(&value)?.iter().map(pair).collect::<Result<_, _>>()?,
+    };
+    let pairs = pairs.iter().map(|(key, value)| Ok(format!("{}={}", encode(key)?, encode(value)?)));
+    Ok(pairs.collect::<Result<Vec<_>, Error>>()?.join("&").into())
+}
+
+/// Python's splits any text and normalises none, which no URL parser does.
+fn urlsplit(_: &mut State, args: &[Value]) -> Result<Value, Error> {
+    let [value, query] = bind(args, ["value", "query?"])?;
+    let url = text(&value)?.trim_start_matches(|c| c <= ' ').replace(['\t', '\r', '\n'], "");
+    let is_scheme = |(scheme, _): &(&str, &str)| {
+        scheme.starts_with(|c: char| c.is_ascii_alphabetic())
+            && scheme.chars().all(|c| c.is_ascii_alphanumeric() || "+-.".contains(c))
+    };
+    let (scheme, rest) = url.split_once(':').filter(is_scheme).unwrap_or(("", &url));
+    let (rest, fragment) = rest.split_once('#').unwrap_or((rest, ""));
+    let (rest, parameters) = rest.split_once('?').unwrap_or((rest, ""));
+    let (netloc, path) = rest
+        .strip_prefix("//")
+        .map_or(("", rest), |rest| rest.split_at(rest.find('/').unwrap_or(rest.len())));
+    let (login, address) =
+        netloc.rsplit_once('@').map_or((None, netloc), |(login, address)| (Some(login), address));
+    let (host, port) = match address.strip_prefix('[').and_then(|rest| rest.split_once(']')) {
+        Some((host, rest)) => (host, rest.trim_start_matches(':')),
+        None => address.split_once(':').unwrap_or((address, "")),
+    };
+    let port = Some(port).filter(|port| !port.is_empty()).map(str::parse::<u16>).transpose();
+    let parts = Value::from_pairs([
+        ("fragment", Value::from(fragment)),
+        ("hostname", Some(host.to_lowercase()).filter(|host| !host.is_empty()).into()),
+        ("netloc", netloc.into()),
+        ("password", login.and_then(|login| Some(login.split_once(':')?.1)).into()),
+        ("path", path.into()),
+        ("port", port.map_err(|_| refuse("the port is not valid"))?.into()),
+        ("query", parameters.into()),
+        ("scheme", scheme.to_lowercase().into()),
+        ("username", login.and_then(|login| login.split(':').next()).into()),
+    ]);
+    match text_or(&query, "")? {
+        "" => Ok(parts),
+        name => Some(parts.get_attr(name)?)
+            .filter(|part| !part.is_undefined())
+            .ok_or_else(|| refuse("a URL has no such part")),
+    }
+}
