@@ -1,0 +1,195 @@
+//! Filters on addresses and networks, as the collection ansible.utils has them. What is no address gives false.
+
+use std::net::{IpAddr, Ipv4Addr, Ipv6Addr};
+
+use ipnet::IpNet;
+use minijinja::value::ValueKind;
+use minijinja::{Error, Value};
+
+use super::arguments::{self, bind, given, is_list, items, only};
+use super::python;
+use super::table::Table;
+use crate::template::failure::refuse;
+
+pub const FILTERS: Table = &[
+    ("ipaddr", |_, args| filter(args, None)),
+    ("ipv4", |_, args| filter(args, Some(4))),
+    ("ipv6", |_, args| filter(args, Some(6))),
+    ("ipwrap", |_, args| match only(args)? {
+        list if is_list(&list) => items(&list)?.into_iter().map(wrap_item).collect(),
+        value if matches!(value.kind(), ValueKind::String | ValueKind::Bool) => {
+            Ok(match Address::parse(&value) {
+                Some(address) if address.version() == 4 => address.plain().into(),
+                Some(address) => address.wrapped().into(),
+                None => value,
+            })
+        }
+        value => Err(arguments::misfit("text or a list", &value)),
+    }),
+    ("ipmath", |_, args| {
+        let [value, amount] = bind(args, ["value", "amount"])?;
+        let address = Address::parse(&value)
+            .filter(|_| whole(&value).is_err())
+            .ok_or_else(|| refuse("it is no address"))?;
+        let moved = moved(address.net.addr(), whole(&amount)?);
+        Ok(moved.ok_or_else(|| refuse("the result is out of range"))?.to_string().into())
+    }),
+    ("nthhost", |_, args| {
+        let [value, query] = bind(args, ["value", "query"])?;
+        let Some((address, at)) = Address::parse(&value).zip(whole(&query).ok()) else {
+            return Ok(false.into());
+        };
+        match address.nth(at) {
+            None if at < 0 => Err(refuse("the network is too small")),
+            host => Ok(host.map_or(false.into(), |host| host.to_string().into())),
+        }
+    }),
+];
+
+fn whole(value: &Value) -> Result<i128, Error> {
+    python::str(value)?.parse().map_err(|_| arguments::misfit("a whole number", value))
+}
+
+fn filter(args: &[Value], version: Option<u8>) -> Result<Value, Error> {
+    let [value, query] = bind(args, ["value", "query?"])?;
+    let query = given(&query).map_or(Ok(String::new()), python::str)?;
+    match value.kind() {
+        ValueKind::String | ValueKind::Bool => answer(&value, &query, version, 0),
+        _ if is_list(&value) || value.is_integer() => answer(&value, &query, version, 0),
+        _ => Err(arguments::misfit("text or a list", &value)),
+    }
+}
+
+/// Of a list, the answers that are not false.
+fn answer(value: &Value, query: &str, version: Option<u8>, depth: usize) -> Result<Value, Error> {
+    if is_list(value) {
+        let answers =
+            items(value)?.into_iter().map(|item| answer(&item, query, version, python::deeper(depth)?));
+        return answers.filter(|answer| answer.as_ref().map_or(true, Value::is_true)).collect();
+    }
+    let address = match python::str(value)?.parse::<u128>() {
+        Ok(bits) if version == Some(6) => Address::parse(&Ipv6Addr::from_bits(bits).to_string().into()),
+        _ => Address::parse(value),
+    };
+    let address = address.filter(|address| version.is_none_or(|version| version == address.version()));
+    address.map_or(Ok(false.into()), |address| address.answer(query))
+}
+
+fn wrap_item(value: Value) -> Result<Value, Error> {
+    answer(&value, "wrap", None, 0).map(|wrapped| if wrapped.is_true() { wrapped } else { value })
+}
+
+struct Address {
+    net: IpNet,
+    /// It was written with a prefix or a mask.
+    has_prefix: bool,
+    written: String,
+}
+
+fn number(address: IpAddr) -> u128 {
+    match address {
+        IpAddr::V4(address) => address.to_bits().into(),
+        IpAddr::V6(address) => address.to_bits(),
+    }
+}
+
+fn moved(from: IpAddr, by: i128) -> Option<IpAddr> {
+    let bits = number(from).checked_add_signed(by)?;
+    Some(if from.is_ipv4() {
+        Ipv4Addr::from_bits(bits.try_into().ok()?).into()
+    } else {
+        Ipv6Addr::from_bits(bits).into()
+    })
+}
+
+impl Address {
+    fn parse(value: &Value) -> Option<Self> {
+        let written = python::str(value).ok().filter(|_| value.is_true())?;
+        if let Ok(bits) = written.parse::<u128>() {
+            let address = u32::try_from(bits).map_or(IpAddr::V6(bits.into()), |bits| IpAddr::V4(bits.into()));
+            let net = IpNet::from(address);
+            return Some(Self { net, has_prefix: false, written: net.to_string() });
+        }
+        let net = match written.split_once('/') {
+            None => written.parse::<IpAddr>().ok()?.into(),
+            Some((address, prefix)) => match prefix.parse() {
+                Ok(length) => IpNet::new(address.parse().ok()?, length).ok()?,
+                Err(_) => IpNet::with_netmask(address.parse().ok()?, prefix.parse().ok()?).ok()?,
+            },
+        };
+        Some(Self { net, has_prefix: written.contains('/'), written })
+    }
+
+    fn version(&self) -> u8 {
+        if self.net.addr().is_ipv4() { 4 } else { 6 }
+    }
+
+    fn plain(&self) -> String {
+        if self.has_prefix { self.net.to_string() } else { self.net.addr().to_string() }
+    }
+
+    /// One less than the number of addresses.
+    fn span(&self) -> u128 {
+        number(self.net.hostmask())
+    }
+
+    /// A negative one counts from the end.
+    fn nth(&self, at: i128) -> Option<IpAddr> {
+        let host = if at < 0 { moved(self.net.broadcast(), at + 1) } else { moved(self.net.network(), at) };
+        host.filter(|host| self.net.contains(host))
+    }
+
+    fn wrapped(&self) -> String {
+        match self.net {
+            IpNet::V4(_) => self.written.clone(),
+            IpNet::V6(net) if self.has_prefix => format!("[{}]/{}", net.addr(), net.prefix_len()),
+            IpNet::V6(net) => format!("[{}]", net.addr()),
+        }
+    }
+
+    fn usable(&self, is_first: bool) -> Result<Option<IpAddr>, Error> {
+        let margin = i128::from(self.span() > 1);
+        match self.has_prefix {
+            true => Ok(self.nth(if is_first { margin } else { -1 - margin }).filter(|_| self.span() > 0)),
+            false => Err(refuse("it is no network")),
+        }
+    }
+
+    fn answer(&self, query: &str) -> Result<Value, Error> {
+        fn text(found: Option<impl ToString>) -> Value {
+            found.map(|found| found.to_string()).into()
+        }
+        let (net, span) = (self.net, self.span());
+        let is_network = span > 0 && net.addr() == net.network();
+        let is_host = !is_network || (span == 1 && net.addr().is_ipv4());
+        Ok(match query {
+            "" => self.plain().into(),
+            "address" | "ip" => text((is_host || net.addr().is_ipv6()).then(|| net.addr())),
+            "host" => text(is_host.then_some(net)),
+            "net" => text(is_network.then_some(net)),
+            "cidr" => text(Some(net)),
+            "subnet" | "network/prefix" => text(Some(net.trunc())),
+            "network" => text(Some(net.network())),
+            "netmask" => text(Some(net.netmask())),
+            "broadcast" => text((span > 1).then(|| net.broadcast())),
+            "prefix" => net.prefix_len().into(),
+            "size" => span.checked_add(1).into(),
+            "version" => self.version().into(),
+            "bool" => true.into(),
+            "wrap" => self.wrapped().into(),
+            "first_usable" | "last_usable" => text(self.usable(query == "first_usable")?),
+            "range_usable" => text(
+                self.usable(true)?.zip(self.usable(false)?).map(|(first, last)| format!("{first}-{last}")),
+            ),
+            _ if let Ok(at) = query.parse() => match self.nth(at) {
+                _ if span == 0 => self.plain().into(),
+                Some(host) => format!("{host}/{}", net.prefix_len()).into(),
+                None => false.into(),
+            },
+            _ if let Some(outer) = Self::parse(&query.into()) => {
+                text(outer.net.contains(&net).then_some(&self.written))
+            }
+            _ => return Err(refuse("that query is not offered")),
+        })
+    }
+}

@@ -1,0 +1,192 @@
+//! YAML and JSON, in and out. The emitter is a port of libyaml, which Ansible uses too.
+
+use std::sync::LazyLock;
+
+use fancy_regex::Regex;
+use libyaml_safer::{Emitter, Encoding, Event, MappingStyle, ScalarStyle, SequenceStyle};
+use minijinja::value::ValueKind;
+use minijinja::{Error, Value};
+
+use super::arguments::{self, bind, check_size, flag, given, is_list, limit, only, text};
+use super::python::{self, JSON, Style};
+use super::table::Table;
+use crate::input::Place;
+use crate::input::yaml::{self, Dialect};
+use crate::template::failure::refuse;
+
+pub const FILTERS: Table = &[
+    ("to_yaml", |_, args| to_yaml(args, 2, None)),
+    ("to_nice_yaml", |_, args| to_yaml(args, 4, Some(false))),
+    ("to_json", |_, args| to_json(args, None)),
+    ("to_nice_json", |_, args| to_json(args, Some(4))),
+    ("from_json", |_, args| {
+        let json = serde_json::from_str(&yaml::mark_large(text(&only(args)?)?));
+        Ok(python::from_json(&json.map_err(|_| refuse("the text is not JSON"))?))
+    }),
+    ("from_yaml", |_, args| {
+        let value = only(args)?;
+        let Some(text) = value.as_str() else { return Ok(value) };
+        let json = yaml::single_document(text, Dialect::Variables, &Place::named(""))
+            .map_err(|error| refuse(error.cause))?;
+        Ok(python::from_json(&json))
+    }),
+];
+
+fn to_json(args: &[Value], nice_indent: Option<usize>) -> Result<Value, Error> {
+    let [value, indent, sort_keys, ensure_ascii, separators] =
+        bind(args, ["value", "indent?", "sort_keys?", "ensure_ascii?", "separators?"])?;
+    let indent = if indent.is_undefined() { nice_indent } else { limit(&indent)? };
+    let marks = given(&separators).filter(|_| nice_indent.is_none()).map(arguments::items).transpose()?;
+    let separators = match marks.as_deref() {
+        Some([item, key]) => (text(item)?, text(key)?),
+        Some(_) => return Err(refuse("separators must be two texts")),
+        None if indent.is_some() => (",", ": "),
+        None => JSON.separators,
+    };
+    let (sorts_keys, is_ascii) = (flag(&sort_keys, nice_indent.is_some()), flag(&ensure_ascii, true));
+    Style { indent, sorts_keys, is_ascii, separators, ..JSON }.write(&value).map(Value::from)
+}
+
+fn to_yaml(args: &[Value], default_indent: usize, flow: Option<bool>) -> Result<Value, Error> {
+    let [value, indent, width, flow_style, sort_keys, explicit_start] =
+        bind(args, ["value", "indent?", "width?", "default_flow_style?", "sort_keys?", "explicit_start?"])?;
+    let layout = Layout {
+        indent: limit(&indent)?.unwrap_or(default_indent),
+        width: if given(&width).is_some() { limit(&width)? } else { Some(80) },
+        flow: if flow_style.is_undefined() { flow } else { given(&flow_style).map(Value::is_true) },
+        sorts_keys: flag(&sort_keys, true),
+        has_start: explicit_start.is_true(),
+        is_for_kubectl: false,
+    };
+    let escape = |c: char| if is_escaped(c) { format!("\\U{:08X}", u32::from(c)) } else { c.into() };
+    Ok(String::from_iter(layout.write(&value)?.chars().map(escape)).into())
+}
+
+/// By the libyaml that Ansible has, and not by its port.
+fn is_escaped(c: char) -> bool {
+    c > '\u{ffff}'
+}
+
+/// One document, which kubectl reads back as `json`.
+pub fn manifest(json: &serde_json::Value) -> Result<String, String> {
+    let layout = Layout {
+        indent: 2,
+        width: None,
+        flow: Some(false),
+        sorts_keys: false,
+        has_start: false,
+        is_for_kubectl: true,
+    };
+    layout.write(&python::from_json(json)).map_err(|error| error.detail().unwrap_or_default().into())
+}
+
+struct Layout {
+    indent: usize,
+    width: Option<usize>,
+    /// `None` puts only collections of plain values on one line.
+    flow: Option<bool>,
+    sorts_keys: bool,
+    has_start: bool,
+    is_for_kubectl: bool,
+}
+
+/// Whether YAML 1.1 would read the text as another type, if it had no quotes.
+fn needs_quotes(text: &str) -> bool {
+    const FORMS: [&str; 8] = [
+        "|~|null|Null|NULL|<<|=",
+        "yes|Yes|YES|no|No|NO|true|True|TRUE|false|False|FALSE|on|On|ON|off|Off|OFF",
+        "[-+]?(0b[01_]+|0x[0-9a-fA-F_]+|0[0-7_]*|[1-9][0-9_]*(:[0-5]?[0-9])*)",
+        r"([-+]?[0-9][0-9_]*\.|\.[0-9])[0-9_]*([eE][-+][0-9]+)?",
+        r"[-+]?[0-9][0-9_]*(:[0-5]?[0-9])+\.[0-9_]*",
+        r"[-+]?\.(inf|Inf|INF)|\.(nan|NaN|NAN)",
+        "[0-9]{4}-[0-9]{2}-[0-9]{2}",
+        r"[0-9]{4}(-[0-9]{1,2}){2}([Tt]|[ \t]+)[0-9]{1,2}(:[0-9]{2}){2}(\.[0-9]*)?([ \t]*(Z|[-+][0-9]{1,2}(:[0-9]{2})?))?",
+    ];
+    static TYPED: LazyLock<Option<Regex>> =
+        LazyLock::new(|| Regex::new(&format!("^({})$", FORMS.join("|"))).ok());
+    TYPED.as_ref().is_none_or(|typed| typed.is_match(text).unwrap_or(true))
+}
+
+impl Layout {
+    fn write(&self, value: &Value) -> Result<String, Error> {
+        let (mut output, mut emitter) = (Vec::new(), Emitter::new());
+        emitter.set_output_string(&mut output);
+        emitter.set_unicode(true);
+        emitter.set_indent(self.indent.try_into().unwrap_or_default());
+        emitter.set_width(self.width.and_then(|width| width.try_into().ok()).unwrap_or(-1));
+        let mut size = 0;
+        let mut emit = |event, length: usize| {
+            size += length + 8;
+            check_size(size)?;
+            emitter.emit(event).map_err(|_| refuse("it cannot be written as YAML"))
+        };
+        emit(Event::stream_start(Encoding::Utf8), 0)?;
+        emit(Event::document_start(None, &[], !self.has_start), 0)?;
+        self.node(value, 0, &mut emit)?;
+        emit(Event::document_end(true), 0)?;
+        emit(Event::stream_end(), 0)?;
+        drop(emitter);
+        Ok(String::from_utf8_lossy(&output).into_owned())
+    }
+
+    fn node(
+        &self,
+        value: &Value,
+        depth: usize,
+        emit: &mut dyn FnMut(Event, usize) -> Result<(), Error>,
+    ) -> Result<(), Error> {
+        let is_map = value.kind() == ValueKind::Map;
+        if !is_map && !is_list(value) {
+            let (text, is_plain) = self.scalar(value)?;
+            let style = match self.is_for_kubectl {
+                true if text.contains('\n') => ScalarStyle::Literal,
+                false if text.contains(is_escaped) => ScalarStyle::DoubleQuoted,
+                _ => ScalarStyle::Plain,
+            };
+            return emit(Event::scalar(None, None, &text, is_plain, true, style), text.len() + depth * 9);
+        }
+        let children = if is_map {
+            let mut pairs = arguments::pairs(value)?;
+            if self.sorts_keys {
+                pairs.sort_by(|(one, _), (other, _)| one.cmp(other));
+            }
+            pairs.into_iter().flat_map(<[_; 2]>::from).collect()
+        } else {
+            arguments::items(value)?
+        };
+        let is_flow = self.flow.unwrap_or_else(|| children.iter().all(|child| child.as_object().is_none()));
+        let (start, end) = match (is_map, is_flow) {
+            (true, true) => {
+                (Event::mapping_start(None, None, true, MappingStyle::Flow), Event::mapping_end())
+            }
+            (true, false) => {
+                (Event::mapping_start(None, None, true, MappingStyle::Block), Event::mapping_end())
+            }
+            (false, true) => {
+                (Event::sequence_start(None, None, true, SequenceStyle::Flow), Event::sequence_end())
+            }
+            (false, false) => {
+                (Event::sequence_start(None, None, true, SequenceStyle::Block), Event::sequence_end())
+            }
+        };
+        let inner = python::deeper(depth)?;
+        emit(start, 0)?;
+        children.iter().try_for_each(|child| self.node(child, inner, emit))?;
+        emit(end, 0)
+    }
+
+    /// The text, and whether it keeps its type without quotes.
+    fn scalar(&self, value: &Value) -> Result<(String, bool), Error> {
+        Ok(match value.as_str() {
+            Some(text) => (
+                text.into(),
+                !(needs_quotes(text) || (self.is_for_kubectl && !yaml::is_text_to_kubectl(text))),
+            ),
+            None => match JSON.write(value)? {
+                // YAML 1.1 wants a point in every float.
+                number if value.is_number() && !number.contains('.') => (number.replace('e', ".0e"), true),
+                other => (other, true),
+            },
+        })
+    }
+}
