@@ -1,0 +1,55 @@
+//! The files that steps and templates name. Each is read once for a configuration, so that rendering
+//! again for the cluster's facts sees no edit that has not been reloaded.
+
+use std::collections::BTreeMap;
+use std::io;
+use std::path::{Path, PathBuf};
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+
+use crate::input::file;
+
+pub const LIMIT_MIB: u64 = 16;
+
+#[derive(Default)]
+struct Known {
+    texts: BTreeMap<PathBuf, Arc<str>>,
+    listings: BTreeMap<(PathBuf, String), Vec<PathBuf>>,
+}
+
+#[derive(Default)]
+pub struct Files(Mutex<Known>);
+
+impl Files {
+    fn known(&self) -> MutexGuard<'_, Known> {
+        self.0.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+
+    pub fn read(&self, path: &Path) -> io::Result<Arc<str>> {
+        if let Some(text) = self.known().texts.get(path) {
+            return Ok(text.clone());
+        }
+        Ok(self.keep(path, &file::read(path, LIMIT_MIB)?))
+    }
+
+    pub fn keep(&self, path: &Path, text: &str) -> Arc<str> {
+        self.known().texts.entry(path.into()).or_insert_with(|| text.into()).clone()
+    }
+
+    /// The file itself, or those directly in the folder.
+    pub fn list(&self, path: &Path, extensions: &[&str]) -> io::Result<Vec<PathBuf>> {
+        let key = (path.to_owned(), extensions.join(" "));
+        if let Some(files) = self.known().listings.get(&key) {
+            return Ok(files.clone());
+        }
+        let files = if path.is_dir() { file::files_in(path, extensions)? } else { vec![path.to_owned()] };
+        self.known().listings.insert(key, files.clone());
+        Ok(files)
+    }
+
+    /// Where a role or a playbook would keep it. `kind` is `files` or `templates`.
+    pub fn find(&self, name: &str, kind: &str, folder: &Path) -> Option<PathBuf> {
+        let places = [folder.join(kind), folder.into(), folder.join("..").join(kind), folder.join("..")];
+        let mut paths = places.into_iter().map(|place| place.join(name));
+        paths.find(|path| self.known().texts.contains_key(path) || path.is_file())
+    }
+}

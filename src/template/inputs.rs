@@ -1,0 +1,19 @@
+//! What the templates of one configuration share.
+
+use std::sync::Arc;
+
+use super::files::Files;
+use super::variables::Variables;
+use crate::config::Config;
+use crate::input::InputError;
+
+pub struct Inputs {
+    pub(super) variables: Variables,
+    pub files: Files,
+}
+
+impl Inputs {
+    pub fn load(config: &Config) -> Result<Arc<Self>, InputError> {
+        Ok(Arc::new(Self { variables: Variables::load(config)?, files: Files::default() }))
+    }
+}

@@ -1,0 +1,16 @@
+//! Jinja templates and their variables, as Ansible renders them.
+
+pub mod facts;
+mod failure;
+mod files;
+mod inputs;
+mod library;
+mod output;
+mod scope;
+mod source;
+mod variables;
+
+pub use inputs::Inputs;
+pub use library::yaml::manifest as to_yaml;
+pub use output::Output;
+pub use scope::{Scope, Usage};

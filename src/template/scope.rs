@@ -1,0 +1,387 @@
+//! One rendering: its variables, which are worked out as they are used, its lookups and its limits.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::fmt;
+use std::path::{Path, PathBuf};
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+
+use minijinja::value::{Enumerator, Object, ObjectRepr, Rest, ValueKind, ValueOrKwargs};
+use minijinja::{Error, ErrorKind, OutputSpanKind, Value};
+use serde_json::Value as Json;
+
+use super::facts::{self, Facts};
+use super::failure::{self, refuse};
+use super::files::LIMIT_MIB;
+use super::inputs::Inputs;
+use super::library::{self, arguments, python};
+use super::output::Output;
+use super::source::Source;
+use super::variables::{self, Deferred};
+use crate::input::{InputError, Place, Redaction, text};
+
+/// The engine's measure of work: one for an instruction, or for 64 bytes that it handles.
+const FUEL: u64 = 2_000_000;
+/// Variables that refer to variables, and templates that look up templates.
+const DEPTH_LIMIT: usize = 20;
+/// What the variables and lookups of one file may come to together.
+const RESULTS_LIMIT_MIB: usize = 64;
+
+/// What went into a rendering. It may hold secrets, so it has no `Debug`.
+pub struct Usage {
+    /// The names of the facts that it asked for.
+    pub facts: BTreeSet<&'static str>,
+    /// Of its files and variables, and not of the facts.
+    pub digest: String,
+    /// The values that it may have put in, which no error may quote.
+    pub values: Redaction,
+}
+
+#[derive(Default)]
+struct Memory {
+    /// By the address of the [`Deferred`]. `None` while it is being worked out.
+    results: BTreeMap<usize, Option<Value>>,
+    depth: usize,
+    size: usize,
+    /// Why a variable that is set came out undefined.
+    undefined: BTreeMap<Arc<str>, InputError>,
+    /// The engine cannot be told of a failure while it looks a variable up.
+    failure: Option<InputError>,
+    texts: Vec<Arc<str>>,
+    looked_up: Vec<Arc<str>>,
+    lines_dropped: BTreeMap<String, usize>,
+    emitted: BTreeSet<String>,
+    facts: BTreeSet<&'static str>,
+}
+
+pub struct Scope {
+    inputs: Arc<Inputs>,
+    facts: Facts,
+    /// Where relative names are looked for.
+    folder: PathBuf,
+    memory: Mutex<Memory>,
+}
+
+impl Scope {
+    /// Runs `work`, and tells what it used whether or not it succeeded.
+    pub fn with<T>(
+        inputs: &Arc<Inputs>,
+        facts: &Facts,
+        folder: &Path,
+        work: impl FnOnce(&Arc<Self>) -> T,
+    ) -> (T, Usage) {
+        let memory = Mutex::default();
+        let scope =
+            Arc::new(Self { inputs: inputs.clone(), facts: facts.clone(), folder: folder.into(), memory });
+        let result = work(&scope);
+        // The results point back at the scope, which they would keep alive.
+        let Memory { texts, looked_up, emitted, facts, .. } = std::mem::take(&mut *scope.memory());
+        let mentioned = inputs.variables.mentioned_in(texts.clone());
+        let files = texts
+            .iter()
+            .map(|text| text.replace("\r\n", "\n"))
+            .chain(looked_up.iter().map(ToString::to_string));
+        let digest =
+            text::fingerprint(&serde_json::json!([BTreeSet::from_iter(files), mentioned]).to_string());
+        let mut values = emitted;
+        values.extend(
+            mentioned
+                .into_values()
+                .flat_map(variables::leaves)
+                .chain(looked_up.iter().map(ToString::to_string)),
+        );
+        (result, Usage { facts, digest, values: Redaction::of(values) })
+    }
+
+    fn memory(&self) -> MutexGuard<'_, Memory> {
+        self.memory.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+
+    pub fn render_file(self: &Arc<Self>, path: &Path) -> Result<Output, InputError> {
+        let place = Place::file(path);
+        let source = self.load(path).map_err(|cause| place.line(1).error(cause))?;
+        self.render(&place.to_string(), &source).map_err(|error| self.explain(&error, &place))
+    }
+
+    /// Renders each text in `json`, as Ansible does a task's arguments.
+    pub fn render_data(self: &Arc<Self>, json: &Json, name: &str, place: &Place) -> Result<Json, InputError> {
+        self.memory().texts.push(json.to_string().into());
+        let result = python::to_data(&self.resolve(variables::deferring(json, &name.into(), place)));
+        let memory = self.memory();
+        match (result, memory.failure.as_ref()) {
+            (_, Some(failure)) => Err(failure.clone()),
+            (result, None) => result.map_err(|error| {
+                memory
+                    .undefined
+                    .get(name)
+                    .cloned()
+                    .unwrap_or_else(|| place.error(failure::cause(&error, &|_| false)))
+            }),
+        }
+    }
+
+    fn load(&self, path: &Path) -> Result<Source, String> {
+        let text = self.inputs.files.read(path).map_err(|error| error.to_string())?;
+        let (source, mut memory) = (Source::of_file(&text)?, self.memory());
+        if memory.lines_dropped.insert(path.display().to_string(), source.lines_dropped).is_none() {
+            memory.size += text.len();
+            memory.texts.push(text);
+        }
+        Ok(source)
+    }
+
+    fn place(&self, name: &str, line: usize) -> Option<Place> {
+        Some(Place::named(name).line(line + self.memory().lines_dropped.get(name)?))
+    }
+
+    fn is_written(&self, word: &str) -> bool {
+        let texts = self.memory().texts.clone();
+        let in_variable =
+            |json| variables::leaves(json).iter().any(|text| text.contains("{{") && text.contains(word));
+        texts.iter().any(|text| text.contains(word))
+            || self.inputs.variables.mentioned_in(texts).into_values().any(in_variable)
+    }
+
+    /// `place` is for an error that is in no file.
+    fn explain(&self, error: &Error, place: &Place) -> InputError {
+        if let Some(failure) = self.memory().failure.clone() {
+            return failure;
+        }
+        let inner = failure::innermost(error);
+        let locate = |error: &Error| self.place(error.name()?, error.line()?);
+        let place = locate(inner).or_else(|| locate(error)).unwrap_or(place.clone());
+        let cause = failure::cause(inner, &|word| self.is_written(word));
+        let name = cause.split(['.', '[', ' ']).next().filter(|_| !failure::is_own(inner));
+        match name.and_then(|name| self.memory().undefined.get(name).cloned()) {
+            Some(deeper) => place.error(format!("{cause}, as at {deeper}")),
+            None => place.error(cause),
+        }
+    }
+
+    fn render(self: &Arc<Self>, name: &str, source: &Source) -> Result<Output, Error> {
+        if self.memory().depth >= DEPTH_LIMIT {
+            return Err(refuse(format!(
+                "variables and lookups are nested past the limit of {DEPTH_LIMIT} levels"
+            )));
+        }
+        self.memory().depth += 1;
+        let result = self.run_engine(name, source);
+        let mut memory = self.memory();
+        memory.depth -= 1;
+        memory.size += result.as_ref().map_or(0, |output| output.text.len());
+        match result? {
+            _ if memory.failure.is_some() => Err(refuse("a variable has failed")),
+            output if output.text.len() as u64 > LIMIT_MIB << 20 || memory.size > RESULTS_LIMIT_MIB << 20 => {
+                Err(refuse(format!("the output is larger than the limit of {LIMIT_MIB} MiB")))
+            }
+            output => Ok(output),
+        }
+    }
+
+    fn run_engine(self: &Arc<Self>, name: &str, source: &Source) -> Result<Output, Error> {
+        let (mut engine, emitted) = (library::engine(), Arc::new(Mutex::new((0, Value::from(())))));
+        engine.set_syntax(source.syntax.clone());
+        engine.set_fuel(Some(FUEL));
+        let (scope, last) = (self.clone(), emitted.clone());
+        engine.set_formatter(move |out, _, value| {
+            if value.is_none() || value.is_undefined() {
+                return Ok(());
+            }
+            let text = python::printed(value)?;
+            let mut last = last.lock().unwrap_or_else(PoisonError::into_inner);
+            *last = (last.0 + 1, value.clone());
+            out.write_str(&text)?;
+            scope.memory().emitted.insert(text);
+            Ok(())
+        });
+        let scope = self.clone();
+        engine.set_path_join_callback(move |name, _| {
+            let found = scope.inputs.files.find(name, "templates", &scope.folder);
+            found.map_or(String::new(), |path| path.display().to_string()).into()
+        });
+        let scope = self.clone();
+        engine.set_loader(move |name| match name {
+            "" => Ok(None),
+            _ => scope.load(name.as_ref()).map(|source| Some(source.text)).map_err(refuse),
+        });
+        let scope = self.clone();
+        engine.add_function("lookup", move |args: Rest<ValueOrKwargs>| scope.lookup(&args.into_values()));
+
+        let template = engine.template_from_named_str(name, &source.text)?;
+        let (mut text, spans) = template.render_with_spans(Value::from_object(Root(self.clone())))?;
+        let (count, last) = emitted.lock().unwrap_or_else(PoisonError::into_inner).clone();
+        let native = (count <= 1 && (text.is_empty() || (count == 1 && python::printed(&last)? == text)))
+            .then_some(last);
+        let (mut line, mut pieces) = (1, Vec::new());
+        for span in spans {
+            let is_copied = span.kind() == OutputSpanKind::Raw;
+            pieces.extend(self.place(span.name(), span.line()).map(|place| (line, place, is_copied)));
+            line += text.get(span.output_range()).unwrap_or_default().matches('\n').count();
+        }
+        // Ansible gives the output as many line ends at its end as the template has.
+        let ends = |text: &str| text.len() - text.trim_end_matches('\n').len();
+        text.push_str(&"\n".repeat(ends(&source.text).saturating_sub(ends(&text))));
+        Ok(Output { text, pieces, native: native.filter(|value| value.kind() != ValueKind::String) })
+    }
+
+    fn lookup(self: &Arc<Self>, args: &[Value]) -> Result<Value, Error> {
+        if let Some(undefined) = args.iter().find(|value| value.is_undefined()) {
+            return Ok(undefined.clone());
+        }
+        let [plugin, name, errors, lstrip, rstrip] =
+            arguments::bind(args, ["plugin", "name", "errors?", "lstrip?", "rstrip?"])?;
+        let (plugin, name) = (arguments::text(&plugin)?, arguments::text(&name)?);
+        let kind = match plugin.trim_start_matches("ansible.builtin.") {
+            "file" => "files",
+            "template" => "templates",
+            _ => return Err(refuse("only the lookups file and template are offered")),
+        };
+        let refuse_file = |cause: &dyn fmt::Display| match self.is_written(name) {
+            true => refuse(format!("cannot look up {name}: {cause}")),
+            false => refuse(format!("cannot look up the file that is named here: {cause}")),
+        };
+        let Some(path) = self.inputs.files.find(name, kind, &self.folder) else {
+            let is_optional = matches!(errors.as_str(), Some("ignore" | "warn"));
+            return if is_optional {
+                Ok(Value::from(()))
+            } else {
+                Err(refuse_file(&"there is no such file"))
+            };
+        };
+        if kind == "templates" {
+            let source = self.load(&path).map_err(|cause| refuse_file(&cause))?;
+            let output = self.render(&path.display().to_string(), &source)?;
+            return Ok(output.native.unwrap_or(output.text.into()));
+        }
+        let content = self.inputs.files.read(&path).map_err(|error| refuse_file(&error))?;
+        if content.contains('\u{fffd}') {
+            return Err(refuse_file(&"it is not UTF-8 text; store it as base64"));
+        }
+        let mut memory = self.memory();
+        if !memory.looked_up.iter().any(|known| Arc::ptr_eq(known, &content)) {
+            memory.looked_up.push(content.clone());
+            memory.size += content.len();
+        }
+        if memory.size > RESULTS_LIMIT_MIB << 20 {
+            return Err(refuse(format!("the lookups read more than the limit of {RESULTS_LIMIT_MIB} MiB")));
+        }
+        let content = if lstrip.is_true() { content.trim_start() } else { &content };
+        Ok(if rstrip.is_undefined() || rstrip.is_true() { content.trim_end() } else { content }.into())
+    }
+
+    fn resolve(self: &Arc<Self>, written: Value) -> Value {
+        if matches!(written.kind(), ValueKind::Map | ValueKind::Seq) {
+            return Value::from_object(Lazy { written, scope: self.clone() });
+        }
+        let Some(deferred) = written.downcast_object_ref::<Deferred>() else { return written };
+        let address = std::ptr::from_ref(deferred).addr();
+        let known = self.memory().results.get(&address).cloned();
+        let result = match known {
+            Some(Some(value)) => return value,
+            _ if self.memory().failure.is_some() => return Value::UNDEFINED,
+            Some(None) => Err(deferred.place.error(format!("{} refers to itself", deferred.name))),
+            None => {
+                self.memory().results.insert(address, None);
+                self.evaluate(deferred)
+            }
+        };
+        let mut memory = self.memory();
+        let value = result.map_err(|error| memory.failure.get_or_insert(error)).unwrap_or_default();
+        memory.results.insert(address, Some(value.clone()));
+        value
+    }
+
+    /// As in Ansible, a variable that needs an undefined one is itself undefined.
+    fn evaluate(
+        self: &Arc<Self>,
+        Deferred { name, place, template }: &Deferred,
+    ) -> Result<Value, InputError> {
+        let template = template
+            .as_ref()
+            .ok_or_else(|| place.error(format!("{name} is encrypted with ansible-vault")))?;
+        let source = Source::of_variable(template).map_err(|cause| place.error(cause))?;
+        match self.render("", &source) {
+            Ok(output) => Ok(output.native.unwrap_or(output.text.into())),
+            // It may be a password that only looks like a template.
+            Err(error) if error.kind() == ErrorKind::SyntaxError && error.name() == Some("") => Err(place
+                .error(format!(
+                    "{name} is not valid Jinja; if it is plain text, tag it with !unsafe in a vars file"
+                ))),
+            Err(error)
+                if error.kind() == ErrorKind::UndefinedError || failure::undefined(&error).is_some() =>
+            {
+                let cause = self.explain(&error, place);
+                self.memory().undefined.insert(name.clone(), cause);
+                Ok(Value::UNDEFINED)
+            }
+            Err(error) => Err(self.explain(&error, place)),
+        }
+    }
+}
+
+impl fmt::Debug for Scope {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str("Scope")
+    }
+}
+
+/// The names that a template can use.
+#[derive(Debug)]
+struct Root(Arc<Scope>);
+
+impl Object for Root {
+    fn get_value(self: &Arc<Self>, key: &Value) -> Option<Value> {
+        match (self.0.inputs.variables.get(key.as_str()?), key.as_str()?) {
+            (Some(written), _) => Some(self.0.resolve(written.clone())).filter(|value| !value.is_undefined()),
+            (None, "cluster") => Some(Value::from_object(Cluster(self.0.clone()))),
+            (None, "ansible_managed") => Some("Ansible managed".into()),
+            _ => None,
+        }
+    }
+}
+
+#[derive(Debug)]
+struct Cluster(Arc<Scope>);
+
+impl Object for Cluster {
+    fn get_value(self: &Arc<Self>, key: &Value) -> Option<Value> {
+        let name = facts::names().into_iter().find(|name| key.as_str() == Some(name))?;
+        self.0.memory().facts.insert(name);
+        self.0.facts.get(name).map(Value::from)
+    }
+
+    fn enumerate(self: &Arc<Self>) -> Enumerator {
+        self.0.memory().facts.extend(facts::names());
+        Enumerator::Values(self.0.facts.keys().copied().map(Value::from).collect())
+    }
+}
+
+/// A variable's list or map. One item may refer to another, and one that is not used may be undefined.
+#[derive(Debug)]
+struct Lazy {
+    written: Value,
+    scope: Arc<Scope>,
+}
+
+impl Object for Lazy {
+    fn repr(self: &Arc<Self>) -> ObjectRepr {
+        if self.written.kind() == ValueKind::Map { ObjectRepr::Map } else { ObjectRepr::Seq }
+    }
+
+    fn get_value(self: &Arc<Self>, key: &Value) -> Option<Value> {
+        let written = self.written.as_object()?;
+        // Keys are read as text, so `ports[80]` has to find "80".
+        let item = written.get_value(key).or_else(|| written.get_value(&key.as_i64()?.to_string().into()))?;
+        Some(self.scope.resolve(item)).filter(|value| !value.is_undefined())
+    }
+
+    fn enumerate(self: &Arc<Self>) -> Enumerator {
+        match self.repr() {
+            ObjectRepr::Map => Enumerator::Values(self.written.try_iter().into_iter().flatten().collect()),
+            _ => Enumerator::Seq(self.written.len().unwrap_or_default()),
+        }
+    }
+
+    fn enumerator_len(self: &Arc<Self>) -> Option<usize> {
+        self.written.len()
+    }
+}

@@ -1,0 +1,139 @@
+//! The site's variables: `vars_files`, then `[vars]`, then the environment.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::path::Path;
+use std::sync::Arc;
+
+use minijinja::Value;
+use minijinja::value::{Object, ObjectRepr};
+use serde_json::Value as Json;
+
+use super::files::LIMIT_MIB;
+use crate::config::Config;
+use crate::input::yaml::{self, Dialect};
+use crate::input::{InputError, Place, file};
+
+pub struct Variable {
+    /// As it was written.
+    pub json: Json,
+    pub value: Value,
+}
+
+/// A value that is worked out only if a template uses it.
+#[derive(Debug)]
+pub struct Deferred {
+    pub name: Arc<str>,
+    pub place: Place,
+    /// `None` for a vault's value.
+    pub template: Option<String>,
+}
+
+impl Object for Deferred {
+    fn repr(self: &Arc<Self>) -> ObjectRepr {
+        ObjectRepr::Plain
+    }
+}
+
+#[derive(Default)]
+pub struct Variables(BTreeMap<String, Variable>);
+
+impl Variables {
+    pub fn load(Config { settings, origins, .. }: &Config) -> Result<Self, InputError> {
+        let mut variables = Self::default();
+        for path in &settings.vars_files {
+            variables.add_file(path, &origins.of(&["vars_files"]))?;
+        }
+        for (name, json) in &settings.vars.0 {
+            variables.set(name, json.clone(), &origins.of(&[&format!("vars.{name}")]));
+        }
+        for (name, text) in &settings.vars_from_environment.0 {
+            let place = Place::named(format!("NODESTRAP_VARS__{}", name.to_uppercase()));
+            // The environment has no letter case to go by.
+            let alike = variables.0.keys().filter(|known| known.eq_ignore_ascii_case(name));
+            for name in Vec::from_iter(alike.chain([name]).cloned()) {
+                variables.set(&name, text.clone(), &place);
+            }
+        }
+        Ok(variables)
+    }
+
+    fn add_file(&mut self, path: &Path, origin: &Place) -> Result<(), InputError> {
+        let place = Place::file(path);
+        let source =
+            file::read(path, LIMIT_MIB).map_err(|error| origin.error(format!("{place}: {error}")))?;
+        if source.starts_with("$ANSIBLE_VAULT") {
+            return Err(place
+                .error("it is encrypted; decrypt it with ansible-vault, into a file that only root reads"));
+        }
+        let document = yaml::single_document(&source, Dialect::Variables, &place)?;
+        yaml::check_encoding(&source, 1, &document, &place)?;
+        if !document.is_object() && !document.is_null() {
+            return Err(place.error("expected a map of variables, as name: value"));
+        }
+        let lines = source.lines().zip(1..).filter_map(|(text, line)| Some((text.split_once(':')?.0, line)));
+        let lines = BTreeMap::from_iter(lines);
+        for (name, json) in document.as_object().into_iter().flatten() {
+            let place = lines.get(name.as_str()).map_or(place.clone(), |&line| place.line(line));
+            // YAML would make it a part of the name, or of the next key in the place of an indent.
+            if name.contains('\u{a0}') {
+                return Err(place.error("a variable's name has a no-break space; use plain spaces"));
+            }
+            self.set(name, json.clone(), &place);
+        }
+        Ok(())
+    }
+
+    fn set(&mut self, name: &str, json: Json, place: &Place) {
+        self.0.insert(name.into(), Variable { value: deferring(&json, &name.into(), place), json });
+    }
+
+    pub fn get(&self, name: &str) -> Option<&Value> {
+        self.0.get(name).map(|variable| &variable.value)
+    }
+
+    /// Those whose names stand in `texts`, or in the value of such a one. Unlike those that a rendering
+    /// reads, they do not depend on the cluster's facts.
+    pub fn mentioned_in(&self, mut texts: Vec<Arc<str>>) -> BTreeMap<&str, &Json> {
+        let mut found = BTreeMap::new();
+        while let Some(text) = texts.pop() {
+            let words = BTreeSet::from_iter(text.split(|c: char| !c.is_alphanumeric() && c != '_'));
+            for (name, variable) in words.into_iter().filter_map(|word| self.0.get_key_value(word)) {
+                if found.insert(name.as_str(), &variable.json).is_none() {
+                    texts.extend(
+                        leaves(&variable.json).into_iter().filter(|text| is_template(text)).map(Arc::from),
+                    );
+                }
+            }
+        }
+        found
+    }
+}
+
+pub fn leaves(json: &Json) -> Vec<String> {
+    match json {
+        Json::Array(items) => items.iter().flat_map(leaves).collect(),
+        Json::Object(fields) => fields.values().flat_map(leaves).collect(),
+        Json::String(text) => vec![text.clone()],
+        Json::Number(number) => vec![number.to_string()],
+        Json::Null | Json::Bool(_) => Vec::new(),
+    }
+}
+
+fn is_template(text: &str) -> bool {
+    ["{{", "{%", "{#"].iter().any(|mark| text.contains(mark))
+}
+
+/// Only here does text become a template. So what a lookup or the cluster gives is never rendered.
+pub fn deferring(json: &Json, name: &Arc<str>, place: &Place) -> Value {
+    let defer =
+        |template| Value::from_object(Deferred { name: name.clone(), place: place.clone(), template });
+    match json {
+        Json::String(text) if is_template(text) => defer(Some(text.clone())),
+        _ if json.get(yaml::VAULT).is_some() => defer(None),
+        Json::Array(items) => items.iter().map(|item| deferring(item, name, place)).collect(),
+        Json::Object(fields) if !fields.contains_key(yaml::UNSAFE) && !fields.contains_key(yaml::LARGE) => {
+            Value::from_pairs(fields.iter().map(|(key, value)| (key, deferring(value, name, place))))
+        }
+        _ => super::library::python::from_json(json),
+    }
+}
