@@ -1,0 +1,69 @@
+//! The configuration's files as they were read, and what can be told of them before they are all there.
+
+use std::io::ErrorKind;
+use std::path::{Path, PathBuf};
+
+use serde::Deserialize;
+
+use crate::input::{InputError, Place, file};
+
+const DEFAULT_FILE: &str = "/etc/nodestrap/config.toml";
+const LIMIT_MIB: u64 = 1;
+
+/// The main file, then `conf.d/*.toml` beside it. Only the default file may be absent.
+#[derive(Clone)]
+pub struct Texts {
+    named: Option<PathBuf>,
+    pub(super) files: Vec<Result<(PathBuf, String), InputError>>,
+}
+
+/// The keys that are needed while `wait_for_files` is not met.
+#[derive(Default, Deserialize)]
+pub struct Outlook {
+    pub wait_for_files: Option<Vec<PathBuf>>,
+    pub kubeconfig: Option<PathBuf>,
+}
+
+fn read(path: PathBuf) -> Result<(PathBuf, String), InputError> {
+    let text = file::read(&path, LIMIT_MIB).map_err(|error| Place::file(&path).error(error))?;
+    Ok((path, text))
+}
+
+impl Texts {
+    pub fn read(named: Option<&Path>) -> Self {
+        Self { named: named.map(Path::to_owned), files: Vec::new() }.read_again()
+    }
+
+    /// A pipe gives its text only once, so that is kept.
+    pub fn read_again(&self) -> Self {
+        let (main, mut files) = (self.named.as_deref().unwrap_or(Path::new(DEFAULT_FILE)), Vec::new());
+        match self.files.first() {
+            Some(Ok(piped)) if piped.0 == main && main.exists() && !main.is_file() => {
+                files.push(Ok(piped.clone()))
+            }
+            _ if self.named.is_some() || main.try_exists().unwrap_or(true) => files.push(read(main.into())),
+            _ => {}
+        }
+        let folder = main.with_file_name("conf.d");
+        match file::files_in(&folder, &["toml"]) {
+            Ok(paths) => files.extend(paths.into_iter().map(read)),
+            Err(error) if error.kind() == ErrorKind::NotFound => {}
+            Err(error) => files.push(Err(Place::file(&folder).error(error))),
+        }
+        Self { named: self.named.clone(), files }
+    }
+
+    /// A file that does not parse may be half written, and is passed over.
+    pub fn outlook(&self) -> Outlook {
+        let mut outlook = Outlook::default();
+        for (path, text) in self.files.iter().flatten() {
+            let Outlook { wait_for_files, kubeconfig } = toml::from_str(text).unwrap_or_default();
+            let beside = |relative: PathBuf| path.parent().unwrap_or(Path::new("")).join(relative);
+            outlook.wait_for_files = wait_for_files
+                .map(|paths| paths.into_iter().map(beside).collect())
+                .or(outlook.wait_for_files);
+            outlook.kubeconfig = kubeconfig.map(beside).or(outlook.kubeconfig);
+        }
+        outlook
+    }
+}
