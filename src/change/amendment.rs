@@ -1,0 +1,59 @@
+//! A patch that a user wrote: for real, or as the dry run by which the server judges the object.
+
+use serde_json::{Value, json};
+
+use super::applied::{Guard, stored};
+use super::{diff, fields};
+use crate::api::Error;
+use crate::api::request::{MERGE, Request, STRATEGIC};
+use crate::api::resource::Address;
+use crate::api::wire::object::{Object, merge};
+use crate::cache::Cluster;
+use crate::config::field::FieldPath;
+use crate::input::Redaction;
+
+#[derive(Clone)]
+pub struct Amendment {
+    pub patch: Value,
+    /// Only built-in types take a strategic merge patch.
+    pub is_strategic: bool,
+    pub guard: Guard,
+    pub redaction: Redaction,
+}
+
+/// What a dry run has shown that the patch will do.
+#[derive(Clone)]
+pub struct Forecast {
+    pub result: Object,
+    pub fields: Vec<FieldPath>,
+}
+
+impl Forecast {
+    pub fn shows_on(&self, now: &Object) -> bool {
+        let is_ours =
+            |path: &FieldPath| self.fields.iter().any(|field| field.covers(path) || path.covers(field));
+        !diff::between(now, &self.result).iter().any(|difference| is_ours(&difference.path))
+    }
+}
+
+impl Amendment {
+    pub(super) fn request(&self, cluster: &Cluster, object: &Address) -> Request {
+        let mut patch = self.patch.clone();
+        merge(&mut patch, &json!({ "metadata": self.guard.to_json() }));
+        Request::patch(
+            format!("patch {object}"),
+            object.path(),
+            if self.is_strategic { STRATEGIC } else { MERGE },
+            &patch,
+        )
+        .query("fieldManager", &fields::agent_manager(cluster))
+        .query("fieldValidation", "Strict")
+        .confidential(object.is_secret())
+        .hiding(&self.redaction)
+    }
+
+    /// The object as it would be stored. `None` if it is no longer as the guard has it.
+    pub async fn rehearse(&self, cluster: &Cluster, object: &Address) -> Result<Option<Object>, Error> {
+        stored(cluster, object, &self.request(cluster, object).query("dryRun", "All")).await
+    }
+}

@@ -1,0 +1,126 @@
+//! The content of a `[patch.NAME]`, and folding it into the manifest of an object that we apply.
+
+use serde_json::{Value, json};
+
+use super::reader::{Documents, Reader};
+use super::recipe::Recipe;
+use super::source::{Manifest, encode_string_data};
+use super::strategic;
+use crate::change::diff::RESTART;
+use crate::config::{self, Origins, Target};
+use crate::input::{InputError, Place, Redaction, text};
+use crate::scheduling::label::LabelKey;
+
+/// It may be for a Secret, so it has no `Debug`.
+#[derive(Clone)]
+pub struct Patch {
+    pub place: Place,
+    pub target: Target,
+    /// Null if its template gave nothing.
+    pub body: Value,
+    pub redaction: Redaction,
+    pub recipe: Recipe,
+    /// On the object it says that a restart is due, and on a pod template that it was made.
+    pub restart_annotation: String,
+    /// The step that applies the object, if one does.
+    pub applied_by: Option<String>,
+    /// That step applies the patch too.
+    pub is_folded: bool,
+}
+
+impl Patch {
+    pub(super) fn read(
+        reader: &Reader,
+        name: &str,
+        table: &config::Patch,
+        origins: &Origins,
+    ) -> Result<Self, InputError> {
+        let place = origins.of(&[&format!("patch.{name}.patch"), &format!("patch.{name}.path")]);
+        let target = Target::new(table.resource.as_ref(), table.namespace.as_deref());
+        let (target, mut recipe) =
+            (target.ok_or_else(|| place.error("it needs a resource"))?, Recipe::default());
+        recipe.add(&json!([target.resource.kind, target.namespace, target.name]).to_string());
+        let take =
+            |mut documents: Documents, redaction: &Redaction| match (documents.pop(), documents.is_empty()) {
+                (None, _) if table.template => Ok(Default::default()),
+                (None, _) => Err(place.error("the patch is empty")),
+                (Some((at, body)), true) => {
+                    Ok((prepare(body, &target).map_err(|cause| at.error(cause))?, redaction.clone()))
+                }
+                (Some((at, _)), false) => Err(at.error("a patch is a single document")),
+            };
+        let (body, redaction) = match (&table.patch, &table.path) {
+            (Some(written), _) => reader.setting((&written.0, &place), table.template, &mut recipe, take)?,
+            (None, path) => {
+                reader.file((&path.clone().unwrap_or_default(), &place), table.template, &mut recipe, take)?
+            }
+        };
+        let plain = Some(format!("{RESTART}{name}")).filter(|key| key.parse::<LabelKey>().is_ok());
+        let restart_annotation = plain.unwrap_or_else(|| format!("{RESTART}{}", text::fingerprint(name)));
+        Ok(Self {
+            place,
+            target,
+            body,
+            redaction,
+            recipe,
+            restart_annotation,
+            applied_by: None,
+            is_folded: false,
+        })
+    }
+
+    /// A patch of our own object would be drift to the step that applies it.
+    pub(super) fn fold_into(&mut self, manifest: &mut Manifest, restarts: bool) -> Result<(), InputError> {
+        self.is_folded = true;
+        if self.body.is_null() {
+            return Ok(());
+        }
+        let kind = Some(manifest.kind.as_str()).filter(|_| !manifest.key().is_custom());
+        strategic::merge(&mut manifest.body, &self.body, kind).map_err(|cause| self.place.error(cause))?;
+        manifest.body.sort_all_objects();
+        manifest.redaction = manifest.redaction.and(&self.redaction);
+        manifest.restarts.extend(restarts.then(|| (self.restart_annotation.clone(), self.body.clone())));
+        Ok(())
+    }
+
+    /// Whether making the other patch would undo this one.
+    pub(super) fn is_undone_by(&self, other: &Self) -> bool {
+        if !self.target.is_same(&other.target) || self.body.is_null() || other.body.is_null() {
+            return false;
+        }
+        // Lists are taken to merge where they might, so that only a certain clash is refused.
+        let mut object = json!({});
+        [self, other].iter().all(|patch| strategic::merge(&mut object, &patch.body, Some("")).is_ok())
+            && strategic::unmet(&self.body, &object).is_some()
+    }
+}
+
+/// A patch may name its object, as those for Kustomize do.
+fn prepare(mut body: Value, Target { resource, name, namespace }: &Target) -> Result<Value, String> {
+    let touches = |pointer| body.pointer(pointer).is_some();
+    if resource.is_kind("Node") && (touches("/spec/taints") || touches("/spec/unschedulable")) {
+        return Err("a patch cannot cordon a node or set its taints; for taints there is [nodes.NAME]".into());
+    }
+    let Some(fields) = body.as_object_mut() else {
+        return Err(
+            "a patch is a map of the fields to set; a list, as for --type=json, cannot be kept in force"
+                .into(),
+        );
+    };
+    if fields.contains_key("status") {
+        return Err("a patch cannot set an object's status".into());
+    }
+    fields.retain(|key, _| key != "apiVersion" && key != "kind");
+    if let Some(metadata) = fields.get_mut("metadata").and_then(Value::as_object_mut) {
+        for (key, own) in [("name", name), ("namespace", namespace)] {
+            if metadata.remove(key).is_some_and(|other| other != own.as_str()) {
+                return Err(format!("the patch has another metadata.{key} than its table"));
+            }
+        }
+    }
+    if resource.is_kind("Secret") && (fields.contains_key("data") || fields.contains_key("stringData")) {
+        encode_string_data(fields, true)?;
+    }
+    body.sort_all_objects();
+    Ok(body)
+}
