@@ -1,0 +1,171 @@
+//! All that the apply and patch steps of a configuration hold. It is read whole before anything is written.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::sync::Arc;
+
+use super::patch::Patch;
+use super::reader::{Documents, Reader};
+use super::recipe::Recipe;
+use super::source::{self, Manifest};
+use crate::config::{self, Config, StepName, Target};
+use crate::input::{InputError, Place, Redaction};
+use crate::template::Inputs;
+use crate::template::facts::Facts;
+
+/// The objects of one `[apply.NAME]`.
+#[derive(Default)]
+pub struct Manifests {
+    pub objects: Vec<Manifest>,
+    pub recipe: Recipe,
+}
+
+pub struct Content {
+    pub applies: BTreeMap<StepName, Manifests>,
+    pub patches: BTreeMap<StepName, Patch>,
+    /// Without them, whatever uses one was rendered with samples.
+    pub facts: Option<Facts>,
+}
+
+impl Content {
+    pub fn load(config: &Config, inputs: &Arc<Inputs>, facts: Option<&Facts>) -> Result<Self, InputError> {
+        let Config { settings, origins, .. } = config;
+        let keeps_recipes = settings.apply.values().any(|table| table.template) || !settings.patch.is_empty();
+        let reader = Reader { inputs, facts, keeps_recipes };
+        let mut content = Self { applies: BTreeMap::new(), patches: BTreeMap::new(), facts: facts.cloned() };
+        for (name, table) in &settings.apply {
+            content
+                .applies
+                .insert(name.clone(), read(&reader, table, &origins.of(&[&format!("apply.{name}.path")]))?);
+        }
+        content.check_duplicates()?;
+        for (name, table) in &settings.patch {
+            let mut patch = Patch::read(&reader, name, table, origins)?;
+            content.fold(config, &mut patch, !table.restart.is_empty())?;
+            if patch.is_folded && table.revision > 0 {
+                let cause =
+                    format!("patch.{name} is part of a manifest that we apply, so set revision on that step");
+                return Err(origins.of(&[&format!("patch.{name}.revision")]).error(cause));
+            }
+            content.add_patch(name, patch)?;
+        }
+        content.check_removals(config).map(|()| content)
+    }
+
+    /// Each with its step.
+    pub fn recipes(&self) -> impl Iterator<Item = (String, &Recipe)> {
+        let applies =
+            self.applies.iter().map(|(name, manifests)| (format!("apply.{name}"), &manifests.recipe));
+        applies.chain(self.patches.iter().map(|(name, patch)| (format!("patch.{name}"), &patch.recipe)))
+    }
+
+    pub fn used_facts(&self) -> BTreeSet<&'static str> {
+        self.recipes().flat_map(|(_, recipe)| recipe.facts.clone()).collect()
+    }
+
+    pub fn objects(&self) -> impl Iterator<Item = (&StepName, &Manifest)> {
+        self.applies
+            .iter()
+            .flat_map(|(name, manifests)| manifests.objects.iter().map(move |object| (name, object)))
+    }
+
+    /// All manifests go under one field manager, so two forms of one object would erase each other.
+    fn check_duplicates(&self) -> Result<(), InputError> {
+        let mut seen = BTreeMap::new();
+        for (_, manifest) in self.objects() {
+            let Manifest { kind, name, place, redaction, .. } = manifest;
+            if let Some(earlier) =
+                seen.insert(manifest.key(), manifest).filter(|earlier| earlier.body != manifest.body)
+            {
+                return Err(place.error(format!(
+                    "{kind} {} is defined differently at {}",
+                    redaction.apply(name),
+                    earlier.place
+                )));
+            }
+        }
+        Ok(())
+    }
+
+    /// A step with `once` lets go of its objects, so the patch must then stand by itself.
+    fn fold(&mut self, config: &Config, patch: &mut Patch, restarts: bool) -> Result<(), InputError> {
+        for ((name, Manifests { objects, recipe }), table) in
+            self.applies.iter_mut().zip(config.settings.apply.values())
+        {
+            for manifest in objects {
+                if manifest.key().is_named_by(&patch.target) {
+                    patch.applied_by = Some(format!("apply.{name}"));
+                    if !table.once {
+                        patch.fold_into(manifest, restarts)?;
+                        recipe.include(&patch.recipe);
+                    }
+                }
+            }
+        }
+        Ok(())
+    }
+
+    fn add_patch(&mut self, name: &StepName, patch: Patch) -> Result<(), InputError> {
+        let clashes = |other: &Patch| other.is_undone_by(&patch) || patch.is_undone_by(other);
+        if let Some((other, _)) = self.patches.iter().find(|(_, other)| clashes(other)) {
+            return Err(patch
+                .place
+                .error(format!("patch.{name} and patch.{other} set the same field differently")));
+        }
+        self.patches.insert(name.clone(), patch);
+        Ok(())
+    }
+
+    fn check_removals(&self, Config { settings, origins, .. }: &Config) -> Result<(), InputError> {
+        for (name, table) in &settings.absent {
+            let Some(target) = Target::new(table.resource.as_ref(), table.namespace.as_deref()) else {
+                continue;
+            };
+            let applier = self.objects().find(|(_, manifest)| manifest.key().is_named_by(&target));
+            let patcher = self.patches.iter().find(|(_, patch)| patch.target.is_same(&target));
+            let rival = applier
+                .map(|(other, _)| format!("apply.{other}"))
+                .or(patcher.map(|(other, _)| format!("patch.{other}")));
+            if let Some(rival) = rival {
+                let step = format!("absent.{name}");
+                return Err(origins
+                    .of(&[&step])
+                    .error(format!("{step} deletes an object that {rival} needs")));
+            }
+        }
+        Ok(())
+    }
+}
+
+/// Reads a file, or the manifests directly in a folder. `origin` is the line that names it.
+fn read(reader: &Reader, table: &config::Apply, origin: &Place) -> Result<Manifests, InputError> {
+    let (path, namespace) = (&table.path, table.namespace.as_deref().unwrap_or("default"));
+    let list = |extensions| {
+        reader
+            .inputs
+            .files
+            .list(path, extensions)
+            .map_err(|error| origin.error(format!("{}: {error}", path.display())))
+    };
+    let files =
+        if table.template { list(&["yaml", "yml", "json", "j2"]) } else { list(&["yaml", "yml", "json"]) }?;
+    let mut manifests = Manifests::default();
+    manifests.recipe.add(namespace);
+    for file in &files {
+        let take = |documents: Documents, redaction: &Redaction| {
+            let mut objects = Vec::new();
+            for (place, document) in documents {
+                source::unpack(&place, document, namespace, &mut objects)?;
+            }
+            objects.iter_mut().for_each(|object| object.redaction = redaction.clone());
+            Ok(objects)
+        };
+        manifests.objects.extend(reader.file((file, origin), table.template, &mut manifests.recipe, take)?);
+    }
+    // A template may leave everything out at some sites.
+    if manifests.objects.is_empty() && (files.is_empty() || !table.template) {
+        let has_templates = path.is_dir() && list(&["j2"]).is_ok_and(|files| !files.is_empty());
+        let hint = if has_templates { "; its .j2 files need template = true" } else { "" };
+        return Err(origin.error(format!("{} holds no objects{hint}", path.display())));
+    }
+    Ok(manifests)
+}

@@ -1,0 +1,129 @@
+//! From a file or a setting to its documents, through Jinja if the step asks for that.
+
+use std::path::Path;
+use std::sync::Arc;
+
+use serde_json::Value;
+
+use super::recipe::Recipe;
+use crate::input::yaml::{self, Dialect};
+use crate::input::{InputError, Place, Redaction, file};
+use crate::template::facts::{self, Facts};
+use crate::template::{Inputs, Output, Scope, Usage};
+
+/// Each with the place where it starts.
+pub type Documents = Vec<(Place, Value)>;
+
+pub struct Reader<'a> {
+    pub inputs: &'a Arc<Inputs>,
+    /// Without them, templates get samples.
+    pub facts: Option<&'a Facts>,
+    /// Otherwise no step will need its recipe.
+    pub keeps_recipes: bool,
+}
+
+fn parse(text: &str, is_json: bool, file: &Place) -> Result<Documents, InputError> {
+    let documents = if is_json {
+        yaml::json_documents(text, file)
+    } else {
+        yaml::documents(text, Dialect::Kubernetes, file)
+    };
+    let check = |(line, document)| {
+        yaml::check_encoding(text, line, &document, file).map(|()| (file.line(line), document))
+    };
+    documents?.into_iter().map(check).collect()
+}
+
+/// The places are those in the template.
+fn parse_output(output: &Output, is_json: bool, file: &Place) -> Result<Documents, InputError> {
+    let origin = |place: Place| place.line_number().and_then(|line| output.origin(line)).unwrap_or(place);
+    let documents = parse(&output.text, is_json, file)
+        .map_err(|InputError { place, cause }| origin(place).error(format!("once rendered, {cause}")))?;
+    Ok(documents.into_iter().map(|(place, document)| (origin(place), document)).collect())
+}
+
+impl Reader<'_> {
+    /// `origin` is the line that names the file. `take` checks the documents.
+    pub fn file<T: Default>(
+        &self,
+        (path, origin): (&Path, &Place),
+        is_template: bool,
+        recipe: &mut Recipe,
+        take: impl FnOnce(Documents, &Redaction) -> Result<T, InputError>,
+    ) -> Result<T, InputError> {
+        let place = Place::file(path);
+        let text = self.inputs.files.read(path).map_err(|error| origin.error(format!("{place}: {error}")))?;
+        let is_j2 = file::has_extension(path, &["j2"]);
+        if is_template {
+            let is_json =
+                file::has_extension(&if is_j2 { path.with_extension("") } else { path.into() }, &["json"]);
+            let render = |scope: &Arc<Scope>| parse_output(&scope.render_file(path)?, is_json, &place);
+            return self.render(path.parent().unwrap_or(Path::new("")), render, recipe, take);
+        }
+        let result = parse(&text, file::has_extension(path, &["json"]), &place).and_then(|documents| {
+            self.note(&documents, recipe);
+            take(documents, &Redaction::default())
+        });
+        let hint = if is_j2 { "; a template needs template = true" } else { "" };
+        result.map_err(|InputError { place, cause }| place.error(cause + hint))
+    }
+
+    /// A table, or YAML as text. Each text in it is a template, as in the arguments of an Ansible task.
+    pub fn setting<T: Default>(
+        &self,
+        (written, place): (&Value, &Place),
+        is_template: bool,
+        recipe: &mut Recipe,
+        take: impl FnOnce(Documents, &Redaction) -> Result<T, InputError>,
+    ) -> Result<T, InputError> {
+        let open = |value: Value| match value.as_str() {
+            Some(text) => match parse(text, false, place) {
+                Ok(documents) => {
+                    Ok(documents.into_iter().map(|(_, document)| (place.clone(), document)).collect())
+                }
+                Err(error) => Err(place.error(error.cause)),
+            },
+            None => Ok(vec![(place.clone(), value)]),
+        };
+        if is_template {
+            let render = |scope: &Arc<Scope>| open(scope.render_data(written, "the patch", place)?);
+            return self.render(place.folder(), render, recipe, take);
+        }
+        let documents = open(written.clone())?;
+        self.note(&documents, recipe);
+        take(documents, &Redaction::default())
+    }
+
+    fn note(&self, documents: &Documents, recipe: &mut Recipe) {
+        for (_, document) in documents.iter().filter(|_| self.keeps_recipes) {
+            let mut sorted = document.clone();
+            sorted.sort_all_objects();
+            recipe.add(&sorted.to_string());
+        }
+    }
+
+    fn render<T: Default>(
+        &self,
+        folder: &Path,
+        render: impl FnOnce(&Arc<Scope>) -> Result<Documents, InputError>,
+        recipe: &mut Recipe,
+        take: impl FnOnce(Documents, &Redaction) -> Result<T, InputError>,
+    ) -> Result<T, InputError> {
+        let samples = facts::samples();
+        let (documents, Usage { facts, digest, values }) =
+            Scope::with(self.inputs, self.facts.unwrap_or(&samples), folder, render);
+        match &documents {
+            Ok(documents) if facts.is_empty() => self.note(documents, recipe),
+            _ => recipe.add(&digest),
+        }
+        recipe.facts.extend(&facts);
+        let hide = |InputError { place, cause }| place.error(values.apply(&cause));
+        match documents.and_then(|documents| take(documents, &values).map_err(hide)) {
+            Err(error) if self.facts.is_none() && !facts.is_empty() => {
+                recipe.doubt.get_or_insert(error);
+                Ok(T::default())
+            }
+            result => result,
+        }
+    }
+}
