@@ -1,0 +1,168 @@
+//! `patch.NAME`: an object that someone else owns has these fields, unless another agent's version is in force.
+
+mod restart;
+mod verdict;
+
+use std::collections::BTreeSet;
+use std::rc::Rc;
+use std::sync::Arc;
+
+use super::ledger::{Ledger, Page};
+use super::lookup::TypeLookup;
+use super::standby::Standby;
+use crate::api::resource::Address;
+use crate::api::wire::object::Object;
+use crate::change::Change;
+use crate::config;
+use crate::graph::{Decision, Obstacle, Reason, Step, StepContext};
+use crate::manifests::standing::Standing;
+use crate::manifests::{self, Bundle, Key, strategic};
+use restart::Restart;
+use verdict::Judge;
+
+#[derive(Clone)]
+pub struct Patch {
+    content: Arc<manifests::Patch>,
+    version: String,
+    revision: u64,
+    kind: TypeLookup,
+    /// The objects that this agent's apply steps keep.
+    kept: Arc<BTreeSet<Key>>,
+    ledger: Ledger,
+    standby: Standby,
+    judge: Judge,
+    restart: Restart,
+}
+
+impl Step for Patch {
+    const REPAIRS_WHILE_FAILING: bool = true;
+    const FIGHT_REMEDY: &'static str = "give that value to the other writer in its own settings";
+
+    async fn decide(&self, context: &StepContext) -> Result<Decision, Reason> {
+        if self.content.is_folded {
+            return self.follow_manifest(context).await;
+        }
+        let ended = self.ledger.begin(context).await?;
+        let mut page = self.ledger.open(context, false).await?;
+        let decision = loop {
+            let decision = self.weigh(context, &page).await;
+            // As for manifests, the record vouches for the object only if it is read after it.
+            let needs_proof = matches!(&decision, Ok(Decision::Changes(changes)) if !changes.iter().all(Change::is_bookkeeping));
+            match needs_proof {
+                true if let Some(newer) = self.ledger.newer_than(context, &page).await? => page = newer,
+                _ => break decision,
+            }
+        };
+        self.ledger.time_refusals(context, ended, false);
+        decision
+    }
+
+    fn works_around(&self, change: &Change, refusal: &str) -> bool {
+        self.ledger.works_around(change, refusal)
+    }
+}
+
+impl Patch {
+    pub fn new(
+        step: &str,
+        table: &config::Patch,
+        content: manifests::Patch,
+        kept: &Arc<BTreeSet<Key>>,
+    ) -> Self {
+        Self {
+            version: content.recipe.digest(),
+            revision: table.revision,
+            kind: TypeLookup::new(&content.target.resource),
+            kept: kept.clone(),
+            ledger: Ledger::new(step),
+            standby: Standby::default(),
+            judge: Judge::default(),
+            restart: Restart::new(&content, &table.restart),
+            content: content.into(),
+        }
+    }
+
+    async fn find(&self, context: &StepContext) -> Result<(Address, Option<Rc<Object>>), Reason> {
+        let target = &self.content.target;
+        let address = self.kind.resource(context).await?.object(&target.namespace, &target.name);
+        let mut live =
+            context.watch::<Object>(&address.query()).await.map_err(|error| self.kind.explain(error))?;
+        Ok((address, live.pop().filter(|live| !live.is_terminating())))
+    }
+
+    /// The step that applies the object makes the patch too. That leaves the restart.
+    async fn follow_manifest(&self, context: &StepContext) -> Result<Decision, Reason> {
+        let what = format!(
+            "it is part of the manifest in {}",
+            self.content.applied_by.as_deref().unwrap_or_default()
+        );
+        if context.planning || !self.restart.has_workloads() {
+            return Ok(Decision::Holds(what));
+        }
+        match self.find(context).await? {
+            (address, Some(live)) if strategic::unmet(&self.content.body, &live.0).is_none() => {
+                Ok(Decision::changes_or_holds(self.restart.pursue(context, &address, &live).await?, what))
+            }
+            _ => Ok(Decision::Holds(what)),
+        }
+    }
+
+    async fn weigh(&self, context: &StepContext, page: &Page) -> Result<Decision, Reason> {
+        let (agent, mut record) = (context.own_name()?, page.shared.as_deref().cloned().unwrap_or_default());
+        let bid = self.ledger.bid(&agent, &self.version, self.revision, &record);
+        let standing = record.standing(&bid);
+        match standing {
+            Standing::Wins => record.put_in_force(&bid, &Bundle::default(), 0),
+            Standing::InForce if self.ledger.was_shown.get() => {}
+            _ => record.note_carried(&bid),
+        }
+        let unstored = page.unreadable.clone().or(self.ledger.write_refusal());
+        let store =
+            |record: &_| self.ledger.change(page, record).filter(|_| unstored.is_none() && !context.planning);
+        if let Some(change) = store(&record) {
+            return Ok(Decision::Changes(vec![change]));
+        }
+        let (address, live) = self.find(context).await?;
+        if standing == Standing::StandsDown {
+            let missing = Vec::from_iter(live.is_none().then(|| address.to_string()));
+            return self.standby.judge(context, &record, self.revision, &missing).map(Decision::Holds);
+        }
+        let changes = self.changes(context, page, &address, live).await?;
+        if let Some(cause) = page.unreadable.as_ref().filter(|_| page.is_damaged() && !changes.is_empty()) {
+            return Err(self.ledger.unreadable(cause));
+        }
+        let note =
+            unstored.as_ref().map(|why| format!("; without a record it cannot stop a downgrade: {why}"));
+        let what = format!("{address} has the patch{}", note.unwrap_or_default());
+        if context.planning {
+            context.foresee(changes, Vec::new());
+            return Ok(Decision::Holds(what));
+        }
+        (record.complete, record.ever_complete) = (true, true);
+        Ok(Decision::changes_or_holds(
+            if changes.is_empty() { Vec::from_iter(store(&record)) } else { changes },
+            what,
+        ))
+    }
+
+    async fn changes(
+        &self,
+        context: &StepContext,
+        page: &Page,
+        address: &Address,
+        live: Option<Rc<Object>>,
+    ) -> Result<Vec<Change>, Reason> {
+        if self.kept.iter().any(|key| key.is_at(address)) {
+            return Err(Obstacle::PatchNotFolded(address.clone()).into());
+        }
+        let premise = self.ledger.premise(page);
+        let restarts = self.restart.has_workloads();
+        match self.judge.ask(context, &self.content, address, live, (restarts, premise)).await? {
+            (_, Some(change)) if context.planning => {
+                Ok([vec![change], self.restart.foresee(context).await].concat())
+            }
+            (_, Some(change)) => Ok(vec![change]),
+            (live, None) => self.restart.pursue(context, address, &live).await,
+        }
+    }
+}

@@ -1,0 +1,112 @@
+//! Whether an object has a patch. Unless that is plain to see, the server says so in a dry run.
+
+use std::cell::RefCell;
+use std::rc::Rc;
+
+use crate::api::Error;
+use crate::api::resource::{Address, Resource};
+use crate::api::wire::object::{Object, annotate};
+use crate::change::amendment::{Amendment, Forecast};
+use crate::change::applied::Guard;
+use crate::change::{Change, Premise, Write, diff};
+use crate::graph::{Obstacle, Reason, StepContext};
+use crate::input::text;
+use crate::manifests::{Key, Patch, strategic};
+
+/// An object that changes between the read and the dry run is read again, this often.
+const ATTEMPTS: usize = 5;
+
+#[derive(Clone, Default)]
+pub struct Judge {
+    /// The object when the server last found that it has the patch. A new status needs no new verdict.
+    passed: RefCell<Option<Object>>,
+}
+
+impl Judge {
+    /// Returns the object that was judged, and the change if it lacks the patch. With `restarts`, that
+    /// change also marks the restart as due.
+    pub async fn ask(
+        &self,
+        context: &StepContext,
+        patch: &Patch,
+        address: &Address,
+        mut found: Option<Rc<Object>>,
+        (restarts, premise): (bool, Premise),
+    ) -> Result<(Rc<Object>, Option<Change>), Reason> {
+        for _ in 0..ATTEMPTS {
+            let live = found.ok_or_else(|| Reason::ObjectAbsent(address.clone().into()))?;
+            let has_passed =
+                self.passed.borrow().as_ref().is_some_and(|then| diff::between(then, &live).is_empty());
+            let needed = strategic::needed(&patch.body, &live.0);
+            if has_passed || live.is_patched(&needed) {
+                return Ok((live, None));
+            }
+            let mut amendment = Amendment {
+                patch: needed,
+                is_strategic: !Key::of(address).is_custom(),
+                guard: Guard::of(&live),
+                redaction: patch.redaction.clone(),
+            };
+            let Some((result, warning)) = rehearse(context, address, &live, &amendment).await? else {
+                found = context.relist::<Object>(&address.query()).await?.pop();
+                continue;
+            };
+            if let Some(field) = strategic::unmet(&patch.body, &result.0) {
+                let field = patch.redaction.apply(&field.to_string());
+                return Err(Obstacle::PatchDropped { object: address.clone(), field }.into());
+            }
+            // A webhook may change other fields at every write, such as a time stamp.
+            let differences = diff::between(&live, &result);
+            let paths = differences.iter().map(|found| found.path.clone());
+            let fields = Vec::from_iter(paths.filter(|path| strategic::touches(&patch.body, &path.0)));
+            if fields.is_empty() {
+                self.passed.replace(Some((*live).clone()));
+                return Ok((live, None));
+            }
+            if address.resource == Resource::nodes()
+                && context.node(&address.name).await?.is_some_and(|node| node.paused)
+            {
+                return Err(Reason::Paused { node: address.name.clone() });
+            }
+            if restarts {
+                annotate(&mut amendment.patch, &patch.restart_annotation, &amendment.guard.token());
+            }
+            let rolls = address.resource.group() == "apps"
+                && fields.iter().any(|path| path.to_string().starts_with("spec.template."));
+            let change = Change {
+                object: address.clone(),
+                reason: "Patched",
+                diff: differences.iter().map(|found| found.line(address.is_secret())).collect(),
+                summary: format!("patched {}", text::some_of(&fields, ", ")),
+                warning: warning.or(rolls.then(|| "its pods will restart".into())),
+                write: Write::Amend { amendment, forecast: Forecast { result, fields }, premise },
+            };
+            return Ok((live, Some(change)));
+        }
+        let action = format!("check {address}");
+        Err(Error::Refused { action, code: 409, message: "it keeps changing".into(), hold: None }.into())
+    }
+}
+
+/// The object as it would be stored. A plan with read-only rights works that out for itself, and warns.
+async fn rehearse(
+    context: &StepContext,
+    address: &Address,
+    live: &Object,
+    amendment: &Amendment,
+) -> Result<Option<(Object, Option<String>)>, Reason> {
+    let mut guess = live.clone();
+    let kind = Some(address.resource.kind.as_str()).filter(|_| amendment.is_strategic);
+    match context.rehearse_patch(address, amendment).await {
+        Ok(result) => Ok(result.map(|result| (result, None))),
+        Err(error)
+            if context.planning
+                && error.is_forbidden()
+                && !error.to_string().contains("denied")
+                && strategic::merge(&mut guess.0, &amendment.patch, kind).is_ok() =>
+        {
+            Ok(Some((guess, Some(format!("the server could not check this: {error}")))))
+        }
+        Err(error) => Err(Reason::WriteFailed { object: address.clone().into(), error }),
+    }
+}
