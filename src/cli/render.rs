@@ -1,0 +1,66 @@
+//! `nodestrap render`.
+
+use serde_json::{Value, json};
+
+use super::output::{self, Exit};
+use super::setup::Site;
+use crate::api::wire::object::merge;
+use crate::config::Flags;
+use crate::input::{InputError, Place, text};
+use crate::{steps, template};
+
+pub async fn run(flags: &Flags, chosen: Option<&str>, show_secrets: bool) -> Result<Exit, InputError> {
+    let site = Site::read(flags)?;
+    let (settings, mut content) = (&site.config.settings, site.content(None)?);
+    let is_chosen = |step: &str| match chosen {
+        Some(chosen) => step == chosen || step.strip_prefix("apply.") == Some(chosen),
+        None => step.starts_with("apply."),
+    };
+    if let Some(chosen) = chosen.filter(|_| !content.recipes().any(|(step, _)| is_chosen(&step))) {
+        let known = text::join(content.recipes().map(|(step, _)| step), ", ");
+        let known = if known.is_empty() { "there are none".into() } else { format!("they are {known}") };
+        return Err(
+            Place::named(chosen).error(format!("it is no apply or patch step that is enabled; {known}"))
+        );
+    }
+    if content.recipes().any(|(step, recipe)| is_chosen(&step) && !recipe.facts.is_empty()) {
+        match site.access().read_facts().await {
+            Ok(facts) => content = site.content(Some(&facts))?,
+            Err(cause) => return Ok(output::fail(&format!("a template needs the cluster's facts: {cause}"))),
+        }
+    }
+    steps::tolerations(settings, &mut content);
+
+    let mut documents = Vec::new();
+    for (name, manifest) in content.objects().filter(|(name, _)| is_chosen(&format!("apply.{name}"))) {
+        let (key, mut body) = (manifest.key(), manifest.body.clone());
+        if settings.apply.get(name).is_some_and(|table| table.namespace.is_some()) && !key.is_global() {
+            merge(&mut body, &json!({ "metadata": { "namespace": key.namespace } }));
+        }
+        documents.push((format!("apply.{name}"), &manifest.place, body, key.is_secret()));
+    }
+    for (name, patch) in content
+        .patches
+        .iter()
+        .filter(|(name, patch)| is_chosen(&format!("patch.{name}")) && !patch.body.is_null())
+    {
+        documents.push((
+            format!("patch.{name}"),
+            &patch.place,
+            patch.body.clone(),
+            patch.target.resource.is_kind("Secret"),
+        ));
+    }
+    let mut stream = String::new();
+    for (step, place, mut body, is_secret) in documents {
+        let data = body.get_mut("data").and_then(Value::as_object_mut).filter(|_| is_secret && !show_secrets);
+        // That is no base64, so the server refuses a Secret that is piped on by mistake.
+        data.into_iter()
+            .flat_map(|data| data.values_mut())
+            .filter(|value| !value.is_null())
+            .for_each(|value| *value = "(hidden)".into());
+        let yaml = template::to_yaml(&body).map_err(|cause| place.error(cause))?;
+        stream.push_str(&format!("---\n# {}\n{yaml}", text::one_line(&format!("{step}, from {place}"))));
+    }
+    Ok(output::emit(stream.strip_suffix('\n').unwrap_or(&stream), Exit::Done))
+}
