@@ -26,6 +26,7 @@ mod scheduling;
 #[path = "../tests/simulation/mod.rs"]
 mod simulation;
 mod steps;
+mod template;
 
 fn main() -> std::process::ExitCode {
     cli::main()

@@ -97,6 +97,10 @@ impl Machine for ThisMachine {
     }
 }
 
+pub fn is_worker(kubeconfig: Option<&Path>) -> bool {
+    identity::is_worker(&kubeconfig::locate(kubeconfig))
+}
+
 /// For a person who only looks. Away from a control-plane node it takes kubectl's file.
 pub async fn reader_endpoint(kubeconfig: Option<&Path>) -> Result<Endpoint, Error> {
     let mut paths = kubeconfig::locate(kubeconfig);

@@ -7,7 +7,10 @@ use http::Method;
 use serde_json::Value;
 
 use super::Error;
-use crate::input::text;
+use crate::input::{Redaction, text};
+
+pub const MERGE: &str = "application/merge-patch+json";
+pub const STRATEGIC: &str = "application/strategic-merge-patch+json";
 
 const DEADLINE: Duration = Duration::from_secs(10);
 /// However slow its admission webhooks are, the server itself ends a write after 34 seconds.
@@ -22,6 +25,7 @@ pub struct Request {
     pub(super) accept: &'static str,
     pub(super) deadline: Duration,
     confidential: bool,
+    redaction: Option<Redaction>,
 }
 
 impl Request {
@@ -35,6 +39,7 @@ impl Request {
             accept,
             deadline: DEADLINE,
             confidential: false,
+            redaction: None,
         }
     }
 
@@ -67,6 +72,11 @@ impl Request {
     /// The server's errors can quote what was sent. For a Secret, keep only their outline.
     pub fn confidential(self, confidential: bool) -> Self {
         Self { confidential, ..self }
+    }
+
+    /// For an object that holds variables' values.
+    pub fn hiding(self, redaction: &Redaction) -> Self {
+        Self { redaction: Some(redaction.clone()), ..self }
     }
 
     pub fn query(mut self, key: &str, value: &str) -> Self {
@@ -116,7 +126,11 @@ impl Request {
     pub fn refused(&self, code: u16, body: &[u8]) -> Error {
         let plain = String::from_utf8_lossy(body);
         let status: Value = serde_json::from_str(&plain).unwrap_or_default();
-        let field = |value: &Value, name| value.get(name).and_then(Value::as_str).map(str::to_owned);
+        let field = |value: &Value, name| {
+            let text = value.get(name)?.as_str()?;
+            let redaction = self.redaction.as_ref().filter(|_| name == "message");
+            Some(redaction.map_or_else(|| text.into(), |redaction| redaction.apply(text)))
+        };
         let failing: Vec<_> =
             plain.lines().filter_map(|line| line.strip_prefix("[-]")?.split(' ').next()).collect();
         let causes = status.pointer("/details/causes").and_then(Value::as_array).into_iter().flatten();

@@ -11,6 +11,7 @@ use crate::api::request::Request;
 use crate::api::resource::Address;
 use crate::api::wire::object::{Object, merge};
 use crate::cache::Cluster;
+use crate::input::Redaction;
 
 /// No object has this version. The server refuses it for one that exists, and overlooks it in creating one.
 const NO_OBJECT: &str = "1";
@@ -28,6 +29,11 @@ impl Guard {
             uid: live.text("/metadata/uid").into(),
             version: live.text("/metadata/resourceVersion").into(),
         }
+    }
+
+    /// Differs for each state of each object.
+    pub fn token(&self) -> String {
+        crate::input::text::fingerprint(&self.to_json().to_string())
     }
 
     pub fn to_json(&self) -> Value {
@@ -57,13 +63,22 @@ pub struct Application {
     pub takeover: Option<Value>,
     pub purpose: Purpose,
     pub receipt: Receipt,
+    pub redaction: Redaction,
 }
 
 impl Application {
     /// `live` is the object to update.
     pub fn new(body: Value, live: Option<&Object>, purpose: Purpose) -> Self {
         let guard = live.map(Guard::of);
-        Self { body, guard, force: false, takeover: None, purpose, receipt: Receipt::default() }
+        Self {
+            body,
+            guard,
+            force: false,
+            takeover: None,
+            purpose,
+            receipt: Receipt::default(),
+            redaction: Redaction::default(),
+        }
     }
 
     fn request(&self, object: &Address, guard: Option<&Guard>) -> Request {
@@ -78,6 +93,7 @@ impl Application {
             .query("fieldManager", MANAGER)
             .query("force", if self.force { "true" } else { "" })
             .confidential(object.is_secret())
+            .hiding(&self.redaction)
     }
 
     /// The object as it would be stored. `None` if it is no longer as the guard has it.
@@ -91,7 +107,7 @@ impl Application {
     pub async fn rehearse_replacement(&self, cluster: &Cluster, object: &Address) -> Result<(), Error> {
         let path = object.resource.path(&object.namespace);
         let request = Request::post(format!("create {object} anew"), path, &self.body).query("dryRun", "All");
-        match cluster.client().send(&request.confidential(object.is_secret())).await {
+        match cluster.client().send(&request.confidential(object.is_secret()).hiding(&self.redaction)).await {
             Err(error) if error.code() != Some(409) => Err(error.blaming_content()),
             _ => Ok(()),
         }
@@ -125,7 +141,11 @@ impl Application {
     }
 }
 
-async fn stored(cluster: &Cluster, object: &Address, request: &Request) -> Result<Option<Object>, Error> {
+pub(super) async fn stored(
+    cluster: &Cluster,
+    object: &Address,
+    request: &Request,
+) -> Result<Option<Object>, Error> {
     match cluster.client().json(request).await.map(Object) {
         Ok(stored) if stored.text("/metadata/name") == object.name => Ok(Some(stored)),
         Ok(_) => Err(request.unexpected_response()),

@@ -10,6 +10,8 @@ use crate::api::wire::object::Object;
 use crate::config::field::{FieldPath, Part};
 use crate::input::text;
 
+/// The start of the annotations that say that a patch has yet to restart its workloads.
+pub const RESTART: &str = "nodestrap/restart.";
 const VALUE_SHOWN: usize = 160;
 const TEMPLATE_GENERATION: &str = "deprecated.daemonset.template.generation";
 
@@ -55,7 +57,10 @@ fn changed_text(before: &str, after: &str) -> String {
 pub fn between(before: &Object, after: &Object) -> Vec<Difference> {
     let [before, after] = [before, after].map(|object| {
         let mut object = object.0.clone();
-        object.as_object_mut().map(|fields| fields.remove("status"));
+        if let Some(fields) = object.as_object_mut() {
+            // The items of a list come without their type.
+            fields.retain(|key, _| !["apiVersion", "kind", "status"].contains(&key.as_str()));
+        }
         if let Some(metadata) = object.get_mut("metadata").and_then(Value::as_object_mut) {
             metadata
                 .retain(|key, _| !["managedFields", "resourceVersion", "generation"].contains(&key.as_str()));
@@ -63,6 +68,7 @@ pub fn between(before: &Object, after: &Object) -> Vec<Difference> {
             if let Some(annotations) = annotations.as_object_mut() {
                 annotations.retain(|key, _| {
                     ![ANNOTATION, LAST_APPLIED, TEMPLATE_GENERATION].contains(&key.as_str())
+                        && !key.starts_with(RESTART)
                 });
             }
         }

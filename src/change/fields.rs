@@ -3,6 +3,7 @@
 use serde_json::{Map, Value, json};
 
 use crate::api::wire::object::{Object, merge};
+use crate::cache::Cluster;
 use crate::config::field::{self, FieldPath, Part};
 
 /// Every agent and every step applies under this one name.
@@ -24,6 +25,14 @@ impl Taken {
     pub fn is_ours(&self) -> bool {
         self.manager.split('@').next() == Some(MANAGER)
     }
+}
+
+/// Each agent writes under its own name, so that agents that disagree can name each other.
+pub fn agent_manager(cluster: &Cluster) -> String {
+    cluster.own_name().map_or_else(
+        |_| "nodestrap".into(),
+        |node| crate::input::text::clip(&format!("nodestrap@{node}"), 128),
+    )
 }
 
 fn text<'a>(entry: &'a Value, key: &str) -> &'a str {

@@ -1,5 +1,6 @@
 //! What a write is, its guard and its read-back.
 
+pub mod amendment;
 pub mod applied;
 pub mod diff;
 pub mod fields;

@@ -4,6 +4,7 @@ use std::rc::Rc;
 
 use serde_json::Value;
 
+use super::amendment::{Amendment, Forecast};
 use super::applied::{Application, Guard};
 use crate::api::resource::{Address, Resource};
 use crate::api::wire::node::CONDITION;
@@ -48,6 +49,11 @@ pub enum Write {
         application: Application,
         /// The applies of one wave go out side by side.
         wave: u8,
+        premise: Premise,
+    },
+    Amend {
+        amendment: Amendment,
+        forecast: Forecast,
         premise: Premise,
     },
     Delete {

@@ -3,6 +3,7 @@
 use super::applied::Purpose;
 use super::proposal::{Change, Write};
 use crate::api::wire::node::CONDITION;
+use crate::config::field::Part;
 use crate::scheduling::edit::Edit;
 use crate::scheduling::node::Node;
 use crate::scheduling::owned;
@@ -46,6 +47,12 @@ impl Change {
                 // The step itself gives up after a few of these.
                 Purpose::PutBack => Stake { is_new: true, ..Stake::new("manifest", "", &[]) },
             }],
+            Write::Amend { forecast, .. } => {
+                let keys = forecast.fields.first().into_iter().flat_map(|field| &field.0);
+                let keys =
+                    keys.map_while(|part| if let Part::Key(key) = part { Some(key.as_str()) } else { None });
+                vec![Stake { subject: "patch".into(), ..Stake::new("patch", "", &Vec::from_iter(keys)) }]
+            }
             Write::Delete { .. } => {
                 vec![Stake { subject: "deletion".into(), ..Stake::new("deletion", "", &[]) }]
             }

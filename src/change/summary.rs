@@ -60,7 +60,7 @@ impl Summary {
             stamp: fields::our_entry(object).map(|entry| digest(json!([uid, mark, entry]))),
             generation,
             state: digest(json!([uid, progress, metadata("labels"), metadata("annotations")])),
-            is_terminating: !object.text("/metadata/deletionTimestamp").is_empty(),
+            is_terminating: object.is_terminating(),
             is_kubectls: fields::has_client_side_entry(object),
             end: ["Complete", "Failed"].into_iter().find(has).filter(|_| is_job).map(str::to_owned),
             is_job,

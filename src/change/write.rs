@@ -7,16 +7,12 @@ use super::fields;
 use super::summary::Summary;
 use super::{Change, Write, node};
 use crate::api::Error;
-use crate::api::request::Request;
+use crate::api::request::{MERGE, Request, STRATEGIC};
 use crate::api::resource::{Address, Item};
 use crate::api::wire::object::{Object, merge};
 use crate::cache::Cluster;
-use crate::input::text;
 use crate::scheduling::edit::Edit;
 use crate::scheduling::node::Node;
-
-const MERGE: &str = "application/merge-patch+json";
-const STRATEGIC: &str = "application/strategic-merge-patch+json";
 
 #[derive(Debug, Clone, Copy, PartialEq)]
 pub enum Outcome {
@@ -34,7 +30,9 @@ pub enum Outcome {
 pub fn is_outdated(cluster: &Cluster, change: &Change) -> bool {
     match &change.write {
         Write::Node { before, .. } | Write::Verdict { before, .. } => version_of(cluster, before).is_none(),
-        Write::Apply { premise, .. } | Write::Delete { premise, .. } => !premise(),
+        Write::Apply { premise, .. } | Write::Delete { premise, .. } | Write::Amend { premise, .. } => {
+            !premise()
+        }
         Write::Patch { .. } | Write::Record { .. } => false,
     }
 }
@@ -56,14 +54,12 @@ pub async fn write(cluster: &Cluster, change: &Change) -> Result<Outcome, Error>
         Write::Delete { guard, .. } => delete(cluster, &change.object, guard).await,
         Write::Record { secret, guard } => store_record(cluster, change, secret, guard.as_ref()).await,
         Write::Patch { uid, version, patch, .. } => {
-            let sent = cluster.client().send(&guarded(cluster, change, patch.clone(), uid, version)).await;
-            let now = match cluster.reread(&change.object).await {
-                Ok(now) => now,
-                Err(error) => return Err(sent.err().unwrap_or(error)),
-            };
-            let state =
-                now.map(|now| (is_patched(&now, patch), now.text("/metadata/resourceVersion") != version));
-            judge(sent.map(drop), state)
+            let request = guarded(cluster, change, patch.clone(), uid, version);
+            send_patch(cluster, &change.object, &request, version, |now| now.is_patched(patch)).await
+        }
+        Write::Amend { amendment, forecast, .. } => {
+            let (request, version) = (amendment.request(cluster, &change.object), &amendment.guard.version);
+            send_patch(cluster, &change.object, &request, version, |now| forecast.shows_on(now)).await
         }
     };
     result.map_err(Error::blaming_content)
@@ -72,7 +68,7 @@ pub async fn write(cluster: &Cluster, change: &Change) -> Result<Outcome, Error>
 /// Makes later reads in a plan see the change.
 pub fn pretend(cluster: &Cluster, change: &Change) {
     match &change.write {
-        Write::Apply { .. } | Write::Delete { .. } | Write::Record { .. } => {}
+        Write::Apply { .. } | Write::Amend { .. } | Write::Delete { .. } | Write::Record { .. } => {}
         Write::Node { after, .. } => cluster.nodes().store.pretend(&after.name, after.clone()),
         Write::Verdict { before, verdict } => {
             cluster
@@ -87,16 +83,9 @@ pub fn pretend(cluster: &Cluster, change: &Change) {
 /// The other field managers of a field, from a fresh read.
 pub async fn rivals(cluster: &Cluster, object: &Address, field: &[String]) -> Result<Vec<String>, Error> {
     let Some(now) = cluster.read(object).await? else { return Ok(Vec::new()) };
-    let ours = manager(cluster);
+    let ours = fields::agent_manager(cluster);
     let others = now.writers(field).into_iter().filter(|&name| name != ours && name != fields::MANAGER);
     Ok(others.map(str::to_owned).collect())
-}
-
-/// Each agent writes under its own name, so that agents that disagree can name each other.
-fn manager(cluster: &Cluster) -> String {
-    cluster
-        .own_name()
-        .map_or_else(|_| "nodestrap".into(), |node| text::clip(&format!("nodestrap@{node}"), 128))
 }
 
 /// The uid is in the guard because another cluster's object can have the same name and version.
@@ -107,7 +96,7 @@ fn guarded(cluster: &Cluster, change: &Change, mut patch: Value, uid: &str, vers
     };
     merge(&mut patch, &json!({ "metadata": { "uid": uid, "resourceVersion": version } }));
     Request::patch(format!("patch {}", change.object), path, kind, &patch)
-        .query("fieldManager", &manager(cluster))
+        .query("fieldManager", &fields::agent_manager(cluster))
 }
 
 /// The version at which the copy still equals the node that was decided on. With that as the guard, a
@@ -130,6 +119,21 @@ async fn write_node(
     }
     let now = cluster.nodes().store.get("", &before.name).filter(|(now, _)| now.uid == before.uid);
     judge(sent.map(drop), now.map(|(now, at)| (shows(&now), at != version)))
+}
+
+async fn send_patch(
+    cluster: &Cluster,
+    object: &Address,
+    request: &Request,
+    version: &str,
+    shows: impl Fn(&Object) -> bool,
+) -> Result<Outcome, Error> {
+    let sent = cluster.client().send(request).await;
+    let now = match cluster.reread(object).await {
+        Ok(now) => now,
+        Err(error) => return Err(sent.err().unwrap_or(error)),
+    };
+    judge(sent.map(drop), now.map(|now| (shows(&now), now.text("/metadata/resourceVersion") != version)))
 }
 
 async fn apply(cluster: &Cluster, object: &Address, application: &Application) -> Result<Outcome, Error> {
@@ -179,7 +183,7 @@ async fn store_record(
     let request = match guard {
         Some(Guard { uid, version }) => guarded(cluster, change, secret.clone(), uid, version),
         None => Request::post(format!("create {}", change.object), resource.path(namespace), secret)
-            .query("fieldManager", &manager(cluster)),
+            .query("fieldManager", &fields::agent_manager(cluster)),
     };
     let sent = match cluster.client().send(&request.confidential(true)).await {
         Err(error) if error.is_forbidden() => return Err(error),
@@ -190,7 +194,7 @@ async fn store_record(
         Err(error) if error.is_forbidden() => return Ok(Outcome::Outdated),
         now => now?,
     };
-    let shows = now.as_ref().is_some_and(|now| is_patched(now, secret));
+    let shows = now.as_ref().is_some_and(|now| now.is_patched(secret));
     let moved = now.as_ref().map(Guard::of).as_ref() != guard;
     match judge(sent.map(drop), (now.is_some() || guard.is_none()).then_some((shows, moved)))? {
         // Another agent has built on it.
@@ -211,10 +215,4 @@ fn judge(sent: Result<(), Error>, state: Option<(bool, bool)>) -> Result<Outcome
         Err(error) if error.suggests_outage() && shows => Ok(Outcome::Shown),
         Err(error) => Err(error),
     }
-}
-
-fn is_patched(object: &Object, patch: &Value) -> bool {
-    let mut patched = object.0.clone();
-    merge(&mut patched, patch);
-    patched == object.0
 }

@@ -99,6 +99,20 @@ Examples:
   nodestrap check
   nodestrap check --config new.toml")]
     Check,
+    /// Print the objects that the apply steps would send, as YAML
+    #[command(after_help = "\
+Examples:
+  nodestrap render
+  nodestrap render apply.cni --show-secrets | kubectl diff --server-side -f -
+
+It asks the cluster only if a template uses one of its facts.")]
+    Render {
+        /// Only this apply step, or the patch of this patch step
+        step: Option<String>,
+        /// Print the values of Secrets too
+        #[arg(long)]
+        show_secrets: bool,
+    },
     /// Say why pods are Pending, and what is at risk; writes nothing
     #[command(after_help = "\
 Examples:

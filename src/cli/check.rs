@@ -1,14 +1,21 @@
 //! `nodestrap check`.
 
 use super::output::{self, Exit};
-use super::setup;
+use super::setup::Site;
 use crate::config::Flags;
 use crate::graph::Role;
 use crate::input::{InputError, text};
 
 pub fn run(flags: &Flags) -> Result<Exit, InputError> {
-    let (config, graph) = setup::load(flags)?;
-    let files = match config.origins.files.as_slice() {
+    let site = Site::read(flags)?;
+    let (content, mut notes) = (site.content(None)?, Vec::new());
+    let samples = content.recipes().filter(|(_, recipe)| !recipe.facts.is_empty()).map(|(step, _)| step);
+    let samples = Some(text::join(samples, ", ")).filter(|steps| !steps.is_empty());
+    notes.extend(samples.map(|steps| format!("Rendered with samples of the cluster's facts: {steps}")));
+    let doubts = content.recipes().filter_map(|(_, recipe)| recipe.doubt.as_ref());
+    notes.extend(doubts.map(|error| format!("Warning: with those samples, {error}")));
+    let graph = site.stage(content)?.graph;
+    let files = match site.config.origins.files.as_slice() {
         [] => "none".into(),
         files => text::join(files, ", "),
     };
@@ -18,5 +25,5 @@ pub fn run(flags: &Flags) -> Result<Exit, InputError> {
         format!("Files: {files}"),
         format!("Steps: {}", text::join(steps, ", ")),
     ];
-    Ok(output::print(lines, Exit::Done))
+    Ok(output::print(lines.into_iter().chain(notes), Exit::Done))
 }

@@ -7,6 +7,7 @@ mod import;
 mod manuals;
 mod output;
 mod plan;
+mod render;
 mod run;
 mod setup;
 mod status;
@@ -48,6 +49,7 @@ async fn dispatch(args: Args) -> Result<Exit, InputError> {
         Command::Plan { json, exit_code, .. } => plan::run(&flags, json, exit_code).await,
         Command::Status { json } => Ok(status::run(json)),
         Command::Explain { json, namespace, taint } => explain::run(&flags, json, namespace, &taint).await,
+        Command::Render { step, show_secrets } => render::run(&flags, step.as_deref(), show_secrets).await,
         Command::Check => check::run(&flags),
         Command::Manuals { folder } => manuals::run(&folder),
     }

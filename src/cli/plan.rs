@@ -4,7 +4,7 @@ use console::Style;
 use serde_json::{Value, json};
 
 use super::output::{self, Exit};
-use super::setup;
+use super::setup::{self, Site, Stage};
 use crate::config::Flags;
 use crate::graph::State;
 use crate::graph::plan::{Planned, plan};
@@ -12,8 +12,8 @@ use crate::input::{InputError, text};
 use crate::steps;
 
 pub async fn run(flags: &Flags, json: bool, exit_code: bool) -> Result<Exit, InputError> {
-    let (config, graph) = setup::load(flags)?;
-    let cluster = setup::cluster(&config);
+    let Stage { graph, access, .. } = setup::load(flags.clone()).await?;
+    let cluster = access.cluster();
     let planned = plan(&graph, &cluster).await;
     let stuck = |step: &Planned| {
         !step.optional
@@ -35,7 +35,7 @@ pub async fn run(flags: &Flags, json: bool, exit_code: bool) -> Result<Exit, Inp
 
 /// The graph as Mermaid. Step names hold nothing that would need escaping.
 pub fn draw(flags: &Flags) -> Result<Exit, InputError> {
-    let (_, graph) = setup::load(flags)?;
+    let graph = Site::read(flags)?.first_stage()?.graph;
     let mut lines = vec!["flowchart LR".to_owned()];
     for (at, entry) in graph.entries().iter().enumerate() {
         lines.push(format!(

@@ -4,24 +4,24 @@ use std::future::pending;
 use std::time::Duration;
 
 use futures::FutureExt;
-use futures::future::{Fuse, LocalBoxFuture};
 use tokio::signal::unix::{Signal, SignalKind, signal};
+use tokio::sync::mpsc::UnboundedReceiver;
 use tokio::time::sleep_until;
 
 use super::output::{self, Exit};
-use super::setup;
+use super::setup::{self, Stage};
 use crate::clock::{self, Instant};
-use crate::config::{Config, Flags, Span};
-use crate::graph::{End, Graph, Runner};
-use crate::input::{InputError, Place};
+use crate::config::{Flags, Span};
+use crate::graph::{End, Runner};
+use crate::input::InputError;
 use crate::report::Reporter;
 use crate::report::journal::{self, Kind};
+use crate::steps::aside;
 
 /// How long Events that are under way may delay the exit, after a signal and otherwise.
 const HASTY: Duration = Duration::from_millis(300);
 const CALM: Duration = Duration::from_secs(3);
 
-type Loaded = Result<(Config, Graph), InputError>;
 /// The entry with which a run ends that is not ready.
 type Failure = Option<(Kind, String)>;
 
@@ -76,9 +76,10 @@ pub async fn run(flags: &Flags, once: bool, timeout: Option<Span>) -> Result<Exi
     };
     let mut interruptions =
         Interruptions { terminate, interrupt, timeout: timeout.map(|limit| (limit, clock::now() + limit.0)) };
-    let mut loading = load(flags);
+    let first = flags.clone();
+    let mut loading = aside(move || setup::start(&first)).boxed_local().fuse();
     journal::write_in_background();
-    let (config, graph) = tokio::select! {
+    let Stage { graph, access, mut successors } = tokio::select! {
         biased;
         loaded = &mut loading => loaded?,
         interruption = interruptions.next() => return Ok(end(interruption.failure(once, "reading the configuration"))),
@@ -86,7 +87,7 @@ pub async fn run(flags: &Flags, once: bool, timeout: Option<Span>) -> Result<Exi
     if !once {
         journal::note(Kind::Started, concat!("nodestrap ", env!("CARGO_PKG_VERSION"), " started"));
     }
-    let cluster = setup::cluster(&config);
+    let cluster = access.cluster();
     let mut reporter = Reporter::new(&cluster, !once);
     let mut runner = Runner::new(graph, cluster);
 
@@ -106,8 +107,18 @@ pub async fn run(flags: &Flags, once: bool, timeout: Option<Span>) -> Result<Exi
                 }
             }
             // A load that is still under way is given up: it may be reading what has since been mended.
-            _ = hangup.recv() => loading = load(flags),
-            loaded = &mut loading => reload(loaded, &mut runner, &mut reporter),
+            _ = hangup.recv() => loading = setup::load(flags.clone()).boxed_local().fuse(),
+            loaded = &mut loading => match loaded {
+                Ok(stage) => {
+                    successors = switch(stage, &mut runner, &mut reporter);
+                    journal::note(Kind::Reloaded, "reloaded the configuration");
+                }
+                Err(error) => journal::note(Kind::BadInput, &format!("not reloaded, the old configuration stays in force: {error}")),
+            },
+            Some(stage) = successors.recv() => {
+                let _ = tokio::time::timeout(HASTY, runner.wind_down(&mut reporter)).await;
+                successors = switch(stage, &mut runner, &mut reporter);
+            }
         }
     };
     reporter.finish(failure.as_ref().map_or("stopped", |(_, message)| message), grace).await;
@@ -119,28 +130,9 @@ fn end(failure: Failure) -> Exit {
     Exit::done_if(failure.is_none())
 }
 
-/// On another thread, as the files may be large, or be pipes.
-fn load(flags: &Flags) -> Fuse<LocalBoxFuture<'static, Loaded>> {
-    let flags = flags.clone();
-    let work = tokio::task::spawn_blocking(move || setup::load(&flags));
-    work.map(|joined| joined.map_err(|error| Place::named("the configuration").error(error))?)
-        .boxed_local()
-        .fuse()
-}
-
-fn reload(loaded: Loaded, runner: &mut Runner, reporter: &mut Reporter) {
-    match loaded {
-        Ok((config, graph)) => {
-            let cluster = setup::cluster(&config);
-            reporter.switch_to(&cluster);
-            *runner = Runner::new(graph, cluster);
-            journal::note(Kind::Reloaded, "reloaded the configuration");
-        }
-        Err(error) => {
-            journal::note(
-                Kind::BadInput,
-                &format!("not reloaded, the old configuration stays in force: {error}"),
-            );
-        }
-    }
+fn switch(stage: Stage, runner: &mut Runner, reporter: &mut Reporter) -> UnboundedReceiver<Stage> {
+    let cluster = stage.access.cluster();
+    reporter.switch_to(&cluster);
+    *runner = Runner::new(stage.graph, cluster);
+    stage.successors
 }

@@ -1,25 +1,128 @@
 //! From the flags to a step graph and a cluster.
 
+use std::path::PathBuf;
 use std::rc::Rc;
+use std::sync::Arc;
+
+use tokio::sync::mpsc::{UnboundedReceiver, unbounded_channel};
 
 use crate::api::Identity;
 use crate::api::machine::ThisMachine;
 use crate::cache::Cluster;
-use crate::config::{Config, Flags};
-use crate::graph::Graph;
-use crate::input::InputError;
-use crate::manifests;
-use crate::steps;
+use crate::config::{Config, Flags, Texts};
+use crate::graph::{Graph, Reason, explanation};
+use crate::input::{InputError, Place};
+use crate::manifests::Content;
+use crate::steps::{self, Renderer, aside};
+use crate::template::Inputs;
+use crate::template::facts::{self, Facts};
 
-/// Reads and validates all input. Nothing has been sent to the cluster when this returns.
-pub fn load(flags: &Flags) -> Result<(Config, Graph), InputError> {
-    let config = Config::load(flags)?;
-    let graph = steps::build(&config, manifests::load(&config)?)?;
-    Ok((config, graph))
+/// All input of one configuration. Reading it sends nothing to the cluster.
+pub struct Site {
+    flags: Flags,
+    texts: Texts,
+    pub config: Config,
+    inputs: Arc<Inputs>,
 }
 
-pub fn cluster(Config { settings, origins, .. }: &Config) -> Rc<Cluster> {
-    let given =
-        |name: &str| Identity { name: name.to_owned(), origin: origins.of(&["node_name"]).to_string() };
-    Cluster::new(ThisMachine::new(settings.kubeconfig.as_deref(), settings.node_name.as_deref().map(given)))
+/// How to reach the cluster, and as which node.
+#[derive(Clone)]
+pub struct Access {
+    kubeconfig: Option<PathBuf>,
+    identity: Option<Identity>,
+}
+
+/// A graph to run until it hands over: when the awaited files have come, or the cluster's facts.
+pub struct Stage {
+    pub graph: Graph,
+    pub access: Access,
+    pub successors: UnboundedReceiver<Stage>,
+}
+
+impl Access {
+    pub fn cluster(&self) -> Rc<Cluster> {
+        Cluster::new(ThisMachine::new(self.kubeconfig.as_deref(), self.identity.clone()))
+    }
+
+    pub async fn read_facts(&self) -> Result<Facts, String> {
+        let cluster = self.cluster();
+        cluster.connect().await.map_err(|error| error.to_string())?;
+        let configmap = cluster.read(&facts::address()).await.map_err(|error| error.to_string())?;
+        let configmap =
+            configmap.ok_or_else(|| explanation(&Reason::ObjectAbsent(facts::address().into())))?;
+        facts::read(&configmap).map_err(|error| error.to_string())
+    }
+}
+
+impl Site {
+    pub fn read(flags: &Flags) -> Result<Arc<Self>, InputError> {
+        Self::of(flags, Texts::read(flags.config.as_deref()))
+    }
+
+    fn of(flags: &Flags, texts: Texts) -> Result<Arc<Self>, InputError> {
+        if let Some(absent) = texts.outlook().wait_for_files.iter().flatten().find(|path| !path.exists()) {
+            return Err(Place::file(absent).error("it does not exist yet, and wait_for_files names it"));
+        }
+        let config = Config::load(&texts, flags)?;
+        Ok(Arc::new(Self { flags: flags.clone(), texts, inputs: Inputs::load(&config)?, config }))
+    }
+
+    pub fn access(&self) -> Access {
+        let Config { settings, origins, .. } = &self.config;
+        let given =
+            |name: &str| Identity { name: name.to_owned(), origin: origins.of(&["node_name"]).to_string() };
+        Access { kubeconfig: settings.kubeconfig.clone(), identity: settings.node_name.as_deref().map(given) }
+    }
+
+    pub fn content(&self, facts: Option<&Facts>) -> Result<Content, InputError> {
+        Content::load(&self.config, &self.inputs, facts)
+    }
+
+    pub fn stage(self: &Arc<Self>, content: Content) -> Result<Stage, InputError> {
+        // A file that was half written may show that only now, in a part that needs the facts.
+        let rereads = content.facts.is_none() && !self.config.settings.wait_for_files.is_empty();
+        let ((sender, successors), site) = (unbounded_channel(), self.clone());
+        let render = Arc::new(move |facts: &Facts| {
+            let site = if rereads { Self::of(&site.flags, site.texts.read_again())? } else { site.clone() };
+            site.stage(site.content(Some(facts))?).map(|next| drop(sender.send(next)))
+        });
+        let graph = steps::build(&self.config, content, Renderer { render, rereads })?;
+        Ok(Stage { graph, access: self.access(), successors })
+    }
+
+    /// Without asking the cluster.
+    pub fn first_stage(self: &Arc<Self>) -> Result<Stage, InputError> {
+        self.stage(self.content(None)?)
+    }
+}
+
+/// For the start of `run`.
+pub fn start(flags: &Flags) -> Result<Stage, InputError> {
+    let texts = Texts::read(flags.config.as_deref());
+    let outlook = texts.outlook();
+    let Some(paths) = outlook.wait_for_files.filter(|paths| !paths.is_empty()) else {
+        return Site::of(flags, texts)?.first_stage();
+    };
+    let from_environment = std::env::var_os("NODESTRAP_KUBECONFIG").filter(|path| !path.is_empty());
+    let kubeconfig = flags.kubeconfig.clone().or(from_environment.map(PathBuf::from)).or(outlook.kubeconfig);
+    let ((sender, successors), flags) = (unbounded_channel(), flags.clone());
+    let load =
+        move || Site::of(&flags, texts.read_again())?.first_stage().map(|next| drop(sender.send(next)));
+    let graph = steps::awaiting(paths, kubeconfig.clone(), Arc::new(load))?;
+    Ok(Stage { graph, access: Access { kubeconfig, identity: None }, successors })
+}
+
+/// For a reload or a plan: rendered with the cluster's facts at once, so that a fault shows before it is taken up.
+pub async fn load(flags: Flags) -> Result<Stage, InputError> {
+    let (site, content) =
+        aside(move || Site::read(&flags).and_then(|site| Ok((site.clone(), site.content(None)?)))).await?;
+    let facts = if content.used_facts().is_empty() { None } else { site.access().read_facts().await.ok() };
+    aside(move || match facts {
+        Some(facts) => site.stage(site.content(Some(&facts))?),
+        None => {
+            let doubt = content.recipes().find_map(|(_, recipe)| recipe.doubt.clone());
+            doubt.map_or_else(|| site.stage(content), Err)
+        }
+    })
+    .await
 }

@@ -132,11 +132,7 @@ pub struct Ignore {
 impl Ignore {
     pub fn applies_to(&self, kind: &str, namespace: &str, name: &str) -> bool {
         let Some((resource, place)) = &self.object else { return true };
-        let (typed, lower) = (resource.kind.split('.').next().unwrap_or_default(), kind.to_lowercase());
-        let plurals =
-            [format!("{lower}s"), format!("{lower}es"), format!("{}ies", lower.trim_end_matches('y'))];
-        (typed == lower || plurals.iter().any(|plural| plural == typed) || resource.workload() == Some(kind))
-            && (*place == [name] || *place == [namespace, name])
+        resource.is_kind(kind) && (*place == [name] || *place == [namespace, name])
     }
 
     /// Whether it is for one object.

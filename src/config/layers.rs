@@ -1,18 +1,16 @@
 //! Reads each layer strictly, while its lines are still known, and merges the layers.
 
 use std::collections::BTreeMap;
-use std::io::ErrorKind;
 use std::path::Path;
 
 use config::Source as _;
 use toml::de::DeTable;
 use toml::{Table, Value};
 
-use super::Settings;
-use crate::input::{InputError, Place, file, text};
+use super::data::Data;
+use super::{Settings, Texts};
+use crate::input::{InputError, Place, text};
 
-const DEFAULT_FILE: &str = "/etc/nodestrap/config.toml";
-const LIMIT_MIB: u64 = 1;
 const PREFIX: &str = "NODESTRAP";
 
 /// Where each dotted key was last set.
@@ -51,28 +49,17 @@ impl Origins {
 pub struct Layers {
     merged: Table,
     origins: Origins,
+    vars_from_environment: Data,
 }
 
 impl Layers {
-    /// The main file, then `conf.d/*.toml` beside it. Only the default file may be absent.
-    pub fn add_files(&mut self, named: Option<&Path>) -> Result<(), InputError> {
-        let main = named.unwrap_or(Path::new(DEFAULT_FILE));
-        if named.is_some() || main.try_exists().unwrap_or(true) {
-            self.add_file(main)?;
+    pub fn add_files(&mut self, texts: &Texts) -> Result<(), InputError> {
+        for read in &texts.files {
+            let (path, source) = read.as_ref().map_err(InputError::clone)?;
+            let file = Place::file(path);
+            self.add_text(source, path.parent().unwrap_or(Path::new("")), &file)?;
+            self.origins.files.push(file);
         }
-        let folder = main.with_file_name("conf.d");
-        match file::files_in(&folder, &["toml"]) {
-            Ok(files) => files.iter().try_for_each(|file| self.add_file(file)),
-            Err(error) if error.kind() == ErrorKind::NotFound => Ok(()),
-            Err(error) => Err(Place::file(&folder).error(error)),
-        }
-    }
-
-    fn add_file(&mut self, path: &Path) -> Result<(), InputError> {
-        let file = Place::file(path);
-        let source = file::read(path, LIMIT_MIB).map_err(|error| file.error(error))?;
-        self.add_text(&source, path.parent().unwrap_or(Path::new("")), &file)?;
-        self.origins.files.push(file);
         Ok(())
     }
 
@@ -98,11 +85,18 @@ impl Layers {
     /// A variable has no type, so it takes the first reading that its key accepts.
     fn add_variable(&mut self, key: &str, value: &str) -> Result<(), InputError> {
         let place = Place::named(format!("{PREFIX}_{}", key.to_uppercase().replace('.', "__")));
-        if let ["infra", "labels", _, ..] | ["nodes", _, "labels", _, ..] =
-            key.split('.').collect::<Vec<_>>().as_slice()
-        {
-            let cause = "a label key would lose its letter case here; end the name at LABELS, and write key=value,key=value";
-            return Err(place.error(cause));
+        match key.split('.').collect::<Vec<_>>().as_slice() {
+            ["infra", "labels", _, ..] | ["nodes", _, "labels", _, ..] => {
+                let cause = "a label key would lose its letter case here; end the name at LABELS, and write key=value,key=value";
+                return Err(place.error(cause));
+            }
+            // As with Ansible's `-e name=value`, it is text. A guess would turn the version 1.20 into 1.2.
+            ["vars", name] => {
+                self.vars_from_environment.0.insert((*name).into(), value.into());
+                return Ok(());
+            }
+            ["vars", ..] => return Err(place.error("only a whole variable can be set here, as text")),
+            _ => {}
         }
         let path = text::join(key.split('.').map(Value::from), ".");
         let list: Vec<_> = value.split(',').map(str::trim).filter(|item| !item.is_empty()).collect();
@@ -126,7 +120,7 @@ impl Layers {
             |error: toml::de::Error| place(error.span().map_or(0, |span| span.start)).error(error.message());
         toml::from_str::<Settings>(source).map_err(locate)?;
         self.origins.record("", DeTable::parse(source).map_err(locate)?.get_ref(), place);
-        merge(&mut self.merged, toml::from_str(source).map_err(locate)?, folder, 0);
+        merge(&mut self.merged, toml::from_str(source).map_err(locate)?, folder, &[]);
         Ok(())
     }
 
@@ -134,7 +128,7 @@ impl Layers {
         // Through text, as a second deserializer for all settings is a large piece of code.
         let settings = toml::from_str(&self.merged.to_string())
             .map_err(|error| Place::named("the configuration").error(error.message()))?;
-        Ok((settings, self.origins))
+        Ok((Settings { vars_from_environment: self.vars_from_environment, ..settings }, self.origins))
     }
 }
 
@@ -142,23 +136,32 @@ fn is_mismatch(error: &InputError) -> bool {
     error.cause.starts_with("invalid type")
 }
 
-/// Tables merge; a label map or a list replaces the earlier one. Paths are relative to `folder`.
-fn merge(into: &mut Table, layer: Table, folder: &Path, depth: usize) {
+/// Tables merge. A label map, a list, a variable or a patch replaces the earlier one. Paths are relative to `folder`.
+fn merge(into: &mut Table, layer: Table, folder: &Path, outer: &[&str]) {
+    let anchor = |value: Value| match value.as_str().filter(|path| !path.is_empty()) {
+        Some(path) => folder.join(path).to_string_lossy().as_ref().into(),
+        None => value,
+    };
     for (key, value) in layer {
-        // `[nodes.labels]` is a step that is called "labels", not a label map.
-        let is_labels = key == "labels"
-            && value.as_table().is_some_and(|map| depth == 2 || map.values().all(Value::is_str));
-        match value {
-            Value::Table(table) if !is_labels => {
-                if let Value::Table(earlier) = into.entry(key).or_insert_with(|| Table::new().into()) {
-                    merge(earlier, table, folder, depth + 1);
+        let keys = [outer, &[key.as_str()]].concat();
+        let value = match (keys.as_slice(), value) {
+            (["vars", _] | ["infra", "labels"] | ["nodes", _, "labels"] | ["patch", _, "patch"], whole) => {
+                whole
+            }
+            (["kubeconfig"] | [_, _, "path"], path) => anchor(path),
+            (["vars_files" | "wait_for_files"], Value::Array(paths)) => {
+                Value::Array(paths.into_iter().map(anchor).collect())
+            }
+            (_, Value::Table(table)) => {
+                if let Value::Table(earlier) = into.entry(key.clone()).or_insert_with(|| Table::new().into())
+                {
+                    merge(earlier, table, folder, &keys);
                 }
+                continue;
             }
-            Value::String(path) if (key == "kubeconfig" || key == "path") && !path.is_empty() => {
-                into.insert(key, folder.join(path).to_string_lossy().as_ref().into());
-            }
-            value => drop(into.insert(key, value)),
-        }
+            (_, value) => value,
+        };
+        into.insert(key, value);
     }
 }
 
@@ -185,6 +188,17 @@ mod tests {
         assert_eq!(settings.infra.labels.to_string(), "x.io/C=d");
         assert_eq!(text::join(&settings.infra.names, ","), "z");
         assert_eq!(settings.kubeconfig.unwrap(), Path::new("/etc/x/k"));
+    }
+
+    #[test]
+    fn a_name_that_the_user_chose_is_never_taken_for_one_of_our_keys() {
+        let first = "vars = { path = 'a', kubeconfig = 'b', map = { x = 1 } }\napply.labels.path = 'm'";
+        let patch = |key| format!("patch.p.patch.data = {{ {key} = 'c' }}");
+        let settings = stack(&[first, "vars.map.y = 2", &patch("old"), &patch("path")], &[]).unwrap();
+        let vars = serde_json::json!({ "path": "a", "kubeconfig": "b", "map": { "y": 2 } });
+        assert_eq!(Some(&settings.vars.0), vars.as_object());
+        assert_eq!(settings.apply["labels"].path, Path::new("/etc/x/m"));
+        assert_eq!(settings.patch["p"].patch.as_ref().unwrap().0.to_string(), r#"{"data":{"path":"c"}}"#);
     }
 
     #[test]

@@ -1,20 +1,25 @@
 //! Files, variables and flags, to one validated configuration.
 
+mod data;
 pub mod field;
+mod jsonpath;
 mod layers;
 mod resource_name;
 mod settings;
 mod span;
 mod tables;
+mod texts;
 mod validate;
 
 use std::path::PathBuf;
 
+pub use jsonpath::{JsonPath, Mismatch};
 pub use layers::Origins;
-pub use resource_name::ResourceName;
+pub use resource_name::{ResourceName, Target};
 pub use settings::{Infra, Settings, Untaint};
 pub use span::Span;
-pub use tables::{Apply, Condition, MachineSets, NodeRule, ObjectName, StepName, Tolerate, Wait};
+pub use tables::{Apply, Condition, MachineSets, NodeRule, ObjectName, Patch, StepName, Tolerate, Wait};
+pub use texts::Texts;
 
 use crate::input::{InputError, Place};
 use crate::scheduling::node::NodeName;
@@ -36,9 +41,9 @@ pub struct Config {
 
 impl Settings {
     /// The settings alone, without the checks that span several keys.
-    pub fn load(flags: &Flags) -> Result<(Self, Origins), InputError> {
+    pub fn load(texts: &Texts, flags: &Flags) -> Result<(Self, Origins), InputError> {
         let mut layers = layers::Layers::default();
-        layers.add_files(flags.config.as_deref())?;
+        layers.add_files(texts)?;
         layers.add_variables()?;
         let (mut settings, mut origins) = layers.finish()?;
         if let Some(path) = &flags.kubeconfig {
@@ -53,8 +58,8 @@ impl Settings {
 }
 
 impl Config {
-    pub fn load(flags: &Flags) -> Result<Self, InputError> {
-        let (settings, origins) = Settings::load(flags)?;
+    pub fn load(texts: &Texts, flags: &Flags) -> Result<Self, InputError> {
+        let (settings, origins) = Settings::load(texts, flags)?;
         Self::complete(settings, origins)
     }
 

@@ -5,6 +5,53 @@ use std::str::FromStr;
 use crate::scheduling::deserialize_from_str;
 use crate::scheduling::label::is_dns_subdomain;
 
+/// Those of the built-in types, for when there is no server to ask.
+const SHORT_NAMES: [(&str, &str); 21] = [
+    ("cj", "CronJob"),
+    ("cm", "ConfigMap"),
+    ("crd", "CustomResourceDefinition"),
+    ("crds", "CustomResourceDefinition"),
+    ("deploy", "Deployment"),
+    ("ds", "DaemonSet"),
+    ("hpa", "HorizontalPodAutoscaler"),
+    ("ing", "Ingress"),
+    ("limits", "LimitRange"),
+    ("netpol", "NetworkPolicy"),
+    ("no", "Node"),
+    ("ns", "Namespace"),
+    ("pc", "PriorityClass"),
+    ("pdb", "PodDisruptionBudget"),
+    ("po", "Pod"),
+    ("pv", "PersistentVolume"),
+    ("pvc", "PersistentVolumeClaim"),
+    ("sa", "ServiceAccount"),
+    ("sc", "StorageClass"),
+    ("sts", "StatefulSet"),
+    ("svc", "Service"),
+];
+
+/// One object, as a table names it.
+#[derive(Debug, Clone)]
+pub struct Target {
+    pub resource: ResourceName,
+    pub namespace: String,
+    pub name: String,
+}
+
+impl Target {
+    pub fn new(resource: Option<&ResourceName>, namespace: Option<&str>) -> Option<Self> {
+        let namespace = namespace.unwrap_or("default").into();
+        Some(Self { resource: resource?.clone(), namespace, name: resource?.name.clone()? })
+    }
+
+    /// As far as can be told without the server.
+    pub fn is_same(&self, other: &Self) -> bool {
+        let [one, another] = [self, other].map(|target| target.resource.bare_kind());
+        (&self.namespace, &self.name) == (&other.namespace, &other.name)
+            && (self.resource.is_kind(another) || other.resource.is_kind(one))
+    }
+}
+
 /// `TYPE[.GROUP][/NAME]`, as kubectl takes it.
 #[derive(Debug, Clone)]
 pub struct ResourceName {
@@ -32,6 +79,31 @@ impl FromStr for ResourceName {
 deserialize_from_str!(ResourceName, "a resource, such as \"deployment/coredns\"");
 
 impl ResourceName {
+    /// Without its group, and with a short name spelt out.
+    fn bare_kind(&self) -> &str {
+        let typed = self.kind.split('.').next().unwrap_or_default();
+        SHORT_NAMES.into_iter().find(|(short, _)| *short == typed).map_or(typed, |(_, kind)| kind)
+    }
+
+    /// As far as can be told without the server.
+    pub fn is_kind(&self, kind: &str) -> bool {
+        let plurals = [format!("{kind}s"), format!("{kind}es"), format!("{}ies", kind.trim_end_matches('y'))];
+        plurals
+            .iter()
+            .map(String::as_str)
+            .chain([kind])
+            .any(|name| name.eq_ignore_ascii_case(self.bare_kind()))
+    }
+
+    /// True too if it names no group.
+    pub fn is_in_group(&self, group: &str) -> bool {
+        let Some((_, qualifier)) = self.kind.split_once('.') else { return true };
+        qualifier == group
+            || qualifier
+                .split_once('.')
+                .is_some_and(|(version, rest)| version.starts_with('v') && rest == group)
+    }
+
     /// The kind, if it is one of the three that have a rollout.
     pub fn workload(&self) -> Option<&'static str> {
         let kind =

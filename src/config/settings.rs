@@ -6,8 +6,9 @@ use std::time::Duration;
 
 use serde::Deserialize;
 
+use super::data::Data;
 use super::span::Span;
-use super::tables::{Apply, MachineSets, NodeRule, StepName, Tolerate, Wait};
+use super::tables::{Absent, Apply, MachineSets, NodeRule, Patch, StepName, Tolerate, Wait};
 use crate::scheduling::infra::{Policy, ROLE};
 use crate::scheduling::label::{LabelKey, Labels, ROLE_KEYS};
 use crate::scheduling::machineset;
@@ -21,11 +22,18 @@ use crate::scheduling::taint::TaintPattern;
 pub struct Settings {
     pub kubeconfig: Option<PathBuf>,
     pub node_name: Option<NodeName>,
+    pub wait_for_files: Vec<PathBuf>,
+    pub vars_files: Vec<PathBuf>,
+    pub vars: Data,
+    #[serde(skip)]
+    pub vars_from_environment: Data,
     pub untaint: Untaint,
     pub infra: Infra,
     pub openshift: OpenShift,
     pub nodes: BTreeMap<StepName, NodeRule>,
     pub apply: BTreeMap<StepName, Apply>,
+    pub patch: BTreeMap<StepName, Patch>,
+    pub absent: BTreeMap<StepName, Absent>,
     pub wait: BTreeMap<StepName, Wait>,
     pub tolerate: BTreeMap<StepName, Tolerate>,
     pub machinesets: MachineSets,
@@ -41,7 +49,7 @@ impl Settings {
                 disabled.extend(tables.map(|(name, table)| (format!("{}.{name}", stringify!($group)), table.after)));
             )*};
         }
-        take!(nodes, apply, wait, tolerate);
+        take!(nodes, apply, patch, absent, wait, tolerate);
         if !self.machinesets.enabled {
             disabled.push((machineset::STEP.into(), std::mem::take(&mut self.machinesets).after));
         }

@@ -7,7 +7,9 @@ use std::str::FromStr;
 use serde::Deserialize;
 
 use super::Span;
+use super::data::WrittenPatch;
 use super::field::Ignore;
+use super::jsonpath::JsonPath;
 use super::resource_name::ResourceName;
 use crate::scheduling::label::{LabelKey, Labels, is_dns_subdomain};
 use crate::scheduling::node::NodeName;
@@ -62,6 +64,7 @@ step_table!(NodeRule, "a table of its own, such as [nodes.NAME]", {
 step_table!(Apply, "a table of its own, such as [apply.NAME]", {
     path: PathBuf,
     namespace: Option<ObjectName>,
+    template: bool,
     ignore: Vec<Ignore>,
     force: bool,
     once: bool,
@@ -70,11 +73,31 @@ step_table!(Apply, "a table of its own, such as [apply.NAME]", {
     revision: u64,
 });
 
+step_table!(Patch, "a table of its own, such as [patch.NAME]", {
+    resource: Option<ResourceName>,
+    namespace: Option<ObjectName>,
+    patch: Option<WrittenPatch>,
+    path: Option<PathBuf>,
+    template: bool,
+    restart: Vec<ResourceName>,
+    revision: u64,
+});
+
+step_table!(Absent, "a table of its own, such as [absent.NAME]", {
+    resource: Option<ResourceName>,
+    namespace: Option<ObjectName>,
+});
+
 step_table!(Wait, "a table of its own, such as [wait.NAME]", {
     resource: Option<ResourceName>,
     namespace: Option<ObjectName>,
     selector: Option<Selector>,
+    all: bool,
+    this_node: bool,
     condition: Option<Condition>,
+    jsonpath: Option<JsonPath>,
+    exists: Option<bool>,
+    keep: bool,
     timeout: Option<Span>,
 });
 
@@ -142,8 +165,15 @@ impl FromStr for Condition {
     type Err = String;
 
     fn from_str(text: &str) -> Result<Self, String> {
-        if ["create", "delete"].contains(&text) {
-            return Err(format!("kubectl's --for={text} is no condition, and cannot be waited for"));
+        let word = text.split('=').next().unwrap_or_default();
+        let instead = match word {
+            "create" => Some("exists = true"),
+            "delete" => Some("[absent.NAME], which also deletes the object"),
+            "jsonpath" => Some("the key jsonpath"),
+            _ => None,
+        };
+        if let Some(instead) = instead {
+            return Err(format!("--for={word} is no condition; use {instead}"));
         }
         let bare = text.strip_prefix("condition=").unwrap_or(text);
         let (kind, status) = bare.split_once('=').unwrap_or((bare, "True"));

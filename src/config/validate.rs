@@ -5,7 +5,7 @@ use std::collections::BTreeSet;
 use petgraph::algo::has_path_connecting;
 use petgraph::graphmap::DiGraphMap;
 
-use super::{NodeRule, Origins, ResourceName, Settings, Tolerate, Wait};
+use super::{NodeRule, Origins, Patch, ResourceName, Settings, Tolerate, Wait};
 use crate::input::InputError;
 use crate::scheduling::rules::Target;
 
@@ -54,17 +54,51 @@ fn check_tables(settings: &Settings, origins: &Origins) -> Result<(), InputError
             ],
         )?;
     }
-    for (name, Wait { resource, selector, condition, .. }) in &settings.wait {
-        let named = resource.as_ref().is_some_and(|resource| resource.name.is_some());
+    const NEEDS_OBJECT: &str = "needs a resource with a name, such as \"daemonset/kube-proxy\"";
+    let is_named =
+        |resource: &Option<ResourceName>| resource.as_ref().is_some_and(|resource| resource.name.is_some());
+    for (name, Patch { resource, patch, path, restart, .. }) in &settings.patch {
+        refuse(
+            format!("patch.{name}"),
+            &[
+                (!is_named(resource), NEEDS_OBJECT),
+                (patch.is_some() == path.is_some(), "needs either a patch or a path"),
+                (
+                    restart.iter().any(|workload| workload.name.is_none() || workload.workload().is_none()),
+                    "can restart only a Deployment, DaemonSet or StatefulSet, as in \"daemonset/kube-proxy\"",
+                ),
+            ],
+        )?;
+    }
+    for (name, absent) in &settings.absent {
+        refuse(format!("absent.{name}"), &[(!is_named(&absent.resource), NEEDS_OBJECT)])?;
+    }
+    for (name, wait) in &settings.wait {
+        let Wait { resource, selector, all, this_node, condition, jsonpath, exists, .. } = wait;
+        let count = |keys: [bool; 3]| keys.into_iter().filter(|&is_set| is_set).count();
+        let choices = count([is_named(resource), selector.is_some(), *all]);
+        let goals = count([condition.is_some(), jsonpath.is_some(), exists.is_some()]);
         let rolls_out = resource.as_ref().and_then(ResourceName::workload).is_some();
         refuse(
             format!("wait.{name}"),
             &[
                 (resource.is_none(), "needs a resource, such as \"deployment/coredns\""),
-                (named == selector.is_some(), "needs either a name in its resource or a selector"),
                 (
-                    !rolls_out && condition.is_none(),
-                    "needs a condition: only a Deployment, DaemonSet or StatefulSet has a rollout",
+                    choices > 1 || (choices == 0 && !this_node),
+                    "needs either a name in its resource or a selector, or all = true",
+                ),
+                (
+                    *this_node && !resource.iter().any(|resource| resource.is_kind("Pod")),
+                    "has this_node, which is only for pods",
+                ),
+                (
+                    *exists == Some(false),
+                    "cannot wait for an object to go; [absent.NAME] deletes one and waits",
+                ),
+                (goals > 1, "takes only one of condition, jsonpath and exists"),
+                (
+                    !rolls_out && goals == 0,
+                    "needs a condition, a jsonpath or exists = true: only a Deployment, DaemonSet or StatefulSet has a rollout",
                 ),
             ],
         )?;

@@ -13,6 +13,7 @@ use crate::api::wire::object::Object;
 use crate::api::{Error, Identity, discovery};
 use crate::cache::{Cluster, Reflector};
 use crate::change::Change;
+use crate::change::amendment::Amendment;
 use crate::change::applied::Application;
 use crate::clock::{self, Instant};
 use crate::scheduling::label::Labels;
@@ -162,6 +163,15 @@ impl StepContext {
     /// A dry run of creating an object anew that still exists.
     pub async fn rehearse_replacement(&self, address: &Address, apply: &Application) -> Result<(), Error> {
         apply.rehearse_replacement(&self.cluster, address).await
+    }
+
+    /// A dry run of a user's patch, with the same result as [`Self::rehearse`].
+    pub async fn rehearse_patch(
+        &self,
+        address: &Address,
+        patch: &Amendment,
+    ) -> Result<Option<Object>, Error> {
+        patch.rehearse(&self.cluster, address).await
     }
 
     /// A direct read. A later change to the object does not wake the step.

@@ -1,4 +1,6 @@
-//! Why manifests are not in force. `wording.rs` gives each case its code and its text.
+//! Why a manifest, a patch or a removal is not in force. `wording.rs` gives each case its code and its text.
+
+use std::time::Duration;
 
 use crate::api::Error;
 use crate::api::resource::Address;
@@ -44,5 +46,26 @@ pub enum Obstacle {
     RecordUnreadable {
         record: Address,
         cause: String,
+    },
+    /// The server takes the patch, and would not store this field of it.
+    PatchDropped {
+        object: Address,
+        field: String,
+    },
+    /// A step applies the object, which only the server could tell from how the patch names it.
+    PatchNotFolded(Address),
+    RestartDue {
+        object: Address,
+        window: Duration,
+    },
+    NotGone {
+        object: Address,
+        finalizers: Vec<String>,
+    },
+    /// Deleting the object would take `lost` from `holder`, which is a step or a record.
+    Held {
+        object: Address,
+        holder: String,
+        lost: String,
     },
 }

@@ -9,6 +9,7 @@ use crate::api::{Error, Identity};
 use crate::change::{Change, Write};
 use crate::clock::Instant;
 use crate::config::Span;
+use crate::input::{InputError, Place};
 use crate::scheduling::rules::Clash;
 use crate::scheduling::taint::Taint;
 
@@ -20,6 +21,16 @@ pub enum Reason {
         object: Box<Address>,
         error: Error,
     },
+    /// One of `wait_for_files` does not exist, or is being written.
+    FileAwaited {
+        file: Place,
+        exists: bool,
+    },
+    /// The files may be half written, and are read again.
+    LoadFailed(Box<InputError>),
+    /// The graph is about to be replaced by one that was rendered with the cluster's facts.
+    Rendering,
+    RenderFailed(Box<InputError>),
     StillChanging {
         objects: Rc<[String]>,
     },
@@ -70,6 +81,11 @@ pub enum Reason {
     ProgressDeadline {
         object: String,
         pods: String,
+    },
+    /// It leads to several values, or to a list or a map.
+    JsonPathUnusable {
+        object: String,
+        cause: String,
     },
     TimedOut {
         limit: Span,
@@ -160,18 +176,25 @@ impl Reason {
                 _ => Kind::Failed,
             },
             // No watch tells of a new type.
-            Self::TypeNotServed { .. } => Kind::Failed,
+            Self::TypeNotServed { .. } | Self::LoadFailed(_) => Kind::Failed,
             Self::Manifests(obstacle) => match **obstacle {
                 Obstacle::KindNotServed { .. } => Kind::Failed,
-                Obstacle::JobVanished(_) | Obstacle::Superseded { is_recent: true, .. } => Kind::Settling,
-                Obstacle::Terminating(_) | Obstacle::Superseded { .. } => Kind::Waiting,
+                Obstacle::JobVanished(_)
+                | Obstacle::RestartDue { .. }
+                | Obstacle::Superseded { is_recent: true, .. } => Kind::Settling,
+                Obstacle::Terminating(_) | Obstacle::NotGone { .. } | Obstacle::Superseded { .. } => {
+                    Kind::Waiting
+                }
+                Obstacle::PatchNotFolded(_) | Obstacle::Held { .. } => Kind::Blocked,
                 Obstacle::VersionRemoved { .. }
                 | Obstacle::Conflict { .. }
                 | Obstacle::Immutable { .. }
+                | Obstacle::PatchDropped { .. }
                 | Obstacle::RecordUnreadable { .. } => Kind::Rejected,
             },
-            Self::Settling { .. } | Self::TaintReturned { .. } => Kind::Settling,
+            Self::Settling { .. } | Self::TaintReturned { .. } | Self::Rendering => Kind::Settling,
             Self::StillChanging { .. }
+            | Self::FileAwaited { .. }
             | Self::NodeAbsent { .. }
             | Self::NodeGone { .. }
             | Self::NodeUnmarked { .. }
@@ -183,6 +206,8 @@ impl Reason {
             | Self::NotDone { .. } => Kind::Waiting,
             Self::TimedOut { cause, .. } if cause.kind() == Kind::Failed => Kind::Rejected,
             Self::TimedOut { .. }
+            | Self::RenderFailed(_)
+            | Self::JsonPathUnusable { .. }
             | Self::OpenShiftEnforces
             | Self::RulesClash(_)
             | Self::Fight(_)

@@ -97,6 +97,20 @@ impl Runner {
         .await
     }
 
+    /// Stops every step, and sees the writes through that are under way, so that they are reported.
+    pub async fn wind_down(&mut self, observer: &mut dyn Observer) {
+        poll_fn(|cx| {
+            let mut has_work = false;
+            for run in self.runs.iter_mut().map(|(run, _)| run).chain(&mut self.recorder) {
+                run.stop();
+                run.poll(observer, cx);
+                has_work |= run.has_work(clock::now());
+            }
+            if has_work { Poll::Pending } else { Poll::Ready(()) }
+        })
+        .await;
+    }
+
     /// Gives every step a turn, dependencies first. Returns whether anything happened.
     fn turn(&mut self, observer: &mut dyn Observer, cx: &mut Context<'_>) -> bool {
         let mut moved = false;

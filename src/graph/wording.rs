@@ -80,6 +80,16 @@ fn describe(reason: &Reason) -> Wording {
     match reason {
         Reason::Api(error) => failure(error),
         Reason::WriteFailed { object, error } => failure(error).about([object]),
+        Reason::FileAwaited { file, exists } => {
+            let text = format!("{file} {}", if *exists { "is still being written" } else { "does not exist yet" });
+            Wording::new("file-awaited", text, "write it, or take it out of wait_for_files")
+        }
+        Reason::LoadFailed(error) => {
+            let text = format!("the configuration does not load yet: {error}");
+            Wording::new("load-failed", text, "finish writing that file, or correct it")
+        }
+        Reason::Rendering => Wording::new("rendering", "rendering with the cluster's facts", "give it a moment"),
+        Reason::RenderFailed(error) => Wording::new("render-failed", error.to_string(), "correct that, and reload"),
         Reason::StillChanging { objects } => Wording::new(
             "still-changing",
             format!("{STILL_CHANGING} {}", text::some_of(objects.iter(), ", ")),
@@ -140,7 +150,11 @@ fn describe(reason: &Reason) -> Wording {
             Wording::new("object-absent", text, "create it, or correct its name or namespace").about([object])
         }
         Reason::NoMatch(query) => {
-            let text = format!("no {} match {:?} yet", query.resource.plural, query.labels);
+            let (plural, selectors) = (&query.resource.plural, [&query.labels, &query.fields]);
+            let text = match text::join(selectors.into_iter().filter(|selector| !selector.is_empty()), ",") {
+                none if none.is_empty() => format!("there are no {plural} yet"),
+                selector => format!("no {plural} match {selector:?} yet"),
+            };
             Wording::new("no-match", text, "create them, or correct the selector or namespace")
         }
         Reason::NotDone { lags, pods } => {
@@ -154,6 +168,9 @@ fn describe(reason: &Reason) -> Wording {
         Reason::ProgressDeadline { object, pods } => {
             let text = format!("{object}: it exceeded its progress deadline");
             Wording::new("progress-deadline", text, RUN_EXPLAIN).followed_by(pods).about([object])
+        }
+        Reason::JsonPathUnusable { object, cause } => {
+            Wording::new("jsonpath-unusable", format!("{object}: {cause}"), "narrow the path to one plain value").about([object])
         }
         Reason::TimedOut { limit, cause } => {
             let Wording { text, objects, .. } = describe(cause);
@@ -211,10 +228,50 @@ fn obstacle(obstacle: &Obstacle) -> Wording {
         ),
         Obstacle::RecordUnreadable { record, cause } => Wording::new(
             "record-unreadable",
-            format!("nothing is applied without the record {record}: {cause}"),
+            format!("nothing is written without the record {record}: {cause}"),
             "upgrade, grant the right to read it, or delete it",
         )
         .about([record]),
+        Obstacle::PatchDropped { object, field } => Wording::new(
+            "change-dropped",
+            format!("the server accepts the patch of {object}, but would not store {field} as it is given"),
+            "correct that field's name, or look for an admission webhook that changes it",
+        )
+        .about([object]),
+        Obstacle::PatchNotFolded(object) => Wording::new(
+            "patch-not-folded",
+            format!("{object} is in one of our manifests, and the patch could not be made part of it"),
+            format!(
+                "write resource = \"{}/{}\", with the namespace of the step that applies it",
+                object.resource.kind.to_lowercase(),
+                object.name
+            ),
+        )
+        .about([object]),
+        Obstacle::RestartDue { object, window } => {
+            let text = format!(
+                "the patch of {object} must hold for {} before the restart",
+                format_duration(*window)
+            );
+            Wording::new("restart-due", text, "give it a moment").about([object])
+        }
+        Obstacle::NotGone { object, finalizers } => {
+            let text = match finalizers.as_slice() {
+                [] => format!("{object} is being deleted"),
+                names => format!(
+                    "{object} is being deleted, and is held by the finalizer {}",
+                    text::some_of(names, " and ")
+                ),
+            };
+            Wording::new("not-gone", text, "start the controller that lifts its finalizers, or remove them")
+                .about([object])
+        }
+        Obstacle::Held { object, holder, lost } => Wording::new(
+            "object-held",
+            format!("{object} is not deleted, as {holder} holds {lost}"),
+            "take it out of that step's manifests, or delete the record of a step that no node has any more",
+        )
+        .about([object]),
     }
 }
 

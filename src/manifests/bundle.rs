@@ -5,11 +5,12 @@ use std::collections::BTreeMap;
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
+use super::content::Manifests;
 use super::ignore;
 use super::key::Key;
 use super::source::Manifest;
 use crate::api::resource::Address;
-use crate::api::wire::object::{Object, merge};
+use crate::api::wire::object::{Object, annotate, merge};
 use crate::change::applied::{Application, Purpose};
 use crate::change::summary::{ANNOTATION, Summary};
 use crate::config::field::{FieldPath, Ignore};
@@ -30,6 +31,7 @@ pub struct Wanted {
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 pub struct Stamp(pub String, pub u64);
 
+#[derive(Default)]
 pub struct Bundle {
     pub objects: BTreeMap<Key, Wanted>,
     /// Comments, line ends, file names and the order of objects are no part of it.
@@ -50,6 +52,12 @@ impl Bundle {
         };
         let idle_ignores = ignores.iter().filter(is_idle).map(|ignore| ignore.line.clone()).collect();
         Self { version: text::fingerprint(&text::join(lines, "\n")), objects, idle_ignores }
+    }
+
+    pub fn of(Manifests { objects, mut recipe }: Manifests, ignores: &[Ignore]) -> Self {
+        let bundle = Self::new(objects, ignores);
+        ignores.iter().for_each(|ignore| recipe.add(&ignore.line));
+        if recipe.facts.is_empty() { bundle } else { Self { version: recipe.digest(), ..bundle } }
     }
 }
 
@@ -83,24 +91,33 @@ impl Wanted {
         if address.resource.namespaced { namespaced } else { global }
     }
 
-    /// `live` is the object to update.
-    pub fn application(&self, address: &Address, live: Option<&Object>, purpose: Purpose) -> Application {
-        Application::new(self.body(address, live), live, purpose)
-    }
-
     /// What to send. An ignored field has the value that it has in `live`.
     fn body(&self, address: &Address, live: Option<&Object>) -> Value {
         let mut body = placed(&self.manifest, address.resource.namespaced);
         if let Some(live) = live {
             self.ignored.iter().for_each(|path| ignore::keep_live(&mut body, Some(&live.0), &path.0));
         }
+        // A restart that is due stays so.
+        for (key, _) in &self.manifest.restarts {
+            if let Some(token) = live.and_then(|live| live.annotation(key)) {
+                annotate(&mut body, key, token);
+            }
+        }
         // The controller manager writes the rules of an aggregated role, whatever they were.
         let is_aggregated = body.get("aggregationRule").is_some_and(Value::is_object);
         if is_aggregated && self.key.is("rbac.authorization.k8s.io", "ClusterRole") {
             merge(&mut body, &json!({ "rules": null }));
         }
-        merge(&mut body, &json!({ "metadata": { "annotations": { ANNOTATION: self.mark(address) } } }));
+        annotate(&mut body, ANNOTATION, self.mark(address));
         body
+    }
+
+    /// `live` is the object to update.
+    pub fn application(&self, address: &Address, live: Option<&Object>, purpose: Purpose) -> Application {
+        Application {
+            redaction: self.manifest.redaction.clone(),
+            ..Application::new(self.body(address, live), live, purpose)
+        }
     }
 
     pub fn ignores(&self, field: &FieldPath) -> bool {

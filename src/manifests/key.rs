@@ -5,6 +5,7 @@ use std::fmt;
 use serde::{Deserialize, Serialize};
 
 use crate::api::resource::{Address, Resource};
+use crate::config::Target;
 
 /// The groups that Kubernetes serves itself, apart from those in [`SUFFIXED_GROUPS`].
 const PLAIN_GROUPS: [&str; 6] = ["", "apps", "autoscaling", "batch", "extensions", "policy"];
@@ -30,6 +31,27 @@ const SUFFIXED_GROUPS: [&str; 18] = [
     "storage",
 ];
 
+/// The built-in kinds that have no namespace, for when there is no server to ask.
+const GLOBAL_KINDS: [&str; 17] = [
+    "APIService",
+    "CSIDriver",
+    "ClusterRole",
+    "ClusterRoleBinding",
+    "CustomResourceDefinition",
+    "FlowSchema",
+    "IngressClass",
+    "MutatingWebhookConfiguration",
+    "Namespace",
+    "Node",
+    "PersistentVolume",
+    "PriorityClass",
+    "RuntimeClass",
+    "StorageClass",
+    "ValidatingAdmissionPolicy",
+    "ValidatingAdmissionPolicyBinding",
+    "ValidatingWebhookConfiguration",
+];
+
 /// The same for every version of the type. A record has it as `GROUP/KIND/NAMESPACE/NAME`.
 #[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 #[serde(into = "String", try_from = "String")]
@@ -42,6 +64,27 @@ pub struct Key {
 }
 
 impl Key {
+    pub fn of(Address { resource, namespace, name }: &Address) -> Self {
+        Self {
+            group: resource.group().into(),
+            kind: resource.kind.clone(),
+            namespace: namespace.clone(),
+            name: name.clone(),
+        }
+    }
+
+    pub fn is_global(&self) -> bool {
+        !self.is_custom() && GLOBAL_KINDS.contains(&self.kind.as_str())
+    }
+
+    /// As far as can be told without the server.
+    pub fn is_named_by(&self, Target { resource, namespace, name }: &Target) -> bool {
+        self.name == *name
+            && resource.is_kind(&self.kind)
+            && resource.is_in_group(&self.group)
+            && (self.namespace == *namespace || self.is_global())
+    }
+
     /// Whether it stands for the object at that address.
     pub fn is_at(&self, Address { resource, namespace, name }: &Address) -> bool {
         (self.group.as_str(), &self.kind, &self.name) == (resource.group(), &resource.kind, name)

@@ -1,16 +1,12 @@
-//! The manifests of an `[apply.NAME]` step. All are read before anything is written.
-
-use std::path::Path;
+//! One object of an `[apply.NAME]` step, checked and made fit to send.
 
 use base64::prelude::{BASE64_STANDARD, Engine};
 use serde_json::{Map, Value};
 
 use super::key::Key;
 use crate::change::fields::LAST_APPLIED;
-use crate::input::yaml::{self, Dialect};
-use crate::input::{InputError, Place, file};
+use crate::input::{InputError, Place, Redaction};
 
-const LIMIT_MIB: u64 = 16;
 /// What `kubectl get -o yaml` adds to an object. An apply must not send it back.
 const SERVER_FIELDS: [&str; 6] =
     ["creationTimestamp", "generation", "managedFields", "resourceVersion", "selfLink", "uid"];
@@ -25,6 +21,10 @@ pub struct Manifest {
     pub namespace: String,
     pub name: String,
     pub body: Value,
+    /// The variables' values that may be in it.
+    pub redaction: Redaction,
+    /// The patches in it that restart workloads, each after the annotation that calls for that.
+    pub restarts: Vec<(String, Value)>,
 }
 
 impl Manifest {
@@ -57,7 +57,7 @@ impl Manifest {
         if let Some(fields) = body.as_object_mut() {
             fields.remove("status");
             if api_version == "v1" && kind == "Secret" {
-                encode_string_data(fields).map_err(|cause| place.error(cause))?;
+                encode_string_data(fields, false).map_err(|cause| place.error(cause))?;
             }
         }
         if let Some(metadata) = body.get_mut("metadata").and_then(Value::as_object_mut) {
@@ -66,12 +66,14 @@ impl Manifest {
             annotations.map(|annotations| annotations.remove(LAST_APPLIED));
         }
         body.sort_all_objects();
-        Ok(Self { place: place.clone(), api_version, kind, namespace, name, body })
+        let (place, redaction) = (place.clone(), Redaction::default());
+        Ok(Self { place, api_version, kind, namespace, name, body, redaction, restarts: Vec::new() })
     }
 }
 
 /// The server never shows `stringData` again, and does not track who owns it, so it is sent as `data`.
-fn encode_string_data(secret: &mut Map<String, Value>) -> Result<(), String> {
+/// In a patch, a null removes its key.
+pub fn encode_string_data(secret: &mut Map<String, Value>, is_patch: bool) -> Result<(), String> {
     let mut take = |name: &str| match secret.remove(name) {
         None | Some(Value::Null) => Ok(Map::new()),
         Some(Value::Object(entries)) => Ok(entries),
@@ -82,6 +84,10 @@ fn encode_string_data(secret: &mut Map<String, Value>) -> Result<(), String> {
     for ((key, value), is_plain) in
         encoded.into_iter().map(|entry| (entry, false)).chain(plain.into_iter().map(|entry| (entry, true)))
     {
+        if is_patch && value.is_null() {
+            data.insert(key, value);
+            continue;
+        }
         let text = if value.is_null() {
             ""
         } else {
@@ -96,43 +102,8 @@ fn encode_string_data(secret: &mut Map<String, Value>) -> Result<(), String> {
     Ok(())
 }
 
-/// Reads a file, or the manifests directly in a folder. `origin` is the line that named it.
-pub fn read(path: &Path, namespace: &str, origin: &Place) -> Result<Vec<Manifest>, InputError> {
-    let unreadable = |path: &Path, error| origin.error(format!("{}: {error}", path.display()));
-    let files = if path.is_dir() {
-        file::files_in(path, &["yaml", "yml", "json"])
-    } else {
-        Ok(vec![path.to_owned()])
-    };
-    let mut manifests = Vec::new();
-    for file in files.map_err(|error| unreadable(path, error))? {
-        let source = file::read(&file, LIMIT_MIB).map_err(|error| unreadable(&file, error))?;
-        let place = Place::file(&file);
-        let is_json = file::has_extension(&file, &["json"]);
-        let documents = if is_json {
-            yaml::json_documents(&source, &place)
-        } else {
-            yaml::documents(&source, Dialect::Kubernetes, &place)
-        };
-        for (line, document) in documents? {
-            // Harmless in a comment, but in a value the damaged text would go into the cluster.
-            if source.contains('\u{fffd}') && document.to_string().contains('\u{fffd}') {
-                let damaged =
-                    source.lines().zip(1..).skip(line - 1).find(|(text, _)| text.contains('\u{fffd}'));
-                return Err(place
-                    .line(damaged.map_or(line, |(_, line)| line))
-                    .error("this is not UTF-8; save the file as UTF-8"));
-            }
-            unpack(&place.line(line), document, namespace, &mut manifests)?;
-        }
-    }
-    if manifests.is_empty() {
-        return Err(origin.error(format!("{} holds no objects", path.display())));
-    }
-    Ok(manifests)
-}
-
-fn unpack(
+/// Adds the object, or the items of a List.
+pub fn unpack(
     place: &Place,
     mut document: Value,
     namespace: &str,

@@ -52,17 +52,27 @@ impl Record {
         self.carried.insert(bid.agent.into(), bid.version.into());
     }
 
+    /// Whether it has just these objects. One version can give others, once a fact of the cluster has changed.
+    pub fn lists(&self, bundle: &Bundle) -> bool {
+        let recorded = self
+            .objects
+            .iter()
+            .filter(|(_, entry)| entry.is_wanted())
+            .map(|(key, entry)| (key, &entry.digest));
+        recorded.eq(bundle.objects.iter().map(|(key, wanted)| (key, &wanted.digest)))
+    }
+
     /// Puts the bid's version in force and notes its objects, before any of them is created.
     pub fn put_in_force(&mut self, bid: &Bid, bundle: &Bundle, now: u64) {
         self.revision = bid.revision;
         self.agent = bid.agent.into();
-        if self.version != bid.version {
+        if self.version != bid.version || !self.lists(bundle) {
             let preceding = std::mem::replace(&mut self.version, bid.version.into());
             let carriers = self.carried.iter().filter(|(_, version)| **version == preceding);
             self.may_prune.insert(preceding.clone(), carriers.map(|(agent, _)| agent.clone()).collect());
             self.note_objects(bundle, &preceding, now);
-            self.superseded.retain(|old| old != bid.version);
-            self.superseded.extend(Some(preceding).filter(|version| !version.is_empty()));
+            self.superseded.push(preceding);
+            self.superseded.retain(|old| old != bid.version && !old.is_empty());
             self.superseded.drain(..self.superseded.len().saturating_sub(SUPERSEDED_KEPT));
             self.complete = false;
         }

@@ -1,15 +1,22 @@
-//! Reading and storing the step's record, and doing without where that is refused.
+//! Reading and storing a step's record, and doing without where that is refused.
 
-use std::cell::RefCell;
+use std::cell::{Cell, RefCell};
 use std::rc::Rc;
 use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+use std::time::Duration;
 
 use crate::api::Error;
 use crate::api::resource::Address;
 use crate::change::applied::Guard;
 use crate::change::{Change, Premise, Write};
-use crate::graph::{Reason, StepContext, View};
+use crate::clock::{self, Instant};
+use crate::graph::{Obstacle, Reason, StepContext, Trigger, View};
 use crate::manifests::record::{self, Record, Stored};
+use crate::manifests::standing::Bid;
+
+/// How long a missing right is taken to stay missing: at first, and at most.
+const REFUSALS_LAST: [Duration; 2] = [Duration::from_secs(5), Duration::from_secs(300)];
 
 /// The record as one decision finds it.
 pub struct Page {
@@ -48,15 +55,78 @@ struct Memory {
 pub struct Ledger {
     pub address: Address,
     memory: RefCell<Memory>,
+    /// The record has shown that this process carries its version. Unlike the rest, this outlives new credentials.
+    was_ever_shown: Arc<AtomicBool>,
+    pub was_shown: Cell<bool>,
+    is_bound: Cell<bool>,
+    /// When to try what was refused again, and how long that pause is.
+    refusals_end: Cell<Option<(Instant, Duration)>>,
 }
 
 impl Ledger {
     pub fn new(step: &str) -> Self {
-        Self { address: record::address(step), memory: RefCell::default() }
+        Self {
+            address: record::address(step),
+            memory: RefCell::default(),
+            was_ever_shown: Arc::default(),
+            was_shown: Cell::default(),
+            is_bound: Cell::default(),
+            refusals_end: Cell::default(),
+        }
+    }
+
+    /// Starts a decision. If it is time to try again what was refused, it returns the pause that has ended.
+    pub async fn begin(&self, context: &StepContext) -> Result<Option<Duration>, Reason> {
+        if !self.is_bound.get() || context.own_name().is_err() {
+            context.checkpoint().await?;
+            self.is_bound.set(true);
+        }
+        let ended = self.refusals_end.get().filter(|(at, _)| *at <= clock::now());
+        if ended.is_some() {
+            let mut memory = self.memory.borrow_mut();
+            (memory.may_not_list, memory.write_refusal) = (false, None);
+        }
+        Ok(ended.map(|(_, pause)| pause))
+    }
+
+    /// Ends it. `has_more` is whether the step has met refusals of its own.
+    pub fn time_refusals(&self, context: &StepContext, ended: Option<Duration>, has_more: bool) {
+        let ([first, longest], memory) = (REFUSALS_LAST, self.memory.borrow());
+        let pause = ended.map_or(first, |pause| (pause * 4).min(longest));
+        let end =
+            self.refusals_end.get().filter(|_| ended.is_none()).unwrap_or((clock::now() + pause, pause));
+        let has_refusals =
+            has_more || memory.may_not_list || memory.may_not_read || memory.write_refusal.is_some();
+        self.refusals_end.set(has_refusals.then_some(end));
+        if let Some((at, _)) = self.refusals_end.get() {
+            context.recheck_in(at.saturating_duration_since(clock::now()));
+        }
+    }
+
+    pub fn bid<'a>(&self, agent: &'a str, version: &'a str, revision: u64, shared: &Record) -> Bid<'a> {
+        let bid = Bid { agent, version, revision, is_news: !self.was_ever_shown.load(Relaxed) };
+        if shared.shows(&bid) {
+            self.was_ever_shown.store(true, Relaxed);
+            self.was_shown.set(true);
+        }
+        bid
+    }
+
+    pub fn unreadable(&self, cause: &str) -> Reason {
+        Obstacle::RecordUnreadable { record: self.address.clone(), cause: cause.into() }.into()
     }
 
     /// `is_nosy` makes the other steps' records wake this one too.
     pub async fn open(&self, context: &StepContext, is_nosy: bool) -> Result<Page, Reason> {
+        match self.watched(context, is_nosy).await? {
+            page if context.trigger == Trigger::Written && page.all.is_some() => {
+                self.read(context, page.all).await
+            }
+            page => Ok(page),
+        }
+    }
+
+    async fn watched(&self, context: &StepContext, is_nosy: bool) -> Result<Page, Reason> {
         let (name, mut all) = (self.address.name.clone(), None);
         if !self.memory.borrow().may_not_list {
             match context.view(&record::all(), move |stored: &Stored| is_nosy || stored.name == name).await {
@@ -73,7 +143,7 @@ impl Ledger {
     }
 
     /// From a direct read.
-    pub async fn read(&self, context: &StepContext, all: Option<Rc<View<Stored>>>) -> Result<Page, Reason> {
+    async fn read(&self, context: &StepContext, all: Option<Rc<View<Stored>>>) -> Result<Page, Reason> {
         let watched = all.as_ref().and_then(|view| view.get(&self.address));
         // A server that is starting refuses everything for a moment. So a refusal to read is never taken
         // to last, and does not free an agent from a record that it has seen.
@@ -155,17 +225,11 @@ impl Ledger {
         self.memory.borrow().write_refusal.clone()
     }
 
-    pub fn note_write_refusal(&self, refusal: &str) {
-        self.memory.borrow_mut().write_refusal = Some(refusal.into());
-    }
-
-    pub fn has_refusals(&self) -> bool {
-        let memory = self.memory.borrow();
-        memory.may_not_list || memory.may_not_read || memory.write_refusal.is_some()
-    }
-
-    pub fn forget_refusals(&self) {
-        let mut memory = self.memory.borrow_mut();
-        (memory.may_not_list, memory.write_refusal) = (false, None);
+    /// The step does without a record that the server will not store.
+    pub fn works_around(&self, change: &Change, refusal: &str) -> bool {
+        if change.is_bookkeeping() {
+            self.memory.borrow_mut().write_refusal = Some(refusal.into());
+        }
+        change.is_bookkeeping()
     }
 }

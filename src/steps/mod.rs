@@ -2,37 +2,137 @@
 
 #![deny(clippy::disallowed_types)]
 
+mod absent;
 mod api;
 mod apply;
 mod claims;
+mod facts;
+mod files;
 mod idle;
 mod infra;
 mod ledger;
+mod lookup;
 mod machinesets;
 mod node;
 mod openshift;
+mod patch;
 mod prune;
 mod ready;
 mod rule;
+mod standby;
 mod tolerate;
 mod untaint;
 mod verify;
 mod wait;
 
+use std::path::PathBuf;
 use std::sync::Arc;
 
-use crate::config::{Config, MachineSets};
+pub use facts::{Renderer, aside};
+
+use crate::config::{Config, MachineSets, Settings, Target};
 use crate::graph::{Entry, Graph, GraphError};
-use crate::input::InputError;
-use crate::manifests::{Bundle, Manifest, Manifests};
+use crate::input::{InputError, Place};
+use crate::manifests::{Bundle, Content};
 use crate::scheduling::machineset;
+use crate::template::facts::Used;
+use idle::Idle;
 
 const API: &str = "api";
+const FACTS: &str = "facts";
 pub const NODE: &str = "node";
+
+/// The graph that runs while `wait_for_files` is not met.
+pub fn awaiting(
+    paths: Vec<PathBuf>,
+    kubeconfig: Option<PathBuf>,
+    load: files::Load,
+) -> Result<Graph, InputError> {
+    let entry = Entry::new("files", &[], files::Files::new(paths, kubeconfig, load));
+    Graph::new(vec![entry]).map_err(|error| Place::named("wait_for_files").error(error))
+}
+
+/// The `[tolerate]` steps. Each puts its tolerations into its DaemonSet's manifest, if we apply that.
+pub fn tolerations(settings: &Settings, content: &mut Content) -> Vec<Entry> {
+    let mut entries = Vec::new();
+    for (name, table) in &settings.tolerate {
+        let name = format!("tolerate.{name}");
+        let (mut step, mut after) = (tolerate::Tolerate::new(&name, table), table.after.clone());
+        for (source, manifests) in &mut content.applies {
+            after.extend(step.amend(manifests).then(|| format!("apply.{source}")));
+        }
+        entries.push(Entry::new(&name, &[NODE], step).placed(&after, table.optional));
+    }
+    entries
+}
+
+/// The steps that write objects other than nodes, and the Jobs among those.
+fn writers(settings: &Settings, mut content: Content) -> (Vec<Entry>, Vec<wait::AppliedJob>) {
+    const NOTHING: Idle = Idle("its template gives nothing here");
+    let (mut guards, mut entries, mut jobs) = (tolerations(settings, &mut content), Vec::new(), Vec::new());
+    let keys = |with_once: bool| {
+        let counts = |name| with_once || settings.apply.get(name).is_some_and(|table| !table.once);
+        Arc::new(
+            content.objects().filter(|(name, _)| counts(*name)).map(|(_, object)| object.key()).collect(),
+        )
+    };
+    let (configured, kept) =
+        (keys(true), if settings.patch.is_empty() { Arc::default() } else { keys(false) });
+    for ((name, table), manifests) in settings.apply.iter().zip(content.applies.into_values()) {
+        let name = format!("apply.{name}");
+        let used = content.facts.as_ref().map(|facts| Used::of(manifests.recipe.facts.clone(), facts));
+        let bundle = Bundle::of(manifests, &table.ignore);
+        jobs.extend(
+            bundle.objects.values().filter_map(|wanted| wait::AppliedJob::of(&name, table, &bundle, wanted)),
+        );
+        let entry = match bundle.objects.is_empty() {
+            true => Entry::new(&name, &[], NOTHING),
+            false => Entry::new(
+                &name,
+                &[API],
+                apply::Apply::new(&name, table, bundle, &configured, used.unwrap_or_default()),
+            ),
+        };
+        entries.push(entry.placed(&table.after, table.optional));
+    }
+    for ((name, table), patch) in settings.patch.iter().zip(content.patches.into_values()) {
+        let (name, after) = (format!("patch.{name}"), [&table.after, patch.applied_by.as_slice()].concat());
+        let entry = match patch.body.is_null() {
+            true => Entry::new(&name, &[], NOTHING),
+            false => Entry::new(&name, &[API], patch::Patch::new(&name, table, patch, &kept)),
+        };
+        entries.push(entry.placed(&after, table.optional));
+    }
+    for (name, table) in &settings.absent {
+        let step = Target::new(table.resource.as_ref(), table.namespace.as_deref())
+            .map(|target| absent::Absent::new(target, &configured));
+        entries.extend(step.map(|step| {
+            Entry::new(&format!("absent.{name}"), &[API], step).placed(&table.after, table.optional)
+        }));
+    }
+    entries.append(&mut guards);
+    (entries, jobs)
+}
+
+/// Each of `writers` goes by what the others hold, so if one needs the cluster's facts, all wait for them.
+fn behind_facts(writers: Vec<Entry>, step: facts::ClusterFacts) -> Vec<Entry> {
+    let (is_rendered, optional) = (step.used.is_some(), writers.iter().all(|entry| entry.optional));
+    let behind = writers.into_iter().map(|entry| {
+        let optional = entry.optional;
+        let entry = if is_rendered {
+            entry
+        } else {
+            Entry::new(&entry.name, &[], facts::Unrendered).placed(&entry.after, optional)
+        };
+        entry.placed(&[FACTS.into()], optional)
+    });
+    [Entry::new(FACTS, &[API], step).placed(&[], optional)].into_iter().chain(behind).collect()
+}
 
 pub fn build(
     Config { settings, origins, disabled }: &Config,
-    mut manifests: Manifests,
+    content: Content,
+    renderer: Renderer,
 ) -> Result<Graph, InputError> {
     let (taint_seen, rules) = (Arc::default(), Arc::new(settings.rules()));
     let mut entries = vec![
@@ -47,35 +147,21 @@ pub fn build(
         let step = rule::NodeRule { rule: rule.clone().into(), rules: rules.clone() };
         entries.push(Entry::new(&rule.step, &[NODE], step).placed(&table.after, table.optional));
     }
-    let mut guards = Vec::new();
-    for (name, table) in &settings.tolerate {
-        let name = format!("tolerate.{name}");
-        let (mut step, mut after) = (tolerate::Tolerate::new(&name, table), table.after.clone());
-        for (source, objects) in &mut manifests {
-            after.extend(
-                objects.iter_mut().filter_map(|object| step.amend(object).then(|| format!("apply.{source}"))),
-            );
-        }
-        guards.push(Entry::new(&name, &[NODE], step).placed(&after, table.optional));
-    }
-    let configured = Arc::new(manifests.values().flatten().map(Manifest::key).collect());
-    let mut jobs = Vec::new();
-    for ((name, table), manifests) in settings.apply.iter().zip(manifests.into_values()) {
-        let name = format!("apply.{name}");
-        let bundle = Bundle::new(manifests, &table.ignore);
-        jobs.extend(
-            bundle.objects.values().filter_map(|wanted| wait::AppliedJob::of(&name, table, &bundle, wanted)),
-        );
-        let step = apply::Apply::new(&name, table, bundle, &configured);
-        entries.push(Entry::new(&name, &[API], step).placed(&table.after, table.optional));
-    }
+    let wanted = content.used_facts();
+    let used = content.facts.as_ref().map(|facts| Used::of(wanted.clone(), facts));
+    let (writers, jobs) = writers(settings, content);
+    entries.extend(if wanted.is_empty() {
+        writers
+    } else {
+        behind_facts(writers, facts::ClusterFacts { used, renderer })
+    });
     let jobs = jobs.into();
-    entries.append(&mut guards);
     for (name, table) in &settings.wait {
         let step =
             table.resource.as_ref().map(|target| wait::Wait::new(target, table, &settings.untaint, &jobs));
         entries.extend(step.map(|step| {
-            Entry::new(&format!("wait.{name}"), &[API], step).placed(&table.after, table.optional)
+            Entry::new(&format!("wait.{name}"), &[if table.this_node { NODE } else { API }], step)
+                .placed(&table.after, table.optional)
         }));
     }
     if let MachineSets { mirror_taints: true, after, optional, .. } = &settings.machinesets {
@@ -84,7 +170,7 @@ pub fn build(
         );
     }
     for (name, after) in disabled {
-        entries.push(Entry::new(name, &[], idle::Disabled).placed(after, true));
+        entries.push(Entry::new(name, &[], Idle("disabled")).placed(after, true));
     }
     let needed: Vec<_> =
         entries.iter().filter(|entry| !entry.optional).map(|entry| entry.name.as_str()).collect();

@@ -11,7 +11,7 @@ use crate::change::{Change, Write};
 use crate::config;
 use crate::graph::{Decision, Reason, Step, StepContext};
 use crate::input::text;
-use crate::manifests::Manifest;
+use crate::manifests::{Manifest, Manifests};
 use crate::scheduling::owned::{self, Owned};
 use crate::scheduling::taint::TaintPattern;
 use crate::scheduling::toleration::{self, Toleration};
@@ -79,9 +79,17 @@ impl Tolerate {
         }
     }
 
-    /// If this is the DaemonSet's manifest, puts the tolerations into it and returns true. They are one
+    /// If the DaemonSet's manifest is among these, puts the tolerations into it and returns true. They are one
     /// field to the server, so the manifest and a later patch would otherwise be in conflict.
-    pub fn amend(&mut self, manifest: &mut Manifest) -> bool {
+    pub fn amend(&mut self, Manifests { objects, recipe }: &mut Manifests) -> bool {
+        let has_it = objects.iter_mut().fold(false, |found, manifest| self.amend_manifest(manifest) | found);
+        if has_it {
+            recipe.add(&format!("{} {:?}", self.daemonset, self.patterns));
+        }
+        has_it
+    }
+
+    fn amend_manifest(&mut self, manifest: &mut Manifest) -> bool {
         let resource = &self.daemonset.resource;
         let is_ours = manifest.api_version == resource.api_version
             && manifest.kind == resource.kind

@@ -1,5 +1,5 @@
 //! A model of the API server, for the simulation: Nodes, DaemonSets, ConfigMaps and Secrets, with revisions,
-//! guarded writes, dry runs and watches.
+//! guarded writes, dry runs, finalizers and watches.
 //! `tests/e2e/conformance.rs` holds it against the real one.
 
 // The simulation and that test each use a part of this.
@@ -15,6 +15,7 @@ use serde_json::{Value, json};
 
 pub const NODES: &str = "/api/v1/nodes";
 pub const CONFIGMAPS: &str = "/api/v1/namespaces/default/configmaps";
+pub const SYSTEM_CONFIGMAPS: &str = "/api/v1/namespaces/kube-system/configmaps";
 pub const SECRETS: &str = "/api/v1/namespaces/kube-system/secrets";
 pub const DAEMONSETS: &str = "/apis/apps/v1/namespaces/kube-system/daemonsets";
 pub const MERGE: &str = "application/merge-patch+json";
@@ -23,7 +24,8 @@ pub const APPLY: &str = "application/apply-patch+yaml";
 pub const NOT_READY: &str = "node.kubernetes.io/not-ready";
 
 /// The path, the API version, the kind and the namespace.
-const COLLECTIONS: [(&str, &str, &str, Option<&str>); 4] = [
+const COLLECTIONS: [(&str, &str, &str, Option<&str>); 5] = [
+    (SYSTEM_CONFIGMAPS, "v1", "ConfigMap", Some("kube-system")),
     (SECRETS, "v1", "Secret", Some("kube-system")),
     (NODES, "v1", "Node", None),
     (CONFIGMAPS, "v1", "ConfigMap", Some("default")),
@@ -118,6 +120,7 @@ impl Model {
                 let maps = json!({ "name": "configmaps", "kind": "ConfigMap", "namespaced": true });
                 (200, json!({ "resources": [maps] }).into())
             }
+            ("GET", ..) if path == "/apis" => (200, json!({ "groups": [] }).into()),
             ("GET", Some((_, _, kind, _)), _) => self.list(request, kind),
             ("POST", Some(_), _) => self
                 .create(&format!("{path}/{}", request.body["metadata"]["name"].as_str().unwrap()), request),
@@ -130,14 +133,7 @@ impl Model {
             (_, _, None) => status(404),
             ("GET", _, Some(object)) => (200, object),
             ("PATCH", _, Some(object)) => self.patch(path, &object, request, is_status),
-            ("DELETE", _, Some(object)) => {
-                let mut conditions = request.body["preconditions"].as_object().into_iter().flatten();
-                if conditions.any(|(field, value)| object["metadata"][field] != *value) {
-                    return status(409);
-                }
-                self.commit("DELETED", path, (*object).clone());
-                (200, json!({ "kind": "Status" }).into())
-            }
+            ("DELETE", _, Some(object)) => self.delete(path, &object, request),
             _ => status(405),
         }
     }
@@ -230,7 +226,29 @@ impl Model {
             after["metadata"]["generation"] = (generation + 1).into();
         }
         let is_stored = request.is_write() && after != **before;
+        let metadata = &after["metadata"];
+        if is_stored && metadata["deletionTimestamp"].is_string() && metadata["finalizers"].is_null() {
+            self.commit("DELETED", path, (**before).clone());
+            return (200, after.into());
+        }
         (200, if is_stored { self.commit("MODIFIED", path, after) } else { after.into() })
+    }
+
+    fn delete(&mut self, path: &str, object: &Value, request: &Request) -> Response {
+        let mut conditions = request.body["preconditions"].as_object().into_iter().flatten();
+        if conditions.any(|(field, value)| object["metadata"][field] != *value) {
+            return status(409);
+        }
+        let mut object = object.clone();
+        if object["metadata"]["finalizers"].is_null() {
+            self.commit("DELETED", path, object);
+        } else if object["metadata"]["deletionTimestamp"].is_null() {
+            let generation = object["metadata"]["generation"].as_u64().map(|generation| generation + 1);
+            let mark = json!({ "deletionTimestamp": "2030-01-01T00:00:00Z", "generation": generation });
+            merge(&mut object["metadata"], &mark);
+            self.commit("MODIFIED", path, object);
+        }
+        (200, json!({ "kind": "Status" }).into())
     }
 
     fn commit(&mut self, kind: &'static str, path: &str, mut object: Value) -> Rc<Value> {

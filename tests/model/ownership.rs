@@ -31,7 +31,7 @@ pub fn owners(object: &Value) -> BTreeMap<String, BTreeSet<Field>> {
 }
 
 /// Completes `after`, into which the request has been merged. Returns false for a conflict. Only
-/// `nodestrap` applies, and it writes ConfigMaps in no other way.
+/// `nodestrap` applies. An agent patches under another name.
 pub fn track(before: &Value, after: &mut Value, request: &Request) -> bool {
     if after["kind"] != "ConfigMap" {
         return true;

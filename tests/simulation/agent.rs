@@ -2,6 +2,7 @@
 
 use std::cell::{Cell, RefCell};
 use std::rc::Rc;
+use std::sync::Arc;
 use std::time::Duration;
 
 use futures::future::LocalBoxFuture;
@@ -18,9 +19,10 @@ use crate::cache::Cluster;
 use crate::change::Change;
 use crate::config::Config;
 use crate::graph::{Observer, Progress, Runner};
-use crate::input::Place;
-use crate::manifests::Manifest;
-use crate::steps;
+use crate::input::{Place, text};
+use crate::manifests::Content;
+use crate::steps::{self, Renderer};
+use crate::template::Inputs;
 
 pub struct Agent {
     world: Rc<World>,
@@ -68,14 +70,16 @@ impl Agent {
         let place = Place::named("the scenario");
         let config =
             Config::parse(&world.scenario.configuration(edition, self.revision.get()), &place).unwrap();
-        let objects =
-            || manifests::of(edition).map(|body| Manifest::new(&place, body, "default").unwrap()).into();
-        let manifests = config.settings.apply.keys().map(|step| (step.clone(), objects())).collect();
+        let inputs = Inputs::load(&config).unwrap();
+        inputs.files.keep("site.json".as_ref(), &text::join(manifests::of(edition), "\n"));
+        let content = Content::load(&config, &inputs, None).unwrap();
+        let renderer = Renderer { render: Arc::new(|_| panic!("nothing uses a fact")), rereads: false };
         let auditor = Auditor::new(world, self.node.clone(), edition);
         let connection =
             Connection { world: world.clone(), link: self.link.clone(), auditor: auditor.clone() };
         let machine = SimulatedMachine { connection, has_new_credentials: self.has_new_credentials.clone() };
-        let mut runner = Runner::new(steps::build(&config, manifests).unwrap(), Cluster::new(machine));
+        let mut runner =
+            Runner::new(steps::build(&config, content, renderer).unwrap(), Cluster::new(machine));
         let mut observer =
             Reports { world: world.clone(), auditor: auditor.clone(), headline: String::new() };
         let task = tokio::task::spawn_local(async move {

@@ -37,6 +37,10 @@ impl Object {
         self.0.pointer("/metadata/annotations")?.get(key)?.as_str()
     }
 
+    pub fn is_terminating(&self) -> bool {
+        !self.text("/metadata/deletionTimestamp").is_empty()
+    }
+
     pub fn owned(&self) -> Owned {
         Owned::parse(self.annotation(owned::ANNOTATION))
     }
@@ -44,6 +48,21 @@ impl Object {
     /// The list at a JSON pointer, or an empty one.
     pub fn list(&self, pointer: &str) -> &[Value] {
         self.0.pointer(pointer).and_then(Value::as_array).map_or(&[], Vec::as_slice)
+    }
+
+    /// Whether a JSON merge patch would change nothing.
+    pub fn is_patched(&self, patch: &Value) -> bool {
+        // A map that lost its last entry is gone too.
+        fn has(found: &Value, patch: &Value) -> bool {
+            match patch.as_object() {
+                Some(fields) if !fields.is_empty() => {
+                    fields.iter().all(|(key, inner)| has(found.get(key).unwrap_or(&Value::Null), inner))
+                }
+                Some(_) => found.is_object(),
+                None => found == patch,
+            }
+        }
+        has(&self.0, patch)
     }
 
     /// The field managers that own `field`, or something inside it.
@@ -75,4 +94,8 @@ pub fn merge(target: &mut Value, patch: &Value) {
             merge(fields.entry(key).or_insert(Value::Null), change);
         }
     }
+}
+
+pub fn annotate(object: &mut Value, key: &str, value: &str) {
+    merge(object, &serde_json::json!({ "metadata": { "annotations": { key: value } } }));
 }

@@ -1,5 +1,7 @@
 //! As much of any object as tells whether it has rolled out or has a condition, and where a DaemonSet runs.
 
+use std::rc::Rc;
+
 use serde_json::value::RawValue;
 use serde_json::{Map, Value, json};
 
@@ -51,5 +53,18 @@ impl Item for Outline {
     fn unpack(wire: Self::Wire) -> Option<Decoded<Self>> {
         let Decoded { kind, meta, item: whole } = Object::unpack(serde_json::from_str(wire.get()).ok()?)?;
         Some(Decoded { kind, meta, item: Self::of(&whole) })
+    }
+}
+
+/// An outline that leaves nothing out, for a JSONPath.
+#[derive(PartialEq)]
+pub struct Whole(pub Rc<Outline>);
+
+impl Item for Whole {
+    type Wire = Box<RawValue>;
+
+    fn unpack(wire: Self::Wire) -> Option<Decoded<Self>> {
+        let Decoded { kind, meta, .. } = Object::unpack(serde_json::from_str(wire.get()).ok()?)?;
+        Some(Decoded { kind, meta, item: Self(Outline(wire.get().into()).into()) })
     }
 }

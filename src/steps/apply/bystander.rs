@@ -1,23 +1,11 @@
 //! An agent that applies nothing: another version is in force, or `once` is over.
 
-use std::cell::Cell;
-use std::time::Duration;
-
 use super::round::{Findings, Outcome};
 use super::survey::Sightings;
 use super::trace;
-use crate::clock::{self, Instant};
-use crate::graph::{Obstacle, StepContext};
-use crate::input::text;
+use crate::graph::StepContext;
 use crate::manifests::record::Record;
-
-/// How long another agent may take over an upgrade or a repair before that counts against this node.
-const PATIENCE: Duration = Duration::from_secs(5);
-
-#[derive(Clone, Default)]
-pub struct Bystander {
-    lacking_since: Cell<Option<Instant>>,
-}
+use crate::steps::standby::{PATIENCE, Standby};
 
 #[derive(Default)]
 struct Census {
@@ -61,34 +49,17 @@ pub fn after_once(context: &StepContext, record: &mut Record, sightings: &Sighti
     Outcome { findings, text, is_final: !has_living }
 }
 
-impl Bystander {
-    /// It holds only while the version in force has been applied in full, and its objects exist.
-    pub fn stand_down(
-        &self,
-        context: &StepContext,
-        record: &mut Record,
-        sightings: &Sightings,
-        own_revision: u64,
-    ) -> Outcome {
-        let Census { mut findings, missing, .. } = census(context, record, sightings);
-        let Record { agent, revision, .. } = &*record;
-        let at = if *revision == own_revision { String::new() } else { format!(" at revision {revision}") };
-        // The version itself is not shown: it would let a reader test guesses at a Secret's data.
-        let standing = format!("stands down, as the version of {agent}{at} is in force");
-        let lack = match record.complete {
-            false => Some("it has not been applied in full".to_owned()),
-            true => (!missing.is_empty()).then(|| format!("it lacks {}", text::some_of(missing, ", "))),
-        };
-        self.lacking_since.set(lack.as_ref().map(|_| self.lacking_since.get().unwrap_or_else(clock::now)));
-        if let (None, Some((lack, since))) = (&findings.failure, lack.zip(self.lacking_since.get())) {
-            let left = PATIENCE.saturating_sub(clock::since(since));
-            let is_recent = context.has_held && !left.is_zero();
-            if is_recent {
-                context.recheck_in(left);
-            }
-            let (standing, revision) = (standing.clone(), revision.saturating_add(1));
-            findings.failure = Some(Obstacle::Superseded { standing, lack, revision, is_recent }.into());
-        }
-        Outcome { findings, text: standing, is_final: false }
-    }
+pub fn stand_down(
+    standby: &Standby,
+    context: &StepContext,
+    record: &mut Record,
+    sightings: &Sightings,
+    own_revision: u64,
+) -> Outcome {
+    let Census { mut findings, missing, .. } = census(context, record, sightings);
+    let text = standby.judge(context, record, own_revision, &missing).unwrap_or_else(|reason| {
+        findings.failure.get_or_insert(reason);
+        String::new()
+    });
+    Outcome { findings, text, is_final: false }
 }

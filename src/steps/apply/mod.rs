@@ -9,29 +9,25 @@ mod survey;
 mod trace;
 mod verdict;
 
-use std::cell::Cell;
 use std::collections::BTreeSet;
 use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
-use std::time::{Duration, SystemTime};
+use std::time::SystemTime;
 
+use super::facts;
 use super::ledger::{Ledger, Page};
+use super::standby::Standby;
 use crate::change::Change;
-use crate::clock::{self, Instant};
-use crate::config;
-use crate::graph::{Decision, Obstacle, Reason, Step, StepContext, Trigger};
+use crate::graph::{Decision, Reason, Step, StepContext};
 use crate::input::text;
 use crate::manifests::record::{self, Record};
-use crate::manifests::standing::{Bid, Standing};
+use crate::manifests::standing::Standing;
 use crate::manifests::{Bundle, Key};
-use bystander::Bystander;
+use crate::template::facts::Used;
+use crate::{clock, config};
 use keeper::Keeper;
 use leftover::Pruning;
 use round::{Findings, Outcome, Round};
 use survey::{Sightings, Survey};
-
-/// How long a missing right is taken to stay missing: at first, and at most.
-const REFUSALS_LAST: [Duration; 2] = [Duration::from_secs(5), Duration::from_secs(300)];
 
 #[derive(Clone)]
 pub struct Apply {
@@ -41,13 +37,9 @@ pub struct Apply {
     ledger: Ledger,
     survey: Survey,
     keeper: Keeper,
-    bystander: Bystander,
-    /// The record has shown that this process carries its version. Unlike the rest, this outlives new credentials.
-    was_ever_shown: Arc<AtomicBool>,
-    was_shown: Cell<bool>,
-    is_bound: Cell<bool>,
-    /// When to try what was refused again, and how long that pause is.
-    refusals_end: Cell<Option<(Instant, Duration)>>,
+    standby: Standby,
+    /// The facts that its objects were rendered with.
+    facts: Used,
 }
 
 fn seconds_now() -> u64 {
@@ -58,19 +50,11 @@ impl Step for Apply {
     const REPAIRS_WHILE_FAILING: bool = true;
 
     async fn decide(&self, context: &StepContext) -> Result<Decision, Reason> {
-        if !self.is_bound.get() || context.own_name().is_err() {
-            context.checkpoint().await?;
-            self.is_bound.set(true);
-        }
-        let ended = self.refusals_end.get().filter(|(at, _)| *at <= clock::now());
+        let ended = self.ledger.begin(context).await?;
         if ended.is_some() {
-            self.ledger.forget_refusals();
             self.survey.forget_refusals();
         }
         let mut page = self.ledger.open(context, self.table.prune).await?;
-        if context.trigger == Trigger::Written && page.all.is_some() {
-            page = self.ledger.read(context, page.all).await?;
-        }
         let Outcome { findings, text, is_final } = loop {
             let outcome = self.weigh(context, &page).await?;
             // Read after the objects, the record vouches for them: an agent with a newer version would
@@ -82,7 +66,7 @@ impl Step for Apply {
                 _ => break outcome,
             }
         };
-        self.time_refusals(context, ended.map(|(_, pause)| pause));
+        self.ledger.time_refusals(context, ended, self.survey.has_refusals());
         let text = findings.text(text);
         let Findings { mut changes, remarks, failure, .. } = findings;
         if context.planning {
@@ -98,15 +82,18 @@ impl Step for Apply {
     }
 
     fn works_around(&self, change: &Change, refusal: &str) -> bool {
-        if change.is_bookkeeping() {
-            self.ledger.note_write_refusal(refusal);
-        }
-        change.is_bookkeeping()
+        self.ledger.works_around(change, refusal)
     }
 }
 
 impl Apply {
-    pub fn new(step: &str, table: &config::Apply, bundle: Bundle, configured: &Arc<BTreeSet<Key>>) -> Self {
+    pub fn new(
+        step: &str,
+        table: &config::Apply,
+        bundle: Bundle,
+        configured: &Arc<BTreeSet<Key>>,
+        facts: Used,
+    ) -> Self {
         Self {
             table: table.clone(),
             bundle: bundle.into(),
@@ -114,42 +101,18 @@ impl Apply {
             ledger: Ledger::new(step),
             survey: Survey::default(),
             keeper: Keeper::default(),
-            bystander: Bystander::default(),
-            was_ever_shown: Arc::default(),
-            was_shown: Cell::default(),
-            is_bound: Cell::default(),
-            refusals_end: Cell::default(),
+            standby: Standby::default(),
+            facts,
         }
-    }
-
-    fn time_refusals(&self, context: &StepContext, ended: Option<Duration>) {
-        let [first, longest] = REFUSALS_LAST;
-        let pause = ended.map_or(first, |pause| (pause * 4).min(longest));
-        let end =
-            self.refusals_end.get().filter(|_| ended.is_none()).unwrap_or((clock::now() + pause, pause));
-        self.refusals_end.set((self.ledger.has_refusals() || self.survey.has_refusals()).then_some(end));
-        if let Some((at, _)) = self.refusals_end.get() {
-            context.recheck_in(at.saturating_duration_since(clock::now()));
-        }
-    }
-
-    fn unreadable(&self, cause: &str) -> Reason {
-        Obstacle::RecordUnreadable { record: self.ledger.address.clone(), cause: cause.into() }.into()
     }
 
     async fn weigh(&self, context: &StepContext, page: &Page) -> Result<Outcome, Reason> {
         if let Some(cause) = page.unreadable.as_ref().filter(|_| self.table.once) {
-            return Err(self.unreadable(cause));
+            return Err(self.ledger.unreadable(cause));
         }
         let (agent, shared) = (context.own_name()?, page.shared.as_deref().cloned().unwrap_or_default());
-        let is_news = !self.was_ever_shown.load(Relaxed);
-        let bid =
-            Bid { agent: &agent, version: &self.bundle.version, revision: self.table.revision, is_news };
+        let bid = self.ledger.bid(&agent, &self.bundle.version, self.table.revision, &shared);
         let standing = shared.standing(&bid);
-        if shared.shows(&bid) {
-            self.was_ever_shown.store(true, Relaxed);
-            self.was_shown.set(true);
-        }
         let fits = record::has_room_for(
             self.bundle
                 .objects
@@ -162,11 +125,16 @@ impl Apply {
         let is_over = self.table.once && shared.ever_complete;
         let is_bystander = is_over || standing == Standing::StandsDown;
 
-        let (mut record, must_win) = (shared, !is_bystander && standing == Standing::Wins);
-
+        // Another agent may have rendered this version with newer facts than our watch has shown.
+        let has_other_facts = standing == Standing::InForce && !is_bystander && !shared.lists(&self.bundle);
+        if has_other_facts {
+            facts::confirm(context, &self.facts).await?;
+        }
+        let (mut record, must_win) =
+            (shared, has_other_facts || (!is_bystander && standing == Standing::Wins));
         if must_win {
             record.put_in_force(&bid, &self.bundle, seconds_now());
-        } else if !is_over && (is_bystander || !self.was_shown.get()) {
+        } else if !is_over && (is_bystander || !self.ledger.was_shown.get()) {
             record.note_carried(&bid);
         }
         let private = self.ledger.private().filter(|_| !is_bystander);
@@ -179,7 +147,9 @@ impl Apply {
         let sightings = self.survey.of_record(context, &record, is_over, seconds_now()).await;
         let mut outcome = match is_bystander {
             true if is_over => bystander::after_once(context, &mut record, &sightings),
-            true => self.bystander.stand_down(context, &mut record, &sightings, self.table.revision),
+            true => {
+                bystander::stand_down(&self.standby, context, &mut record, &sightings, self.table.revision)
+            }
             false => {
                 let has_marked = keeper::note_marks(&self.bundle, &mut record, &sightings);
                 // New objects are noted before they are created, so that a kill leaves no orphan.
@@ -214,7 +184,7 @@ impl Apply {
         if let Some(cause) =
             page.unreadable.as_ref().filter(|_| page.is_damaged() && !findings.changes.is_empty())
         {
-            return Err(self.unreadable(cause));
+            return Err(self.ledger.unreadable(cause));
         }
         let is_applied = findings.is_clear() || (context.planning && findings.failure.is_none());
         record.complete |= is_applied;

@@ -215,7 +215,7 @@ impl Case<'_> {
         if self.round.table.force {
             if self.trace.may_put_back() {
                 verdict.application.purpose = Purpose::PutBack;
-                let warning = verdict.restarts_pods(self.wanted).then(|| "its pods will restart".into());
+                let warning = verdict.call_for_restarts(self.wanted);
                 return self.apply(verdict.application, diff, format!("put back {fields}"), warning);
             }
             fields.push_str(" (put back three times, and now left)");
@@ -250,7 +250,7 @@ impl Case<'_> {
         {
             return Finding::HeldUp { reason: conflict.into(), diff };
         }
-        let warning = verdict.restarts_pods(self.wanted).then(|| "its pods will restart".into());
+        let warning = verdict.call_for_restarts(self.wanted);
         let summary = if diff.is_empty() { "taken over as it is" } else { "updated" };
         self.apply(verdict.application, diff, summary.into(), warning)
     }

@@ -4,15 +4,15 @@ use serde_json::Value;
 
 use crate::api::Error;
 use crate::api::resource::Address;
-use crate::api::wire::object::Object;
-use crate::change::applied::{Application, Purpose};
+use crate::api::wire::object::{Object, annotate};
+use crate::change::applied::{Application, Guard, Purpose};
 use crate::change::diff::{self, Difference};
 use crate::change::fields::{self, LAST_APPLIED, MANAGER, Taken};
 use crate::change::summary::Summary;
 use crate::config::field::FieldPath;
 use crate::graph::{Obstacle, StepContext};
 use crate::input::text;
-use crate::manifests::Wanted;
+use crate::manifests::{Wanted, strategic};
 
 /// An object that changes between the read and the dry run is read again, this often.
 pub const ATTEMPTS: usize = 5;
@@ -77,18 +77,29 @@ impl Verdict {
         self.differences.iter().map(|difference| difference.line(wanted.key.is_secret())).collect()
     }
 
-    pub fn restarts_pods(&self, wanted: &Wanted) -> bool {
+    /// If the apply changes what a patch with `restart` sets, it also marks that restart as due. Returns
+    /// the warning about any pods that will restart.
+    pub fn call_for_restarts(&mut self, wanted: &Wanted) -> Option<String> {
         let in_template = |difference: &Difference| difference.path.to_string().starts_with("spec.template.");
-        wanted.key.group == "apps" && self.differences.iter().any(in_template)
+        let mut warning = (wanted.key.group == "apps" && self.differences.iter().any(in_template))
+            .then_some("its pods will restart");
+        for (key, patch) in &wanted.manifest.restarts {
+            let is_changed = self.differences.iter().any(|found| strategic::touches(patch, &found.path.0));
+            if let Some(token) = self.application.guard.as_ref().filter(|_| is_changed).map(Guard::token) {
+                annotate(&mut self.application.body, key, &token);
+                warning.get_or_insert("the workloads that its patch names will restart");
+            }
+        }
+        warning.map(str::to_owned)
     }
 
     /// What keeps an apply without `force` from going ahead, if anything.
     pub fn conflict(&self, wanted: &Wanted, address: &Address) -> Option<Obstacle> {
         let theirs: Vec<_> = self.taken.iter().filter(|taken| !taken.is_ours()).collect();
         // Text may be a credential, and this goes into the log.
+        let may_show = !wanted.key.is_secret() && wanted.manifest.redaction.is_empty();
         let values = |path: &FieldPath| {
-            let found =
-                self.differences.iter().find(|found| found.path == *path && !wanted.key.is_secret())?;
+            let found = self.differences.iter().find(|found| found.path == *path && may_show)?;
             let [theirs, ours] = [&found.before, &found.after]
                 .map(|value| value.as_ref().filter(|value| value.is_number() || value.is_boolean()));
             Some(format!(" ({} there, {} here)", theirs?, ours?))

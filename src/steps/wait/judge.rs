@@ -1,14 +1,17 @@
 //! Whether an object is there yet, judged as `kubectl rollout status` and `kubectl wait` judge it.
 
-use serde_json::Value;
+use serde_json::{Value, json};
 
-use crate::api::wire::object::Object;
-use crate::config::Condition;
+use crate::api::resource::Resource;
+use crate::api::wire::object::{Object, merge};
+use crate::config::{Condition, JsonPath, Mismatch};
+use crate::input::text;
 
 #[derive(Debug, PartialEq)]
 pub enum Lag {
     Behind(String),
-    /// kubectl gives up at this, and at the next.
+    /// kubectl gives up at this, and at those that follow.
+    Unusable(String),
     NoRollout,
     ProgressDeadline,
 }
@@ -43,6 +46,33 @@ pub fn condition(object: &Object, Condition { kind, status }: &Condition) -> Res
         actual if actual.eq_ignore_ascii_case(status) => Ok(()),
         actual => Err(Lag::Behind(format!("{kind} is {actual}, not {status}"))),
     }
+}
+
+pub fn shown(value: Option<&str>, resource: &Resource) -> String {
+    match value {
+        None => "set".into(),
+        Some(_) if *resource == Resource::secrets() => "(hidden)".into(),
+        Some(value) => format!("{:?}", text::clip(value, 80)),
+    }
+}
+
+pub fn value(Object(mut object): Object, path: &JsonPath, resource: &Resource) -> Result<(), Lag> {
+    // The items of a list lack these.
+    merge(&mut object, &json!({ "apiVersion": resource.api_version, "kind": resource.kind }));
+    let JsonPath { path: written, value, .. } = path;
+    path.check(&object).map_err(|mismatch| match mismatch {
+        Mismatch::Missing => Lag::Behind(format!("it has no {written} yet")),
+        Mismatch::Other(_) if *resource == Resource::secrets() => {
+            Lag::Behind(format!("{written} has another value"))
+        }
+        Mismatch::Other(found) => Lag::Behind(format!(
+            "{written} is {}, not {}",
+            shown(Some(&found), resource),
+            shown(value.as_deref(), resource)
+        )),
+        Mismatch::Several(count) => Lag::Unusable(format!("{written} leads to {count} values")),
+        Mismatch::NotPlain => Lag::Unusable(format!("{written} leads to a list or a map")),
+    })
 }
 
 pub fn rollout(object: &Object, kind: &str) -> Result<(), Lag> {

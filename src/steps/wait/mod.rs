@@ -1,4 +1,4 @@
-//! `wait.NAME`: a rollout has finished, or objects have a condition.
+//! `wait.NAME`: a rollout has finished, or objects exist or have a condition or a value.
 
 mod daemonset;
 mod finished;
@@ -9,8 +9,10 @@ use std::cell::{Cell, RefCell};
 use std::rc::Rc;
 use std::sync::Arc;
 
-use crate::api::resource::{Query, Resource};
-use crate::api::wire::outline::Outline;
+use super::lookup::TypeLookup;
+use crate::api::Error;
+use crate::api::resource::{Item, Query};
+use crate::api::wire::outline::{Outline, Whole};
 use crate::clock::{self, Instant};
 use crate::config::{self, ResourceName};
 use crate::graph::{Decision, Reason, Step, StepContext, Trigger};
@@ -22,11 +24,10 @@ use judge::Lag;
 
 #[derive(Clone)]
 pub struct Wait {
-    target: ResourceName,
+    target: TypeLookup,
     settings: config::Wait,
     untaint: config::Untaint,
     jobs: Arc<[AppliedJob]>,
-    query: RefCell<Option<Query>>,
     began: Cell<Option<Instant>>,
     done_elsewhere: RefCell<Option<Done>>,
 }
@@ -47,42 +48,63 @@ impl Wait {
         jobs: &Arc<[AppliedJob]>,
     ) -> Self {
         Self {
-            target: target.clone(),
+            target: TypeLookup::new(target),
             settings: settings.clone(),
             untaint: untaint.clone(),
             jobs: jobs.clone(),
-            query: RefCell::default(),
             done_elsewhere: RefCell::default(),
             began: Cell::default(),
         }
     }
 
     async fn query(&self, context: &StepContext) -> Result<Query, Reason> {
-        if let Some(query) = self.query.borrow().clone() {
-            return Ok(query);
-        }
-        let resource = match self.target.workload() {
-            Some(kind) => Resource::workload(kind),
-            None => {
-                let name = &self.target.kind;
-                context.find_type(name).await?.ok_or_else(|| Reason::TypeNotServed { name: name.clone() })?
-            }
-        };
+        let resource = self.target.resource(context).await?;
         let namespace = self.settings.namespace.as_deref().unwrap_or("default");
-        let query = match (&self.target.name, &self.settings.selector) {
+        let mut query = match (&self.target.name.name, &self.settings.selector) {
             (Some(name), _) => resource.object(namespace, name).query(),
             (None, selector) => {
                 Query { namespace: namespace.into(), labels: text::join(selector, ""), ..resource.all() }
             }
         };
-        self.query.replace(Some(query.clone()));
+        if self.settings.this_node {
+            let comma = if query.fields.is_empty() { "" } else { "," };
+            query.fields.push_str(&format!("{comma}spec.nodeName={}", context.own_name()?));
+        }
         Ok(query)
+    }
+
+    /// From the watch, or from a list that is sent now.
+    async fn objects(
+        &self,
+        context: &StepContext,
+        query: &Query,
+        is_fresh: bool,
+    ) -> Result<Vec<Rc<Outline>>, Reason> {
+        async fn get<T: Item>(
+            context: &StepContext,
+            query: &Query,
+            is_fresh: bool,
+        ) -> Result<Vec<Rc<T>>, Error> {
+            if is_fresh { context.relist(query).await } else { context.watch(query).await }
+        }
+        let objects = match self.settings.jsonpath {
+            Some(_) => get::<Whole>(context, query, is_fresh)
+                .await
+                .map(|all| all.iter().map(|whole| whole.0.clone()).collect()),
+            None => get(context, query, is_fresh).await,
+        };
+        objects.map_err(|error| self.target.explain(error))
+    }
+
+    fn is_rollout(&self) -> bool {
+        let config::Wait { condition, jsonpath, exists, .. } = &self.settings;
+        condition.is_none() && jsonpath.is_none() && exists.is_none()
     }
 
     /// What was reached, if every object is done.
     fn judge(&self, query: &Query, objects: &[Rc<Outline>]) -> Result<String, Reason> {
         if objects.is_empty() {
-            return Err(match &self.target.name {
+            return Err(match self.target.name.name.as_ref().filter(|_| !self.settings.this_node) {
                 Some(name) => Reason::ObjectAbsent(query.resource.object(&query.namespace, name).into()),
                 None => Reason::NoMatch(query.clone().into()),
             });
@@ -91,13 +113,16 @@ impl Wait {
         for outline in objects {
             let live = outline.open();
             let object = live.address(&query.resource).to_string();
-            let verdict = match &self.settings.condition {
-                Some(condition) => judge::condition(&live, condition),
-                None => judge::rollout(&live, &query.resource.kind),
+            let verdict = match (&self.settings.condition, &self.settings.jsonpath) {
+                (Some(condition), _) => judge::condition(&live, condition),
+                (_, Some(path)) => judge::value(live, path, &query.resource),
+                _ if self.is_rollout() => judge::rollout(&live, &query.resource.kind),
+                _ => Ok(()),
             };
             match verdict {
                 Ok(()) => done.push(object),
                 Err(Lag::Behind(why)) => lags.push((object, why)),
+                Err(Lag::Unusable(cause)) => return Err(Reason::JsonPathUnusable { object, cause }),
                 Err(Lag::NoRollout) => return Err(Reason::NoRollout { object, pods: String::new() }),
                 Err(Lag::ProgressDeadline) => {
                     return Err(Reason::ProgressDeadline { object, pods: String::new() });
@@ -107,9 +132,12 @@ impl Wait {
         if !lags.is_empty() {
             return Err(Reason::NotDone { lags, pods: String::new() });
         }
-        let reached = match &self.settings.condition {
-            Some(condition) => format!("{}={}", condition.kind, condition.status),
-            None => "rolled out".into(),
+        let reached = match (&self.settings.condition, &self.settings.jsonpath) {
+            (Some(condition), _) => format!("{}={}", condition.kind, condition.status),
+            (_, Some(path)) => {
+                format!("{} is {}", path.path, judge::shown(path.value.as_deref(), &query.resource))
+            }
+            _ => if self.is_rollout() { "rolled out" } else { "exists" }.into(),
         };
         Ok(format!("{}: {reached}", text::some_of(done, ", ")))
     }
@@ -126,7 +154,6 @@ impl Wait {
         if own.as_deref().is_none_or(is_unwanted) {
             return Ok(Some(done.reached));
         }
-        self.began.take();
         self.done_elsewhere.take();
         Ok(None)
     }
@@ -140,7 +167,7 @@ impl Wait {
         let scope = (query, self.settings.selector.as_ref());
         let objects = &finished::add_cleaned_up(context, &self.jobs, scope, objects).await?;
         let mut verdict = match self.judge(query, objects) {
-            Ok(reached) if query.resource.kind == "DaemonSet" && self.settings.condition.is_none() => {
+            Ok(reached) if query.resource.kind == "DaemonSet" && self.is_rollout() => {
                 let elsewhere =
                     daemonset::weigh_this_node(context, &query.resource, objects, &self.untaint).await;
                 elsewhere.map(|elsewhere| Done { reached, elsewhere })
@@ -159,14 +186,21 @@ impl Wait {
         verdict
     }
 
-    /// The watch can say that it is not done. That it is done is believed only from a fresh list.
+    /// The watch can say that it is not done, or still is. That it has come to be done is believed only
+    /// from a fresh list.
     async fn observe(&self, context: &StepContext) -> Result<Decision, Reason> {
         let query = self.query(context).await?;
         if context.trigger != Trigger::Start {
-            self.examine(context, &query, context.watch(&query).await?).await?;
+            let done = self.examine(context, &query, self.objects(context, &query, false).await?).await?;
+            if self.settings.keep && context.trigger == Trigger::Recheck {
+                return Ok(Decision::Holds(done.reached));
+            }
         }
         context.checkpoint().await?;
-        let done = self.examine(context, &query, context.relist(&query).await?).await?;
+        let done = self.examine(context, &query, self.objects(context, &query, true).await?).await?;
+        if self.settings.keep {
+            return Ok(Decision::Holds(done.reached));
+        }
         if done.elsewhere.is_empty() {
             return Ok(Decision::Done(done.reached));
         }
@@ -183,6 +217,8 @@ impl Step for Wait {
         let began = self.began.get().unwrap_or_else(clock::now);
         self.began.set(Some(began));
         let observed = self.observe(context).await;
+        // With `keep`, each lapse gets the whole timeout.
+        self.began.set(observed.is_err().then_some(began));
         let Some(limit) = self.settings.timeout.filter(|_| !context.planning) else { return observed };
         let left = limit.0.saturating_sub(clock::since(began));
         match observed {
