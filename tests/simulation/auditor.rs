@@ -8,10 +8,10 @@ use std::time::Duration;
 use serde_json::Value;
 
 use super::facts::{self, CONTROL_PLANE, INFRA, has_taint, label, list};
-use super::manifests;
 use super::model::{NODES, Objects, Request, SECRETS};
 use super::scenario::Fault;
 use super::world::World;
+use super::{manifests, patches, removals};
 use crate::clock::{self, Instant};
 use crate::graph::{Progress, State};
 
@@ -165,12 +165,22 @@ impl Auditor {
         let is_excused = self.may_not_record.get()
             || self.may_not_read_record.get()
             || self.first_state < self.world.replaced_at.get();
-        if self.is_dead.get() && manifests::has_just_changed_version(&self.world) {
-            self.world.has_late_version.set(true);
+        let (world, edition) = (&*self.world, self.edition);
+        let versions = [manifests::in_force, patches::in_force];
+        if self.is_dead.get()
+            && versions.into_iter().any(|in_force| manifests::has_just_changed(world, in_force))
+        {
+            world.has_late_version.set(true);
         }
-        if let Some(fault) = manifests::fault_in_write(&self.world, &self.node, self.edition, path) {
+        let fault = manifests::fault_in_write(world, &self.node, edition, path)
+            .filter(|_| !removals::is_fair(world, edition, path))
+            .or_else(|| patches::fault_in_write(world, &self.node, edition, path));
+        if let Some(fault) = fault {
             self.check(is_excused, || fault);
-            self.world.has_excused_write.set(true);
+            world.has_excused_write.set(true);
+        }
+        if let Some(fault) = patches::fault_in_restart(world, path) {
+            self.check(self.first_state < world.replaced_at.get(), || fault.into());
         }
     }
 
@@ -181,6 +191,9 @@ impl Auditor {
                 "stored its verdict on a node that is not in order".into()
             });
             self.check_claim("stored its verdict", basis, true);
+        }
+        if request.path() == removals::path() {
+            return;
         }
         if !request.path().starts_with(NODES) {
             let tolerations =

@@ -10,19 +10,18 @@ use tokio::time::{sleep, timeout};
 
 use super::agent::Agent;
 use super::facts::{self, INFRA, label};
-use super::manifests;
 use super::model::{NODES, Objects};
 use super::network::{Trap, WatchState};
-use super::others;
 use super::scenario::{Action, Meddling};
 use super::world::World;
+use super::{manifests, others, patches};
 use crate::clock::{self, Instant};
 
 /// Longer than the minute between two writes of a fight, and than a watch.
 const SILENCE: Duration = Duration::from_secs(70);
 const CONVERGES_WITHIN: Duration = Duration::from_secs(300);
-/// Two renewals of the watches on the nodes, the DaemonSet, the ConfigMaps and the record, and one to spare.
-const REQUESTS_AT_REST: usize = 30;
+/// Two renewals of each watch and one to spare: without the patch and the removals, and with them.
+const REQUESTS_AT_REST: [usize; 2] = [30, 45];
 /// A backup is old: by the time of a restore, leases have moved the revision on by this much.
 const BACKUP_AGE: u64 = 10_000;
 
@@ -39,6 +38,7 @@ impl Director {
     pub async fn play(world: Rc<World>) {
         let scenario = &world.scenario;
         while scenario.nodes_exist && others::reconcile(&world) {}
+        others::meddle(&world, Meddling::CreateUnwanted(scenario.forces));
         let mut director = Self {
             world: world.clone(),
             agents: (0..scenario.agents).map(|number| Agent::new(&world, number)).collect(),
@@ -180,8 +180,10 @@ impl Director {
                 others::meddle(world, Meddling::DeleteApplied(number));
             }
         }
-        let is_stranded =
-            manifests::in_force(&objects).is_some_and(|edition| edition != world.scenario.last_edition);
+        let is_stranded = [manifests::in_force(&objects), patches::in_force(&objects)]
+            .into_iter()
+            .flatten()
+            .any(|edition| edition != world.scenario.last_edition);
         if is_stranded && world.may_strand_a_version() {
             for agent in self.agents.iter().filter(|agent| agent.revision.replace(1) == 0) {
                 agent.start();
@@ -222,6 +224,12 @@ impl Director {
                 "the last manifests are applied",
             ),
             (
+                !scenario.has_patches
+                    || patches::carried(&objects) == Some(edition)
+                    || self.world.has_excused_write.get(),
+                "the last patch is made",
+            ),
+            (
                 manifests::are_pruned(&objects, edition, self.world.may_strand_a_version())
                     || self.world.has_excused_write.get(),
                 "all other objects are pruned",
@@ -232,6 +240,7 @@ impl Director {
 
     async fn await_silence(&self) {
         let calm = clock::now();
+        let most_requests = REQUESTS_AT_REST[usize::from(self.world.scenario.has_patches)];
         let requests = || Vec::from_iter(self.agents.iter().map(|agent| agent.link.requests.get()));
         let (mut quiet_since, mut requests_before) = (calm, requests());
         while clock::since(quiet_since) < SILENCE {
@@ -240,7 +249,7 @@ impl Director {
             let has_written =
                 self.agents.iter().any(|agent| agent.link.last_write.get() >= Some(quiet_since));
             let has_polled =
-                requests().iter().zip(&requests_before).any(|(now, before)| now - before > REQUESTS_AT_REST);
+                requests().iter().zip(&requests_before).any(|(now, before)| now - before > most_requests);
             let unrest = self
                 .shortfall()
                 .or_else(|| (has_written || has_polled).then(|| "the agents are silent".into()));

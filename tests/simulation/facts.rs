@@ -2,9 +2,9 @@
 
 use serde_json::Value;
 
-use super::manifests;
 use super::model::{DAEMONSETS, NODES, Objects};
 use super::scenario::Scenario;
+use super::{manifests, patches, removals};
 
 pub const CONTROL_PLANE: &str = "node-role.kubernetes.io/control-plane";
 pub const INFRA: &str = "node-role.kubernetes.io/infra";
@@ -85,6 +85,10 @@ pub fn guarded<'a>(scenario: &'a Scenario, own: &'a str, edition: usize) -> Vec<
             "the manifests are applied",
             Box::new(|objects| manifests::live(objects, "site").is_some()),
         ));
+    }
+    if scenario.has_patches {
+        facts.push(("the patch is made", Box::new(move |objects| patches::holds(objects, edition))));
+        facts.push(("kube-proxy is gone", Box::new(|objects| removals::unwanted(objects).is_none())));
     }
     facts
 }

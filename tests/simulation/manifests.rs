@@ -25,11 +25,15 @@ pub fn live<'a>(objects: &'a Objects, name: &str) -> Option<&'a Value> {
 }
 
 fn record(objects: &Objects) -> Value {
+    read_record(objects, "nodestrap.apply.site")
+}
+
+pub fn read_record(objects: &Objects, name: &str) -> Value {
     let decode = |secret: &Value| {
         let ByteString(json) = serde_json::from_value(secret["data"]["record.json"].clone()).unwrap();
         serde_json::from_slice(&json).unwrap()
     };
-    objects.get(&format!("{SECRETS}/nodestrap.apply.site")).map(|secret| decode(secret)).unwrap_or_default()
+    objects.get(&format!("{SECRETS}/{name}")).map(|secret| decode(secret)).unwrap_or_default()
 }
 
 fn entry<'a>(record: &'a Value, name: &str) -> &'a Value {
@@ -41,7 +45,7 @@ pub fn in_force(objects: &Objects) -> Option<usize> {
     NAMES[1..].iter().position(|name| entry(&record, name)["digest"].is_string())
 }
 
-pub fn has_just_changed_version(world: &World) -> bool {
+pub fn has_just_changed(world: &World, in_force: fn(&Objects) -> Option<usize>) -> bool {
     matches!(&world.states.borrow()[..], [.., before, after] if in_force(&before.objects) != in_force(&after.objects))
 }
 
@@ -63,18 +67,19 @@ pub fn are_pruned(objects: &Objects, edition: usize, may_be_stranded: bool) -> b
     others.all(|name| live(objects, name).is_none() || (may_be_stranded && is_stranded(name)))
 }
 
+pub fn fault_in_record([old, new]: &[Value; 2], agent: &str) -> Option<String> {
+    let goes_back = old["version"] != new["version"]
+        && old["superseded"].as_array().is_some_and(|superseded| superseded.contains(&new["version"]));
+    let may = old["carried"][agent] == old["version"] || new["revision"].as_u64() > old["revision"].as_u64();
+    (goes_back && !may).then(|| "put a superseded version in force, and that was no rollback".into())
+}
+
 /// What is wrong with the last write, which `agent` made to `path` while it ran `edition`.
 pub fn fault_in_write(world: &World, agent: &str, edition: usize, path: &str) -> Option<String> {
     let states = world.states.borrow();
     let [.., before, after] = &states[..] else { return None };
     if path.starts_with(SECRETS) {
-        let (old, new) = (record(&before.objects), record(&after.objects));
-        let goes_back =
-            old["superseded"].as_array().is_some_and(|superseded| superseded.contains(&new["version"]));
-        let may =
-            old["carried"][agent] == old["version"] || new["revision"].as_u64() > old["revision"].as_u64();
-        return (goes_back && !may)
-            .then(|| "put a superseded version in force, and that was no rollback".into());
+        return fault_in_record(&[record(&before.objects), record(&after.objects)], agent);
     }
     let name = path.strip_prefix(CONFIGMAPS)?.trim_start_matches('/');
     let (old, new) = (live(&before.objects, name), live(&after.objects, name));

@@ -11,6 +11,8 @@ mod manifests;
 mod model;
 mod network;
 mod others;
+mod patches;
+mod removals;
 mod scenario;
 mod world;
 

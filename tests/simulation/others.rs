@@ -7,10 +7,10 @@ use serde_json::{Value, json};
 use tokio::time::sleep_until;
 
 use super::facts::{self, CONTROL_PLANE, INFRA, has_taint, label, list};
-use super::manifests;
-use super::model::{CONFIGMAPS, DAEMONSETS, MERGE, NODES, NOT_READY, Request, STRATEGIC};
+use super::model::{CONFIGMAPS, DAEMONSETS, MERGE, NODES, NOT_READY, Request, STRATEGIC, SYSTEM_CONFIGMAPS};
 use super::scenario::Meddling;
 use super::world::World;
+use super::{manifests, patches, removals};
 use crate::clock::Instant;
 
 pub fn write(world: &World, method: &str, path: &str, body: Value) {
@@ -54,6 +54,18 @@ pub fn meddle(world: &World, meddling: Meddling) {
                 _ => write(world, "PATCH", &path, json!({ "data": { "edition": "theirs" } })),
             };
         }
+        RevertPatch | DeletePatched | CreateUnwanted(_) if !scenario.has_patches => return,
+        RevertPatch if patches::carried(&objects).is_none() => return,
+        RevertPatch => {
+            let path = format!("{}?fieldManager=kubeadm", patches::path());
+            return write(world, "PATCH", &path, json!({ "data": { "upstream": "theirs" } }));
+        }
+        DeletePatched => return write(world, "DELETE", &patches::path(), Value::Null),
+        CreateUnwanted(is_held) => {
+            let finalizers = Vec::from_iter(is_held.then_some("x.test/drain"));
+            let metadata = json!({ "name": "kube-proxy", "finalizers": finalizers });
+            return write(world, "POST", DAEMONSETS, json!({ "metadata": metadata }));
+        }
         ResetPool => "w1".into(),
         Retaint(node) | MaintenanceTaint(node) => scenario.node(node % scenario.agents),
         OwnTaint(node) | OwnLabel(node) | StripLabels(node) | Cordon(node) | Heartbeat(node) => {
@@ -84,7 +96,8 @@ pub fn meddle(world: &World, meddling: Meddling) {
         ),
         ResetPool => labels(label(node, "pool") != Some("db"), json!({ "pool": "db" })),
         Cordon(_) => Some(json!({ "spec": { "unschedulable": node["spec"]["unschedulable"] != true } })),
-        StripTolerations | DeleteApplied(_) | EditApplied(_) => None,
+        StripTolerations | DeleteApplied(_) | EditApplied(_) | RevertPatch | DeletePatched
+        | CreateUnwanted(_) => None,
         Heartbeat(_) => {
             let beat = json!({ "status": { "conditions": [{ "type": "Ready", "message": stamp }] } });
             return write(world, "PATCH", &format!("{NODES}/{name}/status"), beat);
@@ -98,7 +111,9 @@ pub fn meddle(world: &World, meddling: Meddling) {
 /// Takes the cluster one write nearer to having all its nodes and a running DaemonSet. Returns whether
 /// there was one to make.
 pub fn reconcile(world: &World) -> bool {
-    let Some((method, path, body)) = next_for_daemonset(world).or_else(|| next_for_nodes(world)) else {
+    let Some((method, path, body)) =
+        next_for_daemonset(world).or_else(|| next_for_nodes(world)).or_else(|| next_for_add_ons(world))
+    else {
         return false;
     };
     write(world, method, &path, body);
@@ -123,6 +138,17 @@ fn next_for_nodes(world: &World) -> Option<(&'static str, String, Value)> {
         };
         Some(("PATCH", format!("{NODES}/{name}"), patch))
     })
+}
+
+/// kubeadm creates the object to patch, and a controller lifts the finalizer of the one to remove.
+fn next_for_add_ons(world: &World) -> Option<(&'static str, String, Value)> {
+    let objects = world.objects();
+    if world.scenario.has_patches && patches::live(&objects).is_none() {
+        let map = json!({ "metadata": { "name": "dns" }, "data": { "upstream": "theirs", "own": "kept" } });
+        return Some(("POST", format!("{SYSTEM_CONFIGMAPS}?fieldManager=kubeadm"), map));
+    }
+    removals::unwanted(&objects)?["metadata"].get("deletionTimestamp")?;
+    Some(("PATCH", removals::path(), json!({ "metadata": { "finalizers": null } })))
 }
 
 /// Its controller counts the nodes first. The pods turn available in a later write.

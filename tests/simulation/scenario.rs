@@ -3,6 +3,8 @@
 use proptest::prelude::*;
 use proptest::sample::select;
 
+use super::{patches, removals};
+
 #[derive(Debug, Clone)]
 pub struct Scenario {
     /// Each runs on its own control-plane node.
@@ -13,6 +15,8 @@ pub struct Scenario {
     pub settle_ms: u64,
     /// Without them the agents have only the built-in steps and a rule for their own node.
     pub has_add_ons: bool,
+    /// With the add-ons: a patch that restarts the DaemonSet, and removals.
+    pub has_patches: bool,
     /// Whether the manifests are applied with `force`.
     pub forces: bool,
     /// Seeds latencies and jitter.
@@ -121,6 +125,11 @@ pub enum Meddling {
     Heartbeat(usize),
     DeleteApplied(usize),
     EditApplied(usize),
+    /// Puts the patched ConfigMap's own value back, as `kubeadm upgrade` does.
+    RevertPatch,
+    DeletePatched,
+    /// With a finalizer, or without.
+    CreateUnwanted(bool),
 }
 
 pub const EDITIONS: usize = 3;
@@ -132,6 +141,7 @@ fn meddling() -> impl Strategy<Value = Meddling> {
         5 => (0..on_node.len(), 0..5_usize).prop_map(move |(kind, node)| on_node[kind](node)),
         1 => select(&[StripTolerations, ResetPool][..]),
         1 => select(&[DeleteApplied(0), DeleteApplied(1), DeleteApplied(2), EditApplied(0), EditApplied(1)][..]),
+        1 => select(&[RevertPatch, RevertPatch, DeletePatched, CreateUnwanted(false), CreateUnwanted(true)][..]),
     ]
 }
 
@@ -188,17 +198,23 @@ pub fn scenario() -> impl Strategy<Value = Scenario> {
         any::<bool>(),
         select(&[0, 2000][..]),
         prop::bool::weighted(0.7),
-        any::<bool>(),
+        any::<(bool, bool)>(),
     );
     let actions = prop::collection::vec((duration(), action()), 0..24);
     (cluster, any::<u64>().no_shrink(), actions, 0..EDITIONS).prop_map(
-        |((agents, workers, nodes_exist, settle_ms, has_add_ons, forces), noise, actions, last_edition)| {
+        |(
+            (agents, workers, nodes_exist, settle_ms, has_add_ons, (forces, patches)),
+            noise,
+            actions,
+            last_edition,
+        )| {
             Scenario {
                 agents,
                 workers,
                 nodes_exist,
                 settle_ms,
                 has_add_ons,
+                has_patches: has_add_ons && patches,
                 forces,
                 noise,
                 actions,
@@ -248,6 +264,10 @@ impl Scenario {
                 "wait.net = { resource = 'daemonset/net', namespace = 'kube-system' }".into(),
                 format!("tolerate.net = {{ daemonset = 'net', namespace = 'kube-system', taints = ['{key}:NoExecute'] }}"),
             ]);
+        }
+        if self.has_patches {
+            lines.push(patches::table(edition, revision));
+            lines.extend(removals::tables(edition));
         }
         lines.join("\n")
     }

@@ -1,0 +1,126 @@
+//! The patch of each edition, and the rules for making it and for the restart that follows.
+
+use std::sync::LazyLock;
+use std::time::Duration;
+
+use serde_json::Value;
+
+use super::facts;
+use super::manifests::{fault_in_record, read_record};
+use super::model::{DAEMONSETS, Objects, SYSTEM_CONFIGMAPS};
+use super::scenario::EDITIONS;
+use super::world::{State, World};
+use crate::clock;
+use crate::config::Config;
+use crate::input::Place;
+use crate::manifests::Content;
+use crate::template::Inputs;
+
+pub const RECORD: &str = "nodestrap.patch.dns";
+const TOKEN: &str = "nodestrap/restart.dns";
+/// How long a patch holds before it restarts anything.
+const HOLD: Duration = Duration::from_secs(2);
+
+pub fn table(edition: usize, revision: u64) -> String {
+    let patch =
+        format!("patch.data.upstream = '{edition}', restart = ['daemonset/net'], revision = {revision}");
+    format!("patch.dns = {{ resource = 'configmap/dns', namespace = 'kube-system', {patch} }}")
+}
+
+pub fn path() -> String {
+    format!("{SYSTEM_CONFIGMAPS}/dns")
+}
+
+pub fn live(objects: &Objects) -> Option<&Value> {
+    objects.get(&path()).map(|map| &**map)
+}
+
+/// The edition whose patch the object has.
+pub fn carried(objects: &Objects) -> Option<usize> {
+    live(objects)?["data"]["upstream"].as_str()?.parse().ok()
+}
+
+pub fn in_force(objects: &Objects) -> Option<usize> {
+    static VERSIONS: LazyLock<[String; EDITIONS]> = LazyLock::new(|| {
+        std::array::from_fn(|edition| {
+            let config = Config::parse(&table(edition, 0), &Place::named("the scenario")).unwrap();
+            Content::load(&config, &Inputs::load(&config).unwrap(), None).unwrap().patches["dns"]
+                .recipe
+                .digest()
+        })
+    });
+    let record = read_record(objects, RECORD);
+    VERSIONS.iter().position(|version| record["version"] == *version)
+}
+
+fn due(objects: &Objects) -> Option<&str> {
+    live(objects)?["metadata"]["annotations"][TOKEN].as_str()
+}
+
+fn rolled(objects: &Objects) -> Option<&str> {
+    facts::daemonset(objects)?["spec"]["template"]["metadata"]["annotations"][TOKEN].as_str()
+}
+
+/// An agent that stands down vouches only for the object.
+pub fn holds(objects: &Objects, edition: usize) -> bool {
+    match in_force(objects) {
+        Some(other) if other != edition => live(objects).is_some(),
+        _ => carried(objects) == Some(edition) && due(objects).is_none(),
+    }
+}
+
+/// What is wrong with the last write, if it went past the record.
+pub fn fault_in_write(world: &World, agent: &str, edition: usize, path: &str) -> Option<String> {
+    let states = world.states.borrow();
+    let [.., before, after] = &states[..] else { return None };
+    let records = [before, after].map(|state| read_record(&state.objects, RECORD));
+    if path != self::path() || carried(&before.objects) == carried(&after.objects) {
+        return fault_in_record(&records, agent);
+    }
+    let is_as_found = |state: &&State| live(&state.objects) == live(&before.objects);
+    let mut past = states.iter().rev().skip(1).take_while(is_as_found);
+    (!past.any(|state| in_force(&state.objects) == Some(edition)))
+        .then(|| "patched for a version that is not in force".into())
+}
+
+/// What is wrong with the last write as a part of a restart. These rules need no record.
+pub fn fault_in_restart(world: &World, path: &str) -> Option<&'static str> {
+    let states = world.states.borrow();
+    let [.., before, after] = &states[..] else { return None };
+    let (old, new, earlier) = (&*before.objects, &*after.objects, &states[..states.len() - 1]);
+    let ever = |found: fn(&Objects) -> Option<&str>, token, from: usize| {
+        earlier[from..].iter().find(|state| found(&state.objects) == token).map(|state| state.since)
+    };
+    if path == format!("{DAEMONSETS}/net") && rolled(old) != rolled(new) {
+        let token = rolled(new);
+        let has_held = |state: &State| due(&state.objects) == token && carried(&state.objects).is_some();
+        let is_ripe = |since| {
+            earlier.windows(2).any(|pair| has_held(&pair[0]) && pair[1].since >= since + HOLD)
+                || (has_held(before) && clock::since(since) >= HOLD)
+        };
+        return match ever(due, token, 0) {
+            None => Some("restarted the DaemonSet with no patch"),
+            Some(since) if !is_ripe(since) => Some("restarted the DaemonSet for a patch that had not held"),
+            _ => ever(rolled, token, world.replaced_at.get())
+                .map(|_| "restarted the DaemonSet twice for one patch"),
+        };
+    }
+    match () {
+        () if path != self::path() => None,
+        () if live(new).is_none_or(|map| map["data"]["own"] != "kept") => {
+            Some("lost a key of the patched object")
+        }
+        () if carried(old) != carried(new) => {
+            (due(new).is_none() || due(new) == due(old)).then_some("patched and noted no restart")
+        }
+        () if due(new).is_some() => Some("noted a restart and changed nothing"),
+        // A DaemonSet that is created after the patch needs no restart.
+        () => {
+            let mut since = earlier.iter().filter(|state| due(&state.objects) == due(old));
+            let is_rolled = |state: &State| {
+                rolled(&state.objects) == due(old) || facts::daemonset(&state.objects).is_none()
+            };
+            (!since.any(is_rolled)).then_some("ended a restart that was not made")
+        }
+    }
+}
