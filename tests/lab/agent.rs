@@ -143,6 +143,15 @@ impl Host {
             .unwrap_or_default()
     }
 
+    /// Waits until the running service gives the step this code, and returns its reason.
+    #[track_caller]
+    pub fn await_code(&self, name: &str, code: &str) -> String {
+        let step = wait_for(&format!("{name} to have the code {code}"), || {
+            Some(self.step(name)).filter(|step| step["code"] == code)
+        });
+        step["reason"].as_str().unwrap().into()
+    }
+
     /// `run --once`, which must succeed.
     #[track_caller]
     pub fn bootstrap(&self) -> Finished {

@@ -6,6 +6,7 @@
 mod admission;
 mod agent;
 mod api;
+mod kubeadm;
 mod objects;
 mod proxy;
 mod release;
@@ -25,6 +26,7 @@ use std::time::{Duration, Instant};
 pub use admission::SilentWebhook;
 pub use agent::{Agent, Finished, Host, QUICK};
 pub use api::Api;
+pub use kubeadm::KUBEADM_CONFIG;
 pub use objects::*;
 pub use proxy::{Fault, Latch, Proxy, Seen};
 pub use release::{ANSIBLE_CORE, Release, V1_18, V1_24, V1_34, programs, python, released};
@@ -361,6 +363,7 @@ impl Drop for Loan {
         for path in [NODES, PODS, EVENTS, DAEMONSETS, CONFIGMAPS, SECRETS, DEPLOYMENTS, JOBS, RECORDS] {
             lab.delete(&format!("{path}?gracePeriodSeconds=0&propagationPolicy=Background"));
         }
+        lab.call("DELETE", KUBEADM_CONFIG, &Value::Null);
         lab.clear_audit();
         IDLE.lock().unwrap().push(lab);
     }

@@ -228,6 +228,11 @@ impl Api {
         self.patch(&format!("{path}/status"), json!({ "status": status }));
     }
 
+    /// Of a workload, which goes up with each roll.
+    pub fn generation(&self, path: &str) -> u64 {
+        self.get(path)["metadata"]["generation"].as_u64().unwrap()
+    }
+
     /// Of a DaemonSet in `kube-system`.
     pub fn tolerations(&self, name: &str) -> Value {
         self.get(&format!("{DAEMONSETS}/{name}"))["spec"]["template"]["spec"]["tolerations"].take()
