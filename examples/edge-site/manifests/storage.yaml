@@ -1,0 +1,6 @@
+apiVersion: storage.k8s.io/v1
+kind: StorageClass
+metadata:
+  name: local
+provisioner: storage.example/local
+volumeBindingMode: WaitForFirstConsumer

@@ -1,0 +1,4 @@
+site: oslo-1
+site_network: 198.51.100.0/25
+mtu: 1400
+upstream_dns: [198.51.100.2, 198.51.100.3]
