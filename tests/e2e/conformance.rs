@@ -46,6 +46,7 @@ impl Server<'_> {
             "generation": metadata["generation"], "labels": metadata["labels"], "annotations": annotations,
             "taints": spec["taints"], "cordoned": spec["unschedulable"], "conditions": conditions,
             "tolerations": spec["template"]["spec"]["tolerations"], "desired": status["desiredNumberScheduled"],
+            "finalizers": metadata["finalizers"], "terminating": metadata["deletionTimestamp"].is_string(),
             "data": object["data"], "owners": metadata["name"].as_str().filter(|_| object["kind"] == "ConfigMap").map(|_| owners(object)),
         })
     }
@@ -93,7 +94,7 @@ fn random_request(rng: &mut fastrand::Rng) -> Request {
     let read = |uri: &str| Request::new("GET", uri, "", Value::Null);
     let create = |uri: &str, object: Value| Request::new("POST", uri, "application/json", object);
     let patch = |uri: &str, patch: Value| Request::new("PATCH", uri, MERGE, patch);
-    match rng.u8(..24) {
+    match rng.u8(..27) {
         0 => read(&any),
         1 => read(&format!("{collection}?limit={}", [1, 200][rng.usize(..2)])),
         2 => read(&format!("{NODES}?labelSelector={key}%3D{value}")),
@@ -102,7 +103,11 @@ fn random_request(rng: &mut fastrand::Rng) -> Request {
         5 | 6 => {
             create(NODES, lab::node(&format!("{name} {}", ["marked", "x=1", "cordoned"][rng.usize(..3)])))
         }
-        7 => create(DAEMONSETS, lab::workload("DaemonSet", name, json!({}))),
+        7 => {
+            let mut manifest = lab::workload("DaemonSet", name, json!({}));
+            manifest["metadata"]["finalizers"] = json!(Vec::from_iter(maybe.map(|_| "x.test/a")));
+            create(DAEMONSETS, manifest)
+        }
         8 => patch(&node, json!({ "metadata": { "labels": { key: maybe } } })),
         9 => patch(
             &node,
@@ -130,6 +135,13 @@ fn random_request(rng: &mut fastrand::Rng) -> Request {
         17 => read(&format!("{SECRETS}?fieldSelector=type%3Da/b")),
         // With a value of its own: 1.18 removes a dropped field even if an updater shares it.
         18 | 19 => patch(&format!("{map}?fieldManager=rival"), json!({ "data": { key: "theirs" } })),
+        20 => patch(&daemonset, json!({ "metadata": { "finalizers": null } })),
+        21 => Request::new("DELETE", &daemonset, "application/json", json!({})),
+        // No null: in a map that does not exist, 1.18 stores it as "". We send none there.
+        22 => {
+            let uri = format!("{map}?fieldManager=agent{}", options.replace("&force=true", ""));
+            Request::new("PATCH", &uri, STRATEGIC, json!({ "metadata": { "annotations": { key: key } } }))
+        }
         _ => {
             let mut manifest = lab::configmap(name);
             manifest["data"] = json!({ key: value });

@@ -27,6 +27,8 @@ fn every_example_is_a_valid_configuration() {
     for example in examples {
         let host = Host::new(&example);
         host.files.write("manifests/cni.yaml", include_str!("../fixtures/plugin.yaml"));
+        host.files.write("patches/coredns.yaml", "data: {Corefile: '. { forward . 192.0.2.1 }'}");
+        host.files.write("site.yaml", "site: lyon-3");
         host.run("check").exits(0);
     }
 }
@@ -47,7 +49,7 @@ fn every_link_leads_to_a_file_and_a_heading() {
                     || headings.any(|(_, title)| title
                         .to_lowercase()
                         .replace(' ', "-")
-                        .replace(['`', '[', ']', '.'], "")
+                        .replace(['`', '[', ']', '.', '\''], "")
                         == anchor),
                 "{link}"
             );

@@ -1,0 +1,73 @@
+//! `wait_for_files`: configuration that arrives during the boot.
+
+use crate::lab::*;
+
+const CONFIG: &str = "
+    wait_for_files = ['site.yaml', 'conf.d/site.toml']
+    vars_files = ['site.yaml']
+    untaint.settle = '0s'
+    apply.site = { path = 'site.yaml.j2', template = true }";
+
+fn machine(lab: &Lab, data: &str) -> Host {
+    lab.add_node("cp-1 marked");
+    let host = lab.host("cp-1", CONFIG);
+    host.files.write(
+        "site.yaml.j2",
+        format!("apiVersion: v1\nkind: ConfigMap\nmetadata:\n  name: site\ndata:\n  a: {data}\n"),
+    );
+    host
+}
+
+#[test]
+fn nothing_is_sent_until_the_files_are_there_and_whole() {
+    let lab = Lab::borrow();
+    let host = machine(&lab, "{{ site }}");
+    let mut agent = host.start("run");
+    assert_eq!(host.await_code("files", "file-awaited"), "site.yaml does not exist yet");
+    host.run("check").exits(2).says(&["site.yaml: it does not exist yet"]);
+
+    host.files.write("site.yaml", "");
+    host.files.write("conf.d/site.toml", "[nodes.site]\nlabels = 'si");
+    agent.await_status("does not load yet: conf.d/site.toml:2: ");
+    host.files.write("conf.d/site.toml", "[nodes.site]\nlabels = 'site=lyon'");
+    agent.await_status("does not load yet: site.yaml.j2:6: site is undefined");
+    assert_eq!(lab.requests(), [""; 0]);
+
+    host.files.write("site.yaml", "site: lyon");
+    agent.await_ready();
+    assert_eq!(lab.get(&format!("{CONFIGMAPS}/site"))["data"]["a"], "lyon");
+    assert_eq!(lab.labels("cp-1")["site"], "lyon");
+}
+
+#[test]
+fn a_gap_that_shows_only_with_the_clusters_facts_is_waited_out_too() {
+    let lab = Lab::borrow();
+    let host = machine(&lab, "{{ cluster.dns_domain }}/{{ site }}");
+    lab.upload_facts("10.50.0.0/16");
+    host.files.write("site.yaml", "");
+    host.files.write("conf.d/site.toml", "");
+    let mut agent = host.start("run --once");
+    agent.await_status(
+        "facts waiting: the configuration does not load yet: site.yaml.j2:6: site is undefined",
+    );
+    host.files.write("site.yaml", "site: lyon");
+    agent.finish().exits(0);
+    assert_eq!(lab.get(&format!("{CONFIGMAPS}/site"))["data"]["a"], "cluster.local/lyon");
+}
+
+#[test]
+fn a_time_limit_names_the_file() {
+    Host::new(CONFIG)
+        .run("run --once --timeout 500ms --kubeconfig none")
+        .exits(1)
+        .says(&["not ready after 500ms", "site.yaml does not exist yet"]);
+}
+
+#[test]
+fn a_worker_that_never_gets_the_files_still_finds_out_that_it_is_one() {
+    let host = Host::new(CONFIG);
+    let mut agent = host.start("run --kubeconfig kubernetes/admin.conf");
+    agent.await_status("site.yaml does not exist yet");
+    host.files.write("kubernetes/kubelet.conf", "joined");
+    agent.finish().exits(1).says(&["this is no control-plane node"]);
+}
