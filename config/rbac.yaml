@@ -14,7 +14,7 @@ rules:
     resources: [events]
     verbs: [create]
 ---
-# For the records of [apply.*]. Bind it in kube-system. It opens every Secret there, as no role can be
+# For the records of [apply.*] and [patch.*]. Bind it in kube-system. It opens every Secret there, as no role can be
 # limited to a type of Secret. Without it manifests are still applied; see docs/manifests.md.
 apiVersion: rbac.authorization.k8s.io/v1
 kind: Role
