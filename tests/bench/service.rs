@@ -123,8 +123,11 @@ pub fn idle() {
     let (before, log, minutes) = (agent.cpu_time(), agent.log(), 3);
     sleep(Duration::from_mins(minutes));
     let share = (agent.cpu_time() - before).div_duration_f64(Duration::from_mins(minutes));
-    let (requests, writes, lines) =
-        (lab.requests().len(), lab.writes().len(), agent.log().lines().count() - log.lines().count());
+    let (requests, writes, lines) = (
+        lab.requests().len(),
+        lab.writes_and_events().len(),
+        agent.log().lines().count() - log.lines().count(),
+    );
     println!(
         "In {minutes} minutes: {requests} requests, {writes} writes, {lines} log lines, {:.4}% of a core.",
         share * 100.

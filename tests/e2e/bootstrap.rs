@@ -64,15 +64,15 @@ fn a_plan_and_a_second_run_write_nothing() {
         json!({ "object": "node/cp-1", "diff": [diff[0]], "warning": null })
     );
     assert!(!lab.requests().is_empty());
-    assert_eq!(lab.writes(), [""; 0]);
+    assert_eq!(lab.writes_and_events(), [""; 0]);
 
     host.bootstrap();
-    let written = lab.writes();
+    let written = lab.writes_and_events();
     assert_eq!(written.iter().filter(|write| write.starts_with("patch")).count(), 3, "{written:?}");
     host.configure("[untaint]\nsettle = '1h'");
     host.bootstrap();
     host.run("plan").exits(0).says(&["No changes."]);
-    assert_eq!(lab.writes(), written);
+    assert_eq!(lab.writes_and_events(), written);
 }
 
 #[test]

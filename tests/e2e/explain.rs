@@ -39,7 +39,7 @@ fn a_lost_untaint_is_named_and_its_remedy_places_the_pod() {
         "1 finding at https://127.0.0.1",
     ];
     lab.host("elsewhere", "").run("explain").exits(1).says(&told);
-    assert_eq!(lab.writes(), [""; 0]);
+    assert_eq!(lab.writes_and_events(), [""; 0]);
 
     follow(&lab, &findings(&lab, "")[0]);
     assert_eq!(lab.await_placement("armada"), "cp-1");

@@ -50,8 +50,8 @@ fn a_controller_that_puts_the_taint_back_is_named_fought_briefly_and_outlasted()
         || true,
         || {
             host.run("run --once").exits(1).says(&blamed);
-            let earlier = lab.writes().len();
-            assert!(earlier <= 10, "{:#?}", lab.writes());
+            let earlier = lab.writes_and_events().len();
+            assert!(earlier <= 10, "{:#?}", lab.writes_and_events());
             let mut agent = host.start("run");
             assert_has(&agent.await_status("blocked"), &blamed);
             (agent, earlier)
@@ -80,12 +80,12 @@ fn a_fight_that_starts_after_ready_is_as_cheap_and_withdraws_the_verdict() {
     lab.add_node(&format!("cp-1 {MASTER}="));
     let host = lab.host("cp-1", "");
     host.bootstrap();
-    let (mut agent, earlier) = (host.serve(), lab.writes().len());
+    let (mut agent, earlier) = (host.serve(), lab.writes_and_events().len());
     with_rival(&lab, || true, || agent.await_status("untaint blocked"));
     until("the verdict", || lab.verdict("cp-1")["reason"] == "Blocked");
     host.run("status").exits(1);
     agent.stop().says(&["no longer ready"]);
-    assert!(lab.writes().len() - earlier <= 10, "{:#?}", lab.writes());
+    assert!(lab.writes_and_events().len() - earlier <= 10, "{:#?}", lab.writes_and_events());
 }
 
 #[test]

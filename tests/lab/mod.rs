@@ -296,7 +296,7 @@ impl Lab {
     }
 
     /// A dry run is none.
-    pub fn writes(&self) -> Vec<String> {
+    pub fn writes_and_events(&self) -> Vec<String> {
         let reads =
             |request: &String| ["get ", "list ", "watch "].iter().any(|verb| request.starts_with(verb));
         self.requests()
@@ -305,9 +305,14 @@ impl Lab {
             .collect()
     }
 
-    /// Those that go neither to a node nor to an Event or a record.
+    /// Without the Events: each trails the write that it tells of, so it may come after ready.
+    pub fn writes(&self) -> Vec<String> {
+        self.writes_and_events().into_iter().filter(|write| !write.contains(EVENTS)).collect()
+    }
+
+    /// Those that go neither to a node nor to a record.
     pub fn object_writes(&self) -> Vec<String> {
-        let is_other = |write: &String| [NODES, "/events", RECORDS].iter().any(|part| write.contains(part));
+        let is_other = |write: &String| [NODES, RECORDS].iter().any(|part| write.contains(part));
         self.writes().into_iter().filter(|write| !is_other(write)).collect()
     }
 
