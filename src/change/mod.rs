@@ -5,10 +5,12 @@ pub mod applied;
 pub mod diff;
 pub mod fields;
 mod node;
+mod outcome;
 mod proposal;
 mod stake;
 pub mod summary;
 pub mod write;
 
+pub use outcome::Outcome;
 pub use proposal::{Change, Premise, Write};
 pub use stake::Stake;

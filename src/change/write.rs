@@ -4,6 +4,7 @@ use serde_json::{Value, json};
 
 use super::applied::{Application, Guard};
 use super::fields;
+use super::outcome::Outcome;
 use super::summary::Summary;
 use super::{Change, Write, node};
 use crate::api::Error;
@@ -13,18 +14,6 @@ use crate::api::wire::object::{Object, merge};
 use crate::cache::Cluster;
 use crate::scheduling::edit::Edit;
 use crate::scheduling::node::Node;
-
-#[derive(Debug, Clone, Copy, PartialEq)]
-pub enum Outcome {
-    /// The object changed after the decision, which must be made again.
-    Outdated,
-    /// The change was read back.
-    Shown,
-    /// The write changed the object, but the change was gone when we looked.
-    Undone,
-    /// The server accepted the write and stored nothing.
-    Ignored,
-}
 
 /// Whether a watch has seen the grounds for the decision change.
 pub fn is_outdated(cluster: &Cluster, change: &Change) -> bool {

@@ -10,8 +10,7 @@ use std::time::Duration;
 
 use super::reason::{Fight, FightCause};
 use crate::api::retry::SLOW;
-use crate::change::write::Outcome;
-use crate::change::{Change, Stake, Write};
+use crate::change::{Change, Outcome, Stake, Write};
 use crate::clock::Instant;
 
 struct Rate {

@@ -12,8 +12,7 @@ use super::step::AnyStep;
 use super::wording::cause;
 use crate::api::resource::Address;
 use crate::cache::Cluster;
-use crate::change::write::{self, Outcome};
-use crate::change::{Change, Write};
+use crate::change::{Change, Outcome, Write, write};
 use crate::clock;
 
 /// Fewer than the client lets through, so that reads need not queue behind slow writes. The runner
