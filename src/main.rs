@@ -19,6 +19,7 @@ mod explain;
 mod graph;
 mod input;
 mod manifests;
+mod program;
 mod random;
 mod report;
 mod scheduling;
@@ -29,5 +30,5 @@ mod steps;
 mod template;
 
 fn main() -> std::process::ExitCode {
-    cli::main()
+    program::launch().unwrap_or_else(cli::main)
 }
