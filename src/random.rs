@@ -8,3 +8,8 @@ use std::time::Duration;
 pub fn jitter(pause: Duration) -> Duration {
     pause.mul_f64(0.5 + fastrand::f64())
 }
+
+/// Tells one thing from others of its kind. It is no secret.
+pub fn token() -> String {
+    format!("{:016x}", fastrand::u64(..))
+}

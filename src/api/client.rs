@@ -21,7 +21,7 @@ use crate::clock;
 pub const BODY_LIMIT: usize = 128 << 20;
 const PROBE_DEADLINE: Duration = Duration::from_secs(5);
 const LONGEST_HOLD: Duration = Duration::from_secs(300);
-/// Nodes have a share of their own, so that no other type can keep the untaint waiting.
+/// Nodes and Leases have a share of their own, so that no other type can keep the untaint or a renewal waiting.
 const NODE_REQUESTS: usize = 8;
 const OTHER_REQUESTS: usize = 16;
 const AGENT: &str = concat!("nodestrap/", env!("CARGO_PKG_VERSION"));
@@ -107,7 +107,8 @@ impl Client {
         request: &Request,
         read: impl AsyncFnOnce(Body) -> Result<T, Error>,
     ) -> Result<T, Error> {
-        let share = if request.subject() == "nodes" { &self.node_requests } else { &self.other_requests };
+        let is_urgent = ["nodes", "leases.coordination.k8s.io"].contains(&request.subject().as_str());
+        let share = if is_urgent { &self.node_requests } else { &self.other_requests };
         let _turn = share.acquire().await;
         if self.suspended.get() {
             return Err(Error::Disconnected);

@@ -46,6 +46,10 @@ impl Resource {
         Self::namespaced("v1", "Secret", "secrets")
     }
 
+    pub fn leases() -> Self {
+        Self::namespaced("coordination.k8s.io/v1", "Lease", "leases")
+    }
+
     pub fn pods() -> Self {
         Self::namespaced("v1", "Pod", "pods")
     }

@@ -4,6 +4,7 @@ pub mod amendment;
 pub mod applied;
 pub mod diff;
 pub mod fields;
+pub mod lease;
 mod node;
 mod outcome;
 mod proposal;

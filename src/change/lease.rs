@@ -1,0 +1,129 @@
+//! Doing something under a Lease, and giving it up in time if the Lease is lost.
+
+use std::time::Duration;
+
+use k8s_openapi::api::coordination::v1::{Lease, LeaseSpec};
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::{MicroTime, ObjectMeta};
+use k8s_openapi::jiff::Timestamp;
+use serde_json::{Value, json};
+use tokio::time::{sleep, timeout_at};
+
+use super::applied::Guard;
+use super::fields;
+use crate::api::Error;
+use crate::api::request::{MERGE, Request};
+use crate::api::resource::{Address, Resource};
+use crate::api::wire::object::{Object, merge};
+use crate::cache::Cluster;
+use crate::clock::{self, Instant};
+use crate::random;
+
+/// Others may take a Lease that they have seen unchanged for this long. No two clocks are compared.
+pub const DURATION: Duration = Duration::from_secs(15);
+/// The holder stops its work this long after it sent the last renewal that got through.
+const PATIENCE: Duration = Duration::from_secs(10);
+const RENEWAL: Duration = Duration::from_secs(2);
+const HOLDER: &str = "/spec/holderIdentity";
+
+pub fn address(name: &str) -> Address {
+    Resource::leases().object("kube-system", name)
+}
+
+/// The node whose agent holds it, or held it when it died.
+pub fn holder(lease: &Object) -> Option<&str> {
+    lease.text(HOLDER).split('_').next().filter(|node| !node.is_empty())
+}
+
+fn now() -> MicroTime {
+    MicroTime(Timestamp::try_from(clock::wall()).unwrap_or_default())
+}
+
+pub struct Held<'a> {
+    cluster: &'a Cluster,
+    address: &'a Address,
+    /// Differs for each time that a Lease is taken.
+    identity: String,
+    taken: Instant,
+}
+
+impl<'a> Held<'a> {
+    /// `guard` is the Lease as it was found free. `None` if another agent was quicker.
+    pub async fn take(
+        cluster: &'a Cluster,
+        address: &'a Address,
+        guard: Option<&Guard>,
+    ) -> Result<Option<Self>, Error> {
+        let identity = format!("{}_{}", cluster.own_name()?, random::token());
+        let lease = Lease {
+            metadata: ObjectMeta { name: Some(address.name.clone()), ..ObjectMeta::default() },
+            spec: Some(LeaseSpec {
+                holder_identity: Some(identity.clone()),
+                lease_duration_seconds: DURATION.as_secs().try_into().ok(),
+                acquire_time: Some(now()),
+                renew_time: Some(now()),
+                ..LeaseSpec::default()
+            }),
+        };
+        let (action, mut body) = (format!("take {address}"), serde_json::to_value(lease).unwrap_or_default());
+        let request = match guard {
+            Some(guard) => {
+                merge(&mut body, &json!({ "metadata": guard.to_json() }));
+                Request::patch(action, address.path(), MERGE, &body)
+            }
+            None => Request::post(action, address.resource.path(&address.namespace), &body),
+        };
+        let taken = clock::now();
+        let sent =
+            cluster.client().send(&request.query("fieldManager", &fields::agent_manager(cluster))).await;
+        let found = cluster.read(address).await?;
+        match sent {
+            _ if found.as_ref().is_some_and(|found| found.text(HOLDER) == identity) => {
+                Ok(Some(Self { cluster, address, identity, taken }))
+            }
+            _ if found.as_ref().map(Guard::of).as_ref() != guard => Ok(None),
+            Ok(_) => Err(Error::UnexpectedResponse { action: format!("take {address}") }),
+            Err(error) => Err(error),
+        }
+    }
+
+    /// `None` if the Lease was lost, in which case `work` has been dropped.
+    pub async fn during<T>(self, work: impl Future<Output = T>) -> Option<T> {
+        let result = tokio::select! {
+            biased;
+            () = self.keep() => return None,
+            result = work => result,
+        };
+        // If this fails, the Lease runs out.
+        let _ = self.set(HOLDER, json!("")).await;
+        Some(result)
+    }
+
+    /// Returns when the Lease is lost.
+    async fn keep(&self) {
+        let mut renewed = self.taken;
+        while clock::since(renewed) < PATIENCE {
+            let renewal = async {
+                sleep(RENEWAL).await;
+                let sent = clock::now();
+                self.set("/spec/renewTime", json!(now())).await.map(|()| sent)
+            };
+            match timeout_at(renewed + PATIENCE, renewal).await {
+                Ok(Ok(sent)) => renewed = sent,
+                Ok(Err(error)) if !matches!(error.code(), Some(404 | 422)) => {}
+                _ => return,
+            }
+        }
+    }
+
+    /// The server refuses it unless we are the holder. So a reply that was lost does no harm.
+    async fn set(&self, path: &str, value: Value) -> Result<(), Error> {
+        let patch = json!([
+            { "op": "test", "path": HOLDER, "value": self.identity },
+            { "op": "replace", "path": path, "value": value },
+        ]);
+        let (action, kind) = (format!("renew {}", self.address), "application/json-patch+json");
+        let request = Request::patch(action, self.address.path(), kind, &patch).within(RENEWAL * 2);
+        let request = request.query("fieldManager", &fields::agent_manager(self.cluster));
+        self.cluster.client().send(&request).await.map(drop)
+    }
+}
