@@ -17,6 +17,7 @@ mod clock;
 mod config;
 mod explain;
 mod graph;
+mod helm;
 mod input;
 mod manifests;
 mod program;

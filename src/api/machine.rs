@@ -101,6 +101,12 @@ pub fn is_worker(kubeconfig: Option<&Path>) -> bool {
     identity::is_worker(&kubeconfig::locate(kubeconfig))
 }
 
+/// The file that the agent uses, unless `KUBECONFIG` lists several.
+pub fn single_kubeconfig(setting: Option<&Path>) -> Option<PathBuf> {
+    let mut paths = kubeconfig::locate(setting);
+    paths.pop().filter(|_| paths.is_empty())
+}
+
 /// For a person who only looks. Away from a control-plane node it takes kubectl's file.
 pub async fn reader_endpoint(kubeconfig: Option<&Path>) -> Result<Endpoint, Error> {
     let mut paths = kubeconfig::locate(kubeconfig);

@@ -20,6 +20,7 @@ impl Redaction {
         for value in values {
             let escaped = Value::from(value.as_str()).to_string();
             forms.extend(escaped.get(1..escaped.len() - 1).map(str::to_owned));
+            forms.insert(value.replace('\'', "\\'"));
             forms.extend(value.lines().map(|line| line.trim().to_owned()));
         }
         let mut forms = Vec::from_iter(forms.into_iter().filter(|form| !form.is_empty()));

@@ -45,8 +45,8 @@ pub fn count(number: usize, noun: &str) -> String {
 }
 
 /// A short stable fingerprint. It is stored on cluster objects, so the method must not change.
-pub fn fingerprint(text: &str) -> String {
-    let digest = ring::digest::digest(&ring::digest::SHA256, text.as_bytes());
+pub fn fingerprint(content: &(impl AsRef<[u8]> + ?Sized)) -> String {
+    let digest = ring::digest::digest(&ring::digest::SHA256, content.as_ref());
     digest.as_ref().iter().take(8).map(|byte| format!("{byte:02x}")).collect()
 }
 

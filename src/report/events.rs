@@ -47,7 +47,7 @@ impl Outbox {
         let event = Event {
             // The name is fixed here, so that a retry after a lost reply makes no second Event.
             metadata: ObjectMeta {
-                name: Some(format!("nodestrap.{:x}.{}", now.as_nanosecond(), text::fingerprint(&own))),
+                name: Some(format!("nodestrap.{:x}.{}", now.as_nanosecond(), text::fingerprint(&*own))),
                 ..Default::default()
             },
             // Like the kubelet we give the name as the uid: older kubectl finds a node's Events by that alone.

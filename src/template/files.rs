@@ -1,6 +1,7 @@
 //! The files that steps and templates name. Each is read once for a configuration, so that rendering
 //! again for the cluster's facts sees no edit that has not been reloaded.
 
+use std::any::Any;
 use std::collections::BTreeMap;
 use std::io;
 use std::path::{Path, PathBuf};
@@ -14,6 +15,7 @@ pub const LIMIT_MIB: u64 = 16;
 struct Known {
     texts: BTreeMap<PathBuf, Arc<str>>,
     listings: BTreeMap<(PathBuf, String), Vec<PathBuf>>,
+    opened: Vec<(PathBuf, Arc<dyn Any + Send + Sync>)>,
 }
 
 #[derive(Default)]
@@ -33,6 +35,23 @@ impl Files {
 
     pub fn keep(&self, path: &Path, text: &str) -> Arc<str> {
         self.known().texts.entry(path.into()).or_insert_with(|| text.into()).clone()
+    }
+
+    /// What `open` made of the path the first time, for a source that is more than one text.
+    pub fn once<T: Any + Send + Sync, E>(
+        &self,
+        path: &Path,
+        open: impl FnOnce() -> Result<T, E>,
+    ) -> Result<Arc<T>, E> {
+        let same = |(known, made): &(PathBuf, Arc<dyn Any + Send + Sync>)| {
+            made.clone().downcast().ok().filter(|_| known == path)
+        };
+        if let Some(made) = self.known().opened.iter().find_map(same) {
+            return Ok(made);
+        }
+        let made = Arc::new(open()?);
+        self.known().opened.push((path.into(), made.clone()));
+        Ok(made)
     }
 
     /// The file itself, or those directly in the folder.

@@ -1,0 +1,111 @@
+//! A chart as it was when the configuration was read. Helm gets this copy, so a later edit needs a reload.
+
+use std::collections::BTreeMap;
+use std::path::Path;
+
+use serde_json::Value;
+
+use super::folder::Files;
+use super::values;
+use crate::input::yaml::{self, Dialect};
+use crate::input::{InputError, Place, text};
+
+/// Helm stores these parsed, or not at all.
+const PARSED: [&str; 5] =
+    ["Chart.yaml", "Chart.lock", "values.yaml", "requirements.yaml", "requirements.lock"];
+
+/// As much of a chart as Helm stores with a release. That leaves out the files of its subcharts.
+#[derive(Clone)]
+pub struct Outline {
+    pub metadata: Value,
+    /// The digest of each file.
+    pub files: BTreeMap<String, String>,
+    pub defaults: Value,
+    /// The digest in `Chart.lock`, which pins the subcharts where `Chart.yaml` gives ranges.
+    lock: String,
+}
+
+pub struct Chart {
+    pub archive: Vec<u8>,
+    /// Of the names and contents of all its files.
+    pub digest: String,
+    pub outline: Outline,
+}
+
+impl Chart {
+    pub fn read(path: &Path) -> Result<Self, InputError> {
+        let (files, place) = (Files::read(path)?, Place::file(path));
+        let parse = |name: &str| {
+            let content = files.contents.get(name).map_or(&[][..], Vec::as_slice);
+            let (source, place) = (encoding_rs::UTF_8.decode(content).0, Place::file(&path.join(name)));
+            let documents = yaml::documents(&source, Dialect::Kubernetes, &place)?;
+            values::merge(documents.into_iter().map(|(line, document)| (place.line(line), document)))
+        };
+        if !files.contents.contains_key("Chart.yaml") {
+            return Err(place.error("it has no Chart.yaml"));
+        }
+        let mut metadata = parse("Chart.yaml")?;
+        values::overlay(&mut metadata, parse("requirements.yaml")?);
+        let digests = files.contents.iter().map(|(name, content)| (name.clone(), text::fingerprint(content)));
+        let digests = BTreeMap::from_iter(digests);
+        let lock =
+            parse(if digests.contains_key("Chart.lock") { "Chart.lock" } else { "requirements.lock" })?;
+        let outline = Outline::new(metadata, digests.clone(), parse("values.yaml")?, &lock);
+        if outline.field("name").is_empty() || outline.field("version").is_empty() {
+            return Err(Place::file(&path.join("Chart.yaml")).error("it needs a name and a version"));
+        }
+        if !outline.dependencies().is_empty() && !digests.keys().any(|name| name.starts_with("charts/")) {
+            return Err(place.error("its subcharts are not in charts/; run helm dependency build on it"));
+        }
+        let lines = digests.iter().map(|(name, digest)| format!("{digest} {name}"));
+        let archive = files.pack().map_err(|error| place.error(error))?;
+        Ok(Self { archive, digest: text::fingerprint(&text::join(lines, "\n")), outline })
+    }
+}
+
+fn field(object: &Value, name: &str) -> String {
+    match object.get(name) {
+        Some(Value::String(text)) => text.clone(),
+        Some(Value::Number(number)) => number.as_f64().unwrap_or_default().to_string(),
+        _ => String::new(),
+    }
+}
+
+impl Outline {
+    pub fn new(metadata: Value, mut files: BTreeMap<String, String>, defaults: Value, lock: &Value) -> Self {
+        files.retain(|name, _| !PARSED.contains(&name.as_str()) && !name.starts_with("charts/"));
+        Self { metadata, files, defaults, lock: field(lock, "digest") }
+    }
+
+    fn field(&self, name: &str) -> String {
+        field(&self.metadata, name)
+    }
+
+    fn dependencies(&self) -> &[Value] {
+        self.metadata.get("dependencies").and_then(Value::as_array).map_or(&[], Vec::as_slice)
+    }
+
+    /// Such as `cilium-1.19.6`, as `helm list` has it.
+    pub fn title(&self) -> String {
+        format!("{}-{}", self.field("name"), self.field("version"))
+    }
+
+    /// Helm drops the subcharts that are switched off, renames those with an alias, and adds their defaults.
+    pub fn is_stored_as(&self, stored: &Self) -> bool {
+        let is_ours = |theirs: &Value| {
+            self.dependencies().iter().any(|ours| {
+                [field(ours, "name"), field(ours, "alias")].contains(&field(theirs, "name"))
+                    && field(ours, "version") == field(theirs, "version")
+            })
+        };
+        let has_defaults = match self.dependencies() {
+            [] => values::differences(&self.defaults, &stored.defaults).is_empty(),
+            _ => values::are_within(&self.defaults, &stored.defaults),
+        };
+        ["name", "version", "appVersion"].iter().all(|name| self.field(name) == stored.field(name))
+            && self.files == stored.files
+            && self.lock == stored.lock
+            && stored.dependencies().iter().all(is_ours)
+            && has_defaults
+    }
+}

@@ -1,0 +1,104 @@
+//! The release that a step wants, and the run of `helm` that makes its next revision.
+
+use std::ffi::OsString;
+use std::io;
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+use std::time::Duration;
+
+use serde_json::Value;
+
+use super::chart::Chart;
+use super::failure::Failure;
+use super::history::{CHART_LABEL, COMMAND_LABEL, History, NUMBER_LABEL};
+use crate::api::resource::{Address, Resource};
+use crate::input::Redaction;
+use crate::program::{Call, Program};
+
+/// Helm's own default.
+pub const REVISIONS_KEPT: usize = 10;
+/// These would steer Helm to another cluster or store, are meant for us alone, or may hold a secret.
+const VARIABLES_WITHHELD: [&str; 6] =
+    ["HELM_", "KUBERNETES_", "NODESTRAP_", "NOTIFY_SOCKET", "WATCHDOG_", "JOURNAL_"];
+const OWN_FOLDERS: [&str; 4] = ["HELM_CACHE_HOME", "HELM_CONFIG_HOME", "HELM_DATA_HOME", "KUBECACHEDIR"];
+
+/// It holds the values, so it has no `Debug`.
+pub struct Release {
+    pub name: String,
+    pub namespace: String,
+    pub chart: Arc<Chart>,
+    pub values: Value,
+    pub values_as_yaml: String,
+    pub redaction: Redaction,
+    /// For each hook.
+    pub timeout: Duration,
+    pub helm: Program,
+    /// Without one, Helm merges the files in `KUBECONFIG`, as we do.
+    pub kubeconfig: Option<PathBuf>,
+}
+
+impl Release {
+    /// How we name it. The server has no such type.
+    pub fn address(&self) -> Address {
+        Resource::namespaced("helm.sh/v3", "Release", "releases").object(&self.namespace, &self.name)
+    }
+
+    pub async fn run_helm(&self, history: &History, creates_namespace: bool) -> Result<(), Failure> {
+        let chart = self.chart.clone();
+        let prepare = move || {
+            let folder =
+                tempfile::Builder::new().prefix("nodestrap-helm-").permissions(private()).tempdir()?;
+            std::fs::write(folder.path().join("chart.tgz"), &chart.archive).map(|()| folder)
+        };
+        let folder = tokio::task::spawn_blocking(prepare).await.map_err(io::Error::other).flatten();
+        let folder =
+            folder.map_err(|error| Failure::interrupted(&format!("cannot give helm the chart: {error}")))?;
+        let call = Call {
+            program: self.helm.clone(),
+            arguments: self.arguments(history, creates_namespace, folder.path()),
+            environment: environment(folder.path()),
+            input: self.values_as_yaml.clone().into(),
+            // There are hooks before and after, and the objects in between.
+            deadline: self.timeout * 3 + Duration::from_secs(10),
+        };
+        call.run().await.map(drop).map_err(|failure| Failure::of_run(failure, &self.redaction))
+    }
+
+    fn arguments(&self, history: &History, creates_namespace: bool, folder: &Path) -> Vec<OsString> {
+        let (command, flags) = match history.last_good() {
+            Some(_) => ("upgrade", vec!["--reset-values".into(), format!("--history-max={REVISIONS_KEPT}")]),
+            // An upgrade would skip the install hooks, even the one that failed. This uninstalls nothing.
+            None => ("install", vec!["--replace".into()]),
+        };
+        let (number, chart) = (history.next_number(), &self.chart.digest);
+        let mut words = [vec![command.into()], flags].concat();
+        words.extend(creates_namespace.then(|| "--create-namespace".into()));
+        words.extend([
+            format!("--namespace={}", self.namespace),
+            format!("--labels={NUMBER_LABEL}={number},{CHART_LABEL}={chart},{COMMAND_LABEL}={command}"),
+            format!("--timeout={}ms", self.timeout.as_millis()),
+            "--values=-".into(),
+            self.name.clone(),
+        ]);
+        let kubeconfig = self.kubeconfig.iter().flat_map(|path| ["--kubeconfig".into(), path.into()]);
+        words
+            .into_iter()
+            .map(OsString::from)
+            .chain([folder.join("chart.tgz").into()])
+            .chain(kubeconfig)
+            .collect()
+    }
+}
+
+fn private() -> std::fs::Permissions {
+    std::os::unix::fs::PermissionsExt::from_mode(0o700)
+}
+
+/// Ours, for the sake of proxies and credential plugins.
+fn environment(folder: &Path) -> Vec<(OsString, OsString)> {
+    let is_withheld = |name: &OsString| {
+        VARIABLES_WITHHELD.iter().any(|start| name.as_encoded_bytes().starts_with(start.as_bytes()))
+    };
+    let inherited = std::env::vars_os().filter(|(name, _)| !is_withheld(name));
+    inherited.chain(OWN_FOLDERS.map(|name| (name.into(), folder.into()))).collect()
+}
