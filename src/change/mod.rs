@@ -8,6 +8,7 @@ pub mod lease;
 mod node;
 mod outcome;
 mod proposal;
+pub mod release;
 mod stake;
 pub mod summary;
 pub mod write;

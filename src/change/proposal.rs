@@ -6,6 +6,7 @@ use serde_json::Value;
 
 use super::amendment::{Amendment, Forecast};
 use super::applied::{Application, Guard};
+use super::release::Operation;
 use crate::api::resource::{Address, Resource};
 use crate::api::wire::node::CONDITION;
 use crate::api::wire::object::Object;
@@ -60,6 +61,7 @@ pub enum Write {
         guard: Guard,
         premise: Premise,
     },
+    Release(Box<Operation>),
     /// Stores a Secret that is a step's own record. Without a guard it creates it.
     Record {
         secret: Value,
@@ -158,6 +160,10 @@ impl Change {
     /// It changes nothing that a user asked for, so it is not reported.
     pub fn is_bookkeeping(&self) -> bool {
         matches!(self.write, Write::Record { .. })
+    }
+
+    pub fn is_lengthy(&self) -> bool {
+        matches!(self.write, Write::Release(_))
     }
 
     /// The node that it changes, if it is a change to a node.

@@ -2,6 +2,7 @@
 
 use super::applied::Purpose;
 use super::proposal::{Change, Write};
+use super::release::Action;
 use crate::api::wire::node::CONDITION;
 use crate::config::field::Part;
 use crate::scheduling::edit::Edit;
@@ -53,6 +54,13 @@ impl Change {
                     keys.map_while(|part| if let Part::Key(key) = part { Some(key.as_str()) } else { None });
                 vec![Stake { subject: "patch".into(), ..Stake::new("patch", "", &Vec::from_iter(keys)) }]
             }
+            Write::Release(operation) => vec![match operation.action {
+                Action::Deploy => Stake::new("deployment", "", &[]),
+                Action::Recover => Stake {
+                    subject: "recovery".into(),
+                    ..Stake::new("recovery", operation.history.next_number().to_string(), &[])
+                },
+            }],
             Write::Delete { .. } => {
                 vec![Stake { subject: "deletion".into(), ..Stake::new("deletion", "", &[]) }]
             }

@@ -22,7 +22,7 @@ pub fn is_outdated(cluster: &Cluster, change: &Change) -> bool {
         Write::Apply { premise, .. } | Write::Delete { premise, .. } | Write::Amend { premise, .. } => {
             !premise()
         }
-        Write::Patch { .. } | Write::Record { .. } => false,
+        Write::Patch { .. } | Write::Record { .. } | Write::Release(_) => false,
     }
 }
 
@@ -40,6 +40,7 @@ pub async fn write(cluster: &Cluster, change: &Change) -> Result<Outcome, Error>
             write_node(cluster, change, before, node::verdict_patch(before, verdict), shows).await
         }
         Write::Apply { application, .. } => apply(cluster, &change.object, application).await,
+        Write::Release(operation) => operation.carry_out(cluster).await,
         Write::Delete { guard, .. } => delete(cluster, &change.object, guard).await,
         Write::Record { secret, guard } => store_record(cluster, change, secret, guard.as_ref()).await,
         Write::Patch { uid, version, patch, .. } => {
@@ -57,7 +58,11 @@ pub async fn write(cluster: &Cluster, change: &Change) -> Result<Outcome, Error>
 /// Makes later reads in a plan see the change.
 pub fn pretend(cluster: &Cluster, change: &Change) {
     match &change.write {
-        Write::Apply { .. } | Write::Amend { .. } | Write::Delete { .. } | Write::Record { .. } => {}
+        Write::Apply { .. }
+        | Write::Amend { .. }
+        | Write::Delete { .. }
+        | Write::Record { .. }
+        | Write::Release(_) => {}
         Write::Node { after, .. } => cluster.nodes().store.pretend(&after.name, after.clone()),
         Write::Verdict { before, verdict } => {
             cluster

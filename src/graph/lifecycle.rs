@@ -188,6 +188,10 @@ fn start_writing(known: Known, changes: Vec<Change>, now: Instant, pace: Pace) -
     let known = match known {
         Known::Holds(_) if changes.iter().all(Change::is_bookkeeping) => known,
         Known::Nothing | Known::Holds(_) => Known::changing(&changes, now),
+        // It may take minutes, and what it waited for is over.
+        Known::Unmet(wait) if !wait.kind().blocks() && changes.iter().any(Change::is_lengthy) => {
+            Known::changing(&changes, now)
+        }
         other => other,
     };
     write_next(known, Batch { left: changes.into(), under_way: 0, setback: None, advanced: false }, now, pace)
