@@ -148,8 +148,8 @@ fn merge(into: &mut Table, layer: Table, folder: &Path, outer: &[&str]) {
             (["vars", _] | ["infra", "labels"] | ["nodes", _, "labels"] | ["patch", _, "patch"], whole) => {
                 whole
             }
-            (["kubeconfig"] | [_, _, "path"], path) => anchor(path),
-            (["vars_files" | "wait_for_files"], Value::Array(paths)) => {
+            (["kubeconfig"] | [_, _, "path" | "kustomize" | "chart"], path) => anchor(path),
+            (["vars_files" | "wait_for_files"] | ["helm", _, "values"], Value::Array(paths)) => {
                 Value::Array(paths.into_iter().map(anchor).collect())
             }
             (_, Value::Table(table)) => {

@@ -8,7 +8,7 @@ use serde::Deserialize;
 
 use super::data::Data;
 use super::span::Span;
-use super::tables::{Absent, Apply, MachineSets, NodeRule, Patch, StepName, Tolerate, Wait};
+use super::tables::{Absent, Apply, Helm, MachineSets, NodeRule, Patch, StepName, Tolerate, Wait};
 use crate::scheduling::infra::{Policy, ROLE};
 use crate::scheduling::label::{LabelKey, Labels, ROLE_KEYS};
 use crate::scheduling::machineset;
@@ -32,6 +32,7 @@ pub struct Settings {
     pub openshift: OpenShift,
     pub nodes: BTreeMap<StepName, NodeRule>,
     pub apply: BTreeMap<StepName, Apply>,
+    pub helm: BTreeMap<StepName, Helm>,
     pub patch: BTreeMap<StepName, Patch>,
     pub absent: BTreeMap<StepName, Absent>,
     pub wait: BTreeMap<StepName, Wait>,
@@ -49,7 +50,7 @@ impl Settings {
                 disabled.extend(tables.map(|(name, table)| (format!("{}.{name}", stringify!($group)), table.after)));
             )*};
         }
-        take!(nodes, apply, patch, absent, wait, tolerate);
+        take!(nodes, apply, helm, patch, absent, wait, tolerate);
         if !self.machinesets.enabled {
             disabled.push((machineset::STEP.into(), std::mem::take(&mut self.machinesets).after));
         }

@@ -63,6 +63,7 @@ step_table!(NodeRule, "a table of its own, such as [nodes.NAME]", {
 
 step_table!(Apply, "a table of its own, such as [apply.NAME]", {
     path: PathBuf,
+    kustomize: PathBuf,
     namespace: Option<ObjectName>,
     template: bool,
     ignore: Vec<Ignore>,
@@ -81,6 +82,17 @@ step_table!(Patch, "a table of its own, such as [patch.NAME]", {
     template: bool,
     restart: Vec<ResourceName>,
     revision: u64,
+});
+
+step_table!(Helm, "a table of its own, such as [helm.NAME]", {
+    chart: PathBuf,
+    release: Option<ObjectName>,
+    namespace: Option<ObjectName>,
+    values: Vec<PathBuf>,
+    template: bool,
+    once: bool,
+    revision: u64,
+    timeout: Option<Span>,
 });
 
 step_table!(Absent, "a table of its own, such as [absent.NAME]", {
@@ -110,6 +122,23 @@ step_table!(Tolerate, "a table of its own, such as [tolerate.NAME]", {
 step_table!(MachineSets, "the table [machinesets]", {
     mirror_taints: bool,
 });
+
+impl Apply {
+    pub fn is_overlay(&self) -> bool {
+        !self.kustomize.as_os_str().is_empty()
+    }
+}
+
+impl Helm {
+    /// `name` is the table's.
+    pub fn release<'a>(&'a self, name: &'a str) -> &'a str {
+        self.release.as_deref().unwrap_or(name)
+    }
+
+    pub fn namespace(&self) -> &str {
+        self.namespace.as_deref().unwrap_or("default")
+    }
+}
 
 impl NodeRule {
     pub fn rule(&self, name: &str) -> Rule {

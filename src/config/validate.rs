@@ -7,6 +7,7 @@ use petgraph::graphmap::DiGraphMap;
 
 use super::{NodeRule, Origins, Patch, ResourceName, Settings, Tolerate, Wait};
 use crate::input::InputError;
+use crate::scheduling::label::is_dns_subdomain;
 use crate::scheduling::rules::Target;
 
 pub fn check(settings: &Settings, origins: &Origins) -> Result<(), InputError> {
@@ -43,7 +44,41 @@ fn check_tables(settings: &Settings, origins: &Origins) -> Result<(), InputError
         )?;
     }
     for (name, apply) in &settings.apply {
-        refuse(format!("apply.{name}"), &[(apply.path.as_os_str().is_empty(), "needs a path")])?;
+        let has_path = !apply.path.as_os_str().is_empty();
+        refuse(
+            format!("apply.{name}"),
+            &[
+                (!has_path && !apply.is_overlay(), "needs a path, or kustomize"),
+                (has_path && apply.is_overlay(), "has both path and kustomize; keep one"),
+                (
+                    apply.template && apply.is_overlay(),
+                    "cannot have template with kustomize, which reads its own files",
+                ),
+            ],
+        )?;
+    }
+    let mut releases = BTreeSet::new();
+    for (name, helm) in &settings.helm {
+        let (release, namespace) = (helm.release(name), helm.namespace());
+        refuse(
+            format!("helm.{name}"),
+            &[
+                (helm.chart.as_os_str().is_empty(), "needs a chart"),
+                (
+                    release.len() > 53 || !is_dns_subdomain(release),
+                    "needs a release name of at most 53 lower-case letters, digits, '-' and '.'; set release",
+                ),
+                (
+                    namespace.len() > 63 || namespace.contains('.'),
+                    "needs a namespace of at most 63 characters, with no dot",
+                ),
+                (
+                    helm.timeout.is_some_and(|timeout| timeout.0.as_secs() == 0),
+                    "needs a timeout of at least 1s",
+                ),
+                (!releases.insert((release, namespace)), "has the release and namespace of another step"),
+            ],
+        )?;
     }
     for (name, Tolerate { daemonset, taints, .. }) in &settings.tolerate {
         refuse(
