@@ -35,7 +35,8 @@ pub async fn run(flags: &Flags, json: bool, exit_code: bool) -> Result<Exit, Inp
 
 /// The graph as Mermaid. Step names hold nothing that would need escaping.
 pub fn draw(flags: &Flags) -> Result<Exit, InputError> {
-    let graph = Site::read(flags)?.first_stage()?.graph;
+    let site = Site::read(flags)?;
+    let graph = site.stage(site.content(None)?)?.graph;
     let mut lines = vec!["flowchart LR".to_owned()];
     for (at, entry) in graph.entries().iter().enumerate() {
         lines.push(format!(

@@ -16,8 +16,10 @@ pub async fn run(flags: &Flags, chosen: Option<&str>, show_secrets: bool) -> Res
         Some(chosen) => step == chosen || step.strip_prefix("apply.") == Some(chosen),
         None => step.starts_with("apply."),
     };
-    if let Some(chosen) = chosen.filter(|_| !content.recipes().any(|(step, _)| is_chosen(&step))) {
-        let known = text::join(content.recipes().map(|(step, _)| step), ", ");
+    let known =
+        Vec::from_iter(content.recipes().map(|(step, _)| step).filter(|step| !step.starts_with("helm.")));
+    if let Some(chosen) = chosen.filter(|_| !known.iter().any(|step| is_chosen(step))) {
+        let known = known.join(", ");
         let known = if known.is_empty() { "there are none".into() } else { format!("they are {known}") };
         return Err(
             Place::named(chosen).error(format!("it is no apply or patch step that is enabled; {known}"))

@@ -32,7 +32,7 @@ pub struct Access {
     identity: Option<Identity>,
 }
 
-/// A graph to run until it hands over: when the awaited files have come, or the cluster's facts.
+/// A graph to run until it hands over: when the awaited files have come, the overlays or the cluster's facts.
 pub struct Stage {
     pub graph: Graph,
     pub access: Access,
@@ -74,7 +74,16 @@ impl Site {
         Access { kubeconfig: settings.kubeconfig.clone(), identity: settings.node_name.as_deref().map(given) }
     }
 
+    /// It blocks while Kustomize builds.
     pub fn content(&self, facts: Option<&Facts>) -> Result<Content, InputError> {
+        let content = Content::load(&self.config, &self.inputs, facts)?;
+        if content.unbuilt.is_empty() {
+            return Ok(content);
+        }
+        content
+            .unbuilt
+            .iter()
+            .try_for_each(|overlay| overlay.build_blocking().map_err(|failed| failed.error))?;
         Content::load(&self.config, &self.inputs, facts)
     }
 
@@ -82,17 +91,17 @@ impl Site {
         // A file that was half written may show that only now, in a part that needs the facts.
         let rereads = content.facts.is_none() && !self.config.settings.wait_for_files.is_empty();
         let ((sender, successors), site) = (unbounded_channel(), self.clone());
-        let render = Arc::new(move |facts: &Facts| {
+        let render = Arc::new(move |facts: Option<&Facts>| {
             let site = if rereads { Self::of(&site.flags, site.texts.read_again())? } else { site.clone() };
-            site.stage(site.content(Some(facts))?).map(|next| drop(sender.send(next)))
+            site.stage(site.content(facts)?).map(|next| drop(sender.send(next)))
         });
         let graph = steps::build(&self.config, content, Renderer { render, rereads })?;
         Ok(Stage { graph, access: self.access(), successors })
     }
 
-    /// Without asking the cluster.
-    pub fn first_stage(self: &Arc<Self>) -> Result<Stage, InputError> {
-        self.stage(self.content(None)?)
+    /// Without asking the cluster, or running a program.
+    fn first_stage(self: &Arc<Self>) -> Result<Stage, InputError> {
+        self.stage(Content::load(&self.config, &self.inputs, None)?)
     }
 }
 

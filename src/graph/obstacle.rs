@@ -1,9 +1,10 @@
-//! Why a manifest, a patch or a removal is not in force. `wording.rs` gives each case its code and its text.
+//! Why a manifest, a patch, a release or a removal is not in force. `wording.rs` gives each case its code and its text.
 
 use std::time::Duration;
 
 use crate::api::Error;
 use crate::api::resource::Address;
+use crate::helm::Failure;
 use crate::input::Place;
 
 #[derive(Debug, Clone, PartialEq)]
@@ -58,6 +59,31 @@ pub enum Obstacle {
         object: Address,
         window: Duration,
     },
+    /// An agent holds the release's Lease.
+    ReleaseLeased {
+        release: Address,
+        holder: String,
+    },
+    /// Someone else's `helm` is at work on it.
+    ReleaseBusy {
+        release: Address,
+        revision: u64,
+        status: String,
+    },
+    /// It changed while it was being read.
+    ReleaseMoved(Address),
+    ReleaseFailed {
+        release: Address,
+        failure: Failure,
+        pause: Duration,
+    },
+    /// Deploying ours would be a downgrade. `revision` is the setting that would allow it.
+    OthersReleaseFailed {
+        release: Address,
+        state: String,
+        revision: u64,
+    },
+    RevisionUnreadable(Address),
     NotGone {
         object: Address,
         finalizers: Vec<String>,

@@ -28,7 +28,9 @@ pub enum Reason {
     },
     /// The files may be half written, and are read again.
     LoadFailed(Box<InputError>),
-    /// The graph is about to be replaced by one that was rendered with the cluster's facts.
+    /// Kustomize is at work on this folder.
+    Building(Place),
+    /// The graph is about to be replaced by one that has the overlays, or the cluster's facts.
     Rendering,
     RenderFailed(Box<InputError>),
     StillChanging {
@@ -178,6 +180,12 @@ impl Reason {
             // No watch tells of a new type.
             Self::TypeNotServed { .. } | Self::LoadFailed(_) => Kind::Failed,
             Self::Manifests(obstacle) => match **obstacle {
+                Obstacle::ReleaseLeased { .. } | Obstacle::ReleaseBusy { .. } => Kind::Waiting,
+                Obstacle::ReleaseMoved(_) => Kind::Settling,
+                Obstacle::ReleaseFailed { ref failure, .. } if failure.may_pass => Kind::Waiting,
+                Obstacle::ReleaseFailed { .. }
+                | Obstacle::OthersReleaseFailed { .. }
+                | Obstacle::RevisionUnreadable(_) => Kind::Blocked,
                 Obstacle::KindNotServed { .. } => Kind::Failed,
                 Obstacle::JobVanished(_)
                 | Obstacle::RestartDue { .. }
@@ -192,7 +200,9 @@ impl Reason {
                 | Obstacle::PatchDropped { .. }
                 | Obstacle::RecordUnreadable { .. } => Kind::Rejected,
             },
-            Self::Settling { .. } | Self::TaintReturned { .. } | Self::Rendering => Kind::Settling,
+            Self::Settling { .. } | Self::TaintReturned { .. } | Self::Building(_) | Self::Rendering => {
+                Kind::Settling
+            }
             Self::StillChanging { .. }
             | Self::FileAwaited { .. }
             | Self::NodeAbsent { .. }

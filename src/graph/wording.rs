@@ -88,7 +88,8 @@ fn describe(reason: &Reason) -> Wording {
             let text = format!("the configuration does not load yet: {error}");
             Wording::new("load-failed", text, "finish writing that file, or correct it")
         }
-        Reason::Rendering => Wording::new("rendering", "rendering with the cluster's facts", "give it a moment"),
+        Reason::Building(folder) => Wording::new("rendering", format!("Kustomize is building {folder}"), "give it a moment"),
+        Reason::Rendering => Wording::new("rendering", "rendering the manifests", "give it a moment"),
         Reason::RenderFailed(error) => Wording::new("render-failed", error.to_string(), "correct that, and reload"),
         Reason::StillChanging { objects } => Wording::new(
             "still-changing",
@@ -254,6 +255,36 @@ fn obstacle(obstacle: &Obstacle) -> Wording {
                 format_duration(*window)
             );
             Wording::new("restart-due", text, "give it a moment").about([object])
+        }
+        Obstacle::ReleaseLeased { release, holder } => {
+            let text = format!("the agent on {holder} holds the Lease of {release}");
+            Wording::new("release-busy", text, "give it a moment").about([release])
+        }
+        Obstacle::ReleaseBusy { release, revision, status } => Wording::new(
+            "release-busy",
+            format!("someone else's helm has {release} {status} at revision {revision}"),
+            "let it finish or, if it has died, run helm rollback",
+        )
+        .about([release]),
+        Obstacle::ReleaseMoved(release) => {
+            Wording::new("release-busy", format!("{release} is changing"), "give it a moment")
+                .about([release])
+        }
+        Obstacle::ReleaseFailed { release, failure, pause } => Wording::new(
+            "release-failed",
+            format!("{release} is tried again after {}: {}", format_duration(*pause), failure.cause),
+            "mend that, and reload to try at once",
+        )
+        .about([release]),
+        Obstacle::OthersReleaseFailed { release, state, revision } => Wording::new(
+            "release-failed",
+            format!("someone else has upgraded {release}, and their {state}"),
+            format!("run helm rollback, or set revision = {revision} to deploy this version"),
+        )
+        .about([release]),
+        Obstacle::RevisionUnreadable(secret) => {
+            let text = format!("{secret} does not hold a release as Helm stores it");
+            Wording::new("release-unreadable", text, "delete that Secret").about([secret])
         }
         Obstacle::NotGone { object, finalizers } => {
             let text = match finalizers.as_slice() {

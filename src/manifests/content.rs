@@ -1,11 +1,13 @@
-//! All that the apply and patch steps of a configuration hold. It is read whole before anything is written.
+//! All that the apply, patch and helm steps of a configuration hold. It is read whole before anything is written.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
+use super::overlay::Overlay;
 use super::patch::Patch;
 use super::reader::{Documents, Reader};
 use super::recipe::Recipe;
+use super::release::Release;
 use super::source::{self, Manifest};
 use crate::config::{self, Config, StepName, Target};
 use crate::input::{InputError, Place, Redaction};
@@ -19,23 +21,33 @@ pub struct Manifests {
     pub recipe: Recipe,
 }
 
+#[derive(Default)]
 pub struct Content {
     pub applies: BTreeMap<StepName, Manifests>,
     pub patches: BTreeMap<StepName, Patch>,
+    pub releases: BTreeMap<StepName, Release>,
     /// Without them, whatever uses one was rendered with samples.
     pub facts: Option<Facts>,
+    /// Their steps have no objects yet, so this content is good only for a first check.
+    pub unbuilt: Vec<Arc<Overlay>>,
 }
 
 impl Content {
     pub fn load(config: &Config, inputs: &Arc<Inputs>, facts: Option<&Facts>) -> Result<Self, InputError> {
         let Config { settings, origins, .. } = config;
-        let keeps_recipes = settings.apply.values().any(|table| table.template) || !settings.patch.is_empty();
+        let keeps_recipes = settings.apply.values().any(|table| table.template)
+            || !settings.patch.is_empty()
+            || !settings.helm.is_empty();
         let reader = Reader { inputs, facts, keeps_recipes };
-        let mut content = Self { applies: BTreeMap::new(), patches: BTreeMap::new(), facts: facts.cloned() };
+        let mut content = Self { facts: facts.cloned(), ..Self::default() };
         for (name, table) in &settings.apply {
-            content
-                .applies
-                .insert(name.clone(), read(&reader, table, &origins.of(&[&format!("apply.{name}.path")]))?);
+            let manifests = match table.is_overlay() {
+                true => {
+                    content.read_overlay(&reader, table, &origins.of(&[&format!("apply.{name}.kustomize")]))
+                }
+                false => read(&reader, table, &origins.of(&[&format!("apply.{name}.path")])),
+            };
+            content.applies.insert(name.clone(), manifests?);
         }
         content.check_duplicates()?;
         for (name, table) in &settings.patch {
@@ -48,14 +60,43 @@ impl Content {
             }
             content.add_patch(name, patch)?;
         }
+        for (name, table) in &settings.helm {
+            content.releases.insert(name.clone(), Release::read(&reader, name, table, config)?);
+        }
         content.check_removals(config).map(|()| content)
+    }
+
+    fn read_overlay(
+        &mut self,
+        reader: &Reader,
+        table: &config::Apply,
+        origin: &Place,
+    ) -> Result<Manifests, InputError> {
+        let (folder, namespace) = (&table.kustomize, table.namespace.as_deref().unwrap_or("default"));
+        let overlay = reader.inputs.files.once(folder, || Overlay::open(folder, origin))?;
+        let mut manifests = Manifests::default();
+        let Some(output) = overlay.output() else {
+            self.unbuilt.push(overlay);
+            return Ok(manifests);
+        };
+        manifests.recipe.add(namespace);
+        let place = Place::named(format!("the output of kubectl kustomize {}", folder.display()));
+        for (place, document) in reader.output(output, &place, &mut manifests.recipe)? {
+            source::unpack(&place, document, namespace, &mut manifests.objects)?;
+        }
+        if manifests.objects.is_empty() {
+            return Err(origin.error(format!("{} gives no objects", folder.display())));
+        }
+        Ok(manifests)
     }
 
     /// Each with its step.
     pub fn recipes(&self) -> impl Iterator<Item = (String, &Recipe)> {
         let applies =
             self.applies.iter().map(|(name, manifests)| (format!("apply.{name}"), &manifests.recipe));
-        applies.chain(self.patches.iter().map(|(name, patch)| (format!("patch.{name}"), &patch.recipe)))
+        let patches = self.patches.iter().map(|(name, patch)| (format!("patch.{name}"), &patch.recipe));
+        let releases = self.releases.iter().map(|(name, release)| (format!("helm.{name}"), &release.recipe));
+        applies.chain(patches).chain(releases)
     }
 
     pub fn used_facts(&self) -> BTreeSet<&'static str> {

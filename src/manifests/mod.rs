@@ -1,13 +1,15 @@
-//! What apply and patch steps hold, their record in the cluster, and who may apply it.
+//! What apply, patch and helm steps hold, their record in the cluster, and who may apply it.
 
 mod bundle;
 mod content;
 mod ignore;
 mod key;
+mod overlay;
 mod patch;
 mod reader;
 mod recipe;
 pub mod record;
+mod release;
 mod source;
 pub mod standing;
 pub mod strategic;
@@ -15,5 +17,7 @@ pub mod strategic;
 pub use bundle::{Bundle, Wanted};
 pub use content::{Content, Manifests};
 pub use key::Key;
+pub use overlay::{BuildError, Overlay};
 pub use patch::Patch;
+pub use release::Release;
 pub use source::Manifest;

@@ -68,6 +68,11 @@ impl Reader<'_> {
         result.map_err(|InputError { place, cause }| place.error(cause + hint))
     }
 
+    /// What a program printed.
+    pub fn output(&self, text: &str, place: &Place, recipe: &mut Recipe) -> Result<Documents, InputError> {
+        parse(text, false, place).inspect(|documents| self.note(documents, recipe))
+    }
+
     /// A table, or YAML as text. Each text in it is a template, as in the arguments of an Ansible task.
     pub fn setting<T: Default>(
         &self,

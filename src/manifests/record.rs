@@ -49,6 +49,17 @@ pub struct Record {
     /// For each version that has left objects behind, the agents that carried it when it was superseded.
     pub may_prune: BTreeMap<String, BTreeSet<String>>,
     pub objects: BTreeMap<Key, Entry>,
+    #[serde(default, skip_serializing_if = "is_unset")]
+    pub adopted: Option<Adopted>,
+}
+
+/// A revision of a Helm release that someone else made. Helm does not store subcharts, so only this shows
+/// that ours have changed since.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub struct Adopted {
+    pub uid: String,
+    /// The digest of our chart at the time.
+    pub chart: String,
 }
 
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]

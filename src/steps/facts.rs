@@ -11,13 +11,27 @@ use crate::input::{InputError, Place, text};
 use crate::template::facts::{self, Facts, Used};
 
 /// Makes the graph for these facts, and hands it to whoever runs this one.
-pub type Render = Arc<dyn Fn(&Facts) -> Result<(), InputError> + Send + Sync>;
+pub type Render = Arc<dyn Fn(Option<&Facts>) -> Result<(), InputError> + Send + Sync>;
 
 #[derive(Clone)]
 pub struct Renderer {
     pub render: Render,
     /// It reads the files again each time, so a failure may pass.
     pub rereads: bool,
+}
+
+impl Renderer {
+    /// Returns what the step says until the new graph has taken over.
+    pub async fn hand_over(&self, facts: Option<Facts>) -> Reason {
+        let render = self.render.clone();
+        aside(move || render(facts.as_ref()))
+            .await
+            .map_or_else(|error| self.blame(error), |()| Reason::Rendering)
+    }
+
+    pub fn blame(&self, error: InputError) -> Reason {
+        if self.rereads { Reason::LoadFailed(error.into()) } else { Reason::RenderFailed(error.into()) }
+    }
 }
 
 #[derive(Clone)]
@@ -52,16 +66,11 @@ impl Step for ClusterFacts {
         if let Some(used) = self.used.as_ref().filter(|used| used.are_among(&facts)) {
             return Ok(Decision::Holds(describe(used)));
         }
-        let Renderer { render, rereads } = self.renderer.clone();
-        Err(match aside(move || render(&facts)).await {
-            Ok(()) => Reason::Rendering,
-            Err(error) if rereads => Reason::LoadFailed(error.into()),
-            Err(error) => Reason::RenderFailed(error.into()),
-        })
+        Err(self.renderer.hand_over(Some(facts)).await)
     }
 }
 
-/// Stands in for a step until the facts are known, so that nothing made from samples can be sent.
+/// Stands in for a step until its content is final, so that nothing made from samples can be sent.
 #[derive(Clone)]
 pub struct Unrendered;
 

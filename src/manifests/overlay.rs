@@ -1,0 +1,173 @@
+//! A Kustomize folder, which `kubectl kustomize` builds once for a configuration.
+
+use std::collections::BTreeSet;
+use std::path::{Path, PathBuf};
+use std::sync::OnceLock;
+use std::time::Duration;
+
+use serde_json::Value;
+
+use crate::input::yaml::{self, Dialect};
+use crate::input::{InputError, Place, file, text};
+use crate::program::{Call, Failure, Program};
+
+const DEADLINE: Duration = Duration::from_secs(60);
+const LIMIT_MIB: u64 = 16;
+const FILE_NAMES: [&str; 3] = ["kustomization.yaml", "kustomization.yml", "Kustomization"];
+/// The keys whose entries may be other kustomizations, and those that lead to files alone.
+const FOLDER_KEYS: [&str; 6] =
+    ["resources", "bases", "components", "generators", "transformers", "validators"];
+const FILE_KEYS: [&str; 9] = [
+    "crds",
+    "configurations",
+    "openapi",
+    "patches",
+    "patchesJson6902",
+    "patchesStrategicMerge",
+    "replacements",
+    "configMapGenerator",
+    "secretGenerator",
+];
+/// Nothing can listen there.
+const DEAD_PROXY: &str = "http://127.0.0.1:0";
+
+pub struct Overlay {
+    pub folder: PathBuf,
+    kubectl: Program,
+    output: OnceLock<String>,
+}
+
+pub struct BuildError {
+    pub error: InputError,
+    /// Otherwise the same files would fail again.
+    pub may_pass: bool,
+}
+
+impl Overlay {
+    /// `origin` is the line that names the folder.
+    pub fn open(folder: &Path, origin: &Place) -> Result<Self, InputError> {
+        if folder.to_string_lossy().contains("://") {
+            return Err(origin.error("nothing is downloaded; copy the overlay to this machine"));
+        }
+        check(folder, origin, &mut BTreeSet::new())?;
+        let kubectl = Program::find("kubectl").map_err(|cause| origin.error(cause))?;
+        Ok(Self { folder: folder.into(), kubectl, output: OnceLock::new() })
+    }
+
+    pub fn output(&self) -> Option<&str> {
+        self.output.get().map(String::as_str)
+    }
+
+    pub async fn build(&self) -> Result<(), BuildError> {
+        if self.output().is_some() { Ok(()) } else { self.keep(self.call().run().await) }
+    }
+
+    pub fn build_blocking(&self) -> Result<(), BuildError> {
+        if self.output().is_some() { Ok(()) } else { self.keep(self.call().run_blocking()) }
+    }
+
+    /// A plugin's own file can name a URL too. With no `git` and a dead proxy, kubectl cannot fetch it.
+    fn call(&self) -> Call {
+        let environment = [("PATH", "/nonexistent"), ("HTTP_PROXY", DEAD_PROXY), ("HTTPS_PROXY", DEAD_PROXY)];
+        Call {
+            program: self.kubectl.clone(),
+            arguments: vec!["kustomize".into(), Path::new(".").join(&self.folder).into()],
+            environment: environment.map(|(name, value)| (name.into(), value.into())).into(),
+            input: Vec::new(),
+            deadline: DEADLINE,
+        }
+    }
+
+    fn keep(&self, result: Result<Vec<u8>, Failure>) -> Result<(), BuildError> {
+        let (cause, may_pass) = match result {
+            Ok(output) => {
+                self.output.get_or_init(|| String::from_utf8_lossy(&output).into_owned());
+                return Ok(());
+            }
+            Err(Failure::Complained(said)) => (format!("kubectl kustomize: {}", outline(&said)), false),
+            Err(Failure::Killed(cause) | Failure::Stopped(cause)) => (cause, true),
+        };
+        Err(BuildError { error: Place::file(&self.folder).error(cause), may_pass })
+    }
+}
+
+/// Kustomize quotes objects, patches and literals in its errors, and any may be a Secret's.
+fn outline(complaint: &str) -> String {
+    let mut lines = complaint.lines().filter(|line| !line.starts_with("# Warning"));
+    let line = lines.next().unwrap_or_default();
+    let line = line.strip_prefix("error: ").or(line.strip_prefix("Error: ")).unwrap_or(line);
+    let quotes = [
+        "{",
+        "map[",
+        " [",
+        "`",
+        "\\n",
+        "invalid utf8",
+        "not a valid key name",
+        "unknown anchor",
+        "for value",
+    ];
+    match quotes.iter().filter_map(|start| line.find(start)).min() {
+        Some(at) => {
+            let head = text::clip(line.split_at(at).0.trim_end(), 1000);
+            format!("{head} ... (the rest can quote a Secret; run kubectl kustomize to see it)")
+        }
+        None => text::clip(line, 1000),
+    }
+}
+
+/// Follows the kustomization in `folder` through its bases, and refuses what would be downloaded.
+fn check(folder: &Path, origin: &Place, seen: &mut BTreeSet<PathBuf>) -> Result<(), InputError> {
+    let fault = |cause: &dyn std::fmt::Display| origin.error(format!("{}: {cause}", folder.display()));
+    if !seen.insert(folder.canonicalize().map_err(|error| fault(&error))?) {
+        return Ok(());
+    }
+    let path = FILE_NAMES.iter().map(|name| folder.join(name)).find(|path| path.is_file());
+    let path = path.ok_or_else(|| fault(&"it is no folder with a kustomization.yaml"))?;
+    let place = Place::file(&path);
+    let source = file::read(&path, LIMIT_MIB).map_err(|error| place.error(error))?;
+    let line_of = |part: &str| {
+        let found = source.lines().position(|line| line.contains(part) && !line.trim().starts_with('#'));
+        found.map_or(place.clone(), |at| place.line(at + 1))
+    };
+    let documents = yaml::documents(&source, Dialect::Kubernetes, &place)?;
+    for (key, value) in documents.iter().filter_map(|(_, document)| document.as_object()).flatten() {
+        // Go reads keys in any letter case.
+        let is_among = |keys: &[&str]| keys.iter().any(|known| known.eq_ignore_ascii_case(key));
+        if is_among(&["helmCharts", "helmChartInflationGenerator"]) {
+            return Err(line_of(key).error("an overlay cannot hold a chart; install it with [helm.NAME]"));
+        }
+        let may_be_folder = is_among(&FOLDER_KEYS);
+        for entry in references(value).into_iter().filter(|_| may_be_folder || is_among(&FILE_KEYS)) {
+            // The URL is not repeated, as it may hold a token.
+            if entry.contains("://") || (may_be_folder && is_repository(entry)) {
+                return Err(line_of(entry).error("this is remote, and nothing is downloaded; copy it here"));
+            }
+            if may_be_folder && folder.join(entry).is_dir() {
+                check(&folder.join(entry), &line_of(entry), seen)?;
+            }
+        }
+    }
+    Ok(())
+}
+
+/// The paths under a key, without the patches and plugins that are written in place.
+fn references(value: &Value) -> Vec<&str> {
+    match value {
+        Value::String(entry) if !entry.contains(['\n', '{']) => vec![entry],
+        Value::Array(entries) => entries.iter().flat_map(references).collect(),
+        Value::Object(fields) => {
+            let paths = ["path", "files", "envs", "env"].into_iter().filter_map(|key| fields.get(key));
+            paths.flat_map(references).collect()
+        }
+        _ => Vec::new(),
+    }
+}
+
+/// The forms without a scheme that Kustomize would clone.
+fn is_repository(entry: &str) -> bool {
+    let entry = entry.to_lowercase();
+    let is_scp = entry.split('/').next().is_some_and(|head| head.contains('@') && head.contains(':'));
+    is_scp
+        || ["git::", "git@", "gh:", "github.com/", "github.com:"].iter().any(|start| entry.starts_with(start))
+}
