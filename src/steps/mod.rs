@@ -8,6 +8,7 @@ mod apply;
 mod claims;
 mod facts;
 mod files;
+mod helm;
 mod idle;
 mod infra;
 mod ledger;
@@ -15,6 +16,7 @@ mod lookup;
 mod machinesets;
 mod node;
 mod openshift;
+mod overlays;
 mod patch;
 mod prune;
 mod ready;
@@ -39,7 +41,6 @@ use crate::template::facts::Used;
 use idle::Idle;
 
 const API: &str = "api";
-const FACTS: &str = "facts";
 pub const NODE: &str = "node";
 
 /// The graph that runs while `wait_for_files` is not met.
@@ -103,6 +104,12 @@ fn writers(settings: &Settings, mut content: Content) -> (Vec<Entry>, Vec<wait::
         };
         entries.push(entry.placed(&after, table.optional));
     }
+    for ((name, table), release) in settings.helm.iter().zip(content.releases.into_values()) {
+        let name = format!("helm.{name}");
+        let used = content.facts.as_ref().map(|facts| Used::of(release.recipe.facts.clone(), facts));
+        let step = helm::Helm::new(&name, table, release, used.unwrap_or_default());
+        entries.push(Entry::new(&name, &[API], step).placed(&table.after, table.optional));
+    }
     for (name, table) in &settings.absent {
         let step = Target::new(table.resource.as_ref(), table.namespace.as_deref())
             .map(|target| absent::Absent::new(target, &configured));
@@ -114,9 +121,9 @@ fn writers(settings: &Settings, mut content: Content) -> (Vec<Entry>, Vec<wait::
     (entries, jobs)
 }
 
-/// Each of `writers` goes by what the others hold, so if one needs the cluster's facts, all wait for them.
-fn behind_facts(writers: Vec<Entry>, step: facts::ClusterFacts) -> Vec<Entry> {
-    let (is_rendered, optional) = (step.used.is_some(), writers.iter().all(|entry| entry.optional));
+/// Each of `writers` goes by what the others hold, so if one needs the cluster's facts or Kustomize, all wait.
+fn behind(first: Entry, is_rendered: bool, writers: Vec<Entry>) -> Vec<Entry> {
+    let (optional, name) = (writers.iter().all(|entry| entry.optional), [first.name.clone()]);
     let behind = writers.into_iter().map(|entry| {
         let optional = entry.optional;
         let entry = if is_rendered {
@@ -124,14 +131,14 @@ fn behind_facts(writers: Vec<Entry>, step: facts::ClusterFacts) -> Vec<Entry> {
         } else {
             Entry::new(&entry.name, &[], facts::Unrendered).placed(&entry.after, optional)
         };
-        entry.placed(&[FACTS.into()], optional)
+        entry.placed(&name, optional)
     });
-    [Entry::new(FACTS, &[API], step).placed(&[], optional)].into_iter().chain(behind).collect()
+    [first.placed(&[], optional)].into_iter().chain(behind).collect()
 }
 
 pub fn build(
     Config { settings, origins, disabled }: &Config,
-    content: Content,
+    mut content: Content,
     renderer: Renderer,
 ) -> Result<Graph, InputError> {
     let (taint_seen, rules) = (Arc::default(), Arc::new(settings.rules()));
@@ -149,11 +156,15 @@ pub fn build(
     }
     let wanted = content.used_facts();
     let used = content.facts.as_ref().map(|facts| Used::of(wanted.clone(), facts));
+    let unbuilt = std::mem::take(&mut content.unbuilt);
     let (writers, jobs) = writers(settings, content);
-    entries.extend(if wanted.is_empty() {
-        writers
+    entries.extend(if !unbuilt.is_empty() {
+        behind(Entry::new("overlays", &[], overlays::Overlays { unbuilt, renderer }), false, writers)
+    } else if !wanted.is_empty() {
+        let is_rendered = used.is_some();
+        behind(Entry::new("facts", &[API], facts::ClusterFacts { used, renderer }), is_rendered, writers)
     } else {
-        behind_facts(writers, facts::ClusterFacts { used, renderer })
+        writers
     });
     let jobs = jobs.into();
     for (name, table) in &settings.wait {
