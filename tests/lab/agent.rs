@@ -79,6 +79,19 @@ impl Host {
         self
     }
 
+    /// Puts a shell script in the place of a program.
+    pub fn with_script(self, name: &str, script: &str) -> Self {
+        // A file that this process has just written can be "busy" in a child that another test is forking.
+        let (source, folder) = (
+            self.files.write(name, format!("#!/bin/sh\nPATH=/usr/bin:/bin\n{script}\n")),
+            self.files.path("bin"),
+        );
+        assert!(
+            Command::new("install").args(["-D", "-t"]).args([&folder, &source]).status().unwrap().success()
+        );
+        self.with_env("PATH", folder.to_str().unwrap())
+    }
+
     /// Replaces the kubeconfig that [`super::Lab::host`] gave it.
     pub fn using(mut self, kubeconfig: &Path) -> Self {
         self.args[1] = kubeconfig.display().to_string();
@@ -98,7 +111,11 @@ impl Host {
 
     pub fn command(&self, args: &str) -> Command {
         let mut command = Command::new(&self.program);
-        command.env_clear().env("RUNTIME_DIRECTORY", self.files.path("run")).envs(self.env.iter().cloned());
+        command
+            .env_clear()
+            .env("RUNTIME_DIRECTORY", self.files.path("run"))
+            .env("TMPDIR", self.files.path(""));
+        command.envs(self.env.iter().cloned());
         command.current_dir(self.files.path("")).args(args.split_whitespace()).args(&self.args);
         if !args.contains("--config") && !self.args.iter().any(|arg| arg == "--config") {
             command.args(["--config", "config.toml"]);
@@ -167,6 +184,24 @@ impl Host {
     }
 }
 
+/// A process's state and its parent.
+fn stat(pid: u32) -> Option<(String, u32)> {
+    let stat = std::fs::read_to_string(format!("/proc/{pid}/stat")).ok()?;
+    let mut fields = stat.rsplit_once(") ")?.1.split(' ');
+    Some((fields.next()?.into(), fields.next()?.parse().ok()?))
+}
+
+pub fn is_alive(pid: u32) -> bool {
+    stat(pid).is_some_and(|(state, _)| state != "Z")
+}
+
+pub fn children_of(parent: u32) -> Vec<u32> {
+    let all = std::fs::read_dir("/proc")
+        .unwrap()
+        .filter_map(|entry| entry.ok()?.file_name().to_str()?.parse().ok());
+    all.filter(|&pid| stat(pid).is_some_and(|(state, of)| of == parent && state != "Z")).collect()
+}
+
 pub struct Agent {
     child: Child,
     name: String,
@@ -180,6 +215,11 @@ pub struct Agent {
 impl Agent {
     pub fn pid(&self) -> u32 {
         self.child.id()
+    }
+
+    /// The programs that it is running.
+    pub fn children(&self) -> Vec<u32> {
+        children_of(self.pid())
     }
 
     pub fn log(&self) -> String {

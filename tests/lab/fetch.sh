@@ -1,15 +1,29 @@
 #!/bin/sh
 # Prints a folder that holds etcd and the Kubernetes binaries of version $1, fetching them once.
+# For helm-VERSION it holds helm.
 set -eu
 
-version=$1
+name=$1
+version=${name#helm-}
 etcd=3.4.16
-programs="kube-apiserver kube-controller-manager kube-scheduler kubeadm kubectl kubelet"
+kubernetes="kube-apiserver kube-controller-manager kube-scheduler kubeadm kubectl kubelet"
+if [ "$name" = "$version" ]; then
+    product=Kubernetes programs="etcd $kubernetes"
+    set -- "kubernetes-server=$version" "kubernetes-client=$version" "etcd=$etcd"
+else
+    product=Helm programs=helm
+    set -- "kubernetes-helm=$version"
+fi
 cache=${NODESTRAP_LAB_CACHE:-${XDG_CACHE_HOME:-$HOME/.cache}/nodestrap-lab}
-home=$cache/$version
+home=$cache/$name
+case $(uname -m) in
+    x86_64) arch=amd64 ;;
+    aarch64) arch=arm64 ;;
+    *) arch=$(uname -m) ;;
+esac
 
 stocked() {
-    for program in etcd $programs; do
+    for program in $programs; do
         [ -x "$1/$program" ] || return 1
     done
 }
@@ -17,9 +31,8 @@ stocked() {
 from_conda() {
     for tool in micromamba conda; do
         command -v "$tool" >/dev/null || continue
-        if "$tool" create --quiet --yes --prefix "$draft/env" --override-channels --channel conda-forge \
-            "kubernetes-server=$version" "kubernetes-client=$version" "etcd=$etcd"; then
-            for program in etcd $programs; do
+        if "$tool" create --quiet --yes --prefix "$draft/env" --override-channels --channel conda-forge "$@"; then
+            for program in $programs; do
                 cp -L "$draft/env/bin/$program" "$draft/bin/" || return 1
             done
             return 0
@@ -38,40 +51,44 @@ verify() {
     exit 1
 }
 
+# from_archive BASE ARCHIVE CHECKSUMS MEMBER
+from_archive() {
+    download "$1/$2" "$draft/$2"
+    download "$1/$3" "$draft/sum"
+    verify "$draft/$2" "$(grep " $2\$" "$draft/sum" | cut -d' ' -f1)"
+    tar -xzf "$draft/$2" -C "$draft/bin" --strip-components=1 --no-same-owner "$4"
+}
+
 from_releases() {
-    case $(uname -m) in
-        x86_64) arch=amd64 ;;
-        aarch64) arch=arm64 ;;
-        *) arch=$(uname -m) ;;
-    esac
+    if [ $product = Helm ]; then
+        archive=helm-v$version-linux-$arch.tar.gz
+        from_archive "${NODESTRAP_LAB_HELM_URL:-https://get.helm.sh}" "$archive" "$archive.sha256sum" "linux-$arch/helm"
+        return
+    fi
     base=${NODESTRAP_LAB_KUBERNETES_URL:-https://dl.k8s.io/release}/v$version/bin/linux/$arch
-    for program in $programs; do
+    for program in $kubernetes; do
         download "$base/$program" "$draft/bin/$program"
         download "$base/$program.sha256" "$draft/sum"
         verify "$draft/bin/$program" "$(cut -d' ' -f1 "$draft/sum")"
     done
     base=${NODESTRAP_LAB_ETCD_URL:-https://github.com/etcd-io/etcd/releases/download}/v$etcd
-    name=etcd-v$etcd-linux-$arch
-    download "$base/$name.tar.gz" "$draft/$name.tar.gz"
-    download "$base/SHA256SUMS" "$draft/sum"
-    verify "$draft/$name.tar.gz" "$(grep " $name.tar.gz\$" "$draft/sum" | cut -d' ' -f1)"
-    tar -xzf "$draft/$name.tar.gz" -C "$draft/bin" --strip-components=1 --no-same-owner "$name/etcd"
-    chmod +x "$draft"/bin/*
+    from_archive "$base" "etcd-v$etcd-linux-$arch.tar.gz" SHA256SUMS "etcd-v$etcd-linux-$arch/etcd"
 }
 
 if [ -n "${NODESTRAP_LAB_BIN:-}" ]; then
-    home=$NODESTRAP_LAB_BIN/$version
+    home=$NODESTRAP_LAB_BIN/$name
 elif ! stocked "$home"; then
-    echo "Fetching Kubernetes $version into $home" >&2
+    echo "Fetching $product $version into $home" >&2
     mkdir -p "$cache"
     draft=$(mktemp -d "$cache/draft.XXXXXX")
     trap 'rm -rf "$draft"' EXIT
     mkdir "$draft/bin"
-    if ! from_conda >&2; then
+    if ! from_conda "$@" >&2; then
         from_releases >&2
     fi
+    chmod +x "$draft"/bin/*
     # Another run may have won the race, with the same files.
     stocked "$home" || { rm -rf "$home" && mv -T "$draft/bin" "$home"; }
 fi
-stocked "$home" || { echo "$home must hold etcd $programs" >&2; exit 1; }
+stocked "$home" || { echo "$home must hold $programs" >&2; exit 1; }
 echo "$home"

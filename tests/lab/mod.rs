@@ -6,6 +6,7 @@
 mod admission;
 mod agent;
 mod api;
+mod helm;
 mod kubeadm;
 mod objects;
 mod proxy;
@@ -24,8 +25,9 @@ use std::sync::Mutex;
 use std::time::{Duration, Instant};
 
 pub use admission::SilentWebhook;
-pub use agent::{Agent, Finished, Host, QUICK};
+pub use agent::{Agent, Finished, Host, QUICK, children_of, is_alive};
 pub use api::Api;
+pub use helm::{HELM_3, HELM_4, Helm};
 pub use kubeadm::KUBEADM_CONFIG;
 pub use objects::*;
 pub use proxy::{Fault, Latch, Proxy, Seen};

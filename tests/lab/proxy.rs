@@ -67,6 +67,9 @@ pub struct Seen {
     pub body: String,
     pub at: Instant,
     content_type: String,
+    /// Helm sends protobuf.
+    bytes: Vec<u8>,
+    user_agent: String,
     pub accept: String,
 }
 
@@ -78,6 +81,10 @@ impl Seen {
 
     pub fn is_write(&self) -> bool {
         self.method != "GET" && !self.path.contains("dryRun=All")
+    }
+
+    pub fn is_helms(&self) -> bool {
+        self.user_agent.to_lowercase().starts_with("helm")
     }
 
     pub fn is_watch(&self) -> bool {
@@ -201,14 +208,17 @@ fn serve(shared: &Shared, mut stream: &TcpStream) -> Option<()> {
             Fault::Reset => return reset(stream),
             Fault::Hang => return hang(stream),
             Fault::None | Fault::Rewrite(_) | Fault::LoseReply | Fault::HoldReply(_) => {
-                let body = if let Fault::Rewrite(body) = &fault { body } else { &request.body };
+                let body = if let Fault::Rewrite(body) = &fault { body.as_bytes() } else { &request.bytes };
                 let head = http::Request::builder().method(&*request.method).uri(&request.path);
                 let head = head
                     .header("content-type", &request.content_type)
                     .header("accept", &request.accept)
-                    .header("user-agent", "nodestrap/proxied");
+                    .header(
+                        "user-agent",
+                        if request.is_helms() { &request.user_agent } else { "nodestrap/proxied" },
+                    );
                 let api = shared.api.lock().unwrap().clone();
-                let response = api.open(head.body(body.clone().into()).unwrap())?;
+                let response = api.open(head.body(body.into()).unwrap())?;
                 match &fault {
                     Fault::LoseReply => return reset(stream),
                     Fault::HoldReply(latch) => latch.pass(),
@@ -216,8 +226,9 @@ fn serve(shared: &Shared, mut stream: &TcpStream) -> Option<()> {
                 }
                 write!(
                     stream,
-                    "HTTP/1.1 {} -\r\ntransfer-encoding: chunked\r\n\r\n",
-                    response.status().as_u16()
+                    "HTTP/1.1 {} -\r\ncontent-type: {}\r\ntransfer-encoding: chunked\r\n\r\n",
+                    response.status().as_u16(),
+                    response.headers().get("content-type").map_or("", |kind| kind.to_str().unwrap())
                 )
                 .ok()?;
                 let mut body = response.into_body();
@@ -245,18 +256,22 @@ fn status(code: u16, message: &str) -> String {
 
 fn read_request(reader: &mut BufReader<&TcpStream>) -> Option<Seen> {
     let head: Vec<_> = reader.lines().map_while(Result::ok).take_while(|line| !line.is_empty()).collect();
-    let header =
-        |name: &str| head.iter().find_map(|line| line.strip_prefix(name)).unwrap_or_default().to_owned();
+    let header = |name: &str| {
+        let mut fields = head.iter().filter_map(|line| line.split_once(": "));
+        fields.find(|(key, _)| key.eq_ignore_ascii_case(name)).map_or("", |(_, value)| value).to_owned()
+    };
     let mut start = head.first()?.split(' ').map(str::to_owned);
-    let mut body = String::new();
-    reader.take(header("content-length: ").parse().unwrap_or(0)).read_to_string(&mut body).ok()?;
+    let mut bytes = vec![0; header("content-length").parse().unwrap_or(0)];
+    reader.read_exact(&mut bytes).ok()?;
     Some(Seen {
         index: 0,
         method: start.next()?,
         path: start.next()?,
-        body,
+        body: String::from_utf8_lossy(&bytes).into(),
+        bytes,
+        user_agent: header("user-agent"),
         at: Instant::now(),
-        content_type: header("content-type: "),
-        accept: header("accept: "),
+        content_type: header("content-type"),
+        accept: header("accept"),
     })
 }

@@ -24,6 +24,15 @@ pub fn programs() -> Command {
     Command::new(concat!(env!("CARGO_MANIFEST_DIR"), "/tests/lab/fetch.sh"))
 }
 
+/// The folder that `fetch.sh` fills for this name.
+pub(super) fn fetch(name: &str) -> PathBuf {
+    static ONE_AT_A_TIME: Mutex<()> = Mutex::new(());
+    let _turn = ONE_AT_A_TIME.lock();
+    let output = programs().arg(name).stderr(Stdio::inherit()).output().unwrap();
+    assert!(output.status.success(), "cannot get the programs of {name}; see docs/testing.md");
+    fs::canonicalize(String::from_utf8(output.stdout).unwrap().trim_end()).unwrap()
+}
+
 /// The binary of nodestrap's own last release, built with the cargo profile `profile`.
 pub fn released(profile: &str) -> PathBuf {
     static ONE_AT_A_TIME: Mutex<()> = Mutex::new(());
@@ -50,14 +59,7 @@ impl Release {
     }
 
     pub fn program(&self, name: &str) -> PathBuf {
-        static ONE_AT_A_TIME: Mutex<()> = Mutex::new(());
-        let fetch = || {
-            let _turn = ONE_AT_A_TIME.lock();
-            let output = programs().arg(self.version).stderr(Stdio::inherit()).output().unwrap();
-            assert!(output.status.success(), "cannot get Kubernetes {}; see docs/testing.md", self.version);
-            fs::canonicalize(String::from_utf8(output.stdout).unwrap().trim_end()).unwrap()
-        };
-        self.folder.get_or_init(fetch).join(name)
+        self.folder.get_or_init(|| fetch(self.version)).join(name)
     }
 
     /// Fills `folder` like `/etc/kubernetes` on the node `cp-1`, with every kubeconfig pointing at `port`.
