@@ -19,7 +19,7 @@ simulate:
 test-planted:
 	tests/simulation/plant.sh
 
-# These take about three quarters of an hour.
+# These take about an hour and a quarter.
 test-long: simulate release
 	$(RELEASED) cargo test --locked --test e2e -- --ignored --nocapture --test-threads=1 long_
 

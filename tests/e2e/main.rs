@@ -18,6 +18,7 @@ mod faults;
 mod fights;
 mod first_boot;
 mod guards;
+mod helm;
 mod import;
 mod infra;
 mod inventories;
