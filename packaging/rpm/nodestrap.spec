@@ -13,6 +13,8 @@ License: Apache-2.0
 Group: System Environment/Daemons
 Packager: @MAINTAINER@
 Requires: systemd >= 239
+Suggests: helm
+Suggests: kubectl
 
 %description
 After kubeadm init, nodestrap removes the control-plane taint, proves that

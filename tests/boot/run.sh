@@ -8,6 +8,7 @@ work=$PWD/target/boot
 root=$work/root
 kubernetes=1.34.3
 programs=$(tests/lab/fetch.sh $kubernetes)
+helm=$(tests/lab/fetch.sh helm-4.2.0)/helm
 [ "$(id -u)" = 0 ] || { echo "Building the image needs root." >&2; exit 1; }
 
 mkdir -p "$work"
@@ -25,7 +26,8 @@ stage=$root/srv/test
 mkdir -p "$stage/old"
 cp target/packages/nodestrap* "$stage/old"
 RELEASE=2 packaging/build.sh "$stage/new"
-cp tests/boot/guest/*.sh "$stage"
+cp -r tests/boot/guest/*.sh tests/fixtures/shop "$stage"
+cp "$helm" "$root/usr/local/bin"
 for program in etcd kube-apiserver kube-controller-manager kubeadm kubectl kubelet; do
     cp "$programs/$program" "$root/usr/local/bin"
 done

@@ -100,6 +100,25 @@ journal() {
     check "ready is in the journal" logged ready STEP=ready NODE=cp-1 PRIORITY=5
 }
 
+# A restart, so that both programs run in the service itself, and not only in the check before a reload.
+chart_and_overlay() {
+    local site=/etc/nodestrap/conf.d
+    mkdir -p $site/overlay
+    echo 'configMapGenerator: [{name: edge, literals: [site=lyon], options: {disableNameSuffixHash: true}}]' \
+        >$site/overlay/kustomization.yaml
+    echo 'greeting: bonjour' >$site/values.yaml
+    printf '%s\n' '[apply.edge]' 'kustomize = "overlay"' \
+        '[helm.shop]' 'chart = "/srv/test/shop"' 'namespace = "shop"' 'values = ["values.yaml"]' >$site/site.toml
+    check "it gets ready with a chart and an overlay" timeout 400 systemctl restart nodestrap
+    check "the overlay is applied" prints "site: lyon" kubectl get configmap edge --output yaml
+    check "the release is deployed" prints "STATUS: deployed" helm status shop --namespace shop
+    check "with its values" prints "greeting: bonjour" kubectl get till shop --namespace shop --output yaml
+    check "the install is in the journal" logged changed STEP=helm.shop
+    check "a reload works with them" systemctl reload nodestrap
+    rm -r $site/site.toml $site/overlay $site/values.yaml
+    check "it gets ready without them" timeout 120 systemctl restart nodestrap
+}
+
 watchdog_and_reload() {
     local pid before
     pid=$(property MainPID) before=$(writes)
@@ -168,6 +187,7 @@ lifecycle() {
 
 first_boot
 journal
+chart_and_overlay
 watchdog_and_reload
 refusals
 systemctl disable --quiet after-nodestrap
