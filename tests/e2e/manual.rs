@@ -25,7 +25,11 @@ fn every_example_is_a_valid_configuration() {
     }
     assert!(examples.len() >= 6 && examples[0].contains("\n[tolerate.sdn]"));
     for example in examples {
-        let host = Host::new(&example);
+        let host = Host::new(&example)
+            .with_env("PATH", &format!("{}:{}", HELM_4.folder(), V1_34.program("").display()));
+        host.files.write("charts/cilium/Chart.yaml", "name: cilium\nversion: 1.0.0");
+        host.files.write("cilium.yaml", "");
+        host.files.write("overlays/edge/kustomization.yaml", "configMapGenerator: [{name: edge}]");
         host.files.write("manifests/cni.yaml", include_str!("../fixtures/plugin.yaml"));
         host.files.write("patches/coredns.yaml", "data: {Corefile: '. { forward . 192.0.2.1 }'}");
         host.files.write("site.yaml", "site: lyon-3");
