@@ -18,7 +18,7 @@ use std::path::{Path, PathBuf};
 use serde_json::Value;
 
 use crate::input::yaml::{self, Dialect};
-use crate::input::{InputError, Place, file};
+use crate::input::{Budget, InputError, Place, file};
 use inventory::{Host, Inventory};
 use source::{LIMIT_MIB, entries};
 
@@ -75,7 +75,7 @@ fn read_file(path: &Path, inventory: &mut Inventory, notes: &mut Vec<String>) ->
     // Whatever its name, a file is YAML if it reads as a map of groups.
     let is_tree =
         |root: &Value| root.as_object().is_some_and(|groups| groups.values().any(|group| group.is_object()));
-    match yaml::single_document(&source, Dialect::Ansible, &place) {
+    match yaml::single_document(&source, Dialect::Ansible, &place, &Budget::default()) {
         root if file::has_extension(path, &var_files::EXTENSIONS) || source.trim_start().starts_with('{') => {
             tree::read(&root?, &place, inventory, notes)
         }

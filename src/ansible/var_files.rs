@@ -7,7 +7,7 @@ use std::path::{Path, PathBuf};
 use super::source::{LIMIT_MIB, entries};
 use super::vars::Vars;
 use crate::input::yaml::{self, Dialect};
-use crate::input::{InputError, Place, file};
+use crate::input::{Budget, InputError, Place, file};
 
 pub const EXTENSIONS: [&str; 3] = ["yml", "yaml", "json"];
 
@@ -60,7 +60,7 @@ fn load(path: &Path, depth: usize, vars: &mut Vars, notes: &mut Vec<String>) -> 
         notes.push(format!("{place} is encrypted and was not read; if it sets labels or taints, import `ansible-inventory --list`"));
         return Ok(());
     }
-    match yaml::single_document(&source, Dialect::Ansible, &place)? {
+    match yaml::single_document(&source, Dialect::Ansible, &place, &Budget::default())? {
         map if map.is_object() || map.is_null() => vars.overlay(&Vars::of(&map)),
         _ => return Err(place.error("expected a map of variables, as name: value")),
     }

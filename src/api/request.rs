@@ -143,7 +143,7 @@ impl Request {
                 });
                 let reason = field(&status, "reason").unwrap_or_else(|| "refused".into());
                 let denial = plain.contains(" denied ").then(|| "(a policy denied the request)".into());
-                let parts = [reason].into_iter().chain(outline).chain(denial);
+                let parts = [reason].into_iter().chain(outline).chain(denial).chain(webhook(&status));
                 format!(
                     "{}; the server's own words are withheld, as they can quote a Secret",
                     text::join(parts, " ")
@@ -181,6 +181,20 @@ impl Request {
         } else {
             error
         }
+    }
+}
+
+/// Which webhook refused, or could not be asked. Only the server's own opening words are believed, as
+/// the webhook's follow them.
+fn webhook(status: &Value) -> Option<String> {
+    let (opening, rest) = status.get("message")?.as_str()?.split_once('"')?;
+    let (name, _) = rest.split_once('"')?;
+    match opening {
+        "Internal error occurred: failed calling webhook " => {
+            Some(format!("(the webhook {name} could not be called)"))
+        }
+        "admission webhook " => Some(format!("(by the webhook {name})")),
+        _ => None,
     }
 }
 

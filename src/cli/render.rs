@@ -39,7 +39,12 @@ pub async fn run(flags: &Flags, chosen: Option<&str>, show_secrets: bool) -> Res
         if settings.apply.get(name).is_some_and(|table| table.namespace.is_some()) && !key.is_global() {
             merge(&mut body, &json!({ "metadata": { "namespace": key.namespace } }));
         }
-        documents.push((format!("apply.{name}"), &manifest.place, body, key.is_secret()));
+        documents.push((
+            format!("apply.{name}"),
+            &manifest.place,
+            body,
+            key.kind.eq_ignore_ascii_case("Secret"),
+        ));
     }
     for (name, patch) in content
         .patches
@@ -55,14 +60,26 @@ pub async fn run(flags: &Flags, chosen: Option<&str>, show_secrets: bool) -> Res
     }
     let mut stream = String::new();
     for (step, place, mut body, is_secret) in documents {
-        let data = body.get_mut("data").and_then(Value::as_object_mut).filter(|_| is_secret && !show_secrets);
-        // That is no base64, so the server refuses a Secret that is piped on by mistake.
-        data.into_iter()
-            .flat_map(|data| data.values_mut())
-            .filter(|value| !value.is_null())
-            .for_each(|value| *value = "(hidden)".into());
+        if is_secret && !show_secrets {
+            hide(&mut body);
+        }
         let yaml = template::to_yaml(&body).map_err(|cause| place.error(cause))?;
         stream.push_str(&format!("---\n# {}\n{yaml}", text::one_line(&format!("{step}, from {place}"))));
     }
     Ok(output::emit(stream.strip_suffix('\n').unwrap_or(&stream), Exit::Done))
+}
+
+/// The stand-in is no base64, so the server refuses a Secret that is piped on by mistake.
+fn hide(secret: &mut Value) {
+    let shown = ["apiVersion", "kind", "metadata", "type", "immutable"];
+    let fields = secret.as_object_mut().into_iter().flatten();
+    for (key, field) in fields.filter(|(key, _)| !shown.contains(&key.as_str())) {
+        match field.as_object_mut().filter(|_| key == "data") {
+            Some(data) => data
+                .values_mut()
+                .filter(|value| !value.is_null())
+                .for_each(|value| *value = "(hidden)".into()),
+            None => *field = "(hidden)".into(),
+        }
+    }
 }

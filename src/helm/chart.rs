@@ -7,8 +7,7 @@ use serde_json::Value;
 
 use super::folder::Files;
 use super::values;
-use crate::input::yaml::{self, Dialect};
-use crate::input::{InputError, Place, text};
+use crate::input::{Budget, InputError, Place, text, yaml};
 
 /// Helm stores these parsed, or not at all.
 const PARSED: [&str; 5] =
@@ -38,7 +37,7 @@ impl Chart {
         let parse = |name: &str| {
             let content = files.contents.get(name).map_or(&[][..], Vec::as_slice);
             let (source, place) = (encoding_rs::UTF_8.decode(content).0, Place::file(&path.join(name)));
-            let documents = yaml::documents(&source, Dialect::Kubernetes, &place)?;
+            let documents = yaml::published(&source, &place, &Budget::default())?;
             values::merge(documents.into_iter().map(|(line, document)| (place.line(line), document)))
         };
         if !files.contents.contains_key("Chart.yaml") {

@@ -10,7 +10,7 @@ use serde_json::{Value, json};
 
 use super::chart::Outline;
 use crate::api::wire::object::{Object, merge};
-use crate::input::yaml::{self, Dialect};
+use crate::input::{Budget, yaml};
 use crate::input::{Place, text};
 
 const LIMIT_MIB: u64 = 64;
@@ -85,7 +85,7 @@ impl Details {
 
 impl Hook {
     fn of(hook: &Object) -> Option<Self> {
-        let documents = yaml::documents(hook.text("/manifest"), Dialect::Kubernetes, &Place::named("a hook"));
+        let documents = yaml::published(hook.text("/manifest"), &Place::named("a hook"), &Budget::default());
         let manifest = Object(documents.ok()?.pop()?.1);
         let policies = hook.list("/delete_policies");
         let is_replaced =

@@ -1,10 +1,12 @@
 //! Reading files and YAML within limits, places and errors, and showing outside text safely.
 
+mod budget;
 pub mod file;
 mod place;
 mod redaction;
 pub mod text;
 pub mod yaml;
 
+pub use budget::Budget;
 pub use place::{InputError, Place};
 pub use redaction::Redaction;

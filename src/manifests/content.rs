@@ -3,14 +3,14 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
-use super::overlay::Overlay;
+use super::overlay::{self, Overlay};
 use super::patch::Patch;
 use super::reader::{Documents, Reader};
 use super::recipe::Recipe;
 use super::release::Release;
-use super::source::{self, Manifest};
+use super::source::{self, Manifest, OBJECT_LIMIT};
 use crate::config::{self, Config, StepName, Target};
-use crate::input::{InputError, Place, Redaction};
+use crate::input::{Budget, InputError, Place, Redaction, file};
 use crate::template::Inputs;
 use crate::template::facts::Facts;
 
@@ -38,8 +38,9 @@ impl Content {
         let keeps_recipes = settings.apply.values().any(|table| table.template)
             || !settings.patch.is_empty()
             || !settings.helm.is_empty();
-        let reader = Reader { inputs, facts, keeps_recipes };
+        let reader = Reader { inputs, facts, keeps_recipes, budget: Budget::default() };
         let mut content = Self { facts: facts.cloned(), ..Self::default() };
+        let mut objects = 0;
         for (name, table) in &settings.apply {
             let manifests = match table.is_overlay() {
                 true => {
@@ -47,7 +48,12 @@ impl Content {
                 }
                 false => read(&reader, table, &origins.of(&[&format!("apply.{name}.path")])),
             };
-            content.applies.insert(name.clone(), manifests?);
+            let manifests = manifests?;
+            if let Some(object) = manifests.objects.get(OBJECT_LIMIT - objects) {
+                return Err(source::too_many(&object.place));
+            }
+            objects += manifests.objects.len();
+            content.applies.insert(name.clone(), manifests);
         }
         content.check_duplicates()?;
         for (name, table) in &settings.patch {
@@ -179,6 +185,31 @@ impl Content {
 
 /// Reads a file, or the manifests directly in a folder. `origin` is the line that names it.
 fn read(reader: &Reader, table: &config::Apply, origin: &Place) -> Result<Manifests, InputError> {
+    let path = &table.path;
+    // It is not repeated, as it may hold a token.
+    if path.to_string_lossy().contains("://") {
+        return Err(origin.error("path is a URL, and nothing is downloaded; copy the file to this machine"));
+    }
+    let has = |name: &str| path.join(name).is_file() || path.ends_with(name);
+    let is_chart = has("Chart.yaml")
+        || path
+            .parent()
+            .is_some_and(|chart| path.ends_with("templates") && chart.join("Chart.yaml").is_file());
+    let advice = match overlay::FILE_NAMES.into_iter().any(has) {
+        true => Some("is for Kustomize; write kustomize in place of path, and name the folder"),
+        false if is_chart || file::has_extension(path, &["tgz"]) => {
+            Some("is a Helm chart; install it with [helm.NAME]")
+        }
+        false => None,
+    };
+    // Flux has objects that are called Kustomization, so the name of a file proves nothing by itself.
+    read_files(reader, table, origin).map_err(|error| match advice {
+        Some(advice) => origin.error(format!("{} {advice}. As manifests: {error}", path.display())),
+        None => error,
+    })
+}
+
+fn read_files(reader: &Reader, table: &config::Apply, origin: &Place) -> Result<Manifests, InputError> {
     let (path, namespace) = (&table.path, table.namespace.as_deref().unwrap_or("default"));
     let list = |extensions| {
         reader

@@ -10,6 +10,7 @@ mod reader;
 mod recipe;
 pub mod record;
 mod release;
+mod secret;
 mod source;
 pub mod standing;
 pub mod strategic;

@@ -8,12 +8,12 @@ use std::time::Duration;
 use serde_json::Value;
 
 use crate::input::yaml::{self, Dialect};
-use crate::input::{InputError, Place, file, text};
+use crate::input::{Budget, InputError, Place, file, text};
 use crate::program::{Call, Failure, Program};
 
 const DEADLINE: Duration = Duration::from_secs(60);
 const LIMIT_MIB: u64 = 16;
-const FILE_NAMES: [&str; 3] = ["kustomization.yaml", "kustomization.yml", "Kustomization"];
+pub const FILE_NAMES: [&str; 3] = ["kustomization.yaml", "kustomization.yml", "Kustomization"];
 /// The keys whose entries may be other kustomizations, and those that lead to files alone.
 const FOLDER_KEYS: [&str; 6] =
     ["resources", "bases", "components", "generators", "transformers", "validators"];
@@ -130,7 +130,7 @@ fn check(folder: &Path, origin: &Place, seen: &mut BTreeSet<PathBuf>) -> Result<
         let found = source.lines().position(|line| line.contains(part) && !line.trim().starts_with('#'));
         found.map_or(place.clone(), |at| place.line(at + 1))
     };
-    let documents = yaml::documents(&source, Dialect::Kubernetes, &place)?;
+    let documents = yaml::read(&source, Dialect::Kubernetes, &place, &Budget::default())?;
     for (key, value) in documents.iter().filter_map(|(_, document)| document.as_object()).flatten() {
         // Go reads keys in any letter case.
         let is_among = |keys: &[&str]| keys.iter().any(|known| known.eq_ignore_ascii_case(key));

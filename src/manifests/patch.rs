@@ -4,7 +4,8 @@ use serde_json::{Value, json};
 
 use super::reader::{Documents, Reader};
 use super::recipe::Recipe;
-use super::source::{Manifest, encode_string_data};
+use super::secret::encode_string_data;
+use super::source::{Manifest, check_size};
 use super::strategic;
 use crate::change::diff::RESTART;
 use crate::config::{self, Origins, Target};
@@ -45,6 +46,7 @@ impl Patch {
                 (None, _) if table.template => Ok(Default::default()),
                 (None, _) => Err(place.error("the patch is empty")),
                 (Some((at, body)), true) => {
+                    check_size(&body, &at)?;
                     Ok((prepare(body, &target).map_err(|cause| at.error(cause))?, redaction.clone()))
                 }
                 (Some((at, _)), false) => Err(at.error("a patch is a single document")),

@@ -7,7 +7,7 @@ use serde_json::Value;
 
 use super::recipe::Recipe;
 use crate::input::yaml::{self, Dialect};
-use crate::input::{InputError, Place, Redaction, file};
+use crate::input::{Budget, InputError, Place, Redaction, file};
 use crate::template::facts::{self, Facts};
 use crate::template::{Inputs, Output, Scope, Usage};
 
@@ -20,29 +20,30 @@ pub struct Reader<'a> {
     pub facts: Option<&'a Facts>,
     /// Otherwise no step will need its recipe.
     pub keeps_recipes: bool,
+    /// One for all the files of a configuration.
+    pub budget: Budget,
 }
 
-fn parse(text: &str, is_json: bool, file: &Place) -> Result<Documents, InputError> {
-    let documents = if is_json {
-        yaml::json_documents(text, file)
-    } else {
-        yaml::documents(text, Dialect::Kubernetes, file)
-    };
-    let check = |(line, document)| {
-        yaml::check_encoding(text, line, &document, file).map(|()| (file.line(line), document))
-    };
-    documents?.into_iter().map(check).collect()
-}
-
-/// The places are those in the template.
-fn parse_output(output: &Output, is_json: bool, file: &Place) -> Result<Documents, InputError> {
-    let origin = |place: Place| place.line_number().and_then(|line| output.origin(line)).unwrap_or(place);
-    let documents = parse(&output.text, is_json, file)
-        .map_err(|InputError { place, cause }| origin(place).error(format!("once rendered, {cause}")))?;
-    Ok(documents.into_iter().map(|(place, document)| (origin(place), document)).collect())
+fn placed(documents: yaml::Documents, file: &Place) -> Documents {
+    documents.into_iter().map(|(line, document)| (file.line(line), document)).collect()
 }
 
 impl Reader<'_> {
+    fn parse(&self, text: &str, file: &Place) -> Result<Documents, InputError> {
+        let documents = yaml::read(text, Dialect::Kubernetes, file, &self.budget)?;
+        yaml::check_encoding(text, documents.iter().map(|(line, document)| (*line, document)), file)?;
+        Ok(placed(documents, file))
+    }
+
+    /// The places are those in the template.
+    fn parse_output(&self, output: &Output, file: &Place) -> Result<Documents, InputError> {
+        let origin = |place: Place| place.line_number().and_then(|line| output.origin(line)).unwrap_or(place);
+        let documents = self
+            .parse(&output.text, file)
+            .map_err(|InputError { place, cause }| origin(place).error(format!("once rendered, {cause}")))?;
+        Ok(documents.into_iter().map(|(place, document)| (origin(place), document)).collect())
+    }
+
     /// `origin` is the line that names the file. `take` checks the documents.
     pub fn file<T: Default>(
         &self,
@@ -53,24 +54,23 @@ impl Reader<'_> {
     ) -> Result<T, InputError> {
         let place = Place::file(path);
         let text = self.inputs.files.read(path).map_err(|error| origin.error(format!("{place}: {error}")))?;
-        let is_j2 = file::has_extension(path, &["j2"]);
         if is_template {
-            let is_json =
-                file::has_extension(&if is_j2 { path.with_extension("") } else { path.into() }, &["json"]);
-            let render = |scope: &Arc<Scope>| parse_output(&scope.render_file(path)?, is_json, &place);
+            let render = |scope: &Arc<Scope>| self.parse_output(&scope.render_file(path)?, &place);
             return self.render(path.parent().unwrap_or(Path::new("")), render, recipe, take);
         }
-        let result = parse(&text, file::has_extension(path, &["json"]), &place).and_then(|documents| {
+        let result = self.parse(&text, &place).and_then(|documents| {
             self.note(&documents, recipe);
             take(documents, &Redaction::default())
         });
-        let hint = if is_j2 { "; a template needs template = true" } else { "" };
+        let hint = if file::has_extension(path, &["j2"]) { "; a template needs template = true" } else { "" };
         result.map_err(|InputError { place, cause }| place.error(cause + hint))
     }
 
     /// What a program printed.
     pub fn output(&self, text: &str, place: &Place, recipe: &mut Recipe) -> Result<Documents, InputError> {
-        parse(text, false, place).inspect(|documents| self.note(documents, recipe))
+        let documents = placed(yaml::published(text, place, &self.budget)?, place);
+        self.note(&documents, recipe);
+        Ok(documents)
     }
 
     /// A table, or YAML as text. Each text in it is a template, as in the arguments of an Ansible task.
@@ -82,7 +82,7 @@ impl Reader<'_> {
         take: impl FnOnce(Documents, &Redaction) -> Result<T, InputError>,
     ) -> Result<T, InputError> {
         let open = |value: Value| match value.as_str() {
-            Some(text) => match parse(text, false, place) {
+            Some(text) => match self.parse(text, place) {
                 Ok(documents) => {
                     Ok(documents.into_iter().map(|(_, document)| (place.clone(), document)).collect())
                 }

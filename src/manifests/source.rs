@@ -1,12 +1,16 @@
 //! One object of an `[apply.NAME]` step, checked and made fit to send.
 
-use base64::prelude::{BASE64_STANDARD, Engine};
-use serde_json::{Map, Value};
+use serde_json::{Value, json};
 
 use super::key::Key;
+use super::secret;
+use crate::api::wire::object::merge;
 use crate::change::fields::LAST_APPLIED;
 use crate::input::{InputError, Place, Redaction};
 
+/// In all the steps of a configuration.
+pub const OBJECT_LIMIT: usize = 50_000;
+const SIZE_LIMIT_MIB: usize = 3;
 /// What `kubectl get -o yaml` adds to an object. An apply must not send it back.
 const SERVER_FIELDS: [&str; 6] =
     ["creationTimestamp", "generation", "managedFields", "resourceVersion", "selfLink", "uid"];
@@ -44,20 +48,34 @@ impl Manifest {
                 place.error(format!("not a Kubernetes object: {name} is missing, or is not text"))
             })
         };
-        let (api_version, kind, name) =
-            (required("/apiVersion")?, required("/kind")?, required("/metadata/name")?);
+        let (api_version, kind) = (required("/apiVersion")?, required("/kind")?);
+        // A line that is indented too far continues the one above, and may hold a password.
+        if [&api_version, &kind].iter().any(|word| word.contains(char::is_whitespace)) {
+            return Err(
+                place.error("apiVersion and kind must be one word each; is the next line indented too far?")
+            );
+        }
+        if api_version.starts_with("kustomize.config.k8s.io/") {
+            return Err(place.error("this is for Kustomize, and no object of a cluster"));
+        }
+        if field("/metadata/name").is_none() && field("/metadata/generateName").is_some() {
+            return Err(place.error("as for kubectl apply, it needs metadata.name in place of generateName"));
+        }
+        let name = required("/metadata/name")?;
         let given = body.pointer("/metadata/namespace").is_some_and(|value| !value.is_null() && value != "");
         let namespace = if given { required("/metadata/namespace")? } else { namespace.into() };
-        if let Some(bad) = [&name, &namespace]
-            .into_iter()
-            .find(|part| part.contains(['/', '%']) || part.trim_matches('.').is_empty())
-        {
-            return Err(place.error(format!("{bad:?} cannot be the name of an object")));
+        for (key, part) in [("name", &name), ("namespace", &namespace)] {
+            if part.contains(['/', '%']) || part.trim_matches('.').is_empty() {
+                return Err(place.error(format!(
+                    "metadata.{key} cannot be the name of an object: it has a / or a %, or only dots"
+                )));
+            }
         }
         if let Some(fields) = body.as_object_mut() {
             fields.remove("status");
             if api_version == "v1" && kind == "Secret" {
-                encode_string_data(fields, false).map_err(|cause| place.error(cause))?;
+                secret::check(fields, [&name, &namespace]).map_err(|cause| place.error(cause))?;
+                secret::encode_string_data(fields, false).map_err(|cause| place.error(cause))?;
             }
         }
         if let Some(metadata) = body.get_mut("metadata").and_then(Value::as_object_mut) {
@@ -65,41 +83,15 @@ impl Manifest {
             let annotations = metadata.get_mut("annotations").and_then(Value::as_object_mut);
             annotations.map(|annotations| annotations.remove(LAST_APPLIED));
         }
+        check_size(&body, place)?;
         body.sort_all_objects();
         let (place, redaction) = (place.clone(), Redaction::default());
         Ok(Self { place, api_version, kind, namespace, name, body, redaction, restarts: Vec::new() })
     }
 }
 
-/// The server never shows `stringData` again, and does not track who owns it, so it is sent as `data`.
-/// In a patch, a null removes its key.
-pub fn encode_string_data(secret: &mut Map<String, Value>, is_patch: bool) -> Result<(), String> {
-    let mut take = |name: &str| match secret.remove(name) {
-        None | Some(Value::Null) => Ok(Map::new()),
-        Some(Value::Object(entries)) => Ok(entries),
-        Some(_) => Err(format!("the Secret's {name} must be a map")),
-    };
-    let (encoded, plain) = (take("data")?, take("stringData")?);
-    let mut data = Map::new();
-    for ((key, value), is_plain) in
-        encoded.into_iter().map(|entry| (entry, false)).chain(plain.into_iter().map(|entry| (entry, true)))
-    {
-        if is_patch && value.is_null() {
-            data.insert(key, value);
-            continue;
-        }
-        let text = if value.is_null() {
-            ""
-        } else {
-            value.as_str().ok_or_else(|| format!("the Secret's {key:?} needs quotes"))?
-        };
-        let bytes =
-            if is_plain { Ok(text.into()) } else { BASE64_STANDARD.decode(text.replace(['\r', '\n'], "")) };
-        let bytes = bytes.map_err(|_| format!("the Secret's {key:?} is not base64"))?;
-        data.insert(key, BASE64_STANDARD.encode(bytes).into());
-    }
-    secret.insert("data".into(), data.into());
-    Ok(())
+pub fn too_many(place: &Place) -> InputError {
+    place.error(format!("here the manifests pass the limit of {OBJECT_LIMIT} objects"))
 }
 
 /// Adds the object, or the items of a List.
@@ -109,13 +101,28 @@ pub fn unpack(
     namespace: &str,
     manifests: &mut Vec<Manifest>,
 ) -> Result<(), InputError> {
-    let is_list = document.get("kind").and_then(Value::as_str).is_some_and(|kind| kind.ends_with("List"));
-    match document.get_mut("items").filter(|_| is_list).map(Value::take) {
-        Some(Value::Array(items)) => {
-            items.into_iter().try_for_each(|item| unpack(place, item, namespace, manifests))
-        }
-        Some(Value::Null) => Ok(()),
+    let item_kind = document.get("kind").and_then(Value::as_str).and_then(|kind| kind.strip_suffix("List"));
+    let item_type = item_kind.map(|kind| json!({ "apiVersion": document.get("apiVersion"), "kind": kind }));
+    match item_type.and_then(|item_type| Some((document.get_mut("items")?.take(), item_type))) {
+        Some((Value::Array(items), item_type)) => items.into_iter().try_for_each(|mut item| {
+            // The server leaves both out in a list of one type.
+            let is_unset = |key| item.get(key).is_none_or(|value| value.is_null() || value == "");
+            if item.is_object() && is_unset("apiVersion") && is_unset("kind") {
+                merge(&mut item, &item_type);
+            }
+            unpack(place, item, namespace, manifests)
+        }),
+        Some((Value::Null, _)) => Ok(()),
         Some(_) => Err(place.error("the items of a List must be a list")),
+        None if manifests.len() == OBJECT_LIMIT => Err(too_many(place)),
         None => Manifest::new(place, document, namespace).map(|manifest| manifests.push(manifest)),
+    }
+}
+
+/// The API server takes no larger request.
+pub fn check_size(body: &Value, place: &Place) -> Result<(), InputError> {
+    match body.to_string().len() > SIZE_LIMIT_MIB << 20 {
+        true => Err(place.error(format!("it is larger than the API server's limit of {SIZE_LIMIT_MIB} MiB"))),
+        false => Ok(()),
     }
 }

@@ -6,8 +6,7 @@ use serde_json::Value;
 
 use crate::api::resource::{Address, Resource};
 use crate::api::wire::object::Object;
-use crate::input::yaml::{self, Dialect};
-use crate::input::{InputError, Place};
+use crate::input::{Budget, InputError, Place, yaml};
 
 /// Each with its place in the `ClusterConfiguration`, and a sample.
 const ALL: [(&str, &str, &str); 5] = [
@@ -51,7 +50,7 @@ pub fn address() -> Address {
 pub fn read(configmap: &Object) -> Result<Facts, InputError> {
     let place = Place::named(format!("the ClusterConfiguration in {}", address()));
     let documents =
-        yaml::documents(configmap.text("/data/ClusterConfiguration"), Dialect::Kubernetes, &place)?;
+        yaml::published(configmap.text("/data/ClusterConfiguration"), &place, &Budget::default())?;
     let (_, settings) = documents.first().ok_or_else(|| place.error("it is missing"))?;
     let fact = |pointer| settings.pointer(pointer).and_then(Value::as_str).filter(|text| !text.is_empty());
     Ok(ALL.into_iter().filter_map(|(name, pointer, _)| Some((name, fact(pointer)?.into()))).collect())

@@ -11,7 +11,7 @@ use serde_json::Value as Json;
 use super::files::LIMIT_MIB;
 use crate::config::Config;
 use crate::input::yaml::{self, Dialect};
-use crate::input::{InputError, Place, file};
+use crate::input::{Budget, InputError, Place, file};
 
 pub struct Variable {
     /// As it was written.
@@ -39,9 +39,9 @@ pub struct Variables(BTreeMap<String, Variable>);
 
 impl Variables {
     pub fn load(Config { settings, origins, .. }: &Config) -> Result<Self, InputError> {
-        let mut variables = Self::default();
+        let (mut variables, budget) = (Self::default(), Budget::default());
         for path in &settings.vars_files {
-            variables.add_file(path, &origins.of(&["vars_files"]))?;
+            variables.add_file(path, &origins.of(&["vars_files"]), &budget)?;
         }
         for (name, json) in &settings.vars.0 {
             variables.set(name, json.clone(), &origins.of(&[&format!("vars.{name}")]));
@@ -57,7 +57,7 @@ impl Variables {
         Ok(variables)
     }
 
-    fn add_file(&mut self, path: &Path, origin: &Place) -> Result<(), InputError> {
+    fn add_file(&mut self, path: &Path, origin: &Place, budget: &Budget) -> Result<(), InputError> {
         let place = Place::file(path);
         let source =
             file::read(path, LIMIT_MIB).map_err(|error| origin.error(format!("{place}: {error}")))?;
@@ -65,8 +65,8 @@ impl Variables {
             return Err(place
                 .error("it is encrypted; decrypt it with ansible-vault, into a file that only root reads"));
         }
-        let document = yaml::single_document(&source, Dialect::Variables, &place)?;
-        yaml::check_encoding(&source, 1, &document, &place)?;
+        let document = yaml::single_document(&source, Dialect::Variables, &place, budget)?;
+        yaml::check_encoding(&source, [(1, &document)], &place)?;
         if !document.is_object() && !document.is_null() {
             return Err(place.error("expected a map of variables, as name: value"));
         }

@@ -21,6 +21,7 @@ mod guards;
 mod helm;
 mod import;
 mod infra;
+mod input;
 mod inventories;
 mod jsonpath;
 mod load;

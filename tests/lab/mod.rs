@@ -6,6 +6,7 @@
 mod admission;
 mod agent;
 mod api;
+mod documents;
 mod helm;
 mod kubeadm;
 mod objects;
@@ -27,6 +28,7 @@ use std::time::{Duration, Instant};
 pub use admission::SilentWebhook;
 pub use agent::{Agent, Finished, Host, QUICK, children_of, is_alive};
 pub use api::Api;
+pub use documents::Writer;
 pub use helm::{HELM_3, HELM_4, Helm};
 pub use kubeadm::KUBEADM_CONFIG;
 pub use objects::*;

@@ -10,8 +10,8 @@ use minijinja::{Error, Value};
 use super::arguments::{self, bind, check_size, flag, given, is_list, limit, only, text};
 use super::python::{self, JSON, Style};
 use super::table::Table;
-use crate::input::Place;
 use crate::input::yaml::{self, Dialect};
+use crate::input::{Budget, Place};
 use crate::template::failure::refuse;
 
 pub const FILTERS: Table = &[
@@ -20,13 +20,13 @@ pub const FILTERS: Table = &[
     ("to_json", |_, args| to_json(args, None)),
     ("to_nice_json", |_, args| to_json(args, Some(4))),
     ("from_json", |_, args| {
-        let json = serde_json::from_str(&yaml::mark_large(text(&only(args)?)?));
-        Ok(python::from_json(&json.map_err(|_| refuse("the text is not JSON"))?))
+        let value = only(args)?;
+        Ok(python::from_json(&yaml::json_value(text(&value)?).map_err(refuse)?))
     }),
     ("from_yaml", |_, args| {
         let value = only(args)?;
         let Some(text) = value.as_str() else { return Ok(value) };
-        let json = yaml::single_document(text, Dialect::Variables, &Place::named(""))
+        let json = yaml::single_document(text, Dialect::Variables, &Place::named(""), &Budget::default())
             .map_err(|error| refuse(error.cause))?;
         Ok(python::from_json(&json))
     }),
@@ -139,6 +139,8 @@ impl Layout {
         if !is_map && !is_list(value) {
             let (text, is_plain) = self.scalar(value)?;
             let style = match self.is_for_kubectl {
+                // YAML 1.1 and 1.2 differ on whether these end a line.
+                true if text.contains(['\u{85}', '\u{2028}', '\u{2029}']) => ScalarStyle::DoubleQuoted,
                 true if text.contains('\n') => ScalarStyle::Literal,
                 false if text.contains(is_escaped) => ScalarStyle::DoubleQuoted,
                 _ => ScalarStyle::Plain,

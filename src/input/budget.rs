@@ -1,0 +1,46 @@
+//! How much one reading may hold, however many files it spans.
+
+use std::cell::Cell;
+
+/// Scalars, lists and maps. Published CRDs have about 40,000 in a MiB.
+const VALUE_LIMIT: usize = 1_000_000;
+const TEXT_LIMIT_MIB: usize = 64;
+
+/// What has been spent so far.
+#[derive(Clone, Default)]
+pub struct Budget {
+    values: Cell<usize>,
+    bytes: Cell<usize>,
+}
+
+#[derive(Debug, thiserror::Error)]
+pub enum Overdrawn {
+    #[error("the limit of {VALUE_LIMIT} values")]
+    Values,
+    #[error("the limit of {TEXT_LIMIT_MIB} MiB")]
+    Text,
+}
+
+impl Budget {
+    pub fn spend(&self, values: usize, bytes: usize) -> Result<(), Overdrawn> {
+        self.values.update(|spent| spent + values);
+        self.bytes.update(|spent| spent + bytes);
+        match (self.values.get() > VALUE_LIMIT, self.bytes.get() > TEXT_LIMIT_MIB << 20) {
+            (true, _) => Err(Overdrawn::Values),
+            (_, true) => Err(Overdrawn::Text),
+            _ => Ok(()),
+        }
+    }
+
+    /// For text that is read a second time.
+    pub fn rewind(&self, earlier: &Self) {
+        self.values.set(earlier.values.get());
+        self.bytes.set(earlier.bytes.get());
+    }
+}
+
+impl Overdrawn {
+    pub fn cause(&self) -> String {
+        format!("here the input passes {self}")
+    }
+}
