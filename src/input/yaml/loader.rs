@@ -2,10 +2,11 @@
 
 use std::collections::{BTreeMap, HashMap};
 
-use granit_parser::{Event, Parser, ScalarStyle, ScanError, StrInput, Tag};
+use granit_parser::{Event, Parser, ScalarStyle, ScanError, Span, StrInput, StructureStyle, Tag};
 use serde_json::{Value, json};
 
 use super::dialect::{Dialect, Form, UNSAFE};
+use super::doubt::Typed;
 use super::json::map_of;
 use crate::input::Budget;
 
@@ -13,7 +14,6 @@ const DEPTH_LIMIT: usize = 100;
 const STANDARD_TAGS: &str = "tag:yaml.org,2002:";
 /// No field that a message names lies deeper, and longer pointers would not take linear memory.
 const POINTER_LIMIT: usize = 100;
-const NO_BREAK_SPACE: char = '\u{a0}';
 
 /// For each JSON pointer: its line, and how its scalar was typed.
 pub type Outline = BTreeMap<String, (usize, String)>;
@@ -36,9 +36,14 @@ pub struct Loader<'a> {
     events: Parser<'a, StrInput<'a>>,
     dialect: Dialect,
     budget: &'a Budget,
+    text: &'a str,
+    /// Those of the last event.
+    span: Span,
     line: usize,
+    /// How many `[` and `{` are open.
+    brackets: usize,
     anchors: HashMap<usize, (Value, Size)>,
-    /// In what a person wrote, a no-break space may be meant as a plain one.
+    /// A person wrote it, so a scalar that is in doubt is refused.
     pub is_typed: bool,
     /// Filled if it is given.
     pub outline: Option<Outline>,
@@ -57,7 +62,10 @@ impl<'a> Loader<'a> {
             events: Parser::new_from_str_with_options(text, options),
             dialect,
             budget,
+            text,
+            span: Span::default(),
             line: 1,
+            brackets: 0,
             anchors: HashMap::new(),
             is_typed: false,
             outline: None,
@@ -88,7 +96,15 @@ impl<'a> Loader<'a> {
     fn next(&mut self) -> Result<Event<'a>, Failure> {
         let Some(next) = self.events.next_event() else { return Ok(Event::StreamEnd) };
         let (event, span) = next.map_err(Failure::Syntax)?;
+        self.span = span;
         self.line = span.start.line();
+        match event {
+            Event::SequenceStart(style, ..) | Event::MappingStart(style, ..) => {
+                self.brackets += usize::from(style == StructureStyle::Flow || self.brackets > 0)
+            }
+            Event::SequenceEnd | Event::MappingEnd => self.brackets = self.brackets.saturating_sub(1),
+            _ => {}
+        }
         Ok(event)
     }
 
@@ -220,10 +236,13 @@ impl<'a> Loader<'a> {
     }
 
     fn scalar(&self, text: &str, style: ScalarStyle, tag: Option<&Tag>) -> Result<Value, Failure> {
-        if self.is_typed && style == ScalarStyle::Plain && has_false_space(text) {
-            return Err(self.refuse(
-                "a no-break space stands where YAML needs a plain one; replace it, or put the text in quotes",
-            ));
+        let range = self.span.byte_range().unwrap_or_default();
+        let (typed, after) = (self.text.get(range.clone()), self.text.get(range.end..));
+        let is_in_brackets = self.brackets > 0;
+        let typed =
+            Typed { text: typed.unwrap_or(text), style, after: after.unwrap_or_default(), is_in_brackets };
+        if let Some(cause) = self.is_typed.then(|| typed.doubt()).flatten() {
+            return Err(self.refuse(cause));
         }
         let standard = tag.and_then(|tag| tag.suffix_in_namespace(STANDARD_TAGS));
         let form = match (&standard, tag) {
@@ -234,13 +253,4 @@ impl<'a> Loader<'a> {
         };
         self.dialect.scalar(text, form).map_err(|cause| self.refuse(cause))
     }
-}
-
-/// Whether a no-break space looks like an indent, or follows `-`, `key:` or a single word. One within a
-/// sentence is meant.
-fn has_false_space(text: &str) -> bool {
-    let Some((before, after)) = text.split_once(NO_BREAK_SPACE) else { return false };
-    let after = after.trim_start();
-    let is_mark = matches!(before, "" | "-" | "---") || before.ends_with(':');
-    !before.trim_end().contains(' ') && (is_mark || after.is_empty() || after.starts_with('#'))
 }

@@ -2,6 +2,7 @@
 //! hold a Secret.
 
 mod dialect;
+mod doubt;
 mod json;
 mod loader;
 mod stream;
@@ -10,7 +11,8 @@ use serde_json::Value;
 
 use super::{Budget, InputError, Place};
 pub use dialect::{Dialect, LARGE, UNSAFE, VAULT};
-use stream::{Document, Stream};
+pub use stream::Document;
+use stream::Stream;
 
 /// Those that are not empty, each with its first line.
 pub type Documents = Vec<(usize, Value)>;
@@ -55,6 +57,12 @@ pub fn published(text: &str, file: &Place, budget: &Budget) -> Result<Documents,
     budget.spend(0, text.len()).map_err(|overdrawn| file.error(overdrawn.cause()))?;
     let stream = Stream { dialect: Dialect::Kubernetes, file, budget, is_typed: false, has_outline: false };
     stream.read(text).map(numbered)
+}
+
+/// For a file whose faults are told by line, as none of its values can be quoted.
+pub fn outlined(text: &str, file: &Place) -> Result<Vec<Document>, InputError> {
+    let budget = &Budget::default();
+    Stream { dialect: Dialect::Kubernetes, file, budget, is_typed: true, has_outline: true }.read(text)
 }
 
 /// One JSON value, for a template.

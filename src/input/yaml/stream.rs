@@ -7,6 +7,7 @@ use granit_parser::{ErrorKind, ScanError};
 use serde_json::Value;
 
 use super::dialect::Dialect;
+use super::doubt::{OLD_BREAK, OLD_BREAKS};
 use super::loader::{Failure, Loader, Outline};
 use crate::input::{Budget, InputError, Place};
 
@@ -121,8 +122,14 @@ fn explain(text: &str, error: &ScanError) -> (usize, String) {
     let line = error.marker().line();
     // The parser often stumbles a line after the cause.
     let mut near = text.lines().zip(1..).take(line).skip(line.saturating_sub(2));
-    match (near.find(|(text, _)| text.contains('\u{a0}')), error.kind()) {
+    match (near.find(|(text, _)| text.contains('\u{a0}') || text.contains(OLD_BREAKS)), error.kind()) {
+        (Some((text, line)), _) if text.contains(OLD_BREAKS) => (line, OLD_BREAK.into()),
         (Some((_, line)), _) => (line, "this line has a no-break space; use plain spaces".into()),
+        (_, ErrorKind::TabInPlainScalar | ErrorKind::TabInBlockIndentation | ErrorKind::TabInIndentation) => {
+            let mut later = text.lines().zip(1..).skip(line.saturating_sub(1));
+            let tabbed = later.find(|(text, _)| text.trim_start_matches(' ').starts_with('\t'));
+            (tabbed.map_or(line, |(_, line)| line), "this line is indented with a tab; use spaces".into())
+        }
         (_, ErrorKind::UnknownAnchor) => (line, "an alias has no anchor; does a value start with *?".into()),
         (_, ErrorKind::UnexpectedCharacter { .. }) => {
             (line, "a value cannot have this character without quotes".into())

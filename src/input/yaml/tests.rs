@@ -93,3 +93,15 @@ fn a_no_break_space_is_named_where_it_stands_for_a_plain_one() {
         assert_eq!(value(&format!("a: {text}"), Dialect::Kubernetes), json!({ "a": text }));
     }
 }
+
+#[test]
+fn what_the_two_versions_of_yaml_read_differently_is_refused() {
+    for text in
+        ["[a, b:]", "{a:, b: 1}", "{?a: 1}", "b\u{2028}c", "'b \u{2028}c'", "\"b\u{85}c\"", "|\n b\u{2029}"]
+    {
+        let error = load(&format!("a: {text}"), Dialect::Kubernetes).unwrap_err();
+        assert!(error.contains("quotes"), "{text}: {error}");
+    }
+    let taken = value("?a: ['b\u{2028}c', \"\\N\", {d: }]", Dialect::Kubernetes);
+    assert_eq!(taken, json!({ "?a": ["b\u{2028}c", "\u{85}", { "d": null }] }));
+}
