@@ -3,7 +3,7 @@
 use std::path::{Path, PathBuf};
 
 use super::Error;
-use super::kubeconfig::{Credentials, KUBEADM_FOLDER, Stamp};
+use super::kubeconfig::{self, KUBEADM_FOLDER, Stamp};
 
 #[derive(Debug, Clone, PartialEq)]
 pub struct Identity {
@@ -25,10 +25,10 @@ pub fn kubelet_kubeconfig(kubeconfigs: &[PathBuf]) -> Option<PathBuf> {
 /// The name in the kubelet's certificate, if it has one. A `kubelet.conf` that cannot be read is an
 /// error: it may well name another node than the host name does.
 pub fn certified(path: &Path) -> Result<(Stamp, Option<Identity>), Error> {
-    let read = Credentials::read(&[path.to_owned()]).and_then(|credentials| {
-        let name = certified_name(&credentials, path)?;
+    let read = kubeconfig::client_certificate(&[path.to_owned()]).and_then(|(leaf, stamp)| {
+        let name = leaf.map(|leaf| certified_name(&leaf, path)).transpose()?.flatten();
         let origin = format!("the kubelet's certificate in {}", path.display());
-        Ok((credentials.stamp, name.map(|name| Identity { name, origin })))
+        Ok((stamp, name.map(|name| Identity { name, origin })))
     });
     read.map_err(|error| {
         Error::Identity(format!("cannot tell which node this is: {error}; --node-name would say"))
@@ -41,9 +41,7 @@ pub fn host_name() -> Result<Identity, Error> {
     Ok(Identity { name: host.to_string_lossy().trim().to_lowercase(), origin: "the host name".into() })
 }
 
-fn certified_name(credentials: &Credentials, path: &Path) -> Result<Option<String>, Error> {
-    let chain = credentials.client_certificates()?.unwrap_or_default();
-    let Some(leaf) = chain.first() else { return Ok(None) };
+fn certified_name(leaf: &[u8], path: &Path) -> Result<Option<String>, Error> {
     let (_, certificate) = x509_parser::parse_x509_certificate(leaf)
         .map_err(|_| Error::Identity(format!("the certificate in {} is damaged", path.display())))?;
     let mut names = certificate.subject().iter_common_name().filter_map(|name| name.as_str().ok());

@@ -10,7 +10,8 @@ use super::background::Background;
 use super::error::Error;
 use super::identity::{self, Identity};
 use super::kubeconfig::{self, Credentials, Stamp};
-use super::transport::{self, Endpoint};
+use super::session::{HANGS, Session};
+use super::transport::Endpoint;
 
 /// The simulation puts its own machine, and with it its own API server, behind this.
 pub trait Machine {
@@ -23,7 +24,7 @@ pub trait Machine {
     fn identity(&self) -> LocalBoxFuture<'_, Result<Identity, Error>>;
 }
 
-type Loader = Background<Result<(Endpoint<kube::Client>, Stamp), Error>>;
+type Loader = Background<Result<(Endpoint<Session>, Stamp), Error>>;
 type Certified = (Stamp, Option<Identity>);
 
 pub struct ThisMachine {
@@ -121,13 +122,12 @@ pub async fn reader_endpoint(kubeconfig: Option<&Path>) -> Result<Endpoint, Erro
 
 async fn load(loader: &Loader, paths: Vec<PathBuf>) -> Result<(Endpoint, Stamp), Error> {
     let work = move || {
-        let credentials = Credentials::read(&paths)?;
-        let (config, proxy) = credentials.client_config()?;
-        let endpoint = transport::connect(&config, proxy).map_err(|error| credentials.blame(&error))?;
-        Ok((endpoint, credentials.stamp))
+        let (credentials, stamp) = Credentials::read(&paths)?;
+        let server = credentials.cluster.address();
+        let proxy = credentials.cluster.proxy.as_ref().map(|proxy| proxy.address.to_string());
+        Ok((Endpoint { transport: Box::new(Session::start(credentials)?), server, proxy }, stamp))
     };
-    let hangs =
-        Error::Credentials("the kubeconfig's credential plugin hangs, or reading the file does".into());
+    let hangs = Error::Credentials(HANGS.into());
     let (Endpoint { transport, server, proxy }, stamp) = loader.run(work).await.ok_or(hangs)??;
     Ok((Endpoint { transport, server, proxy }, stamp))
 }

@@ -2,6 +2,7 @@
 
 mod background;
 pub mod client;
+mod connection;
 pub mod discovery;
 mod error;
 mod identity;
@@ -11,6 +12,8 @@ mod proxy;
 pub mod request;
 pub mod resource;
 pub mod retry;
+mod session;
+mod tls;
 pub mod transport;
 pub mod wakeup;
 pub mod wire;

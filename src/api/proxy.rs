@@ -7,6 +7,7 @@ use http::Uri;
 use ipnet::IpNet;
 use percent_encoding::percent_decode_str;
 
+#[derive(Clone)]
 pub struct Proxy {
     /// `scheme://host:port`. It is safe to show.
     pub address: Uri,

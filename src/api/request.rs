@@ -109,16 +109,16 @@ impl Request {
     }
 
     pub fn broken(&self, error: &(dyn std::error::Error + 'static)) -> Error {
-        let mut causes = std::iter::successors(Some(error), |error| error.source());
-        // These quote whatever the plugin printed. The second comes from renewing a token.
-        let from_plugin = |cause: &(dyn std::error::Error + 'static)| {
+        let causes = || std::iter::successors(Some(error), |error| error.source());
+        // These quote whatever the provider's command printed.
+        let is_from_provider = |cause: &(dyn std::error::Error + 'static)| {
             matches!(cause.downcast_ref(), Some(kube::Error::Auth(_)))
                 || cause.is::<kube::client::AuthError>()
         };
-        let cause = if causes.any(from_plugin) {
-            "the credential plugin gave no credentials".to_owned()
-        } else {
-            std::iter::successors(Some(error), |error| error.source()).last().unwrap_or(error).to_string()
+        let cause = match causes().any(is_from_provider) {
+            true => "the kubeconfig's auth-provider gave no token".to_owned(),
+            // That is how rustls introduces the words of our own check of the server.
+            false => causes().last().unwrap_or(error).to_string().replacen("unexpected error: ", "", 1),
         };
         Error::Unreachable { action: self.action.clone(), cause }
     }

@@ -1,0 +1,142 @@
+//! Whether the server's certificate is to be believed. rustls does the checking.
+
+use std::sync::{Arc, LazyLock};
+
+use rustls::client::danger::{HandshakeSignatureValid, ServerCertVerified, ServerCertVerifier};
+use rustls::client::{verify_server_cert_signed_by_trust_anchor, verify_server_name};
+use rustls::crypto::{WebPkiSupportedAlgorithms, verify_tls12_signature, verify_tls13_signature};
+use rustls::pki_types::{CertificateDer, ServerName, SignatureVerificationAlgorithm, UnixTime};
+use rustls::server::ParsedCertificate;
+use rustls::{CertificateError, DigitallySignedStruct, Error, RootCertStore, SignatureScheme};
+use x509_parser::certificate::X509Certificate;
+use x509_parser::parse_x509_certificate;
+use x509_parser::time::ASN1Time;
+
+use super::{key, p521, refusal};
+
+#[derive(Debug, Clone)]
+pub enum Trust {
+    Authorities(Arc<[CertificateDer<'static>]>),
+    /// `insecure-skip-tls-verify`.
+    Anyone,
+}
+
+static ALGORITHMS: LazyLock<WebPkiSupportedAlgorithms> = LazyLock::new(|| {
+    type Algorithms = &'static [&'static dyn SignatureVerificationAlgorithm];
+    static IN_CERTIFICATES: Algorithms = &[&p521::WITH_SHA256, &p521::WITH_SHA384, &p521::WITH_SHA512];
+    static IN_HANDSHAKES: Algorithms = &[&p521::WITH_SHA512];
+    #[expect(deprecated, reason = "ring is small and needs only a C compiler")]
+    let usual = rustls::crypto::ring::default_provider().signature_verification_algorithms;
+    WebPkiSupportedAlgorithms {
+        all: [usual.all, IN_CERTIFICATES].concat().leak(),
+        mapping: [usual.mapping, &[(p521::SCHEME, IN_HANDSHAKES)]].concat().leak(),
+    }
+});
+
+impl Trust {
+    pub fn of(pem: &[u8]) -> Result<Self, &'static str> {
+        let mut found = key::certificates(pem)?;
+        found.retain(|der| parse_x509_certificate(der).is_ok());
+        if found.is_empty() {
+            Err("holds a damaged certificate")
+        } else {
+            Ok(Self::Authorities(found.into()))
+        }
+    }
+
+    /// The machine's own authorities.
+    pub fn system() -> Self {
+        Self::Authorities(rustls_native_certs::load_native_certs().certs.into())
+    }
+
+    fn unless_anyone(
+        &self,
+        leaf: &CertificateDer<'_>,
+        check: impl FnOnce() -> Result<HandshakeSignatureValid, Error>,
+    ) -> Result<HandshakeSignatureValid, Error> {
+        match self {
+            Self::Anyone => Ok(HandshakeSignatureValid::assertion()),
+            _ => check().map_err(|error| refusal::explain(error, &[leaf], &[])),
+        }
+    }
+}
+
+fn is_valid(certificate: &X509Certificate<'_>, now: UnixTime) -> bool {
+    let now = i64::try_from(now.as_secs()).ok().and_then(|seconds| ASN1Time::from_timestamp(seconds).ok());
+    now.is_some_and(|now| certificate.validity().is_valid_at(now))
+}
+
+/// rustls would believe whatever a listed key has signed. Go wants a valid authority, which a
+/// certificate of version 1 has no way to say that it is.
+fn may_sign(der: &CertificateDer<'_>, now: UnixTime) -> bool {
+    parse_x509_certificate(der).is_ok_and(|(_, certificate)| {
+        let has_usage =
+            certificate.key_usage().is_ok_and(|usage| usage.is_none_or(|usage| usage.value.key_cert_sign()));
+        (certificate.is_ca() || certificate.version().0 < 2) && has_usage && is_valid(&certificate, now)
+    })
+}
+
+/// For a certificate that is itself listed, and so needs no signature.
+fn check_listed(der: &CertificateDer<'_>, now: UnixTime) -> Result<(), Error> {
+    let (_, certificate) = parse_x509_certificate(der).map_err(|_| CertificateError::BadEncoding)?;
+    let usage = certificate.extended_key_usage().map_err(|_| CertificateError::BadEncoding)?;
+    match usage.is_none_or(|usage| usage.value.any || usage.value.server_auth) {
+        false => Err(CertificateError::InvalidPurpose.into()),
+        true if !is_valid(&certificate, now) => Err(CertificateError::Expired.into()),
+        true => Ok(()),
+    }
+}
+
+impl ServerCertVerifier for Trust {
+    fn verify_server_cert(
+        &self,
+        leaf: &CertificateDer<'_>,
+        intermediates: &[CertificateDer<'_>],
+        name: &ServerName<'_>,
+        _ocsp: &[u8],
+        now: UnixTime,
+    ) -> Result<ServerCertVerified, Error> {
+        let Self::Authorities(listed) = self else { return Ok(ServerCertVerified::assertion()) };
+        let verify = || {
+            let parsed = ParsedCertificate::try_from(leaf)?;
+            if listed.contains(leaf) {
+                check_listed(leaf, now)?;
+            } else {
+                let mut roots = RootCertStore::empty();
+                roots.add_parsable_certificates(listed.iter().filter(|der| may_sign(der, now)).cloned());
+                verify_server_cert_signed_by_trust_anchor(
+                    &parsed,
+                    &roots,
+                    intermediates,
+                    now,
+                    ALGORITHMS.all,
+                )?;
+            }
+            verify_server_name(&parsed, name).map(|()| ServerCertVerified::assertion())
+        };
+        let chain = Vec::from_iter([leaf].into_iter().chain(intermediates));
+        verify().map_err(|error| refusal::explain(error, &chain, listed))
+    }
+
+    fn verify_tls12_signature(
+        &self,
+        message: &[u8],
+        leaf: &CertificateDer<'_>,
+        signature: &DigitallySignedStruct,
+    ) -> Result<HandshakeSignatureValid, Error> {
+        self.unless_anyone(leaf, || verify_tls12_signature(message, leaf, signature, &ALGORITHMS))
+    }
+
+    fn verify_tls13_signature(
+        &self,
+        message: &[u8],
+        leaf: &CertificateDer<'_>,
+        signature: &DigitallySignedStruct,
+    ) -> Result<HandshakeSignatureValid, Error> {
+        self.unless_anyone(leaf, || verify_tls13_signature(message, leaf, signature, &ALGORITHMS))
+    }
+
+    fn supported_verify_schemes(&self) -> Vec<SignatureScheme> {
+        ALGORITHMS.supported_schemes()
+    }
+}
