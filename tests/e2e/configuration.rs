@@ -119,11 +119,8 @@ fn a_broken_kubeconfig_is_named_but_never_quoted() {
     for (tail, cause) in [
         ("users:\n- name: a\n  user: {token: hunter2, : [\n", "broken:"),
         ("users:\n- name: a\n  user: hunter2\n", "broken:6"),
-        ("users:\n- name: b\n  user: {token: hunter2}\n", "it has no user \"a\""),
-        (
-            "users:\n- name: a\n  user: {client-certificate-data: hunter2, client-key-data: hunter2}\n",
-            "cannot be loaded",
-        ),
+        ("users:\n- name: b\n  user: {token: hunter2}\n", "broken:2: user names none of the users"),
+        ("users:\n- name: a\n    token:hunter2\n", "names none of the users"),
         (
             "users:\n- name: a\n  user: {exec: {apiVersion: v1, command: /bin/sh, args: [-c, 'echo hunter2; exit 1']}}\n",
             "plugin",
@@ -141,9 +138,8 @@ fn a_plugin_that_fails_to_renew_its_token_is_not_quoted() {
     let host = Host::new("");
     let status = json!({ "token": "old", "expirationTimestamp": "2000-01-01T00:00:00Z" });
     host.files.write("token", json!({ "kind": "ExecCredential", "status": status }).to_string());
-    // Building the client takes two calls.
     let script =
-        "echo >>calls; [ $(/usr/bin/wc -l <calls) -le 2 ] && exec /bin/cat token; echo hunter2; exit 1";
+        "echo >>calls; [ $(/usr/bin/wc -l <calls) -le 1 ] && exec /bin/cat token; echo hunter2; exit 1";
     let plugin = json!({ "exec": { "apiVersion": "v1", "command": "/bin/sh", "args": ["-c", script] } });
     host.files.write(
         "expiring",
@@ -152,7 +148,7 @@ fn a_plugin_that_fails_to_renew_its_token_is_not_quoted() {
     host.run("plan --kubeconfig expiring")
         .exits(1)
         .never_says("hunter2")
-        .says(&[": the credential plugin gave no"]);
+        .says(&["cannot use the API", "is a credential plugin that failed"]);
 }
 
 #[test]

@@ -117,7 +117,7 @@ fn reads_the_node_name_from_the_kubelets_rotated_certificate() {
         }
     }
     host.files.write("kubernetes/kubelet.conf", kubeconfig);
-    host.run("plan").exits(1).says(&["cannot tell which node this is", "current.pem"]);
+    host.run("plan").exits(1).says(&["cannot tell which node this is", "client-certificate cannot be read"]);
     host.files.write("kubernetes/pki/current.pem", pem);
     host.bootstrap().says(&["cp-1 (from the kubelet's certificate"]);
 }

@@ -80,6 +80,8 @@ pub struct Lab {
     /// The cluster's superuser.
     pub api: Api,
     pub port: u16,
+    /// More flags for the API server.
+    pub api_flags: Vec<String>,
     durable: bool,
     etcd_ports: [u16; 2],
     running: Mutex<HashMap<String, Child>>,
@@ -105,6 +107,7 @@ impl Lab {
             release,
             api,
             port,
+            api_flags: Vec::new(),
             durable: false,
             etcd_ports: [free_port(), free_port()],
             running: Mutex::default(),
@@ -182,7 +185,7 @@ impl Lab {
         );
         self.launch(
             "kube-apiserver",
-            &flags,
+            &format!("{flags} {}", self.api_flags.join(" ")),
             if self.release.minor < 20 { &["--insecure-port=0"] } else { &[] },
         );
     }

@@ -1,4 +1,5 @@
 //! Files as people bring them, beside the tools that they were written for.
 
+mod kubeconfigs;
 mod manifests;
 mod yaml;
