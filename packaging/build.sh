@@ -40,6 +40,7 @@ stage() {
     install -Dm755 "$binary" "$1/usr/bin/nodestrap"
     install -d "$1/etc/nodestrap/conf.d"
     install -Dm644 -t "$1/etc/nodestrap" config/config.toml
+    install -Dm644 -t "$1/usr/share/nodestrap" config/schema.json
     install -Dm644 -t "$1/$2" systemd/nodestrap.service
     install -Dm644 -t "$1/usr/lib/systemd/catalog" systemd/nodestrap.catalog
     install -Dm644 -t "$1/usr/share/man/man1" "$work"/manuals/*.1.gz

@@ -60,6 +60,7 @@ fi
 /usr/lib/systemd/system/nodestrap.service
 /usr/lib/systemd/system-preset/80-nodestrap.preset
 /usr/lib/systemd/catalog/nodestrap.catalog
+/usr/share/nodestrap
 /usr/share/bash-completion/completions/nodestrap
 /usr/share/zsh/site-functions/_nodestrap
 /usr/share/fish/vendor_completions.d/nodestrap.fish

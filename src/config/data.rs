@@ -35,7 +35,7 @@ impl<'de> Deserialize<'de> for Data {
     fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
         match read(deserializer)? {
             Value::Object(fields) => Ok(Self(fields)),
-            _ => Err(D::Error::custom("expected the table [vars]")),
+            _ => Err(D::Error::custom("it takes a table, as under [vars]")),
         }
     }
 }
@@ -44,7 +44,7 @@ impl<'de> Deserialize<'de> for WrittenPatch {
     fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
         match read(deserializer)? {
             patch @ (Value::Object(_) | Value::String(_)) => Ok(Self(patch)),
-            _ => Err(D::Error::custom("expected a table, or YAML or JSON in quotes")),
+            _ => Err(D::Error::custom("it takes a table, or YAML or JSON in quotes")),
         }
     }
 }

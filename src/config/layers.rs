@@ -8,7 +8,7 @@ use toml::de::DeTable;
 use toml::{Table, Value};
 
 use super::data::Data;
-use super::{Settings, Texts};
+use super::{Settings, Texts, fault};
 use crate::input::{InputError, Place, text};
 
 const PREFIX: &str = "NODESTRAP";
@@ -100,27 +100,27 @@ impl Layers {
         }
         let path = text::join(key.split('.').map(Value::from), ".");
         let list: Vec<_> = value.split(',').map(str::trim).filter(|item| !item.is_empty()).collect();
-        let mut error = place.error("no value");
-        for reading in value.parse::<Value>().ok().into_iter().chain([Value::from(value), Value::from(list)])
-        {
-            match self.add(&format!("{path} = {reading}"), Path::new(""), &|_| place.clone()) {
-                Ok(()) => return Ok(()),
-                // A reading of the right type says more about what is wrong.
-                Err(new) if error.cause == "no value" || (is_mismatch(&error) && !is_mismatch(&new)) => {
-                    error = new
-                }
-                Err(_) => {}
-            }
-        }
-        Err(error)
+        // Ansible writes a boolean as True.
+        let typed =
+            value.parse::<Value>().ok().or_else(|| value.to_lowercase().parse().ok().map(Value::Boolean));
+        let readings = typed.into_iter().chain([Value::from(value), Value::from(list)]);
+        let sources = Vec::from_iter(readings.map(|reading| format!("{path} = {reading}")));
+        // A reading of the right type says more about what is wrong.
+        let misfit = |source: &&String| {
+            toml::from_str::<Settings>(source)
+                .map_or_else(|error| 1 + u8::from(fault::is_of_another_type(&error)), |_| 0)
+        };
+        self.add(sources.iter().min_by_key(misfit).unwrap_or(&path), Path::new(""), &|_| place.clone())
     }
 
     fn add(&mut self, source: &str, folder: &Path, place: &dyn Fn(usize) -> Place) -> Result<(), InputError> {
-        let locate =
-            |error: toml::de::Error| place(error.span().map_or(0, |span| span.start)).error(error.message());
-        toml::from_str::<Settings>(source).map_err(locate)?;
-        self.origins.record("", DeTable::parse(source).map_err(locate)?.get_ref(), place);
-        merge(&mut self.merged, toml::from_str(source).map_err(locate)?, folder, &[]);
+        let bad_syntax = |error| place(fault::offset(&error)).error(fault::in_syntax(source, &error));
+        let root = DeTable::parse(source).map_err(bad_syntax)?;
+        let bad_content =
+            |error| place(fault::offset(&error)).error(fault::in_content(root.get_ref(), &error));
+        toml::from_str::<Settings>(source).map_err(bad_content)?;
+        self.origins.record("", root.get_ref(), place);
+        merge(&mut self.merged, toml::from_str(source).map_err(bad_content)?, folder, &[]);
         Ok(())
     }
 
@@ -130,10 +130,6 @@ impl Layers {
             .map_err(|error| Place::named("the configuration").error(error.message()))?;
         Ok((Settings { vars_from_environment: self.vars_from_environment, ..settings }, self.origins))
     }
-}
-
-fn is_mismatch(error: &InputError) -> bool {
-    error.cause.starts_with("invalid type")
 }
 
 /// Tables merge. A label map, a list, a variable or a patch replaces the earlier one. Paths are relative to `folder`.
@@ -208,7 +204,7 @@ mod tests {
             ("infra.count", "3"),
             ("infra.names", "10.0.0.1, b"),
             ("untaint.keys", "['a']"),
-            ("untaint.enabled", "false"),
+            ("untaint.enabled", "False"),
             ("untaint.settle", "0s"),
             ("infra.labels", "region=infra"),
         ];
@@ -225,10 +221,11 @@ mod tests {
     #[test]
     fn a_bad_variable_is_named_with_the_telling_cause() {
         for (key, value, expected) in [
-            ("untaint.settle", "5", "NODESTRAP_UNTAINT__SETTLE: bad duration"),
-            ("infra.names", "A", "NODESTRAP_INFRA__NAMES: bad node name"),
+            ("untaint.settle", "5", "NODESTRAP_UNTAINT__SETTLE: untaint.settle: bad duration"),
+            ("infra.names", "A", "NODESTRAP_INFRA__NAMES: infra.names: bad node name"),
             ("infra.labels.tier", "a", "NODESTRAP_INFRA__LABELS__TIER: a label key would lose"),
-            ("infra.cuont", "1", "NODESTRAP_INFRA__CUONT: unknown field `cuont`"),
+            ("infra.cuont", "1", "NODESTRAP_INFRA__CUONT: there is no key infra.cuont"),
+            ("untaint.enabled", "yes", "NODESTRAP_UNTAINT__ENABLED: untaint.enabled takes true or false"),
         ] {
             let error = stack(&[], &[(key, value)]).unwrap_err().to_string();
             assert!(error.starts_with(expected), "{error}");

@@ -1,11 +1,16 @@
 //! Files, variables and flags, to one validated configuration.
 
+mod conflicts;
 mod data;
+mod fault;
 pub mod field;
 mod jsonpath;
 mod layers;
 mod resource_name;
+#[cfg(test)]
+mod schema;
 mod settings;
+mod size;
 mod span;
 mod tables;
 mod texts;
@@ -67,6 +72,10 @@ impl Config {
 
     /// One file's text by itself.
     pub fn parse(source: &str, place: &Place) -> Result<Self, InputError> {
+        if source.len() as u64 > size::LIMIT_MIB << 20 {
+            return Err(place.error(format!("the configuration passes the limit of {} MiB", size::LIMIT_MIB)));
+        }
+        size::check([(place.clone(), source)])?;
         let mut layers = layers::Layers::default();
         layers.add_text(source, "".as_ref(), place)?;
         let (settings, origins) = layers.finish()?;
@@ -76,6 +85,7 @@ impl Config {
     fn complete(mut settings: Settings, origins: Origins) -> Result<Self, InputError> {
         let disabled = settings.take_disabled();
         validate::check(&settings, &origins)?;
+        conflicts::check(&settings, &origins)?;
         Ok(Self { settings, origins, disabled })
     }
 }

@@ -1,4 +1,5 @@
-//! Every key of the configuration, with its type and default.
+//! Every key of the configuration, with its type and default. Editors show the comments on them, through
+//! `config/schema.json`.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::path::PathBuf;
@@ -17,26 +18,44 @@ use crate::scheduling::rules::Rules;
 use crate::scheduling::selector::Selector;
 use crate::scheduling::taint::TaintPattern;
 
+/// The configuration of nodestrap.
 #[derive(Debug, Default, Deserialize)]
+#[cfg_attr(test, derive(schemars::JsonSchema))]
 #[serde(default, deny_unknown_fields, expecting = "a table")]
 pub struct Settings {
+    /// The credentials. The default is $KUBECONFIG, then /etc/kubernetes/admin.conf.
     pub kubeconfig: Option<PathBuf>,
+    /// This node. The default is the name in the kubelet's certificate, then the host name.
     pub node_name: Option<NodeName>,
+    /// `run` waits until these exist, and only then reads the rest.
     pub wait_for_files: Vec<PathBuf>,
+    /// YAML files of variables for templates. A later one wins.
     pub vars_files: Vec<PathBuf>,
+    /// Variables for templates. They win over `vars_files`.
     pub vars: Data,
     #[serde(skip)]
     pub vars_from_environment: Data,
+    /// Removes the control-plane taint from this node.
     pub untaint: Untaint,
+    /// Labels schedulable nodes for infra workloads.
     pub infra: Infra,
+    /// What may be changed on OpenShift.
     pub openshift: OpenShift,
+    /// Labels and taints for nodes.
     pub nodes: BTreeMap<StepName, NodeRule>,
+    /// Manifests to apply and to keep.
     pub apply: BTreeMap<StepName, Apply>,
+    /// Charts to install.
     pub helm: BTreeMap<StepName, Helm>,
+    /// Patches to objects that someone else owns.
     pub patch: BTreeMap<StepName, Patch>,
+    /// Objects to delete and to keep away.
     pub absent: BTreeMap<StepName, Absent>,
+    /// What ready waits for.
     pub wait: BTreeMap<StepName, Wait>,
+    /// DaemonSets that must tolerate taints.
     pub tolerate: BTreeMap<StepName, Tolerate>,
+    /// The autoscaler's annotation on MachineSets.
     pub machinesets: MachineSets,
 }
 
@@ -64,12 +83,18 @@ impl Settings {
 }
 
 #[derive(Debug, Clone, Deserialize)]
+#[cfg_attr(test, derive(schemars::JsonSchema))]
 #[serde(default, deny_unknown_fields, expecting = "the table [untaint]")]
 pub struct Untaint {
+    /// Set it to false on a dedicated control plane.
     pub enabled: bool,
+    /// If given, only the agents on these nodes untaint.
     pub names: BTreeSet<NodeName>,
+    /// Removed whatever their value or effect. The default is the master and control-plane keys.
     pub keys: Vec<LabelKey>,
+    /// How long the taint must stay away. The default is 2s.
     pub settle: Span,
+    /// Wait until kubeadm has marked the node.
     pub wait_for_role: bool,
 }
 
@@ -97,15 +122,24 @@ impl Untaint {
 }
 
 #[derive(Debug, Clone, Deserialize)]
+#[cfg_attr(test, derive(schemars::JsonSchema))]
 #[serde(default, deny_unknown_fields, expecting = "the table [infra]")]
 pub struct Infra {
+    /// With false, no label is added or taken back.
     pub enabled: bool,
+    /// The default is node-role.kubernetes.io/infra, with an empty value.
     pub labels: Labels,
+    /// Label up to this many nodes.
     pub count: u16,
+    /// Ready needs this many that are labelled and schedulable.
     pub min: u16,
+    /// Your own choice of nodes, in place of `count` and `selector`.
     pub names: BTreeSet<NodeName>,
+    /// Narrows the candidates.
     pub selector: Selector,
+    /// Taints that infra workloads tolerate.
     pub tolerate: Vec<TaintPattern>,
+    /// How long `min` may stay unmet before the labels leave drained nodes. The default is 2m.
     pub replace_after: Span,
 }
 
@@ -139,7 +173,9 @@ impl Infra {
 }
 
 #[derive(Debug, Clone, Default, Deserialize)]
+#[cfg_attr(test, derive(schemars::JsonSchema))]
 #[serde(default, deny_unknown_fields, expecting = "the table [openshift]")]
 pub struct OpenShift {
+    /// Lets untaint set mastersSchedulable, without which the taint comes back.
     pub masters_schedulable: bool,
 }

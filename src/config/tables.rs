@@ -34,13 +34,17 @@ checked_string!(ObjectName, "a name in quotes", |name: &str| {
 /// Declares a table with the keys that every added step takes. (serde's `flatten` would lose
 /// both line numbers and the check for unknown keys.)
 macro_rules! step_table {
-    ($name:ident, $expecting:literal, { $($field:ident: $type:ty,)* }) => {
+    ($name:ident, $expecting:literal, { $($(#[$doc:meta])* $field:ident: $type:ty,)* }) => {
         #[derive(Debug, Clone, Deserialize)]
+        #[cfg_attr(test, derive(schemars::JsonSchema))]
         #[serde(default, deny_unknown_fields, expecting = $expecting)]
         pub struct $name {
-            $(pub $field: $type,)*
+            $($(#[$doc])* pub $field: $type,)*
+            /// Steps that must hold first.
             pub after: Vec<String>,
+            /// Ready does not wait for it.
             pub optional: bool,
+            /// With false, it acts as if the table were gone.
             pub enabled: bool,
         }
 
@@ -53,73 +57,120 @@ macro_rules! step_table {
 }
 
 step_table!(NodeRule, "a table of its own, such as [nodes.NAME]", {
+    /// The nodes that it covers. With no names and no selector, that is this node.
     names: Option<BTreeSet<NodeName>>,
+    /// It covers the nodes that match.
     selector: Option<Selector>,
+    /// Labels to set.
     labels: Labels,
+    /// Taints to set.
     taints: Vec<WrittenTaint>,
+    /// Keys of labels to remove.
     remove_labels: Vec<RemovedLabel>,
+    /// Taints to remove. A missing value or effect matches any.
     remove_taints: Vec<RemovedTaint>,
 });
 
 step_table!(Apply, "a table of its own, such as [apply.NAME]", {
+    /// A file, or a folder of manifests.
     path: PathBuf,
+    /// In place of `path`, a folder for Kustomize.
     kustomize: PathBuf,
+    /// For objects that name none. The default is "default".
     namespace: Option<ObjectName>,
+    /// The files are Jinja, and a folder's .j2 files are read too.
     template: bool,
+    /// Fields that keep their live value.
     ignore: Vec<Ignore>,
+    /// Overwrite other managers' values, and put drift back.
     force: bool,
+    /// Create what is missing, and then leave it alone.
     once: bool,
+    /// Delete objects that the manifests no longer have.
     prune: bool,
+    /// Delete and create an object whose immutable field has changed.
     recreate: bool,
+    /// A higher one wins, whatever the version.
     revision: u64,
 });
 
 step_table!(Patch, "a table of its own, such as [patch.NAME]", {
+    /// The object, as TYPE/NAME.
     resource: Option<ResourceName>,
+    /// The namespace. The default is "default".
     namespace: Option<ObjectName>,
+    /// A table, or YAML or JSON in quotes.
     patch: Option<WrittenPatch>,
+    /// In place of `patch`, a file that holds it.
     path: Option<PathBuf>,
+    /// The file, or each text in `patch`, is Jinja.
     template: bool,
+    /// Workloads to roll when the patch has changed something.
     restart: Vec<ResourceName>,
+    /// A higher one wins, whatever the version.
     revision: u64,
 });
 
 step_table!(Helm, "a table of its own, such as [helm.NAME]", {
+    /// An archive or a folder on this machine.
     chart: PathBuf,
+    /// The release's name. The default is the table's.
     release: Option<ObjectName>,
+    /// It is created if need be. The default is "default".
     namespace: Option<ObjectName>,
+    /// YAML files. A later one wins.
     values: Vec<PathBuf>,
+    /// The values files are Jinja.
     template: bool,
+    /// Install it if it is missing, and then leave it alone.
     once: bool,
+    /// A higher one wins, whatever the version.
     revision: u64,
+    /// How long Helm waits for each hook. The default is 5m.
     timeout: Option<Span>,
 });
 
 step_table!(Absent, "a table of its own, such as [absent.NAME]", {
+    /// The object, as TYPE/NAME.
     resource: Option<ResourceName>,
+    /// The namespace. The default is "default".
     namespace: Option<ObjectName>,
 });
 
 step_table!(Wait, "a table of its own, such as [wait.NAME]", {
+    /// TYPE/NAME, or TYPE with `selector`, `all` or `this_node`.
     resource: Option<ResourceName>,
+    /// The namespace. The default is "default".
     namespace: Option<ObjectName>,
+    /// At least one object must match, and all that do must be done.
     selector: Option<Selector>,
+    /// The same for every object of the type.
     all: bool,
+    /// Only the pods on this node.
     this_node: bool,
+    /// A condition, as TYPE or TYPE=False.
     condition: Option<Condition>,
+    /// A path and a value, or a path alone for any value.
     jsonpath: Option<JsonPath>,
+    /// With true, the object need only exist.
     exists: Option<bool>,
+    /// Go on watching, and withdraw ready while it does not hold.
     keep: bool,
+    /// After this long the step is blocked.
     timeout: Option<Span>,
 });
 
 step_table!(Tolerate, "a table of its own, such as [tolerate.NAME]", {
+    /// The namespace. The default is "default".
     namespace: Option<ObjectName>,
+    /// The DaemonSet's name.
     daemonset: Option<ObjectName>,
+    /// What it must tolerate. The default is all taints.
     taints: Option<Vec<TaintPattern>>,
 });
 
 step_table!(MachineSets, "the table [machinesets]", {
+    /// Keep the annotation in step with each set's taints.
     mirror_taints: bool,
 });
 

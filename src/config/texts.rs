@@ -5,10 +5,10 @@ use std::path::{Path, PathBuf};
 
 use serde::Deserialize;
 
+use super::size::{self, LIMIT_MIB};
 use crate::input::{InputError, Place, file};
 
 const DEFAULT_FILE: &str = "/etc/nodestrap/config.toml";
-const LIMIT_MIB: u64 = 1;
 
 /// The main file, then `conf.d/*.toml` beside it. Only the default file may be absent.
 #[derive(Clone)]
@@ -46,9 +46,25 @@ impl Texts {
         }
         let folder = main.with_file_name("conf.d");
         match file::files_in(&folder, &["toml"]) {
-            Ok(paths) => files.extend(paths.into_iter().map(read)),
+            Ok(paths) => {
+                let mut bytes = files.iter().flatten().map(|(_, text)| text.len() as u64).sum::<u64>();
+                for next in paths.into_iter().map(read) {
+                    bytes += next.as_ref().map_or(0, |(_, text)| text.len() as u64);
+                    if bytes > LIMIT_MIB << 20 {
+                        let cause = format!("its files pass the limit of {LIMIT_MIB} MiB");
+                        files = vec![Err(Place::file(&folder).error(cause))];
+                        break;
+                    }
+                    files.push(next);
+                }
+            }
             Err(error) if error.kind() == ErrorKind::NotFound => {}
             Err(error) => files.push(Err(Place::file(&folder).error(error))),
+        }
+        if let Err(error) =
+            size::check(files.iter().flatten().map(|(path, text)| (Place::file(path), &**text)))
+        {
+            files = vec![Err(error)];
         }
         Self { named: self.named.clone(), files }
     }

@@ -2,13 +2,9 @@
 
 use std::collections::BTreeSet;
 
-use petgraph::algo::has_path_connecting;
-use petgraph::graphmap::DiGraphMap;
-
 use super::{NodeRule, Origins, Patch, ResourceName, Settings, Tolerate, Wait};
 use crate::input::InputError;
 use crate::scheduling::label::is_dns_subdomain;
-use crate::scheduling::rules::Target;
 
 pub fn check(settings: &Settings, origins: &Origins) -> Result<(), InputError> {
     if settings.kubeconfig.as_ref().is_some_and(|path| path.as_os_str().is_empty()) {
@@ -19,8 +15,7 @@ pub fn check(settings: &Settings, origins: &Origins) -> Result<(), InputError> {
     if settings.infra.enabled {
         check_infra(settings, origins)?;
     }
-    check_tables(settings, origins)?;
-    check_rules(settings, origins)
+    check_tables(settings, origins)
 }
 
 /// Keys that a table needs, or cannot have together.
@@ -137,53 +132,6 @@ fn check_tables(settings: &Settings, origins: &Origins) -> Result<(), InputError
                 ),
             ],
         )?;
-    }
-    Ok(())
-}
-
-/// Rules that are certain to undo each other. Those that depend on the nodes are caught in the run.
-fn check_rules(settings: &Settings, origins: &Origins) -> Result<(), InputError> {
-    let (Settings { untaint, infra, .. }, rules) = (settings, settings.rules().rules);
-    let steering = rules.iter().flat_map(|rule| {
-        rules.iter().filter(|other| rule.steers(other)).map(|other| (&*rule.step, &*other.step))
-    });
-    let steering = DiGraphMap::<_, ()>::from_edges(steering);
-    for rule in &rules {
-        let step = rule.step.as_str();
-        let refuse = |cause: String| Err(origins.of(&[step]).error(format!("{step} {cause}")));
-        for other in rules.iter().filter(|other| rule.target.overlaps(&other.target)) {
-            if let Some(what) = rule.opposed_by(other) {
-                return refuse(format!(
-                    "sets the {what}, which {} removes or sets differently on the same node",
-                    other.step
-                ));
-            }
-        }
-        let untainted =
-            if untaint.names.is_empty() { Target::ThisNode } else { Target::Names(untaint.names.clone()) };
-        if let Some(taint) = rule
-            .taints
-            .iter()
-            .find(|taint| untaint.enabled && untaint.removes(&taint.key) && rule.target.overlaps(&untainted))
-        {
-            return refuse(format!("sets the taint {taint}, which untaint removes"));
-        }
-        let named = rule.target.overlaps(&Target::Names(infra.names.clone()));
-        let undoes = |(key, value): &(&String, &String)| {
-            rule.remove_labels.iter().any(|gone| **gone == **key)
-                || (named && rule.labels.get(*key).is_some_and(|other| other != *value))
-        };
-        if let Some((key, _)) = infra.labels.iter().find(undoes).filter(|_| infra.enabled) {
-            return refuse(format!("removes or changes the label {key}, which infra sets"));
-        }
-        if steering.contains_node(step)
-            && steering.neighbors(step).any(|next| has_path_connecting(&steering, next, step, None))
-        {
-            return refuse(
-                "changes a label that its own selector depends on, so nodes would slip in and out of it"
-                    .into(),
-            );
-        }
     }
     Ok(())
 }

@@ -22,11 +22,27 @@ pub fn assert_refused(cases: &[(&str, usize, &str)]) {
 #[test]
 fn bad_configuration_exits_2_with_file_line_and_cause_before_any_request() {
     assert_refused(&[
-        ("[infra]\n\ncuont = 2", 3, "unknown field `cuont`"),
-        ("# x\n[untiant]", 2, "unknown field `untiant`"),
-        ("[infra]\ncount = '2'", 2, "invalid type: string"),
-        ("[infra]\ncount = -1", 2, "invalid value"),
-        ("[untaint]\nenabled = yes", 2, "quoted"),
+        ("[infra]\n\ncuont = 2", 3, "there is no key infra.cuont; did you mean count?"),
+        ("# x\n[untiant]", 2, "there is no key untiant; did you mean untaint?"),
+        ("[infra]\ncount = '2'", 2, "infra.count takes a whole number from 0 to 65535; this is text"),
+        ("[infra]\ncount = -1", 2, "infra.count takes a whole number from 0 to 65535"),
+        ("[wait.a]\ncolour = 1", 2, "there is no key wait.a.colour; the keys here are resource, namespace"),
+        ("[apply.a]\nrevision = -1", 2, "apply.a.revision takes a whole number, 0 or more"),
+        ("[apply.a]\npath = ['m']", 2, "apply.a.path takes a path in quotes; this is a list"),
+        ("[apply.a]\nafter = 'b'", 2, "apply.a.after takes a list in brackets"),
+        ("[apply.a]\nafter = [\n1]", 3, "each item of apply.a.after takes text in quotes; this is a number"),
+        ("[apply]\npath = 'm'", 2, "apply.path takes a table of its own, such as [apply.NAME]"),
+        ("[[apply]]\npath = 'm'", 1, "apply takes tables that each have a name; this is a list"),
+        (
+            "untaint.enabled = 'true'",
+            1,
+            "untaint.enabled takes true or false, in lower case and without quotes",
+        ),
+        ("[untaint]\nenabled = False # c", 2, "for enabled, write true or false"),
+        ("[untaint]\nenabled: false", 2, "write key = value"),
+        ("[untaint]\nenabled\u{a0}= false", 2, "a no-break space"),
+        ("[untaint]\nsettle = “1s”", 2, "curly quotes"),
+        ("[untaint]\nenabled = yes", 2, "for enabled, write true or false"),
         ("[infra.labels]\nok = 'a'\n'bad key' = 'a'", 3, "bad key \"bad key\""),
         ("[infra]\nlabels = { version = 1.20 }", 2, "a label value in quotes"),
         ("[infra]\nlabels = { example.com = 'a' }", 2, "a key with dots in quotes"),
@@ -54,7 +70,7 @@ fn a_disabled_step_needs_no_consistent_settings() {
 fn a_named_file_must_exist_and_be_of_a_sane_size() {
     let host = Host::new("");
     host.run("check --config absent.toml").exits(2).says(&["absent.toml: No such file"]);
-    host.run("check --config /dev/zero").exits(2).says(&["limit of 1 MiB"]);
+    host.run("check --config /dev/zero").exits(2).says(&["limit of 16 MiB"]);
     host.run("run --timeout soon").exits(2).says(&["bad duration"]);
 }
 
@@ -178,7 +194,7 @@ fn the_shipped_configuration_states_the_defaults() {
         .next()
         .unwrap()
         .lines()
-        .map(|line| line.strip_prefix('#').filter(|line| !line.starts_with(' ')).unwrap_or(line));
+        .map(|line| line.strip_prefix('#').filter(|line| !line.starts_with([' ', ':'])).unwrap_or(line));
     let defaults: Vec<_> =
         defaults.filter(|line| !line.starts_with("kubeconfig") && !line.starts_with("node_name")).collect();
     assert!(defaults.contains(&"count = 2"));

@@ -12,11 +12,10 @@ fn pages() -> Vec<PathBuf> {
     docs.filter(|path| path.extension().unwrap() == "md").chain([root.join("README.md")]).collect()
 }
 
-#[test]
-fn every_example_is_a_valid_configuration() {
+pub fn examples() -> Vec<String> {
     let shipped = include_str!("../../config/config.toml").lines();
-    let shipped =
-        shipped.map(|line| line.strip_prefix('#').filter(|line| !line.starts_with(' ')).unwrap_or(line));
+    let shipped = shipped
+        .map(|line| line.strip_prefix('#').filter(|line| !line.starts_with([' ', ':'])).unwrap_or(line));
     let mut examples = vec![shipped.collect::<Vec<_>>().join("\n")];
     for page in pages() {
         let text = fs::read_to_string(page).unwrap();
@@ -24,7 +23,12 @@ fn every_example_is_a_valid_configuration() {
             .extend(text.split("```toml\n").skip(1).map(|rest| rest.split("```").next().unwrap().to_owned()));
     }
     assert!(examples.len() >= 6 && examples[0].contains("\n[tolerate.sdn]"));
-    for example in examples {
+    examples
+}
+
+#[test]
+fn every_example_is_a_valid_configuration() {
+    for example in examples() {
         let host = Host::new(&example)
             .with_env("PATH", &format!("{}:{}", HELM_4.folder(), V1_34.program("").display()));
         host.files.write("charts/cilium/Chart.yaml", "name: cilium\nversion: 1.0.0");

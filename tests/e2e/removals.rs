@@ -116,7 +116,7 @@ fn an_unknown_type_counts_as_gone_only_if_it_has_its_group() {
 fn a_removal_that_is_vague_or_contradicts_another_step_is_refused() {
     for (config, cause) in [
         ("absent.it.resource = 'configmaps'", "needs a resource with a name"),
-        ("absent.it = { resource = 'cm/it', selector = 'a=b' }", "unknown field `selector`"),
+        ("absent.it = { resource = 'cm/it', selector = 'a=b' }", "there is no key absent.it.selector"),
         ("absent.it.resource = 'cm/it'\napply.all.path = 'it.json'", "that apply.all needs"),
         (
             "absent.it.resource = 'cm/it'\npatch.p = { resource = 'configmaps/it', patch.data.a = 'b' }",

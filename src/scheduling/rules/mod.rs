@@ -28,16 +28,6 @@ pub struct Rule {
     pub remove_taints: Vec<TaintPattern>,
 }
 
-impl Target {
-    /// Whether both are certain to cover some node, whatever the cluster holds.
-    pub fn overlaps(&self, other: &Self) -> bool {
-        match (self, other) {
-            (Self::Names(ours), Self::Names(theirs)) => !ours.is_disjoint(theirs),
-            _ => self == other,
-        }
-    }
-}
-
 impl Rule {
     pub fn covers(&self, node: &Node, agent: &str) -> bool {
         match &self.target {

@@ -2,4 +2,5 @@
 
 mod kubeconfigs;
 mod manifests;
+mod schema;
 mod yaml;
