@@ -22,4 +22,4 @@ pub use progress::{Observer, Progress, State, StepStatus};
 pub use reason::{InfraShortage, Kind, Reason};
 pub use runner::{End, Runner};
 pub use step::{Decision, Role, Step};
-pub use wording::{STILL_CHANGING, explanation, stranded_note};
+pub use wording::{STILL_CHANGING, explanation, lookalike_note, stranded_note};

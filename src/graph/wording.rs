@@ -361,6 +361,16 @@ pub fn stranded_note(nodes: &[String]) -> String {
     )
 }
 
+/// Each pair is a listed name that no node has, and a node with a name like it.
+pub fn lookalike_note<'a>(pairs: impl IntoIterator<Item = (&'a str, &'a str)>) -> String {
+    let questions =
+        pairs.into_iter().map(|(listed, node)| format!("no node is named {listed}: is {node} meant?"));
+    Some(text::some_of(questions, "; "))
+        .filter(|text| !text.is_empty())
+        .map(|text| format!("; {text}"))
+        .unwrap_or_default()
+}
+
 fn fight(Fight { object, what, writes, span, cause, .. }: &Fight) -> Wording {
     let often = format!("{writes} times in {}", format_duration(Duration::from_secs(span.as_secs() + 1)));
     let wording = match cause {

@@ -1,5 +1,6 @@
 //! The part of a Node that we decide on, and what makes one schedulable.
 
+use std::collections::{BTreeMap, BTreeSet};
 use std::fmt;
 use std::time::SystemTime;
 
@@ -18,6 +19,27 @@ checked_string!(NodeName, "a node name in quotes", |name: &str| {
     }
     Err(format!("bad node name {name:?}: use lower-case letters, digits, '-' and '.'"))
 });
+
+/// A host name without its domain. An address has none.
+pub fn short_name(name: &str) -> &str {
+    match name.split_once('.') {
+        Some((host, _)) if !host.bytes().all(|byte| byte.is_ascii_digit()) => host,
+        _ => name,
+    }
+}
+
+/// For each listed name that no node has, the node that it may mean: an inventory often leaves out a domain
+/// that the Node's name has, or the reverse.
+pub fn lookalikes<'a>(
+    listed: &'a BTreeSet<NodeName>,
+    nodes: impl IntoIterator<Item = &'a str>,
+) -> BTreeMap<&'a str, &'a str> {
+    let (present, unlisted): (BTreeSet<_>, BTreeSet<_>) =
+        nodes.into_iter().partition(|node| listed.contains(*node));
+    let by_short_name = BTreeMap::from_iter(unlisted.into_iter().map(|node| (short_name(node), node)));
+    let absent = listed.iter().map(|name| &**name).filter(|name| !present.contains(name));
+    absent.filter_map(|name| Some((name, *by_short_name.get(short_name(name))?))).collect()
+}
 
 /// The Node condition `Bootstrapped`.
 #[derive(Debug, Clone, PartialEq)]

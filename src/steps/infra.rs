@@ -10,10 +10,12 @@ use crate::api::retry::SLOW;
 use crate::change::{Change, Write};
 use crate::clock::{self, Instant};
 use crate::config::Settings;
-use crate::graph::{Decision, InfraShortage, Reason, Step, StepContext, Trigger, stranded_note};
+use crate::graph::{
+    Decision, InfraShortage, Reason, Step, StepContext, Trigger, lookalike_note, stranded_note,
+};
 use crate::input::text;
 use crate::scheduling::infra::{Candidate, Choice, Chooser, Policy};
-use crate::scheduling::node::Node;
+use crate::scheduling::node::{Node, lookalikes};
 use crate::scheduling::rules::Rules;
 
 /// If this many nodes refuse the labels, the cause is not in the nodes.
@@ -71,6 +73,8 @@ impl Infra {
             let holders =
                 if serving.is_empty() { "no schedulable node".into() } else { text::some_of(&serving, ", ") };
             let mut holds = format!("{} is on {holders}{}", policy.labels, stranded_note(&stranded));
+            let meant = lookalikes(&policy.names, nodes.iter().map(|node| node.name.as_str()));
+            holds += &lookalike_note(meant);
             if !refusals.is_empty() {
                 holds += &format!(
                     "; passed over: {}",

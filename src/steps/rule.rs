@@ -1,12 +1,13 @@
 //! `nodes.NAME`: the nodes that a rule covers carry its labels and taints.
 
+use std::collections::BTreeSet;
 use std::rc::Rc;
 use std::sync::Arc;
 
 use crate::change::Change;
-use crate::graph::{Decision, Reason, Step, StepContext};
+use crate::graph::{Decision, Reason, Step, StepContext, lookalike_note};
 use crate::input::text;
-use crate::scheduling::node::Node;
+use crate::scheduling::node::{Node, NodeName, lookalikes, short_name};
 use crate::scheduling::rules::{Rule, Rules, Target};
 
 #[derive(Clone)]
@@ -16,12 +17,21 @@ pub struct NodeRule {
 }
 
 impl NodeRule {
-    /// Those that it covers or has a claim on. With a rule for each of many nodes, it matters that
+    fn names(&self) -> Option<&BTreeSet<NodeName>> {
+        if let Target::Names(names) = &self.rule.target { Some(names) } else { None }
+    }
+
+    /// Those that it covers, may be meant to, or has a claim on. With a rule for each of many nodes, it matters that
     /// a change wakes only one.
     async fn nodes(&self, context: &StepContext) -> Result<Vec<Rc<Node>>, Reason> {
         let (rule, agent) = (self.rule.clone(), context.own_name()?);
-        let is_concerned =
-            move |node: &Node| rule.covers(node, &agent) || node.owned.get(&rule.step, &agent).is_some();
+        let alike =
+            BTreeSet::from_iter(self.names().into_iter().flatten().map(|name| short_name(name).to_owned()));
+        let is_concerned = move |node: &Node| {
+            rule.covers(node, &agent)
+                || alike.contains(short_name(&node.name))
+                || node.owned.get(&rule.step, &agent).is_some()
+        };
         Ok(context.nodes_where(is_concerned).await?)
     }
 }
@@ -51,8 +61,9 @@ impl Step for NodeRule {
         if let Some(clash) = clash {
             return Err(Reason::RulesClash(clash));
         }
-        let named = if let Target::Names(names) = &rule.target { Some(names) } else { None };
-        let absent = named.into_iter().flatten().filter(|&name| covered.binary_search(&&**name).is_err());
+        let meant = self.names().map(|names| lookalikes(names, nodes.iter().map(|node| node.name.as_str())));
+        let absent =
+            self.names().into_iter().flatten().filter(|&name| covered.binary_search(&&**name).is_err());
         let parts = [
             ("holds on", text::some_of(&covered, ", ")),
             ("not joined yet:", text::some_of(absent, ", ")),
@@ -65,6 +76,7 @@ impl Step for NodeRule {
                 .map(|(what, names)| format!("{what} {names}")),
             "; ",
         );
-        Ok(Decision::Holds(if said.is_empty() { "no node matches yet".into() } else { said }))
+        let said = if said.is_empty() { "no node matches yet".into() } else { said };
+        Ok(Decision::Holds(said + &lookalike_note(meant.unwrap_or_default())))
     }
 }

@@ -12,10 +12,10 @@ use crate::api::wire::object::Object;
 use crate::api::wire::openshift;
 use crate::change::{Change, Write};
 use crate::config::{self, Settings};
-use crate::graph::{Decision, Reason, Step, StepContext};
+use crate::graph::{Decision, Reason, Step, StepContext, lookalike_note};
 use crate::input::text;
 use crate::scheduling::label::ROLE_KEYS;
-use crate::scheduling::node::{Node, UNTAINT, Verdict};
+use crate::scheduling::node::{Node, UNTAINT, Verdict, lookalikes, short_name};
 use crate::scheduling::owned::Claim;
 
 #[derive(Clone)]
@@ -101,6 +101,14 @@ impl Step for Untaint {
     async fn decide(&self, context: &StepContext) -> Result<Decision, Reason> {
         let node = context.own_node().await?;
         let decision = self.judge(&node)?;
+        if let (Decision::Holds(why), true) =
+            (&decision, self.settings.enabled && !self.settings.covers(&node.name))
+        {
+            let short = short_name(&node.name).to_owned();
+            let alike = context.nodes_where(move |other| short_name(&other.name) == short).await?;
+            let meant = lookalikes(&self.settings.names, alike.iter().map(|node| node.name.as_str()));
+            return Ok(Decision::Holds(format!("{why}{}", lookalike_note(meant))));
+        }
         let [master, _] = ROLE_KEYS;
         let removes_master = matches!(decision, Decision::Changes(_))
             && self.settings.removes(master)

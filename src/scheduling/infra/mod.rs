@@ -5,7 +5,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
 use super::label::Labels;
-use super::node::{Node, NodeName};
+use super::node::{Node, NodeName, lookalikes};
 use super::owned::Claim;
 use super::selector::{Requirement, Selector};
 use super::taint::TaintPattern;
@@ -121,14 +121,19 @@ impl<'a> Chooser<'a> {
     /// Each node that does not serve, and why.
     pub fn obstacles(&self, nodes: &[Candidate<'_>]) -> Vec<(String, String)> {
         let Policy { names, tolerate, .. } = self.policy;
-        let absent = names.iter().filter(|&name| nodes.iter().all(|node| node.now.name != **name));
+        let joined = BTreeSet::from_iter(nodes.iter().map(|node| node.now.name.as_str()));
+        let meant = lookalikes(names, joined.iter().copied());
+        let absent = names.iter().filter(|&name| !joined.contains(&**name)).map(|name| {
+            let hint = meant.get(&**name).map(|node| format!(" (is {node} meant?)")).unwrap_or_default();
+            (name.to_string(), format!("has not joined{hint}"))
+        });
         let present =
             nodes.iter().filter(|node| names.is_empty() || self.policy.names(node.now)).filter_map(|&node| {
                 let obstacle = node.now.obstacle(tolerate).or(node.ruled.obstacle(tolerate));
                 let why = obstacle.map(|obstacle| obstacle.to_string()).or_else(|| self.exclusion(node))?;
                 Some((node.now.name.clone(), why))
             });
-        absent.map(|name| (name.to_string(), "has not joined".into())).chain(present).collect()
+        absent.chain(present).collect()
     }
 
     fn weigh<'n>(&self, candidate: Candidate<'n>) -> Standing<'n> {
