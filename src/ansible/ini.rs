@@ -1,19 +1,35 @@
 //! INI inventories. No error quotes a line, which may hold a password.
 
+use std::collections::HashMap;
+
 use super::inventory::Inventory;
+use super::notes::Notes;
 use super::vars::Vars;
 use super::{pattern, python};
 use crate::input::{InputError, Place};
 
-pub fn read(source: &str, file: &Place, inventory: &mut Inventory) -> Result<(), InputError> {
+pub fn read(
+    source: &str,
+    file: &Place,
+    inventory: &mut Inventory,
+    notes: &mut Notes,
+) -> Result<(), InputError> {
     let (mut group, mut part) = ("ungrouped", "hosts");
-    let (mut declared, mut mentioned) = (inventory.group_names(), Vec::new());
+    // The groups that have been used and have no section yet, each with its first line.
+    let mut undeclared = HashMap::new();
     let lines = source
         .lines()
         .zip(1..)
         .flat_map(|(line, number)| line.split('\r').map(move |line| (line.trim(), number)));
     for (line, number) in lines.filter(|(line, _)| !line.is_empty() && !line.starts_with(['#', ';'])) {
         let place = file.line(number);
+        let words = 1 + line.matches([' ', '\t', ',', '[', '{', '(']).count();
+        inventory.spend(words).map_err(|cause| place.error(cause))?;
+        if line.contains('\u{a0}') && line.split('#').next().is_some_and(|bare| bare.contains('\u{a0}')) {
+            notes.add(format!(
+                "{place} has a no-break space, which does not part two words as a plain one does"
+            ));
+        }
         let bare = line.split('#').next().unwrap_or_default().trim_end();
         if let Some(header) = bare
             .strip_prefix('[')
@@ -29,12 +45,12 @@ pub fn read(source: &str, file: &Place, inventory: &mut Inventory) -> Result<(),
                     place.error("a section is [group], [group:vars] or [group:children], without spaces")
                 );
             }
-            inventory.group(group);
-            if part == "vars" {
-                mentioned.push((group, place));
-            } else {
-                declared.insert(group.into());
+            if part != "vars" {
+                undeclared.remove(group);
+            } else if !inventory.has_group(group) {
+                undeclared.insert(group, number);
             }
+            inventory.group(group);
         } else if part == "vars" {
             let (name, value) = line.split_once('=').ok_or_else(|| place.error("expected name=value"))?;
             inventory.group(group).set(name.trim(), &python::literal(value.trim()));
@@ -42,15 +58,15 @@ pub fn read(source: &str, file: &Place, inventory: &mut Inventory) -> Result<(),
             if bare.contains(char::is_whitespace) || bare.contains(['=', ':']) {
                 return Err(place.error("expected the name of one group"));
             }
+            undeclared.extend((!inventory.has_group(bare)).then_some((bare, number)));
             inventory.add_child(group, bare, &place);
-            mentioned.push((bare, place));
         } else {
             add_hosts(line, group, inventory).map_err(|cause| place.error(cause))?;
         }
     }
-    match mentioned.into_iter().find(|(group, _)| !declared.contains(*group)) {
-        Some((group, place)) => {
-            Err(place.error(format!("there is no section [{group}] or [{group}:children]")))
+    match undeclared.into_iter().min_by_key(|&(group, line)| (line, group)) {
+        Some((group, line)) => {
+            Err(file.line(line).error(format!("there is no section [{group}] or [{group}:children]")))
         }
         None => Ok(()),
     }

@@ -1,7 +1,8 @@
 //! From what the playbook would do to what nodestrap should: no more than the inventory asked for.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 
+use super::notes::Notes;
 use super::playbooks::{Cluster, Machine};
 use crate::input::text;
 use crate::scheduling::infra::ROLE as INFRA_ROLE;
@@ -11,6 +12,8 @@ use crate::scheduling::taint::Taint;
 pub struct Intent {
     pub playbook: &'static str,
     pub untaint: Vec<String>,
+    /// Whatever their names are.
+    pub untaints_all: bool,
     pub infra: Option<Infra>,
     pub rules: Vec<Rule>,
 }
@@ -29,7 +32,10 @@ pub struct Rule {
     pub taints: Vec<String>,
 }
 
-pub fn decide(Cluster { playbook, machines, infra_selector }: Cluster, notes: &mut Vec<String>) -> Intent {
+pub fn decide(
+    Cluster { playbook, machines, untaints_all, infra_selector }: Cluster,
+    notes: &mut Notes,
+) -> Intent {
     let role = || {
         machines
             .iter()
@@ -43,7 +49,7 @@ pub fn decide(Cluster { playbook, machines, infra_selector }: Cluster, notes: &m
     let chosen = infra_nodes(&machines, is_marked, notes);
     let infra_names: BTreeSet<_> = chosen.iter().map(|machine| &machine.name).collect();
 
-    let mut rules: Vec<Rule> = Vec::new();
+    let (mut rules, mut positions) = (Vec::<Rule>::new(), BTreeMap::new());
     for machine in &machines {
         let (name, mut labels) = (machine.name.to_string(), (*machine.labels).clone());
         labels.retain(|key, value| {
@@ -51,15 +57,18 @@ pub fn decide(Cluster { playbook, machines, infra_selector }: Cluster, notes: &m
                 infra_names.contains(&machine.name) && marker.get(key).is_some_and(|infra| infra != value);
             if replaced || ROLE_KEYS.contains(&key.as_str()) {
                 let why = if replaced { "the infra label takes its place" } else { "kubeadm sets the role" };
-                notes.push(format!("{name}: the label {key}={value} is not carried over, as {why}"));
+                notes.about(&name, format!("the label {key}={value} is not carried over, as {why}"));
                 return false;
             }
             !((is_marked(machine) || infra_names.contains(&machine.name)) && marker.contains_key(key))
         });
         let taints: Vec<_> = machine.taints.iter().map(Taint::to_string).collect();
-        match rules.iter_mut().find(|rule| rule.labels == labels && rule.taints == taints) {
+        if labels.is_empty() && taints.is_empty() {
+            continue;
+        }
+        let at = *positions.entry((labels.clone(), taints.clone())).or_insert(rules.len());
+        match rules.get_mut(at) {
             Some(rule) => rule.names.push(name),
-            None if labels.is_empty() && taints.is_empty() => {}
             None => rules.push(Rule { names: vec![name], labels, taints }),
         }
     }
@@ -75,13 +84,14 @@ pub fn decide(Cluster { playbook, machines, infra_selector }: Cluster, notes: &m
             .map(Taint::to_string)
             .collect(),
     });
-    Intent { playbook, untaint: untaint.map(|machine| machine.name.to_string()).collect(), infra, rules }
+    let untaint = untaint.map(|machine| machine.name.to_string()).collect();
+    Intent { playbook, untaint, untaints_all, infra, rules }
 }
 
 fn infra_nodes<'a>(
     machines: &'a [Machine],
     is_marked: impl Fn(&Machine) -> bool,
-    notes: &mut Vec<String>,
+    notes: &mut Notes,
 ) -> Vec<&'a Machine> {
     let names = |machines: &[&Machine]| text::some_of(machines.iter().map(|machine| &machine.name), ", ");
     let (usable, stranded): (Vec<_>, Vec<_>) =
@@ -89,7 +99,7 @@ fn infra_nodes<'a>(
     if stranded.is_empty() {
         return usable;
     }
-    notes.push(format!(
+    notes.add(format!(
         "the infra labels are left off {}: infra pods would stay Pending on nodes that are not schedulable",
         names(&stranded)
     ));
@@ -101,7 +111,7 @@ fn infra_nodes<'a>(
         .filter(|machine| machine.schedulable && !machine.taints.iter().any(Taint::repels))
         .take(2)
         .collect();
-    notes.push(match first.as_slice() {
+    notes.add(match first.as_slice() {
         [] => "that leaves no infra host, and no other host is schedulable, so infra is disabled".into(),
         first => format!(
             "that leaves no infra host, so the first schedulable ones take their place: {}",

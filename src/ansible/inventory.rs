@@ -10,12 +10,13 @@ use serde::Serialize;
 use super::pattern::HOST_LIMIT;
 use super::var_files::Files;
 use super::vars::Vars;
-use crate::input::{InputError, Place, text};
+use crate::input::{Budget, InputError, Place, text};
 
 const ALL: &str = "all";
 const UNGROUPED: &str = "ungrouped";
 
 const DEPTH_LIMIT: usize = 100;
+const GROUP_LIMIT: usize = 50_000;
 
 #[derive(Default, Serialize)]
 pub struct Host {
@@ -23,6 +24,12 @@ pub struct Host {
     /// Direct or through a child group.
     pub groups: BTreeSet<String>,
     pub vars: Vars,
+}
+
+impl Host {
+    pub fn is_in(&self, groups: &[&str]) -> bool {
+        groups.iter().any(|&group| self.groups.contains(group))
+    }
 }
 
 #[derive(Default)]
@@ -36,6 +43,8 @@ pub struct Inventory {
     pub is_resolved: bool,
     /// The hosts of each first group are in the second too.
     implied: &'static [(&'static str, &'static str)],
+    /// Ranges and groups multiply what a file says, so it counts each host's share.
+    budget: Budget,
 }
 
 impl Inventory {
@@ -43,8 +52,16 @@ impl Inventory {
         Self { implied, ..Self::default() }
     }
 
-    pub fn group_names(&self) -> BTreeSet<String> {
-        self.groups.keys().cloned().chain([ALL.into(), UNGROUPED.into()]).collect()
+    pub fn has_group(&self, name: &str) -> bool {
+        self.groups.contains_key(name) || name == ALL || name == UNGROUPED
+    }
+
+    /// For something that is about to be added.
+    pub fn spend(&self, values: usize) -> Result<(), String> {
+        if self.groups.len() > GROUP_LIMIT {
+            return Err(format!("more than the limit of {GROUP_LIMIT} groups"));
+        }
+        self.budget.spend(values, 0).map_err(|overdrawn| overdrawn.cause())
     }
 
     pub fn group(&mut self, name: &str) -> &mut Vars {
@@ -57,6 +74,7 @@ impl Inventory {
     }
 
     pub fn add_host(&mut self, name: &str, group: &str, vars: &Vars) -> Result<(), String> {
+        self.spend(1)?;
         let at = *self.positions.entry(name.to_owned()).or_insert(self.hosts.len());
         if at >= HOST_LIMIT {
             return Err(format!("more than the limit of {HOST_LIMIT} hosts"));
@@ -70,9 +88,14 @@ impl Inventory {
         Ok(())
     }
 
-    /// Later wins: the inventory's group variables, `group_vars`, its host variables, `host_vars`.
+    /// Later wins: the inventory's group variables, `group_vars`, its host variables, `host_vars`, `extra`.
     /// Among groups the deeper one wins, then `ansible_group_priority`, then the later name.
-    pub fn resolve(mut self, files: &mut Files<'_>, place: &Place) -> Result<Vec<Host>, InputError> {
+    pub fn resolve(
+        mut self,
+        files: &mut Files<'_>,
+        extra: &Vars,
+        place: &Place,
+    ) -> Result<Vec<Host>, InputError> {
         for name in self.implied.iter().map(|(_, name)| name).chain(&[ALL, UNGROUPED]) {
             self.group(name);
         }
@@ -93,10 +116,13 @@ impl Inventory {
             }
             depths.insert(group, depth);
         }
+        let too_much =
+            |limit| place.error(format!("the groups and variables of all hosts together pass {limit}"));
         for host in &mut self.hosts {
             let mut unvisited: Vec<_> = std::mem::take(&mut host.groups).into_iter().collect();
             unvisited.extend(unvisited.is_empty().then(|| UNGROUPED.to_owned()));
             while let Some(group) = unvisited.pop() {
+                self.budget.spend(1, 0).map_err(too_much)?;
                 if host.groups.insert(group.clone()) {
                     unvisited.extend(
                         self.implied.iter().filter(|(from, _)| *from == group).map(|(_, to)| to.to_string()),
@@ -120,8 +146,9 @@ impl Inventory {
             }
             vars.overlay(&host.vars);
             vars.overlay(files.of("host_vars", &host.name)?);
-
-            host.vars = vars.without_priority();
+            vars.overlay(extra);
+            host.vars = vars.for_host(&host.name);
+            self.budget.spend(0, host.vars.bytes()).map_err(too_much)?;
         }
         Ok(self.hosts)
     }

@@ -1,8 +1,10 @@
 //! An Ansible inventory as nodestrap configuration. Nothing is run, and no template is evaluated.
 
+mod extra;
 mod ini;
 mod intent;
 mod inventory;
+mod notes;
 mod pattern;
 mod playbooks;
 mod python;
@@ -20,6 +22,7 @@ use serde_json::Value;
 use crate::input::yaml::{self, Dialect};
 use crate::input::{Budget, InputError, Place, file};
 use inventory::{Host, Inventory};
+pub use notes::Notes;
 use source::{LIMIT_MIB, entries};
 
 /// What Ansible skips in an inventory folder.
@@ -30,32 +33,39 @@ const IGNORED_FOLDERS: [&str; 6] =
 
 /// The hosts in the inventory's order, as Ansible would list them. What cannot be read but need not
 /// stop us goes into `notes`.
-pub fn list(path: &Path, notes: &mut Vec<String>) -> Result<Vec<Host>, InputError> {
-    read(path, Inventory::default(), notes)
+pub fn list(path: &Path, extra: &[String], notes: &mut Notes) -> Result<Vec<Host>, InputError> {
+    read(path, extra, Inventory::default(), notes)
 }
 
-pub fn import(path: &Path, notes: &mut Vec<String>) -> Result<String, InputError> {
-    let hosts = read(path, Inventory::new(&playbooks::IMPLIED_GROUPS), notes)?;
+pub fn import(path: &Path, extra: &[String], notes: &mut Notes) -> Result<String, InputError> {
+    let hosts = read(path, extra, Inventory::new(&playbooks::IMPLIED_GROUPS), notes)?;
     let cause = "no host is set up for Kubespray, openshift-ansible or geerlingguy.kubernetes";
     let cluster = playbooks::interpret(&hosts, notes).ok_or_else(|| Place::file(path).error(cause))?;
     Ok(render::config(&intent::decide(cluster, notes), path))
 }
 
-fn read(path: &Path, mut inventory: Inventory, notes: &mut Vec<String>) -> Result<Vec<Host>, InputError> {
-    read_sources(path, 0, &mut inventory, notes)?;
+fn read(
+    path: &Path,
+    extra: &[String],
+    mut inventory: Inventory,
+    notes: &mut Notes,
+) -> Result<Vec<Host>, InputError> {
+    let (extra, budget) = (extra::read(extra)?, Budget::default());
+    read_sources(path, 0, &mut inventory, &budget, notes)?;
     let folder = if path.is_dir() { path.to_owned() } else { path.with_file_name("") };
-    let mut files = var_files::Files::new((!inventory.is_resolved).then_some(folder), notes);
-    inventory.resolve(&mut files, &Place::file(path))
+    let mut files = var_files::Files::new((!inventory.is_resolved).then_some(folder), budget, notes);
+    inventory.resolve(&mut files, &extra, &Place::file(path))
 }
 
 fn read_sources(
     path: &Path,
     depth: usize,
     inventory: &mut Inventory,
-    notes: &mut Vec<String>,
+    budget: &Budget,
+    notes: &mut Notes,
 ) -> Result<(), InputError> {
     if !path.is_dir() {
-        return read_file(path, inventory, notes);
+        return read_file(path, inventory, budget, notes);
     }
     let counts = |entry: &&PathBuf| {
         !file::has_extension(entry, &IGNORED) && !IGNORED_FOLDERS.iter().any(|name| entry.ends_with(name))
@@ -63,23 +73,41 @@ fn read_sources(
     entries(path, depth)?
         .iter()
         .filter(counts)
-        .try_for_each(|entry| read_sources(entry, depth + 1, inventory, notes))
+        .try_for_each(|entry| read_sources(entry, depth + 1, inventory, budget, notes))
 }
 
-fn read_file(path: &Path, inventory: &mut Inventory, notes: &mut Vec<String>) -> Result<(), InputError> {
+fn read_file(
+    path: &Path,
+    inventory: &mut Inventory,
+    budget: &Budget,
+    notes: &mut Notes,
+) -> Result<(), InputError> {
     let place = Place::file(path);
     let source = file::read(path, LIMIT_MIB).map_err(|error| place.error(error))?;
-    if source.starts_with("#!") || var_files::is_encrypted(&source) {
+    let is_named_yaml = file::has_extension(path, &var_files::EXTENSIONS);
+    parse(&source, &place, is_named_yaml, inventory, budget, notes)
+}
+
+fn parse(
+    source: &str,
+    place: &Place,
+    is_named_yaml: bool,
+    inventory: &mut Inventory,
+    budget: &Budget,
+    notes: &mut Notes,
+) -> Result<(), InputError> {
+    if source.starts_with("#!") || var_files::is_encrypted(source) {
         return Err(place.error(tree::NEEDS_ANSIBLE));
     }
     // Whatever its name, a file is YAML if it reads as a map of groups.
     let is_tree =
         |root: &Value| root.as_object().is_some_and(|groups| groups.values().any(|group| group.is_object()));
-    match yaml::single_document(&source, Dialect::Ansible, &place, &Budget::default()) {
-        root if file::has_extension(path, &var_files::EXTENSIONS) || source.trim_start().starts_with('{') => {
-            tree::read(&root?, &place, inventory, notes)
+    match yaml::single_document(source, Dialect::Ansible, place, budget) {
+        root if is_named_yaml || source.trim_start().starts_with('{') => {
+            tree::read(&root?, place, inventory, notes)
         }
-        Ok(root) if is_tree(&root) => tree::read(&root, &place, inventory, notes),
-        _ => ini::read(&source, &place, inventory),
+        Ok(root) if is_tree(&root) => tree::read(&root, place, inventory, notes),
+        Err(error) if budget.spend(0, 0).is_err() => Err(error),
+        _ => ini::read(source, place, inventory, notes),
     }
 }

@@ -3,12 +3,16 @@
 use serde_json::Value;
 
 use super::inventory::Host;
+use super::notes::Notes;
 use super::python;
 use super::vars::unmarked;
 use crate::input::yaml::VAULT;
 use crate::scheduling::label::{LabelKey, LabelValue, Labels};
 use crate::scheduling::node::NodeName;
 use crate::scheduling::taint::Taint;
+
+/// Longer text is not parsed, as it would take many times the memory.
+const COLLECTION_LIMIT: usize = 1 << 20;
 
 /// A scalar as a template would print it.
 fn plain(value: &Value) -> Result<String, &'static str> {
@@ -25,16 +29,16 @@ fn plain(value: &Value) -> Result<String, &'static str> {
 /// Reads one host's variables, and notes each that cannot be carried over.
 pub struct Reader<'a> {
     pub host: &'a Host,
-    pub notes: &'a mut Vec<String>,
+    pub notes: &'a mut Notes,
 }
 
 impl Reader<'_> {
     pub fn note(&mut self, text: &str) {
-        self.notes.push(format!("{} {text}", self.host.name));
+        self.notes.about(&self.host.name, text);
     }
 
     pub fn skip<T>(&mut self, what: &str, why: &str) -> Option<T> {
-        self.notes.push(format!("{}: {what} {why}, and is not carried over", self.host.name));
+        self.note(&format!("{what} {why}, and is not carried over"));
         None
     }
 
@@ -56,11 +60,16 @@ impl Reader<'_> {
         })
     }
 
+    /// The first of these variables that has a value.
+    pub fn name_override<'n>(&self, overrides: &[&'n str]) -> Option<&'n str> {
+        let is_set =
+            |name: &&str| self.host.vars.get(name).is_some_and(|value| !value.is_null() && value != "");
+        overrides.iter().copied().find(is_set)
+    }
+
     pub fn node_name(&mut self, overrides: &[&str]) -> Option<NodeName> {
-        let given = overrides
-            .iter()
-            .find(|name| self.host.vars.get(name).is_some_and(|value| !value.is_null() && value != ""));
-        let name = given
+        let name = self
+            .name_override(overrides)
             .map_or(Some(self.host.name.clone()), |name| self.text(name))
             .and_then(|name| name.to_lowercase().parse().ok());
         name.or_else(|| self.skip("the host", "has no usable node name"))
@@ -69,7 +78,9 @@ impl Reader<'_> {
     /// A map or list, which may have been written as a string.
     pub fn collection(&self, name: &str) -> Value {
         match self.host.vars.get(name).map(unmarked) {
-            Some(Value::String(text)) => serde_json::from_str(text).unwrap_or_else(|_| python::literal(text)),
+            Some(Value::String(text)) if text.len() <= COLLECTION_LIMIT => {
+                serde_json::from_str(text).unwrap_or_else(|_| python::literal(text))
+            }
             other => other.cloned().unwrap_or_default(),
         }
     }

@@ -1,6 +1,6 @@
 //! The imported configuration as commented TOML.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 use std::path::Path;
 
 use toml::Value;
@@ -17,7 +17,7 @@ fn map(labels: &LabelMap) -> Value {
     labels.clone().into()
 }
 
-pub fn config(Intent { playbook, untaint, infra, rules }: &Intent, source: &Path) -> String {
+pub fn config(Intent { playbook, untaint, untaints_all, infra, rules }: &Intent, source: &Path) -> String {
     let mut blocks = vec![format!(
         "# Imported from {}, an inventory for {playbook}.\n\
          # The same file serves every control-plane node. Compare its node names with\n\
@@ -26,6 +26,9 @@ pub fn config(Intent { playbook, untaint, infra, rules }: &Intent, source: &Path
     )];
     blocks.push(match untaint.as_slice() {
         [] => "# No host is untainted.\n[untaint]\nenabled = false".into(),
+        _ if *untaints_all => {
+            "# The playbook untaints every control-plane node.\n[untaint]\nenabled = true".into()
+        }
         names => format!(
             "# The control-plane hosts that the playbook would untaint.\n[untaint]\nnames = {}",
             list(names)
@@ -46,7 +49,7 @@ pub fn config(Intent { playbook, untaint, infra, rules }: &Intent, source: &Path
             )
         }
     });
-    let mut used = BTreeSet::new();
+    let (mut used, mut last_numbers) = (BTreeSet::new(), BTreeMap::new());
     for Rule { names, labels, taints } in rules {
         // Named after its first node, which a later import of the same inventory will repeat.
         let base: String = names
@@ -56,12 +59,12 @@ pub fn config(Intent { playbook, untaint, infra, rules }: &Intent, source: &Path
             .map(|c| if c == '.' { '-' } else { c })
             .take(55)
             .collect();
-        let mut candidates = [base.clone()].into_iter().chain((2..).map(|number| format!("{base}-{number}")));
-        let mut block = format!(
-            "[nodes.{}]\nnames = {}",
-            candidates.find(|name| used.insert(name.clone())).unwrap_or_default(),
-            list(names)
-        );
+        let (mut name, number) = (base.clone(), last_numbers.entry(base.clone()).or_insert(1));
+        while !used.insert(name.clone()) {
+            *number += 1;
+            name = format!("{base}-{number}");
+        }
+        let mut block = format!("[nodes.{name}]\nnames = {}", list(names));
         block.extend((!labels.is_empty()).then(|| format!("\nlabels = {}", map(labels))));
         block.extend((!taints.is_empty()).then(|| format!("\ntaints = {}", list(taints))));
         blocks.push(block);

@@ -3,6 +3,7 @@
 use serde_json::Value;
 
 use super::inventory::Inventory;
+use super::notes::Notes;
 use super::pattern;
 use super::vars::{Vars, unmarked};
 use crate::input::{InputError, Place};
@@ -14,7 +15,7 @@ pub fn read(
     root: &Value,
     place: &Place,
     inventory: &mut Inventory,
-    notes: &mut Vec<String>,
+    notes: &mut Notes,
 ) -> Result<(), InputError> {
     let groups = root.as_object().ok_or_else(|| place.error("expected a map of groups"))?;
     if groups.get("plugin").is_some_and(Value::is_string) {
@@ -35,18 +36,19 @@ fn read_group(
     group: &Value,
     place: &Place,
     inventory: &mut Inventory,
-    notes: &mut Vec<String>,
+    notes: &mut Notes,
 ) -> Result<(), InputError> {
     let error = |cause: &str| place.error(format!("group {name}: {cause}"));
     let section = |key: &str| group.get(key).unwrap_or(&Value::Null);
     if !group.is_null() && !group.is_object() {
         return Err(error("expected hosts, vars or children in it"));
     }
+    inventory.spend(1).map_err(|cause| place.error(cause))?;
     inventory.group(name).overlay(&Vars::of(section("vars")));
     for key in group.as_object().into_iter().flat_map(|sections| sections.keys()).filter(|&key| key != "vars")
     {
         if key != "hosts" && key != "children" {
-            notes.push(
+            notes.add(
                 error("a key other than hosts, vars and children is skipped, as Ansible skips it")
                     .to_string(),
             );

@@ -4,6 +4,7 @@ use std::collections::HashMap;
 use std::collections::hash_map::Entry;
 use std::path::{Path, PathBuf};
 
+use super::notes::Notes;
 use super::source::{LIMIT_MIB, entries};
 use super::vars::Vars;
 use crate::input::yaml::{self, Dialect};
@@ -18,12 +19,13 @@ pub fn is_encrypted(source: &str) -> bool {
 pub struct Files<'a> {
     folder: Option<PathBuf>,
     read: HashMap<String, Vars>,
-    notes: &'a mut Vec<String>,
+    budget: Budget,
+    notes: &'a mut Notes,
 }
 
 impl<'a> Files<'a> {
-    pub fn new(folder: Option<PathBuf>, notes: &'a mut Vec<String>) -> Self {
-        Self { folder, read: HashMap::new(), notes }
+    pub fn new(folder: Option<PathBuf>, budget: Budget, notes: &'a mut Notes) -> Self {
+        Self { folder, read: HashMap::new(), budget, notes }
     }
 
     /// The first of `NAME`, `NAME.yml`, `NAME.yaml` and `NAME.json` under `kind` counts.
@@ -40,29 +42,41 @@ impl<'a> Files<'a> {
         if let Some(path) =
             names.filter_map(|name| Some(folder?.join(kind).join(name))).find(|path| path.exists())
         {
-            load(&path, 0, &mut vars, self.notes)?;
+            load(&path, 0, &mut vars, &self.budget, self.notes)?;
         }
         Ok(slot.insert(vars))
     }
 }
 
-fn load(path: &Path, depth: usize, vars: &mut Vars, notes: &mut Vec<String>) -> Result<(), InputError> {
+fn load(
+    path: &Path,
+    depth: usize,
+    vars: &mut Vars,
+    budget: &Budget,
+    notes: &mut Notes,
+) -> Result<(), InputError> {
     let place = Place::file(path);
     if path.is_dir() {
         let entries = entries(path, depth)?;
         let counts = |entry: &&PathBuf| {
             entry.extension().is_none() || (entry.is_file() && file::has_extension(entry, &EXTENSIONS))
         };
-        return entries.iter().filter(counts).try_for_each(|entry| load(entry, depth + 1, vars, notes));
+        return entries
+            .iter()
+            .filter(counts)
+            .try_for_each(|entry| load(entry, depth + 1, vars, budget, notes));
     }
     let source = file::read(path, LIMIT_MIB).map_err(|error| place.error(error))?;
     if is_encrypted(&source) {
-        notes.push(format!("{place} is encrypted and was not read; if it sets labels or taints, import `ansible-inventory --list`"));
+        notes.add(format!("{place} is encrypted and was not read; if it sets labels or taints, import `ansible-inventory --list`"));
         return Ok(());
     }
-    match yaml::single_document(&source, Dialect::Ansible, &place, &Budget::default())? {
-        map if map.is_object() || map.is_null() => vars.overlay(&Vars::of(&map)),
-        _ => return Err(place.error("expected a map of variables, as name: value")),
+    parse(&source, &place, budget).map(|later| vars.overlay(&later))
+}
+
+pub fn parse(source: &str, place: &Place, budget: &Budget) -> Result<Vars, InputError> {
+    match yaml::single_document(source, Dialect::Ansible, place, budget)? {
+        map if map.is_object() || map.is_null() => Ok(Vars::of(&map)),
+        _ => Err(place.error("expected a map of variables, as name: value")),
     }
-    Ok(())
 }

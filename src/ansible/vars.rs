@@ -1,15 +1,23 @@
 //! The variables that we use. Others are dropped as they are read, so they cannot be printed.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, HashSet};
 use std::rc::Rc;
 
 use serde::Serialize;
 use serde_json::Value;
 
-const CARRIED: [&str; 14] = [
+const CARRIED: [&str; 22] = [
     "node_labels",
     "node_taints",
     "kube_override_hostname",
+    "kube_network_plugin",
+    "calico_group_id",
+    "nvidia_accelerator_enabled",
+    GPU_NODES,
+    "openshift_release",
+    "openshift_image_tag",
+    "openshift_pkg_version",
+    "openshift_crio_docker_gc_node_selector",
     "openshift_node_labels",
     "openshift_schedulable",
     "openshift_scheduleable",
@@ -44,6 +52,9 @@ pub const POD_SELECTORS: [&str; 4] = [
     "openshift_hosted_registry_selector",
 ];
 
+/// A list of hosts. All that a host keeps of it is whether it is in it.
+pub const GPU_NODES: &str = "nvidia_gpu_nodes";
+
 const PRIORITY: &str = "ansible_group_priority";
 
 pub fn registers_node(settings: &Value) -> bool {
@@ -56,16 +67,43 @@ pub fn unmarked(value: &Value) -> &Value {
     value.get(crate::input::yaml::UNSAFE).unwrap_or(value)
 }
 
+/// The hosts of a group share it.
+#[derive(Serialize)]
+#[serde(transparent)]
+struct Variable {
+    value: Value,
+    #[serde(skip)]
+    bytes: usize,
+    /// The names in it, if it is [`GPU_NODES`] and a list of plain names.
+    #[serde(skip)]
+    members: Option<HashSet<String>>,
+}
+
 #[derive(Default, Clone, Serialize)]
-pub struct Vars(BTreeMap<String, Rc<Value>>);
+pub struct Vars(BTreeMap<String, Rc<Variable>>);
 
 impl Vars {
     pub fn set(&mut self, name: &str, value: &Value) {
         if KUBELET_SETTINGS.contains(&name) {
-            self.0.insert(name.to_owned(), Rc::new(registers_node(value).into()));
+            self.keep(name, registers_node(value).into());
         } else if CARRIED.contains(&name) || POD_SELECTORS.contains(&name) || name == PRIORITY {
-            self.0.insert(name.to_owned(), Rc::new(value.clone()));
+            self.keep(name, value.clone());
         }
+    }
+
+    fn keep(&mut self, name: &str, value: Value) {
+        let plain =
+            |item: &Value| unmarked(item).as_str().filter(|host| !host.contains("{{")).map(str::to_owned);
+        let members = value
+            .as_array()
+            .filter(|_| name == GPU_NODES)
+            .and_then(|items| items.iter().map(plain).collect());
+        self.0.insert(name.into(), Variable { bytes: value.to_string().len(), value, members }.into());
+    }
+
+    /// What it takes to read them.
+    pub fn bytes(&self) -> usize {
+        self.0.values().map(|variable| variable.bytes).sum()
     }
 
     /// The entries of a map. Anything else holds none.
@@ -76,7 +114,7 @@ impl Vars {
     }
 
     pub fn get(&self, name: &str) -> Option<&Value> {
-        self.0.get(name).map(|value| &**value)
+        self.0.get(name).map(|variable| &variable.value)
     }
 
     /// A later value replaces an earlier one whole, even a map.
@@ -91,7 +129,12 @@ impl Vars {
             .unwrap_or(1)
     }
 
-    pub fn without_priority(mut self) -> Self {
+    /// As they count for one host.
+    pub fn for_host(mut self, host: &str) -> Self {
+        let members = self.0.get(GPU_NODES).and_then(|variable| variable.members.as_ref());
+        if let Some(is_listed) = members.map(|members| members.contains(host)) {
+            self.keep(GPU_NODES, is_listed.into());
+        }
         self.0.remove(PRIORITY);
         self
     }

@@ -136,6 +136,7 @@ It exits with 1 if it finds something. Away from a control-plane node it uses ~/
     #[command(after_help = "\
 Examples:
   nodestrap import inventory/hosts.yaml > config.toml
+  nodestrap import hosts.ini -e @vars/main.yml -e kubernetes_allow_pods_on_control_plane=false
   ansible-inventory -i dynamic.py --list | nodestrap import /dev/stdin
 
 It knows Kubespray, openshift-ansible and geerlingguy.kubernetes. Whatever cannot be carried over
@@ -143,6 +144,9 @@ is named on standard error.")]
     Import {
         /// An INI, YAML or JSON file, or a folder of them
         inventory: PathBuf,
+        /// Variables that the playbook adds, as KEY=VALUE, @FILE or JSON; they win over the inventory's
+        #[arg(short, long, value_name = "VARS")]
+        extra_vars: Vec<String>,
         /// Print the hosts, their groups and the variables that were read, as JSON
         #[arg(long)]
         list: bool,

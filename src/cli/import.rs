@@ -8,17 +8,18 @@ use crate::ansible;
 use crate::config::Config;
 use crate::input::{InputError, Place, text};
 
-pub fn run(path: &Path, list: bool) -> Result<Exit, InputError> {
-    let mut notes = Vec::new();
+pub fn run(path: &Path, extra: &[String], list: bool) -> Result<Exit, InputError> {
+    let mut notes = ansible::Notes::default();
     if list {
-        return Ok(output::print_json(&ansible::list(path, &mut notes)?, Exit::Done));
+        return Ok(output::print_json(&ansible::list(path, extra, &mut notes)?, Exit::Done));
     }
-    let imported = ansible::import(path, &mut notes);
-    for note in &notes {
-        let _ = writeln!(std::io::stderr(), "note: {}", text::one_line(note));
+    let imported = ansible::import(path, extra, &mut notes);
+    for note in notes.lines() {
+        let _ = writeln!(std::io::stderr(), "note: {}", text::one_line(&note));
     }
     let config = imported?;
-    Config::parse(&config, &Place::file(path))
-        .map_err(|error| Place::file(path).error(format!("it asks for what cannot be: {}", error.cause)))?;
+    Config::parse(&config, &Place::file(path)).map_err(|error| {
+        Place::file(path).error(format!("its configuration would not load: {}", error.cause))
+    })?;
     Ok(output::print(config.lines(), Exit::Done))
 }

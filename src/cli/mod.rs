@@ -45,7 +45,7 @@ async fn dispatch(args: Args) -> Result<Exit, InputError> {
     match args.command {
         Command::Run { once, timeout } => run::run(&flags, once, timeout).await,
         Command::Plan { graph: true, .. } => plan::draw(&flags),
-        Command::Import { inventory, list } => import::run(&inventory, list),
+        Command::Import { inventory, extra_vars, list } => import::run(&inventory, &extra_vars, list),
         Command::Plan { json, exit_code, .. } => plan::run(&flags, json, exit_code).await,
         Command::Status { json } => Ok(status::run(json)),
         Command::Explain { json, namespace, taint } => explain::run(&flags, json, namespace, &taint).await,

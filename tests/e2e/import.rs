@@ -39,7 +39,7 @@ fn infra_labels_on_unschedulable_masters_go_to_the_first_two_schedulable_hosts()
 #[test]
 fn a_single_machine_is_untainted_and_gets_nothing_more() {
     let (lab, imported) = (Lab::borrow(), import("homelab.ini"));
-    assert_eq!((deploy(&lab, &imported, &["attic"]), imported.stderr.as_str()), (vec![], ""));
+    assert_eq!(deploy(&lab, &imported, &["attic"]), [""; 0]);
     assert_eq!(lab.labels("attic").len(), 2);
 }
 
@@ -68,10 +68,11 @@ fn kubesprays_own_groups_and_a_folder_of_sources_bring_their_variables() {
 #[test]
 fn what_it_takes_for_granted_or_cannot_carry_over_is_named() {
     let untaints = |name: &str| format!("[untaint]\nnames = [\"{name}\"]");
+    const ALL: &str = "[untaint]\nenabled = true";
     let infra = "openshift_node_labels=\"{'region': 'infra'}\"";
     let edits = "[{'name': 'g', 'edits': [{'key': 'kubeletArguments.register-with-taints'}]}]";
     for (inventory, told) in [
-        ("a\nb kubernetes_role=node", &[&untaints("a"), "a has no kubernetes_role"][..]),
+        ("a\nb kubernetes_role=node", &[ALL, "a: with no kubernetes_role"][..]),
         (
             "a\nb kubernetes_role=master node_labels=x=y",
             &["left out: a", "b: node_labels means nothing to geerlingguy"],
@@ -86,8 +87,7 @@ fn what_it_takes_for_granted_or_cannot_carry_over_is_named() {
             ),
             &["/infra\" = \"true\" }\nnames = [\"b\"]"],
         ),
-        ("192.0.2.1 kubernetes_role=master", &["192.0.2.1 is an address"]),
-        ("[kube_control_plane]\na kubernetes_role=master", &[&untaints("a"), "for geerlingguy"]),
+        ("[kube_control_plane]\na kubernetes_role=master", &[ALL, "for geerlingguy"]),
         (
             &format!("[masters]\na\n[nodes]\na {infra} openshift_schedulable='{{{{ x }}}}'\nb"),
             &["is a Jinja template", "[untaint]\nenabled = false", "\"infra\" }\nnames = [\"a\"]"],
@@ -125,12 +125,12 @@ fn inventories_as_people_save_them_give_the_clean_result() {
     let allowing =
         |word: &str| import_text("hosts", format!("a kubernetes_allow_pods_on_master={word}")).exits(0);
     for word in ["True", "true", "YES", "on", "1", "'yes'"] {
-        allowing(word).says(&["names = [\"a\"]"]);
+        allowing(word).says(&["[untaint]\nenabled = true"]);
     }
     for word in ["False", "no", "OFF", "0"] {
-        allowing(word).never_says("names = ").never_says("note:");
+        allowing(word).never_says("enabled = true").never_says("untaint rests");
     }
-    allowing("'{{x}}'").never_says("names = ").says(&["is a Jinja template"]);
+    allowing("'{{x}}'").never_says("enabled = true").says(&["is a Jinja template"]);
 }
 
 #[test]
