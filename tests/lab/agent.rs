@@ -123,6 +123,18 @@ impl Host {
         command
     }
 
+    /// The same, with 512 MiB of address space.
+    pub fn capped(&self, args: &str) -> Command {
+        let (plain, mut command) = (self.command(args), Command::new("/bin/sh"));
+        command.env_clear().current_dir(self.files.path("")).args([
+            "-c",
+            "ulimit -v 524288 && exec \"$@\"",
+            "sh",
+        ]);
+        command.arg(plain.get_program()).args(plain.get_args());
+        command
+    }
+
     pub fn start(&self, args: &str) -> Agent {
         let name = format!("agent{}", fastrand::u32(..));
         let address = self.files.path(&format!("{name}.sock"));

@@ -14,6 +14,7 @@ mod proxy;
 mod release;
 mod restore;
 mod sandbox;
+pub mod sized;
 mod tunnel;
 
 use std::collections::HashMap;

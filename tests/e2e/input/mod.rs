@@ -1,6 +1,8 @@
 //! Files as people bring them, beside the tools that they were written for.
 
+mod inventories;
 mod kubeconfigs;
+mod limits;
 mod manifests;
 mod schema;
 mod yaml;
