@@ -8,31 +8,27 @@ use crate::api::resource::Resource;
 use crate::api::wire::machineset;
 use crate::api::wire::object::Object;
 use crate::input::text;
-use crate::scheduling::machineset::ANNOTATION;
-use crate::scheduling::taint::Taint;
+use crate::scheduling::machineset::{ANNOTATION, Autoscaler};
 
 const READ_SPEC: &str = "OpenShift from 4.12 and upstream from 1.36";
-const READ_ANNOTATION: &str = "upstream, and OpenShift from 4.14";
-const READ_ONLY_ANNOTATION: &str = "upstream before 1.36";
+const READ_ANNOTATION: &str = "upstream from 1.27, and OpenShift from 4.14";
+const READ_ONLY_ANNOTATION: &str = "upstream 1.27 to 1.35";
 
 pub fn findings(snapshot: &Snapshot) -> Vec<Finding> {
-    let scalable = snapshot.machinesets.iter().filter(|(_, object)| machineset::can_be_empty(object));
+    let scalable = snapshot
+        .machinesets
+        .iter()
+        .filter(|(resource, object)| machineset::scales_from_zero(resource, object));
     scalable.filter_map(|(resource, object)| examine(resource, object)).flatten().collect()
 }
 
 fn examine(resource: &Resource, object: &Object) -> Option<Vec<Finding>> {
-    let (set, address) = (machineset::read(object)?, object.address(resource));
+    let (set, address) = (machineset::read(resource, object)?, object.address(resource));
     let target = format!("{}.{}/{}", resource.plural, resource.group(), address.name);
     let finding = |code, cause, command| Finding::new(code, vec![address.to_string()], cause, vec![command]);
 
     let odd: Vec<_> = set.entries.iter().filter(|entry| set.is_at_odds(entry)).collect();
-    let mut entries: Vec<_> = set.taints.iter().map(Taint::to_string).collect();
-    let sound = set.entries.iter().map(|entry| entry.trim()).filter(|entry| !set.is_at_odds(entry));
-    entries.extend(
-        sound
-            .filter(|entry| entry.parse().is_ok_and(|taint| !set.taints.contains(&taint)))
-            .map(str::to_owned),
-    );
+    let entries = set.repaired();
     let patch = json!({ "metadata": { "annotations": { ANNOTATION: (!entries.is_empty()).then(|| entries.join(",")) } } });
     let annotate =
         kubectl(&["patch", "-n", &address.namespace, &target, "--type=merge", "-p", &patch.to_string()]);
@@ -59,7 +55,7 @@ fn examine(resource: &Resource, object: &Object) -> Option<Vec<Finding>> {
             "the autoscaler's annotation has {odd}, which is unreadable or at odds with the taints [{taints}]; this affects autoscalers that read the annotation: {READ_ANNOTATION}"
         );
         findings.push(finding("machineset-taints-conflict", cause, annotate));
-    } else if !missing.is_empty() {
+    } else if !missing.is_empty() && set.autoscaler == Autoscaler::Upstream {
         let cause = format!(
             "the autoscaler's annotation lacks {missing}, so it may add nodes for pods that cannot run there; this affects autoscalers that read only the annotation: {READ_ONLY_ANNOTATION}"
         );

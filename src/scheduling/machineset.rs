@@ -10,8 +10,20 @@ use super::taint::Taint;
 pub const ANNOTATION: &str = "capacity.cluster-autoscaler.kubernetes.io/taints";
 pub const STEP: &str = "machinesets";
 
-#[derive(Debug, Default, PartialEq)]
+/// Whose autoscaler reads the set.
+#[derive(Debug, Clone, Copy, Default, PartialEq)]
+pub enum Autoscaler {
+    /// It reads the annotation. From 1.36 it reads the spec too, and an entry overrides the taint with the
+    /// same key and effect.
+    #[default]
+    Upstream,
+    /// It reads the spec, and adds the annotation's entries to that.
+    OpenShift,
+}
+
+#[derive(Debug, Clone, Default, PartialEq)]
 pub struct MachineSet {
+    pub autoscaler: Autoscaler,
     pub taints: Vec<Taint>,
     /// What is wrong with the rest of `spec.template.spec.taints`.
     pub malformed: Vec<String>,
@@ -51,24 +63,43 @@ impl MachineSet {
             .any(|claim| claim.step == STEP && claim.taints.iter().any(|ours| ours == entry))
     }
 
-    /// Taints that the annotation lacks. The autoscaler trims nothing, so neither does this.
-    pub fn missing(&self) -> impl Iterator<Item = &Taint> {
-        self.taints
-            .iter()
-            .filter(|&taint| !self.entries.iter().any(|entry| entry.parse().as_ref() == Ok(taint)))
+    /// Whether someone else's entry takes the taint's place.
+    fn is_overridden(&self, taint: &Taint) -> bool {
+        let displaces = |entry: &String| entry.parse().is_ok_and(|stated: Taint| stated.displaces(taint));
+        self.autoscaler == Autoscaler::Upstream
+            && self.entries.iter().any(|entry| displaces(entry) && !self.is_ours(entry))
     }
 
-    /// Whether an entry is unreadable or contradicts the taints. One with a key of its own is
-    /// neither: the kubelet's configuration can add taints too.
+    /// Taints that the annotation neither has nor overrides. The autoscaler trims nothing, so neither does this.
+    pub fn missing(&self) -> impl Iterator<Item = &Taint> {
+        let is_stated = |taint: &Taint| self.entries.iter().any(|entry| entry.parse().as_ref() == Ok(taint));
+        self.taints.iter().filter(move |&taint| !is_stated(taint) && !self.is_overridden(taint))
+    }
+
+    /// Whether an entry is unreadable, is ours and out of date, or gives the autoscaler a second value for a
+    /// taint. One with a key or an effect of its own is none of these: the kubelet's settings can add taints too.
     pub fn is_at_odds(&self, entry: &str) -> bool {
         let Ok(stated) = entry.parse::<Taint>() else { return true };
-        !self.has(entry) && (self.is_ours(entry) || self.taints.iter().any(|taint| taint.key == stated.key))
+        let is_second = self.autoscaler == Autoscaler::OpenShift
+            && self.taints.iter().any(|taint| taint.displaces(&stated));
+        !self.has(entry) && (self.is_ours(entry) || is_second)
+    }
+
+    /// The entries once those at odds are mended or gone, and nothing is missing.
+    pub fn repaired(&self) -> Vec<String> {
+        let trimmed = self.entries.iter().map(|entry| entry.trim()).filter(|entry| !self.is_at_odds(entry));
+        let sound = Self { entries: trimmed.map(str::to_owned).collect(), ..self.clone() };
+        let missing =
+            sound.missing().filter(|_| self.autoscaler == Autoscaler::Upstream).map(Taint::to_string);
+        sound.entries.iter().cloned().chain(missing).collect()
     }
 
     /// The entries and the record of ours, once in step with the taints. `None` if they are.
     pub fn mirrored(&self, agent: &str) -> Option<(Vec<String>, Owned)> {
         // A taint that cannot be read may be the one that an entry stands for.
-        let stays = |entry: &&String| !self.is_ours(entry) || self.has(entry) || !self.malformed.is_empty();
+        let is_wanted = |entry: &str| self.has(entry) || !self.malformed.is_empty();
+        let is_overridden = |entry: &str| entry.parse().is_ok_and(|taint| self.is_overridden(&taint));
+        let stays = |entry: &&String| !self.is_ours(entry) || (is_wanted(entry) && !is_overridden(entry));
         let added: Vec<_> = self.missing().map(Taint::to_string).collect();
         let entries: Vec<_> = self.entries.iter().filter(stays).chain(&added).cloned().collect();
         if entries == self.entries {
@@ -114,5 +145,13 @@ mod tests {
         assert_eq!(later(json!([taint("b")])), None);
         assert_eq!(later(json!([null])), None);
         assert_eq!(later(json!([])), Some((vec!["a=:NoSchedule".into(), "junk".into()], Owned::default())));
+    }
+
+    #[test]
+    fn our_entry_gives_way_to_an_override_that_is_added_later() {
+        let taints = json!([{ "key": "a", "value": "b", "effect": "NoSchedule" }]);
+        let (_, owned) = MachineSet::new(Some(&taints), None, Owned::default()).mirrored("cp-1").unwrap();
+        let both = MachineSet::new(Some(&taints), Some("a=x:NoSchedule,a=b:NoSchedule"), owned);
+        assert_eq!(both.mirrored("cp-1"), Some((vec!["a=x:NoSchedule".into()], Owned::default())));
     }
 }

@@ -64,7 +64,7 @@ impl Step for Mirror {
         let (mut changes, mut total, mut faults) = (Vec::new(), 0, Vec::new());
         for resource in &types {
             for live in context.watch::<Object>(&resource.all()).await? {
-                let (Some(set), address) = (machineset::read(&live), live.address(resource)) else {
+                let (Some(set), address) = (machineset::read(resource, &live), live.address(resource)) else {
                     continue;
                 };
                 total += 1;

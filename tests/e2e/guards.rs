@@ -1,4 +1,4 @@
-//! DaemonSets and MachineSets against taints: what `explain` finds, and the steps that prevent it.
+//! DaemonSets against taints: what `explain` finds, and the step that prevents it.
 
 use serde_json::{Value, json};
 
@@ -6,7 +6,6 @@ use crate::explain::{codes, findings, follow};
 use crate::lab::*;
 
 const IMPAIRED: &str = "NodeWithImpairedVolumes=true:NoExecute";
-const MIRROR: &str = "capacity.cluster-autoscaler.kubernetes.io/taints";
 
 #[test]
 fn a_taint_evicts_the_unguarded_daemonset_and_spares_the_guarded_one() {
@@ -119,108 +118,4 @@ fn a_daemonset_that_is_applied_and_guarded_gets_its_tolerations_with_the_manifes
         "! its pods will restart",
         "1 change to make",
     ]);
-}
-
-#[test]
-fn machineset_taints_in_every_form_give_the_right_annotation_or_a_finding() {
-    let lab = Lab::start(&V1_34);
-    lab.add_node("cp-1 marked");
-    let host = lab.host("cp-1", &format!("{QUICK}[machinesets]\nmirror_taints = true"));
-    host.bootstrap().says(&["this cluster has no MachineSet resources"]);
-    // As on OpenShift, the group's preferred version is one without MachineSets.
-    lab.define("machine.openshift.io", "v1", "ControlPlaneMachineSet", "Namespaced");
-    let groups = ["machine.openshift.io", "cluster.x-k8s.io"];
-    groups.iter().for_each(|group| lab.define(group, "v1beta1", "MachineSet", "Namespaced"));
-
-    let (valued, bare) = (taint("a=b:NoSchedule"), taint("c:NoExecute"));
-    let timed =
-        json!({ "key": "t", "value": null, "effect": "NoExecute", "timeAdded": "2020-01-01T00:00:00Z" });
-    // The name, least size, taints and annotation; what explain finds; the annotation once mirrored.
-    let cases = [
-        (
-            "bad-item",
-            0,
-            json!([7, { "key": "x" }, valued]),
-            "",
-            &["malformed", "missing"][..],
-            "a=b:NoSchedule",
-        ),
-        ("bad-list", 0, json!("a=b:NoSchedule"), "", &["malformed"], ""),
-        ("never-empty", 1, json!([bare]), "", &[], "c:NoExecute"),
-        ("null", 0, Value::Null, "", &[], ""),
-        ("odds", 0, json!([valued]), "a=old:NoSchedule, k:NoSchedule,$(x)'", &["conflict"], ""),
-        (
-            "theirs",
-            0,
-            json!([valued, bare]),
-            "k=v:NoSchedule",
-            &["missing"],
-            "k=v:NoSchedule,a=b:NoSchedule,c:NoExecute",
-        ),
-        ("timed", 0, json!([timed]), "", &["missing"], "t:NoExecute"),
-    ];
-    let path = |group: &str| format!("/apis/{group}/v1beta1/namespaces/default/machinesets");
-    for group in groups {
-        for (name, least, taints, annotation, ..) in &cases {
-            let annotations = json!({ format!("{group}/cluster-api-autoscaler-node-group-min-size"): least.to_string(), MIRROR: annotation });
-            let (metadata, spec) = (
-                json!({ "name": name, "annotations": annotations }),
-                json!({ "replicas": least, "template": { "spec": { "taints": taints } } }),
-            );
-            lab.create(&path(group), json!({ "apiVersion": format!("{group}/v1beta1"), "kind": "MachineSet", "metadata": metadata, "spec": spec }));
-        }
-    }
-    let found = findings(&lab, "");
-    let expected: Vec<_> =
-        cases.iter().flat_map(|case| case.4).map(|code| format!("machineset-taints-{code}")).collect();
-    assert_eq!(codes(&found), [expected.clone(), expected].concat());
-    assert_has(
-        &found[4].to_string(),
-        &["lacks a=b:NoSchedule, c:NoExecute", "upstream before 1.36", "mirror_taints = true"],
-    );
-
-    // The first group is mended by pasting, the second by the step.
-    let is_pasted = |finding: &&Value| finding["remedy"]["commands"][0].as_str().unwrap().contains("patch");
-    found[..6].iter().chain([&found[9]]).filter(is_pasted).for_each(|finding| follow(&lab, finding));
-    assert_eq!(codes(&findings(&lab, ""))[..3], ["machineset-taints-malformed"; 3]);
-    let mirrored = |group: &str, name: &str| {
-        lab.get(&format!("{}/{name}", path(group)))["metadata"]["annotations"][MIRROR].take()
-    };
-    assert_eq!(mirrored(groups[0], "odds"), "a=b:NoSchedule,k:NoSchedule");
-    let _agent = host.serve();
-    host.run("status")
-        .says(&["mirrored on 14 MachineSets, apart from machineset/default/bad-item (taint 1:"]);
-    for (name, .., expected) in cases.iter().filter(|case| case.0 != "odds") {
-        assert_eq!(mirrored(groups[1], name), *expected, "{name}");
-    }
-    assert_eq!(codes(&findings(&lab, "")), ["machineset-taints-malformed"; 4]);
-
-    lab.patch(
-        &format!("{}/theirs", path(groups[1])),
-        json!({ "spec": { "template": { "spec": { "taints": [taint("c=new:NoExecute")] } } } }),
-    );
-    until("the annotation to follow", || mirrored(groups[1], "theirs") == "k=v:NoSchedule,c=new:NoExecute");
-}
-
-#[test]
-fn a_machinedeployment_stands_for_the_machinesets_that_it_owns() {
-    let lab = Lab::start(&V1_34);
-    lab.add_node("cp-1 marked");
-    let path =
-        |kind: &str| format!("/apis/cluster.x-k8s.io/v1beta1/namespaces/default/{}s", kind.to_lowercase());
-    let owner = json!({ "apiVersion": "cluster.x-k8s.io/v1beta1", "kind": "MachineDeployment", "name": "pool", "uid": "1" });
-    for (kind, owners) in [("MachineDeployment", json!([])), ("MachineSet", json!([owner]))] {
-        lab.define("cluster.x-k8s.io", "v1beta1", kind, "Namespaced");
-        let metadata = json!({ "name": "pool", "ownerReferences": owners });
-        let spec = json!({ "replicas": 0, "template": { "spec": { "taints": [taint("a:NoSchedule")] } } });
-        lab.create(
-            &path(kind),
-            json!({ "apiVersion": owner["apiVersion"], "kind": kind, "metadata": metadata, "spec": spec }),
-        );
-    }
-    let found = findings(&lab, "");
-    assert_eq!((found.len(), &found[0]["objects"]), (1, &json!(["machinedeployment/default/pool"])));
-    lab.host("cp-1", &format!("{QUICK}[machinesets]\nmirror_taints = true")).bootstrap();
-    let mirrored = |kind| lab.list(&path(kind))[0]["metadata"]["annotations"][MIRROR].clone();
-    assert_eq!((mirrored("MachineDeployment"), mirrored("MachineSet")), ("a:NoSchedule".into(), Value::Null));
 }

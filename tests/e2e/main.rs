@@ -25,6 +25,7 @@ mod input;
 mod inventories;
 mod jsonpath;
 mod load;
+mod machinesets;
 mod manifests;
 mod manual;
 mod overlays;

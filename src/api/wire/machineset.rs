@@ -1,9 +1,10 @@
 //! MachineSets, OpenShift's and Cluster API's.
 
 use super::object::Object;
-use crate::scheduling::machineset::{ANNOTATION, MachineSet};
+use crate::api::resource::Resource;
+use crate::scheduling::machineset::{ANNOTATION, Autoscaler, MachineSet};
 
-const GROUPS: [&str; 2] = ["machine.openshift.io", "cluster.x-k8s.io"];
+const OPENSHIFT: &str = "machine.openshift.io";
 /// What the autoscaler scales. To us a MachineDeployment is one more MachineSet.
 pub const TYPES: [&str; 3] = [
     "machinesets.machine.openshift.io",
@@ -12,11 +13,12 @@ pub const TYPES: [&str; 3] = [
 ];
 
 /// `None` for one that a MachineDeployment owns: the autoscaler reads the owner in its place.
-pub fn read(object: &Object) -> Option<MachineSet> {
+pub fn read(resource: &Resource, object: &Object) -> Option<MachineSet> {
     let is_deployment =
         |owner: &serde_json::Value| owner.get("kind").is_some_and(|kind| kind == "MachineDeployment");
-    (!object.list("/metadata/ownerReferences").iter().any(is_deployment)).then(|| {
-        MachineSet::new(
+    (!object.list("/metadata/ownerReferences").iter().any(is_deployment)).then(|| MachineSet {
+        autoscaler: if resource.group() == OPENSHIFT { Autoscaler::OpenShift } else { Autoscaler::Upstream },
+        ..MachineSet::new(
             object.0.pointer("/spec/template/spec/taints"),
             object.annotation(ANNOTATION),
             object.owned(),
@@ -24,12 +26,11 @@ pub fn read(object: &Object) -> Option<MachineSet> {
     })
 }
 
-/// Its least size for the autoscaler is 0, or it has none and stands at 0.
-pub fn can_be_empty(object: &Object) -> bool {
-    let least = GROUPS
-        .iter()
-        .find_map(|group| object.annotation(&format!("{group}/cluster-api-autoscaler-node-group-min-size")));
-    least.map_or(object.0.pointer("/spec/replicas").is_some_and(|replicas| replicas == 0), |least| {
-        least.parse() == Ok(0)
-    })
+/// The autoscaler manages a set whose greatest size is above 0. A size that is not given is 0.
+pub fn scales_from_zero(resource: &Resource, object: &Object) -> bool {
+    let size = |bound: &str| {
+        let key = format!("{}/cluster-api-autoscaler-node-group-{bound}-size", resource.group());
+        object.annotation(&key).unwrap_or("0").parse::<i64>()
+    };
+    matches!((size("min"), size("max")), (Ok(0), Ok(1..)))
 }
