@@ -1,5 +1,7 @@
 //! Tolerations: which taints they let a pod onto, and for how long they let it stay.
 
+use std::cmp::Ordering;
+
 use serde::{Deserialize, Serialize};
 
 use super::taint::{Effect, Taint, TaintPattern};
@@ -42,14 +44,26 @@ impl Toleration {
             && (self.key.is_empty() || self.key == taint.key)
             && match self.operator.as_str() {
                 "" | "Equal" => self.value == taint.value,
+                "Gt" => self.compare(taint) == Some(Ordering::Greater),
+                "Lt" => self.compare(taint) == Some(Ordering::Less),
                 operator => operator == "Exists",
             }
+    }
+
+    /// How the taint's value compares with this one.
+    fn compare(&self, taint: &Taint) -> Option<Ordering> {
+        Some(whole_number(&taint.value)?.cmp(&whole_number(&self.value)?))
     }
 
     /// Admission gives these two to every pod that lacks them.
     pub fn is_default(&self) -> bool {
         self.toleration_seconds == Some(300) && NODE_LOSS.contains(&self.key.as_str())
     }
+}
+
+/// To Kubernetes, `+1` and `01` are no numbers.
+fn whole_number(text: &str) -> Option<i64> {
+    text.parse().ok().filter(|number: &i64| number.to_string() == text)
 }
 
 impl From<&TaintPattern> for Toleration {
@@ -79,13 +93,18 @@ pub fn harm(tolerations: &[Toleration], taint: &Taint) -> Option<Harm> {
 }
 
 /// Whether no taint that `wanted` tolerates can harm a pod with `tolerations`. Taints differ only
-/// in what some toleration names, so trying those and one other is trying all.
+/// in what some toleration names, so trying those, the numbers beside a bound and one other is trying all.
 pub fn cover(tolerations: &[Toleration], wanted: &Toleration) -> bool {
     let named = tolerations
         .iter()
         .chain([wanted])
         .map(|toleration| (toleration.key.as_str(), toleration.value.as_str()));
     let (keys, values): (Vec<_>, Vec<_>) = named.chain([(OTHER, OTHER)]).unzip();
+    let bounds = tolerations.iter().filter(|toleration| matches!(&*toleration.operator, "Gt" | "Lt"));
+    let bounds = bounds.filter_map(|toleration| whole_number(&toleration.value));
+    let beside =
+        Vec::from_iter(bounds.flat_map(|bound| [-1, 1].map(|step| bound.saturating_add(step).to_string())));
+    let values = Vec::from_iter(values.into_iter().chain(beside.iter().map(String::as_str)));
     let pairs = keys.iter().flat_map(|key| values.iter().map(move |value| (key, value)));
     let mut taints = pairs.flat_map(|(key, value)| {
         [Effect::NoSchedule, Effect::NoExecute].map(|effect| Taint::new(key, value, effect))
@@ -151,6 +170,27 @@ mod tests {
         ] {
             assert_eq!(cover(&read(tolerations.clone()), &Toleration::of_all()), expected, "{tolerations}");
         }
+    }
+
+    #[test]
+    fn gt_and_lt_compare_the_taints_value_with_theirs_as_whole_numbers() {
+        for (operator, bound, value, expected) in [
+            ("Gt", "900", "1000", true),
+            ("Gt", "900", "900", false),
+            ("Gt", "-1", "0", true),
+            ("Lt", "10", "9", true),
+            ("Lt", "10", "11", false),
+            ("Lt", "10", "09", false),
+            ("Lt", "+10", "9", false),
+            ("Lt", "10", "", false),
+            ("Gt", "1", "9223372036854775808", false),
+        ] {
+            let tolerations = read(json!([{ "key": "a", "operator": operator, "value": bound }]));
+            let taint = Taint::new("a", value, Effect::NoSchedule);
+            assert_eq!(harm(&tolerations, &taint).is_none(), expected, "{value} {operator} {bound}");
+        }
+        let timed = json!({ "key": "a", "operator": "Gt", "value": "5", "effect": "NoExecute", "tolerationSeconds": 1 });
+        assert!(!cover(&read(json!([timed, { "operator": "Exists" }])), &Toleration::of_all()));
     }
 
     #[test]
