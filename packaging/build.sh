@@ -35,17 +35,17 @@ build() {
     gzip -9n "$work"/manuals/*.1
 }
 
-# The files of both packages, under $1. They differ in where units ($2) and zsh completions ($3) go.
+# The files of both packages, under $1. They differ in where zsh completions ($2) go.
 stage() {
     install -Dm755 "$binary" "$1/usr/bin/nodestrap"
     install -d "$1/etc/nodestrap/conf.d"
     install -Dm644 -t "$1/etc/nodestrap" config/config.toml
     install -Dm644 -t "$1/usr/share/nodestrap" config/schema.json
-    install -Dm644 -t "$1/$2" systemd/nodestrap.service
+    install -Dm644 -t "$1/usr/lib/systemd/system" systemd/nodestrap.service
     install -Dm644 -t "$1/usr/lib/systemd/catalog" systemd/nodestrap.catalog
     install -Dm644 -t "$1/usr/share/man/man1" "$work"/manuals/*.1.gz
     install -Dm644 "$work/manuals/nodestrap.bash" "$1/usr/share/bash-completion/completions/nodestrap"
-    install -Dm644 -t "$1/usr/share/zsh/$3" "$work/manuals/_nodestrap"
+    install -Dm644 -t "$1/usr/share/zsh/$2" "$work/manuals/_nodestrap"
     install -Dm644 -t "$1/usr/share/fish/vendor_completions.d" "$work/manuals/nodestrap.fish"
     install -Dm644 -t "$1/usr/share/doc/nodestrap/examples" config/rbac.yaml \
         systemd/after-nodestrap.service systemd/join-command.service systemd/kubeconfig-for@.service
@@ -59,20 +59,20 @@ fill() {
 
 deb() {
     root=$work/deb
-    stage "$root" lib/systemd/system vendor-completions
+    stage "$root" vendor-completions
     install -m644 packaging/deb/copyright "$root/usr/share/doc/nodestrap"
     fill packaging/deb/changelog | gzip -9n >"$root/usr/share/doc/nodestrap/changelog.Debian.gz"
     size=$(du -sk "$root" | cut -f1)
     install -Dm755 -t "$root/DEBIAN" packaging/deb/postinst packaging/deb/prerm packaging/deb/postrm
     fill -e "s/@ARCH@/$(dpkg --print-architecture)/; s/@SIZE@/$size/" packaging/deb/control >"$root/DEBIAN/control"
     echo /etc/nodestrap/config.toml >"$root/DEBIAN/conffiles"
-    (cd "$root" && find lib usr -type f -print0 | sort -z | xargs -0 md5sum >DEBIAN/md5sums)
+    (cd "$root" && find usr -type f -print0 | sort -z | xargs -0 md5sum >DEBIAN/md5sums)
     dpkg-deb --root-owner-group -Zxz --build "$root" "$out"
 }
 
 rpm() {
     root=$work/rpm
-    stage "$root" usr/lib/systemd/system site-functions
+    stage "$root" site-functions
     install -Dm644 -t "$root/usr/lib/systemd/system-preset" systemd/80-nodestrap.preset
     install -Dm644 -t "$root/usr/share/licenses/nodestrap" LICENSE
     fill packaging/rpm/nodestrap.spec >"$work/nodestrap.spec"

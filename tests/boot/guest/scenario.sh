@@ -174,6 +174,13 @@ lifecycle() {
     systemctl start --no-block nodestrap
     check "$1: it waits" soon says "does not exist yet"
     pid=$(property MainPID)
+    if [ "$1" = deb ]; then
+        printf '#!/bin/sh\nexit 101\n' | install /dev/stdin /usr/sbin/policy-rc.d
+        check "deb: an upgrade under policy-rc.d" timeout 120 "${upgrade[@]}" /srv/test/new/*.deb
+        check "deb: it queues no restart" not prints restart systemctl list-jobs nodestrap.service
+        check "deb: and leaves the process" is MainPID "$pid"
+        rm /usr/sbin/policy-rc.d
+    fi
     echo "# edited" >>$config
     check "$1: an upgrade does not block" timeout 120 "${upgrade[@]}" /srv/test/new/*."$1"
     check "$1: it restarts the waiting service" soon replaced "$pid"
