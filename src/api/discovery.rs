@@ -22,6 +22,8 @@ struct Listed {
     namespaced: bool,
     #[serde(default)]
     short_names: Vec<String>,
+    #[serde(default)]
+    singular_name: String,
 }
 
 #[derive(Deserialize)]
@@ -40,12 +42,13 @@ struct Version {
     group_version: String,
 }
 
-/// The types of one group version, with their short names. Empty if it is not served.
+/// The types of one group version, with their short and singular names. Empty if it is not served.
 pub async fn served(client: &Client, api_version: &str) -> Result<Vec<(Resource, Vec<String>)>, Error> {
     let request = Request::get(format!("discover {api_version}"), Resource::root(api_version));
     let listed =
         found(client.json::<Resources>(&request).await)?.map(|list| list.resources).unwrap_or_default();
-    let describe = |Listed { name, kind, namespaced, short_names }| {
+    let describe = |Listed { name, kind, namespaced, mut short_names, singular_name }| {
+        short_names.push(singular_name);
         (Resource { api_version: api_version.into(), kind, plural: name, namespaced }, short_names)
     };
     Ok(listed.into_iter().filter(|listed| !listed.name.contains('/')).map(describe).collect())
@@ -72,7 +75,7 @@ pub async fn in_any_version(client: &Client, group: &str, kind: &str) -> Result<
     Ok(None)
 }
 
-/// Looks up `TYPE[.VERSION][.GROUP]`, where the type is a kind, plural or short name in lower case.
+/// Looks up `TYPE[.VERSION][.GROUP]`, where the type is a kind, or a plural, singular or short name, in lower case.
 /// A group's preferred version need not have all of its types: OpenShift's lacks MachineSets.
 pub async fn find(client: &Client, typed: &str) -> Result<Option<Resource>, Error> {
     let (name, qualifier) = typed.split_once('.').unwrap_or((typed, ""));

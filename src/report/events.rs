@@ -52,6 +52,7 @@ impl Outbox {
             },
             // Like the kubelet we give the name as the uid: older kubectl finds a node's Events by that alone.
             involved_object: ObjectReference {
+                api_version: Some("v1".into()),
                 kind: Some("Node".into()),
                 name: Some(node.into()),
                 uid: Some(node.into()),

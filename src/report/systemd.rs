@@ -1,13 +1,15 @@
 //! The notify socket: readiness, the status line and the watchdog.
 
-use std::ffi::OsString;
+use std::ffi::OsStr;
 use std::io::{self, ErrorKind};
-use std::os::unix::net::UnixDatagram;
+use std::os::linux::net::SocketAddrExt;
+use std::os::unix::ffi::OsStrExt;
+use std::os::unix::net::{SocketAddr, UnixDatagram};
 use std::time::Duration;
 
 use sd_notify::NotifyState;
 
-use super::journal;
+use super::journal::{self, Kind};
 use crate::clock::{self, Instant};
 use crate::graph::Progress;
 use crate::input::text;
@@ -18,11 +20,13 @@ const STATUS_LIMIT: usize = 2000;
 const RESEND: Duration = Duration::from_millis(50);
 
 pub struct Notifier {
-    socket: Option<OsString>,
+    socket: Option<SocketAddr>,
     /// What systemd has been told.
     status: String,
     ready: bool,
     is_full: bool,
+    /// The last message was not delivered, and the log says so.
+    is_failing: bool,
     ping_interval: Option<Duration>,
     pinged: Instant,
 }
@@ -30,10 +34,13 @@ pub struct Notifier {
 impl Notifier {
     pub fn new() -> Self {
         Self {
-            socket: std::env::var_os("NOTIFY_SOCKET"),
+            socket: std::env::var_os("NOTIFY_SOCKET")
+                .filter(|name| !name.is_empty())
+                .and_then(|name| address(&name).inspect_err(report).ok()),
             status: String::new(),
             ready: false,
             is_full: false,
+            is_failing: false,
             ping_interval: sd_notify::watchdog_enabled().map(|limit| limit / 4),
             pinged: clock::now(),
         }
@@ -85,8 +92,26 @@ impl Notifier {
         let send = || -> io::Result<usize> {
             let socket = UnixDatagram::unbound()?;
             socket.set_nonblocking(true)?;
-            socket.send_to(message.as_bytes(), address)
+            socket.send_to_addr(message.as_bytes(), address)
         };
-        send().inspect_err(|error| self.is_full |= error.kind() == ErrorKind::WouldBlock).is_ok()
+        let result = send();
+        match &result {
+            Err(error) if error.kind() == ErrorKind::WouldBlock => self.is_full = true,
+            Err(error) if !self.is_failing => report(error),
+            _ => {}
+        }
+        self.is_failing = result.is_err();
+        result.is_ok()
     }
+}
+
+/// A path, or `@` and a name in the abstract namespace.
+fn address(name: &OsStr) -> io::Result<SocketAddr> {
+    name.as_bytes()
+        .strip_prefix(b"@")
+        .map_or_else(|| SocketAddr::from_pathname(name), SocketAddr::from_abstract_name)
+}
+
+fn report(error: &io::Error) {
+    journal::note(Kind::Unreported, &format!("cannot report to NOTIFY_SOCKET: {error}"));
 }

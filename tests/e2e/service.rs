@@ -2,6 +2,8 @@
 
 use std::collections::BTreeSet;
 use std::fs;
+use std::os::linux::net::SocketAddrExt;
+use std::os::unix::net::{SocketAddr, UnixDatagram};
 use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
 
 use nix::sys::signal::Signal;
@@ -174,4 +176,33 @@ fn the_catalog_and_the_manual_cover_every_message_id() {
     assert!(sent.len() >= 14);
     assert_eq!(ids(include_str!("../../systemd/nodestrap.catalog")), sent);
     assert_eq!(ids(include_str!("../../docs/operating.md")), sent);
+}
+
+#[test]
+fn an_abstract_notify_socket_is_told_and_one_that_is_absent_is_logged() {
+    let lab = Lab::borrow();
+    lab.add_node("cp-1 marked");
+    let (host, name) = (lab.host("cp-1", QUICK), format!("nodestrap-test-{}", fastrand::u64(..)));
+    let run = || host.command("run --once").env("NOTIFY_SOCKET", format!("@{name}")).output().unwrap();
+    let log = String::from_utf8(run().stderr).unwrap();
+    assert_eq!(log.matches("cannot report to NOTIFY_SOCKET").count(), 1, "{log}");
+
+    let socket = UnixDatagram::bind_addr(&SocketAddr::from_abstract_name(&name).unwrap()).unwrap();
+    socket.set_read_timeout(Some(std::time::Duration::from_secs(150))).unwrap();
+    let listener = std::thread::spawn(move || {
+        let mut buffer = [0; 4096];
+        while socket.recv(&mut buffer).map(|length| !buffer[..length].ends_with(b"READY=1\n")).unwrap() {}
+    });
+    assert!(run().status.success());
+    listener.join().unwrap();
+}
+
+#[test]
+fn kubectl_finds_our_events_for_the_node() {
+    let lab = Lab::borrow();
+    lab.add_node("cp-1 marked");
+    lab.host("cp-1", QUICK).bootstrap();
+    for command in [&["events", "--for", "node/cp-1"][..], &["describe", "node", "cp-1"]] {
+        assert_has(&lab.kubectl(command), &["untaint: removed taint"]);
+    }
 }

@@ -174,3 +174,16 @@ fn waits_by_watch_for_a_type_and_objects_that_do_not_exist_yet() {
         2
     );
 }
+
+#[test]
+fn a_type_is_found_by_its_singular_name() {
+    let lab = Lab::start(&V1_34);
+    lab.add_node("cp-1 marked");
+    let mut definition = crd("example.com", "v1", "AddressPool", "Cluster");
+    definition["spec"]["names"]["singular"] = "pool".into();
+    lab.create("/apis/apiextensions.k8s.io/v1/customresourcedefinitions", definition);
+    let pool = json!({ "apiVersion": "example.com/v1", "kind": "AddressPool", "metadata": { "name": "a" } });
+    until("the type", || lab.call("POST", "/apis/example.com/v1/addresspools", &pool).0 == 201);
+    lab.host("cp-1", &format!("wait.a = {{ resource = 'pool/a', exists = true }}\n{QUICK}")).bootstrap();
+    lab.kubectl(&["get", "pool/a"]);
+}
