@@ -1,4 +1,4 @@
-.PHONY: demo test test-extra test-long simulate test-planted lint release packages boot-test bench
+.PHONY: demo test test-extra test-long simulate fuzz test-planted lint release packages boot-test bench
 
 RELEASED = NODESTRAP_LAB_AGENT="$(CURDIR)/target/release/nodestrap"
 
@@ -15,6 +15,11 @@ test-extra:
 # 100,000 seeds. SEEDS changes their number, and SEED replays one and prints its history.
 simulate:
 	cargo test --locked --profile lab --bin nodestrap -- --ignored --nocapture long_
+
+# Ten minutes for each of six parsers, as many at once as there are cores. MINUTES, SEED and PARSER change that.
+fuzz:
+	cargo test --locked --profile lab --config profile.lab.package.nodestrap.overflow-checks=true \
+		--bin nodestrap -- --ignored --nocapture fuzz::$(PARSER)
 
 test-planted:
 	tests/simulation/plant.sh

@@ -16,6 +16,9 @@ mod cli;
 mod clock;
 mod config;
 mod explain;
+#[cfg(test)]
+#[path = "../tests/fuzz/mod.rs"]
+mod fuzz;
 mod graph;
 mod helm;
 mod input;

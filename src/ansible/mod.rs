@@ -38,9 +38,22 @@ pub fn list(path: &Path, extra: &[String], notes: &mut Notes) -> Result<Vec<Host
 }
 
 pub fn import(path: &Path, extra: &[String], notes: &mut Notes) -> Result<String, InputError> {
-    let hosts = read(path, extra, Inventory::new(&playbooks::IMPLIED_GROUPS), notes)?;
+    convert(&read(path, extra, Inventory::new(&playbooks::IMPLIED_GROUPS), notes)?, path, notes)
+}
+
+/// One file's text, with no file beside it.
+#[cfg(test)]
+pub fn import_text(source: &str) -> Result<String, InputError> {
+    let (place, mut notes) = (Place::named(""), Notes::default());
+    let mut inventory = Inventory::new(&playbooks::IMPLIED_GROUPS);
+    parse(source, &place, false, &mut inventory, &Budget::default(), &mut notes)?;
+    let mut files = var_files::Files::new(None, Budget::default(), &mut notes);
+    convert(&inventory.resolve(&mut files, &Default::default(), &place)?, Path::new(""), &mut notes)
+}
+
+fn convert(hosts: &[Host], path: &Path, notes: &mut Notes) -> Result<String, InputError> {
     let cause = "no host is set up for Kubespray, openshift-ansible or geerlingguy.kubernetes";
-    let cluster = playbooks::interpret(&hosts, notes).ok_or_else(|| Place::file(path).error(cause))?;
+    let cluster = playbooks::interpret(hosts, notes).ok_or_else(|| Place::file(path).error(cause))?;
     Ok(render::config(&intent::decide(cluster, notes), path))
 }
 

@@ -54,10 +54,11 @@ impl fmt::Display for FieldPath {
                 Part::Index(index) => write!(f, "[{index}]")?,
                 Part::Items(values) if values.is_empty() => f.write_str("[*]")?,
                 Part::Items(values) => {
-                    let pair = |(key, value): &(String, String)| match is_bare(value, "-_./:") {
-                        true => format!("{key}={value}"),
-                        false => format!("{key}={}", Value::from(value.as_str())),
+                    let typed = |word: &str| match is_bare(word, "-_./:") {
+                        true => word.to_owned(),
+                        false => Value::from(word).to_string(),
                     };
+                    let pair = |(key, value): &(String, String)| format!("{}={}", typed(key), typed(value));
                     write!(f, "[{}]", text::join(values.iter().map(pair), ","))?;
                 }
             }
@@ -87,12 +88,14 @@ fn skip(rest: &mut &str, mark: char) -> bool {
 
 /// What stands between `[` and `]`.
 fn bracketed(rest: &mut &str) -> Option<Part> {
-    if rest.starts_with('"') {
-        return word(rest, &[]).map(Part::Key);
-    }
+    let is_quoted = rest.starts_with('"');
     let mut key = word(rest, &['=', ']'])?;
     if rest.starts_with(']') {
-        return if key == "*" { Some(Part::Items(Vec::new())) } else { key.parse().ok().map(Part::Index) };
+        return match key.as_str() {
+            _ if is_quoted => Some(Part::Key(key)),
+            "*" => Some(Part::Items(Vec::new())),
+            index => index.parse().ok().map(Part::Index),
+        };
     }
     let mut values = Vec::new();
     while skip(rest, '=') {

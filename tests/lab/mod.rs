@@ -9,6 +9,7 @@ mod api;
 mod documents;
 mod helm;
 mod kubeadm;
+pub mod mutation;
 mod objects;
 mod proxy;
 mod release;

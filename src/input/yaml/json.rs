@@ -105,7 +105,8 @@ impl<'de> Visitor<'de> for Builder<'_> {
     }
 
     fn visit_u64<E>(self, number: u64) -> Result<Value, E> {
-        Ok(number.into())
+        let is_float = self.dialect == Dialect::Kubernetes && i64::try_from(number).is_err();
+        Ok(if is_float { (number as f64).into() } else { number.into() })
     }
 
     fn visit_f64<E>(self, float: f64) -> Result<Value, E> {
