@@ -75,6 +75,12 @@ impl Reader<'_> {
             self.until(close, |reader| reader.value(depth + 1).map(|item| items.push(item)))?;
             return Some(items.into());
         }
+        // Python 2 printed its strings so, and people pasted them.
+        if let Some(rest) =
+            self.0.trim_start().strip_prefix(['u', 'U']).filter(|rest| rest.starts_with(['\'', '"']))
+        {
+            self.0 = rest;
+        }
         match ['\'', '"'].into_iter().find(|&quote| self.eat(quote)) {
             Some(quote) => self.string(quote),
             None => self.word(),
@@ -114,14 +120,25 @@ impl Reader<'_> {
         let (word, rest) =
             rest.split_at(rest.find([' ', '\t', ',', ':', ']', '}', ')', '#']).unwrap_or(rest.len()));
         self.0 = rest;
-        let digits = word.trim_start_matches(['-', '+']);
+        let is_grouped = !word.contains("__") && !word.ends_with('_');
+        let plain = if is_grouped { word.replace('_', "") } else { word.into() };
+        let digits = plain.strip_prefix(['-', '+']).unwrap_or(&plain).to_lowercase();
+        let based = [("0x", 16), ("0o", 8), ("0b", 2)].into_iter().find_map(|(prefix, radix)| {
+            u32::from_str_radix(digits.strip_prefix(prefix).filter(|rest| !rest.starts_with('+'))?, radix)
+                .ok()
+        });
         match word {
             "True" | "False" => Some((word == "True").into()),
             "None" => Some(Value::Null),
-            _ if !digits.starts_with(|c: char| c.is_ascii_digit() || c == '.') => None,
-            _ if digits.contains(['.', 'e', 'E']) => Number::from_f64(word.parse().ok()?).map(Value::Number),
+            _ if word.starts_with('_') || !digits.starts_with(|c: char| c.is_ascii_digit() || c == '.') => {
+                None
+            }
+            _ if based.is_some() => {
+                based.map(|whole| (i64::from(whole) * if word.starts_with('-') { -1 } else { 1 }).into())
+            }
+            _ if digits.contains(['.', 'e']) => Number::from_f64(plain.parse().ok()?).map(Value::Number),
             // Python has no integer with a leading zero.
-            _ => word
+            _ => plain
                 .parse::<i64>()
                 .ok()
                 .filter(|&whole| whole == 0 || !digits.starts_with('0'))

@@ -20,7 +20,7 @@ const NAMES: [&str; 6] = [
     "ansible_group_priority",
 ];
 /// Each is typed both into INI files, as a Python literal or text, and into YAML files.
-const VALUES: [&str; 16] = [
+const VALUES: [&str; 24] = [
     "True",
     "false",
     "yes",
@@ -28,6 +28,14 @@ const VALUES: [&str; 16] = [
     "7",
     "007",
     "1.50",
+    "22:22",
+    "-.5",
+    "0X1F",
+    "0x1f",
+    "1_000",
+    "1e3",
+    "u'old'",
+    "0o17",
     "None",
     "plain",
     "'two words'",
