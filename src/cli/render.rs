@@ -7,6 +7,7 @@ use super::setup::Site;
 use crate::api::wire::object::merge;
 use crate::config::Flags;
 use crate::input::{InputError, Place, text};
+use crate::manifests::Key;
 use crate::{steps, template};
 
 pub async fn run(flags: &Flags, chosen: Option<&str>, show_secrets: bool) -> Result<Exit, InputError> {
@@ -39,12 +40,8 @@ pub async fn run(flags: &Flags, chosen: Option<&str>, show_secrets: bool) -> Res
         if settings.apply.get(name).is_some_and(|table| table.namespace.is_some()) && !key.is_global() {
             merge(&mut body, &json!({ "metadata": { "namespace": key.namespace } }));
         }
-        documents.push((
-            format!("apply.{name}"),
-            &manifest.place,
-            body,
-            key.kind.eq_ignore_ascii_case("Secret"),
-        ));
+        let is_secret = may_be_secret(&key, &body);
+        documents.push((format!("apply.{name}"), &manifest.place, body, is_secret));
     }
     for (name, patch) in content
         .patches
@@ -67,6 +64,12 @@ pub async fn run(flags: &Flags, chosen: Option<&str>, show_secrets: bool) -> Res
         stream.push_str(&format!("---\n# {}\n{yaml}", text::one_line(&format!("{step}, from {place}"))));
     }
     Ok(output::emit(stream.strip_suffix('\n').unwrap_or(&stream), Exit::Done))
+}
+
+/// Its kind may be misspelt. In the core group, only a ConfigMap has `data` too.
+fn may_be_secret(key: &Key, body: &Value) -> bool {
+    let has_data = key.group.is_empty() && key.kind != "ConfigMap" && body.get("data").is_some();
+    has_data || body.get("stringData").is_some() || key.kind.eq_ignore_ascii_case("Secret")
 }
 
 /// The stand-in is no base64, so the server refuses a Secret that is piped on by mistake.

@@ -4,7 +4,7 @@ use serde_json::json;
 
 use crate::lab::*;
 
-fn with_manifest(lab: &Lab, text: &str) -> Host {
+pub fn with_manifest(lab: &Lab, text: &str) -> Host {
     let host = lab.host("cp-1", &format!("apply.a.path = 'm.yaml'\n{QUICK}"));
     host.files.write("m.yaml", text);
     host
@@ -80,58 +80,4 @@ fn a_step_may_have_the_name_of_one_of_our_keys() {
     host.files.write("site/m.yaml", configmap("a").to_string());
     host.files.write("site/config.toml", "apply.labels.path = 'm.yaml'\napply.path.path = 'm.yaml'");
     host.run("check --config site/config.toml").exits(0);
-}
-
-const SECRET: &str =
-    "apiVersion: v1\nkind: Secret\nmetadata:\n  name: s\n  namespace: default\ntype: Opaque\n";
-
-#[test]
-fn a_password_that_slipped_into_a_key_or_a_name_is_neither_shown_nor_sent() {
-    let lab = Lab::borrow();
-    lab.add_node("cp-1 marked");
-    let mut slips = Vec::from_iter(
-        [
-            "{password:hunter2}",
-            "\n  password:hunter2",
-            "{password:hunter2: 1}",
-            "[hunter2]",
-            "{password=hunter2}",
-        ]
-        .map(|data| format!("{SECRET}stringData: {data}")),
-    );
-    slips.extend(
-        ["data: {a: hunter2}", "strngData: {a: hunter2}", "hunter2: a"].map(|line| format!("{SECRET}{line}")),
-    );
-    slips.extend(SECRET.lines().map(|line| SECRET.replace(line, &format!("{line}\n    password:hunter2"))));
-    for slip in slips {
-        let host = with_manifest(&lab, &slip);
-        for command in ["render", "plan", "run --once"] {
-            host.run(command).exits(2).says(&["m.yaml:"]).never_says("hunter2");
-        }
-    }
-    let patch = "[patch.a]\nresource = 'secret/s'\npatch = 'stringData: {password:hunter2}'";
-    lab.host("cp-1", patch).run("run --once").exits(2).says(&["a space missing"]).never_says("hunter2");
-    assert_eq!(lab.requests(), [""; 0]);
-
-    let miswritten = format!("{}stringData: {{a: hunter2}}", SECRET.replace("Secret", "secret"));
-    with_manifest(&lab, &miswritten).run("render").exits(0).never_says("hunter2");
-}
-
-#[test]
-fn a_webhook_that_is_down_is_named_for_a_secret_too() {
-    let lab = Lab::start(&V1_34);
-    lab.add_node("cp-1 marked");
-    let webhook = json!({
-        "name": "guard.example.com", "admissionReviewVersions": ["v1"], "sideEffects": "None",
-        "clientConfig": { "url": format!("https://127.0.0.1:{}", free_port()) },
-        "namespaceSelector": { "matchLabels": { "kubernetes.io/metadata.name": "default" } },
-        "rules": [{ "apiGroups": [""], "apiVersions": ["v1"], "operations": ["*"], "resources": ["secrets"] }],
-    });
-    let webhooks = "/apis/admissionregistration.k8s.io/v1/validatingwebhookconfigurations";
-    lab.create(webhooks, json!({ "metadata": { "name": "guard" }, "webhooks": [webhook] }));
-    let probe = json!({ "metadata": { "name": "probe" } });
-    until("the webhook to count", || lab.call("POST", &format!("{SECRETS}?dryRun=All"), &probe).0 == 500);
-    let mut agent = with_manifest(&lab, &format!("{SECRET}stringData: {{a: hunter2}}")).start("run");
-    agent.await_status("the webhook guard.example.com could not be called");
-    agent.stop().never_says("hunter2").never_says("aHVudGVyMg");
 }

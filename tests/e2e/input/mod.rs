@@ -4,5 +4,7 @@ mod inventories;
 mod kubeconfigs;
 mod limits;
 mod manifests;
+mod saved;
 mod schema;
+mod secrecy;
 mod yaml;

@@ -52,3 +52,38 @@ fn seeded_documents_are_read_as_kubectl_reads_them() {
     );
     assert!((1000..1190).contains(&taken), "kubectl took {taken}");
 }
+
+#[test]
+fn the_differences_that_the_manual_lists_are_there() {
+    let only_kubectl = [
+        "a:\u{a0}b",
+        "!!binary /w==",
+        "\"a\u{85}b\"",
+        "a\u{2028}",
+        "[a:]",
+        "{?a: b}",
+        "[a,\n\tb]",
+        "!a[ b",
+        "!!a!b c",
+    ];
+    let only_ours = [".inf", ".nan", "{~: a}", "{18446744073709551615: a}", "{: a}"];
+    let specs = only_kubectl.iter().chain(&only_ours).zip(0..);
+    let object = |number, spec| {
+        format!("apiVersion: a/v1\nkind: A\nmetadata: {{name: n{number}}}\nspec:\n  a: {spec}\n")
+    };
+    let mut texts = Vec::from_iter(specs.map(|(spec, number)| object(number, *spec)));
+    for start in ["%YAML 1.1\n---\n", "--- !!map\n", "---#\n", "---\n\u{feff}"] {
+        texts.push(format!("{start}{}", object(texts.len(), "b")));
+    }
+    for (number, [theirs, ours]) in read_by_both(&texts).into_iter().enumerate() {
+        // With the mark as a part of its first key, it has no apiVersion.
+        let is_theirs = theirs.is_some_and(|object| object["apiVersion"] == "a/v1");
+        let is_listed_as_theirs = number < only_kubectl.len();
+        assert_eq!(
+            (is_theirs, ours.is_some()),
+            (is_listed_as_theirs, !is_listed_as_theirs),
+            "{}",
+            texts[number]
+        );
+    }
+}
