@@ -5,6 +5,7 @@ mod lab;
 
 mod builds;
 mod chart;
+mod input;
 mod race;
 mod scale;
 mod service;
@@ -19,13 +20,14 @@ fn main() {
     }
     let size = lab::Host::binary().metadata().unwrap().len();
     println!("Kubernetes {}; a binary of {:.1} MiB.", lab::V1_34.version, size as f64 / 1024. / 1024.);
-    let parts: [(&str, fn()); 6] = [
+    let parts: [(&str, fn()); 7] = [
         ("race", race::run),
         ("wake", service::wake),
         ("repair", service::repair),
         ("restore", service::restore),
         ("idle", service::idle),
         ("scale", scale::run),
+        ("input", input::run),
     ];
     assert!(args.iter().all(|arg| parts.iter().any(|(name, _)| name == arg)), "no such part in {args:?}");
     for (name, part) in parts.iter().filter(|(name, _)| args.is_empty() || args.iter().any(|arg| arg == name))

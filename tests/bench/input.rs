@@ -1,0 +1,45 @@
+//! How soon input past a limit is refused, and how the cost of input below them grows.
+
+use crate::lab::*;
+use crate::stopwatch::{Sample, measure, median};
+
+const RUNS: usize = 5;
+
+fn medians(host: &Host, command: &str, exit: i32) -> Sample {
+    let samples = Vec::from_iter((0..RUNS).map(|_| measure(&host.capped(command), exit)));
+    Sample { ms: median(samples.iter().map(|one| one.ms)), mib: median(samples.iter().map(|one| one.mib)) }
+}
+
+pub fn run() {
+    println!("| input past a limit | time to exit 2 | peak memory |\n|---|--:|--:|");
+    for case in sized::OVERSIZED {
+        let (host, command) = case.prepare();
+        let Sample { ms, mib } = medians(&host, command, 2);
+        println!("| {} | {ms:.0} ms | {mib:.0} MiB |", case.name);
+    }
+
+    println!("\n| input | the number | ten times that | × time | × memory |\n|---|--:|--:|--:|--:|");
+    let manifests = "apply.a.path = 'm'";
+    let template = "apply.a = { path = 'm', template = true }";
+    type Content = fn(usize) -> String;
+    let rows: [(&str, usize, &str, &str, Content, &str); 5] = [
+        ("objects, `check`", 4000, manifests, "m", sized::objects, "check"),
+        ("objects in a template, `check`", 4000, template, "m", sized::objects, "check"),
+        ("objects, `render`", 4000, manifests, "m", sized::objects, "render"),
+        ("hosts, `import`", 2000, "", "hosts", sized::inventory, "import hosts"),
+        ("rules, `check`", 2000, "", "config.toml", sized::rules, "check"),
+    ];
+    for (what, count, config, file, content, command) in rows {
+        let [small, large] = [count, count * 10].map(|count| {
+            let host = Host::new(config);
+            host.files.write(file, content(count));
+            medians(&host, command, 0)
+        });
+        let [one, ten] = [&small, &large].map(|Sample { ms, mib }| format!("{ms:.0} ms, {mib:.0} MiB"));
+        println!(
+            "| {count} {what} | {one} | {ten} | {:.1} | {:.1} |",
+            large.ms / small.ms,
+            large.mib / small.mib
+        );
+    }
+}
