@@ -79,3 +79,18 @@ server for-clients P-256 ca $client
 sign unnamed P-256 ca extendedKeyUsage=serverAuth
 echo unnamed >>servers
 openssl x509 -in ca.crt -signkey 2048.key -out namesake.crt
+
+sign ca-short P-256 self "$authority,pathlen:0"
+server by-short P-256 ca-short ""
+sign ca-for-clients P-256 self "$authority;$client"
+server by-for-clients P-256 ca-for-clients ""
+sign ca-odd P-256 self "$authority;1.2.3.4=critical,ASN1:NULL"
+server by-odd P-256 ca-odd ""
+sign too-deep P-256 ca-short $authority
+sign no-signer P-256 ca "$authority;keyUsage=digitalSignature"
+for issuer in too-deep no-signer; do
+    server by-$issuer P-256 $issuer ""
+    cat $issuer.crt >>by-$issuer.crt
+done
+server for-any P-256 ca extendedKeyUsage=anyExtendedKeyUsage
+server policies P-256 ca 2.5.29.32=critical,DER:300730050603551D20

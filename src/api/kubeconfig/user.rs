@@ -161,9 +161,11 @@ fn provider(field: &Field<'_>) -> Result<Option<AuthProviderConfig>, InputError>
         }
         config.insert(key, text.trim().into());
     }
-    // It would take the command's whole output for the token, line end and all.
-    if config.contains_key("cmd-path") && !config.contains_key("token-key") {
-        return Err(field.error("has cmd-path and no token-key"));
+    // Without both, it takes what the command prints unchecked.
+    if config.contains_key("cmd-path")
+        && !["token-key", "expiry-key"].iter().all(|key| config.contains_key(*key))
+    {
+        return Err(field.error("has cmd-path, and lacks token-key or expiry-key"));
     }
     Ok(Some(AuthProviderConfig { name: field.get("name").text()?, config, other: Default::default() }))
 }

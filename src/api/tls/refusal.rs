@@ -12,6 +12,8 @@ use x509_parser::public_key::PublicKey;
 use crate::clock;
 
 pub const REISSUE: &str = "reissue the certificate with an ECDSA P-256 or RSA 2048 key";
+const KNOWN_TO_GO: &[u8] = &[15, 17, 19, 30, 31, 32, 33, 36, 37, 54];
+const KNOWN_TO_RUSTLS: &[u8] = &[15, 17, 19, 30, 31, 37];
 
 /// Such as "an RSA key of 1024 bits". ring verifies with more kinds of key than it signs with.
 pub fn unusable_key(certificate: &X509Certificate<'_>, is_for_signing: bool) -> Option<String> {
@@ -39,6 +41,33 @@ pub fn unusable_key(certificate: &X509Certificate<'_>, is_for_signing: bool) -> 
         _ if key.algorithm.algorithm == OID_SIG_ED25519 => None,
         _ => Some("a key that is not RSA, ECDSA or Ed25519".into()),
     }
+}
+
+pub fn is_for_servers(certificate: &X509Certificate<'_>) -> bool {
+    let usage = certificate.extended_key_usage();
+    usage.is_ok_and(|usage| usage.is_none_or(|usage| usage.value.any || usage.value.server_auth))
+}
+
+/// One that is marked critical, and is not among these of 2.5.29.
+fn unknown_extension(certificate: &X509Certificate<'_>, known: &[u8]) -> Option<String> {
+    let is_known = |oid: &Oid<'_>| matches!(oid.as_bytes(), [85, 29, number] if known.contains(number));
+    let found = certificate.extensions().iter().find(|one| one.critical && !is_known(&one.oid))?;
+    Some(format!("has the critical extension {}; reissue it with that not critical", found.oid))
+}
+
+/// What Go holds against an issuer. A certificate of version 1 has no way to say that it is an authority.
+pub fn unfit_to_sign(certificate: &X509Certificate<'_>) -> Option<String> {
+    let usage = certificate.key_usage();
+    let lack = if !certificate.is_ca() && certificate.version().0 >= 2 {
+        "CA:TRUE"
+    } else if !usage.is_ok_and(|usage| usage.is_none_or(|usage| usage.value.key_cert_sign())) {
+        "the key usage keyCertSign"
+    } else if !is_for_servers(certificate) {
+        "the extended key usage serverAuth"
+    } else {
+        return unknown_extension(certificate, KNOWN_TO_GO);
+    };
+    Some(format!("may not sign others for a server; reissue it with {lack}"))
 }
 
 fn out_of_date(certificate: &X509Certificate<'_>) -> Option<String> {
@@ -74,13 +103,13 @@ pub fn explain(error: Error, chain: &[&CertificateDer<'_>], listed: &[Certificat
     let issuers = Vec::from_iter(listed.filter(|issuer| issuer.subject() == last.issuer()));
 
     let of_leaf = |cause: &str| Some(format!("the server's certificate {cause}"));
-    let first = |judge: fn(&X509Certificate<'_>) -> Option<String>| {
-        let names =
-            ["the server's certificate"].into_iter().chain(std::iter::repeat("an intermediate certificate"));
-        let mut named =
-            names.zip(&chain).chain(issuers.iter().map(|issuer| ("the certificate authority", issuer)));
+    type Judge = fn(&X509Certificate<'_>) -> Option<String>;
+    let above_leaf = |judge: Judge| {
+        let intermediates = chain.iter().skip(1).map(|one| ("an intermediate certificate", one));
+        let mut named = intermediates.chain(issuers.iter().map(|one| ("the certificate authority", one)));
         named.find_map(|(name, certificate)| Some(format!("{name} {}", judge(certificate)?)))
     };
+    let first = |judge: Judge| judge(leaf).and_then(|cause| of_leaf(&cause)).or_else(|| above_leaf(judge));
     let cause = match fault {
         Fault::NotValidForName | Fault::NotValidForNameContext { .. } => match leaf.subject_alternative_name() {
             Ok(Some(_)) => of_leaf("is for other names; add this one to it, or set tls-server-name to one of them"),
@@ -97,11 +126,13 @@ pub fn explain(error: Error, chain: &[&CertificateDer<'_>], listed: &[Certificat
             of_leaf("is signed by an unknown authority; is the kubeconfig for another cluster?")
         }
         _ => first(out_of_date)
+            .or_else(|| above_leaf(unfit_to_sign))
+            .or_else(|| first(|one| unknown_extension(one, KNOWN_TO_RUSTLS)))
             .or_else(|| first(|one| Some(format!("has {}; {REISSUE}", unusable_key(one, false)?))))
             .or_else(|| first(unusable_signature).filter(|_| !matches!(fault, Fault::UnknownIssuer | Fault::BadSignature)))
             .or_else(|| match fault {
                 Fault::BadSignature | Fault::UnsupportedSignatureAlgorithmForPublicKeyContext { .. } => of_leaf("is signed by another authority of the same name; is the kubeconfig for another cluster?"),
-                Fault::UnknownIssuer => of_leaf("is signed by a certificate that may not sign others; reissue that with CA:TRUE"),
+                Fault::UnknownIssuer => of_leaf("has more intermediates above it than the authority's pathlen allows"),
                 _ => None,
             }),
     };

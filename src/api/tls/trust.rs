@@ -1,5 +1,6 @@
 //! Whether the server's certificate is to be believed. rustls does the checking.
 
+use std::collections::BTreeMap;
 use std::sync::{Arc, LazyLock};
 
 use rustls::client::danger::{HandshakeSignatureValid, ServerCertVerified, ServerCertVerifier};
@@ -66,21 +67,39 @@ fn is_valid(certificate: &X509Certificate<'_>, now: UnixTime) -> bool {
     now.is_some_and(|now| certificate.validity().is_valid_at(now))
 }
 
-/// rustls would believe whatever a listed key has signed. Go wants a valid authority, which a
-/// certificate of version 1 has no way to say that it is.
-fn may_sign(der: &CertificateDer<'_>, now: UnixTime) -> bool {
-    parse_x509_certificate(der).is_ok_and(|(_, certificate)| {
-        let has_usage =
-            certificate.key_usage().is_ok_and(|usage| usage.is_none_or(|usage| usage.value.key_cert_sign()));
-        (certificate.is_ca() || certificate.version().0 < 2) && has_usage && is_valid(&certificate, now)
+/// How many intermediates may follow it, unless it may not sign at all. rustls would believe whatever
+/// a listed key has signed, and reads no key usage.
+fn room_below(der: &CertificateDer<'_>, now: UnixTime) -> Option<usize> {
+    let (_, certificate) = parse_x509_certificate(der).ok()?;
+    let limit = certificate.basic_constraints().ok()?.and_then(|found| found.value.path_len_constraint);
+    (refusal::unfit_to_sign(&certificate).is_none() && is_valid(&certificate, now))
+        .then(|| limit.map_or(usize::MAX, |limit| limit as usize))
+}
+
+/// An authority is shown no more intermediates than it allows, so no longer path can be found.
+fn check_chain(
+    leaf: &ParsedCertificate<'_>,
+    sent: &[CertificateDer<'_>],
+    listed: &[CertificateDer<'static>],
+    now: UnixTime,
+) -> Result<(), Error> {
+    let sent = Vec::from_iter(sent.iter().filter(|der| room_below(der, now).is_some()).cloned());
+    let mut by_room = BTreeMap::new();
+    for (der, room) in listed.iter().filter_map(|der| Some((der, room_below(der, now)?))) {
+        let roots = by_room.entry(room.min(sent.len())).or_insert_with(RootCertStore::empty);
+        roots.add_parsable_certificates([der.clone()]);
+    }
+    by_room.iter().fold(Err(CertificateError::UnknownIssuer.into()), |verdict, (&room, roots)| {
+        verdict.or_else(|_| {
+            verify_server_cert_signed_by_trust_anchor(leaf, roots, sent.split_at(room).0, now, ALGORITHMS.all)
+        })
     })
 }
 
 /// For a certificate that is itself listed, and so needs no signature.
 fn check_listed(der: &CertificateDer<'_>, now: UnixTime) -> Result<(), Error> {
     let (_, certificate) = parse_x509_certificate(der).map_err(|_| CertificateError::BadEncoding)?;
-    let usage = certificate.extended_key_usage().map_err(|_| CertificateError::BadEncoding)?;
-    match usage.is_none_or(|usage| usage.value.any || usage.value.server_auth) {
+    match refusal::is_for_servers(&certificate) {
         false => Err(CertificateError::InvalidPurpose.into()),
         true if !is_valid(&certificate, now) => Err(CertificateError::Expired.into()),
         true => Ok(()),
@@ -102,15 +121,7 @@ impl ServerCertVerifier for Trust {
             if listed.contains(leaf) {
                 check_listed(leaf, now)?;
             } else {
-                let mut roots = RootCertStore::empty();
-                roots.add_parsable_certificates(listed.iter().filter(|der| may_sign(der, now)).cloned());
-                verify_server_cert_signed_by_trust_anchor(
-                    &parsed,
-                    &roots,
-                    intermediates,
-                    now,
-                    ALGORITHMS.all,
-                )?;
+                check_chain(&parsed, intermediates, listed, now)?;
             }
             verify_server_name(&parsed, name).map(|()| ServerCertVerified::assertion())
         };
