@@ -5,8 +5,8 @@ use std::path::Path;
 use serde_json::Value;
 
 use super::source::LIMIT_MIB;
+use super::var_files;
 use super::vars::Vars;
-use super::{python, var_files};
 use crate::input::{Budget, InputError, Place, file};
 
 /// A later one wins. No error quotes an argument, which may hold a password.
@@ -36,9 +36,39 @@ fn pairs(argument: &str) -> Result<Vars, &'static str> {
         return Err("it has a no-break space; use plain spaces");
     }
     let mut vars = Vars::default();
-    for word in python::split_without_comments(argument).ok_or("a quote is not closed")? {
+    for word in words(argument).ok_or("a quote or a template is not closed")? {
         let (name, value) = word.split_once('=').ok_or("write KEY=VALUE, @FILE or JSON")?;
-        vars.set(name, &Value::from(value));
+        let unquoted = ['"', '\''].iter().find_map(|&quote| value.strip_prefix(quote)?.strip_suffix(quote));
+        vars.set(name, &Value::from(unquoted.unwrap_or(value)));
     }
     Ok(vars)
+}
+
+/// Unlike a shell, Ansible leaves the quotes in a word, and does not split a template.
+fn words(argument: &str) -> Option<Vec<String>> {
+    let (mut words, mut word) = (Vec::new(), String::new());
+    let (mut quote, mut templates, mut last) = (None, 0_usize, ' ');
+    for c in argument.chars() {
+        match (last, c) {
+            ('\\', '"' | '\'') => drop(word.pop()),
+            (_, '"' | '\'') if quote.is_none_or(|open| open == c) => quote = quote.xor(Some(c)),
+            ('{', '{' | '%' | '#') => templates += 1,
+            ('}' | '%' | '#', '}') => templates = templates.saturating_sub(1),
+            _ => {}
+        }
+        match c {
+            ' ' | '\n' if quote.is_none() && templates == 0 => words.push(std::mem::take(&mut word)),
+            _ => word.push(c),
+        }
+        last = c;
+    }
+    words.push(word);
+    words.retain(|word| !word.is_empty());
+    (quote.is_none() && templates == 0).then_some(words)
+}
+
+#[test]
+fn words_keep_their_quotes_and_their_templates() {
+    let found = words(r#"a={'b':'c d'}  e={{ f | g }} h="i \" j" k=l#m"#).unwrap();
+    assert_eq!(found, ["a={'b':'c d'}", "e={{ f | g }}", r#"h="i " j""#, "k=l#m"]);
 }

@@ -6,18 +6,10 @@ const DEPTH_LIMIT: usize = 100;
 
 /// Unlike in a shell, `#` starts a comment even in the middle of a word. `None` for an open quote.
 pub fn split(line: &str) -> Option<Vec<String>> {
-    words(line, true)
-}
-
-pub fn split_without_comments(line: &str) -> Option<Vec<String>> {
-    words(line, false)
-}
-
-fn words(line: &str, has_comments: bool) -> Option<Vec<String>> {
     let (mut words, mut word, mut chars) = (Vec::new(), None::<String>, line.chars());
     while let Some(c) = chars.next() {
         match c {
-            '#' if has_comments => break,
+            '#' => break,
             ' ' | '\t' | '\n' => words.extend(word.take()),
             '\\' => word.get_or_insert_default().push(chars.next()?),
             '\'' | '"' => {

@@ -11,6 +11,7 @@ use crate::scheduling::taint::{Effect, Taint};
 
 pub const NAME: &str = "Kubespray";
 pub const CONTROL_PLANE: &str = "kube_control_plane";
+pub const CLUSTER: &str = "k8s_cluster";
 const NODE: &str = "kube_node";
 const REFLECTOR: &str = "calico_rr";
 const GPU: &str = "nvidia.com/gpu";
@@ -22,10 +23,10 @@ pub const IMPLIED_GROUPS: [(&str, &str); 8] = [
     ("kube_master", CONTROL_PLANE),
     ("kube-node", NODE),
     ("calico-rr", REFLECTOR),
-    ("k8s-cluster", "k8s_cluster"),
-    (CONTROL_PLANE, "k8s_cluster"),
-    (NODE, "k8s_cluster"),
-    (REFLECTOR, "k8s_cluster"),
+    ("k8s-cluster", CLUSTER),
+    (CONTROL_PLANE, CLUSTER),
+    (NODE, CLUSTER),
+    (REFLECTOR, CLUSTER),
 ];
 
 pub fn covers(host: &Host) -> bool {

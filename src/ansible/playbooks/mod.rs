@@ -62,12 +62,16 @@ pub fn interpret(hosts: &[Host], notes: &mut Notes) -> Option<Cluster> {
         let names = text::some_of(others.iter().map(|host| &host.name), ", ");
         notes.add(format!("these hosts have no {}, and are left out: {names}", geerlingguy::ROLE));
     }
+    let idle = others.iter().filter(|host| playbook == kubespray::NAME && host.is_in(&[kubespray::CLUSTER]));
+    for host in idle {
+        notes.about(&host.name, "left out, as it is in neither kube_control_plane nor kube_node");
+    }
     for name in POD_SELECTORS.iter().filter(|name| hosts.iter().any(|host| host.vars.get(name).is_some())) {
         notes.add(format!("{name} is not carried over; see that infra.labels matches it"));
     }
-    // A host that could not be read may be a control plane that keeps its taint.
+    // A host that is left out, or could not be read, may be a control plane that keeps its taint.
     let untaints_all = playbook == geerlingguy::NAME
-        && machines.len() == covered.len()
+        && machines.len() == hosts.len()
         && machines.iter().all(|machine| machine.untainted == machine.is_control_plane);
     let first = covered.first().filter(|_| playbook == openshift::NAME);
     let infra_selector = first.and_then(|host| openshift::infra_selector(Reader { host, notes }, &machines));

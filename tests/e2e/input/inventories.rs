@@ -26,6 +26,9 @@ fn the_role_that_untaints_all_nodes_needs_no_names() {
 
     let (config, _) = import("a kubernetes_role=master\nb kubernetes_allow_pods_on_master=no", "");
     assert_eq!(config["untaint"], json!({ "names": ["a"] }));
+    let (config, notes) = import("a kubernetes_role=master\nb", "");
+    assert_eq!(config["untaint"], json!({ "names": ["a"] }));
+    assert_has(&notes, &["are left out: b"]);
 }
 
 #[test]
@@ -81,7 +84,7 @@ fn extra_variables_win_over_the_inventory_and_a_later_one_over_an_earlier() {
     host.files.write("vault.yml", "$ANSIBLE_VAULT;1.1;AES256\n00");
     for (argument, cause) in [
         ("hunter2", "-e number 1: write KEY=VALUE, @FILE or JSON"),
-        ("a='hunter2", "a quote is not closed"),
+        ("a='hunter2", "a quote or a template is not closed"),
         ("{a:[hunter2", "not valid YAML"),
         ("[hunter2]", "expected a map"),
         ("@absent.yml", "absent.yml: No such file"),
@@ -119,6 +122,12 @@ fn kubesprays_gpu_nodes_and_route_reflectors_get_its_label_and_taints() {
 
     let templated = "[kube_node]\na\n[all:vars]\nnvidia_accelerator_enabled=yes\nnvidia_gpu_nodes={{ groups.gpu }}\nkube_network_plugin=kube-ovn";
     assert_has(&import(templated, "").1, &["nvidia_gpu_nodes is no plain list", "kube-ovn/role=master"]);
+}
+
+#[test]
+fn a_host_that_is_only_in_kubesprays_outer_group_is_named() {
+    let (_, notes) = import("[kube_node]\na\n[k8s_cluster]\nb node_labels=\"{'c': 'd'}\"\n[etcd]\ne", "");
+    assert_has(&notes, &["note: b: left out"]);
 }
 
 #[test]
