@@ -1,5 +1,6 @@
 //! Reading files and YAML within limits, places and errors, and showing outside text safely.
 
+pub mod base64;
 mod budget;
 pub mod file;
 mod place;

@@ -4,14 +4,14 @@
 use base64::prelude::{BASE64_STANDARD, Engine};
 use serde_json::{Map, Value};
 
+use crate::input;
 use crate::scheduling::label::is_dns_subdomain;
 
 const FIELDS: [&str; 7] = ["apiVersion", "kind", "metadata", "type", "immutable", "data", "stringData"];
 
 /// `names` are its own and its namespace's.
 pub fn check(secret: &Map<String, Value>, names: [&str; 2]) -> Result<(), String> {
-    let is_continued =
-        |field: &Value| field.as_str().is_some_and(|text| text.contains(' ') && text.contains(':'));
+    let is_continued = |field: &Value| field.as_str().is_some_and(|text| text.contains(char::is_whitespace));
     let metadata = secret.get("metadata").and_then(Value::as_object).into_iter().flatten();
     if secret.keys().any(|key| !FIELDS.contains(&key.as_str())) {
         Err(format!("a Secret has only the fields {}; check their spelling and indents", FIELDS.join(", ")))
@@ -52,13 +52,15 @@ pub fn encode_string_data(secret: &mut Map<String, Value>, is_patch: bool) -> Re
                     "key {number} of the Secret's {field} may have only letters, digits, '-', '_' and '.'; is a space missing after its colon?"
                 ));
             }
+            // In brackets, a comma makes the rest of a value a key.
+            let refuse = |cause| format!("value {number} of the Secret's {field} {cause}");
             let text = value.as_str().or(value.is_null().then_some(""));
-            let text = text.ok_or_else(|| format!("the Secret's {key:?} needs quotes"))?;
+            let text = text.ok_or_else(|| refuse("needs quotes"))?;
             let bytes = match field {
-                "data" => BASE64_STANDARD.decode(text.replace(['\r', '\n'], "")),
+                "data" => input::base64::decode(text.replace(['\r', '\n'], "")),
                 _ => Ok(text.into()),
             };
-            let bytes = bytes.map_err(|_| format!("the Secret's {key:?} is not base64"))?;
+            let bytes = bytes.map_err(|_| refuse("is not base64"))?;
             data.insert(key, BASE64_STANDARD.encode(bytes).into());
         }
     }

@@ -4,11 +4,10 @@
 use std::fmt::Display;
 use std::path::{Path, PathBuf};
 
-use base64::prelude::{BASE64_STANDARD, Engine};
 use serde_json::Value;
 
-use crate::input::yaml::Document;
-use crate::input::{InputError, Place};
+use crate::input::yaml::{Document, POINTER_LIMIT};
+use crate::input::{InputError, Place, base64};
 
 #[derive(Clone)]
 pub struct Field<'a> {
@@ -44,7 +43,9 @@ impl<'a> Field<'a> {
     }
 
     fn child(&self, step: &dyn Display, name: &'static str, value: &'a Value) -> Self {
-        Self { pointer: format!("{}/{step}", self.pointer), name, value, ..*self }
+        // The outline has no longer pointer, and each item would hold a copy.
+        let pointer = format!("{:.POINTER_LIMIT$}/{step}", self.pointer);
+        Self { pointer, name, value, ..*self }
     }
 
     pub fn get(&self, name: &'static str) -> Self {
@@ -123,8 +124,7 @@ impl<'a> Field<'a> {
     }
 
     pub fn base64(&self) -> Result<Option<Setting<Vec<u8>>>, InputError> {
-        let decode = |text: Setting<String>| match BASE64_STANDARD
-            .decode(text.value.replace(char::is_whitespace, ""))
+        let decode = |text: Setting<String>| match base64::decode(text.value.replace(char::is_whitespace, ""))
         {
             Ok(bytes) => Ok(text.with(bytes)),
             Err(_) if text.value.contains("-----BEGIN") => {

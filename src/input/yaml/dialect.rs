@@ -1,7 +1,8 @@
 //! What a scalar means to each tool. Both read YAML 1.1, where `0644` is octal and `yes` is true.
 
-use base64::prelude::{BASE64_STANDARD, Engine};
 use serde_json::{Number, Value, json};
+
+use crate::input::base64;
 
 /// The only key of a map that stands for a value with the tag `!vault` or `!unsafe`, as in Ansible's own JSON.
 pub const VAULT: &str = "__ansible_vault";
@@ -88,7 +89,7 @@ impl Dialect {
     }
 
     fn binary(self, text: &str) -> Result<Value, &'static str> {
-        let bytes = BASE64_STANDARD.decode(text.replace(char::is_whitespace, ""));
+        let bytes = base64::decode(text.replace(char::is_whitespace, ""));
         match String::from_utf8(bytes.map_err(|_| "the value after !!binary is not base64")?) {
             Ok(text) => Ok(text.into()),
             // No variable that is read from an inventory can be binary.

@@ -8,6 +8,25 @@ pub const OLD_BREAKS: [char; 3] = ['\u{85}', '\u{2028}', '\u{2029}'];
 pub const OLD_BREAK: &str = "U+0085, U+2028 and U+2029 may or may not end a line; remove it, or write it as \
     \\N, \\L or \\P in double quotes";
 
+/// For text that holds no scalar: where a line of it is in doubt, and why.
+pub fn in_gap(gap: &str) -> Option<(usize, &'static str)> {
+    let mut end = 0;
+    gap.split_inclusive('\n').find_map(|line| {
+        end += line.len();
+        let (marks, comment) = line.split_once('#').unwrap_or((line, ""));
+        let is_live = |rest: &str| rest.trim_start().starts_with(|c| c != '#');
+        let is_odd_anchor = |word: &str| word.starts_with('&') && word.contains([':', '?', '%', '@', '`']);
+        let cause = if comment.split(OLD_BREAKS).skip(1).any(is_live) {
+            OLD_BREAK
+        } else if marks.split([' ', '\t', '[', '{', ',']).any(is_odd_anchor) {
+            "an anchor's name may have only letters, digits, - and _; text that starts with & needs quotes"
+        } else {
+            return None;
+        };
+        Some((end - line.len(), cause))
+    })
+}
+
 /// A scalar as it stands in the file.
 pub struct Typed<'a> {
     pub text: &'a str,

@@ -6,14 +6,14 @@ use granit_parser::{Event, Parser, ScalarStyle, ScanError, Span, StrInput, Struc
 use serde_json::{Value, json};
 
 use super::dialect::{Dialect, Form, UNSAFE};
-use super::doubt::Typed;
+use super::doubt::{self, Typed};
 use super::json::map_of;
 use crate::input::Budget;
 
 const DEPTH_LIMIT: usize = 100;
 const STANDARD_TAGS: &str = "tag:yaml.org,2002:";
 /// No field that a message names lies deeper, and longer pointers would not take linear memory.
-const POINTER_LIMIT: usize = 100;
+pub const POINTER_LIMIT: usize = 100;
 
 /// For each JSON pointer: its line, and how its scalar was typed.
 pub type Outline = BTreeMap<String, (usize, String)>;
@@ -40,6 +40,8 @@ pub struct Loader<'a> {
     /// Those of the last event.
     span: Span,
     line: usize,
+    /// How much of the text the events so far have passed.
+    passed: usize,
     /// How many `[` and `{` are open.
     brackets: usize,
     anchors: HashMap<usize, (Value, Size)>,
@@ -65,6 +67,7 @@ impl<'a> Loader<'a> {
             text,
             span: Span::default(),
             line: 1,
+            passed: 0,
             brackets: 0,
             anchors: HashMap::new(),
             is_typed: false,
@@ -98,6 +101,7 @@ impl<'a> Loader<'a> {
         let (event, span) = next.map_err(Failure::Syntax)?;
         self.span = span;
         self.line = span.start.line();
+        self.check_gap(&event)?;
         match event {
             Event::SequenceStart(style, ..) | Event::MappingStart(style, ..) => {
                 self.brackets += usize::from(style == StructureStyle::Flow || self.brackets > 0)
@@ -106,6 +110,16 @@ impl<'a> Loader<'a> {
             _ => {}
         }
         Ok(event)
+    }
+
+    /// What stands between two events: comments, anchors and punctuation.
+    fn check_gap(&mut self, event: &Event<'_>) -> Result<(), Failure> {
+        let range = self.span.byte_range().unwrap_or_default();
+        let gap = self.text.get(self.passed..range.start).filter(|_| self.is_typed).unwrap_or_default();
+        self.passed = self.passed.max(if event.scalar().is_some() { range.end } else { range.start });
+        let Some((at, cause)) = doubt::in_gap(gap) else { return Ok(()) };
+        let before = self.text.split_at(range.start - gap.len() + at).0;
+        Err(Failure::Refused(before.matches('\n').count() + 1, cause.into()))
     }
 
     fn copy(&self, (value, size): (&Value, Size)) -> Result<(Value, Size), Failure> {
@@ -202,7 +216,10 @@ impl<'a> Loader<'a> {
                 inherited.append(&mut own);
                 return Ok(map_of(inherited));
             }
-            let is_merge = event.scalar() == Some(("<<", ScalarStyle::Plain)) && event.tag().is_none();
+            let is_merge = match (event.scalar(), event.tag()) {
+                (Some(("<<", _)), Some(tag)) => tag.suffix() == "merge",
+                (scalar, _) => scalar == Some(("<<", ScalarStyle::Plain)),
+            };
             let (line, key) = (self.line, self.key(event, depth, size)?);
             let event = self.next()?;
             let bases = match self.member((&key, line), event, depth, size)? {

@@ -130,7 +130,10 @@ fn explain(text: &str, error: &ScanError) -> (usize, String) {
             let tabbed = later.find(|(text, _)| text.trim_start_matches(' ').starts_with('\t'));
             (tabbed.map_or(line, |(_, line)| line), "this line is indented with a tab; use spaces".into())
         }
-        (_, ErrorKind::UnknownAnchor) => (line, "an alias has no anchor; does a value start with *?".into()),
+        (_, ErrorKind::UnknownAnchor) => (
+            line,
+            "an alias has no anchor; does a value start with *, or does a colon follow the alias?".into(),
+        ),
         (_, ErrorKind::UnexpectedCharacter { .. }) => {
             (line, "a value cannot have this character without quotes".into())
         }

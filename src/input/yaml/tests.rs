@@ -31,6 +31,8 @@ fn scalars_are_read_as_each_tool_reads_them() {
         ("!!str 1", json!("1"), json!("1")),
         ("!!float 1", json!(1), json!(1.0)),
         ("!!binary aGVsbG8=", json!("hello"), json!("hello")),
+        ("!!binary aGVsbG9=", json!("hello"), json!("hello")),
+        ("{!!merge <<: {b: 1}}", json!({ "b": 1 }), json!({ "b": 1 })),
         ("10.0.0.1", json!("10.0.0.1"), json!("10.0.0.1")),
         ("-inf", json!("-inf"), json!("-inf")),
         ("|\n  no line end", json!("no line end\n"), json!("no line end")),
@@ -102,6 +104,17 @@ fn what_the_two_versions_of_yaml_read_differently_is_refused() {
         let error = load(&format!("a: {text}"), Dialect::Kubernetes).unwrap_err();
         assert!(error.contains("quotes"), "{text}: {error}");
     }
+    for text in ["1 # b\u{2028}c: 2", "1\n# b\u{85}c: 2\nd: 3", "&x:b c", "[&x?b c]"] {
+        let error = load(&format!("a: {text}"), Dialect::Kubernetes).unwrap_err();
+        assert!(
+            error.contains("quotes") && error.starts_with("f:2") == text.contains('\n'),
+            "{text}: {error}"
+        );
+    }
+    assert_eq!(
+        value("a: &b-1 c # &d:e\u{2028}\nf: '&g:h'", Dialect::Kubernetes),
+        json!({ "a": "c", "f": "&g:h" })
+    );
     let taken = value("?a: ['b\u{2028}c', \"\\N\", {d: }]", Dialect::Kubernetes);
     assert_eq!(taken, json!({ "?a": ["b\u{2028}c", "\u{85}", { "d": null }] }));
 }

@@ -19,6 +19,7 @@ fn a_password_that_slipped_into_a_key_or_a_name_is_neither_shown_nor_sent() {
             "\n  password:hunter2",
             "{password:hunter2: 1}",
             "[hunter2]",
+            "{password: abc,hunter2: 1}",
             "{password=hunter2}",
         ]
         .map(|data| format!("{SECRET}stringData: {data}")),
@@ -27,6 +28,7 @@ fn a_password_that_slipped_into_a_key_or_a_name_is_neither_shown_nor_sent() {
         ["data: {a: hunter2}", "strngData: {a: hunter2}", "hunter2: a"].map(|line| format!("{SECRET}{line}")),
     );
     slips.extend(SECRET.lines().map(|line| SECRET.replace(line, &format!("{line}\n    password:hunter2"))));
+    slips.push(format!("{SECRET}  hunter2"));
     for slip in slips {
         let host = with_manifest(&lab, &slip);
         for command in ["render", "plan", "run --once"] {
