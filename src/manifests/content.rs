@@ -3,6 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
+use super::namesakes::Namesakes;
 use super::overlay::{self, Overlay};
 use super::patch::Patch;
 use super::reader::{Documents, Reader};
@@ -13,6 +14,12 @@ use crate::config::{self, Config, StepName, Target};
 use crate::input::{Budget, InputError, Place, Redaction, file};
 use crate::template::Inputs;
 use crate::template::facts::Facts;
+
+/// Each is compared with each other.
+const PATCH_LIMIT: usize = 100;
+
+/// Each manifest's step, and its position there.
+type Applied = Namesakes<(StepName, usize)>;
 
 /// The objects of one `[apply.NAME]`.
 #[derive(Default)]
@@ -56,20 +63,21 @@ impl Content {
             content.applies.insert(name.clone(), manifests);
         }
         content.check_duplicates()?;
+        let (applied, mut patched) = (content.index(), Namesakes::default());
         for (name, table) in &settings.patch {
             let mut patch = Patch::read(&reader, name, table, origins)?;
-            content.fold(config, &mut patch, !table.restart.is_empty())?;
+            content.fold(config, &applied, &mut patch, !table.restart.is_empty())?;
             if patch.is_folded && table.revision > 0 {
                 let cause =
                     format!("patch.{name} is part of a manifest that we apply, so set revision on that step");
                 return Err(origins.of(&[&format!("patch.{name}.revision")]).error(cause));
             }
-            content.add_patch(name, patch)?;
+            content.add_patch(name, patch, &mut patched)?;
         }
         for (name, table) in &settings.helm {
             content.releases.insert(name.clone(), Release::read(&reader, name, table, config)?);
         }
-        content.check_removals(config).map(|()| content)
+        content.check_removals(config, &applied, &patched).map(|()| content)
     }
 
     fn read_overlay(
@@ -133,45 +141,87 @@ impl Content {
         Ok(())
     }
 
+    fn index(&self) -> Applied {
+        let mut index = Applied::default();
+        for (step, manifests) in &self.applies {
+            for (at, manifest) in manifests.objects.iter().enumerate() {
+                let namespace = Some(manifest.namespace.as_str()).filter(|_| !manifest.key().is_global());
+                index.add(namespace, &manifest.name, (step.clone(), at));
+            }
+        }
+        index
+    }
+
+    /// Where the object's manifests are.
+    fn appliers<'a>(&self, applied: &'a Applied, target: &Target) -> Vec<&'a (StepName, usize)> {
+        let is_meant = |(step, at): &&(StepName, usize)| {
+            let manifest = self.applies.get(step).and_then(|manifests| manifests.objects.get(*at));
+            manifest.is_some_and(|manifest| manifest.key().is_named_by(target))
+        };
+        applied.of(target).filter(is_meant).collect()
+    }
+
     /// A step with `once` lets go of its objects, so the patch must then stand by itself.
-    fn fold(&mut self, config: &Config, patch: &mut Patch, restarts: bool) -> Result<(), InputError> {
-        for ((name, Manifests { objects, recipe }), table) in
-            self.applies.iter_mut().zip(config.settings.apply.values())
-        {
-            for manifest in objects {
-                if manifest.key().is_named_by(&patch.target) {
-                    patch.applied_by = Some(format!("apply.{name}"));
-                    if !table.once {
-                        patch.fold_into(manifest, restarts)?;
-                        recipe.include(&patch.recipe);
-                    }
-                }
+    fn fold(
+        &mut self,
+        config: &Config,
+        applied: &Applied,
+        patch: &mut Patch,
+        restarts: bool,
+    ) -> Result<(), InputError> {
+        for (step, at) in self.appliers(applied, &patch.target) {
+            patch.applied_by = Some(format!("apply.{step}"));
+            if config.settings.apply.get(step).is_some_and(|table| !table.once)
+                && let Some(Manifests { objects, recipe }) = self.applies.get_mut(step)
+                && let Some(manifest) = objects.get_mut(*at)
+            {
+                patch.fold_into(manifest, restarts)?;
+                recipe.include(&patch.recipe);
             }
         }
         Ok(())
     }
 
-    fn add_patch(&mut self, name: &StepName, patch: Patch) -> Result<(), InputError> {
+    fn add_patch(
+        &mut self,
+        name: &StepName,
+        patch: Patch,
+        patched: &mut Namesakes<StepName>,
+    ) -> Result<(), InputError> {
+        if patched.of(&patch.target).nth(PATCH_LIMIT - 1).is_some() {
+            return Err(patch
+                .place
+                .error(format!("here the patches for one name pass the limit of {PATCH_LIMIT}")));
+        }
         let clashes = |other: &Patch| other.is_undone_by(&patch) || patch.is_undone_by(other);
-        if let Some((other, _)) = self.patches.iter().find(|(_, other)| clashes(other)) {
+        if let Some(other) =
+            patched.of(&patch.target).find(|other| self.patches.get(*other).is_some_and(clashes))
+        {
             return Err(patch
                 .place
                 .error(format!("patch.{name} and patch.{other} set the same field differently")));
         }
+        patched.add(Some(&patch.target.namespace), &patch.target.name, name.clone());
         self.patches.insert(name.clone(), patch);
         Ok(())
     }
 
-    fn check_removals(&self, Config { settings, origins, .. }: &Config) -> Result<(), InputError> {
+    fn check_removals(
+        &self,
+        Config { settings, origins, .. }: &Config,
+        applied: &Applied,
+        patched: &Namesakes<StepName>,
+    ) -> Result<(), InputError> {
         for (name, table) in &settings.absent {
             let Some(target) = Target::new(table.resource.as_ref(), table.namespace.as_deref()) else {
                 continue;
             };
-            let applier = self.objects().find(|(_, manifest)| manifest.key().is_named_by(&target));
-            let patcher = self.patches.iter().find(|(_, patch)| patch.target.is_same(&target));
+            let applier = self.appliers(applied, &target).into_iter().next();
+            let is_meant = |patch: &Patch| patch.target.is_same(&target);
+            let patcher = patched.of(&target).find(|other| self.patches.get(*other).is_some_and(is_meant));
             let rival = applier
                 .map(|(other, _)| format!("apply.{other}"))
-                .or(patcher.map(|(other, _)| format!("patch.{other}")));
+                .or(patcher.map(|other| format!("patch.{other}")));
             if let Some(rival) = rival {
                 let step = format!("absent.{name}");
                 return Err(origins

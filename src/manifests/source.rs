@@ -11,6 +11,8 @@ use crate::input::{InputError, Place, Redaction};
 /// In all the steps of a configuration.
 pub const OBJECT_LIMIT: usize = 50_000;
 const SIZE_LIMIT_MIB: usize = 3;
+/// A group has at most 253 characters, and a version and a kind 63 each.
+const TYPE_LIMIT: usize = 512;
 /// What `kubectl get -o yaml` adds to an object. An apply must not send it back.
 const SERVER_FIELDS: [&str; 6] =
     ["creationTimestamp", "generation", "managedFields", "resourceVersion", "selfLink", "uid"];
@@ -103,6 +105,10 @@ pub fn unpack(
 ) -> Result<(), InputError> {
     let item_kind = document.get("kind").and_then(Value::as_str).and_then(|kind| kind.strip_suffix("List"));
     let item_type = item_kind.map(|kind| json!({ "apiVersion": document.get("apiVersion"), "kind": kind }));
+    // Each item gets a copy.
+    if item_type.as_ref().is_some_and(|item_type| item_type.to_string().len() > TYPE_LIMIT) {
+        return Err(place.error("the List's apiVersion and kind are longer than any type's"));
+    }
     match item_type.and_then(|item_type| Some((document.get_mut("items")?.take(), item_type))) {
         Some((Value::Array(items), item_type)) => items.into_iter().try_for_each(|mut item| {
             // The server leaves both out in a list of one type.

@@ -22,12 +22,13 @@ pub fn run() {
     let manifests = "apply.a.path = 'm'";
     let template = "apply.a = { path = 'm', template = true }";
     type Content = fn(usize) -> String;
-    let rows: [(&str, usize, &str, &str, Content, &str); 5] = [
+    let rows: [(&str, usize, &str, &str, Content, &str); 6] = [
         ("objects, `check`", 4000, manifests, "m", sized::objects, "check"),
         ("objects in a template, `check`", 4000, template, "m", sized::objects, "check"),
         ("objects, `render`", 4000, manifests, "m", sized::objects, "render"),
         ("hosts, `import`", 2000, "", "hosts", sized::inventory, "import hosts"),
         ("rules, `check`", 2000, "", "config.toml", sized::rules, "check"),
+        ("patches, `check`", 2000, "", "config.toml", sized::patches, "check"),
     ];
     for (what, count, config, file, content, command) in rows {
         let [small, large] = [count, count * 10].map(|count| {

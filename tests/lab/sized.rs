@@ -31,6 +31,11 @@ pub fn objects(count: usize) -> String {
     (0..count).map(object).collect()
 }
 
+/// Each for an object of its own.
+pub fn patches(count: usize) -> String {
+    numbered(count, |n| format!("[patch.p{n}]\nresource = 'cm/c{n}'\npatch = 'data: {{c: d}}'\n"))
+}
+
 pub struct Oversized {
     pub name: &'static str,
     command: &'static str,
@@ -92,6 +97,8 @@ pub const OVERSIZED: &[Oversized] = cases! {
     "empty documents", CHECK, VALUES, one("m", "---\n".repeat(4_000_000));
     "60,000 objects", CHECK, "limit of 50000 objects", one("m", objects(60_000));
     "an object of 4 MiB", CHECK, "m:1: it is larger than the API server's limit of 3 MiB", one("m", object(0, &"a".repeat(4 << 20)));
+    "a huge kind for each item of a List", CHECK, "longer than any type's", one("m", format!("kind: {}List\nitems: [{}]", "A".repeat(1 << 20), "{metadata: {name: a}},".repeat(5000)));
+    "10,000 patches for one object", CHECK, "limit of 100", one("config.toml", numbered(10_000, |n| format!("patch.p{n} = {{ resource = 'cm/a', patch = 'data: {{a{n}: b}}' }}\n")));
     "deep nesting", CHECK, "limit of 100 levels", one("m", object(0, &"[".repeat(1 << 20)));
     "aliases of aliases", CHECK, "aliases expand past", one("m", format!("k0: &a0 x\n{}", numbered(40, |n| format!("k{0}: &a{0} [*a{n}, *a{n}]\n", n + 1))));
     "comments with no space", CHECK, "put a space before the #", one("m", numbered(500_000, |n| format!("k{n}: \"a\"# c\n")));
