@@ -89,11 +89,13 @@ fn check_chain(
         let roots = by_room.entry(room.min(sent.len())).or_insert_with(RootCertStore::empty);
         roots.add_parsable_certificates([der.clone()]);
     }
-    by_room.iter().fold(Err(CertificateError::UnknownIssuer.into()), |verdict, (&room, roots)| {
-        verdict.or_else(|_| {
-            verify_server_cert_signed_by_trust_anchor(leaf, roots, sent.split_at(room).0, now, ALGORITHMS.all)
-        })
-    })
+    let mut verdict = Err(CertificateError::UnknownIssuer.into());
+    for (room, roots) in by_room {
+        let (shown, _) = sent.split_at(room);
+        verdict = verdict
+            .or_else(|_| verify_server_cert_signed_by_trust_anchor(leaf, &roots, shown, now, ALGORITHMS.all));
+    }
+    verdict
 }
 
 /// For a certificate that is itself listed, and so needs no signature.
