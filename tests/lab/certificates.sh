@@ -60,8 +60,8 @@ openssl x509 -in ca.crt -outform DER -out ca.der
 
 for kind in P-384 P-521 ED25519 1024; do
     server "key-$(echo $kind | tr '[:upper:]' '[:lower:]')" $kind ca ""
-    sign "ca-$kind" $kind self $authority
-    server "by-$(echo $kind | tr '[:upper:]' '[:lower:]')" P-256 "ca-$kind" ""
+    sign "ca-$kind" "$kind" self $authority
+    server "by-$(echo "$kind" | tr '[:upper:]' '[:lower:]')" P-256 "ca-$kind" ""
 done
 sign ca-version-1 P-256 self ""
 server by-version-1 P-256 ca-version-1 ""
@@ -90,7 +90,7 @@ sign too-deep P-256 ca-short $authority
 sign no-signer P-256 ca "$authority;keyUsage=digitalSignature"
 for issuer in too-deep no-signer; do
     server by-$issuer P-256 $issuer ""
-    cat $issuer.crt >>by-$issuer.crt
+    cat "$issuer.crt" >>"by-$issuer.crt"
 done
 server for-any P-256 ca extendedKeyUsage=anyExtendedKeyUsage
 server policies P-256 ca 2.5.29.32=critical,DER:300730050603551D20
