@@ -2,7 +2,7 @@
 
 use std::cell::Cell;
 
-/// Scalars, lists and maps. Published CRDs have about 40,000 in a MiB.
+/// A scalar counts once, and a list or a map twice, as it takes twice the time to read.
 const VALUE_LIMIT: usize = 1_000_000;
 const TEXT_LIMIT_MIB: usize = 64;
 

@@ -77,11 +77,14 @@ impl<'de> DeserializeSeed<'de> for Builder<'_> {
     type Value = Value;
 
     fn deserialize<D: de::Deserializer<'de>>(self, input: D) -> Result<Value, D::Error> {
-        if let Err(overdrawn) = self.budget.spend(1, 0) {
+        let value = input.deserialize_any(self)?;
+        if let Err(overdrawn) =
+            self.budget.spend(if value.is_array() || value.is_object() { 2 } else { 1 }, 0)
+        {
             self.overdrawn.set(Some(overdrawn.cause()));
             return Err(de::Error::custom(overdrawn));
         }
-        input.deserialize_any(self)
+        Ok(value)
     }
 }
 

@@ -19,7 +19,7 @@ pub const POINTER_LIMIT: usize = 100;
 pub type Outline = BTreeMap<String, (usize, String)>;
 
 pub enum Failure {
-    Syntax(ScanError),
+    Syntax(Box<ScanError>),
     /// A line and a cause.
     Refused(usize, String),
 }
@@ -98,7 +98,7 @@ impl<'a> Loader<'a> {
 
     fn next(&mut self) -> Result<Event<'a>, Failure> {
         let Some(next) = self.events.next_event() else { return Ok(Event::StreamEnd) };
-        let (event, span) = next.map_err(Failure::Syntax)?;
+        let (event, span) = next.map_err(|error| Failure::Syntax(error.into()))?;
         self.span = span;
         self.line = span.start.line();
         self.check_gap(&event)?;
@@ -139,6 +139,7 @@ impl<'a> Loader<'a> {
         self.check_depth(depth)?;
         let is_unsafe =
             self.dialect == Dialect::Variables && event.tag().is_some_and(|tag| tag.suffix() == "unsafe");
+        let is_collection = matches!(event, Event::SequenceStart(..) | Event::MappingStart(..));
         let (anchor, mut size) = (event.anchor_id(), Size { values: 1, bytes: 0, height: 0 });
         let mut value = match event {
             Event::Scalar(text, style, _, tag) => {
@@ -155,6 +156,10 @@ impl<'a> Loader<'a> {
             }
             _ => return Err(self.refuse("not valid YAML")),
         };
+        if is_collection {
+            size.values += 1;
+            self.budget.spend(1, 0).map_err(|overdrawn| self.refuse(overdrawn.cause()))?;
+        }
         if is_unsafe {
             value = json!({ UNSAFE: value });
         }
