@@ -56,6 +56,10 @@ fn fuzz(
             if shapes.insert(shape(&outcome.unwrap_or_else(|refusal| refusal))) {
                 corpus.push(input);
             }
+            // Growing a set of gigabytes would pass for a hang.
+            if shapes.len() > 50 * CORPUS_LIMIT {
+                shapes.clear();
+            }
             if corpus.len() > CORPUS_LIMIT {
                 corpus.swap_remove(rng.usize(target.samples.len()..corpus.len()));
             }
