@@ -274,6 +274,9 @@ fn read_files(reader: &Reader, table: &config::Apply, origin: &Place) -> Result<
     manifests.recipe.add(namespace);
     for file in &files {
         let take = |documents: Documents, redaction: &Redaction| {
+            if let Some((place, _)) = documents.get(OBJECT_LIMIT) {
+                return Err(source::too_many(place));
+            }
             let mut objects = Vec::new();
             for (place, document) in documents {
                 source::unpack(&place, document, namespace, &mut objects)?;

@@ -5,8 +5,7 @@ use crate::stopwatch::{Sample, measure, median};
 
 const RUNS: usize = 5;
 
-fn medians(host: &Host, command: &str, exit: i32) -> Sample {
-    let samples = Vec::from_iter((0..RUNS).map(|_| measure(&host.capped(command), exit)));
+fn medians(samples: &[Sample]) -> Sample {
     Sample { ms: median(samples.iter().map(|one| one.ms)), mib: median(samples.iter().map(|one| one.mib)) }
 }
 
@@ -14,7 +13,8 @@ pub fn run() {
     println!("| input past a limit | time to exit 2 | peak memory |\n|---|--:|--:|");
     for case in sized::OVERSIZED {
         let (host, command) = case.prepare();
-        let Sample { ms, mib } = medians(&host, command, 2);
+        let Sample { ms, mib } =
+            medians(&Vec::from_iter((0..RUNS).map(|_| measure(&host.capped(command), 2))));
         println!("| {} | {ms:.0} ms | {mib:.0} MiB |", case.name);
     }
 
@@ -31,11 +31,19 @@ pub fn run() {
         ("patches, `check`", 2000, "", "config.toml", sized::patches, "check"),
     ];
     for (what, count, config, file, content, command) in rows {
-        let [small, large] = [count, count * 10].map(|count| {
+        let hosts = [count, count * 10].map(|count| {
             let host = Host::new(config);
             host.files.write(file, content(count));
-            medians(&host, command, 0)
+            host
         });
+        // Turn by turn, and the small one ten times over, so that a slow spell meets both alike.
+        let turn = |_| {
+            let few = Vec::from_iter((0..10).map(|_| measure(&hosts[0].capped(command), 0)));
+            let mean = Sample { ms: few.iter().map(|one| one.ms).sum::<f64>() / 10., mib: few[0].mib };
+            (mean, measure(&hosts[1].capped(command), 0))
+        };
+        let (small, large): (Vec<_>, Vec<_>) = (0..RUNS).map(turn).unzip();
+        let (small, large) = (medians(&small), medians(&large));
         let [one, ten] = [&small, &large].map(|Sample { ms, mib }| format!("{ms:.0} ms, {mib:.0} MiB"));
         println!(
             "| {count} {what} | {one} | {ten} | {:.1} | {:.1} |",
