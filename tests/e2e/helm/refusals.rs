@@ -24,7 +24,7 @@ fn a_missing_program_chart_or_values_file_is_named() {
         ("chart = 'config.toml'", "config.toml: not a chart's archive"),
         ("chart = 'bin'", "bin: it has no Chart.yaml"),
         ("chart = 'c'\nvalues = ['gone.yaml']", "config.toml:3: gone.yaml: No such file"),
-        ("chart = 'c'\nrelease = '--debug'", "config.toml:3: bad name"),
+        ("chart = 'c'\nrelease = '--debug'", "config.toml:3: helm.shop.release: bad name"),
         ("chart = 'c'\n[helm.My_Shop]\nchart = 'c'", "config.toml:3: helm.My_Shop needs a release name"),
         (
             "chart = 'c'\n[helm.twin]\nchart = 'c'\nrelease = 'shop'",
