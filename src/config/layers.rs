@@ -66,7 +66,7 @@ impl Layers {
     pub fn add_text(&mut self, source: &str, folder: &Path, file: &Place) -> Result<(), InputError> {
         // Bytes that did not decode are harmless in a comment, but in a value they would go into the cluster.
         let is_damaged = |text: &str| text.contains('\u{fffd}');
-        if is_damaged(source) && source.parse::<Table>().is_ok_and(|table| is_damaged(&table.to_string())) {
+        if is_damaged(source) && source.parse::<Table>().is_ok_and(|table| is_damaged(&inline(&table))) {
             let line =
                 source.lines().position(|line| is_damaged(line) && !line.trim_start().starts_with('#'));
             return Err(file
@@ -135,10 +135,15 @@ impl Layers {
 
     pub fn finish(self) -> Result<(Settings, Origins), InputError> {
         // Through text, as a second deserializer for all settings is a large piece of code.
-        let settings = toml::from_str(&self.merged.to_string())
+        let settings = toml::from_str(&inline(&self.merged))
             .map_err(|error| Place::named("the configuration").error(error.message()))?;
         Ok((Settings { vars_from_environment: self.vars_from_environment, ..settings }, self.origins))
     }
+}
+
+/// With headers, writing takes time in the square of the number of tables.
+fn inline(table: &Table) -> String {
+    text::join(table.iter().map(|(key, value)| format!("{} = {value}", Value::from(key.as_str()))), "\n")
 }
 
 /// Tables merge. A label map, a list, a variable or a patch replaces the earlier one. Paths are relative to `folder`.
@@ -173,6 +178,13 @@ fn merge(into: &mut Table, layer: Table, folder: &Path, outer: &[&str]) {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn a_table_that_is_written_inline_reads_back_the_same() {
+        let source = "'a b' = \"1\\n'2\"\n[c.'d.e']\nf = 2020-01-02\ng = 1.0\nh = {}\n[[c.i]]\nj = [[]]";
+        let table: Table = source.parse().unwrap();
+        assert_eq!(inline(&table).parse(), Ok(table));
+    }
 
     fn stack(files: &[&str], variables: &[(&str, &str)]) -> Result<Settings, InputError> {
         let mut layers = Layers::default();
