@@ -25,12 +25,13 @@ pub fn read(
         let place = file.line(number);
         let words = 1 + line.matches([' ', '\t', ',', '[', '{', '(']).count();
         inventory.spend(words).map_err(|cause| place.error(cause))?;
-        if line.contains('\u{a0}') && line.split('#').next().is_some_and(|bare| bare.contains('\u{a0}')) {
+        let uncommented = line.split('#').next().unwrap_or_default();
+        if uncommented.contains('\u{a0}') {
             notes.add(format!(
                 "{place} has a no-break space, which does not part two words as a plain one does"
             ));
         }
-        let bare = line.split('#').next().unwrap_or_default().trim_end();
+        let bare = uncommented.trim_end();
         if let Some(header) = bare
             .strip_prefix('[')
             .and_then(|rest| rest.strip_suffix(']'))

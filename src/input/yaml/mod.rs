@@ -11,6 +11,7 @@ use serde_json::Value;
 
 use super::{Budget, InputError, Place};
 pub use dialect::{Dialect, LARGE, UNSAFE, VAULT};
+pub use doubt::OLD_BREAKS;
 pub use loader::POINTER_LIMIT;
 pub use stream::Document;
 use stream::Stream;

@@ -139,8 +139,7 @@ impl Layout {
         if !is_map && !is_list(value) {
             let (text, is_plain) = self.scalar(value)?;
             let style = match self.is_for_kubectl {
-                // YAML 1.1 and 1.2 differ on whether these end a line.
-                true if text.contains(['\u{85}', '\u{2028}', '\u{2029}']) => ScalarStyle::DoubleQuoted,
+                true if text.contains(yaml::OLD_BREAKS) => ScalarStyle::DoubleQuoted,
                 true if text.contains('\n') => ScalarStyle::Literal,
                 false if text.contains(is_escaped) => ScalarStyle::DoubleQuoted,
                 _ => ScalarStyle::Plain,
