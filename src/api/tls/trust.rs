@@ -1,4 +1,5 @@
-//! Whether the server's certificate is to be believed. rustls does the checking.
+//! Whether the server's certificate is to be believed. rustls checks the chain and the name, and we
+//! add the rules that Go has for an issuer.
 
 use std::collections::BTreeMap;
 use std::sync::{Arc, LazyLock};
