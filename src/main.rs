@@ -15,6 +15,7 @@ mod change;
 mod cli;
 mod clock;
 mod config;
+mod diagnosis;
 mod explain;
 #[cfg(test)]
 #[path = "../tests/fuzz/mod.rs"]

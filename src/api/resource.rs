@@ -54,6 +54,10 @@ impl Resource {
         Self::namespaced("v1", "Pod", "pods")
     }
 
+    pub fn jobs() -> Self {
+        Self::namespaced("batch/v1", "Job", "jobs")
+    }
+
     /// A Deployment, DaemonSet or StatefulSet.
     pub fn workload(kind: &str) -> Self {
         Self::namespaced("apps/v1", kind, &format!("{}s", kind.to_lowercase()))
@@ -259,6 +263,16 @@ impl Query {
                 return Ok(metadata.resource_version);
             }
         }
+    }
+
+    /// At most `limit` items, and whether there are more.
+    pub async fn first<T: Item>(&self, client: &Client, limit: usize) -> Result<(Vec<T>, bool), Error> {
+        let request =
+            self.resource.narrow::<T>(self.request("list").query("limit", &limit.to_string()), true);
+        let Page { metadata, items, .. } = self.page::<T::Wire>(client, &request).await?;
+        let items: Option<_> =
+            items.unwrap_or_default().into_iter().map(|wire| Some(T::unpack(wire)?.item)).collect();
+        Ok((items.ok_or_else(|| request.unexpected_response())?, !metadata.r#continue.is_empty()))
     }
 
     /// The version at which a list would be answered now.

@@ -44,7 +44,8 @@ pub async fn run(
 }
 
 fn render(Finding { code, objects, cause, remedy, .. }: &Finding) -> Vec<String> {
-    let mut lines = vec![format!("  {cause}"), "  Remedy:".into()];
+    let advice = remedy.advice.as_ref().map(|advice| format!(" {advice}")).unwrap_or_default();
+    let mut lines = vec![format!("  {cause}"), format!("  Remedy:{advice}")];
     lines.extend(remedy.commands.iter().map(|command| format!("    {command}")));
     if let Some(config) = &remedy.config {
         lines.push("  or, in nodestrap's configuration:".into());

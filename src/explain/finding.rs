@@ -2,6 +2,7 @@
 
 use serde::Serialize;
 
+use crate::diagnosis::Cause;
 use crate::input::text;
 use crate::scheduling::pending::Rejection;
 
@@ -17,22 +18,41 @@ pub struct Finding {
     pub rejections: Vec<Rejection>,
 }
 
-/// Either part is enough by itself.
 #[derive(Serialize)]
 pub struct Remedy {
+    /// What to do, where no command can do it. The commands then only show more.
+    pub advice: Option<String>,
     pub commands: Vec<String>,
-    /// Lines for nodestrap's configuration.
+    /// Lines for nodestrap's configuration that do the same as the commands.
     pub config: Option<String>,
 }
 
 impl Finding {
     pub fn new(code: &'static str, objects: Vec<String>, cause: String, commands: Vec<String>) -> Self {
-        Self { code, objects, cause, remedy: Remedy { commands, config: None }, rejections: Vec::new() }
+        Self {
+            code,
+            objects,
+            cause,
+            remedy: Remedy { advice: None, commands, config: None },
+            rejections: Vec::new(),
+        }
+    }
+
+    pub fn advising(mut self, advice: impl Into<String>) -> Self {
+        self.remedy.advice = Some(advice.into());
+        self
     }
 
     pub fn or_configure(mut self, config: impl Into<String>) -> Self {
         self.remedy.config = Some(config.into());
         self
+    }
+}
+
+impl From<Cause> for Finding {
+    fn from(Cause { code, objects, text, remedy, command, .. }: Cause) -> Self {
+        let command = kubectl(&Vec::from_iter(command.iter().map(String::as_str)));
+        Self::new(code, objects, text, vec![command]).advising(remedy)
     }
 }
 

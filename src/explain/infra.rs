@@ -30,7 +30,8 @@ fn examine(snapshot: &Snapshot, settings: &config::Infra, labels: &Labels) -> Op
     let tolerate: Vec<_> = settings.tolerate.iter().cloned().chain(ROLE.parse()).collect();
     let holders = snapshot.nodes.iter().filter(|node| labels.are_on(&node.labels));
     let stuck: Vec<_> = holders.map(|node| Some((node, node.obstacle(&tolerate)?))).collect::<Option<_>>()?;
-    let (first, obstacle) = stuck.first()?;
+    let (first, obstacle) =
+        stuck.first().filter(|_| !stuck.iter().any(|(node, _)| snapshot.is_starting(node)))?;
     let free = snapshot.nodes.iter().filter(|node| node.obstacle(&tolerate).is_none());
     let table = format!("[infra]\nlabels = {}", toml::Value::from((**labels).clone()));
     let (command, config) = match (free.min_by_key(|node| node.is_control_plane()), obstacle) {

@@ -1,5 +1,6 @@
-//! Findings from a snapshot of the cluster: why pods are Pending, and what is at risk.
+//! Findings from a snapshot of the cluster: why pods do not run, and what is at risk.
 
+mod causes;
 mod daemonsets;
 mod enforced;
 mod finding;
@@ -20,6 +21,7 @@ pub fn findings(snapshot: &Snapshot, settings: &Settings, imagined: &[Taint]) ->
     findings.extend(infra::findings(snapshot, &settings.infra));
     findings.extend(daemonsets::findings(snapshot, imagined));
     findings.extend(machinesets::findings(snapshot));
+    findings.extend(causes::findings(snapshot));
     findings.extend(pods::findings(snapshot, &settings.untaint));
     findings
 }

@@ -23,6 +23,9 @@ pub fn findings(snapshot: &Snapshot, untaint: &Untaint) -> Vec<Finding> {
 
 fn describe(snapshot: &Snapshot, untaint: &Untaint, found: Diagnosis<'_>) -> Option<Finding> {
     let first = *found.pods.first()?;
+    if is_merely_starting(snapshot, &found) {
+        return None;
+    }
     let workload = first.workload.iter().map(|(kind, name)| format!("{kind}/{}/{name}", first.namespace));
     let objects =
         workload.chain(found.pods.iter().map(|pod| format!("pod/{}/{}", pod.namespace, pod.name))).collect();
@@ -33,10 +36,17 @@ fn describe(snapshot: &Snapshot, untaint: &Untaint, found: Diagnosis<'_>) -> Opt
             vec![kubectl(&["describe", "-n", &first.namespace, &format!("pod/{}", first.name)])],
         ),
     };
-    Some(Finding {
-        rejections: found.rejections.clone(),
-        ..Finding::new(code, objects, found.cause(), commands)
-    })
+    let mut finding = Finding::new(code, objects, found.cause(), commands);
+    let misfits = found.nearest.into_iter().flat_map(|node| first.demands.misfits(node));
+    finding.remedy.advice = misfits
+        .filter_map(|misfit| if let Misfit::Taint(taint) = misfit { taint.lifter() } else { None })
+        .map(|[_, remedy]| remedy.to_owned())
+        .next();
+    Some(Finding { rejections: found.rejections, ..finding })
+}
+
+fn is_merely_starting(snapshot: &Snapshot, found: &Diagnosis<'_>) -> bool {
+    !found.passing_taints().is_empty() && found.nearest.is_some_and(|node| snapshot.is_starting(node))
 }
 
 fn admit(snapshot: &Snapshot, untaint: &Untaint, pod: &Pod, group: &[&Pod], node: &Node) -> Vec<String> {

@@ -1,23 +1,36 @@
 //! Everything that `explain` reads. A part that cannot be read is noted and left empty.
 
+use std::collections::BTreeMap;
 use std::rc::Rc;
+use std::time::SystemTime;
 
 use crate::api::client::Client;
-use crate::api::resource::{Item, Query, Resource};
+use crate::api::resource::{Decoded, Item, Query, Resource};
+use crate::api::wire::event::{self, Warning};
 use crate::api::wire::object::Object;
+use crate::api::wire::outline::Outline;
+use crate::api::wire::pod_health::{self, PodHealth};
 use crate::api::wire::{machineset, openshift, pod};
 use crate::api::{Error, discovery};
+use crate::clock;
+use crate::diagnosis::{self, Warnings};
 use crate::scheduling::node::Node;
 use crate::scheduling::pending::Pod;
 use crate::scheduling::taint::Taint;
 
-#[derive(Default)]
 pub struct Snapshot {
+    pub taken: SystemTime,
     /// In name order.
     pub nodes: Vec<Rc<Node>>,
     /// The nodes with a control-plane taint once more, whole, for their `managedFields`.
     pub tainted: Vec<Object>,
+    /// Those that have no node.
     pub pods: Vec<Pod>,
+    /// By node: those that are not Ready, and those that use the host's network.
+    pub placed: BTreeMap<String, Vec<PodHealth>>,
+    pub warnings: Vec<Warning>,
+    /// Deployments, StatefulSets and Jobs.
+    pub workloads: Vec<(Resource, Outline)>,
     pub daemonsets: Vec<Object>,
     pub machinesets: Vec<(Resource, Object)>,
     /// OpenShift's Scheduler has `mastersSchedulable: false`.
@@ -29,6 +42,27 @@ pub struct Snapshot {
 
 async fn list<T: Item>(client: &Client, query: Query) -> Result<Vec<T>, Error> {
     Ok(query.list::<T>(client).await?.0.into_iter().map(|read| read.item).collect())
+}
+
+async fn placed(client: &Client, namespace: &str) -> Result<BTreeMap<String, Vec<PodHealth>>, Error> {
+    let mut by_node = BTreeMap::<_, Vec<_>>::new();
+    let keep = |page: Vec<Decoded<PodHealth>>, _: &str| {
+        for pod in page.into_iter().map(|read| read.item).filter(|pod| !pod.is_ready || pod.host_network) {
+            by_node.entry(pod.node.clone()).or_default().push(pod);
+        }
+        Ok(())
+    };
+    pod_health::placed(namespace).for_each_page(client, keep).await?;
+    Ok(by_node)
+}
+
+async fn workloads(
+    client: &Client,
+    resource: Resource,
+    namespace: &str,
+) -> Result<Vec<(Resource, Outline)>, Error> {
+    let outlines = list(client, Query { namespace: namespace.into(), ..resource.all() }).await?;
+    Ok(outlines.into_iter().map(|outline| (resource.clone(), outline)).collect())
 }
 
 async fn openshift_enforces(client: &Client) -> Result<bool, Error> {
@@ -51,31 +85,61 @@ async fn machinesets(client: &Client, name: &str, namespace: &str) -> Result<Vec
 impl Snapshot {
     /// An empty namespace stands for all of them.
     pub async fn read(client: &Client, namespace: &str) -> Self {
-        let (nodes, pods, daemonsets, enforces, sets) = tokio::join!(
+        let kinds = [Resource::workload("Deployment"), Resource::workload("StatefulSet"), Resource::jobs()];
+        let (nodes, pods, placed, warnings, daemonsets, others, enforces, sets) = tokio::join!(
             list::<Node>(client, Resource::nodes().all()),
             list(client, pod::unscheduled(namespace)),
+            placed(client, namespace),
+            list(client, event::warnings(namespace)),
             list(client, Query { namespace: namespace.into(), ..Resource::workload("DaemonSet").all() }),
+            futures::future::join_all(kinds.map(|resource| workloads(client, resource, namespace))),
             openshift_enforces(client),
             futures::future::join_all(machineset::TYPES.map(|name| machinesets(client, name, namespace))),
         );
-        let mut this =
-            Self { has_core: nodes.is_ok() || pods.is_ok() || daemonsets.is_ok(), ..Self::default() };
-        this.nodes = this.keep(nodes).into_iter().map(Rc::new).collect();
-        this.nodes.sort_by(|a, b| a.name.cmp(&b.name));
-        (this.pods, this.daemonsets, this.openshift_enforces) =
-            (this.keep(pods), this.keep(daemonsets), this.keep(enforces));
-        this.machinesets = sets.into_iter().flat_map(|sets| this.keep(sets)).collect();
-        for node in
-            this.nodes.clone().iter().filter(|node| node.taints.iter().any(Taint::marks_control_plane))
-        {
-            let whole = list(client, Resource::nodes().object("", &node.name).query()).await;
-            let whole = this.keep(whole);
-            this.tainted.extend(whole);
+        let (has_core, mut unread) = (nodes.is_ok() || pods.is_ok() || daemonsets.is_ok(), Vec::new());
+        let mut nodes: Vec<_> = keep(nodes, &mut unread).into_iter().map(Rc::new).collect();
+        nodes.sort_by(|a, b| a.name.cmp(&b.name));
+        let mut tainted = Vec::new();
+        for node in nodes.iter().filter(|node| node.taints.iter().any(Taint::marks_control_plane)) {
+            tainted.extend(keep(
+                list(client, Resource::nodes().object("", &node.name).query()).await,
+                &mut unread,
+            ));
         }
-        this
+        Self {
+            taken: clock::wall(),
+            nodes,
+            tainted,
+            pods: keep(pods, &mut unread),
+            placed: keep(placed, &mut unread),
+            warnings: keep(warnings, &mut unread),
+            daemonsets: keep(daemonsets, &mut unread),
+            workloads: others.into_iter().flat_map(|part| keep(part, &mut unread)).collect(),
+            openshift_enforces: keep(enforces, &mut unread),
+            machinesets: sets.into_iter().flat_map(|part| keep(part, &mut unread)).collect(),
+            unread,
+            has_core,
+        }
     }
 
-    fn keep<T: Default>(&mut self, part: Result<T, Error>) -> T {
-        part.map_err(|error| self.unread.push(error)).unwrap_or_default()
+    pub fn pods_on(&self, node: &Node) -> Vec<&PodHealth> {
+        self.placed.get(&node.name).into_iter().flatten().collect()
     }
+
+    /// Whether only its start, which is going well, keeps the node from taking pods.
+    pub fn is_starting(&self, node: &Node) -> bool {
+        let is_up = node.ready && !node.taints.iter().any(Taint::follows_node_state);
+        !is_up
+            && !node.cordoned
+            && diagnosis::is_starting(node, &self.pods_on(node), &Warnings::new(&self.warnings), self.taken)
+    }
+}
+
+fn keep<T: Default>(part: Result<T, Error>, unread: &mut Vec<Error>) -> T {
+    let note = |error| {
+        if !unread.contains(&error) {
+            unread.push(error);
+        }
+    };
+    part.map_err(note).unwrap_or_default()
 }

@@ -44,6 +44,13 @@ pub struct StepStatus {
     pub optional: bool,
 }
 
+impl StepStatus {
+    /// The part of its reason that a diagnosis gave, if any.
+    pub fn root(&self) -> &str {
+        self.wording.as_ref().map_or("", |wording| &wording.root)
+    }
+}
+
 #[derive(Debug, Clone, Default, PartialEq)]
 pub struct Progress {
     pub node: Option<String>,

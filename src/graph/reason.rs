@@ -71,18 +71,23 @@ pub enum Reason {
     },
     ObjectAbsent(Box<Address>),
     NoMatch(Box<Query>),
-    /// Each object with how it lags. `pods` says why their pods are Pending, if any are.
+    /// Each object with how it lags.
     NotDone {
         lags: Vec<(String, String)>,
-        pods: String,
+        root: Root,
     },
     NoRollout {
         object: String,
-        pods: String,
+        root: Root,
     },
     ProgressDeadline {
         object: String,
-        pods: String,
+        root: Root,
+    },
+    JobFailed {
+        object: String,
+        why: String,
+        root: Root,
     },
     /// It leads to several values, or to a list or a map.
     JsonPathUnusable {
@@ -95,6 +100,13 @@ pub enum Reason {
     },
 }
 
+/// What lies behind a wait. Either part is empty if it is not known.
+#[derive(Debug, Clone, Default, PartialEq)]
+pub struct Root {
+    pub cause: String,
+    pub remedy: String,
+}
+
 #[derive(Debug, Clone, PartialEq)]
 pub struct InfraShortage {
     pub serving: usize,
@@ -105,6 +117,8 @@ pub struct InfraShortage {
     pub replace_after: Option<Duration>,
     /// Labelled by someone else, and not schedulable.
     pub stranded: Vec<String>,
+    /// Of a node that only its own state keeps from serving. `obstacles` has its cause too.
+    pub root: Box<Root>,
 }
 
 /// A change that has been made too often, and may not be made again yet.
@@ -222,6 +236,7 @@ impl Reason {
             | Self::RulesClash(_)
             | Self::Fight(_)
             | Self::NoRollout { .. }
+            | Self::JobFailed { .. }
             | Self::ProgressDeadline { .. } => Kind::Blocked,
         }
     }

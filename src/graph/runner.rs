@@ -143,8 +143,9 @@ impl Runner {
 
         let holdup = self.holdup();
         if let Some(recorder) = &mut self.recorder {
-            let gist =
-                |holdup: &Option<StepStatus>| holdup.as_ref().map(|step| (step.name.clone(), step.state));
+            let gist = |holdup: &Option<StepStatus>| {
+                holdup.as_ref().map(|step| (step.name.clone(), step.state, step.root().to_owned()))
+            };
             if gist(&holdup) != gist(&recorder.holdup) {
                 moved |= recorder.stop();
             }

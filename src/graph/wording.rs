@@ -5,7 +5,7 @@ use std::time::Duration;
 use humantime::format_duration;
 
 use super::obstacle::Obstacle;
-use super::reason::{Fight, FightCause, InfraShortage, Reason};
+use super::reason::{Fight, FightCause, InfraShortage, Reason, Root};
 use crate::api::wire::openshift;
 use crate::api::{Error, Identity};
 use crate::input::text;
@@ -25,11 +25,13 @@ pub struct Wording {
     /// One line. For a block it ends with the remedy.
     pub text: String,
     pub remedy: String,
+    /// The part of the text that a diagnosis gave, if any.
+    pub root: String,
 }
 
 impl Wording {
     fn new(code: &'static str, text: impl Into<String>, remedy: impl Into<String>) -> Self {
-        Self { code, objects: Vec::new(), text: text.into(), remedy: remedy.into() }
+        Self { code, objects: Vec::new(), text: text.into(), remedy: remedy.into(), root: String::new() }
     }
 
     fn about<T: ToString>(mut self, objects: impl IntoIterator<Item = T>) -> Self {
@@ -41,10 +43,14 @@ impl Wording {
         self.about([format!("node/{name}")])
     }
 
-    fn followed_by(mut self, more: &str) -> Self {
-        if !more.is_empty() {
-            self.text = format!("{}; {more}", self.text);
+    fn because_of(mut self, Root { cause, remedy }: &Root) -> Self {
+        if !self.text.contains(cause) {
+            self.text = format!("{}; {cause}", self.text);
         }
+        if !remedy.is_empty() {
+            self.remedy.clone_from(remedy);
+        }
+        self.root.clone_from(cause);
         self
     }
 
@@ -52,12 +58,13 @@ impl Wording {
         let mut wording = describe(reason);
         // Most waits end by themselves. These often need a person all the same.
         if reason.kind().blocks()
+            || !wording.root.is_empty()
             || matches!(reason, Reason::Manifests(obstacle) if matches!(**obstacle, Obstacle::Superseded { .. }))
             || matches!(reason, Reason::InfraShort(_) | Reason::AnnotationUnreadable { .. })
         {
             wording.text = format!("{}; {}", wording.text, wording.remedy);
         }
-        wording.text = text::one_line(&wording.text);
+        [wording.text, wording.root] = [&wording.text, &wording.root].map(|words| text::one_line(words));
         wording
     }
 }
@@ -158,24 +165,32 @@ fn describe(reason: &Reason) -> Wording {
             };
             Wording::new("no-match", text, "create them, or correct the selector or namespace")
         }
-        Reason::NotDone { lags, pods } => {
+        Reason::NotDone { lags, root } => {
             let text = text::some_of(lags.iter().map(|(object, lag)| format!("{object}: {lag}")), ", ");
-            Wording::new("not-done", text, RUN_EXPLAIN).followed_by(pods).about(lags.iter().map(|(object, _)| object))
+            Wording::new("not-done", text, RUN_EXPLAIN).because_of(root).about(lags.iter().map(|(object, _)| object))
         }
-        Reason::NoRollout { object, pods } => {
+        Reason::NoRollout { object, root } => {
             let text = format!("{object}: only the RollingUpdate strategy has a rollout");
-            Wording::new("no-rollout", text, "wait for its pods with condition = \"Ready\"").followed_by(pods).about([object])
+            let root = Root { remedy: String::new(), ..root.clone() };
+            Wording::new("no-rollout", text, "wait for its pods with condition = \"Ready\"").because_of(&root).about([object])
         }
-        Reason::ProgressDeadline { object, pods } => {
+        Reason::ProgressDeadline { object, root } => {
             let text = format!("{object}: it exceeded its progress deadline");
-            Wording::new("progress-deadline", text, RUN_EXPLAIN).followed_by(pods).about([object])
+            Wording::new("progress-deadline", text, RUN_EXPLAIN).because_of(root).about([object])
+        }
+        Reason::JobFailed { object, why, root } => {
+            let mut wording = Wording::new("job-failed", format!("{object}: {why}"), "mend that").because_of(root);
+            wording.remedy += ", then change the Job, or delete it and create it again";
+            wording.about([object])
         }
         Reason::JsonPathUnusable { object, cause } => {
             Wording::new("jsonpath-unusable", format!("{object}: {cause}"), "narrow the path to one plain value").about([object])
         }
         Reason::TimedOut { limit, cause } => {
-            let Wording { text, objects, .. } = describe(cause);
+            let Wording { text, objects, remedy, root, .. } = describe(cause);
+            let root = Root { remedy: if root.is_empty() { String::new() } else { remedy }, cause: root };
             Wording::new("wait-timed-out", format!("not done after {limit}: {text}"), "mend that, or raise its timeout")
+                .because_of(&root)
                 .about(objects)
         }
     }
@@ -333,7 +348,7 @@ fn failure(error: &Error) -> Wording {
 }
 
 fn infra_shortage(
-    InfraShortage { serving, min, obstacles, replace_after, stranded }: &InfraShortage,
+    InfraShortage { serving, min, obstacles, replace_after, stranded, root }: &InfraShortage,
 ) -> Wording {
     let replacement =
         replace_after.map(|wait| format!("a replacement is labelled after {}", format_duration(wait)));
@@ -347,6 +362,7 @@ fn infra_shortage(
         format!("{serving} of {min} schedulable infra nodes: {causes}{}", stranded_note(stranded)),
         "make a node schedulable, list its taints in infra.tolerate, or set infra.min = 0",
     )
+    .because_of(root)
     .about(obstacles.iter().map(|(node, _)| format!("node/{node}")))
 }
 

@@ -78,7 +78,7 @@ impl fmt::Display for Misfit<'_> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
             Self::Cordon => f.write_str("cordoned"),
-            Self::Taint(taint) => write!(f, "untolerated taint {taint}"),
+            Self::Taint(taint) => write!(f, "untolerated taint {}", taint.with_prospect()),
             Self::Label(requirement) | Self::Name(requirement) => write!(f, "no match for {requirement}"),
             Self::NoTerm => f.write_str("a node affinity that no node can match"),
         }

@@ -49,6 +49,23 @@ pub struct Verdict {
     pub message: String,
 }
 
+/// The Node condition `Ready`, while it is not True.
+#[derive(Debug, Clone, PartialEq)]
+pub struct Ailment {
+    pub message: String,
+    /// The kubelet has stopped reporting.
+    pub is_silent: bool,
+    pub since: Option<SystemTime>,
+}
+
+impl Ailment {
+    pub fn lacks_network(&self) -> bool {
+        ["NetworkPluginNotReady", "cni plugin not initialized", "cni config uninitialized"]
+            .iter()
+            .any(|words| self.message.contains(words))
+    }
+}
+
 #[derive(Debug, Clone, Default, PartialEq)]
 pub struct Node {
     pub name: String,
@@ -56,6 +73,7 @@ pub struct Node {
     pub labels: LabelMap,
     pub taints: Vec<Taint>,
     pub ready: bool,
+    pub ailment: Option<Box<Ailment>>,
     pub cordoned: bool,
     pub deleting: bool,
     pub paused: bool,
@@ -80,7 +98,7 @@ impl fmt::Display for Obstacle<'_> {
             Self::Deleting => f.write_str("is being deleted"),
             Self::Cordoned => f.write_str("is cordoned"),
             Self::NotReady => f.write_str("is not Ready"),
-            Self::Taint(taint) => write!(f, "has the taint {taint}"),
+            Self::Taint(taint) => write!(f, "has the taint {}", taint.with_prospect()),
         }
     }
 }

@@ -8,6 +8,7 @@ use serde::Serialize;
 use super::fit::{Demands, Misfit};
 use super::label::LabelMap;
 use super::node::Node;
+use super::taint::Taint;
 use crate::input::text;
 
 /// How many reasons, and how many nodes for each, a diagnosis keeps.
@@ -22,6 +23,8 @@ pub struct Pod {
     /// The kind in lower case, and the name.
     pub workload: Option<(String, String)>,
     pub demands: Demands,
+    /// The names of its PersistentVolumeClaims.
+    pub claims: Vec<String>,
     /// The scheduler's own message.
     pub refusal: Option<String>,
     pub deleting: bool,
@@ -46,6 +49,20 @@ pub struct Diagnosis<'a> {
 }
 
 impl Diagnosis<'_> {
+    /// The taints that follow the nearest node's state, if nothing else keeps the pods off it.
+    pub fn passing_taints(&self) -> Vec<&Taint> {
+        let misfits =
+            self.nearest.zip(self.pods.first()).into_iter().flat_map(|(node, pod)| pod.demands.misfits(node));
+        let passing = |misfit| {
+            if let Misfit::Taint(taint) = misfit {
+                Some(taint).filter(|taint| taint.follows_node_state())
+            } else {
+                None
+            }
+        };
+        misfits.map(passing).collect::<Option<_>>().unwrap_or_default()
+    }
+
     /// One line.
     pub fn cause(&self) -> String {
         let describe = |Rejection { reason, count, nodes }: &Rejection| {
@@ -143,6 +160,7 @@ mod tests {
             labels: LabelMap::new(),
             workload,
             demands,
+            claims: Vec::new(),
             refusal,
             deleting: false,
         }

@@ -93,6 +93,51 @@ impl Taint {
         .any(|prefix| self.key.starts_with(prefix))
             || self.key.ends_with("ClusterAutoscaler")
     }
+
+    /// For a taint that follows the node's state: who lifts it and when, and what to do if that does not come.
+    pub fn lifter(&self) -> Option<[&'static str; 2]> {
+        Some(match self.key.strip_prefix("node.kubernetes.io/").unwrap_or(&self.key) {
+            _ if !self.follows_node_state() => return None,
+            "not-ready" | "unreachable" => [
+                "the node controller lifts it once the node is Ready",
+                "make the node Ready or, if it is, start kube-controller-manager",
+            ],
+            "unschedulable" => {
+                ["the node controller lifts it once the node is uncordoned", "uncordon the node"]
+            }
+            "memory-pressure" | "disk-pressure" | "pid-pressure" => [
+                "the node controller lifts it once the kubelet has room again",
+                "free memory, disk or processes on the node",
+            ],
+            "network-unavailable" => [
+                "the node controller lifts it once the node's network is set up",
+                "start the network plugin, or the cloud's route controller",
+            ],
+            "out-of-service" => {
+                ["only whoever set it lifts it", "remove that taint once the node is repaired"]
+            }
+            "node.cloudprovider.kubernetes.io/uninitialized" => [
+                "the cloud-controller-manager lifts it once it has set the node up",
+                "deploy the cloud provider's controller manager, tolerating that taint, or drop --cloud-provider=external from the kubelet and remove the taint",
+            ],
+            "node.cloudprovider.kubernetes.io/shutdown" => {
+                ["the cloud-controller-manager lifts it once the machine runs again", "start the machine"]
+            }
+            "node.cilium.io/agent-not-ready" => [
+                "Cilium's operator lifts it once its agent runs on the node",
+                "install Cilium, or mend its agent",
+            ],
+            "node.cluster.x-k8s.io/uninitialized" => [
+                "Cluster API lifts it once it has set the node's labels",
+                "look at the node's Machine in the management cluster",
+            ],
+            _ => return None,
+        })
+    }
+
+    pub fn with_prospect(&self) -> String {
+        self.lifter().map_or_else(|| self.to_string(), |[who, _]| format!("{self} ({who})"))
+    }
 }
 
 impl Ord for Taint {

@@ -6,16 +6,17 @@ use std::rc::Rc;
 use std::sync::Arc;
 use std::time::Duration;
 
+use super::causes;
 use crate::api::retry::SLOW;
 use crate::change::{Change, Write};
 use crate::clock::{self, Instant};
 use crate::config::Settings;
 use crate::graph::{
-    Decision, InfraShortage, Reason, Step, StepContext, Trigger, lookalike_note, stranded_note,
+    Decision, InfraShortage, Reason, Root, Step, StepContext, Trigger, lookalike_note, stranded_note,
 };
 use crate::input::text;
 use crate::scheduling::infra::{Candidate, Choice, Chooser, Policy};
-use crate::scheduling::node::{Node, lookalikes};
+use crate::scheduling::node::{Node, Obstacle, lookalikes};
 use crate::scheduling::rules::Rules;
 
 /// If this many nodes refuse the labels, the cause is not in the nodes.
@@ -86,14 +87,44 @@ impl Infra {
         let obstacles = chooser.obstacles(&candidates);
         let has_spare = policy.names.is_empty() && candidates.len() > obstacles.len() + serving.len();
         let replace_after = has_spare.then_some(policy.replace_after);
-        let shortage =
-            InfraShortage { serving: serving.len(), min: policy.min, obstacles, replace_after, stranded };
+        let shortage = InfraShortage {
+            serving: serving.len(),
+            min: policy.min,
+            obstacles,
+            replace_after,
+            stranded,
+            root: Box::default(),
+        };
         (Err(Reason::InfraShort(shortage)), false)
     }
 
     fn refusal_lasts(&self) -> Duration {
         if self.unmet_since.get().is_some() { SLOW } else { REFUSAL_LASTS }
     }
+}
+
+/// Our own settings are no remedy for a node that is not Ready, or that waits for a controller.
+async fn find_root(
+    context: &StepContext,
+    policy: &Policy,
+    shortage: &mut InfraShortage,
+) -> Result<(), Reason> {
+    for (name, why) in shortage.obstacles.iter_mut().take(8) {
+        let Some(node) = context.node(name).await? else { continue };
+        let root = match node.obstacle(&policy.tolerate) {
+            Some(Obstacle::NotReady) => causes::of_node(context, &node).await.map(Root::from),
+            Some(Obstacle::Taint(taint)) => causes::of_taint(taint),
+            _ => None,
+        };
+        if let Some(root) = root {
+            if let Some(words) = root.cause.strip_prefix(&format!("{name} ")) {
+                *why = words.into();
+            }
+            *shortage.root = root;
+            break;
+        }
+    }
+    Ok(())
 }
 
 impl Step for Infra {
@@ -113,6 +144,9 @@ impl Step for Infra {
         if removes {
             context.reread_nodes(Some(&policy.labels)).await?;
             (decision, _) = self.judge(policy, &agent, &context.nodes().await?);
+        }
+        if let Err(Reason::InfraShort(shortage)) = &mut decision {
+            find_root(context, policy, shortage).await?;
         }
         let replacement =
             self.unmet_since.get().map(|since| since + policy.replace_after).filter(|&at| at > clock::now());

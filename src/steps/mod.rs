@@ -5,6 +5,7 @@
 mod absent;
 mod api;
 mod apply;
+mod causes;
 mod claims;
 mod facts;
 mod files;

@@ -1,16 +1,27 @@
 //! `ready`: everything holds on a fresh read, and the Node condition says so.
 
+use std::cell::{Cell, RefCell};
 use std::rc::Rc;
+use std::time::Duration;
 
 use crate::change::Change;
+use crate::clock::{self, Instant};
 use crate::config::Settings;
 use crate::graph::{Decision, Reason, Role, STILL_CHANGING, State, Step, StepContext, StepStatus, Trigger};
 use crate::input::text;
 use crate::scheduling::label::Labels;
 use crate::scheduling::node::{Node, PAUSED, Verdict};
 
+/// A cause that keeps changing is written to the Node at most this often, after the first few times.
+const REWORD: Duration = Duration::from_secs(60);
+const PROMPT_REWORDINGS: u32 = 5;
+
 #[derive(Clone)]
 pub struct Ready {
+    /// The root cause that the condition was last seen to have.
+    told: RefCell<String>,
+    /// How many there have been, and when the last was.
+    rewordings: Cell<Option<(u32, Instant)>>,
     infra_labels: Option<Labels>,
     rules_reach_others: bool,
 }
@@ -18,12 +29,53 @@ pub struct Ready {
 impl Ready {
     pub fn new(settings: &Settings) -> Self {
         Self {
+            told: RefCell::default(),
+            rewordings: Cell::default(),
             infra_labels: settings.infra.enabled.then(|| settings.infra.labels.clone()),
             rules_reach_others: settings
                 .nodes
                 .values()
                 .any(|rule| rule.names.is_some() || rule.selector.is_some()),
         }
+    }
+
+    /// A verdict is which step holds ready back, how, and the root cause. Other new wording is not written.
+    fn withhold(&self, context: &StepContext, node: &Rc<Node>, holdup: &StepStatus) -> Option<Change> {
+        let reason = if holdup.state == State::Blocked { "Blocked" } else { "Waiting" };
+        let step = format!("{}: ", holdup.name);
+        let message = text::clip(&format!("{step}{}", holdup.reason), 900);
+        let same = |stored: &&Verdict| {
+            !stored.ready
+                && stored.reason == reason
+                && stored.message.strip_prefix(&step).is_some_and(|why| !why.starts_with(STILL_CHANGING))
+        };
+        // Slow writes only withdraw a verdict. A new one could be what makes them conflict.
+        if holdup.state == State::Changing && !node.is_bootstrapped() {
+            return None;
+        }
+        if let Some(stored) = node.verdict.as_ref().filter(same) {
+            let (root, told) = (holdup.root(), self.told.borrow().clone());
+            let is_current = if root.is_empty() { told.is_empty() } else { stored.message.contains(root) };
+            if is_current || stored.message == message {
+                self.told.replace(root.into());
+                return None;
+            }
+            if !self.may_reword(context) {
+                return None;
+            }
+        }
+        Some(Change::verdict(node, Verdict { ready: false, reason: reason.into(), message }))
+    }
+
+    fn may_reword(&self, context: &StepContext) -> bool {
+        let (count, last) = self.rewordings.get().unwrap_or((0, clock::now()));
+        let pause = REWORD.saturating_sub(clock::since(last));
+        if count >= PROMPT_REWORDINGS && !pause.is_zero() {
+            context.recheck_in(pause);
+            return false;
+        }
+        self.rewordings.set(Some((count.saturating_add(1), clock::now())));
+        true
     }
 
     /// Reads what the other steps know only from a watch. Those that were misled decide again.
@@ -55,7 +107,7 @@ impl Step for Ready {
 
     async fn decide(&self, context: &StepContext) -> Result<Decision, Reason> {
         if let Some(holdup) = &context.holdup {
-            let change = withhold(&context.own_node().await?, holdup);
+            let change = self.withhold(context, &context.own_node().await?, holdup);
             return Ok(Decision::changes_or_holds(Vec::from_iter(change), String::new()));
         }
         let own = context.own_node().await?;
@@ -82,22 +134,4 @@ impl Step for Ready {
             paused => format!("{} is bootstrapped; paused by {PAUSED}: {paused}", node.name),
         }))
     }
-}
-
-/// A verdict is which step holds ready back and how. New wording for the same one is not written.
-fn withhold(node: &Rc<Node>, holdup: &StepStatus) -> Option<Change> {
-    let reason = if holdup.state == State::Blocked { "Blocked" } else { "Waiting" };
-    let step = format!("{}: ", holdup.name);
-    let same = |stored: &Verdict| {
-        !stored.ready
-            && stored.reason == reason
-            && stored.message.strip_prefix(&step).is_some_and(|why| !why.starts_with(STILL_CHANGING))
-    };
-    // Slow writes only withdraw a verdict. A new one could be what makes them conflict.
-    if node.verdict.as_ref().is_some_and(same) || (holdup.state == State::Changing && !node.is_bootstrapped())
-    {
-        return None;
-    }
-    let message = text::clip(&format!("{step}{}", holdup.reason), 900);
-    Some(Change::verdict(node, Verdict { ready: false, reason: reason.into(), message }))
 }

@@ -1,11 +1,14 @@
 //! Nodes on the wire: the few fields that we read.
 
+use std::time::SystemTime;
+
 use serde::Deserialize;
 use serde::de::IgnoredAny;
 
 use crate::api::resource::{Decoded, Item, Meta};
+use crate::input::text;
 use crate::scheduling::label::LabelMap;
-use crate::scheduling::node::{Node, Verdict};
+use crate::scheduling::node::{Ailment, Node, Verdict};
 use crate::scheduling::owned::Owned;
 use crate::scheduling::taint::Taint;
 
@@ -64,14 +67,20 @@ impl Status {
 }
 
 #[derive(Default, Deserialize)]
-#[serde(default)]
+#[serde(default, rename_all = "camelCase")]
 pub(super) struct Condition {
-    r#type: String,
-    status: String,
+    pub r#type: String,
+    pub status: String,
     reason: String,
     pub message: String,
-    #[serde(rename = "lastHeartbeatTime")]
     last_heartbeat_time: Option<String>,
+    last_transition_time: Option<String>,
+}
+
+impl Condition {
+    pub fn since(&self) -> Option<SystemTime> {
+        super::time(self.last_transition_time.as_deref())
+    }
 }
 
 impl Item for Node {
@@ -88,13 +97,17 @@ impl Item for Node {
             labels,
             taints: spec.taints,
             ready: status.condition("Ready").is_some_and(|ready| ready.status == "True"),
+            ailment: status.condition("Ready").filter(|ready| ready.status != "True").map(|ready| {
+                let message = text::clip(&ready.message, 1000);
+                Ailment { message, is_silent: ready.status == "Unknown", since: ready.since() }.into()
+            }),
             cordoned: spec.unschedulable,
             deleting: deletion_timestamp.is_some(),
             paused: annotations.paused.is_some_and(|value| !value.eq_ignore_ascii_case("false")),
             owned: Owned::parse(annotations.owned.as_deref()).with_replaced(annotations.replaced.as_deref()),
             verdict_time: status
                 .condition(CONDITION)
-                .and_then(|stored| humantime::parse_rfc3339(stored.last_heartbeat_time.as_ref()?).ok()),
+                .and_then(|stored| super::time(stored.last_heartbeat_time.as_deref())),
             verdict: status.condition(CONDITION).map(|stored| Verdict {
                 ready: stored.status == "True",
                 reason: stored.reason.clone(),

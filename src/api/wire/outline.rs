@@ -15,8 +15,14 @@ pub struct Outline(Box<str>);
 impl Outline {
     pub fn of(whole: &Object) -> Self {
         let mut spec = pick(whole.0.get("spec"), &["replicas", "updateStrategy"]);
-        // A Service's selector does not make the pods its own.
-        spec.extend(pick(whole.0.get("spec").filter(|spec| spec.get("template").is_some()), &["selector"]));
+        let mut metadata = vec!["name", "namespace", "generation"];
+        let mut of_condition = vec!["type", "status", "reason", "observedGeneration"];
+        // A workload keeps what its diagnosis needs. A Service's selector does not make the pods its own.
+        if whole.0.pointer("/spec/template").is_some() {
+            spec.extend(pick(whole.0.get("spec"), &["selector", "parallelism", "completions"]));
+            metadata.extend(["uid", "creationTimestamp", "ownerReferences"]);
+            of_condition.push("message");
+        }
         if whole.0.pointer("/status/desiredNumberScheduled").is_some() {
             let placement = ["nodeSelector", "affinity", "tolerations", "hostNetwork", "nodeName"];
             spec.insert(
@@ -30,10 +36,9 @@ impl Outline {
             .map(|(key, value)| (key.clone(), value.clone()))
             .collect();
         let conditions = whole.list("/status/conditions").iter();
-        let conditions =
-            conditions.map(|found| pick(Some(found), &["type", "status", "reason", "observedGeneration"]));
+        let conditions = conditions.map(|found| pick(Some(found), &of_condition));
         status.insert("conditions".into(), conditions.collect());
-        let metadata = pick(whole.0.get("metadata"), &["name", "namespace", "generation"]);
+        let metadata = pick(whole.0.get("metadata"), &metadata);
         let outline = json!({ "metadata": metadata, "spec": spec, "status": status });
         Self(outline.to_string().into())
     }

@@ -26,6 +26,19 @@ pub struct Spec {
     pub tolerations: Vec<Toleration>,
     pub host_network: bool,
     pub priority_class_name: String,
+    volumes: Vec<Volume>,
+}
+
+#[derive(Deserialize)]
+#[serde(rename_all = "camelCase")]
+struct Volume {
+    persistent_volume_claim: Option<Claim>,
+}
+
+#[derive(Deserialize)]
+#[serde(rename_all = "camelCase")]
+struct Claim {
+    claim_name: String,
 }
 
 #[derive(Default, Deserialize)]
@@ -73,14 +86,30 @@ pub struct Wire {
 
 #[derive(Deserialize)]
 #[serde(rename_all = "camelCase")]
-struct Metadata {
+pub(super) struct Metadata {
     #[serde(flatten)]
-    meta: Meta,
-    deletion_timestamp: Option<IgnoredAny>,
+    pub meta: Meta,
+    pub creation_timestamp: Option<String>,
+    pub deletion_timestamp: Option<IgnoredAny>,
     #[serde(default)]
     labels: LabelMap,
     #[serde(default)]
     owner_references: Vec<Owner>,
+}
+
+impl Metadata {
+    /// The kind in lower case, and the name.
+    pub fn workload(&self) -> Option<(String, String)> {
+        let Owner { kind, name, .. } = self.owner_references.iter().find(|owner| owner.controller)?;
+        // A Deployment names its ReplicaSets after itself and this hash.
+        Some(
+            match self.labels.get("pod-template-hash").and_then(|hash| name.strip_suffix(&format!("-{hash}")))
+            {
+                Some(deployment) if kind == "ReplicaSet" => ("deployment".into(), deployment.to_owned()),
+                _ => (kind.to_lowercase(), name.clone()),
+            },
+        )
+    }
 }
 
 #[derive(Deserialize)]
@@ -95,23 +124,20 @@ impl Item for Pod {
     type Wire = Wire;
 
     fn unpack(Wire { kind, metadata, spec, status }: Wire) -> Option<Decoded<Self>> {
-        let Metadata { meta, deletion_timestamp, labels, owner_references } = metadata;
-        let workload = owner_references.into_iter().find(|owner| owner.controller).map(
-            |Owner { kind, name, .. }| {
-                // A Deployment names its ReplicaSets after itself and this hash.
-                match labels.get("pod-template-hash").and_then(|hash| name.strip_suffix(&format!("-{hash}")))
-                {
-                    Some(deployment) if kind == "ReplicaSet" => ("deployment".into(), deployment.to_owned()),
-                    _ => (kind.to_lowercase(), name),
-                }
-            },
-        );
+        let workload = metadata.workload();
+        let Metadata { meta, deletion_timestamp, labels, .. } = metadata;
         let refusal = status.condition("PodScheduled").map(|found| found.message.clone());
         let item = Self {
             namespace: meta.namespace.clone(),
             name: meta.name.clone(),
             labels,
             workload,
+            claims: spec
+                .volumes
+                .iter()
+                .flat_map(|one| &one.persistent_volume_claim)
+                .map(|claim| claim.claim_name.clone())
+                .collect(),
             demands: spec.into_demands(),
             refusal: refusal.filter(|message| !message.is_empty()),
             deleting: deletion_timestamp.is_some(),

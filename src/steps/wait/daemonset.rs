@@ -3,13 +3,13 @@
 
 use std::rc::Rc;
 
-use super::{judge, pods};
+use super::{causes, judge};
 use crate::api::resource::{Query, Resource};
 use crate::api::wire::object::Object;
 use crate::api::wire::outline::Outline;
 use crate::api::wire::pod::Spec;
 use crate::config::{Condition, Untaint};
-use crate::graph::{Reason, StepContext};
+use crate::graph::{Reason, Root, StepContext};
 use crate::input::text;
 use crate::scheduling::fit::{Demands, Misfit};
 use crate::scheduling::node::Node;
@@ -102,13 +102,13 @@ pub async fn weigh_this_node(
                 None
             }
             Some((name, Standing::WantedSoon(taint))) => {
-                Some(format!("{name} does not count yet, as it has the taint {taint}"))
+                Some(format!("{name} does not count yet, as it has the taint {}", taint.with_prospect()))
             }
             Some((name, Standing::Wanted)) => lag_on(context, name, &live, &placement).await?,
         };
         lags.extend(lag.map(|why| (live.address(resource).to_string(), why)));
     }
-    if lags.is_empty() { Ok(elsewhere) } else { Err(Reason::NotDone { lags, pods: String::new() }) }
+    if lags.is_empty() { Ok(elsewhere) } else { Err(Reason::NotDone { lags, root: Root::default() }) }
 }
 
 /// A Ready pod on the node settles it. The count alone can be that of a node which has since gone, so
@@ -121,7 +121,7 @@ async fn lag_on(
 ) -> Result<Option<String>, Reason> {
     let pods_where = async |fields: String| {
         let (namespace, labels) =
-            (daemonset.text("/metadata/namespace").into(), text::join(pods::selector(daemonset), ""));
+            (daemonset.text("/metadata/namespace").into(), text::join(causes::selector(daemonset), ""));
         if labels.is_empty() {
             return Ok(Vec::new());
         }

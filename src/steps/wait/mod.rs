@@ -1,9 +1,9 @@
 //! `wait.NAME`: a rollout has finished, or objects exist or have a condition or a value.
 
+mod causes;
 mod daemonset;
 mod finished;
 mod judge;
-mod pods;
 
 use std::cell::{Cell, RefCell};
 use std::rc::Rc;
@@ -15,7 +15,8 @@ use crate::api::resource::{Item, Query};
 use crate::api::wire::outline::{Outline, Whole};
 use crate::clock::{self, Instant};
 use crate::config::{self, ResourceName};
-use crate::graph::{Decision, Reason, Step, StepContext, Trigger};
+use crate::diagnosis;
+use crate::graph::{Decision, Reason, Root, Step, StepContext, Trigger};
 use crate::input::text;
 use crate::scheduling::node::Node;
 use daemonset::{Placement, Standing};
@@ -113,6 +114,7 @@ impl Wait {
         for outline in objects {
             let live = outline.open();
             let object = live.address(&query.resource).to_string();
+            let failure = diagnosis::has_failed(&query.resource, &live);
             let verdict = match (&self.settings.condition, &self.settings.jsonpath) {
                 (Some(condition), _) => judge::condition(&live, condition),
                 (_, Some(path)) => judge::value(live, path, &query.resource),
@@ -121,16 +123,19 @@ impl Wait {
             };
             match verdict {
                 Ok(()) => done.push(object),
+                Err(Lag::Behind(_)) if let Some(why) = failure => {
+                    return Err(Reason::JobFailed { object, why, root: Root::default() });
+                }
                 Err(Lag::Behind(why)) => lags.push((object, why)),
                 Err(Lag::Unusable(cause)) => return Err(Reason::JsonPathUnusable { object, cause }),
-                Err(Lag::NoRollout) => return Err(Reason::NoRollout { object, pods: String::new() }),
+                Err(Lag::NoRollout) => return Err(Reason::NoRollout { object, root: Root::default() }),
                 Err(Lag::ProgressDeadline) => {
-                    return Err(Reason::ProgressDeadline { object, pods: String::new() });
+                    return Err(Reason::ProgressDeadline { object, root: Root::default() });
                 }
             }
         }
         if !lags.is_empty() {
-            return Err(Reason::NotDone { lags, pods: String::new() });
+            return Err(Reason::NotDone { lags, root: Root::default() });
         }
         let reached = match (&self.settings.condition, &self.settings.jsonpath) {
             (Some(condition), _) => format!("{}={}", condition.kind, condition.status),
@@ -174,15 +179,18 @@ impl Wait {
             }
             verdict => verdict.map(|reached| Done { reached, elsewhere: Vec::new() }),
         };
-        if let Err(
-            Reason::NotDone { pods, .. }
-            | Reason::NoRollout { pods, .. }
-            | Reason::ProgressDeadline { pods, .. },
-        ) = &mut verdict
-        {
-            // The wait does not depend on being allowed to read pods.
-            *pods = pods::diagnosis(context, query, objects).await.unwrap_or_default();
-        }
+        let (named, root) = match &mut verdict {
+            Err(Reason::NotDone { lags, root }) => {
+                (lags.iter().map(|(object, _)| object).take(20).collect(), root)
+            }
+            Err(
+                Reason::NoRollout { object, root }
+                | Reason::ProgressDeadline { object, root }
+                | Reason::JobFailed { object, root, .. },
+            ) => (vec![&*object], root),
+            _ => return verdict,
+        };
+        *root = causes::root(context, query, objects, &named).await;
         verdict
     }
 

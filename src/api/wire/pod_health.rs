@@ -1,0 +1,170 @@
+//! Pods on the wire: the few fields that tell how one that has a node is doing.
+
+use std::time::SystemTime;
+
+use serde::Deserialize;
+
+use super::node::Condition;
+use super::pod::Metadata;
+use super::time;
+use crate::api::resource::{Decoded, Item, Query, Resource};
+
+/// The pods that have a node and have not succeeded. An empty namespace stands for all of them.
+pub fn placed(namespace: &str) -> Query {
+    let fields = "spec.nodeName!=,status.phase!=Succeeded".into();
+    Query { namespace: namespace.into(), fields, ..Resource::pods().all() }
+}
+
+#[derive(PartialEq)]
+pub struct PodHealth {
+    pub namespace: String,
+    pub name: String,
+    pub uid: String,
+    /// The kind in lower case, and the name.
+    pub workload: Option<(String, String)>,
+    pub node: String,
+    pub host_network: bool,
+    pub created: Option<SystemTime>,
+    pub is_ready: bool,
+    pub ready_since: Option<SystemTime>,
+    /// It has succeeded, or is being deleted.
+    pub is_over: bool,
+    pub has_failed: bool,
+    /// The kubelet's words for an eviction or a rejection.
+    pub failure: Option<String>,
+    /// A container has been started.
+    pub has_begun: bool,
+    /// Those that are neither ready nor done, init containers first.
+    pub containers: Vec<Container>,
+}
+
+#[derive(PartialEq)]
+pub struct Container {
+    pub name: String,
+    pub image: String,
+    pub is_init: bool,
+    pub restarts: u32,
+    pub waiting: Waiting,
+    pub running_since: Option<SystemTime>,
+    /// The latest.
+    pub exit: Option<Exit>,
+}
+
+#[derive(Default, PartialEq, Deserialize)]
+#[serde(default)]
+pub struct Waiting {
+    pub reason: String,
+    pub message: String,
+}
+
+/// Its `message` is left out on purpose: it can be the end of the container's log.
+#[derive(Default, PartialEq, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+pub struct Exit {
+    pub exit_code: i32,
+    pub reason: String,
+}
+
+#[derive(Deserialize)]
+pub struct Wire {
+    kind: Option<String>,
+    metadata: Metadata,
+    spec: Spec,
+    #[serde(default)]
+    status: Status,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+struct Spec {
+    node_name: String,
+    host_network: bool,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+struct Status {
+    phase: String,
+    message: Option<String>,
+    conditions: Vec<Condition>,
+    init_container_statuses: Vec<ContainerStatus>,
+    container_statuses: Vec<ContainerStatus>,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+struct ContainerStatus {
+    name: String,
+    image: String,
+    ready: bool,
+    restart_count: u32,
+    state: State,
+    last_state: State,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default)]
+struct State {
+    waiting: Waiting,
+    running: Option<Running>,
+    terminated: Option<Exit>,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+struct Running {
+    started_at: Option<String>,
+}
+
+impl ContainerStatus {
+    fn has_begun(&self) -> bool {
+        self.ready
+            || self.restart_count > 0
+            || self.state.running.is_some()
+            || self.state.terminated.is_some()
+    }
+
+    fn unless_well(self, is_init: bool) -> Option<Container> {
+        let is_done =
+            self.restart_count == 0 && self.state.terminated.as_ref().is_some_and(|exit| exit.exit_code == 0);
+        let since = |running: Running| time(running.started_at.as_deref()).unwrap_or(SystemTime::UNIX_EPOCH);
+        (!self.ready && !is_done).then(|| Container {
+            name: self.name,
+            image: self.image,
+            is_init,
+            restarts: self.restart_count,
+            waiting: self.state.waiting,
+            running_since: self.state.running.map(since),
+            exit: self.state.terminated.or(self.last_state.terminated),
+        })
+    }
+}
+
+impl Item for PodHealth {
+    type Wire = Wire;
+
+    fn unpack(Wire { kind, metadata, spec, status }: Wire) -> Option<Decoded<Self>> {
+        let (inits, mains) = (status.init_container_statuses, status.container_statuses);
+        let has_begun = inits.iter().chain(&mains).any(ContainerStatus::has_begun);
+        let inits = inits.into_iter().filter_map(|one| one.unless_well(true));
+        let ready = status.conditions.iter().find(|found| found.r#type == "Ready" && found.status == "True");
+        let has_failed = status.phase == "Failed";
+        let item = Self {
+            namespace: metadata.meta.namespace.clone(),
+            name: metadata.meta.name.clone(),
+            uid: metadata.meta.uid.clone(),
+            workload: metadata.workload(),
+            node: spec.node_name,
+            host_network: spec.host_network,
+            created: time(metadata.creation_timestamp.as_deref()),
+            is_ready: ready.is_some(),
+            ready_since: ready.and_then(Condition::since),
+            is_over: status.phase == "Succeeded" || metadata.deletion_timestamp.is_some(),
+            has_failed,
+            failure: status.message.filter(|_| has_failed),
+            has_begun,
+            containers: inits.chain(mains.into_iter().filter_map(|one| one.unless_well(false))).collect(),
+        };
+        Some(Decoded { kind, meta: metadata.meta, item })
+    }
+}

@@ -1,0 +1,90 @@
+//! What may be repeated of a kubelet's or a controller's message.
+
+use crate::input::text;
+
+const LONGEST: usize = 400;
+
+/// A registry's download links carry their credentials in the query, and runc can quote a variable's value.
+pub fn message(words: &str) -> String {
+    let (mut kept, mut rest) = (String::new(), words.trim());
+    if let Some(at) = rest.find("invalid environment variable") {
+        return message(rest.split_at(at).0) + " an environment variable is invalid";
+    }
+    while let Some((before, link)) = rest.split_once("://") {
+        let (link, after) = link.split_at(link.find([' ', '"', '\n']).unwrap_or(link.len()));
+        let link = link.split('?').next().unwrap_or_default();
+        let has_login = |(login, _): &(&str, &str)| !login.contains('/');
+        kept +=
+            &format!("{before}://{}", link.split_once('@').filter(has_login).map_or(link, |(_, host)| host));
+        rest = after;
+    }
+    text::clip(&(kept + rest), LONGEST)
+}
+
+/// The runtime's own words, whichever of the kubelet's wrappings they come in.
+pub fn runtime_error(words: &str) -> String {
+    let mut rest = words;
+    for opening in ["Back-off pulling image \"", "Failed to pull image \""] {
+        if let Some((_, after)) = rest.strip_prefix(opening).and_then(|image| image.split_once('"')) {
+            rest = after.trim_start_matches([':', ' ']);
+        }
+    }
+    for opening in ["Error: ", "ErrImagePull: ", "Failed to create pod sandbox: "] {
+        rest = rest.strip_prefix(opening).unwrap_or(rest);
+    }
+    let described = rest.strip_prefix("rpc error: ").and_then(|error| error.split_once(" desc = "));
+    message(described.map_or(rest, |(_, description)| description))
+}
+
+/// What follows `Readiness probe failed: `. Unless the kubelet wrote it, it is the container's output.
+pub fn probe_result(result: &str) -> Option<String> {
+    if let Some(status) = result.strip_prefix("HTTP probe failed with statuscode: ") {
+        return Some(format!("HTTP status {}", status.get(..3).filter(|code| code.parse::<u16>().is_ok())?));
+    }
+    let known = [
+        "connection refused",
+        "connection reset",
+        "no route to host",
+        "context deadline exceeded",
+        "i/o timeout",
+        "timed out",
+        "NOT_SERVING",
+    ];
+    known.into_iter().find(|words| result.contains(words)).map(str::to_owned)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_pull_error_reads_the_same_in_each_wrapping() {
+        for wrapped in [
+            "rpc error: code = NotFound desc = no such tag",
+            "Failed to pull image \"a:1\": rpc error: code = NotFound desc = no such tag",
+            "Back-off pulling image \"a:1\": ErrImagePull: rpc error: code = NotFound desc = no such tag",
+            "Failed to pull image \"a:1\": no such tag",
+        ] {
+            assert_eq!(runtime_error(wrapped), "no such tag");
+        }
+        assert_eq!(runtime_error("Back-off pulling image \"a:1\""), "");
+    }
+
+    #[test]
+    fn credentials_and_output_are_left_out() {
+        assert_eq!(
+            message("Get \"https://u:p@a.test/x@sha256:1?sig=s\": EOF, http://b.test/y@z?t=s too"),
+            "Get \"https://a.test/x@sha256:1\": EOF, http://b.test/y@z too"
+        );
+        assert_eq!(
+            message("runc: invalid environment variable \"A=s\""),
+            "runc: an environment variable is invalid"
+        );
+        assert_eq!(
+            probe_result("HTTP probe failed with statuscode: 503\nbody: s").unwrap(),
+            "HTTP status 503"
+        );
+        assert_eq!(probe_result("password s: connection refused").unwrap(), "connection refused");
+        assert_eq!(probe_result("password s"), None);
+    }
+}

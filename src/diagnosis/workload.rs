@@ -1,0 +1,117 @@
+//! Why a workload has too few pods, or has given up.
+
+use std::time::SystemTime;
+
+use serde_json::Value;
+
+use super::cause::Cause;
+use super::{GRACE, Warnings, is_within, quote};
+use crate::api::resource::Resource;
+use crate::api::wire::object::Object;
+
+fn condition<'a>(workload: &'a Object, kind: &str, status: &str) -> Option<&'a Value> {
+    workload
+        .list("/status/conditions")
+        .iter()
+        .find(|found| words(found, "type") == kind && words(found, "status") == status)
+}
+
+fn words<'a>(condition: &'a Value, field: &str) -> &'a str {
+    condition.get(field).and_then(Value::as_str).unwrap_or_default()
+}
+
+/// Why, if it is a Job that has failed for good.
+pub fn has_failed(resource: &Resource, workload: &Object) -> Option<String> {
+    let failed = condition(workload, "Failed", "True").filter(|_| *resource == Resource::jobs())?;
+    Some(match [words(failed, "reason"), words(failed, "message")] {
+        ["", ""] => "it has failed".into(),
+        [only, ""] | ["", only] => format!("it has failed: {}", quote::message(only)),
+        [reason, message] => format!("it has failed: {} ({reason})", quote::message(message)),
+    })
+}
+
+/// The refusal of its pods, or else its failure.
+pub fn of_workload(
+    resource: &Resource,
+    workload: &Object,
+    warnings: &Warnings<'_>,
+    now: SystemTime,
+) -> Option<Cause> {
+    let address = workload.address(resource);
+    let has_stalled = condition(workload, "Progressing", "False")
+        .is_some_and(|progress| words(progress, "reason") == "ProgressDeadlineExceeded");
+    let cause = match has_failed(resource, workload) {
+        Some(why) => {
+            Cause::new("job-failed", why, "mend that, then change the Job or delete it and create it again")
+        }
+        None => refusal(resource, workload, warnings, now).or_else(|| {
+            let remedy = "mend its pods, or undo the rollout";
+            has_stalled.then(|| Cause::new("progress-deadline", "it exceeded its progress deadline", remedy))
+        })?,
+    };
+    let target = format!("{}/{}", resource.kind.to_lowercase(), address.name);
+    Some(Cause { objects: vec![address.to_string()], ..cause }.shown_by(&[
+        "describe",
+        "-n",
+        &address.namespace,
+        &target,
+    ]))
+}
+
+/// An Event stays for an hour after its cause has gone.
+fn lacks_pods(kind: &str, workload: &Object) -> bool {
+    let number = |pointer| workload.0.pointer(pointer).and_then(Value::as_i64);
+    let status = |pointer| number(pointer).unwrap_or(0);
+    let is_unobserved = status("/status/observedGeneration") < status("/metadata/generation");
+    match kind {
+        "DaemonSet" => {
+            is_unobserved
+                || status("/status/currentNumberScheduled") < status("/status/desiredNumberScheduled")
+        }
+        "StatefulSet" => is_unobserved || status("/status/replicas") < status("/spec/replicas"),
+        "Job" => {
+            let left = number("/spec/completions").unwrap_or(1) - status("/status/succeeded");
+            let is_resting =
+                ["Complete", "Suspended"].iter().any(|kind| condition(workload, kind, "True").is_some());
+            !is_resting && status("/status/active") < left.min(number("/spec/parallelism").unwrap_or(1))
+        }
+        _ => false,
+    }
+}
+
+/// Why its controller cannot create its pods.
+pub fn refusal(
+    resource: &Resource,
+    workload: &Object,
+    warnings: &Warnings<'_>,
+    now: SystemTime,
+) -> Option<Cause> {
+    let identity =
+        ["/metadata/namespace", "/metadata/name", "/metadata/uid"].map(|pointer| workload.text(pointer));
+    let message = match condition(workload, "ReplicaFailure", "True") {
+        Some(failure) => words(failure, "message"),
+        None if lacks_pods(&resource.kind, workload) => {
+            let events = warnings.about(&resource.kind, identity);
+            &events.into_iter().find(|event| event.reason == "FailedCreate")?.message
+        }
+        None => return None,
+    };
+    // Each attempt has a pod of another name.
+    let why = quote::message(message.split_once(" is forbidden: ").map_or(message, |(_, why)| why));
+    let why = why.strip_prefix("Error creating: ").unwrap_or(&why);
+    let text = format!("its pods are refused: {why}");
+    // Controllers write these two a moment after the namespace or the quota is made.
+    let may_pass =
+        why.contains("serviceaccount \"default\" not found") || why.contains("status unknown for quota");
+    let created = humantime::parse_rfc3339(workload.text("/metadata/creationTimestamp")).ok();
+    let cause = match () {
+        () if why.contains("error looking up service account") => {
+            Cause::new("reference-missing", text, "create that ServiceAccount")
+        }
+        () if why.contains("quota") => {
+            Cause::new("pods-refused", text, "raise the quota, or fit the pods' requests and limits to it")
+        }
+        () => Cause::new("pods-refused", text, "change the pod template, or the policy that refuses it"),
+    };
+    Some(cause.tentative_if(may_pass && is_within(GRACE, created, now)))
+}

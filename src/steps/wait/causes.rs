@@ -1,0 +1,109 @@
+//! Why a wait is stuck: the chain from its objects to their pods, containers, Events and nodes.
+
+use std::rc::Rc;
+
+use serde::Deserialize;
+
+use crate::api::resource::{Query, Resource};
+use crate::api::wire::object::Object;
+use crate::api::wire::outline::Outline;
+use crate::api::wire::pod;
+use crate::api::wire::pod_health::PodHealth;
+use crate::clock;
+use crate::diagnosis::{self, Warnings};
+use crate::graph::{Root, StepContext};
+use crate::input::text;
+use crate::scheduling::label::LabelMap;
+use crate::scheduling::pending::{self, Pod};
+use crate::scheduling::selector::{Requirement, Selector};
+use crate::steps::causes;
+
+/// Each costs a watch, and the status has one line.
+const WORKLOADS_EXAMINED: usize = 4;
+const CAUSES_TOLD: usize = 3;
+
+#[derive(Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+struct PodSelector {
+    match_labels: LabelMap,
+    match_expressions: Vec<Requirement>,
+}
+
+pub fn selector(workload: &Object) -> Option<Selector> {
+    let PodSelector { match_labels, match_expressions } =
+        PodSelector::deserialize(workload.0.pointer("/spec/selector")?).ok()?;
+    Some(Selector([Selector::of(&match_labels).0, match_expressions].concat()))
+        .filter(|selector| !selector.0.is_empty())
+}
+
+/// What `explain` would say of the objects that are `named`, as in `job/default/migrate`.
+pub async fn root(context: &StepContext, query: &Query, objects: &[Rc<Outline>], named: &[&String]) -> Root {
+    let roots = if query.resource == Resource::nodes() {
+        let name = named.first().and_then(|name| name.strip_prefix("node/")).unwrap_or_default();
+        let Ok(Some(node)) = context.node(name).await else { return Root::default() };
+        Vec::from_iter(causes::of_node(context, &node).await.map(Root::from))
+    } else if query.resource == Resource::pods() {
+        let is_named = |pod: &Pod| named.contains(&&format!("pod/{}/{}", pod.namespace, pod.name));
+        of_pods(context, query, None, is_named).await
+    } else {
+        let mut roots = Vec::new();
+        let lagging = objects.iter().map(|object| object.open());
+        let lagging = lagging.filter(|object| named.contains(&&object.address(&query.resource).to_string()));
+        for (selector, workload) in
+            lagging.filter_map(|object| Some((selector(&object)?, object))).take(WORKLOADS_EXAMINED)
+        {
+            let pods = Query {
+                namespace: query.namespace.clone(),
+                labels: selector.to_string(),
+                ..Resource::pods().all()
+            };
+            roots.extend(
+                of_pods(context, &pods, Some((&query.resource, &workload)), |pod| {
+                    selector.matches(&pod.labels)
+                })
+                .await,
+            );
+        }
+        roots
+    };
+    let remedy = roots.iter().map(|root| &root.remedy).find(|remedy| !remedy.is_empty()).cloned();
+    Root {
+        cause: text::join(roots.iter().take(CAUSES_TOLD).map(|root| &root.cause), "; "),
+        remedy: remedy.unwrap_or_default(),
+    }
+}
+
+async fn of_pods(
+    context: &StepContext,
+    query: &Query,
+    workload: Option<(&Resource, &Object)>,
+    is_concerned: impl Fn(&Pod) -> bool,
+) -> Vec<Root> {
+    let pods = context.watch::<PodHealth>(query).await.unwrap_or_default();
+    let (events, now) = (causes::warnings(context, &query.namespace).await, clock::wall());
+    let warnings = Warnings::new(events.iter().map(Rc::as_ref));
+    let mut unscheduled = Vec::new();
+    if pods.iter().any(|pod| pod.node.is_empty()) {
+        unscheduled = context.watch::<Pod>(&pod::unscheduled(&query.namespace)).await.unwrap_or_default();
+    }
+    let unscheduled = Vec::from_iter(unscheduled.iter().map(Rc::as_ref).filter(|pod| is_concerned(pod)));
+
+    // The reason itself tells of a failed Job or a passed deadline.
+    let refusal =
+        workload.and_then(|(resource, workload)| diagnosis::refusal(resource, workload, &warnings, now));
+    let mut roots = Vec::from_iter(refusal.map(Root::from));
+    roots.extend(diagnosis::of_pods(pods.iter().map(Rc::as_ref), &warnings, now).into_iter().map(Root::from));
+    roots.extend(diagnosis::of_claims(unscheduled.iter().copied(), &warnings).into_iter().map(Root::from));
+    let nodes = if unscheduled.is_empty() { Vec::new() } else { context.nodes().await.unwrap_or_default() };
+    for found in pending::diagnose(unscheduled, &nodes).into_iter().take(CAUSES_TOLD) {
+        let taint = found.passing_taints().into_iter().find_map(causes::of_taint);
+        let ailment = match found.nearest.filter(|_| taint.is_some()) {
+            Some(node) => causes::of_node(context, node).await,
+            None => None,
+        };
+        let remedy = taint.filter(|_| ailment.is_none()).map(|root| root.remedy).unwrap_or_default();
+        roots.push(Root { cause: found.cause(), remedy });
+        roots.extend(ailment.map(Root::from));
+    }
+    roots
+}
