@@ -2,12 +2,13 @@
 //! none goes to a type whose `Retry-After` still runs.
 
 use std::cell::{Cell, RefCell};
+use std::collections::BTreeMap;
 use std::rc::Rc;
 use std::time::Duration;
 
 use bytes::Bytes;
 use futures::TryStreamExt;
-use http::header::{ACCEPT, CONTENT_TYPE, RETRY_AFTER, USER_AGENT};
+use http::header::{ACCEPT, CONTENT_TYPE, DATE, RETRY_AFTER, USER_AGENT};
 use serde::de::DeserializeOwned;
 use tokio::sync::Semaphore;
 use tokio::time::timeout;
@@ -15,6 +16,7 @@ use tokio::time::timeout;
 use super::error::{Error, Hold};
 use super::request::Request;
 use super::transport::{Body, Endpoint};
+use super::validity::{Lapse, Validity};
 use super::wakeup::Wakeup;
 use crate::clock;
 
@@ -35,12 +37,21 @@ pub struct Client {
     node_requests: Semaphore,
     other_requests: Semaphore,
     outage_signs: Cell<u64>,
+    /// By [`Error::class`], since they were last taken.
+    failures: RefCell<BTreeMap<&'static str, u64>>,
+    /// It outlives an endpoint that is dropped after a 401.
+    validity: Cell<Option<Validity>>,
+    /// What the server's clock made of the certificate, if its last answer was a 401.
+    refused_for: Cell<Option<Lapse>>,
     pub wakeup: Rc<Wakeup>,
 }
 
 impl Client {
     pub fn new(endpoint: Option<Endpoint>) -> Self {
         Self {
+            validity: endpoint.as_ref().and_then(|endpoint| endpoint.validity).into(),
+            refused_for: Cell::default(),
+            failures: RefCell::default(),
             endpoint: endpoint.map(Rc::new).into(),
             suspended: Cell::new(false),
             holds: RefCell::default(),
@@ -52,6 +63,11 @@ impl Client {
     }
 
     pub fn set_endpoint(&self, endpoint: Option<Endpoint>) {
+        if let Some(endpoint) = &endpoint
+            && self.validity.replace(endpoint.validity) != endpoint.validity
+        {
+            self.refused_for.take();
+        }
         self.endpoint.replace(endpoint.map(Rc::new));
         self.holds.take();
     }
@@ -61,12 +77,34 @@ impl Client {
         self.endpoint.borrow().as_ref().map(|endpoint| endpoint.server.clone())
     }
 
+    /// Of the client certificate.
+    pub fn validity(&self) -> Option<Validity> {
+        self.validity.get()
+    }
+
+    /// What is wrong with the client certificate, or soon will be.
+    pub fn lapse(&self) -> Option<Lapse> {
+        self.refused_for.get().or_else(|| self.validity.get()?.lapse(clock::wall()))
+    }
+
+    /// The same, unless a refusal says it. The server's certificate often ends on the same day, and then there is none.
+    pub fn warning(&self) -> Option<Lapse> {
+        self.lapse().filter(|lapse| self.refused_for.get().is_none() && !matches!(lapse, Lapse::Early(_)))
+    }
+
+    pub fn take_failures(&self) -> BTreeMap<&'static str, u64> {
+        self.failures.take()
+    }
+
     /// Counts the failures that may mean that the API is gone.
     pub fn outage_signs(&self) -> u64 {
         self.outage_signs.get()
     }
 
     pub fn note_failure(&self, error: &Error) {
+        if let Some(class) = error.class() {
+            *self.failures.borrow_mut().entry(class).or_default() += 1;
+        }
         if error.suggests_outage() {
             self.outage_signs.set(self.outage_signs.get() + 1);
             self.wakeup.raise();
@@ -133,7 +171,8 @@ impl Client {
         {
             return Err(refusal.clone());
         }
-        let answer = timeout(request.deadline, async { read(open(&endpoint, request).await?).await }).await;
+        let answer =
+            timeout(request.deadline, async { read(self.open(&endpoint, request).await?).await }).await;
         let mut result = answer.unwrap_or_else(|_| Err(request.timed_out(request.deadline)));
         if let Err(error) = &mut result {
             if let (Error::Unreachable { action, .. } | Error::TimedOut { action, .. }, Some(proxy)) =
@@ -148,28 +187,40 @@ impl Client {
         }
         result
     }
-}
 
-/// The body of a successful response.
-async fn open(endpoint: &Endpoint, request: &Request) -> Result<Body, Error> {
-    let head = http::Request::builder().method(&request.method).uri(&request.path);
-    let head = head.header(USER_AGENT, AGENT).header(ACCEPT, request.accept);
-    let built = match &request.content {
-        Some((kind, body)) => head.header(CONTENT_TYPE, *kind).body(body.clone()),
-        None => head.body(Bytes::new()),
-    };
-    let sent = endpoint.transport.send(built.map_err(|error| request.broken(&error))?);
-    let (head, body) = sent.await.map_err(|error| request.broken(&*error))?.into_parts();
-    if head.status.is_success() {
-        return Ok(body);
+    /// The body of a successful response.
+    async fn open(&self, endpoint: &Endpoint, request: &Request) -> Result<Body, Error> {
+        let head = http::Request::builder().method(&request.method).uri(&request.path);
+        let head = head.header(USER_AGENT, AGENT).header(ACCEPT, request.accept);
+        let built = match &request.content {
+            Some((kind, body)) => head.header(CONTENT_TYPE, *kind).body(body.clone()),
+            None => head.body(Bytes::new()),
+        };
+        let sent = endpoint.transport.send(built.map_err(|error| request.broken(&error))?);
+        let (head, body) = sent.await.map_err(|error| request.broken(&*error))?.into_parts();
+        // The server judges the certificate by its own clock, and does not say what it holds against it.
+        let lapse = endpoint.validity.filter(|_| head.status == 401).and_then(|validity| {
+            let there =
+                head.headers.get(DATE).and_then(|date| httpdate::parse_http_date(date.to_str().ok()?).ok());
+            // The header has whole seconds.
+            validity.lapse(there.unwrap_or_else(clock::wall) + Duration::from_millis(999))
+        });
+        self.refused_for.set(lapse.filter(|lapse| !matches!(lapse, Lapse::Expiring(_))));
+        if head.status.is_success() {
+            return Ok(body);
+        }
+        let mut error = request.refused(head.status.as_u16(), &collect(request, body).await?);
+        if let (Error::Refused { message, .. }, Some(lapse)) = (&mut error, self.refused_for.get()) {
+            *message = format!("{message}, as {lapse}");
+        }
+        let seconds =
+            head.headers.get(RETRY_AFTER).and_then(|value| value.to_str().ok()?.trim().parse().ok());
+        if let (Error::Refused { hold, .. }, Some(seconds @ 1..)) = (&mut error, seconds) {
+            let length = Duration::from_secs(seconds).min(LONGEST_HOLD);
+            *hold = Some(Hold { subject: request.subject(), length, until: clock::now() + length }.into());
+        }
+        Err(error)
     }
-    let mut error = request.refused(head.status.as_u16(), &collect(request, body).await?);
-    let seconds = head.headers.get(RETRY_AFTER).and_then(|value| value.to_str().ok()?.trim().parse().ok());
-    if let (Error::Refused { hold, .. }, Some(seconds @ 1..)) = (&mut error, seconds) {
-        let length = Duration::from_secs(seconds).min(LONGEST_HOLD);
-        *hold = Some(Hold { subject: request.subject(), length, until: clock::now() + length }.into());
-    }
-    Err(error)
 }
 
 async fn collect(request: &Request, mut body: Body) -> Result<Vec<u8>, Error> {

@@ -83,6 +83,25 @@ impl Error {
         matches!(self, Self::Invalid(cause) if matches!(&**cause, Self::Refused { code: 422, message, .. } if !is_policy(message)))
     }
 
+    pub const CLASSES: [&str; 7] =
+        ["unreachable", "timeout", "unauthorized", "forbidden", "throttled", "refused", "server"];
+
+    /// For counting. An absent object, a lost race and an expired watch are ordinary, and have none.
+    pub fn class(&self) -> Option<&'static str> {
+        let [unreachable, timeout, unauthorized, forbidden, throttled, refused, server] = Self::CLASSES;
+        match self {
+            Self::Unreachable { .. } => Some(unreachable),
+            Self::TimedOut { .. } => Some(timeout),
+            Self::Refused { code: 404 | 409 | 410, .. } => None,
+            Self::Refused { code: 401, .. } => Some(unauthorized),
+            Self::Refused { code: 403, .. } => Some(forbidden),
+            Self::Refused { code: 429, .. } => Some(throttled),
+            Self::Refused { code: 500.., .. } | Self::UnexpectedResponse { .. } => Some(server),
+            Self::Refused { .. } | Self::Invalid(_) => Some(refused),
+            _ => None,
+        }
+    }
+
     /// Whether the API itself may be gone, rather than one request having failed.
     pub fn suggests_outage(&self) -> bool {
         matches!(self, Self::Unreachable { .. } | Self::TimedOut { .. })

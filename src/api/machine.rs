@@ -109,15 +109,16 @@ pub fn single_kubeconfig(setting: Option<&Path>) -> Option<PathBuf> {
 }
 
 /// For a person who only looks. Away from a control-plane node it takes kubectl's file.
-pub async fn reader_endpoint(kubeconfig: Option<&Path>) -> Result<Endpoint, Error> {
-    let mut paths = kubeconfig::locate(kubeconfig);
-    if kubeconfig.is_none()
+pub fn reader_kubeconfigs(kubeconfig: Option<&Path>) -> Vec<PathBuf> {
+    let paths = kubeconfig::locate(kubeconfig);
+    let is_away = kubeconfig.is_none()
         && paths == [kubeconfig::admin()]
-        && std::fs::File::open(kubeconfig::admin()).is_err()
-    {
-        paths = std::env::home_dir().map_or(paths, |home| vec![home.join(".kube/config")]);
-    }
-    Ok(load(&Background::new(), paths).await?.0)
+        && std::fs::File::open(kubeconfig::admin()).is_err();
+    std::env::home_dir().filter(|_| is_away).map_or(paths, |home| vec![home.join(".kube/config")])
+}
+
+pub async fn reader_endpoint(kubeconfig: Option<&Path>) -> Result<Endpoint, Error> {
+    Ok(load(&Background::new(), reader_kubeconfigs(kubeconfig)).await?.0)
 }
 
 async fn load(loader: &Loader, paths: Vec<PathBuf>) -> Result<(Endpoint, Stamp), Error> {
@@ -125,9 +126,10 @@ async fn load(loader: &Loader, paths: Vec<PathBuf>) -> Result<(Endpoint, Stamp),
         let (credentials, stamp) = Credentials::read(&paths)?;
         let server = credentials.cluster.address();
         let proxy = credentials.cluster.proxy.as_ref().map(|proxy| proxy.address.to_string());
-        Ok((Endpoint { transport: Box::new(Session::start(credentials)?), server, proxy }, stamp))
+        let validity = credentials.user.validity();
+        Ok((Endpoint { transport: Box::new(Session::start(credentials)?), server, proxy, validity }, stamp))
     };
     let hangs = Error::Credentials(HANGS.into());
-    let (Endpoint { transport, server, proxy }, stamp) = loader.run(work).await.ok_or(hangs)??;
-    Ok((Endpoint { transport, server, proxy }, stamp))
+    let (Endpoint { transport, server, proxy, validity }, stamp) = loader.run(work).await.ok_or(hangs)??;
+    Ok((Endpoint { transport, server, proxy, validity }, stamp))
 }

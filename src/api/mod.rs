@@ -15,6 +15,7 @@ pub mod retry;
 mod session;
 mod tls;
 pub mod transport;
+pub mod validity;
 pub mod wakeup;
 pub mod wire;
 

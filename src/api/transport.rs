@@ -5,6 +5,8 @@ use futures::future::LocalBoxFuture;
 use futures::stream::LocalBoxStream;
 use tower::BoxError;
 
+use super::validity::Validity;
+
 pub type Body = LocalBoxStream<'static, Result<Bytes, BoxError>>;
 
 /// Carries a request to a server, with no deadline and no retry.
@@ -21,4 +23,6 @@ pub struct Endpoint<T: ?Sized = dyn Transport> {
     pub server: String,
     /// A failure to connect may be its fault.
     pub proxy: Option<String>,
+    /// Of the client certificate, unless a plugin renews it.
+    pub validity: Option<Validity>,
 }

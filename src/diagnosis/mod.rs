@@ -2,14 +2,17 @@
 //! kubelet's words. It is pure, so that a step and `explain` say the same.
 
 mod cause;
+mod container;
 mod node;
 mod pod;
 mod quote;
+mod volume;
 mod workload;
 
 pub use cause::Cause;
 pub use node::{is_starting, of_node};
-pub use pod::{of_claims, of_pods};
+pub use pod::of_pods;
+pub use volume::of_claims;
 pub use workload::{has_failed, of_workload, refusal};
 
 use std::collections::BTreeMap;
@@ -18,14 +21,14 @@ use std::time::{Duration, SystemTime};
 use crate::api::wire::event::Warning;
 
 /// What may be no more than a slow start counts as a fault after this long.
-const GRACE: Duration = Duration::from_secs(60);
+pub const GRACE: Duration = Duration::from_secs(60);
 
 /// Whether less than `span` has passed. A time that lies ahead comes from another clock, and counts as recent.
-fn is_within(span: Duration, since: Option<SystemTime>, now: SystemTime) -> bool {
+pub fn is_within(span: Duration, since: Option<SystemTime>, now: SystemTime) -> bool {
     since.is_some_and(|since| since + span > now)
 }
 
-/// Warning Events by the namespace and name of their object, the latest first.
+/// Events by the namespace and name of their object, the latest first.
 #[derive(Default)]
 pub struct Warnings<'a>(BTreeMap<(&'a str, &'a str), Vec<&'a Warning>>);
 
@@ -35,7 +38,9 @@ impl<'a> Warnings<'a> {
         for warning in all {
             by_object.entry((&*warning.object.namespace, &*warning.object.name)).or_default().push(warning);
         }
-        by_object.values_mut().for_each(|list| list.sort_by_key(|warning| std::cmp::Reverse(warning.last)));
+        by_object
+            .values_mut()
+            .for_each(|list| list.sort_by_key(|warning| std::cmp::Reverse((warning.last, warning.count))));
         Self(by_object)
     }
 

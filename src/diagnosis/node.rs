@@ -27,7 +27,11 @@ fn helpers<'a>(node: &Node, pods: &[&'a PodHealth]) -> Vec<&'a PodHealth> {
 pub fn is_starting(node: &Node, pods: &[&PodHealth], warnings: &Warnings<'_>, now: SystemTime) -> bool {
     let helpers = helpers(node, pods);
     let is_new = |pod: &&PodHealth| {
-        is_within(if pod.is_ready { GRACE } else { PLUGIN_START }, pod.ready_since.or(pod.created), now)
+        is_within(
+            if pod.is_ready { GRACE } else { PLUGIN_START },
+            pod.ready_since.or(pod.since.max(pod.last_exit)),
+            now,
+        )
     };
     node.ailment.as_ref().is_none_or(|ailment| ailment.lacks_network())
         && helpers.iter().any(is_new)

@@ -18,22 +18,37 @@ pub fn message(words: &str) -> String {
             &format!("{before}://{}", link.split_once('@').filter(has_login).map_or(link, |(_, host)| host));
         rest = after;
     }
-    text::clip(&(kept + rest), LONGEST)
+    kept += rest;
+    // Go puts the first cause at the end.
+    match kept.get(kept.ceil_char_boundary(kept.len().saturating_sub(LONGEST / 2))..) {
+        Some(end) if kept.len() > LONGEST => text::clip(&kept, LONGEST / 2) + end,
+        _ => kept,
+    }
 }
 
 /// The runtime's own words, whichever of the kubelet's wrappings they come in.
 pub fn runtime_error(words: &str) -> String {
     let mut rest = words;
-    for opening in ["Back-off pulling image \"", "Failed to pull image \""] {
-        if let Some((_, after)) = rest.strip_prefix(opening).and_then(|image| image.split_once('"')) {
-            rest = after.trim_start_matches([':', ' ']);
-        }
+    while let Some(inner) = unwrap(rest) {
+        rest = inner;
     }
-    for opening in ["Error: ", "ErrImagePull: ", "Failed to create pod sandbox: "] {
-        rest = rest.strip_prefix(opening).unwrap_or(rest);
-    }
-    let described = rest.strip_prefix("rpc error: ").and_then(|error| error.split_once(" desc = "));
-    message(described.map_or(rest, |(_, description)| description))
+    message(rest)
+}
+
+fn unwrap(words: &str) -> Option<&str> {
+    let wrappings = [
+        ("Back-off pulling image \"", "\""),
+        ("Failed to pull image \"", "\""),
+        ("failed to pull and unpack image \"", "\""),
+        ("failed to resolve reference \"", "\""),
+        ("rpc error: ", " desc = "),
+        ("Error", ": "),
+        ("ErrImagePull", ": "),
+        ("Failed to create pod sandbox", ": "),
+    ];
+    let (_, inner) =
+        wrappings.into_iter().find_map(|(opening, end)| words.strip_prefix(opening)?.split_once(end))?;
+    Some(inner.trim_start_matches([':', ' ']))
 }
 
 /// What follows `Readiness probe failed: `. Unless the kubelet wrote it, it is the container's output.
@@ -63,11 +78,17 @@ mod tests {
             "rpc error: code = NotFound desc = no such tag",
             "Failed to pull image \"a:1\": rpc error: code = NotFound desc = no such tag",
             "Back-off pulling image \"a:1\": ErrImagePull: rpc error: code = NotFound desc = no such tag",
-            "Failed to pull image \"a:1\": no such tag",
+            "Failed to pull image \"a:1\": failed to pull and unpack image \"a:1\": failed to resolve reference \"a:1\": no such tag",
         ] {
             assert_eq!(runtime_error(wrapped), "no such tag");
         }
         assert_eq!(runtime_error("Back-off pulling image \"a:1\""), "");
+    }
+
+    #[test]
+    fn a_long_message_keeps_both_ends() {
+        let kept = message(&format!("first {} last", "é".repeat(1000)));
+        assert!(kept.len() <= LONGEST && kept.starts_with("first") && kept.ends_with("last"));
     }
 
     #[test]

@@ -68,12 +68,19 @@ fn lacks_pods(kind: &str, workload: &Object) -> bool {
             is_unobserved
                 || status("/status/currentNumberScheduled") < status("/status/desiredNumberScheduled")
         }
-        "StatefulSet" => is_unobserved || status("/status/replicas") < status("/spec/replicas"),
+        // It creates a pod only once the one before is Ready.
+        "StatefulSet" => {
+            is_unobserved
+                || (status("/status/readyReplicas") == status("/status/replicas")
+                    && status("/status/replicas") < status("/spec/replicas"))
+        }
         "Job" => {
             let left = number("/spec/completions").unwrap_or(1) - status("/status/succeeded");
             let is_resting =
                 ["Complete", "Suspended"].iter().any(|kind| condition(workload, kind, "True").is_some());
-            !is_resting && status("/status/active") < left.min(number("/spec/parallelism").unwrap_or(1))
+            !is_resting
+                && status("/status/failed") == 0
+                && status("/status/active") < left.min(number("/spec/parallelism").unwrap_or(1))
         }
         _ => false,
     }

@@ -35,12 +35,14 @@ pub fn findings(snapshot: &Snapshot) -> Vec<Finding> {
         causes.push(cause);
     }
     causes.extend(of_pods);
-    causes.extend(diagnosis::of_claims(&snapshot.pods, &warnings));
+    causes.extend(diagnosis::of_claims(&snapshot.pods, &warnings, now));
     causes.into_iter().filter(|cause| !cause.is_tentative).map(Finding::from).collect()
 }
 
+/// The uid of its CronJob, or "".
 fn owner(workload: &Object) -> &str {
-    workload.text("/metadata/ownerReferences/0/uid")
+    let is_scheduled = workload.text("/metadata/ownerReferences/0/kind") == "CronJob";
+    if is_scheduled { workload.text("/metadata/ownerReferences/0/uid") } else { "" }
 }
 
 fn created(workload: &Object) -> &str {

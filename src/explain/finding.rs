@@ -21,6 +21,7 @@ pub struct Finding {
 #[derive(Serialize)]
 pub struct Remedy {
     /// What to do, where no command can do it. The commands then only show more.
+    #[serde(skip_serializing_if = "Option::is_none")]
     pub advice: Option<String>,
     pub commands: Vec<String>,
     /// Lines for nodestrap's configuration that do the same as the commands.

@@ -1,6 +1,7 @@
 //! Findings from a snapshot of the cluster: why pods do not run, and what is at risk.
 
 mod causes;
+mod certificate;
 mod daemonsets;
 mod enforced;
 mod finding;
@@ -17,7 +18,8 @@ use crate::scheduling::taint::Taint;
 
 /// Causes come before the Pending pods that they lead to. `imagined` are taints that nobody has set.
 pub fn findings(snapshot: &Snapshot, settings: &Settings, imagined: &[Taint]) -> Vec<Finding> {
-    let mut findings = enforced::findings(snapshot, &settings.untaint);
+    let mut findings = certificate::findings(snapshot);
+    findings.extend(enforced::findings(snapshot, &settings.untaint));
     findings.extend(infra::findings(snapshot, &settings.infra));
     findings.extend(daemonsets::findings(snapshot, imagined));
     findings.extend(machinesets::findings(snapshot));

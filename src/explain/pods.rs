@@ -6,6 +6,7 @@ use super::enforced;
 use super::finding::{Finding, kubectl};
 use super::snapshot::Snapshot;
 use crate::config::Untaint;
+use crate::diagnosis::{GRACE, is_within};
 use crate::scheduling::fit::Misfit;
 use crate::scheduling::node::Node;
 use crate::scheduling::pending::{self, Diagnosis, Pod};
@@ -46,7 +47,11 @@ fn describe(snapshot: &Snapshot, untaint: &Untaint, found: Diagnosis<'_>) -> Opt
 }
 
 fn is_merely_starting(snapshot: &Snapshot, found: &Diagnosis<'_>) -> bool {
-    !found.passing_taints().is_empty() && found.nearest.is_some_and(|node| snapshot.is_starting(node))
+    let is_new = |pod: &&Pod| pod.refusal.is_none() && is_within(GRACE, pod.created, snapshot.taken);
+    match found.nearest {
+        Some(node) => !found.passing_taints().is_empty() && snapshot.is_starting(node),
+        None => found.pods.iter().all(is_new),
+    }
 }
 
 fn admit(snapshot: &Snapshot, untaint: &Untaint, pod: &Pod, group: &[&Pod], node: &Node) -> Vec<String> {

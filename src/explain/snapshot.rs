@@ -6,6 +6,7 @@ use std::time::SystemTime;
 
 use crate::api::client::Client;
 use crate::api::resource::{Decoded, Item, Query, Resource};
+use crate::api::validity::Lapse;
 use crate::api::wire::event::{self, Warning};
 use crate::api::wire::object::Object;
 use crate::api::wire::outline::Outline;
@@ -18,8 +19,12 @@ use crate::scheduling::node::Node;
 use crate::scheduling::pending::Pod;
 use crate::scheduling::taint::Taint;
 
+const NODES_EXAMINED: usize = 20;
+
 pub struct Snapshot {
     pub taken: SystemTime,
+    /// Of the client certificate.
+    pub lapse: Option<Lapse>,
     /// In name order.
     pub nodes: Vec<Rc<Node>>,
     /// The nodes with a control-plane taint once more, whole, for their `managedFields`.
@@ -28,6 +33,8 @@ pub struct Snapshot {
     pub pods: Vec<Pod>,
     /// By node: those that are not Ready, and those that use the host's network.
     pub placed: BTreeMap<String, Vec<PodHealth>>,
+    /// By node: the pods of every namespace, where only one was asked for and the network plugin's matters.
+    elsewhere: BTreeMap<String, Vec<PodHealth>>,
     pub warnings: Vec<Warning>,
     /// Deployments, StatefulSets and Jobs.
     pub workloads: Vec<(Resource, Outline)>,
@@ -106,13 +113,30 @@ impl Snapshot {
                 &mut unread,
             ));
         }
+        let (pods, mut warnings) = (keep::<Vec<Pod>>(pods, &mut unread), keep(warnings, &mut unread));
+        if pods.iter().any(|pod| !pod.claims.is_empty()) {
+            warnings.extend(keep(list(client, event::of_claims(namespace)).await, &mut unread));
+        }
+        let mut elsewhere = BTreeMap::new();
+        let lacks_network =
+            |node: &&Rc<Node>| node.ailment.as_ref().is_some_and(|ailment| ailment.lacks_network());
+        for node in
+            nodes.iter().filter(lacks_network).take(if namespace.is_empty() { 0 } else { NODES_EXAMINED })
+        {
+            elsewhere.insert(
+                node.name.clone(),
+                keep(list(client, pod_health::on_node(&node.name)).await, &mut unread),
+            );
+        }
         Self {
+            elsewhere,
             taken: clock::wall(),
+            lapse: client.lapse(),
             nodes,
             tainted,
-            pods: keep(pods, &mut unread),
+            pods,
             placed: keep(placed, &mut unread),
-            warnings: keep(warnings, &mut unread),
+            warnings,
             daemonsets: keep(daemonsets, &mut unread),
             workloads: others.into_iter().flat_map(|part| keep(part, &mut unread)).collect(),
             openshift_enforces: keep(enforces, &mut unread),
@@ -123,7 +147,7 @@ impl Snapshot {
     }
 
     pub fn pods_on(&self, node: &Node) -> Vec<&PodHealth> {
-        self.placed.get(&node.name).into_iter().flatten().collect()
+        self.elsewhere.get(&node.name).or(self.placed.get(&node.name)).into_iter().flatten().collect()
     }
 
     /// Whether only its start, which is going well, keeps the node from taking pods.

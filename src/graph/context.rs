@@ -73,6 +73,7 @@ pub struct StepContext {
     dependencies: RefCell<Vec<Box<dyn Dependency>>>,
     expires: Cell<Option<Instant>>,
     failure: RefCell<Option<Reason>>,
+    pub(super) drifted: Cell<usize>,
     pub(super) foreseen: RefCell<(Vec<Change>, Vec<Remark>)>,
 }
 
@@ -88,6 +89,7 @@ impl StepContext {
             dependencies: RefCell::default(),
             expires: Cell::default(),
             failure: RefCell::default(),
+            drifted: Cell::default(),
             foreseen: RefCell::default(),
         }
     }
@@ -109,6 +111,11 @@ impl StepContext {
     /// In a plan, for a step that knows at once both its changes and where it would stand after them.
     pub fn foresee(&self, changes: Vec<Change>, remarks: Vec<Remark>) {
         self.foreseen.replace((changes, remarks));
+    }
+
+    /// For the metrics.
+    pub fn report_drift(&self, objects: usize) {
+        self.drifted.set(objects);
     }
 
     /// Ask again after `delay` at the latest.

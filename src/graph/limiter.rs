@@ -10,6 +10,7 @@ use std::time::Duration;
 
 use super::reason::{Fight, FightCause};
 use crate::api::retry::SLOW;
+use crate::change::applied::Purpose;
 use crate::change::{Change, Outcome, Stake, Write};
 use crate::clock::Instant;
 
@@ -20,6 +21,7 @@ struct Rate {
 
 const UNDONE: Rate = Rate { burst: 3, interval: SLOW };
 const ANY: Rate = Rate { burst: 30, interval: SLOW };
+const REMEMBERED: usize = 20_000;
 
 /// Writes counted against a [`Rate`].
 #[derive(Clone, Copy)]
@@ -71,6 +73,8 @@ pub struct Refusal {
 pub struct UndoLimiter {
     records: BTreeMap<u64, Record>,
     next_sweep: Option<Instant>,
+    /// What each write wanted, long after its record has gone.
+    made: BTreeMap<u64, u64>,
 }
 
 fn digest(value: impl Hash) -> u64 {
@@ -131,6 +135,26 @@ impl UndoLimiter {
             };
             self.records.insert(key, record);
         }
+    }
+
+    /// Notes a change that was made. Returns whether it had been made before, however long ago.
+    pub fn is_repair(&mut self, step: &str, change: &Change) -> bool {
+        match &change.write {
+            Write::Apply { application, .. } => {
+                return matches!(application.purpose, Purpose::CreateAgain | Purpose::PutBack);
+            }
+            Write::Verdict { .. } | Write::Record { .. } | Write::Release(_) => return false,
+            Write::Node { .. } | Write::Amend { .. } | Write::Delete { .. } | Write::Patch { .. } => {}
+        }
+        let mut is_repair = false;
+        for stake in change.stakes() {
+            let wanted = digest(&stake.wanted);
+            is_repair |= self.made.insert(key(step, change, &stake), wanted) == Some(wanted) && !stake.is_new;
+            if self.made.len() > REMEMBERED {
+                self.made.pop_first();
+            }
+        }
+        is_repair
     }
 
     pub fn note_rivals(&mut self, step: &str, change: &Change, stake: &Stake, rivals: &[String]) {

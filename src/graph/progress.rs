@@ -20,6 +20,8 @@ pub enum State {
 }
 
 impl State {
+    pub const ALL: [Self; 5] = [Self::Pending, Self::Changing, Self::Waiting, Self::Blocked, Self::Satisfied];
+
     pub fn word(self) -> &'static str {
         match self {
             Self::Pending => "pending",
@@ -42,6 +44,8 @@ pub struct StepStatus {
     /// When the step entered this state.
     pub since: SystemTime,
     pub optional: bool,
+    /// How many of its objects have drifted.
+    pub drifted: usize,
 }
 
 impl StepStatus {
@@ -57,6 +61,10 @@ pub struct Progress {
     /// What the goal says, while it is satisfied.
     pub ready: Option<String>,
     pub steps: Vec<StepStatus>,
+    /// When the client certificate ends.
+    pub credentials_expire: Option<SystemTime>,
+    /// Set from 30 days before that.
+    pub warning: Option<String>,
 }
 
 impl Progress {
@@ -69,7 +77,8 @@ impl Progress {
                 format!("{}{optional} {}: {}", step.name, step.state.word(), step.reason)
             });
         let line = text::some_of(self.ready.iter().map(|what| format!("ready: {what}")).chain(active), " | ");
-        if line.is_empty() { "checking".into() } else { line }
+        let line = if line.is_empty() { "checking".into() } else { line };
+        self.warning.as_ref().map_or(line.clone(), |warning| format!("{line} | warning: {warning}"))
     }
 }
 
@@ -80,6 +89,9 @@ pub trait Observer {
 
     /// A change was made and read back.
     fn changed(&mut self, step: &str, change: &Change);
+
+    /// That change had been made before, and someone had undone it.
+    fn repaired(&mut self, _step: &str) {}
 
     /// The longest that the runner may go without calling `progress`.
     fn pulse(&self) -> Duration;

@@ -84,6 +84,7 @@ impl StepRun {
             wording: None,
             since: clock::wall(),
             optional: entry.optional,
+            drifted: 0,
         };
         Self {
             status,
@@ -132,6 +133,7 @@ impl StepRun {
                 }
                 // The old basis is dropped only now, which keeps its watches open across the decision.
                 self.basis = context.take_basis();
+                self.status.drifted = context.drifted.get();
                 Event::Decided(decided)
             }
             Task::Writing(Wave { under_way, results, .. }) => {
@@ -304,8 +306,11 @@ fn poll_write(
     observer: &mut dyn Observer,
     cx: &mut Context<'_>,
 ) -> Poll<Result<(), Reason>> {
-    work.poll_unpin(cx).map(|Attempt { shown, result }| {
+    work.poll_unpin(cx).map(|Attempt { shown, is_repair, result }| {
         shown.filter(|change| !change.is_bookkeeping()).inspect(|change| observer.changed(step, change));
+        if is_repair {
+            observer.repaired(step);
+        }
         result
     })
 }

@@ -227,10 +227,13 @@ impl Runner {
             (entry.role != Role::Chore || !is_idle).then(|| run.status.clone())
         });
         let ready = self.goal().filter(|goal| goal.status.state == State::Satisfied);
+        let client = self.cluster.client();
         Progress {
             node: self.cluster.own_name().ok().map(|name| name.to_string()),
             ready: ready.map(|goal| goal.status.reason.clone()),
             steps: steps.collect(),
+            credentials_expire: client.validity().map(|validity| validity.end),
+            warning: client.warning().map(|lapse| lapse.to_string()),
         }
     }
 }

@@ -23,6 +23,8 @@ const WRITES_APART_FROM_NODES: usize = 10;
 pub struct Attempt {
     /// The change, if it was made and read back.
     pub shown: Option<Box<Change>>,
+    /// It was shown, and puts back what someone had undone.
+    pub is_repair: bool,
     pub result: Result<(), Reason>,
 }
 
@@ -80,7 +82,10 @@ impl Writer {
                 outcome => outcome,
             };
             writer.under_way.borrow_mut().retain(|other| *other != target);
-            Attempt { shown: (outcome == Ok(Outcome::Shown)).then_some(change), result: outcome.map(drop) }
+            let shown = (outcome == Ok(Outcome::Shown)).then_some(change);
+            let is_repair =
+                shown.as_ref().is_some_and(|change| writer.limiter.borrow_mut().is_repair(&name, change));
+            Attempt { shown, is_repair, result: outcome.map(drop) }
         })
     }
 

@@ -32,6 +32,7 @@ pub enum Kind {
     Worker,
     Unreported,
     Stopping,
+    CredentialsExpiring,
 }
 
 impl Kind {
@@ -51,6 +52,7 @@ impl Kind {
             Self::Worker => ("e74afe5a9e1e439582087c57081df6ac", Level::INFO),
             Self::Unreported => ("fa00b580b8f3438da0baf3ae4a265266", Level::WARN),
             Self::Stopping => ("3814713eeef04a0bb5a0af5b6c0c6658", Level::DEBUG),
+            Self::CredentialsExpiring => ("6b1f0c7de2a94f5c8d3e71a09b42c5e8", Level::WARN),
         }
     }
 }

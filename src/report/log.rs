@@ -12,6 +12,7 @@ use crate::graph::{Progress, State, StepStatus};
 const REWORD: Duration = Duration::from_secs(1);
 const FIRST_REMINDER: Duration = Duration::from_secs(60);
 const LAST_REMINDER: Duration = Duration::from_secs(1800);
+const WARN_AGAIN: Duration = Duration::from_hours(24);
 
 /// The last entry about a step.
 struct Said {
@@ -27,11 +28,22 @@ struct Said {
 pub struct Log {
     said: BTreeMap<String, Said>,
     ready: bool,
+    warned: Option<(String, Instant)>,
 }
 
 impl Log {
     pub fn progress(&mut self, progress: &Progress) {
         let fields = Fields { node: progress.node.as_deref().unwrap_or_default(), ..Fields::default() };
+        self.warned
+            .take_if(|(said, at)| progress.warning.as_ref() != Some(said) || clock::since(*at) >= WARN_AGAIN);
+        if let (Some(warning), None) = (&progress.warning, &self.warned) {
+            journal::record(
+                Kind::CredentialsExpiring,
+                Fields { reason: warning, ..fields },
+                &format!("warning: {warning}"),
+            );
+            self.warned = Some((warning.clone(), clock::now()));
+        }
         // Losing ready is told once there is a reason to give.
         let troubled =
             |step: &StepStatus| !step.optional && matches!(step.state, State::Waiting | State::Blocked);
@@ -117,6 +129,7 @@ mod tests {
             wording: None,
             since: clock::wall(),
             optional: false,
+            drifted: 0,
         };
         let (mut log, start) = (Log::default(), clock::now());
         (0..6000).filter(|&second| log.news(&step, start + Duration::from_secs(second)).is_some()).collect()

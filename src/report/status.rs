@@ -23,6 +23,9 @@ pub struct Status {
     pub summary: String,
     pub node: Option<String>,
     pub pid: Option<u32>,
+    /// When the client certificate ends, in RFC 3339.
+    #[serde(default)]
+    pub credentials_expire: Option<String>,
     pub steps: Vec<StepRow>,
 }
 
@@ -142,6 +145,9 @@ impl Publisher {
             summary: progress.headline(),
             node: progress.node.clone(),
             pid: Some(std::process::id()),
+            credentials_expire: progress
+                .credentials_expire
+                .map(|end| humantime::format_rfc3339_seconds(end).to_string()),
             steps: rows.collect(),
         };
         self.path.parent().map(fs::create_dir_all).transpose()?;

@@ -20,6 +20,7 @@ static UPDATES: Backlog<Update> = Backlog::new();
 /// A thread does the drawing, as a terminal can stop taking output.
 pub struct Terminal {
     shown: Vec<StepStatus>,
+    has_warned: bool,
 }
 
 impl Terminal {
@@ -34,10 +35,14 @@ impl Terminal {
                 }
             }
         };
-        std::thread::Builder::new().spawn(draw).ok().map(|_| Self { shown: Vec::new() })
+        std::thread::Builder::new().spawn(draw).ok().map(|_| Self { shown: Vec::new(), has_warned: false })
     }
 
     pub fn show(&mut self, progress: &Progress) {
+        if let Some(warning) = progress.warning.as_ref().filter(|_| !self.has_warned) {
+            self.has_warned = true;
+            self.note(&format!("warning: {warning}"));
+        }
         if self.shown != progress.steps {
             self.shown.clone_from(&progress.steps);
             // A slow terminal skips to the latest.

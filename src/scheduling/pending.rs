@@ -2,6 +2,7 @@
 
 use std::collections::BTreeMap;
 use std::rc::Rc;
+use std::time::SystemTime;
 
 use serde::Serialize;
 
@@ -27,6 +28,7 @@ pub struct Pod {
     pub claims: Vec<String>,
     /// The scheduler's own message.
     pub refusal: Option<String>,
+    pub created: Option<SystemTime>,
     pub deleting: bool,
 }
 
@@ -162,6 +164,7 @@ mod tests {
             demands,
             claims: Vec::new(),
             refusal,
+            created: None,
             deleting: false,
         }
     }

@@ -3,9 +3,8 @@
 use std::collections::BTreeSet;
 use std::rc::Rc;
 
-use crate::api::resource::{Query, Resource};
 use crate::api::wire::event::{self, Warning};
-use crate::api::wire::pod_health::PodHealth;
+use crate::api::wire::pod_health::{self, PodHealth};
 use crate::clock;
 use crate::diagnosis::{self, Cause, Warnings};
 use crate::graph::{Root, StepContext};
@@ -26,15 +25,20 @@ pub async fn warnings(context: &StepContext, namespace: &str) -> Vec<Rc<Warning>
 pub async fn of_node(context: &StepContext, node: &Node) -> Option<Cause> {
     let (mut pods, mut events) = (Vec::new(), Vec::new());
     if node.ailment.as_ref()?.lacks_network() {
-        let on_node = Query { fields: format!("spec.nodeName={}", node.name), ..Resource::pods().all() };
-        pods = context.watch::<PodHealth>(&on_node).await.unwrap_or_default();
+        pods = context.watch::<PodHealth>(&pod_health::on_node(&node.name)).await.unwrap_or_default();
     }
     let unwell = pods.iter().filter(|pod| pod.host_network && !pod.is_ready);
     for namespace in BTreeSet::from_iter(unwell.map(|pod| &pod.namespace)) {
         events.extend(warnings(context, namespace).await);
     }
     let warnings = Warnings::new(events.iter().map(Rc::as_ref));
-    diagnosis::of_node(node, &Vec::from_iter(pods.iter().map(Rc::as_ref)), &warnings, clock::wall())
+    let cause =
+        diagnosis::of_node(node, &Vec::from_iter(pods.iter().map(Rc::as_ref)), &warnings, clock::wall())?;
+    // Time alone turns a start into a fault.
+    if cause.is_tentative {
+        context.recheck_in(diagnosis::GRACE);
+    }
+    Some(cause)
 }
 
 /// What to do about a taint that follows a node's state, on a node that is Ready.

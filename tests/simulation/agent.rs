@@ -98,7 +98,9 @@ struct SimulatedMachine {
 impl Machine for SimulatedMachine {
     fn endpoint(&self) -> LocalBoxFuture<'_, Result<Endpoint, Error>> {
         let transport: Box<dyn Transport> = Box::new(self.connection.clone());
-        Box::pin(async { Ok(Endpoint { transport, server: "the model".into(), proxy: None }) })
+        Box::pin(async {
+            Ok(Endpoint { transport, server: "the model".into(), proxy: None, validity: None })
+        })
     }
 
     fn has_new_credentials(&self) -> bool {

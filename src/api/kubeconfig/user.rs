@@ -16,6 +16,7 @@ use super::files::Stamp;
 use super::pem::{self, Pem};
 use super::plugin::{Answer, Plugin};
 use crate::api::tls;
+use crate::api::validity::Validity;
 use crate::clock;
 use crate::input::InputError;
 
@@ -72,6 +73,10 @@ impl User {
             Source::Fixed(None)
         };
         Ok(Self { source, certificate, delegated })
+    }
+
+    pub fn validity(&self) -> Option<Validity> {
+        Validity::of(self.certificate.as_ref()?.cert.first()?)
     }
 
     /// It blocks on a file or a plugin. `last` stands in for a token file that is being replaced.

@@ -1,4 +1,4 @@
-//! Warning Events on the wire.
+//! Events on the wire.
 
 use std::time::SystemTime;
 
@@ -13,6 +13,11 @@ pub fn warnings(namespace: &str) -> Query {
     let (events, fields) =
         (Resource::namespaced("v1", "Event", "events"), "type=Warning,reason!=FailedScheduling");
     Query { namespace: namespace.into(), fields: fields.into(), ..events.all() }
+}
+
+/// Those that say why a claim is not bound are mostly no warnings.
+pub fn of_claims(namespace: &str) -> Query {
+    Query { fields: "involvedObject.kind=PersistentVolumeClaim".into(), ..warnings(namespace) }
 }
 
 #[derive(PartialEq)]

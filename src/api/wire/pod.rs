@@ -125,7 +125,7 @@ impl Item for Pod {
 
     fn unpack(Wire { kind, metadata, spec, status }: Wire) -> Option<Decoded<Self>> {
         let workload = metadata.workload();
-        let Metadata { meta, deletion_timestamp, labels, .. } = metadata;
+        let Metadata { meta, creation_timestamp, deletion_timestamp, labels, .. } = metadata;
         let refusal = status.condition("PodScheduled").map(|found| found.message.clone());
         let item = Self {
             namespace: meta.namespace.clone(),
@@ -140,6 +140,7 @@ impl Item for Pod {
                 .collect(),
             demands: spec.into_demands(),
             refusal: refusal.filter(|message| !message.is_empty()),
+            created: super::time(creation_timestamp.as_deref()),
             deleting: deletion_timestamp.is_some(),
         };
         Some(Decoded { kind, meta, item })

@@ -15,6 +15,10 @@ pub fn placed(namespace: &str) -> Query {
     Query { namespace: namespace.into(), fields, ..Resource::pods().all() }
 }
 
+pub fn on_node(name: &str) -> Query {
+    Query { fields: format!("spec.nodeName={name}"), ..Resource::pods().all() }
+}
+
 #[derive(PartialEq)]
 pub struct PodHealth {
     pub namespace: String,
@@ -24,7 +28,8 @@ pub struct PodHealth {
     pub workload: Option<(String, String)>,
     pub node: String,
     pub host_network: bool,
-    pub created: Option<SystemTime>,
+    /// When it got its node.
+    pub since: Option<SystemTime>,
     pub is_ready: bool,
     pub ready_since: Option<SystemTime>,
     /// It has succeeded, or is being deleted.
@@ -32,8 +37,9 @@ pub struct PodHealth {
     pub has_failed: bool,
     /// The kubelet's words for an eviction or a rejection.
     pub failure: Option<String>,
-    /// A container has been started.
-    pub has_begun: bool,
+    /// It has its volumes and its network.
+    pub has_sandbox: bool,
+    pub last_exit: Option<SystemTime>,
     /// Those that are neither ready nor done, init containers first.
     pub containers: Vec<Container>,
 }
@@ -48,6 +54,8 @@ pub struct Container {
     pub running_since: Option<SystemTime>,
     /// The latest.
     pub exit: Option<Exit>,
+    /// The runtime did not see its last run end, as at a reboot.
+    pub has_lost_exit: bool,
 }
 
 #[derive(Default, PartialEq, Deserialize)]
@@ -57,12 +65,22 @@ pub struct Waiting {
     pub message: String,
 }
 
-/// Its `message` is left out on purpose: it can be the end of the container's log.
-#[derive(Default, PartialEq, Deserialize)]
-#[serde(default, rename_all = "camelCase")]
+#[derive(PartialEq)]
 pub struct Exit {
-    pub exit_code: i32,
+    pub code: i32,
     pub reason: String,
+    pub started: Option<SystemTime>,
+    pub ended: Option<SystemTime>,
+}
+
+/// Its `message` is left out on purpose: it can be the end of the container's log.
+#[derive(Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+struct Terminated {
+    exit_code: i32,
+    reason: String,
+    started_at: Option<String>,
+    finished_at: Option<String>,
 }
 
 #[derive(Deserialize)]
@@ -107,7 +125,7 @@ struct ContainerStatus {
 struct State {
     waiting: Waiting,
     running: Option<Running>,
-    terminated: Option<Exit>,
+    terminated: Option<Terminated>,
 }
 
 #[derive(Default, Deserialize)]
@@ -117,17 +135,17 @@ struct Running {
 }
 
 impl ContainerStatus {
-    fn has_begun(&self) -> bool {
-        self.ready
-            || self.restart_count > 0
-            || self.state.running.is_some()
-            || self.state.terminated.is_some()
+    fn exit(&self) -> Option<Exit> {
+        let last = self.state.terminated.as_ref().or(self.last_state.terminated.as_ref())?;
+        let [started, ended] = [&last.started_at, &last.finished_at].map(|stamp| time(stamp.as_deref()));
+        Some(Exit { code: last.exit_code, reason: last.reason.clone(), started, ended })
     }
 
     fn unless_well(self, is_init: bool) -> Option<Container> {
-        let is_done =
-            self.restart_count == 0 && self.state.terminated.as_ref().is_some_and(|exit| exit.exit_code == 0);
+        let is_done = self.state.terminated.as_ref().is_some_and(|exit| exit.exit_code == 0);
         let since = |running: Running| time(running.started_at.as_deref()).unwrap_or(SystemTime::UNIX_EPOCH);
+        let mut exit = self.exit();
+        let has_lost_exit = exit.take_if(|exit| exit.reason.ends_with("Unknown")).is_some();
         (!self.ready && !is_done).then(|| Container {
             name: self.name,
             image: self.image,
@@ -135,7 +153,8 @@ impl ContainerStatus {
             restarts: self.restart_count,
             waiting: self.state.waiting,
             running_since: self.state.running.map(since),
-            exit: self.state.terminated.or(self.last_state.terminated),
+            exit,
+            has_lost_exit,
         })
     }
 }
@@ -145,9 +164,13 @@ impl Item for PodHealth {
 
     fn unpack(Wire { kind, metadata, spec, status }: Wire) -> Option<Decoded<Self>> {
         let (inits, mains) = (status.init_container_statuses, status.container_statuses);
-        let has_begun = inits.iter().chain(&mains).any(ContainerStatus::has_begun);
+        let holds =
+            |kind| status.conditions.iter().find(|found| found.r#type == kind && found.status == "True");
+        let is_running = inits.iter().chain(&mains).any(|one| one.state.running.is_some());
+        let has_sandbox = is_running || holds("PodReadyToStartContainers").is_some();
+        let last_exit = inits.iter().chain(&mains).filter_map(|one| one.exit()?.ended).max();
         let inits = inits.into_iter().filter_map(|one| one.unless_well(true));
-        let ready = status.conditions.iter().find(|found| found.r#type == "Ready" && found.status == "True");
+        let ready = holds("Ready");
         let has_failed = status.phase == "Failed";
         let item = Self {
             namespace: metadata.meta.namespace.clone(),
@@ -156,13 +179,16 @@ impl Item for PodHealth {
             workload: metadata.workload(),
             node: spec.node_name,
             host_network: spec.host_network,
-            created: time(metadata.creation_timestamp.as_deref()),
+            since: holds("PodScheduled")
+                .and_then(Condition::since)
+                .or(time(metadata.creation_timestamp.as_deref())),
             is_ready: ready.is_some(),
             ready_since: ready.and_then(Condition::since),
             is_over: status.phase == "Succeeded" || metadata.deletion_timestamp.is_some(),
             has_failed,
             failure: status.message.filter(|_| has_failed),
-            has_begun,
+            has_sandbox,
+            last_exit,
             containers: inits.chain(mains.into_iter().filter_map(|one| one.unless_well(false))).collect(),
         };
         Some(Decoded { kind, meta: metadata.meta, item })

@@ -69,6 +69,7 @@ impl Step for Apply {
         self.ledger.time_refusals(context, ended, self.survey.has_refusals());
         let text = findings.text(text);
         let Findings { mut changes, remarks, failure, .. } = findings;
+        context.report_drift(remarks.iter().filter(|remark| remark.is_drift).count());
         if context.planning {
             changes.retain(|change| !change.diff.is_empty());
             context.foresee(std::mem::take(&mut changes), remarks);

@@ -7,8 +7,8 @@ use serde::Deserialize;
 use crate::api::resource::{Query, Resource};
 use crate::api::wire::object::Object;
 use crate::api::wire::outline::Outline;
-use crate::api::wire::pod;
 use crate::api::wire::pod_health::PodHealth;
+use crate::api::wire::{event, pod};
 use crate::clock;
 use crate::diagnosis::{self, Warnings};
 use crate::graph::{Root, StepContext};
@@ -93,7 +93,13 @@ async fn of_pods(
         workload.and_then(|(resource, workload)| diagnosis::refusal(resource, workload, &warnings, now));
     let mut roots = Vec::from_iter(refusal.map(Root::from));
     roots.extend(diagnosis::of_pods(pods.iter().map(Rc::as_ref), &warnings, now).into_iter().map(Root::from));
-    roots.extend(diagnosis::of_claims(unscheduled.iter().copied(), &warnings).into_iter().map(Root::from));
+    if unscheduled.iter().any(|pod| !pod.claims.is_empty()) {
+        let events = context.watch(&event::of_claims(&query.namespace)).await.unwrap_or_default();
+        let events = Warnings::new(events.iter().map(Rc::as_ref));
+        roots.extend(
+            diagnosis::of_claims(unscheduled.iter().copied(), &events, now).into_iter().map(Root::from),
+        );
+    }
     let nodes = if unscheduled.is_empty() { Vec::new() } else { context.nodes().await.unwrap_or_default() };
     for found in pending::diagnose(unscheduled, &nodes).into_iter().take(CAUSES_TOLD) {
         let taint = found.passing_taints().into_iter().find_map(causes::of_taint);

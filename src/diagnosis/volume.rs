@@ -1,0 +1,99 @@
+//! What must be there before a pod's containers: volumes and a sandbox. Only Events tell of them.
+
+use std::collections::BTreeMap;
+use std::time::{Duration, SystemTime};
+
+use super::cause::Cause;
+use super::container::missing_reference;
+use super::{GRACE, Warnings, is_within, quote};
+use crate::api::wire::event::Warning;
+use crate::api::wire::pod_health::PodHealth;
+use crate::scheduling::pending::Pod;
+
+/// While a cause lasts, the kubelet repeats its Event at least every five minutes.
+const REPEATED_WITHIN: Duration = Duration::from_secs(360);
+/// A controller publishes the root certificate, and a storage driver registers, a moment after the start.
+const PASSING: [&str; 4] =
+    ["kube-root-ca.crt", "failed to sync", "not registered", "not found in the list of registered"];
+
+pub fn before_containers(pod: &PodHealth, events: &[&Warning], now: SystemTime) -> Option<Cause> {
+    let is_new = is_within(GRACE, pod.since, now);
+    // That one only repeats that the others have gone on for two minutes.
+    let is_summary = |event: &Warning| {
+        event.message.starts_with("Unable to attach or mount") && event.message.contains("timed out")
+    };
+    let mut current = Vec::from_iter(
+        events
+            .iter()
+            .filter(|event| !pod.has_sandbox && (event.last.is_none() || event.last >= pod.last_exit)),
+    );
+    current.sort_by_key(|event| is_summary(event));
+    current.into_iter().find_map(|event| {
+        let cause = match event.reason.as_str() {
+            "FailedMount" | "FailedAttachVolume" | "FailedMapVolume" => {
+                let text = quote::message(&event.message);
+                let may_pass = is_new && PASSING.iter().any(|words| text.contains(words));
+                let other = || {
+                    Cause::new(
+                        "volume-unavailable",
+                        &text,
+                        "provide that volume, or start its storage driver",
+                    )
+                };
+                missing_reference(&text).unwrap_or_else(other).tentative_if(may_pass)
+            }
+            "FailedCreatePodSandBox" => {
+                // Each attempt has an id of its own.
+                let is_id =
+                    |part: &str| part.len() == 64 && part.bytes().all(|byte| byte.is_ascii_hexdigit());
+                let parts = Vec::from_iter(
+                    event.message.split('"').map(|part| if is_id(part) { "..." } else { part }),
+                );
+                let text =
+                    format!("its sandbox cannot be created: {}", quote::runtime_error(&parts.join("\"")));
+                Cause::new(
+                    "sandbox-failed",
+                    text,
+                    "mend the network plugin or the container runtime on its node",
+                )
+                .tentative_if(is_new)
+            }
+            _ => return None,
+        };
+        (event.last.is_none() || is_within(REPEATED_WITHIN, event.last, now)).then_some(cause)
+    })
+}
+
+/// The scheduler says at most that a pod's claim is not bound. The claim's Events say why.
+pub fn of_claims<'a>(
+    pods: impl IntoIterator<Item = &'a Pod>,
+    events: &Warnings<'_>,
+    now: SystemTime,
+) -> Vec<Cause> {
+    let mut causes = BTreeMap::new();
+    let may_lack_volume =
+        |pod: &&Pod| pod.refusal.as_ref().is_none_or(|why| why.to_lowercase().contains("volume"));
+    for (pod, claim) in pods
+        .into_iter()
+        .filter(may_lack_volume)
+        .flat_map(|pod| pod.claims.iter().map(move |claim| (pod, claim)))
+    {
+        let events = events.about("PersistentVolumeClaim", [&pod.namespace, claim, ""]);
+        let find = |reason: &&str| events.iter().find(|event| event.reason == *reason);
+        let reasons =
+            ["ProvisioningSucceeded", "ProvisioningFailed", "ExternalProvisioning", "FailedBinding"];
+        let Some(event) =
+            reasons.iter().find_map(find).filter(|event| event.reason != "ProvisioningSucceeded")
+        else {
+            continue;
+        };
+        let text = format!("the claim {claim} has no volume: {}", quote::message(&event.message));
+        let mut cause =
+            Cause::new("volume-unavailable", text, "provide its storage class, or start its storage driver")
+                .shown_by(&["describe", "-n", &pod.namespace, &format!("pvc/{claim}")])
+                .tentative_if(event.reason == "ExternalProvisioning" && is_within(GRACE, pod.created, now));
+        cause.objects.push(format!("persistentvolumeclaim/{}/{claim}", pod.namespace));
+        causes.insert((&pod.namespace, claim), cause);
+    }
+    causes.into_values().collect()
+}
