@@ -76,10 +76,10 @@ pub async fn run(flags: &Flags, once: bool, timeout: Option<Span>) -> Result<Exi
     };
     let mut interruptions =
         Interruptions { terminate, interrupt, timeout: timeout.map(|limit| (limit, clock::now() + limit.0)) };
-    let first = flags.clone();
+    let (first, started) = (flags.clone(), clock::now());
     let mut loading = aside(move || setup::start(&first)).boxed_local().fuse();
     journal::write_in_background();
-    let Stage { graph, access, mut successors } = tokio::select! {
+    let Stage { graph, access, metrics, mut successors } = tokio::select! {
         biased;
         loaded = &mut loading => loaded?,
         interruption = interruptions.next() => return Ok(end(interruption.failure(once, "reading the configuration"))),
@@ -88,7 +88,8 @@ pub async fn run(flags: &Flags, once: bool, timeout: Option<Span>) -> Result<Exi
         journal::note(Kind::Started, concat!("nodestrap ", env!("CARGO_PKG_VERSION"), " started"));
     }
     let cluster = access.cluster();
-    let mut reporter = Reporter::new(&cluster, !once);
+    let mut reporter = Reporter::new(&cluster, !once, started);
+    reporter.switch_to(&cluster, &graph, metrics);
     let mut runner = Runner::new(graph, cluster);
 
     let (failure, grace) = loop {
@@ -132,7 +133,7 @@ fn end(failure: Failure) -> Exit {
 
 fn switch(stage: Stage, runner: &mut Runner, reporter: &mut Reporter) -> UnboundedReceiver<Stage> {
     let cluster = stage.access.cluster();
-    reporter.switch_to(&cluster);
+    reporter.switch_to(&cluster, &stage.graph, stage.metrics);
     *runner = Runner::new(stage.graph, cluster);
     stage.successors
 }

@@ -1,5 +1,6 @@
 //! From the flags to a step graph and a cluster.
 
+use std::net::SocketAddr;
 use std::path::PathBuf;
 use std::rc::Rc;
 use std::sync::Arc;
@@ -36,6 +37,7 @@ pub struct Access {
 pub struct Stage {
     pub graph: Graph,
     pub access: Access,
+    pub metrics: Option<SocketAddr>,
     pub successors: UnboundedReceiver<Stage>,
 }
 
@@ -96,7 +98,7 @@ impl Site {
             site.stage(site.content(facts)?).map(|next| drop(sender.send(next)))
         });
         let graph = steps::build(&self.config, content, Renderer { render, rereads })?;
-        Ok(Stage { graph, access: self.access(), successors })
+        Ok(Stage { graph, access: self.access(), metrics: self.config.settings.metrics.listen.0, successors })
     }
 
     /// Without asking the cluster, or running a program.
@@ -118,7 +120,7 @@ pub fn start(flags: &Flags) -> Result<Stage, InputError> {
     let load =
         move || Site::of(&flags, texts.read_again())?.first_stage().map(|next| drop(sender.send(next)));
     let graph = steps::awaiting(paths, kubeconfig.clone(), Arc::new(load))?;
-    Ok(Stage { graph, access: Access { kubeconfig, identity: None }, successors })
+    Ok(Stage { graph, access: Access { kubeconfig, identity: None }, metrics: None, successors })
 }
 
 /// For a reload or a plan: rendered with the cluster's facts at once, so that a fault shows before it is taken up.

@@ -6,6 +6,7 @@ mod fault;
 pub mod field;
 mod jsonpath;
 mod layers;
+mod listen;
 mod resource_name;
 #[cfg(test)]
 mod schema;

@@ -8,6 +8,7 @@ use std::time::Duration;
 use serde::Deserialize;
 
 use super::data::Data;
+use super::listen::Listen;
 use super::span::Span;
 use super::tables::{Absent, Apply, Helm, MachineSets, NodeRule, Patch, StepName, Tolerate, Wait};
 use crate::scheduling::infra::{Policy, ROLE};
@@ -57,6 +58,8 @@ pub struct Settings {
     pub tolerate: BTreeMap<StepName, Tolerate>,
     /// The autoscaler's annotation on MachineSets.
     pub machinesets: MachineSets,
+    /// Metrics for Prometheus.
+    pub metrics: Metrics,
 }
 
 impl Settings {
@@ -178,4 +181,12 @@ impl Infra {
 pub struct OpenShift {
     /// Lets untaint set mastersSchedulable, without which the taint comes back.
     pub masters_schedulable: bool,
+}
+
+#[derive(Debug, Clone, Default, Deserialize)]
+#[cfg_attr(test, derive(schemars::JsonSchema))]
+#[serde(default, deny_unknown_fields, expecting = "the table [metrics]")]
+pub struct Metrics {
+    /// The service answers GET /metrics here. If it is empty, no port is opened.
+    pub listen: Listen,
 }

@@ -1,20 +1,23 @@
-//! The graph's state, told to systemd, the log, the status file, Events and a terminal.
+//! The graph's state, told to systemd, the log, the status file, Events, metrics and a terminal.
 
 mod backlog;
 mod events;
 pub mod journal;
 mod log;
+mod metrics;
 pub mod status;
 mod systemd;
 mod terminal;
 
 use std::io::IsTerminal;
+use std::net::SocketAddr;
 use std::rc::Rc;
 use std::time::Duration;
 
 use crate::cache::Cluster;
 use crate::change::Change;
-use crate::graph::{Observer, Progress};
+use crate::clock::Instant;
+use crate::graph::{Graph, Observer, Progress};
 
 /// The runner reports at least this often, which paces reminders and the status file's heartbeat.
 const PULSE: Duration = Duration::from_secs(2);
@@ -25,13 +28,15 @@ pub struct Reporter {
     terminal: Option<terminal::Terminal>,
     status: Option<status::Publisher>,
     events: events::Outbox,
+    metrics: Option<metrics::Metrics>,
     cluster: Rc<Cluster>,
     has_been_ready: bool,
 }
 
 impl Reporter {
-    /// Only a service keeps the status file: a run by hand must not speak for the one that is installed.
-    pub fn new(cluster: &Rc<Cluster>, service: bool) -> Self {
+    /// Only a service keeps the status file and serves metrics: a run by hand must not speak for the one that is
+    /// installed.
+    pub fn new(cluster: &Rc<Cluster>, service: bool, started: Instant) -> Self {
         let steerable =
             std::io::stderr().is_terminal() && std::env::var("TERM").is_ok_and(|term| term != "dumb");
         Self {
@@ -40,14 +45,19 @@ impl Reporter {
             terminal: steerable.then(terminal::Terminal::start).flatten(),
             status: service.then(status::Publisher::new).flatten(),
             events: events::Outbox::default(),
+            metrics: service.then(|| metrics::Metrics::new(started)),
             cluster: cluster.clone(),
             has_been_ready: false,
         }
     }
 
-    /// After a reload.
-    pub fn switch_to(&mut self, cluster: &Rc<Cluster>) {
+    /// Before a graph runs.
+    pub fn switch_to(&mut self, cluster: &Rc<Cluster>, graph: &Graph, listen: Option<SocketAddr>) {
         self.cluster = cluster.clone();
+        if let Some(metrics) = &mut self.metrics {
+            metrics.keep_steps(&graph.entries().iter().map(|entry| entry.name.as_str()).collect());
+            metrics.listen_on(listen);
+        }
     }
 
     pub fn has_been_ready(&self) -> bool {
@@ -70,6 +80,9 @@ impl Observer for Reporter {
         if let Some(status) = &mut self.status {
             status.publish(progress);
         }
+        if let Some(metrics) = &mut self.metrics {
+            metrics.progress(progress, self.cluster.client());
+        }
         match &mut self.terminal {
             Some(terminal) => terminal.show(progress),
             None => self.log.progress(progress),
@@ -84,6 +97,11 @@ impl Observer for Reporter {
             None => log::changed(step, change, &own),
         }
         self.events.send(&self.cluster, step, change);
+        self.metrics.iter_mut().for_each(|metrics| metrics.changed(step));
+    }
+
+    fn repaired(&mut self, step: &str) {
+        self.metrics.iter_mut().for_each(|metrics| metrics.repaired(step));
     }
 
     fn pulse(&self) -> Duration {

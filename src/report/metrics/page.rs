@@ -1,0 +1,106 @@
+//! The metrics' names, and the page that Prometheus reads. No label has text from the cluster.
+
+use std::collections::BTreeMap;
+use std::fmt;
+use std::time::{Duration, SystemTime};
+
+use prometheus_client::collector::Collector;
+use prometheus_client::encoding::{DescriptorEncoder, NoLabelSet, prometheus_text};
+use prometheus_client::metrics::MetricType;
+use prometheus_client::registry::Registry;
+
+use crate::api::Error;
+use crate::graph::State;
+
+pub const CONTENT_TYPE: &str = "text/plain; version=0.0.4; charset=utf-8";
+
+#[derive(Debug, Clone, Copy, Default, PartialEq)]
+pub struct Counts {
+    pub writes: u64,
+    pub undone: u64,
+}
+
+#[derive(Debug, Clone, Default, PartialEq)]
+pub struct Figures {
+    pub is_ready: bool,
+    /// Each with its state, and how many of its objects have drifted.
+    pub steps: Vec<(String, State, usize)>,
+    pub counts: BTreeMap<String, Counts>,
+    pub api_errors: BTreeMap<&'static str, u64>,
+    pub time_to_ready: Option<Duration>,
+    pub credentials_expire: Option<SystemTime>,
+}
+
+pub fn render(figures: Figures) -> Result<String, fmt::Error> {
+    let (mut registry, mut page) = (Registry::with_prefix(env!("CARGO_PKG_NAME")), String::new());
+    registry.register_collector(Box::new(figures));
+    prometheus_text::encode(&mut page, &registry).map(|()| page)
+}
+
+type Sample<'a> = (Vec<(&'static str, &'a str)>, f64);
+
+impl Collector for Figures {
+    fn encode(&self, mut encoder: DescriptorEncoder<'_>) -> fmt::Result {
+        let mut write = |name, help, kind: MetricType, samples: Vec<Sample<'_>>| {
+            let mut family = encoder.encode_descriptor(name, help, None, kind)?;
+            samples.iter().try_for_each(|(labels, value)| match kind {
+                MetricType::Counter => {
+                    family.encode_family(labels)?.encode_counter::<NoLabelSet, _, u64>(value, None)
+                }
+                _ => family.encode_family(labels)?.encode_gauge(value),
+            })
+        };
+        let one = |value: Option<f64>| Vec::from_iter(value.map(|value| (Vec::new(), value)));
+        let by_step = |value: fn(Counts, usize) -> f64| {
+            let counts = |step| self.counts.get(step).copied().unwrap_or_default();
+            self.steps
+                .iter()
+                .map(|(step, _, drifted)| (vec![("step", step.as_str())], value(counts(step), *drifted)))
+                .collect()
+        };
+        let states = self.steps.iter().flat_map(|(step, now, _)| {
+            State::ALL.map(|state| {
+                (vec![("step", step.as_str()), ("state", state.word())], f64::from(state == *now))
+            })
+        });
+        let errors = Error::CLASSES.map(|class| {
+            (vec![("class", class)], self.api_errors.get(class).map_or(0., |&count| count as f64))
+        });
+        let expiry = self.credentials_expire.and_then(|end| end.duration_since(SystemTime::UNIX_EPOCH).ok());
+        let (gauge, counter) = (MetricType::Gauge, MetricType::Counter);
+
+        write("ready", "1 while every step that ready needs holds.", gauge, one(Some(self.is_ready.into())))?;
+        write("step_state", "1 for the state that the step is in.", gauge, states.collect())?;
+        write(
+            "writes",
+            "Changes that were made and read back.",
+            counter,
+            by_step(|counts, _| counts.writes as f64),
+        )?;
+        write(
+            "undone_changes",
+            "Changes that someone undid, and that were made again.",
+            counter,
+            by_step(|counts, _| counts.undone as f64),
+        )?;
+        write(
+            "drifted_objects",
+            "Applied objects that differ from their manifests.",
+            gauge,
+            by_step(|_, drifted| drifted as f64),
+        )?;
+        write("api_errors", "Requests that failed.", counter, errors.into())?;
+        write(
+            "time_to_ready_seconds",
+            "From the start of the service to its first ready.",
+            gauge,
+            one(self.time_to_ready.map(|span| span.as_secs_f64())),
+        )?;
+        write(
+            "credentials_expiry_timestamp_seconds",
+            "When the client certificate ends.",
+            gauge,
+            one(expiry.map(|span| span.as_secs_f64())),
+        )
+    }
+}
