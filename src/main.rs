@@ -17,6 +17,7 @@ mod clock;
 mod config;
 mod diagnosis;
 mod explain;
+mod fleet;
 #[cfg(test)]
 #[path = "../tests/fuzz/mod.rs"]
 mod fuzz;

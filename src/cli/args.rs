@@ -21,7 +21,8 @@ Examples:
   nodestrap plan                       Show what would change
   nodestrap run --once --timeout 5m    Bootstrap this node and exit
   nodestrap status                     Ask the running service
-  nodestrap explain                    Find out why pods are Pending
+  nodestrap explain                    Find out why pods do not run
+  nodestrap fleet sites/*.conf         See many sites at once
 
 Exit codes: 0 done, 1 not converged or something found, 2 bad usage, configuration or input."
 )]
@@ -113,7 +114,7 @@ It asks the cluster only if a template uses one of its facts.")]
         #[arg(long)]
         show_secrets: bool,
     },
-    /// Say why pods are Pending, and what is at risk; writes nothing
+    /// Say why pods do not run or nodes are not Ready, and what is at risk; writes nothing
     #[command(after_help = "\
 Examples:
   nodestrap explain
@@ -125,12 +126,27 @@ It exits with 1 if it finds something. Away from a control-plane node it uses ~/
         /// Print JSON
         #[arg(long)]
         json: bool,
-        /// Read pods, DaemonSets and MachineSets in this namespace only
+        /// Read pods, workloads, Events and MachineSets in this namespace only
         #[arg(short, long, value_name = "NAME")]
         namespace: Option<ObjectName>,
         /// Also show the node-critical DaemonSets that this taint would evict or keep off
         #[arg(long, value_name = "KEY[=VALUE]:EFFECT")]
         taint: Vec<Taint>,
+    },
+    /// Show a row for each site, the worst first; writes nothing
+    #[command(after_help = "\
+Examples:
+  nodestrap fleet sites/*.conf
+  nodestrap fleet --json sites/*.conf | jq -r '.sites[] | select(.verdict != \"ready\") | .site'
+
+Each site has 10 seconds to answer. It exits 0 only if all are ready.")]
+    Fleet {
+        /// One file for each site [default: each file in $KUBECONFIG, or else the usual one]
+        #[arg(value_name = "KUBECONFIG")]
+        kubeconfigs: Vec<PathBuf>,
+        /// Print JSON
+        #[arg(long)]
+        json: bool,
     },
     /// Print an Ansible inventory as one configuration for the whole cluster
     #[command(after_help = "\

@@ -3,6 +3,7 @@
 mod args;
 mod check;
 mod explain;
+mod fleet;
 mod import;
 mod manuals;
 mod output;
@@ -50,6 +51,7 @@ async fn dispatch(args: Args) -> Result<Exit, InputError> {
         Command::Status { json } => Ok(status::run(json)),
         Command::Explain { json, namespace, taint } => explain::run(&flags, json, namespace, &taint).await,
         Command::Render { step, show_secrets } => render::run(&flags, step.as_deref(), show_secrets).await,
+        Command::Fleet { kubeconfigs, json } => Ok(fleet::run(&flags, kubeconfigs, json).await),
         Command::Check => check::run(&flags),
         Command::Manuals { folder } => manuals::run(&folder),
     }

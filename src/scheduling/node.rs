@@ -13,6 +13,12 @@ pub const PAUSED: &str = "nodestrap/paused";
 /// The step whose claim records that a control-plane taint was removed from the node.
 pub const UNTAINT: &str = "untaint";
 
+/// The message of a True verdict. With these endings it says what the claim of [`UNTAINT`] cannot, so that a reader
+/// can tell a taint that is back from a dedicated control plane.
+const VERIFIED: &str = "every step was read back from the API";
+const FOUND_UNTAINTED: &str = "; it had no control-plane taint";
+const TAINT_IS_MEANT: &str = "; its control-plane taint is meant";
+
 checked_string!(NodeName, "a node name in quotes", |name: &str| {
     if is_dns_subdomain(name) {
         return Ok(());
@@ -134,6 +140,24 @@ impl Node {
 
     pub fn is_bootstrapped(&self) -> bool {
         self.verdict.as_ref().is_some_and(|verdict| verdict.ready)
+    }
+
+    /// The verdict for this node as it is. `untaints` is whether its agent keeps it untainted.
+    pub fn verified(&self, untaints: bool) -> Verdict {
+        let ending = match (self.taints.iter().any(Taint::marks_control_plane), self.was_untainted()) {
+            (true, true) => TAINT_IS_MEANT,
+            (false, false) if untaints => FOUND_UNTAINTED,
+            _ => "",
+        };
+        Verdict { ready: true, reason: "Verified".into(), message: format!("{VERIFIED}{ending}") }
+    }
+
+    /// A control-plane taint that a True verdict says is gone.
+    pub fn returned_taint(&self) -> Option<&Taint> {
+        let message = &self.verdict.as_ref().filter(|verdict| verdict.ready)?.message;
+        let was_gone = message.ends_with(FOUND_UNTAINTED)
+            || (self.was_untainted() && !message.ends_with(TAINT_IS_MEANT));
+        self.taints.iter().find(|taint| was_gone && taint.marks_control_plane())
     }
 
     /// Paused, or with a record of ours that may not be overwritten.

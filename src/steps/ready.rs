@@ -6,11 +6,12 @@ use std::time::Duration;
 
 use crate::change::Change;
 use crate::clock::{self, Instant};
-use crate::config::Settings;
+use crate::config::{Settings, Untaint};
 use crate::graph::{Decision, Reason, Role, STILL_CHANGING, State, Step, StepContext, StepStatus, Trigger};
 use crate::input::text;
 use crate::scheduling::label::Labels;
 use crate::scheduling::node::{Node, PAUSED, Verdict};
+use crate::scheduling::taint::Taint;
 
 /// A cause that keeps changing is written to the Node at most this often, after the first few times.
 const REWORD: Duration = Duration::from_secs(60);
@@ -24,11 +25,13 @@ pub struct Ready {
     rewordings: Cell<Option<(u32, Instant)>>,
     infra_labels: Option<Labels>,
     rules_reach_others: bool,
+    untaint: Untaint,
 }
 
 impl Ready {
     pub fn new(settings: &Settings) -> Self {
         Self {
+            untaint: settings.untaint.clone(),
             told: RefCell::default(),
             rewordings: Cell::default(),
             infra_labels: settings.infra.enabled.then(|| settings.infra.labels.clone()),
@@ -65,6 +68,12 @@ impl Ready {
             }
         }
         Some(Change::verdict(node, Verdict { ready: false, reason: reason.into(), message }))
+    }
+
+    /// A control plane that has been made a dedicated one must say so, or `fleet` would take its taint for a fault.
+    fn needs_verdict(&self, node: &Node) -> bool {
+        let is_meant = |taint: &Taint| !(self.untaint.covers(&node.name) && self.untaint.removes(&taint.key));
+        !node.is_bootstrapped() || (!node.paused && node.returned_taint().is_some_and(is_meant))
     }
 
     fn may_reword(&self, context: &StepContext) -> bool {
@@ -111,7 +120,7 @@ impl Step for Ready {
             return Ok(Decision::changes_or_holds(Vec::from_iter(change), String::new()));
         }
         let own = context.own_node().await?;
-        let needs_reads = if own.is_bootstrapped() {
+        let needs_reads = if !self.needs_verdict(&own) {
             matches!(context.trigger, Trigger::Start | Trigger::Retry)
         } else {
             !own.paused
@@ -120,12 +129,8 @@ impl Step for Ready {
             self.read_back(context, &own).await?;
         }
         let node = context.own_node().await?;
-        if !node.is_bootstrapped() {
-            let verdict = Verdict {
-                ready: true,
-                reason: "Verified".into(),
-                message: "every step was read back from the API".into(),
-            };
+        if self.needs_verdict(&node) {
+            let verdict = node.verified(self.untaint.covers(&node.name));
             return Ok(Decision::Changes(vec![Change::verdict(&node, verdict)]));
         }
         let paused = context.nodes_where(|node| node.paused).await?;

@@ -1,0 +1,55 @@
+//! `nodestrap fleet`.
+
+use std::collections::BTreeSet;
+use std::path::PathBuf;
+
+use indicatif::{ProgressBar, ProgressStyle};
+use serde_json::json;
+
+use super::output::{self, Exit};
+use crate::api::machine;
+use crate::config::Flags;
+use crate::fleet::{self, Row};
+use crate::input::text;
+
+pub async fn run(flags: &Flags, named: Vec<PathBuf>, json: bool) -> Exit {
+    let mut kubeconfigs = BTreeSet::from_iter(named.into_iter().chain(flags.kubeconfig.clone()));
+    if kubeconfigs.is_empty() {
+        kubeconfigs.extend(machine::reader_kubeconfigs(None));
+    }
+    // It is drawn only if standard error is a terminal.
+    let bar = ProgressBar::new(kubeconfigs.len() as u64);
+    if let Ok(style) = ProgressStyle::with_template("{bar:40} {pos} of {len} sites have answered") {
+        bar.set_style(style);
+    }
+    bar.tick();
+    let rows = fleet::survey(&kubeconfigs, || bar.inc(1)).await;
+    bar.finish_and_clear();
+
+    let ready = rows.iter().filter(|row| row.is_ready()).count();
+    let exit = Exit::done_if(ready == rows.len());
+    if json {
+        return output::print_json(&json!({ "ready": ready == rows.len(), "sites": rows }), exit);
+    }
+    let summary = format!("{ready} of {} ready.", text::count(rows.len(), "site"));
+    output::print(table(&rows).into_iter().chain([String::new(), summary]), exit)
+}
+
+fn table(rows: &[Row]) -> Vec<String> {
+    let cells = |Row { site, standing, warning, .. }: &Row| {
+        let warning = warning.iter().map(|warning| format!("warning: {warning}"));
+        let cause = text::join(standing.cause.clone().into_iter().chain(warning), " | ");
+        let [node, step] = [&standing.node, &standing.step].map(|cell| cell.as_deref().unwrap_or("-"));
+        [site.as_str(), standing.verdict.into(), node, step, &cause].map(text::one_line)
+    };
+    let heading = ["SITE", "VERDICT", "NODE", "STEP", "CAUSE"].map(String::from);
+    let rows = Vec::from_iter([heading].into_iter().chain(rows.iter().map(cells)));
+    let width = |column| {
+        rows.iter().filter_map(|row| row.get(column)).map(|cell: &String| cell.chars().count()).max()
+    };
+    let [a, b, c, d] = [0, 1, 2, 3].map(|column| width(column).unwrap_or(0).min(80));
+    let line = |[site, verdict, node, step, cause]: &[String; 5]| {
+        format!("{site:a$}  {verdict:b$}  {node:c$}  {step:d$}  {cause}").trim_end().to_owned()
+    };
+    rows.iter().map(line).collect()
+}

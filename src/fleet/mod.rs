@@ -1,0 +1,86 @@
+//! Many sites at once: each is asked for its control-plane nodes, and nothing is written.
+
+mod verdict;
+
+use std::collections::BTreeSet;
+use std::path::{Path, PathBuf};
+use std::time::Duration;
+
+use futures::StreamExt;
+use serde::Serialize;
+use tokio::time::timeout;
+
+use crate::api::client::Client;
+use crate::api::resource::{Query, Resource};
+use crate::api::validity::Lapse;
+use crate::api::{Error, machine};
+use crate::graph::{Reason, Wording};
+use crate::scheduling::label::ROLE_KEYS;
+use crate::scheduling::node::Node;
+use verdict::{Standing, Verdict};
+
+const DEADLINE: Duration = Duration::from_secs(10);
+/// Each takes a file descriptor or two, of the usual 1,024.
+const AT_ONCE: usize = 256;
+/// A small site is read whole, in one request. With hundreds of answers under way, each must be short.
+const SMALL_SITE: usize = 8;
+
+#[derive(Serialize)]
+pub struct Row {
+    pub site: String,
+    pub kubeconfig: String,
+    pub server: Option<String>,
+    #[serde(flatten)]
+    pub standing: Standing,
+    /// About the certificate with which the site was asked.
+    pub warning: Option<String>,
+}
+
+impl Row {
+    pub fn is_ready(&self) -> bool {
+        self.standing.verdict == Verdict::Ready
+    }
+}
+
+/// The worst come first. `answered` is called once for each site.
+pub async fn survey(kubeconfigs: &BTreeSet<PathBuf>, answered: impl Fn()) -> Vec<Row> {
+    // With `sites/*/admin.conf`, only the whole path tells them apart.
+    let is_distinct = BTreeSet::from_iter(kubeconfigs.iter().filter_map(|path| path.file_name())).len()
+        == kubeconfigs.len();
+    let rows = futures::stream::iter(kubeconfigs).map(|path| {
+        let name = path.file_name().filter(|_| is_distinct).unwrap_or(path.as_os_str());
+        ask(path, name.display().to_string())
+    });
+    let mut rows: Vec<_> = rows.buffer_unordered(AT_ONCE).inspect(|_| answered()).collect().await;
+    rows.sort_by_cached_key(|row| (row.standing.verdict, row.warning.is_none(), row.site.clone()));
+    rows
+}
+
+async fn ask(kubeconfig: &Path, site: String) -> Row {
+    let client = Client::new(None);
+    let read = async {
+        client.set_endpoint(Some(machine::reader_endpoint(Some(kubeconfig)).await?));
+        read_nodes(&client).await
+    };
+    let nodes = timeout(DEADLINE, read).await.unwrap_or_else(|_| {
+        let action =
+            client.server().map_or("read the kubeconfig, or run its credential plugin", |_| "list nodes");
+        Err(Error::TimedOut { action: action.into(), after: DEADLINE })
+    });
+    let standing = match nodes {
+        Ok(nodes) => Standing::of(&nodes),
+        Err(error) => Standing::unreachable(Wording::of(&Reason::Api(error)).text),
+    };
+    let warning = client.warning().map(Lapse::cause);
+    Row { site, kubeconfig: kubeconfig.display().to_string(), server: client.server(), standing, warning }
+}
+
+async fn read_nodes(client: &Client) -> Result<Vec<Node>, Error> {
+    let all = Resource::nodes().all();
+    let (mut nodes, has_more) = all.first::<Node>(client, SMALL_SITE).await?;
+    for role in ROLE_KEYS.into_iter().filter(|_| has_more) {
+        let (labelled, _) = Query { labels: role.into(), ..all.clone() }.list::<Node>(client).await?;
+        nodes.extend(labelled.into_iter().map(|read| read.item));
+    }
+    Ok(nodes)
+}
