@@ -1,5 +1,7 @@
 //! `nodestrap explain`: the failures that it exists for, staged and then cleared by its remedies.
 
+use std::collections::BTreeSet;
+
 use serde_json::{Value, json};
 
 use crate::lab::*;
@@ -208,30 +210,47 @@ fn with_partial_rights_it_reports_what_it_can_and_what_it_could_not_read() {
     lab.shell("kubectl create rolebinding viewer --role=viewer --serviceaccount=default:viewer");
     until("the rights", || host.run("explain -n default").stdout.contains(&refusal));
     let report = host.run("explain --json -n default").exits(1).json();
-    assert_eq!(report["unread"].as_array().unwrap().len(), 2);
-    assert_has(&report["unread"].to_string(), &["cannot list nodes", "cannot list daemonsets"]);
+    assert_eq!(report["unread"].as_array().unwrap().len(), 6);
+    assert_has(
+        &report["unread"].to_string(),
+        &["cannot list nodes", "cannot list daemonsets", "cannot list events"],
+    );
     lab.delete(&format!("{PODS}/stuck"));
     host.run("explain -n default").exits(0).says(&["in what could be read"]);
 }
 
 #[test]
 fn the_manual_covers_every_code() {
-    let sources = ["daemonsets", "enforced", "infra", "machinesets", "pods"].map(|name| {
-        std::fs::read_to_string(format!("{}/src/explain/{name}.rs", env!("CARGO_MANIFEST_DIR"))).unwrap()
-    });
+    let kinds = [
+        "pod",
+        "pods",
+        "taint",
+        "infra",
+        "daemonset",
+        "machineset",
+        "node",
+        "image",
+        "container",
+        "probe",
+        "reference",
+        "volume",
+        "sandbox",
+        "job",
+        "progress",
+        "credentials",
+        "clock",
+    ];
     let is_code = |text: &&str| {
-        !text.contains(' ')
-            && ["pod-", "taint-", "infra-", "daemonset-", "machineset-"]
-                .iter()
-                .any(|kind| text.starts_with(kind))
+        !text.contains(' ') && text.split_once('-').is_some_and(|(kind, _)| kinds.contains(&kind))
     };
-    let mut found: Vec<_> = sources.iter().flat_map(|source| source.split('"')).filter(is_code).collect();
-    let mut listed: Vec<_> = include_str!("../../docs/explain.md")
-        .lines()
-        .filter_map(|line| line.strip_prefix("| `")?.split('`').next())
-        .filter(is_code)
-        .collect();
-    found.sort();
-    listed.sort();
-    assert_eq!((found.len(), &found), (9, &listed));
+    let files = ["explain", "diagnosis"]
+        .into_iter()
+        .flat_map(|name| std::fs::read_dir(format!("{}/src/{name}", env!("CARGO_MANIFEST_DIR"))).unwrap());
+    let sources = Vec::from_iter(files.map(|file| std::fs::read_to_string(file.unwrap().path()).unwrap()));
+    let found = BTreeSet::from_iter(sources.iter().flat_map(|source| source.split('"')).filter(is_code));
+    let rows = include_str!("../../docs/explain.md").lines();
+    let listed = BTreeSet::from_iter(
+        rows.filter_map(|line| line.strip_prefix("| `")?.split('`').next()).filter(is_code),
+    );
+    assert_eq!((found.len(), &found), (24, &listed));
 }

@@ -19,7 +19,9 @@ fn releases_are_fetched_once_and_checked_against_their_checksums() {
         cp -r v9 v8 && echo tampered >>"v8/bin/linux/$arch/kubeadm"
         cd v3.4.16 && name=etcd-v3.4.16-linux-$arch && echo etcd >$name/etcd && tar czf $name.tar.gz $name && sha256sum $name.tar.gz >SHA256SUMS
         cd .. && mkdir "linux-$arch" && echo helm >"linux-$arch/helm" && name=helm-v5-linux-$arch.tar.gz
-        tar czf $name "linux-$arch" && sha256sum $name >$name.sha256sum"#;
+        tar czf $name "linux-$arch" && sha256sum $name >$name.sha256sum
+        name=prometheus-2.linux-$arch && mkdir -p v2/$name && cd v2 && echo promtool >$name/promtool
+        tar czf $name.tar.gz $name && sha256sum $name.tar.gz >sha256sums.txt"#;
     assert!(Command::new("sh").args(["-ec", script]).current_dir(files.path("")).status().unwrap().success());
     let fetch = |version: &str, mirror: &Path| {
         let mirror = format!("file://{}", mirror.display());
@@ -33,6 +35,7 @@ fn releases_are_fetched_once_and_checked_against_their_checksums() {
             .env("NODESTRAP_LAB_KUBERNETES_URL", &mirror)
             .env("NODESTRAP_LAB_ETCD_URL", &mirror)
             .env("NODESTRAP_LAB_HELM_URL", &mirror)
+            .env("NODESTRAP_LAB_PROMETHEUS_URL", &mirror)
             .output()
             .unwrap()
     };
@@ -41,6 +44,10 @@ fn releases_are_fetched_once_and_checked_against_their_checksums() {
     assert!(fetch("9", &files.path("")).status.success());
     assert!(fetch("9", &files.path("gone")).status.success());
     assert!(fetch("helm-5", &files.path("")).status.success() && files.path("cache/helm-5/helm").exists());
+    assert!(
+        fetch("prometheus-2", &files.path("")).status.success()
+            && files.path("cache/prometheus-2/promtool").exists()
+    );
 
     let named =
         |version| programs().arg(version).env("NODESTRAP_LAB_BIN", files.path("cache")).output().unwrap();

@@ -10,7 +10,7 @@ use nix::sys::signal::{Signal, kill};
 use nix::unistd::Pid;
 use serde_json::Value;
 
-use super::{Sandbox, assert_has, until, wait_for};
+use super::{Sandbox, THRIFT, assert_has, until, wait_for};
 
 /// A configuration with no settle window.
 pub const QUICK: &str = "[untaint]\nsettle = '0s'\n";
@@ -115,7 +115,7 @@ impl Host {
             .env_clear()
             .env("RUNTIME_DIRECTORY", self.files.path("run"))
             .env("TMPDIR", self.files.path(""));
-        command.envs(self.env.iter().cloned());
+        command.envs(THRIFT).envs(self.env.iter().cloned());
         command.current_dir(self.files.path("")).args(args.split_whitespace()).args(&self.args);
         if !args.contains("--config") && !self.args.iter().any(|arg| arg == "--config") {
             command.args(["--config", "config.toml"]);

@@ -1,15 +1,17 @@
 #!/bin/sh
 # Prints a folder that holds etcd and the Kubernetes binaries of version $1, fetching them once.
-# For helm-VERSION it holds helm.
+# For helm-VERSION it holds helm, and for prometheus-VERSION promtool.
 set -eu
 
 name=$1
-version=${name#helm-}
+version=${name#*-}
 etcd=3.4.16
 kubernetes="kube-apiserver kube-controller-manager kube-scheduler kubeadm kubectl kubelet"
 if [ "$name" = "$version" ]; then
     product=Kubernetes programs="etcd $kubernetes"
     set -- "kubernetes-server=$version" "kubernetes-client=$version" "etcd=$etcd"
+elif [ "$name" = "prometheus-$version" ]; then
+    product=Prometheus programs=promtool
 else
     product=Helm programs=helm
     set -- "kubernetes-helm=$version"
@@ -41,6 +43,16 @@ from_conda() {
     return 1
 }
 
+# conda-forge has no promtool. Debian 12 has it in prometheus, and later ones in a package of its own.
+from_debian() {
+    (cd "$draft" && { apt-get download -qq promtool 2>/dev/null || apt-get download -qq prometheus; }) &&
+        dpkg-deb --extract "$draft"/*.deb "$draft/env" && cp "$draft/env/usr/bin/promtool" "$draft/bin/"
+}
+
+from_packages() {
+    if [ $product = Prometheus ]; then from_debian; else from_conda "$@"; fi
+}
+
 download() {
     curl --fail --silent --show-error --location --retry 3 --output "$2" "$1"
 }
@@ -65,6 +77,12 @@ from_releases() {
         from_archive "${NODESTRAP_LAB_HELM_URL:-https://get.helm.sh}" "$archive" "$archive.sha256sum" "linux-$arch/helm"
         return
     fi
+    if [ $product = Prometheus ]; then
+        folder=prometheus-$version.linux-$arch
+        base=${NODESTRAP_LAB_PROMETHEUS_URL:-https://github.com/prometheus/prometheus/releases/download}/v$version
+        from_archive "$base" "$folder.tar.gz" sha256sums.txt "$folder/promtool"
+        return
+    fi
     base=${NODESTRAP_LAB_KUBERNETES_URL:-https://dl.k8s.io/release}/v$version/bin/linux/$arch
     for program in $kubernetes; do
         download "$base/$program" "$draft/bin/$program"
@@ -83,7 +101,7 @@ elif ! stocked "$home"; then
     draft=$(mktemp -d "$cache/draft.XXXXXX")
     trap 'rm -rf "$draft"' EXIT
     mkdir "$draft/bin"
-    if ! from_conda "$@" >&2; then
+    if ! from_packages "$@" >&2; then
         from_releases >&2
     fi
     chmod +x "$draft"/bin/*

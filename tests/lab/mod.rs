@@ -6,9 +6,11 @@
 mod admission;
 mod agent;
 mod api;
+mod dated;
 mod documents;
 mod helm;
 mod kubeadm;
+mod kubelet;
 pub mod mutation;
 mod objects;
 mod proxy;
@@ -33,12 +35,19 @@ pub use api::Api;
 pub use documents::Writer;
 pub use helm::{HELM_3, HELM_4, Helm};
 pub use kubeadm::KUBEADM_CONFIG;
+pub use kubelet::NO_NETWORK;
 pub use objects::*;
 pub use proxy::{Fault, Latch, Proxy, Seen};
-pub use release::{ANSIBLE_CORE, Release, V1_18, V1_24, V1_34, programs, python, released};
+pub use release::{ANSIBLE_CORE, Release, V1_18, V1_24, V1_34, programs, promtool, python, released};
 pub use sandbox::{Sandbox, free_port};
 use serde_json::{Value, json};
 pub use tunnel::Tunnel;
+
+/// With these, Go programs take a third less processor time on a small machine. The benchmark leaves them as they are.
+const THRIFT: [(&str, &str); 2] = match env!("CARGO_CRATE_NAME").as_bytes() {
+    b"e2e" => [("GOGC", "400"), ("GOMAXPROCS", "1")],
+    _ => [("GOGC", ""), ("GOMAXPROCS", "")],
+};
 
 /// Polls until `probe` gives a value. The limit only ends a test that would otherwise hang.
 #[track_caller]
@@ -84,6 +93,8 @@ pub struct Lab {
     pub port: u16,
     /// More flags for the API server.
     pub api_flags: Vec<String>,
+    /// Pods then need the controller `serviceaccount`.
+    pub checks_service_accounts: bool,
     durable: bool,
     etcd_ports: [u16; 2],
     running: Mutex<HashMap<String, Child>>,
@@ -110,6 +121,7 @@ impl Lab {
             api,
             port,
             api_flags: Vec::new(),
+            checks_service_accounts: false,
             durable: false,
             etcd_ports: [free_port(), free_port()],
             running: Mutex::default(),
@@ -149,7 +161,7 @@ impl Lab {
 
     fn launch(&self, program: &str, flags: &str, more: &[&str]) {
         let mut command = Command::new(self.release.program(program));
-        command.current_dir(self.file("")).args(flags.split_whitespace()).args(more);
+        command.envs(THRIFT).current_dir(self.file("")).args(flags.split_whitespace()).args(more);
         self.running.lock().unwrap().insert(program.into(), self.sandbox.spawn(&mut command, program));
     }
 
@@ -181,13 +193,15 @@ impl Lab {
              --endpoint-reconciler-type=none --service-cluster-ip-range=10.96.0.0/12 --authorization-mode=Node,RBAC
              --client-ca-file=pki/ca.crt --tls-cert-file=pki/apiserver.crt --tls-private-key-file=pki/apiserver.key
              --service-account-key-file=pki/sa.pub --service-account-signing-key-file=pki/sa.key
-             --service-account-issuer=https://kubernetes.default.svc --disable-admission-plugins=ServiceAccount
+             --service-account-issuer=https://kubernetes.default.svc
              --allow-privileged --audit-policy-file=audit.json --audit-log-path=../audit.log --audit-log-maxsize=2000",
             self.etcd_ports[0], self.port
         );
+        let lenience =
+            if self.checks_service_accounts { "" } else { "--disable-admission-plugins=ServiceAccount" };
         self.launch(
             "kube-apiserver",
-            &format!("{flags} {}", self.api_flags.join(" ")),
+            &format!("{flags} {lenience} {}", self.api_flags.join(" ")),
             if self.release.minor < 20 { &["--insecure-port=0"] } else { &[] },
         );
     }
@@ -256,7 +270,7 @@ impl Lab {
     pub fn as_admin(&self, program: impl AsRef<OsStr>) -> Command {
         let mut command = Command::new(program);
         command.env_clear().env("HOME", self.sandbox.path("")).env("KUBECONFIG", self.file("admin.conf"));
-        command.env("PATH", self.release.program(""));
+        command.env("PATH", self.release.program("")).envs(THRIFT);
         command
     }
 

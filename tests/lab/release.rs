@@ -33,6 +33,10 @@ pub(super) fn fetch(name: &str) -> PathBuf {
     fs::canonicalize(String::from_utf8(output.stdout).unwrap().trim_end()).unwrap()
 }
 
+pub fn promtool() -> Command {
+    Command::new(fetch("prometheus-2.42.0").join("promtool"))
+}
+
 /// The binary of nodestrap's own last release, built with the cargo profile `profile`.
 pub fn released(profile: &str) -> PathBuf {
     static ONE_AT_A_TIME: Mutex<()> = Mutex::new(());
