@@ -5,6 +5,7 @@ mod lab;
 
 mod builds;
 mod chart;
+mod fleet;
 mod input;
 mod race;
 mod scale;
@@ -20,12 +21,14 @@ fn main() {
     }
     let size = lab::Host::binary().metadata().unwrap().len();
     println!("Kubernetes {}; a binary of {:.1} MiB.", lab::V1_34.version, size as f64 / 1024. / 1024.);
-    let parts: [(&str, fn()); 7] = [
+    let parts: [(&str, fn()); 9] = [
         ("race", race::run),
         ("wake", service::wake),
         ("repair", service::repair),
         ("restore", service::restore),
         ("idle", service::idle),
+        ("metrics", service::metrics),
+        ("fleet", fleet::run),
         ("scale", scale::run),
         ("input", input::run),
     ];

@@ -21,7 +21,7 @@ fn in_parallel(range: Range<usize>, work: impl Fn(usize) + Sync) {
 }
 
 /// With the labels, conditions and 50 images of a cloud node: over 11 KB of JSON.
-fn add_worker(lab: &Lab, number: usize) {
+pub fn add_worker(lab: &Lab, number: usize) {
     let (name, zone) = (format!("w{number}"), number % 3);
     let mut labels = format!(
         "topology.kubernetes.io/zone=region-1{zone} failure-domain.beta.kubernetes.io/zone=region-1{zone}"

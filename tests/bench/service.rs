@@ -1,5 +1,7 @@
 //! The service's reactions and its cost at rest. The server's audit log is the clock.
 
+use std::io::Write;
+use std::net::TcpStream;
 use std::thread::sleep;
 use std::time::{Duration, Instant, SystemTime};
 
@@ -133,4 +135,30 @@ pub fn idle() {
         share * 100.
     );
     println!("Resident: {:.1} MiB.", agent.memory("VmRSS") as f64 / 1024.);
+}
+
+/// Two services side by side, each on a node of its own. One is scraped every five seconds.
+pub fn metrics() {
+    let (lab, port) = (Lab::start(&V1_34), free_port());
+    let sides = [("off", String::new()), ("on", format!("metrics.listen = '127.0.0.1:{port}'"))].map(
+        |(name, setting)| {
+            lab.add_node(&format!("{name} marked"));
+            let proxy = Proxy::start(&lab, |_| Fault::None);
+            let agent = lab
+                .host(name, &format!("{CONFIG}\ninfra.enabled = false\n{setting}"))
+                .using(&proxy.kubeconfig)
+                .serve();
+            (name, proxy, agent)
+        },
+    );
+    for _ in 0..21 {
+        let mut stream = TcpStream::connect(("127.0.0.1", port)).unwrap();
+        stream.write_all(b"GET /metrics HTTP/1.0\r\n\r\n").unwrap();
+        assert_has(&std::io::read_to_string(stream).unwrap(), &["nodestrap_ready 1"]);
+        sleep(Duration::from_secs(5));
+    }
+    for (name, proxy, agent) in &sides {
+        let (requests, mib) = (proxy.seen().len(), agent.memory("VmRSS") as f64 / 1024.);
+        println!("Metrics {name}: {requests} requests from the start to 105 s, {mib:.2} MiB resident.");
+    }
 }
