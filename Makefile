@@ -1,6 +1,8 @@
 .PHONY: demo test test-extra test-long simulate fuzz test-planted lint release packages boot-test bench
 
 RELEASED = NODESTRAP_LAB_AGENT="$(CURDIR)/target/release/nodestrap"
+# Tests spend a part of their time waiting.
+export RUST_TEST_THREADS ?= $(shell echo $$(($$(nproc) + 2)))
 
 demo:
 	cargo test --locked --test demo
