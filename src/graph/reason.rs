@@ -119,6 +119,8 @@ pub struct InfraShortage {
     pub stranded: Vec<String>,
     /// Of a node that only its own state keeps from serving. `obstacles` has its cause too.
     pub root: Box<Root>,
+    /// That is so for all of them, and no setting of ours is a way out.
+    pub are_all_ailing: bool,
 }
 
 /// A change that has been made too often, and may not be made again yet.

@@ -348,7 +348,7 @@ fn failure(error: &Error) -> Wording {
 }
 
 fn infra_shortage(
-    InfraShortage { serving, min, obstacles, replace_after, stranded, root }: &InfraShortage,
+    InfraShortage { serving, min, obstacles, replace_after, stranded, root, are_all_ailing }: &InfraShortage,
 ) -> Wording {
     let replacement =
         replace_after.map(|wait| format!("a replacement is labelled after {}", format_duration(wait)));
@@ -357,12 +357,17 @@ fn infra_shortage(
         none if none.is_empty() => "there are no other nodes".into(),
         causes => causes,
     };
+    let general = "make a node schedulable, list its taints in infra.tolerate, or set infra.min = 0";
+    let mut root = (**root).clone();
+    if !root.remedy.is_empty() && !are_all_ailing {
+        root.remedy += &format!("; or else {general}");
+    }
     Wording::new(
         "infra-short",
         format!("{serving} of {min} schedulable infra nodes: {causes}{}", stranded_note(stranded)),
-        "make a node schedulable, list its taints in infra.tolerate, or set infra.min = 0",
+        general,
     )
-    .because_of(root)
+    .because_of(&root)
     .about(obstacles.iter().map(|(node, _)| format!("node/{node}")))
 }
 

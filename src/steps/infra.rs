@@ -94,6 +94,7 @@ impl Infra {
             replace_after,
             stranded,
             root: Box::default(),
+            are_all_ailing: false,
         };
         (Err(Reason::InfraShort(shortage)), false)
     }
@@ -109,19 +110,22 @@ async fn find_root(
     policy: &Policy,
     shortage: &mut InfraShortage,
 ) -> Result<(), Reason> {
+    shortage.are_all_ailing = true;
     for (name, why) in shortage.obstacles.iter_mut().take(8) {
-        let Some(node) = context.node(name).await? else { continue };
+        let node = context.node(name).await?.unwrap_or_default();
+        let is_told = !shortage.root.cause.is_empty();
         let root = match node.obstacle(&policy.tolerate) {
+            Some(Obstacle::NotReady) if is_told => continue,
             Some(Obstacle::NotReady) => causes::of_node(context, &node).await.map(Root::from),
             Some(Obstacle::Taint(taint)) => causes::of_taint(taint),
             _ => None,
         };
-        if let Some(root) = root {
+        shortage.are_all_ailing &= root.is_some();
+        if let Some(root) = root.filter(|_| !is_told) {
             if let Some(words) = root.cause.strip_prefix(&format!("{name} ")) {
                 *why = words.into();
             }
             *shortage.root = root;
-            break;
         }
     }
     Ok(())
