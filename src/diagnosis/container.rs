@@ -3,7 +3,8 @@
 use std::time::{Duration, SystemTime};
 
 use super::cause::Cause;
-use super::{GRACE, is_within, quote};
+use super::evidence::{GRACE, is_within};
+use super::quote;
 use crate::api::wire::event::Warning;
 use crate::api::wire::pod_health::{Container, Exit, PodHealth};
 

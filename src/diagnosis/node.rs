@@ -3,8 +3,9 @@
 use std::time::{Duration, SystemTime};
 
 use super::cause::Cause;
+use super::evidence::{GRACE, Warnings, is_within};
 use super::pod::{of_pod, of_pods};
-use super::{GRACE, Warnings, is_within, quote};
+use super::quote;
 use crate::api::wire::pod_health::PodHealth;
 use crate::scheduling::node::Node;
 

@@ -5,8 +5,9 @@ use std::time::SystemTime;
 
 use super::cause::Cause;
 use super::container::of_container;
+use super::evidence::Warnings;
+use super::quote;
 use super::volume::before_containers;
-use super::{Warnings, quote};
 use crate::api::wire::pod_health::PodHealth;
 
 /// Pods of one workload with the same cause are told together.

@@ -5,7 +5,8 @@ use std::time::{Duration, SystemTime};
 
 use super::cause::Cause;
 use super::container::missing_reference;
-use super::{GRACE, Warnings, is_within, quote};
+use super::evidence::{GRACE, Warnings, is_within};
+use super::quote;
 use crate::api::wire::event::Warning;
 use crate::api::wire::pod_health::PodHealth;
 use crate::scheduling::pending::Pod;

@@ -5,7 +5,8 @@ use std::time::SystemTime;
 use serde_json::Value;
 
 use super::cause::Cause;
-use super::{GRACE, Warnings, is_within, quote};
+use super::evidence::{GRACE, Warnings, is_within};
+use super::quote;
 use crate::api::resource::Resource;
 use crate::api::wire::object::Object;
 
