@@ -10,7 +10,6 @@ pub fn run(json: bool) -> Exit {
         return output::print_json(&status, exit);
     }
     let mut lines = vec![status.summary.clone()];
-    lines.extend(status.credentials_expire.iter().map(|end| format!("Client certificate ends: {end}")));
     if let Some(width) = status.steps.iter().map(|step| step.name.len()).max() {
         let row = |[name, state, since, reason]: [&str; 4]| {
             format!("{name:width$}  {state:9}  {since:20}  {reason}").trim_end().to_owned()
@@ -19,6 +18,9 @@ pub fn run(json: bool) -> Exit {
         lines.extend(
             status.steps.iter().map(|step| row([&step.name, step.state.word(), &step.since, &step.reason])),
         );
+    }
+    if let Some(end) = &status.credentials_expire {
+        lines.extend([String::new(), format!("Client certificate ends: {end}")]);
     }
     output::print(lines, exit)
 }

@@ -113,7 +113,7 @@ fn the_json_fields_of_the_release_are_there_and_each_reads_the_others_status_fil
     for service in [&old, &new] {
         let mut agent = service.serve();
         assert_keeps_fields(&old.run("status --json").exits(0), &new.run("status --json"));
-        assert_eq!(old.run("status").stdout, new.run("status").stdout);
+        assert!(new.run("status").stdout.starts_with(&old.run("status").stdout));
         agent.stop();
     }
 }
