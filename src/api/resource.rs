@@ -253,11 +253,8 @@ impl Query {
     ) -> Result<String, Error> {
         let mut token = String::new();
         loop {
-            let request = self.request("list").query("limit", &PAGE.to_string()).query("continue", &token);
-            let request = self.resource.narrow::<T>(request, true);
-            let Page { metadata, items, .. } = self.page::<T::Wire>(client, &request).await?;
-            let items: Option<_> = items.unwrap_or_default().into_iter().map(T::unpack).collect();
-            take(items.ok_or_else(|| request.unexpected_response())?, &metadata.resource_version)?;
+            let (items, metadata) = self.items(client, PAGE, &token).await?;
+            take(items, &metadata.resource_version)?;
             token = metadata.r#continue;
             if token.is_empty() {
                 return Ok(metadata.resource_version);
@@ -267,12 +264,21 @@ impl Query {
 
     /// At most `limit` items, and whether there are more.
     pub async fn first<T: Item>(&self, client: &Client, limit: usize) -> Result<(Vec<T>, bool), Error> {
-        let request =
-            self.resource.narrow::<T>(self.request("list").query("limit", &limit.to_string()), true);
+        let (items, metadata) = self.items(client, limit, "").await?;
+        Ok((items.into_iter().map(|read| read.item).collect(), !metadata.r#continue.is_empty()))
+    }
+
+    async fn items<T: Item>(
+        &self,
+        client: &Client,
+        limit: usize,
+        token: &str,
+    ) -> Result<(Vec<Decoded<T>>, PageMeta), Error> {
+        let request = self.request("list").query("limit", &limit.to_string()).query("continue", token);
+        let request = self.resource.narrow::<T>(request, true);
         let Page { metadata, items, .. } = self.page::<T::Wire>(client, &request).await?;
-        let items: Option<_> =
-            items.unwrap_or_default().into_iter().map(|wire| Some(T::unpack(wire)?.item)).collect();
-        Ok((items.ok_or_else(|| request.unexpected_response())?, !metadata.r#continue.is_empty()))
+        let items: Option<_> = items.unwrap_or_default().into_iter().map(T::unpack).collect();
+        Ok((items.ok_or_else(|| request.unexpected_response())?, metadata))
     }
 
     /// The version at which a list would be answered now.

@@ -43,15 +43,7 @@ impl Summary {
         let progress = metadata(if generation.is_some() { "generation" } else { "resourceVersion" });
         // The items of a list have no kind.
         let is_job = object.0.pointer("/spec/backoffLimit").is_some() && !mark.is_empty();
-        let has = |end: &&str| {
-            let is = |condition: &Value, field, value: &str| {
-                condition.get(field).is_some_and(|found| found == value)
-            };
-            object
-                .list("/status/conditions")
-                .iter()
-                .any(|found| is(found, "type", end) && is(found, "status", "True"))
-        };
+        let has = |end: &&str| object.condition(end, "True").is_some();
         Self {
             namespace: object.text("/metadata/namespace").into(),
             name: object.text("/metadata/name").into(),

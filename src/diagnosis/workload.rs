@@ -10,20 +10,13 @@ use super::quote;
 use crate::api::resource::Resource;
 use crate::api::wire::object::Object;
 
-fn condition<'a>(workload: &'a Object, kind: &str, status: &str) -> Option<&'a Value> {
-    workload
-        .list("/status/conditions")
-        .iter()
-        .find(|found| words(found, "type") == kind && words(found, "status") == status)
-}
-
 fn words<'a>(condition: &'a Value, field: &str) -> &'a str {
     condition.get(field).and_then(Value::as_str).unwrap_or_default()
 }
 
 /// Why, if it is a Job that has failed for good.
 pub fn has_failed(resource: &Resource, workload: &Object) -> Option<String> {
-    let failed = condition(workload, "Failed", "True").filter(|_| *resource == Resource::jobs())?;
+    let failed = workload.condition("Failed", "True").filter(|_| *resource == Resource::jobs())?;
     Some(match [words(failed, "reason"), words(failed, "message")] {
         ["", ""] => "it has failed".into(),
         [only, ""] | ["", only] => format!("it has failed: {}", quote::message(only)),
@@ -39,7 +32,8 @@ pub fn of_workload(
     now: SystemTime,
 ) -> Option<Cause> {
     let address = workload.address(resource);
-    let has_stalled = condition(workload, "Progressing", "False")
+    let has_stalled = workload
+        .condition("Progressing", "False")
         .is_some_and(|progress| words(progress, "reason") == "ProgressDeadlineExceeded");
     let cause = match has_failed(resource, workload) {
         Some(why) => {
@@ -78,7 +72,7 @@ fn lacks_pods(kind: &str, workload: &Object) -> bool {
         "Job" => {
             let left = number("/spec/completions").unwrap_or(1) - status("/status/succeeded");
             let is_resting =
-                ["Complete", "Suspended"].iter().any(|kind| condition(workload, kind, "True").is_some());
+                ["Complete", "Suspended"].iter().any(|kind| workload.condition(kind, "True").is_some());
             !is_resting
                 && status("/status/failed") == 0
                 && status("/status/active") < left.min(number("/spec/parallelism").unwrap_or(1))
@@ -96,7 +90,7 @@ pub fn refusal(
 ) -> Option<Cause> {
     let identity =
         ["/metadata/namespace", "/metadata/name", "/metadata/uid"].map(|pointer| workload.text(pointer));
-    let message = match condition(workload, "ReplicaFailure", "True") {
+    let message = match workload.condition("ReplicaFailure", "True") {
         Some(failure) => words(failure, "message"),
         None if lacks_pods(&resource.kind, workload) => {
             let events = warnings.about(&resource.kind, identity);

@@ -78,7 +78,10 @@ impl Progress {
             });
         let line = text::some_of(self.ready.iter().map(|what| format!("ready: {what}")).chain(active), " | ");
         let line = if line.is_empty() { "checking".into() } else { line };
-        self.warning.as_ref().map_or(line.clone(), |warning| format!("{line} | warning: {warning}"))
+        match &self.warning {
+            Some(warning) => format!("{line} | warning: {warning}"),
+            None => line,
+        }
     }
 }
 

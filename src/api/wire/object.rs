@@ -50,6 +50,14 @@ impl Object {
         self.0.pointer(pointer).and_then(Value::as_array).map_or(&[], Vec::as_slice)
     }
 
+    /// The condition of this type, if it has this status.
+    pub fn condition(&self, kind: &str, status: &str) -> Option<&Value> {
+        let is = |found: &Value, field, value: &str| found.get(field).is_some_and(|text| text == value);
+        self.list("/status/conditions")
+            .iter()
+            .find(|found| is(found, "type", kind) && is(found, "status", status))
+    }
+
     /// Whether a JSON merge patch would change nothing.
     pub fn is_patched(&self, patch: &Value) -> bool {
         // A map that lost its last entry is gone too.
