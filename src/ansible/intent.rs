@@ -40,7 +40,7 @@ pub fn decide(
         machines
             .iter()
             .find_map(|machine| machine.labels.get(INFRA_ROLE))
-            .map(|value| [(INFRA_ROLE.into(), value.clone())].into())
+            .map(|value| LabelMap::from_iter([(INFRA_ROLE.into(), value.clone())]))
     };
     let marker: LabelMap = infra_selector.map(|labels| (*labels).clone()).or_else(role).unwrap_or_default();
     let is_marked = |machine: &Machine| {

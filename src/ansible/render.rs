@@ -14,7 +14,7 @@ fn list<'a>(items: impl IntoIterator<Item = &'a String>) -> Value {
 }
 
 fn map(labels: &LabelMap) -> Value {
-    labels.clone().into()
+    labels.to_map().into()
 }
 
 pub fn config(Intent { playbook, untaint, untaints_all, infra, rules }: &Intent, source: &Path) -> String {

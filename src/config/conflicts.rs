@@ -115,7 +115,7 @@ fn against_built_in(rule: &Rule, Settings { untaint, infra, .. }: &Settings) -> 
     }
     let undoes = |(key, value): &(&String, &String)| {
         rule.remove_labels.iter().any(|gone| **gone == **key)
-            || (names_one_of(&infra.names) && rule.labels.get(*key).is_some_and(|other| other != *value))
+            || (names_one_of(&infra.names) && rule.labels.get(key).is_some_and(|other| other != *value))
     };
     let (key, _) = infra.labels.iter().find(undoes).filter(|_| infra.enabled)?;
     Some(format!("removes or changes the label {key}, which infra sets"))

@@ -33,7 +33,7 @@ fn examine(snapshot: &Snapshot, settings: &config::Infra, labels: &Labels) -> Op
     let (first, obstacle) =
         stuck.first().filter(|_| !stuck.iter().any(|(node, _)| snapshot.is_starting(node)))?;
     let free = snapshot.nodes.iter().filter(|node| node.obstacle(&tolerate).is_none());
-    let table = format!("[infra]\nlabels = {}", toml::Value::from((**labels).clone()));
+    let table = format!("[infra]\nlabels = {}", toml::Value::from(labels.to_map()));
     let (command, config) = match (free.min_by_key(|node| node.is_control_plane()), obstacle) {
         (Some(node), _) => (label(node, labels), Some(table)),
         (None, Obstacle::Cordoned) => (kubectl(&["uncordon", &first.name]), None),

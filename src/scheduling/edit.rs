@@ -18,8 +18,8 @@ impl Edit {
         let taints = |of: &Node, not: &Node| {
             of.taints.iter().filter(|t| !not.taints.contains(t)).cloned().collect::<Vec<_>>()
         };
-        let removed = before.labels.iter().filter(|(key, _)| !after.labels.contains_key(*key));
-        let added = after.labels.iter().filter(|(key, value)| before.labels.get(*key) != Some(value));
+        let removed = before.labels.iter().filter(|(key, _)| !after.labels.contains_key(key));
+        let added = after.labels.iter().filter(|(key, value)| before.labels.get(key) != Some(value));
         (taints(before, after).into_iter().map(Self::RemoveTaint))
             .chain(removed.map(|(key, value)| Self::RemoveLabel(key.clone(), value.clone())))
             .chain(taints(after, before).into_iter().map(Self::AddTaint))

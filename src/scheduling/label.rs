@@ -1,20 +1,17 @@
 //! Label keys and values, validated by Kubernetes' rules.
 
-use std::collections::BTreeMap;
 use std::fmt;
 use std::str::FromStr;
 
 use serde::Deserialize;
 use serde::de::{self, MapAccess, SeqAccess};
 
+pub use super::label_map::LabelMap;
 use super::{checked_string, deserialize_from_str};
 use crate::input::text;
 
 /// kubeadm uses each of these both as a label and as a taint.
 pub const ROLE_KEYS: [&str; 2] = ["node-role.kubernetes.io/master", "node-role.kubernetes.io/control-plane"];
-
-/// Labels as they stand on an object.
-pub type LabelMap = BTreeMap<String, String>;
 
 checked_string!(
     /// The key of a label or a taint.

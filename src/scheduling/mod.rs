@@ -4,6 +4,7 @@ pub mod edit;
 pub mod fit;
 pub mod infra;
 pub mod label;
+mod label_map;
 pub mod machineset;
 pub mod node;
 pub mod owned;

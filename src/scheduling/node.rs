@@ -240,7 +240,7 @@ impl Node {
                 "paused" => node.paused = true,
                 "control-plane" => drop(node.labels.insert(ROLE_KEYS[1].into(), String::new())),
                 taint if taint.contains(':') => node.taints.push(taint.parse().unwrap()),
-                label => node.labels.extend((*label.parse::<super::label::Labels>().unwrap()).clone()),
+                label => node.labels.extend(label.parse::<super::label::Labels>().unwrap().to_map()),
             }
         }
         node

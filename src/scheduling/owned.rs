@@ -161,7 +161,7 @@ mod tests {
     #[test]
     fn format_version_1_opens_whole() {
         let owned = Owned::parse(Some(VERSION_1));
-        assert_eq!(owned.get("infra", "cp-1").unwrap().labels["region"], "infra");
+        assert_eq!(owned.get("infra", "cp-1").unwrap().labels.get("region").unwrap(), "infra");
         assert_eq!(owned.get("nodes.edge", "cp-2").unwrap().taints, ["a=b:NoSchedule"]);
         assert_eq!(owned.render().unwrap(), VERSION_1);
     }

@@ -159,7 +159,7 @@ mod tests {
         Pod {
             namespace: String::new(),
             name: String::new(),
-            labels: LabelMap::new(),
+            labels: LabelMap::default(),
             workload,
             demands,
             claims: Vec::new(),

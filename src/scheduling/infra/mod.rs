@@ -4,7 +4,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
-use super::label::Labels;
+use super::label::{LabelMap, Labels};
 use super::node::{Node, NodeName, lookalikes};
 use super::owned::Claim;
 use super::selector::{Requirement, Selector};
@@ -242,9 +242,8 @@ impl<'a> Chooser<'a> {
                 // Another agent's labels outside the shared policy are for that agent to take back.
                 if self.policy.labels.get(key) == Some(value) { chosen } else { claim.agent != self.agent }
             };
-            let (labels, gone): (BTreeMap<_, _>, BTreeMap<_, _>) =
-                claim.labels.clone().into_iter().partition(wanted);
-            released.extend(gone);
+            let (labels, gone): (LabelMap, LabelMap) = claim.labels.to_map().into_iter().partition(wanted);
+            released.extend(gone.to_map());
             after.owned.set(Claim { labels, policy: self.fingerprint.clone(), ..claim.clone() });
         }
         for (key, value) in released {

@@ -66,7 +66,7 @@ impl Rule {
     fn holds_on(&self, node: &Node) -> bool {
         self.labels.are_on(&node.labels)
             && self.taints.iter().all(|taint| node.taints.contains(taint))
-            && !self.remove_labels.iter().any(|key| node.labels.contains_key(&**key))
+            && !self.remove_labels.iter().any(|key| node.labels.contains_key(key))
             && !node.taints.iter().any(|taint| self.remove_taints.iter().any(|gone| gone.matches(taint)))
     }
 
@@ -74,7 +74,7 @@ impl Rule {
     fn impose(&self, labels: &LabelMap, node: &mut Node, claim: &mut Claim) {
         node.labels.retain(|key, _| !self.remove_labels.iter().any(|gone| **gone == **key));
         node.taints.retain(|taint| !self.remove_taints.iter().any(|gone| gone.matches(taint)));
-        for (key, value) in labels {
+        for (key, value) in labels.iter() {
             if node.impose_label(key, value) {
                 claim.labels.insert(key.clone(), value.clone());
             }
@@ -214,15 +214,15 @@ impl Rules {
             kept.taints
                 .retain(|text| heir(&|rule| wants_taint(rule, text)).is_some_and(|rule| rule.step == *step));
         });
-        for (key, value) in &claim.labels {
+        for (key, value) in claim.labels.iter() {
             match heir(&|rule| rule.labels.get(key) == Some(value)) {
                 Some(rule) => after
                     .owned
                     .update(&rule.step, agent, |claim| drop(claim.labels.insert(key.clone(), value.clone()))),
                 None => {
-                    after.owned.update_departed(exists, |claim| {
-                        claim.labels.retain(|k, v| (k, &*v) != (key, value))
-                    });
+                    after
+                        .owned
+                        .update_departed(exists, |claim| claim.labels.retain(|k, v| (k, v) != (key, value)));
                     if !after.owned.claims_label(key, value) {
                         after.take_back_label(key, value);
                     }

@@ -93,7 +93,7 @@ fn a_note_that_outlived_its_claim_brings_nothing_back() {
     let gpu = rules(&["r pool=gpu"]);
     // A release that does not know the note has taken the label and the claim away.
     let mut node = gpu.enforce("r", &Node::sketch("n pool=db"), "n", ALL);
-    node.labels.clear();
+    node.labels = Default::default();
     node.owned.claims.clear();
     assert_like(&rules(&[]).enforce("r", &gpu.enforce("r", &node, "n", ALL), "n", ALL), "n");
 }
