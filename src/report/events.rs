@@ -21,9 +21,32 @@ use crate::random;
 
 const BACKLOG: usize = 1000;
 const RETRIES: u32 = 4;
+const MESSAGE_LIMIT: usize = 1000;
+
+struct Letter {
+    cluster: Rc<Cluster>,
+    event: Event,
+    is_about_a_node: bool,
+}
+
+impl Letter {
+    /// An Event costs the server as much as a small object does, so changes to objects that have piled up share one.
+    fn absorb(&mut self, next: &Self) -> bool {
+        let (Some(told), Some(more)) = (&mut self.event.message, &next.event.message) else { return false };
+        let fits = !self.is_about_a_node
+            && !next.is_about_a_node
+            && Rc::ptr_eq(&self.cluster, &next.cluster)
+            && self.event.reason == next.event.reason
+            && told.len() + more.len() + 2 <= MESSAGE_LIMIT;
+        if fits {
+            told.extend(["; ", more]);
+        }
+        fits
+    }
+}
 
 pub struct Outbox {
-    queue: Sender<(Rc<Cluster>, Event)>,
+    queue: Sender<Letter>,
     courier: JoinHandle<()>,
 }
 
@@ -59,7 +82,7 @@ impl Outbox {
                 ..Default::default()
             },
             reason: Some(change.reason.into()),
-            message: Some(text::clip(&text::one_line(&message), 1000)),
+            message: Some(text::clip(&text::one_line(&message), MESSAGE_LIMIT)),
             type_: Some(if trouble { "Warning" } else { "Normal" }.into()),
             source: Some(EventSource { component: Some("nodestrap".into()), host: Some(own.to_string()) }),
             first_timestamp: Some(Time(now)),
@@ -68,7 +91,8 @@ impl Outbox {
             ..Default::default()
         };
         // When the backlog is full the Event is dropped; the log has the change.
-        let _ = self.queue.try_send((cluster.clone(), event));
+        let is_about_a_node = change.node_name().is_some();
+        let _ = self.queue.try_send(Letter { cluster: cluster.clone(), event, is_about_a_node });
     }
 
     pub async fn flush(self, grace: Duration) {
@@ -77,10 +101,11 @@ impl Outbox {
     }
 }
 
-async fn deliver(mut backlog: Receiver<(Rc<Cluster>, Event)>) {
-    let mut failing = false;
-    while let Some((cluster, event)) = backlog.recv().await {
-        let result = post(&cluster, &event).await;
+async fn deliver(mut backlog: Receiver<Letter>) {
+    let (mut failing, mut next) = (false, None);
+    while let Some(mut letter) = if next.is_some() { next } else { backlog.recv().await } {
+        next = std::iter::from_fn(|| backlog.try_recv().ok()).find(|later| !letter.absorb(later));
+        let result = post(&letter.cluster, &letter.event).await;
         if let (Err(error), false) = (&result, failing) {
             journal::note(Kind::Unreported, &error.to_string());
         }
