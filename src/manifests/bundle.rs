@@ -61,24 +61,26 @@ impl Bundle {
     }
 }
 
-fn placed(manifest: &Manifest, namespaced: bool) -> Value {
-    let mut body = manifest.body.clone();
-    merge(&mut body, &json!({ "metadata": { "namespace": namespaced.then_some(&manifest.namespace) } }));
+fn place(body: &mut Value, namespace: Option<&str>) {
+    merge(body, &json!({ "metadata": { "namespace": namespace } }));
     body.sort_all_objects();
-    body
 }
 
 impl Wanted {
     fn new(manifest: Manifest, ignores: &[Ignore]) -> Self {
-        let key = manifest.key();
-        let marks = [false, true].map(|namespaced| {
-            let mut outline = placed(&manifest, namespaced);
-            // A hash would let whoever may read metadata guess at the data.
-            let data = outline.get_mut("data").filter(|_| key.is_secret()).and_then(Value::as_object_mut);
-            data.into_iter().flat_map(|data| data.values_mut()).for_each(|value| *value = Value::Null);
-            text::fingerprint(&outline.to_string())
-        });
-        let digest = text::fingerprint(&placed(&manifest, true).to_string());
+        let (key, mut body) = (manifest.key(), manifest.body.clone());
+        let fingerprint = |body: &mut Value, namespace| {
+            place(body, namespace);
+            text::fingerprint(&body.to_string())
+        };
+        let digest = fingerprint(&mut body, Some(&manifest.namespace));
+        let mut namespaced = digest.clone();
+        // A hash would let whoever may read metadata guess at the data.
+        if let Some(data) = body.get_mut("data").filter(|_| key.is_secret()).and_then(Value::as_object_mut) {
+            data.values_mut().for_each(|value| *value = Value::Null);
+            namespaced = fingerprint(&mut body, Some(&manifest.namespace));
+        }
+        let marks = [fingerprint(&mut body, None), namespaced];
         let ignores = ignores.iter().filter(|ignore| ignore.applies_to(&key.kind, &key.namespace, &key.name));
         let mut ignored: Vec<_> = ignores.map(|ignore| ignore.path.clone()).collect();
         ignored.sort_by_key(FieldPath::to_string);
@@ -93,7 +95,8 @@ impl Wanted {
 
     /// What to send. An ignored field has the value that it has in `live`.
     fn body(&self, address: &Address, live: Option<&Object>) -> Value {
-        let mut body = placed(&self.manifest, address.resource.namespaced);
+        let mut body = self.manifest.body.clone();
+        place(&mut body, address.resource.namespaced.then_some(&self.manifest.namespace));
         if let Some(live) = live {
             self.ignored.iter().for_each(|path| ignore::keep_live(&mut body, Some(&live.0), &path.0));
         }
