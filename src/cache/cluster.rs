@@ -2,11 +2,12 @@
 
 use std::any::Any;
 use std::cell::{Cell, RefCell};
+use std::collections::BTreeMap;
 use std::rc::{Rc, Weak};
 use std::time::Duration;
 
 use serde_json::Value;
-use tokio::sync::Mutex;
+use tokio::sync::{Mutex, OnceCell};
 
 use super::binding::{Binding, Break};
 use super::reflector::{Reflector, Shared};
@@ -16,12 +17,15 @@ use crate::api::resource::{Address, Item, Query, Resource};
 use crate::api::retry::{Backoff, Pace};
 use crate::api::wakeup::Wakeup;
 use crate::api::wire::object::{self, Object};
-use crate::api::{Error, Identity};
+use crate::api::{Error, Identity, discovery};
 use crate::clock::{self, Instant};
 use crate::scheduling::node::Node;
 
 /// Replacements that are closer together than this are met with ever longer pauses.
 const REPLACEMENT_MEMORY: Duration = Duration::from_secs(300);
+
+/// A discovery request that is under way.
+type Inquiry = OnceCell<Result<Vec<Resource>, Error>>;
 
 /// A reflector without its type.
 trait AnyReflector: Any {
@@ -49,6 +53,7 @@ pub struct Cluster {
     /// It outlives an outage, so that what comes back can be compared with what was.
     nodes: RefCell<Rc<Reflector<Node>>>,
     others: RefCell<Vec<Weak<dyn AnyReflector>>>,
+    inquiries: RefCell<BTreeMap<String, Weak<Inquiry>>>,
     pretended: RefCell<Vec<(Address, Value)>>,
     own_name: RefCell<Option<Rc<str>>>,
     binding: RefCell<Binding>,
@@ -69,6 +74,7 @@ impl Cluster {
             nodes: Reflector::new(Resource::nodes().all(), &shared).into(),
             shared,
             others: RefCell::default(),
+            inquiries: RefCell::default(),
             pretended: RefCell::default(),
             own_name: RefCell::default(),
             binding: RefCell::default(),
@@ -176,6 +182,7 @@ impl Cluster {
         self.invalidate_stores();
         self.nodes.replace(Reflector::new(Resource::nodes().all(), &self.shared));
         self.others.take();
+        self.inquiries.take();
         self.binding.take();
         self.healthy_after.set(None);
         self.generation.update(|generation| generation + 1);
@@ -226,6 +233,22 @@ impl Cluster {
         })
     }
 
+    /// The types of one group version. Steps that ask together share a request.
+    pub async fn served(&self, api_version: &str) -> Result<Vec<Resource>, Error> {
+        let inquiry = {
+            let mut inquiries = self.inquiries.borrow_mut();
+            inquiries.retain(|_, inquiry| inquiry.upgrade().is_some_and(|answer| !answer.initialized()));
+            let inquiry = inquiries.get(api_version).and_then(Weak::upgrade).unwrap_or_default();
+            inquiries.insert(api_version.into(), Rc::downgrade(&inquiry));
+            inquiry
+        };
+        let ask = async || {
+            let types = discovery::served(self.client(), api_version).await?;
+            Ok(types.into_iter().map(|(resource, _)| resource).collect())
+        };
+        inquiry.get_or_init(ask).await.clone()
+    }
+
     /// A fresh read. In a plan it includes the changes that earlier decisions would have made.
     pub async fn read(&self, address: &Address) -> Result<Option<Object>, Error> {
         let Some(mut read) = address.read::<Object>(self.client()).await? else { return Ok(None) };
@@ -274,6 +297,10 @@ impl Cluster {
     pub fn follow(&self) {
         // It fails only if it is set already.
         let _ = self.shared.following.set(());
+    }
+
+    pub fn note_write(&self) {
+        self.shared.has_written.set(true);
     }
 
     /// The runner is about to wait, so what has been read so far is no longer fresh.

@@ -26,6 +26,7 @@ const PATIENCE: Duration = Duration::from_secs(1);
 /// Each watch takes a connection. Stores past this many are polled; that of the nodes does not count.
 const WATCHES: usize = 64;
 const POLL: Duration = Duration::from_secs(10);
+const JUST_LISTED: Duration = Duration::from_secs(1);
 
 /// What the reflectors of one agent share.
 pub struct Shared {
@@ -33,12 +34,18 @@ pub struct Shared {
     /// Set when it becomes worth opening watches. A run that never has to wait needs none, and
     /// opening one late loses nothing.
     pub following: SetOnce<()>,
+    pub has_written: Cell<bool>,
     watches: Semaphore,
 }
 
 impl Shared {
     pub fn new(client: Client) -> Rc<Self> {
-        Rc::new(Self { client, following: SetOnce::new(), watches: Semaphore::new(WATCHES) })
+        Rc::new(Self {
+            client,
+            following: SetOnce::new(),
+            has_written: Cell::default(),
+            watches: Semaphore::new(WATCHES),
+        })
     }
 }
 
@@ -121,6 +128,13 @@ impl<T: Item> Feed<T> {
 
     pub fn has_been_listed(&self) -> bool {
         self.listed_at.get().is_some()
+    }
+
+    /// Whether all that it holds has just been read directly, by a run that has had no need to wait or to write.
+    pub fn is_just_listed(&self) -> bool {
+        !self.shared.following.initialized()
+            && !self.shared.has_written.get()
+            && self.listed_at.get().is_some_and(|at| clock::since(at) < JUST_LISTED)
     }
 
     /// The store can no longer be trusted. Wakes its readers, the first of which will list again.

@@ -27,6 +27,7 @@ pub fn is_outdated(cluster: &Cluster, change: &Change) -> bool {
 }
 
 pub async fn write(cluster: &Cluster, change: &Change) -> Result<Outcome, Error> {
+    cluster.note_write();
     let result = match &change.write {
         Write::Node { before, after } => {
             let edits = Edit::between(before, after);

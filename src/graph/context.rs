@@ -148,8 +148,7 @@ impl StepContext {
 
     /// The types of one group version.
     pub async fn served(&self, api_version: &str) -> Result<Vec<Resource>, Error> {
-        let types = discovery::served(self.cluster.client(), api_version).await?;
-        Ok(types.into_iter().map(|(resource, _)| resource).collect())
+        self.cluster.served(api_version).await
     }
 
     /// Looks up a type as kubectl does.

@@ -39,7 +39,7 @@ impl<T: Item> Dependency for Items<T> {
 
     fn distrust(&self) {
         // There may be thousands of nodes, so the goal reads just those that matter.
-        if !self.reflector.holds_nodes() {
+        if !self.reflector.holds_nodes() && !self.reflector.is_just_listed() {
             self.reflector.invalidate();
         }
     }

@@ -3,6 +3,7 @@
 mod deleting;
 mod differential;
 mod drift;
+mod economy;
 mod foresight;
 mod jobs;
 mod record;
