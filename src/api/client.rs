@@ -11,14 +11,14 @@ use futures::TryStreamExt;
 use http::header::{ACCEPT, CONTENT_TYPE, DATE, RETRY_AFTER, USER_AGENT};
 use serde::de::DeserializeOwned;
 use tokio::sync::Semaphore;
-use tokio::time::timeout;
+use tokio::time::{sleep_until, timeout};
 
 use super::error::{Error, Hold};
 use super::request::Request;
 use super::transport::{Body, Endpoint};
 use super::validity::{Lapse, Validity};
 use super::wakeup::Wakeup;
-use crate::clock;
+use crate::clock::{self, Instant};
 
 pub const BODY_LIMIT: usize = 128 << 20;
 const PROBE_DEADLINE: Duration = Duration::from_secs(5);
@@ -32,6 +32,7 @@ pub struct Client {
     endpoint: RefCell<Option<Rc<Endpoint>>>,
     /// The last probe failed. Until one succeeds, nothing else is sent.
     suspended: Cell<bool>,
+    next_probe: Cell<Option<Instant>>,
     /// The refusal that came with each type's last `Retry-After`.
     holds: RefCell<Vec<Error>>,
     node_requests: Semaphore,
@@ -54,6 +55,7 @@ impl Client {
             failures: RefCell::default(),
             endpoint: endpoint.map(Rc::new).into(),
             suspended: Cell::new(false),
+            next_probe: Cell::default(),
             holds: RefCell::default(),
             node_requests: Semaphore::new(NODE_REQUESTS),
             other_requests: Semaphore::new(OTHER_REQUESTS),
@@ -111,14 +113,21 @@ impl Client {
         }
     }
 
-    /// Asks `/readyz`.
+    /// Asks `/readyz`. On a small machine, asking without a rest holds up the start that it waits for. So a server
+    /// that was slow to say no is left alone for four times as long.
     pub async fn probe(&self) -> Result<(), Error> {
+        if let Some(at) = self.next_probe.get().filter(|at| *at > clock::now()) {
+            sleep_until(at).await;
+        }
+        let began = clock::now();
         let action = format!("use the API at {}", self.server().unwrap_or_default());
         let request = Request::get(action, "/readyz".into()).within(PROBE_DEADLINE);
         let answer = self.exchange(&request, |body| collect(&request, body)).await;
         let result = answer.and_then(|body| {
             if body.trim_ascii() == b"ok" { Ok(()) } else { Err(request.unexpected_response()) }
         });
+        let rest = (clock::since(began) * 4).min(PROBE_DEADLINE);
+        self.next_probe.set(result.as_ref().err().and_then(Error::code).map(|_| clock::now() + rest));
         self.suspended.set(result.is_err());
         result
     }

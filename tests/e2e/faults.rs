@@ -93,6 +93,17 @@ fn retry_after_is_honoured() {
     assert!(seen[refused + 1].at - seen[refused].at >= Duration::from_secs(2));
 }
 
+#[test]
+fn a_server_that_is_slow_to_say_that_it_is_not_ready_gets_a_rest() {
+    let lab = Lab::borrow();
+    lab.add_node("cp-1 marked");
+    let slow = Duration::from_millis(400);
+    let proxy = Proxy::once(&lab, |seen| seen.path == "/readyz", move |_| Fault::Late(slow, 500));
+    lab.host("cp-1", QUICK).using(&proxy.kubeconfig).bootstrap();
+    let seen = proxy.seen();
+    assert!(seen[1].at - seen[0].at >= slow * 5);
+}
+
 fn assert_repairs(lab: &Lab, agent: &mut Agent) {
     let before = agent.log().matches("removed taint").count();
     lab.add_taint("cp-1", &format!("{CONTROL_PLANE}:NoSchedule"));
