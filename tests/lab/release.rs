@@ -95,8 +95,10 @@ impl Release {
             "kubeconfig all --kubeconfig-dir=kubernetes --node-name=cp-1",
         ] {
             let flags = match phase {
-                "certs ca" => format!("--cert-dir=kubernetes/pki --kubernetes-version={}", self.version),
-                "certs sa" => "--cert-dir=kubernetes/pki".into(),
+                "certs sa" if self.minor < 34 => "--cert-dir=kubernetes/pki".into(),
+                "certs ca" | "certs sa" => {
+                    format!("--cert-dir=kubernetes/pki --kubernetes-version={}", self.version)
+                }
                 _ => format!("{shared} --kubernetes-version={}", self.version),
             };
             let absolute = |flag: &str| flag.replace("dir=", &format!("dir={}", sandbox.path("").display()));
@@ -107,6 +109,7 @@ impl Release {
                 "{phase}: {}",
                 sandbox.log("kubeadm")
             );
+            assert!(!sandbox.log("kubeadm").contains("from the internet"), "{phase} looked for a version");
         }
         sandbox
     }
