@@ -9,7 +9,7 @@ use super::summary::Summary;
 use crate::api::Error;
 use crate::api::request::Request;
 use crate::api::resource::Address;
-use crate::api::wire::object::{Object, merge};
+use crate::api::wire::object::{Object, annotate, merge};
 use crate::cache::Cluster;
 use crate::input::Redaction;
 
@@ -55,7 +55,8 @@ pub enum Purpose {
 
 #[derive(Clone)]
 pub struct Application {
-    pub body: Value,
+    /// As text, which takes a quarter of the memory: thousands may be waiting for their turn.
+    body: Box<str>,
     /// Without one it only creates.
     pub guard: Option<Guard>,
     pub force: bool,
@@ -68,10 +69,10 @@ pub struct Application {
 
 impl Application {
     /// `live` is the object to update.
-    pub fn new(body: Value, live: Option<&Object>, purpose: Purpose) -> Self {
+    pub fn new(body: &Value, live: Option<&Object>, purpose: Purpose) -> Self {
         let guard = live.map(Guard::of);
         Self {
-            body,
+            body: body.to_string().into(),
             guard,
             force: false,
             takeover: None,
@@ -81,13 +82,23 @@ impl Application {
         }
     }
 
+    pub fn body(&self) -> Value {
+        serde_json::from_str(&self.body).unwrap_or_default()
+    }
+
+    pub fn annotate(&mut self, key: &str, value: &str) {
+        let mut body = self.body();
+        annotate(&mut body, key, value);
+        self.body = body.to_string().into();
+    }
+
     fn request(&self, object: &Address, guard: Option<&Guard>) -> Request {
         let guard = guard.map_or_else(|| json!({ "resourceVersion": NO_OBJECT }), Guard::to_json);
         self.request_with(object, guard)
     }
 
     fn request_with(&self, object: &Address, metadata: Value) -> Request {
-        let mut body = self.body.clone();
+        let mut body = self.body();
         merge(&mut body, &json!({ "metadata": metadata }));
         Request::patch(format!("apply {object}"), object.path(), "application/apply-patch+yaml", &body)
             .query("fieldManager", MANAGER)
@@ -106,7 +117,8 @@ impl Application {
     /// everything else before it looks whether the name is taken.
     pub async fn rehearse_replacement(&self, cluster: &Cluster, object: &Address) -> Result<(), Error> {
         let path = object.resource.path(&object.namespace);
-        let request = Request::post(format!("create {object} anew"), path, &self.body).query("dryRun", "All");
+        let request =
+            Request::post(format!("create {object} anew"), path, &self.body()).query("dryRun", "All");
         match cluster.client().send(&request.confidential(object.is_secret()).hiding(&self.redaction)).await {
             Err(error) if error.code() != Some(409) => Err(error.blaming_content()),
             _ => Ok(()),

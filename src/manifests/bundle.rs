@@ -67,20 +67,28 @@ fn place(body: &mut Value, namespace: Option<&str>) {
 }
 
 impl Wanted {
-    fn new(manifest: Manifest, ignores: &[Ignore]) -> Self {
-        let (key, mut body) = (manifest.key(), manifest.body.clone());
-        let fingerprint = |body: &mut Value, namespace| {
-            place(body, namespace);
-            text::fingerprint(&body.to_string())
+    fn new(mut manifest: Manifest, ignores: &[Ignore]) -> Self {
+        let key = manifest.key();
+        manifest.body.sort_all_objects();
+        let mut metadata = json!({ "metadata": manifest.body.get("metadata") });
+        let mut fingerprint = |namespace: Option<&str>, data: Option<&Value>| {
+            place(&mut metadata, namespace);
+            // The rest may be large, and is not copied.
+            let fields = manifest.body.as_object().into_iter().flatten();
+            let mut fields = BTreeMap::from_iter(fields.map(|(key, value)| (key.as_str(), value)));
+            fields.extend(metadata.get("metadata").map(|placed| ("metadata", placed)));
+            fields.extend(data.map(|data| ("data", data)));
+            text::fingerprint(&serde_json::to_string(&fields).unwrap_or_default())
         };
-        let digest = fingerprint(&mut body, Some(&manifest.namespace));
-        let mut namespaced = digest.clone();
         // A hash would let whoever may read metadata guess at the data.
-        if let Some(data) = body.get_mut("data").filter(|_| key.is_secret()).and_then(Value::as_object_mut) {
-            data.values_mut().for_each(|value| *value = Value::Null);
-            namespaced = fingerprint(&mut body, Some(&manifest.namespace));
-        }
-        let marks = [fingerprint(&mut body, None), namespaced];
+        let data = manifest.body.get("data").filter(|_| key.is_secret()).and_then(Value::as_object);
+        let outline = data.map(|data| Value::from_iter(data.keys().map(|key| (key.as_str(), Value::Null))));
+        let marks = [None, Some(manifest.namespace.as_str())]
+            .map(|namespace| fingerprint(namespace, outline.as_ref()));
+        let digest = match (&outline, &marks) {
+            (None, [_, namespaced]) => namespaced.clone(),
+            _ => fingerprint(Some(&manifest.namespace), None),
+        };
         let ignores = ignores.iter().filter(|ignore| ignore.applies_to(&key.kind, &key.namespace, &key.name));
         let mut ignored: Vec<_> = ignores.map(|ignore| ignore.path.clone()).collect();
         ignored.sort_by_key(FieldPath::to_string);
@@ -117,10 +125,9 @@ impl Wanted {
 
     /// `live` is the object to update.
     pub fn application(&self, address: &Address, live: Option<&Object>, purpose: Purpose) -> Application {
-        Application {
-            redaction: self.manifest.redaction.clone(),
-            ..Application::new(self.body(address, live), live, purpose)
-        }
+        let mut application = Application::new(&self.body(address, live), live, purpose);
+        application.redaction = self.manifest.redaction.clone();
+        application
     }
 
     pub fn ignores(&self, field: &FieldPath) -> bool {

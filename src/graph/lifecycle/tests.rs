@@ -28,7 +28,7 @@ fn event(word: &str) -> Event {
         "two-changes" => Event::Decided(Ok(Decision::Changes(vec![untaint("a"), untaint("b")]))),
         "two-waves" => {
             let waves = [("a", 0), ("b", 0), ("c", 1)].map(|(name, wave)| {
-                let application = Application::new(().into(), None, Purpose::Create);
+                let application = Application::new(&().into(), None, Purpose::Create);
                 Change {
                     write: Write::Apply { application, wave, premise: Rc::new(|| true) },
                     ..untaint(name)

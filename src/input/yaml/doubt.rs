@@ -10,6 +10,9 @@ pub const OLD_BREAK: &str = "U+0085, U+2028 and U+2029 may or may not end a line
 
 /// For text that holds no scalar: where a line of it is in doubt, and why.
 pub fn in_gap(gap: &str) -> Option<(usize, &'static str)> {
+    if gap.is_ascii() && !gap.contains('&') {
+        return None;
+    }
     let mut end = 0;
     gap.split_inclusive('\n').find_map(|line| {
         end += line.len();
@@ -40,9 +43,10 @@ impl Typed<'_> {
         let is_plain = self.style == ScalarStyle::Plain;
         let has_loose_colon =
             self.after.strip_prefix(':').is_some_and(|rest| rest.starts_with([',', ']', '}']));
-        if self.has_old_break() {
+        let is_ascii = self.text.is_ascii();
+        if !is_ascii && self.has_old_break() {
             Some(OLD_BREAK)
-        } else if is_plain && self.has_false_space() {
+        } else if !is_ascii && is_plain && self.has_false_space() {
             Some(
                 "a no-break space stands where YAML needs a plain one; replace it, or put the text in quotes",
             )

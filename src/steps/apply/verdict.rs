@@ -4,7 +4,7 @@ use serde_json::Value;
 
 use crate::api::Error;
 use crate::api::resource::Address;
-use crate::api::wire::object::{Object, annotate};
+use crate::api::wire::object::Object;
 use crate::change::applied::{Application, Guard, Purpose};
 use crate::change::diff::{self, Difference};
 use crate::change::fields::{self, LAST_APPLIED, MANAGER, Taken};
@@ -63,7 +63,7 @@ impl Verdict {
         let before: Value =
             serde_json::from_str(live.annotation(LAST_APPLIED).unwrap_or_default()).unwrap_or_default();
         let before = Object(as_sent(before));
-        let mut dropped = diff::between(&before, &Object(self.application.body.clone()));
+        let mut dropped = diff::between(&before, &Object(self.application.body()));
         dropped.retain(|found| {
             let is_shown = self.differences.iter().any(|shown| shown.path.covers(&found.path));
             let is_blank =
@@ -86,7 +86,7 @@ impl Verdict {
         for (key, patch) in &wanted.manifest.restarts {
             let is_changed = self.differences.iter().any(|found| strategic::touches(patch, &found.path.0));
             if let Some(token) = self.application.guard.as_ref().filter(|_| is_changed).map(Guard::token) {
-                annotate(&mut self.application.body, key, &token);
+                self.application.annotate(key, &token);
                 warning.get_or_insert("the workloads that its patch names will restart");
             }
         }
