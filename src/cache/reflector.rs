@@ -253,10 +253,12 @@ impl<T: Item> Feed<T> {
                 return;
             }
             sleep_until(resume_at.max(clock::now() + pause)).await;
-            if pause > PATIENCE || error.and_then(|error| error.code()) == Some(410) {
+            if pause > PATIENCE || error.as_ref().and_then(Error::code) == Some(410) {
                 return;
             }
-            if clock::since(checked_at) >= HEALTHY {
+            // The nodes stand guard for all. Other stores may be many, and skip every second quiet end.
+            let is_quiet = error.is_none() && lasted >= SPAN - HEALTHY && !self.holds_nodes();
+            if clock::since(checked_at) >= if is_quiet { SPAN + HEALTHY } else { HEALTHY } {
                 match self.check_history().await {
                     Ok(Some(version)) => watch.version = version,
                     Ok(None) => {}
