@@ -3,7 +3,9 @@
 #[path = "../lab/mod.rs"]
 mod lab;
 
+mod add_ons;
 mod builds;
+mod catalog;
 mod chart;
 mod fleet;
 mod input;
@@ -21,8 +23,11 @@ fn main() {
     }
     let size = lab::Host::binary().metadata().unwrap().len();
     println!("Kubernetes {}; a binary of {:.1} MiB.", lab::V1_34.version, size as f64 / 1024. / 1024.);
-    let parts: [(&str, fn()); 9] = [
+    let parts: [(&str, fn()); 12] = [
         ("race", race::run),
+        ("add-ons", add_ons::run),
+        ("guard", add_ons::guard),
+        ("many", add_ons::many),
         ("wake", service::wake),
         ("repair", service::repair),
         ("restore", service::restore),

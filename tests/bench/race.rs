@@ -25,7 +25,7 @@ fn floor(lab: &Lab) -> Sample {
     Sample { ms: since(start), mib: 0. }
 }
 
-fn playbook(lab: &Lab, name: &str) -> Command {
+pub fn playbook(lab: &Lab, name: &str) -> Command {
     let programs = python(&[ANSIBLE_CORE, "ansible==12.3.0", "kubernetes==37.0.3"]);
     let mut command = lab.as_admin(programs.join("ansible-playbook"));
     let path = std::env::join_paths([lab.release.program(""), "/usr/bin".into(), "/bin".into()]).unwrap();

@@ -119,8 +119,12 @@ pub fn restore() {
 pub fn idle() {
     let lab = Lab::durable();
     lab.add_node("cp-1 marked");
-    let agent = lab.host("cp-1", CONFIG).with_env("WATCHDOG_USEC", "30000000").serve();
-    sleep(Duration::from_secs(1));
+    at_rest(&lab, &lab.host("cp-1", CONFIG).with_env("WATCHDOG_USEC", "30000000").serve());
+}
+
+pub fn at_rest(lab: &Lab, agent: &Agent) {
+    // The last Events are on their way.
+    sleep(Duration::from_secs(5));
     lab.clear_audit();
     let (before, log, minutes) = (agent.cpu_time(), agent.log(), 3);
     sleep(Duration::from_mins(minutes));

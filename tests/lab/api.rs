@@ -43,7 +43,11 @@ impl Api {
 
     /// The body, unparsed.
     pub fn fetch(&self, path: &str) -> bytes::Bytes {
-        let response = self.open(http::Request::get(path).body(Vec::new()).unwrap()).unwrap();
+        self.send(http::Request::get(path).body(Vec::new()).unwrap())
+    }
+
+    pub fn send(&self, request: http::Request<Vec<u8>>) -> bytes::Bytes {
+        let response = self.open(request).unwrap();
         RUNTIME.block_on(response.into_body().collect()).unwrap().to_bytes()
     }
 

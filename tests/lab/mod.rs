@@ -171,6 +171,10 @@ impl Lab {
         child.wait().unwrap();
     }
 
+    pub fn cpu_time(&self, program: &str) -> Duration {
+        agent::cpu_time(self.running.lock().unwrap()[program].id())
+    }
+
     pub fn start_etcd(&self) {
         let [client, peer] = self.etcd_ports.map(|port| format!("http://127.0.0.1:{port}"));
         let flags = format!(
