@@ -3,7 +3,8 @@
 # Its functions are called through `check`, which shellcheck cannot follow.
 # shellcheck disable=SC2317
 set -u
-grep -q systemd.firstboot=off /proc/cmdline || { echo "This script is for the test guest only." >&2; exit 1; }
+# shellcheck source=tests/boot/guest/checks.sh
+. /srv/test/checks.sh || exit 1
 # shellcheck source=tests/boot/guest/cluster.sh
 . /srv/test/cluster.sh
 
@@ -22,45 +23,11 @@ declare -A id=(
     [stopping]=3814713eeef04a0bb5a0af5b6c0c6658
 )
 config=/etc/nodestrap/config.toml
-passed=0
 
-finish() {
-    echo "$passed passed, $1 failed"
-    exit "$1"
-}
-
-# check DESCRIPTION COMMAND...
-check() {
-    if "${@:2}" >/run/check.log 2>&1; then
-        passed=$((passed + 1))
-        echo "ok ${SECONDS}s $1"
-    else
-        echo "FAILED ${SECONDS}s $1"
-        cat /run/check.log
-        systemctl status nodestrap after-nodestrap --no-pager --full --lines=40
-        systemctl status --failed --no-pager --full
-        journalctl --no-pager --lines=20
-        finish 1
-    fi
-}
-
-soon() {
-    local limit=$((SECONDS + 240))
-    until "$@"; do
-        ((SECONDS < limit)) || return 1
-        sleep 1
-    done
-}
-
-not() { ! "$@"; }
-property() { systemctl show --value --property "$1" "${2:-nodestrap}"; }
-is() { [ "$(property "$1" "${3:-nodestrap}")" = "$2" ]; }
-says() { property StatusText | grep -F -- "$1"; }
 replaced() { ! is MainPID "$1" && ! is MainPID 0; }
 # logged KIND [FIELD=VALUE...]
 logged() { journalctl --output json "MESSAGE_ID=${id[$1]}" "${@:2}" | grep .; }
 explained() { journalctl --catalog "MESSAGE_ID=${id[$1]}" | grep -F "$2"; }
-prints() { "${@:2}" | grep -F -- "$1"; }
 writes() { jq -c 'select((.userAgent | startswith("nodestrap")) and (.verb | test("get|list|watch") | not))' /run/audit.log | wc -l; }
 
 first_boot() {
