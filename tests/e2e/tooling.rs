@@ -13,7 +13,7 @@ fn releases_are_fetched_once_and_checked_against_their_checksums() {
         case $(uname -m) in x86_64) arch=amd64 ;; aarch64) arch=arm64 ;; *) arch=$(uname -m) ;; esac
         mkdir -p tools "v9/bin/linux/$arch" "v3.4.16/etcd-v3.4.16-linux-$arch"
         for tool in basename chmod cp curl cut grep gzip mkdir mktemp mv rm sha256sum tar uname; do ln -s "$(command -v $tool)" tools; done
-        for name in kube-apiserver kube-controller-manager kube-scheduler kubeadm kubectl kubelet; do
+        for name in kube-apiserver kube-controller-manager kube-proxy kube-scheduler kubeadm kubectl kubelet; do
             echo $name | tee "v9/bin/linux/$arch/$name" | sha256sum | cut -c-64 >"v9/bin/linux/$arch/$name.sha256"
         done
         cp -r v9 v8 && echo tampered >>"v8/bin/linux/$arch/kubeadm"

@@ -1,15 +1,18 @@
 #!/bin/sh
 # Prints a folder that holds etcd and the Kubernetes binaries of version $1, fetching them once.
-# For helm-VERSION it holds helm, and for prometheus-VERSION promtool.
+# For helm-VERSION it holds helm, for coredns-VERSION coredns, and for prometheus-VERSION promtool.
 set -eu
 
 name=$1
 version=${name#*-}
 etcd=3.4.16
-kubernetes="kube-apiserver kube-controller-manager kube-scheduler kubeadm kubectl kubelet"
+kubernetes="kube-apiserver kube-controller-manager kube-proxy kube-scheduler kubeadm kubectl kubelet"
 if [ "$name" = "$version" ]; then
     product=Kubernetes programs="etcd $kubernetes"
     set -- "kubernetes-server=$version" "kubernetes-client=$version" "etcd=$etcd"
+elif [ "$name" = "coredns-$version" ]; then
+    product=CoreDNS programs=coredns
+    set -- "coredns=$version"
 elif [ "$name" = "prometheus-$version" ]; then
     product=Prometheus programs=promtool
 else
@@ -72,6 +75,7 @@ from_archive() {
 }
 
 from_releases() {
+    [ $product != CoreDNS ] || { echo "CoreDNS comes only from conda-forge." >&2; exit 1; }
     if [ $product = Helm ]; then
         archive=helm-v$version-linux-$arch.tar.gz
         from_archive "${NODESTRAP_LAB_HELM_URL:-https://get.helm.sh}" "$archive" "$archive.sha256sum" "linux-$arch/helm"
