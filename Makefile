@@ -1,6 +1,7 @@
-.PHONY: demo test test-extra test-long simulate fuzz test-planted lint release packages boot-test bench
+.PHONY: demo test test-extra test-long simulate fuzz test-planted lint release packages packages-arm arm-test boot-test kubeadm-test bench
 
 RELEASED = NODESTRAP_LAB_AGENT="$(CURDIR)/target/release/nodestrap"
+PACKAGED = NODESTRAP_LAB_AGENT="$(CURDIR)/target/$(shell uname -m)-unknown-linux-gnu/release/nodestrap"
 # Tests spend a part of their time waiting.
 export RUST_TEST_THREADS ?= $(shell echo $$(($$(nproc) + 2)))
 
@@ -10,9 +11,9 @@ demo:
 test:
 	cargo test --locked
 
-# These need Python, the git history, and root or user namespaces.
+# These need Python, the git history, and root or user namespaces. ONLY narrows them by name.
 test-extra:
-	cargo test --locked --test e2e -- --ignored --skip long_
+	cargo test --locked --test e2e -- --ignored --skip long_ $(ONLY)
 
 # 100,000 seeds. SEEDS changes their number, and SEED replays one and prints its history.
 simulate:
@@ -41,9 +42,18 @@ release:
 packages:
 	packaging/build.sh
 
+packages-arm:
+	ARCH=aarch64 packaging/build.sh
+
+arm-test: packages-arm
+	tests/arm/run.sh
+
 boot-test: packages
 	tests/boot/run.sh
 
+kubeadm-test: packages
+	tests/kubeadm/run.sh
+
 # PARTS narrows it, as in `make bench PARTS="race idle"`.
-bench: release
-	$(RELEASED) cargo test --locked --profile lab --test bench -- $(PARTS)
+bench: packages
+	$(PACKAGED) cargo test --locked --profile lab --test bench -- $(PARTS)

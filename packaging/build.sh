@@ -1,6 +1,7 @@
 #!/bin/sh
 # Writes a .deb and an .rpm to target/packages, or to the folder $1.
 # Needs dpkg-deb, rpmbuild, and Python 3 to fetch the zig linker. RELEASE is the package's revision.
+# ARCH is x86_64 or aarch64. Another than this machine's needs `rustup target add`.
 set -eu
 umask 022
 cd "$(dirname "$0")/.."
@@ -8,7 +9,13 @@ cd "$(dirname "$0")/.."
 out=$(realpath -m "${1:-target/packages}")
 release=${RELEASE:-1}
 version=$(sed -n 's/^version = "\(.*\)"$/\1/p' Cargo.toml)
-target=$(uname -m)-unknown-linux-gnu
+arch=${ARCH:-$(uname -m)}
+case $arch in
+    x86_64) debian_arch=amd64 ;;
+    aarch64) debian_arch=arm64 ;;
+    *) echo "ARCH must be x86_64 or aarch64." >&2; exit 2 ;;
+esac
+target=$arch-unknown-linux-gnu
 binary=target/$target/release/nodestrap
 glibc=2.17
 maintainer=${MAINTAINER:-"nodestrap maintainers <maintainers@nodestrap.example>"}
@@ -24,14 +31,23 @@ build() {
         python3 -m venv "$tools"
         "$tools/bin/pip" install --quiet --requirement packaging/requirements.txt
     }
-    PATH=$tools/bin:$PATH cargo zigbuild --release --locked --target "$target.$glibc"
-    needed=$(objdump -T "$binary" | sed -n 's/.*GLIBC_\([0-9.]*\).*/\1/p' | sort -V | tail -n 1)
+    # Cargo sees a change to a flag, and none to a file that it names.
+    layout=$PWD/target/tools/layout-$(cksum <packaging/layout.ld | cut -d' ' -f1).ld
+    cp packaging/layout.ld "$layout"
+    PATH=$tools/bin:$PATH cargo-zigbuild rustc --release --locked --target "$target.$glibc" --bin nodestrap \
+        -- -C "link-arg=-T$layout"
+    needed=$(readelf --version-info --wide "$binary" | sed -n 's/.*GLIBC_\([0-9.]*\).*/\1/p' | sort -V | tail -n 1)
     [ "$(printf '%s\n' "$needed" "$glibc" | sort -V | tail -n 1)" = "$glibc" ] || {
         echo "$binary needs glibc $needed" >&2
         exit 1
     }
     mkdir "$work/manuals"
-    "$binary" manuals "$work/manuals"
+    if [ "$arch" = "$(uname -m)" ]; then
+        "$binary" manuals "$work/manuals"
+    else
+        # They are the same for every processor, and this build of it is the quickest.
+        cargo run --quiet --locked -- manuals "$work/manuals"
+    fi
     gzip -9n "$work"/manuals/*.1
 }
 
@@ -64,7 +80,7 @@ deb() {
     fill packaging/deb/changelog | gzip -9n >"$root/usr/share/doc/nodestrap/changelog.Debian.gz"
     size=$(du -sk "$root" | cut -f1)
     install -Dm755 -t "$root/DEBIAN" packaging/deb/postinst packaging/deb/prerm packaging/deb/postrm
-    fill -e "s/@ARCH@/$(dpkg --print-architecture)/; s/@SIZE@/$size/" packaging/deb/control >"$root/DEBIAN/control"
+    fill -e "s/@ARCH@/$debian_arch/; s/@SIZE@/$size/" packaging/deb/control >"$root/DEBIAN/control"
     echo /etc/nodestrap/config.toml >"$root/DEBIAN/conffiles"
     (cd "$root" && find usr -type f -print0 | sort -z | xargs -0 md5sum >DEBIAN/md5sums)
     dpkg-deb --root-owner-group -Zxz --build "$root" "$out"
@@ -76,13 +92,13 @@ rpm() {
     install -Dm644 -t "$root/usr/lib/systemd/system-preset" systemd/80-nodestrap.preset
     install -Dm644 -t "$root/usr/share/licenses/nodestrap" LICENSE
     fill packaging/rpm/nodestrap.spec >"$work/nodestrap.spec"
-    rpmbuild -bb --quiet --define "_topdir $work/top" --define "staged $root" "$work/nodestrap.spec"
+    rpmbuild -bb --quiet --target "$arch" --define "_topdir $work/top" --define "staged $root" "$work/nodestrap.spec"
     cp "$work"/top/RPMS/*/*.rpm "$out"
 }
 
 build
 mkdir -p "$out"
-rm -f "$out"/nodestrap*.deb "$out"/nodestrap*.rpm
+rm -f "$out"/nodestrap*_"$debian_arch".deb "$out"/nodestrap*."$arch".rpm
 deb
 rpm
 ls "$out"/nodestrap*

@@ -8,7 +8,7 @@ rpmlint --rpmlintrc packaging/rpm/rpmlintrc target/packages/*.rpm
 
 work=$(mktemp -d)
 trap 'rm -rf "$work"' EXIT
-dpkg-deb --extract target/packages/*.deb "$work"
+dpkg-deb --extract target/packages/*_"$(dpkg --print-architecture)".deb "$work"
 # Debian 13 takes a file under /lib for an error, which an older lintian does not know.
 [ ! -e "$work/lib" ] || { echo "The .deb has files under /lib." >&2; exit 1; }
 for unit in systemd/*.service; do
