@@ -3,13 +3,51 @@
 use std::collections::BTreeSet;
 use std::fs;
 use std::path::{Path, PathBuf};
+use std::process::Command;
 
 use crate::lab::*;
 
+const ROOT: &str = env!("CARGO_MANIFEST_DIR");
+
 fn pages() -> Vec<PathBuf> {
-    let root = Path::new(env!("CARGO_MANIFEST_DIR"));
+    let root = Path::new(ROOT);
     let docs = fs::read_dir(root.join("docs")).unwrap().map(|entry| entry.unwrap().path());
-    docs.filter(|path| path.extension().unwrap() == "md").chain([root.join("README.md")]).collect()
+    docs.filter(|path| path.extension().unwrap() == "md")
+        .chain(["README.md", "examples/README.md"].map(|page| root.join(page)))
+        .collect()
+}
+
+/// The fenced blocks of every page, each with its language.
+fn all_blocks() -> Vec<(String, String)> {
+    let text = String::from_iter(pages().iter().map(|page| fs::read_to_string(page).unwrap()));
+    let blocks = text.split("```").skip(1).step_by(2).map(|block| block.split_once('\n').unwrap());
+    blocks.map(|(language, block)| (language.into(), block.into())).collect()
+}
+
+fn blocks(language: &str) -> Vec<String> {
+    let found =
+        Vec::from_iter(all_blocks().into_iter().filter(|block| block.0 == language).map(|block| block.1));
+    assert!(!found.is_empty(), "no block of {language}");
+    found
+}
+
+/// Whether its lines stand in that order in a file that a guest boots with.
+fn is_booted(block: &str) -> bool {
+    let files = [
+        "tests/kubeadm/user-data",
+        "tests/kubeadm/site/config.toml",
+        "tests/kubeadm/site/coredns.yaml.j2",
+        "systemd/after-nodestrap.service",
+    ];
+    files.iter().any(|file| {
+        let text = fs::read_to_string(Path::new(ROOT).join(file)).unwrap();
+        let mut lines = text.lines();
+        block.lines().all(|line| lines.any(|other| other == line))
+    })
+}
+
+fn is_playbook(block: &str) -> bool {
+    block.starts_with("- hosts:")
 }
 
 pub fn examples() -> Vec<String> {
@@ -17,11 +55,7 @@ pub fn examples() -> Vec<String> {
     let shipped = shipped
         .map(|line| line.strip_prefix('#').filter(|line| !line.starts_with([' ', ':'])).unwrap_or(line));
     let mut examples = vec![shipped.collect::<Vec<_>>().join("\n")];
-    for page in pages() {
-        let text = fs::read_to_string(page).unwrap();
-        examples
-            .extend(text.split("```toml\n").skip(1).map(|rest| rest.split("```").next().unwrap().to_owned()));
-    }
+    examples.extend(blocks("toml"));
     assert!(examples.len() >= 6 && examples[0].contains("\n[tolerate.sdn]"));
     examples
 }
@@ -36,9 +70,59 @@ fn every_example_is_a_valid_configuration() {
         host.files.write("overlays/edge/kustomization.yaml", "configMapGenerator: [{name: edge}]");
         host.files.write("manifests/cni.yaml", include_str!("../fixtures/plugin.yaml"));
         host.files.write("patches/coredns.yaml", "data: {Corefile: '. { forward . 192.0.2.1 }'}");
-        host.files.write("site.yaml", "site: lyon-3");
+        host.files.write("network.yaml.j2", include_str!("../kubeadm/site/network.yaml.j2"));
+        host.files.write("coredns.yaml.j2", include_str!("../kubeadm/site/coredns.yaml.j2"));
+        host.files.write("site.yaml", "{site: lyon-3, mtu: 1410}");
         host.run("check").exits(0);
     }
+}
+
+#[test]
+fn every_other_file_that_is_shown_is_booted_or_loads() {
+    let languages = BTreeSet::from_iter(all_blocks().into_iter().map(|(language, _)| language));
+    assert_eq!(Vec::from_iter(languages), ["console", "ini", "json", "mermaid", "sh", "toml", "yaml"]);
+    assert!(blocks("ini").iter().all(|unit| is_booted(unit)));
+    assert!(blocks("json").iter().all(|json| json.parse::<serde_json::Value>().is_ok()));
+    let walk_through = include_str!("../../docs/walk-through.md");
+    assert!(blocks("toml").iter().any(|config| walk_through.contains(config) && is_booted(config)));
+    for manifest in blocks("yaml").iter().filter(|block| !is_playbook(block) && !is_booted(block)) {
+        let host = Host::new("apply.example = { path = 'example.yaml', template = true }");
+        host.files.write("example.yaml", manifest);
+        host.files.write("pull-secret.json", "{}");
+        host.run("render").exits(0).says(&["kind: "]);
+    }
+}
+
+#[test]
+#[ignore = "make test-extra"]
+fn every_playbook_is_one_to_ansible() {
+    let (files, programs) = (Sandbox::new(), python(&[ANSIBLE_CORE, "ansible==12.3.0", "netaddr==1.3.0"]));
+    let plays = String::from_iter(blocks("yaml").into_iter().filter(|block| is_playbook(block)));
+    files.write("site.yaml", "site: lyon-3");
+    let mut command = Command::new(programs.join("ansible-playbook"));
+    command.env_clear().env("HOME", files.path("")).env("LC_ALL", "C.UTF-8");
+    let output = command.arg("--syntax-check").arg(files.write("play.yaml", plays)).output().unwrap();
+    assert!(output.status.success(), "{}", String::from_utf8_lossy(&output.stderr));
+}
+
+#[test]
+fn every_command_that_is_shown_takes_its_arguments() {
+    let sessions = blocks("console").concat();
+    let typed = String::from_iter(sessions.split_inclusive('\n').filter_map(|line| line.strip_prefix("$ ")));
+    let (script, mut checked) = (typed + &blocks("sh").concat(), 0);
+    assert!(Command::new("sh").args(["-n", "-c", &script]).status().unwrap().success());
+    for command in script.lines().flat_map(|line| line.split(['#', '>']).next().unwrap().split('|')) {
+        match Vec::from_iter(command.split_whitespace()).as_slice() {
+            ["make", target] => assert_has(include_str!("../../Makefile"), &[&format!("\n{target}:")]),
+            ["nodestrap", args @ ..] => {
+                let output = Command::new(Host::binary()).args(args).arg("--help").output().unwrap();
+                assert!(output.status.success(), "{command}");
+            }
+            _ => continue,
+        }
+        checked += 1;
+    }
+    assert!(checked > 15);
 }
 
 #[test]
