@@ -37,6 +37,8 @@ pub struct Client {
     endpoint: RefCell<Option<Rc<Endpoint>>>,
     /// The last probe failed. Until one succeeds, nothing else is sent.
     suspended: Cell<bool>,
+    /// How long each of the last probes took to be refused, the latest first.
+    refusal_times: Cell<[Duration; 2]>,
     next_probe: Cell<Option<Instant>>,
     /// The refusal that came with each type's last `Retry-After`.
     holds: RefCell<Vec<Error>>,
@@ -61,6 +63,7 @@ impl Client {
             failures: RefCell::default(),
             endpoint: endpoint.map(Rc::new).into(),
             suspended: Cell::new(false),
+            refusal_times: Cell::default(),
             next_probe: Cell::default(),
             holds: RefCell::default(),
             node_requests: Semaphore::new(NODE_REQUESTS),
@@ -121,7 +124,7 @@ impl Client {
     }
 
     /// Asks `/readyz`. On a small machine, asking without a rest holds up the start that it waits for. So a server
-    /// that was slow to say no is left alone for four times as long.
+    /// that keeps being slow to say no is left alone for four times as long. Any server's first answer is slow.
     pub async fn probe(&self) -> Result<(), Error> {
         if let Some(at) = self.next_probe.get().filter(|at| *at > clock::now()) {
             sleep_until(at).await;
@@ -133,8 +136,12 @@ impl Client {
         let result = answer.and_then(|body| {
             if body.trim_ascii() == b"ok" { Ok(()) } else { Err(request.unexpected_response()) }
         });
-        let rest = (clock::since(began) * 4).min(PROBE_DEADLINE);
-        self.next_probe.set(result.as_ref().err().and_then(Error::code).map(|_| clock::now() + rest));
+        let [last, earlier] = self.refusal_times.take();
+        if result.as_ref().is_err_and(|error| error.code().is_some()) {
+            let took = clock::since(began);
+            self.refusal_times.set([took, last]);
+            self.next_probe.set(Some(clock::now() + (took.min(last).min(earlier) * 4).min(PROBE_DEADLINE)));
+        }
         self.suspended.set(result.is_err());
         result
     }

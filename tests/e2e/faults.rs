@@ -98,10 +98,11 @@ fn a_server_that_is_slow_to_say_that_it_is_not_ready_gets_a_rest() {
     let lab = Lab::borrow();
     lab.add_node("cp-1 marked");
     let slow = Duration::from_millis(400);
-    let proxy = Proxy::once(&lab, |seen| seen.path == "/readyz", move |_| Fault::Late(slow, 500));
+    let proxy =
+        Proxy::start(&lab, move |seen| if seen.index < 3 { Fault::Late(slow, 500) } else { Fault::None });
     lab.host("cp-1", QUICK).using(&proxy.kubeconfig).bootstrap();
     let seen = proxy.seen();
-    assert!(seen[1].at - seen[0].at >= slow * 5);
+    assert!(seen[3].at - seen[2].at >= slow * 5);
 }
 
 fn assert_repairs(lab: &Lab, agent: &mut Agent) {
