@@ -38,6 +38,7 @@ make_disk() {
 }
 
 # boot_until PATTERN: boots with no network, and cuts the power once the guest has written such a line, or its last.
+# An empty pattern waits for the last.
 boot_until() {
     # An old processor, fixed addresses and few switches between tasks let QEMU reuse more of its translations.
     haste="mitigations=off norandmaps highres=off preempt=none init_on_alloc=0 audit=0 apparmor=0"
@@ -49,7 +50,7 @@ boot_until() {
         -append "root=/dev/vda rw console=ttyS0 quiet systemd.firstboot=off panic=-1 $haste" </dev/null &
     guest=$!
     limit=$(($(date +%s) + 2400))
-    until grep -Eq "$1|^[0-9]+ passed" "$work/results"; do
+    until grep -Eq "${1:+$1|}^[0-9]+ passed, [0-9]+ failed" "$work/results"; do
         if ! kill -0 "$guest" 2>/dev/null || [ "$(date +%s)" -gt $limit ]; then
             echo "QEMU has ended, or run out of time; see $work/console" >&2
             break
@@ -58,8 +59,6 @@ boot_until() {
     done
     end_guest
 }
-
-has_failed() { grep -q '^FAILED' "$work/results"; }
 
 conclude() {
     cat "$work/results"

@@ -36,5 +36,5 @@ cp tests/boot/guest/cloud-init.service systemd/after-nodestrap.service "$root/et
 systemctl --root="$root" enable cloud-init.service after-nodestrap.service
 systemctl --root="$root" mask systemd-networkd-wait-online.service
 make_disk
-boot_until passed,
+boot_until ""
 conclude

@@ -33,5 +33,5 @@ install -Dm644 -t "$root/srv/test" tests/kubeadm/scenario.sh tests/boot/guest/ch
 systemctl --root="$root" --quiet enable scenario
 make_disk
 boot_until "^Cut the power"
-has_failed || boot_until passed,
+if grep -q "^Cut the power" "$work/results"; then boot_until ""; fi
 conclude

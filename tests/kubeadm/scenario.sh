@@ -13,7 +13,7 @@ taint=node-role.kubernetes.io/control-plane:NoSchedule
 
 said() { journalctl --boot --unit nodestrap --output cat | grep -F -- "$1"; }
 certificate_end() { nodestrap status --json | jq -er .credentials_expire; }
-renewed() { [[ $(certificate_end) > $1 ]]; }
+renewed() { local now; now=$(certificate_end) && [[ $now > $1 ]]; }
 cluster_id() { kubectl get namespace kube-system --output 'jsonpath={.metadata.uid}'; }
 
 # It has no toleration, and needs the pod network, kube-proxy and the patched DNS.
@@ -26,10 +26,14 @@ pod_runs() {
 
 is_truly_ready() {
     check "$1: nodestrap is ready" soon nodestrap status
-    check "$1: a pod runs, with the site's network and names" pod_runs "$1"
     check "$1: the node is untainted, Ready and Bootstrapped" jq -e '.spec.taints == null
         and ([.status.conditions[] | select(.status == "True") | .type] | sort == ["Bootstrapped", "Ready"])' \
         <(kubectl get node cp-1 --output json)
+    # After a power cut the API shows the pods as they were, until the kubelet has looked.
+    [ "$1" = power-cut ] ||
+        check "$1: the DNS is up already" prints "successfully rolled out" \
+            kubectl --namespace kube-system rollout status deployment/coredns --watch=false
+    check "$1: a pod runs, with the site's network and names" pod_runs "$1"
     check "$1: fleet agrees" soon nodestrap fleet
     check "$1: nothing is left to change" soon nodestrap plan --exit-code
 }
@@ -67,7 +71,7 @@ renewal() {
     check "kubeadm renews the certificates" kubeadm certs renew all --config /etc/kubeadm.yaml
     check "it takes up the new one" soon renewed "$before"
     check "someone taints the node" kubectl taint node cp-1 $taint
-    check "it untaints with the new certificate" soon said "removed taint $taint"
+    check "it still untaints" soon said "removed taint $taint"
     is_truly_ready renewal
 }
 
