@@ -11,9 +11,9 @@ demo:
 test:
 	cargo test --locked
 
-# These need Python, the git history, and root or user namespaces. ONLY narrows them by name.
+# These need Python, the git history, and root or user namespaces.
 test-extra:
-	cargo test --locked --test e2e -- --ignored --skip long_ $(ONLY)
+	cargo test --locked --test e2e -- --ignored --skip long_
 
 # 100,000 seeds. SEEDS changes their number, and SEED replays one and prints its history.
 simulate:
