@@ -94,15 +94,13 @@ impl Release {
             "certs sa",
             "kubeconfig all --kubeconfig-dir=kubernetes --node-name=cp-1",
         ] {
-            let flags = match phase {
-                "certs sa" if self.minor < 34 => "--cert-dir=kubernetes/pki".into(),
-                "certs ca" | "certs sa" => {
-                    format!("--cert-dir=kubernetes/pki --kubernetes-version={}", self.version)
-                }
-                _ => format!("{shared} --kubernetes-version={}", self.version),
-            };
+            // In older releases this phase takes no version, and asks the internet for one.
+            let release = if phase == "certs sa" { &V1_34 } else { self };
+            let flags =
+                if ["certs ca", "certs sa"].contains(&phase) { "--cert-dir=kubernetes/pki" } else { shared };
+            let flags = format!("{flags} --kubernetes-version={}", release.version);
             let absolute = |flag: &str| flag.replace("dir=", &format!("dir={}", sandbox.path("").display()));
-            let mut command = Command::new(self.program("kubeadm"));
+            let mut command = Command::new(release.program("kubeadm"));
             command.args(["init", "phase"]).args(phase.split(' ').chain(flags.split(' ')).map(absolute));
             assert!(
                 sandbox.spawn(&mut command, "kubeadm").wait().unwrap().success(),
