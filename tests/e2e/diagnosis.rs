@@ -341,6 +341,9 @@ fn workloads_that_give_up(stage: &Stage) {
     let mut slow = workload("Deployment", "it", json!({}));
     slow["spec"]["progressDeadlineSeconds"] = 1.into();
     case.add(slow);
+    // A pod that comes late counts as progress, and takes the verdict back for a moment.
+    let path = format!("/apis/apps/v1/namespaces/{}/deployments/it", case.namespace);
+    until("its pod to be counted", || lab.get(&path)["status"]["updatedReplicas"] == 1);
     case.is_told("deployment", "progress-deadline", "it exceeded its progress deadline", "wait.it blocked");
 
     let case = stage.case();
