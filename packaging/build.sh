@@ -20,7 +20,6 @@ binary=target/$target/release/nodestrap
 glibc=2.17
 maintainer=${MAINTAINER:-"nodestrap maintainers <maintainers@nodestrap.example>"}
 SOURCE_DATE_EPOCH=${SOURCE_DATE_EPOCH:-$(git log -1 --format=%ct 2>/dev/null || date +%s)}
-export SOURCE_DATE_EPOCH
 work=$(mktemp -d)
 trap 'rm -rf "$work"' EXIT
 
@@ -97,6 +96,8 @@ rpm() {
 }
 
 build
+# Only now, or each commit would cost a build of all C code and what uses it.
+export SOURCE_DATE_EPOCH
 mkdir -p "$out"
 rm -f "$out"/nodestrap*_"$debian_arch".deb "$out"/nodestrap*."$arch".rpm
 deb
