@@ -44,7 +44,7 @@ pub const FILTERS: Table = &[
     ("b64encode", |_, args| convert(args, |text| BASE64_STANDARD.encode(text))),
     ("b64decode", |_, args| {
         let encoded: String = text(&only(args)?)?.split_whitespace().collect();
-        let bytes = BASE64_STANDARD.decode(encoded).map_err(|_| refuse("the text is not base64"))?;
+        let bytes = crate::input::base64::decode(encoded).map_err(|_| refuse("the text is not base64"))?;
         String::from_utf8(bytes).map(Value::from).map_err(|_| refuse("the result is not UTF-8 text"))
     }),
     ("hash", hash),
