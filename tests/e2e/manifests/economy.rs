@@ -1,7 +1,6 @@
 //! Requests that are spared, and those that must not be.
 
 use std::collections::BTreeSet;
-use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
 use std::time::Duration;
 
 use super::*;
@@ -35,35 +34,47 @@ fn steps_that_ask_for_the_same_types_together_share_the_answer() {
 }
 
 #[test]
+fn a_run_that_finds_all_in_place_lists_once() {
+    let lab = site();
+    let proxy = Proxy::start(&lab, |_| Fault::None);
+    let host = installed(&lab).using(&proxy.kubeconfig);
+    let lists = || proxy.seen().iter().filter(|seen| lists_maps(seen)).count();
+    // On a busy machine the list may grow old before the run ends.
+    until("a run with one list", || {
+        let before = lists();
+        host.bootstrap();
+        lists() == before + 1
+    });
+}
+
+#[test]
 fn a_list_that_has_grown_old_is_not_believed_for_ready() {
     let lab = site();
-    let (host, api, was_listed) = (installed(&lab), lab.api.clone(), AtomicBool::new(false));
+    let host = installed(&lab);
     host.files.write(
         "conf.d/slow.toml",
         "wait.slow = { resource = 'namespace/default', exists = true, after = ['apply.a'] }",
     );
-    let proxy = Proxy::start(&lab, move |seen| {
-        if seen.path == "/apis" && !was_listed.swap(true, SeqCst) {
-            api.delete(&map_path("a1"));
-            // A slow server, and no wait of the test's.
-            std::thread::sleep(Duration::from_millis(1100));
-        }
+    let dawdle = |api: &Api| {
+        api.delete(&map_path("a1"));
+        // A slow server, and no wait of the test's.
+        std::thread::sleep(Duration::from_millis(1100));
         Fault::None
-    });
+    };
+    let proxy = Proxy::once(&lab, |seen| seen.path == "/apis", dawdle);
     host.using(&proxy.kubeconfig).bootstrap().says(&["configmap/default/a1: created again"]);
 }
 
 #[test]
 fn after_a_write_everything_is_listed_again_for_ready() {
     let lab = site();
-    let (host, api, has_struck) = (installed(&lab), lab.api.clone(), AtomicBool::new(false));
+    let host = installed(&lab);
     lab.delete(&map_path("c1"));
-    let proxy = Proxy::start(&lab, move |seen| {
-        if seen.is_write() && seen.path.contains("/c1") && !has_struck.swap(true, SeqCst) {
-            api.delete(&map_path("a1"));
-        }
+    let strike = |api: &Api| {
+        api.delete(&map_path("a1"));
         Fault::None
-    });
+    };
+    let proxy = Proxy::once(&lab, |seen| seen.is_write() && seen.path.contains("/c1"), strike);
     host.using(&proxy.kubeconfig).bootstrap().says(&["c1: created again", "a1: created again"]);
     assert!(proxy.seen().iter().filter(|seen| lists_maps(seen)).count() > 1);
 }
@@ -71,11 +82,8 @@ fn after_a_write_everything_is_listed_again_for_ready() {
 #[test]
 fn changes_that_pile_up_share_an_event_and_none_is_left_out() {
     let (lab, latch) = (site(), Latch::default());
-    let (held, is_first) = (latch.clone(), AtomicBool::new(true));
-    let proxy = Proxy::start(&lab, move |seen| match seen.path == EVENTS && is_first.swap(false, SeqCst) {
-        true => Fault::HoldReply(held.clone()),
-        false => Fault::None,
-    });
+    let held = latch.clone();
+    let proxy = Proxy::once(&lab, |seen| seen.path == EVENTS, move |_| Fault::HoldReply(held.clone()));
     let maps = Vec::from_iter((0..60).map(|at| map(&format!("m{at}"), "v")));
     let _agent = machine(&lab, "cp-1", "", &maps).using(&proxy.kubeconfig).serve();
     latch.open();
