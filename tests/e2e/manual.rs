@@ -96,12 +96,11 @@ fn every_other_file_that_is_shown_is_booted_or_loads() {
 #[test]
 #[ignore = "make test-extra"]
 fn every_playbook_is_one_to_ansible() {
-    let (files, programs) = (Sandbox::new(), python(&[ANSIBLE_CORE, "ansible==12.3.0", "netaddr==1.3.0"]));
+    let files = Sandbox::new();
     let plays = String::from_iter(blocks("yaml").into_iter().filter(|block| is_playbook(block)));
     files.write("site.yaml", "site: lyon-3");
-    let mut command = Command::new(programs.join("ansible-playbook"));
-    command.env_clear().env("HOME", files.path("")).env("LC_ALL", "C.UTF-8");
-    let output = command.arg("--syntax-check").arg(files.write("play.yaml", plays)).output().unwrap();
+    let play = files.write("play.yaml", plays);
+    let output = ansible_playbook(&files).arg("--syntax-check").arg(play).output().unwrap();
     assert!(output.status.success(), "{}", String::from_utf8_lossy(&output.stderr));
 }
 

@@ -38,7 +38,9 @@ pub use kubeadm::KUBEADM_CONFIG;
 pub use kubelet::NO_NETWORK;
 pub use objects::*;
 pub use proxy::{Fault, Latch, Proxy, Seen};
-pub use release::{ANSIBLE_CORE, Release, V1_18, V1_24, V1_34, programs, promtool, python, released};
+pub use release::{
+    ANSIBLE_CORE, Release, V1_18, V1_24, V1_34, ansible_playbook, programs, promtool, python, released,
+};
 pub use sandbox::{Sandbox, free_port};
 use serde_json::{Value, json};
 pub use tunnel::Tunnel;

@@ -57,6 +57,14 @@ pub fn python(packages: &[&str]) -> PathBuf {
     String::from_utf8(output.stdout).unwrap().trim_end().into()
 }
 
+/// With the collections and filters that playbooks expect. `files` is its home.
+pub fn ansible_playbook(files: &Sandbox) -> Command {
+    let programs = python(&[ANSIBLE_CORE, "ansible==12.3.0", "netaddr==1.3.0"]);
+    let mut command = Command::new(programs.join("ansible-playbook"));
+    command.env_clear().env("HOME", files.path("")).env("LC_ALL", "C.UTF-8").env("PATH", "/usr/bin:/bin");
+    command
+}
+
 impl Release {
     const fn new(minor: u32, version: &'static str, taints: &'static [&'static str]) -> Self {
         Self { minor, version, taints, folder: OnceLock::new(), credentials: OnceLock::new() }

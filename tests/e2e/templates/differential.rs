@@ -2,7 +2,6 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::fs;
-use std::process::Command;
 
 use k8s_openapi::ByteString;
 
@@ -49,10 +48,7 @@ fn decode(text: &str) -> String {
 /// `None` for one that fails.
 fn through_ansible(files: &Sandbox, count: usize) -> Vec<Option<String>> {
     files.write("play.yaml", PLAY.replace("COUNT", &count.to_string()));
-    let programs = python(&[ANSIBLE_CORE, "ansible==12.3.0", "netaddr==1.3.0"]);
-    let mut command = Command::new(programs.join("ansible-playbook"));
-    command.env_clear().env("HOME", files.path("")).env("LC_ALL", "C.UTF-8").env("PATH", "/usr/bin:/bin");
-    let output = command.arg(files.path("play.yaml")).output().unwrap();
+    let output = ansible_playbook(files).arg(files.path("play.yaml")).output().unwrap();
     assert!(output.status.success(), "{}", String::from_utf8_lossy(&output.stderr));
     let results = fs::read_to_string(files.path("results")).unwrap();
     results.lines().map(|line| (line != "!").then(|| decode(line))).collect()
