@@ -11,10 +11,11 @@ use futures::TryStreamExt;
 use http::Method;
 use http::header::{ACCEPT, CONTENT_TYPE, DATE, RETRY_AFTER, USER_AGENT};
 use serde::de::DeserializeOwned;
-use tokio::sync::{Semaphore, SemaphorePermit};
+use tokio::sync::Semaphore;
 use tokio::time::{sleep_until, timeout};
 
 use super::error::{Error, Hold};
+use super::lanes::Lanes;
 use super::request::Request;
 use super::transport::{Body, Endpoint};
 use super::validity::{Lapse, Validity};
@@ -27,10 +28,6 @@ const LONGEST_HOLD: Duration = Duration::from_secs(300);
 /// Nodes and Leases have a share of their own, so that no other type can keep the untaint or a renewal waiting.
 const NODE_REQUESTS: usize = 8;
 const OTHER_REQUESTS: usize = 16;
-/// Each further connection costs both sides a signature, which takes longer than a quick read. So reads queue for a
-/// few lanes, and one that has queued for this long adds a lane.
-const FIRST_LANES: usize = 4;
-const QUEUEING: Duration = Duration::from_millis(50);
 const AGENT: &str = concat!("nodestrap/", env!("CARGO_PKG_VERSION"));
 
 pub struct Client {
@@ -44,7 +41,7 @@ pub struct Client {
     holds: RefCell<Vec<Error>>,
     node_requests: Semaphore,
     other_requests: Semaphore,
-    lanes: Semaphore,
+    lanes: Lanes,
     outage_signs: Cell<u64>,
     /// By [`Error::class`], since they were last taken.
     failures: RefCell<BTreeMap<&'static str, u64>>,
@@ -68,7 +65,7 @@ impl Client {
             holds: RefCell::default(),
             node_requests: Semaphore::new(NODE_REQUESTS),
             other_requests: Semaphore::new(OTHER_REQUESTS),
-            lanes: Semaphore::new(FIRST_LANES),
+            lanes: Lanes::default(),
             outage_signs: Cell::new(0),
             wakeup: Rc::default(),
         }
@@ -172,17 +169,11 @@ impl Client {
         let is_urgent = ["nodes", "leases.coordination.k8s.io"].contains(&request.subject().as_str());
         let share = if is_urgent { &self.node_requests } else { &self.other_requests };
         let _turn = share.acquire().await;
-        let _lane = if is_quick && !is_urgent { self.lane().await } else { None };
+        let _lane = if is_quick && !is_urgent { self.lanes.enter().await } else { None };
         if self.suspended.get() {
             return Err(Error::Disconnected);
         }
         self.exchange(request, read).await
-    }
-
-    async fn lane(&self) -> Option<SemaphorePermit<'_>> {
-        let lane = timeout(QUEUEING, self.lanes.acquire()).await;
-        // No more can be in use than there are turns, so their number stays near that.
-        lane.inspect_err(|_| self.lanes.add_permits(1)).ok()?.ok()
     }
 
     async fn exchange<T>(

@@ -7,6 +7,7 @@ pub mod discovery;
 mod error;
 mod identity;
 mod kubeconfig;
+mod lanes;
 pub mod machine;
 mod proxy;
 pub mod request;
