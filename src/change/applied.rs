@@ -126,7 +126,7 @@ impl Application {
     }
 
     /// The object as the server says that it stored it. `None` if it was no longer as the guard has it.
-    pub(super) async fn send(&self, cluster: &Cluster, object: &Address) -> Result<Option<Object>, Error> {
+    pub(super) async fn send(&self, cluster: &Cluster, object: &Address) -> Result<Option<Summary>, Error> {
         let mut guard = self.guard.clone();
         if let Some((entries, before)) = self.takeover.as_ref().zip(guard.as_ref()) {
             let mut patch = json!({ "metadata": before.to_json() });
@@ -141,12 +141,16 @@ impl Application {
             let Some(now) = stored(cluster, object, &request).await? else { return Ok(None) };
             guard = Some(Guard::of(&now));
         }
-        match stored(cluster, object, &self.request(object, guard.as_ref())).await {
+        let apply = async |request| {
+            let stored = stored(cluster, object, &object.resource.narrow::<Summary>(request, false)).await?;
+            Ok(stored.as_ref().map(Summary::of))
+        };
+        match apply(self.request(object, guard.as_ref())).await {
             // Old servers do not overlook the version of a new Service. This answer shows that there is none.
             Err(Error::Refused { message, .. })
                 if guard.is_none() && message.contains("should not be set") =>
             {
-                stored(cluster, object, &self.request_with(object, json!({}))).await
+                apply(self.request_with(object, json!({}))).await
             }
             result => result,
         }

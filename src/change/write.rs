@@ -132,7 +132,7 @@ async fn send_patch(
 }
 
 async fn apply(cluster: &Cluster, object: &Address, application: &Application) -> Result<Outcome, Error> {
-    let stored = application.send(cluster, object).await?.as_ref().map(Summary::of);
+    let stored = application.send(cluster, object).await?;
     let now = cluster.refresh::<Summary>(object).await?;
     let Some(stored) = stored else {
         let has_moved = match &application.guard {
