@@ -8,6 +8,7 @@ use k8s_openapi::apimachinery::pkg::apis::meta::v1::{ObjectMeta, Time};
 use k8s_openapi::jiff::Timestamp;
 use tokio::sync::mpsc::{self, Receiver, Sender};
 use tokio::task::JoinHandle;
+use tokio::time::timeout_at;
 
 use super::journal::{self, Kind};
 use crate::api::Error;
@@ -15,13 +16,15 @@ use crate::api::request::Request;
 use crate::api::retry::{Backoff, Pace};
 use crate::cache::Cluster;
 use crate::change::{Change, Write};
-use crate::clock;
+use crate::clock::{self, Instant};
 use crate::input::text;
 use crate::random;
 
 const BACKLOG: usize = 1000;
 const RETRIES: u32 = 4;
 const MESSAGE_LIMIT: usize = 1000;
+/// For this long after an Event about objects, the next one waits to be filled.
+const GATHERING: Duration = Duration::from_millis(250);
 
 struct Letter {
     cluster: Rc<Cluster>,
@@ -30,7 +33,7 @@ struct Letter {
 }
 
 impl Letter {
-    /// An Event costs the server as much as a small object does, so changes to objects that have piled up share one.
+    /// An Event costs the server as much as a small object does, so changes to objects may share one.
     fn absorb(&mut self, next: &Self) -> bool {
         let (Some(told), Some(more)) = (&mut self.event.message, &next.event.message) else { return false };
         let fits = !self.is_about_a_node
@@ -42,6 +45,20 @@ impl Letter {
             told.extend(["; ", more]);
         }
         fits
+    }
+
+    /// Absorbs what has piled up and what comes in time. Returns the first letter that does not fit.
+    async fn gather(&mut self, backlog: &mut Receiver<Self>, until: Instant) -> Option<Self> {
+        loop {
+            let later = match backlog.try_recv() {
+                Ok(later) => later,
+                Err(_) if until <= clock::now() => return None,
+                Err(_) => timeout_at(until, backlog.recv()).await.ok()??,
+            };
+            if !self.absorb(&later) {
+                return Some(later);
+            }
+        }
     }
 }
 
@@ -102,9 +119,13 @@ impl Outbox {
 }
 
 async fn deliver(mut backlog: Receiver<Letter>) {
-    let (mut failing, mut next) = (false, None);
+    let (mut failing, mut next, mut due) = (false, None, clock::now());
     while let Some(mut letter) = if next.is_some() { next } else { backlog.recv().await } {
-        next = std::iter::from_fn(|| backlog.try_recv().ok()).find(|later| !letter.absorb(later));
+        next = None;
+        if !letter.is_about_a_node {
+            next = letter.gather(&mut backlog, due).await;
+            due = clock::now() + GATHERING;
+        }
         let result = post(&letter.cluster, &letter.event).await;
         if let (Err(error), false) = (&result, failing) {
             journal::note(Kind::Unreported, &error.to_string());
@@ -125,6 +146,43 @@ async fn post(cluster: &Cluster, event: &Event) -> Result<(), Error> {
                 tokio::time::sleep_until(error.held_until().map_or(at, |until| until.max(at))).await;
             }
             other => return other.map(drop),
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::api::machine::ThisMachine;
+
+    #[tokio::test(start_paused = true)]
+    async fn an_event_waits_to_be_filled_until_its_time_a_nodes_event_or_the_exit() {
+        let cluster = Cluster::new(ThisMachine::new(None, None));
+        let letter = |message: &str| Letter {
+            cluster: cluster.clone(),
+            event: Event { message: Some(message.into()), ..Default::default() },
+            is_about_a_node: message == "node",
+        };
+        // The later messages come 100 ms apart, and the exit 100 ms after the last.
+        for (later, told, left, waited) in [
+            (&["b", "c", "d"][..], "a; b; c", None, 250),
+            (&["b", "node"], "a; b", Some("node"), 200),
+            (&["b"], "a; b", None, 200),
+        ] {
+            let ((queue, mut backlog), mut first, began) = (mpsc::channel(9), letter("a"), clock::now());
+            let sending = async {
+                let (queue, pause) = (queue, || tokio::time::sleep(Duration::from_millis(100)));
+                for message in later {
+                    pause().await;
+                    queue.try_send(letter(message)).ok().unwrap();
+                }
+                pause().await;
+            };
+            let gathering =
+                async { (first.gather(&mut backlog, began + GATHERING).await, clock::since(began)) };
+            let ((), (next, took)) = tokio::join!(sending, gathering);
+            assert_eq!((first.event.message.unwrap(), took.as_millis()), (told.into(), waited));
+            assert_eq!(next.and_then(|next| next.event.message).as_deref(), left);
         }
     }
 }
