@@ -3,7 +3,7 @@
 use std::fs;
 use std::path::{Path, PathBuf};
 use std::process::{Command, Stdio};
-use std::sync::{Mutex, OnceLock};
+use std::sync::OnceLock;
 
 use super::{CONTROL_PLANE, MASTER, Sandbox};
 
@@ -24,13 +24,19 @@ pub fn programs() -> Command {
     Command::new(concat!(env!("CARGO_MANIFEST_DIR"), "/tests/lab/fetch.sh"))
 }
 
+/// The path that a script of the lab prints. The scripts fill a shared cache, so each runs for one test at a time.
+fn provided_by(script: &str, args: &[&str]) -> PathBuf {
+    let turn = fs::File::create(format!("{}/{script}.lock", env!("CARGO_TARGET_TMPDIR"))).unwrap();
+    turn.lock().unwrap();
+    let mut command = Command::new(format!("{}/tests/lab/{script}", env!("CARGO_MANIFEST_DIR")));
+    let output = command.args(args).stderr(Stdio::inherit()).output().unwrap();
+    assert!(output.status.success(), "{script} failed for {args:?}; see docs/testing.md");
+    fs::canonicalize(String::from_utf8(output.stdout).unwrap().trim_end()).unwrap()
+}
+
 /// The folder that `fetch.sh` fills for this name.
 pub(super) fn fetch(name: &str) -> PathBuf {
-    static ONE_AT_A_TIME: Mutex<()> = Mutex::new(());
-    let _turn = ONE_AT_A_TIME.lock();
-    let output = programs().arg(name).stderr(Stdio::inherit()).output().unwrap();
-    assert!(output.status.success(), "cannot get the programs of {name}; see docs/testing.md");
-    fs::canonicalize(String::from_utf8(output.stdout).unwrap().trim_end()).unwrap()
+    provided_by("fetch.sh", &[name])
 }
 
 pub fn promtool() -> Command {
@@ -39,22 +45,14 @@ pub fn promtool() -> Command {
 
 /// The binary of nodestrap's own last release, built with the cargo profile `profile`.
 pub fn released(profile: &str) -> PathBuf {
-    static ONE_AT_A_TIME: Mutex<()> = Mutex::new(());
-    let _turn = ONE_AT_A_TIME.lock();
-    let mut script = Command::new(concat!(env!("CARGO_MANIFEST_DIR"), "/tests/lab/released.sh"));
-    let output = script.arg(profile).stderr(Stdio::inherit()).output().unwrap();
-    assert!(output.status.success(), "cannot build the last release; see docs/testing.md");
-    String::from_utf8(output.stdout).unwrap().trim_end().into()
+    provided_by("released.sh", &[profile])
 }
 
 pub const ANSIBLE_CORE: &str = "ansible-core==2.19.15";
 
 /// The folder with the programs of these Python packages.
 pub fn python(packages: &[&str]) -> PathBuf {
-    let mut script = Command::new(concat!(env!("CARGO_MANIFEST_DIR"), "/tests/lab/python.sh"));
-    let output = script.args(packages).stderr(Stdio::inherit()).output().unwrap();
-    assert!(output.status.success(), "cannot install {packages:?}; see docs/testing.md");
-    String::from_utf8(output.stdout).unwrap().trim_end().into()
+    provided_by("python.sh", packages)
 }
 
 /// With the collections and filters that playbooks expect. `files` is its home.
