@@ -127,6 +127,11 @@ impl Step for Ready {
         };
         if needs_reads {
             self.read_back(context, &own).await?;
+            // If that read shows the verdict withdrawn, the claim is a new one after all.
+            let read = context.own_node().await?;
+            if own.is_bootstrapped() && !read.is_bootstrapped() {
+                self.read_back(context, &read).await?;
+            }
         }
         let node = context.own_node().await?;
         if self.needs_verdict(&node) {

@@ -147,6 +147,12 @@ fn long_the_agents_keep_their_promises_for_a_hundred_thousand_seeds() {
     println!("{seeds} seeds passed");
 }
 
+/// In this seed an agent's own withdrawal of its verdict lands while it reads back for a verdict that stood.
+#[test]
+fn a_verdict_that_is_withdrawn_during_its_read_back_is_proved_in_full() {
+    replay(15616);
+}
+
 #[test]
 fn a_seed_replays_exactly() {
     let history = |seed| simulate(&scenario_of(seed, &scenario()), true).history;
