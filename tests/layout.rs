@@ -147,6 +147,7 @@ impl Crate {
 fn sources(folder: &Path, root: &Path) -> Vec<(String, String)> {
     let read = |entry: std::io::Result<fs::DirEntry>| match entry.unwrap().path() {
         path if path.is_dir() => sources(&path, root),
+        path if path.extension().is_none_or(|extension| extension != "rs") => Vec::new(),
         path => {
             vec![(path.strip_prefix(root).unwrap().display().to_string(), fs::read_to_string(path).unwrap())]
         }

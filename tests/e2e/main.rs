@@ -42,6 +42,7 @@ mod replaced;
 mod rivals;
 mod rules;
 mod scheduler;
+mod schema;
 mod service;
 mod site;
 mod templates;
