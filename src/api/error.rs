@@ -2,7 +2,9 @@
 
 use std::time::Duration;
 
+use super::refusal::Refusal;
 use crate::clock::Instant;
+use crate::input::Withheld;
 
 #[derive(Debug, Clone, PartialEq, thiserror::Error)]
 pub enum Error {
@@ -28,7 +30,16 @@ pub enum Error {
     #[error("cannot {action}: no answer within {}s", .after.as_secs())]
     TimedOut { action: String, after: Duration },
     #[error("cannot {action}: {message} (HTTP {code}){}", .hold.as_ref().map(ToString::to_string).unwrap_or_default())]
-    Refused { action: String, code: u16, message: String, hold: Option<Box<Hold>> },
+    Refused {
+        action: String,
+        code: u16,
+        refusal: Box<Refusal>,
+        /// Safe to show, and only for that.
+        message: String,
+        /// The server's own message, if `message` is ours.
+        withheld: Option<Withheld>,
+        hold: Option<Box<Hold>>,
+    },
     #[error("cannot {action}: the answer is not what was asked for")]
     UnexpectedResponse { action: String },
     /// The fault is in what was sent, so trying again soon will not help.
@@ -49,6 +60,43 @@ pub struct Hold {
 }
 
 impl Error {
+    /// An object has changed between each read and its dry run.
+    pub fn keeps_changing(object: impl std::fmt::Display) -> Self {
+        Self::Refused {
+            action: format!("check {object}"),
+            code: 409,
+            refusal: Refusal::Stale.into(),
+            message: "it keeps changing".into(),
+            withheld: None,
+            hold: None,
+        }
+    }
+
+    pub fn refusal(&self) -> Option<&Refusal> {
+        match self {
+            Self::Refused { refusal, .. } => Some(refusal),
+            Self::Invalid(cause) | Self::Conflict(cause) => cause.refusal(),
+            _ => None,
+        }
+    }
+
+    pub fn withheld(&self) -> Option<&Withheld> {
+        match self {
+            Self::Refused { withheld, .. } => withheld.as_ref(),
+            Self::Invalid(cause) | Self::Conflict(cause) => cause.withheld(),
+            _ => None,
+        }
+    }
+
+    pub fn is_stale(&self) -> bool {
+        self.refusal() == Some(&Refusal::Stale)
+    }
+
+    /// Whether a webhook or a policy refuses the request.
+    pub fn is_denial(&self) -> bool {
+        matches!(self.refusal(), Some(Refusal::Denied { .. }))
+    }
+
     pub fn hold(&self) -> Option<&Hold> {
         match self {
             Self::Refused { hold, .. } => hold.as_deref(),
@@ -73,14 +121,14 @@ impl Error {
 
     /// For the failure of a write: marks the refusals that no retry can mend.
     pub fn blaming_content(self) -> Self {
-        if matches!(self.code(), Some(400 | 413 | 422)) { Self::Invalid(self.into()) } else { self }
+        let is_too_large = self.code().is_some() && self.refusal() == Some(&Refusal::TooLarge);
+        let is_content = is_too_large || matches!(self.code(), Some(400 | 413 | 422));
+        if is_content { Self::Invalid(self.into()) } else { self }
     }
 
     /// Whether the type's own rules refuse a write, rather than a policy that someone has added.
     pub fn is_failed_validation(&self) -> bool {
-        let is_policy =
-            |message: &str| message.contains("denied the request") || message.contains("denied request");
-        matches!(self, Self::Invalid(cause) if matches!(&**cause, Self::Refused { code: 422, message, .. } if !is_policy(message)))
+        matches!(self.refusal(), Some(Refusal::Invalid(_)))
     }
 
     pub const CLASSES: [&str; 7] =

@@ -4,14 +4,16 @@ use std::time::Duration;
 
 use bytes::Bytes;
 use http::Method;
+use kube::core::Status;
 use serde_json::Value;
 
-use super::Error;
-use crate::input::{Redaction, text};
+use super::{Error, Refusal};
+use crate::input::{PublicWords, Withheld, text};
 
 pub const MERGE: &str = "application/merge-patch+json";
 pub const STRATEGIC: &str = "application/strategic-merge-patch+json";
 
+const MESSAGE_LIMIT_BYTES: usize = 1000;
 const DEADLINE: Duration = Duration::from_secs(10);
 /// However slow its admission webhooks are, the server itself ends a write after 34 seconds.
 const WRITE_DEADLINE: Duration = Duration::from_secs(40);
@@ -24,8 +26,8 @@ pub struct Request {
     pub(super) content: Option<(&'static str, Bytes)>,
     pub(super) accept: &'static str,
     pub(super) deadline: Duration,
-    confidential: bool,
-    redaction: Option<Redaction>,
+    /// Set if the server's message may quote a secret.
+    confidential: Option<PublicWords>,
 }
 
 impl Request {
@@ -38,8 +40,7 @@ impl Request {
             content: None,
             accept,
             deadline: DEADLINE,
-            confidential: false,
-            redaction: None,
+            confidential: None,
         }
     }
 
@@ -69,14 +70,11 @@ impl Request {
         Self { deadline, ..self }
     }
 
-    /// The server's errors can quote what was sent. For a Secret, keep only their outline.
-    pub fn confidential(self, confidential: bool) -> Self {
-        Self { confidential, ..self }
-    }
-
-    /// For an object that holds variables' values.
-    pub fn hiding(self, redaction: &Redaction) -> Self {
-        Self { redaction: Some(redaction.clone()), ..self }
+    /// For a write whose refusal may quote a secret. The server's message is then withheld.
+    ///
+    /// That is any write to an existing object of a user's: the server may quote the object as it is.
+    pub fn confidential(self, words: &PublicWords) -> Self {
+        Self { confidential: Some(words.clone()), ..self }
     }
 
     pub fn query(mut self, key: &str, value: &str) -> Self {
@@ -124,85 +122,40 @@ impl Request {
     }
 
     pub fn refused(&self, code: u16, body: &[u8]) -> Error {
-        let plain = String::from_utf8_lossy(body);
-        let status: Value = serde_json::from_str(&plain).unwrap_or_default();
-        let field = |value: &Value, name| {
-            let text = value.get(name)?.as_str()?;
-            let redaction = self.redaction.as_ref().filter(|_| name == "message");
-            Some(redaction.map_or_else(|| text.into(), |redaction| redaction.apply(text)))
+        let status = Status { code, ..serde_json::from_slice(body).unwrap_or_default() };
+        let refusal = Refusal::of(&status, self.confidential.as_ref().unwrap_or(&PublicWords::All));
+        let is_withheld = self.confidential.is_some() && !status.message.is_empty();
+        let message = match refusal {
+            Refusal::Other(None) if is_withheld || status.message.is_empty() => without_message(code, body),
+            _ if is_withheld || status.message.is_empty() => refusal.to_string(),
+            // The server quotes each refused value before the cause, and a value can be a whole pod template.
+            Refusal::Invalid(_) if status.message.len() > MESSAGE_LIMIT_BYTES => refusal.to_string(),
+            _ => text::clip(&status.message, MESSAGE_LIMIT_BYTES),
         };
-        let failing: Vec<_> =
-            plain.lines().filter_map(|line| line.strip_prefix("[-]")?.split(' ').next()).collect();
-        let causes = status.pointer("/details/causes").and_then(Value::as_array).into_iter().flatten();
-        let message = match field(&status, "message") {
-            Some(_) if self.confidential => {
-                let outline = causes.filter_map(|cause| {
-                    let conflict = field(cause, "reason").filter(|reason| reason == "FieldManagerConflict");
-                    let detail = conflict.and(field(cause, "message")).map(|message| format!(" ({message})"));
-                    Some(field(cause, "field")? + &detail.unwrap_or_default())
-                });
-                let reason = field(&status, "reason").unwrap_or_else(|| "refused".into());
-                let denial = plain.contains(" denied ").then(|| "(a policy denied the request)".into());
-                let parts = [reason].into_iter().chain(outline).chain(denial).chain(webhook(&status));
-                format!(
-                    "{}; the server's own words are withheld, as they can quote a Secret",
-                    text::join(parts, " ")
-                )
-            }
-            // It quotes each refused value before the cause, and a value can be a whole pod template.
-            Some(message)
-                if message.len() > 300
-                    && code == 422
-                    && !message.contains(" denied ")
-                    && causes.clone().next().is_some() =>
-            {
-                let brief = causes.map(|cause| {
-                    let (place, message) =
-                        (field(cause, "field"), field(cause, "message").unwrap_or_default());
-                    let cause = without_value(&message);
-                    place.map_or(cause.into(), |place| format!("{place}: {cause}"))
-                });
-                text::clip(&text::join(brief, "; "), 1000)
-            }
-            Some(message) => text::clip(&message, 1000),
-            None if !failing.is_empty() => {
-                format!("it is not ready yet, waiting on {}", text::some_of(failing, ", "))
-            }
-            None => http::StatusCode::from_u16(code)
-                .ok()
-                .and_then(|code| code.canonical_reason())
-                .unwrap_or("refused")
-                .into(),
+        let withheld =
+            (message != status.message && !status.message.is_empty()).then(|| Withheld::new(&status.message));
+        let is_malformed = matches!(refusal, Refusal::Malformed(_));
+        let error = Error::Refused {
+            action: self.action.clone(),
+            code,
+            refusal: refusal.into(),
+            message,
+            withheld,
+            hold: None,
         };
-        let error = Error::Refused { action: self.action.clone(), code, message, hold: None };
-        // A manifest that does not fit the schema gets 500, though no retry can mend it.
-        if plain.contains("failed to create typed patch object") {
-            Error::Invalid(error.into())
-        } else {
-            error
-        }
+        // Its code may be 500, which must not be taken for an outage.
+        if is_malformed { Error::Invalid(error.into()) } else { error }
     }
 }
 
-/// Which webhook refused, or could not be asked. Only the server's own opening words are believed, as
-/// the webhook's follow them.
-fn webhook(status: &Value) -> Option<String> {
-    let (opening, rest) = status.get("message")?.as_str()?.split_once('"')?;
-    let (name, _) = rest.split_once('"')?;
-    match opening {
-        "Internal error occurred: failed calling webhook " => {
-            Some(format!("(the webhook {name} could not be called)"))
-        }
-        "admission webhook " => Some(format!("(by the webhook {name})")),
-        _ => None,
+/// The checks that `/readyz` says are failing, or else the name of the status code.
+fn without_message(code: u16, body: &[u8]) -> String {
+    let lines = str::from_utf8(body).unwrap_or_default().lines();
+    let failing = text::some_of(lines.filter_map(|line| line.strip_prefix("[-]")?.split(' ').next()), ", ");
+    if !failing.is_empty() {
+        return format!("it is not ready yet, waiting on {failing}");
     }
-}
-
-/// The cause in `Invalid value: {...}: CAUSE`, if the value is long.
-fn without_value(message: &str) -> &str {
-    let ends = ["}: ", "]: ", "\": "].into_iter().filter_map(|end| Some(message.rfind(end)? + end.len()));
-    let start = ends.max().filter(|&start| start > 100 && message.starts_with("Invalid value: "));
-    start.and_then(|start| message.get(start..)).unwrap_or(message)
+    http::StatusCode::from_u16(code).ok().and_then(|code| code.canonical_reason()).unwrap_or("refused").into()
 }
 
 #[cfg(test)]

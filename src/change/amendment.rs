@@ -10,7 +10,7 @@ use crate::api::resource::Address;
 use crate::api::wire::object::{Object, merge};
 use crate::cache::Cluster;
 use crate::config::field::FieldPath;
-use crate::input::Redaction;
+use crate::input::PublicWords;
 
 #[derive(Clone)]
 pub struct Amendment {
@@ -18,7 +18,7 @@ pub struct Amendment {
     /// Only built-in types take a strategic merge patch.
     pub is_strategic: bool,
     pub guard: Guard,
-    pub redaction: Redaction,
+    pub public_words: PublicWords,
 }
 
 /// What a dry run has shown that the patch will do.
@@ -48,8 +48,7 @@ impl Amendment {
         )
         .query("fieldManager", &fields::agent_manager(cluster))
         .query("fieldValidation", "Strict")
-        .confidential(object.is_secret())
-        .hiding(&self.redaction)
+        .confidential(&self.public_words)
     }
 
     /// The object as it would be stored. `None` if it is no longer as the guard has it.

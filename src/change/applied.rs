@@ -6,12 +6,12 @@ use serde_json::{Value, json};
 
 use super::fields::MANAGER;
 use super::summary::Summary;
-use crate::api::Error;
 use crate::api::request::Request;
 use crate::api::resource::Address;
 use crate::api::wire::object::{Object, annotate, merge};
+use crate::api::{Error, Refusal};
 use crate::cache::Cluster;
-use crate::input::Redaction;
+use crate::input::PublicWords;
 
 /// No object has this version. The server refuses it for one that exists, and overlooks it in creating one.
 const NO_OBJECT: &str = "1";
@@ -64,7 +64,7 @@ pub struct Application {
     pub takeover: Option<Value>,
     pub purpose: Purpose,
     pub receipt: Receipt,
-    pub redaction: Redaction,
+    pub public_words: PublicWords,
 }
 
 impl Application {
@@ -78,7 +78,7 @@ impl Application {
             takeover: None,
             purpose,
             receipt: Receipt::default(),
-            redaction: Redaction::default(),
+            public_words: PublicWords::All,
         }
     }
 
@@ -100,11 +100,17 @@ impl Application {
     fn request_with(&self, object: &Address, metadata: Value) -> Request {
         let mut body = self.body();
         merge(&mut body, &json!({ "metadata": metadata }));
-        Request::patch(format!("apply {object}"), object.path(), "application/apply-patch+yaml", &body)
-            .query("fieldManager", MANAGER)
-            .query("force", if self.force { "true" } else { "" })
-            .confidential(object.is_secret())
-            .hiding(&self.redaction)
+        let request =
+            Request::patch(format!("apply {object}"), object.path(), "application/apply-patch+yaml", &body)
+                .query("fieldManager", MANAGER)
+                .query("force", if self.force { "true" } else { "" });
+        self.protect(request, object)
+    }
+
+    /// The server's message is shown only if all that it can quote is a manifest without a secret.
+    fn protect(&self, request: Request, object: &Address) -> Request {
+        let is_public = self.guard.is_none() && !object.is_secret() && self.public_words.is_all();
+        if is_public { request } else { request.confidential(&self.public_words) }
     }
 
     /// The object as it would be stored. `None` if it is no longer as the guard has it.
@@ -119,8 +125,8 @@ impl Application {
         let path = object.resource.path(&object.namespace);
         let request =
             Request::post(format!("create {object} anew"), path, &self.body()).query("dryRun", "All");
-        match cluster.client().send(&request.confidential(object.is_secret()).hiding(&self.redaction)).await {
-            Err(error) if error.code() != Some(409) => Err(error.blaming_content()),
+        match cluster.client().send(&self.protect(request, object)).await {
+            Err(error) if !error.is_stale() => Err(error.blaming_content()),
             _ => Ok(()),
         }
     }
@@ -137,19 +143,17 @@ impl Application {
                 "application/merge-patch+json",
                 &patch,
             );
-            let request = request.query("fieldManager", MANAGER).confidential(object.is_secret());
+            let request = request.query("fieldManager", MANAGER).confidential(&self.public_words);
             let Some(now) = stored(cluster, object, &request).await? else { return Ok(None) };
             guard = Some(Guard::of(&now));
         }
         let apply = async |request| {
             let stored = stored(cluster, object, &object.resource.narrow::<Summary>(request, false)).await?;
-            Ok(stored.as_ref().map(Summary::of))
+            Ok::<_, Error>(stored.as_ref().map(Summary::of))
         };
         match apply(self.request(object, guard.as_ref())).await {
             // Old servers do not overlook the version of a new Service. This answer shows that there is none.
-            Err(Error::Refused { message, .. })
-                if guard.is_none() && message.contains("should not be set") =>
-            {
+            Err(error) if guard.is_none() && error.refusal() == Some(&Refusal::VersionOnCreate) => {
                 apply(self.request_with(object, json!({}))).await
             }
             result => result,
@@ -165,14 +169,10 @@ pub(super) async fn stored(
     match cluster.client().json(request).await.map(Object) {
         Ok(stored) if stored.text("/metadata/name") == object.name => Ok(Some(stored)),
         Ok(_) => Err(request.unexpected_response()),
-        Err(Error::Refused { code: 409, message, .. })
-            if !message.contains("conflict with") && !message.contains("conflicts with") =>
-        {
-            Ok(None)
+        Err(error) if error.is_stale() => Ok(None),
+        Err(error) if matches!(error.refusal(), Some(Refusal::FieldConflict(_))) => {
+            Err(Error::Conflict(error.into()))
         }
-        Err(error) if error.code() == Some(409) => Err(Error::Conflict(error.into())),
-        // This is how some releases answer a guard with the uid of an object that has been replaced.
-        Err(Error::Refused { code: 422, message, .. }) if message.contains("metadata.uid") => Ok(None),
         Err(error) => Err(error.blaming_content()),
     }
 }

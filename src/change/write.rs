@@ -12,6 +12,7 @@ use crate::api::request::{MERGE, Request, STRATEGIC};
 use crate::api::resource::{Address, Item};
 use crate::api::wire::object::{Object, merge};
 use crate::cache::Cluster;
+use crate::input::PublicWords;
 use crate::scheduling::edit::Edit;
 use crate::scheduling::node::Node;
 
@@ -45,7 +46,8 @@ pub async fn write(cluster: &Cluster, change: &Change) -> Result<Outcome, Error>
         Write::Delete { guard, .. } => delete(cluster, &change.object, guard).await,
         Write::Record { secret, guard } => store_record(cluster, change, secret, guard.as_ref()).await,
         Write::Patch { uid, version, patch, .. } => {
-            let request = guarded(cluster, change, patch.clone(), uid, version);
+            let request =
+                guarded(cluster, change, patch.clone(), uid, version).confidential(&PublicWords::All);
             send_patch(cluster, &change.object, &request, version, |now| now.is_patched(patch)).await
         }
         Write::Amend { amendment, forecast, .. } => {
@@ -158,8 +160,8 @@ async fn apply(cluster: &Cluster, object: &Address, application: &Application) -
 
 async fn delete(cluster: &Cluster, object: &Address, guard: &Guard) -> Result<Outcome, Error> {
     let options = json!({ "preconditions": guard.to_json(), "propagationPolicy": "Background" });
-    let sent =
-        cluster.client().send(&Request::delete(format!("delete {object}"), object.path(), &options)).await;
+    let request = Request::delete(format!("delete {object}"), object.path(), &options);
+    let sent = cluster.client().send(&request.confidential(&PublicWords::All)).await;
     if sent.as_ref().is_err_and(|error| error.code() == Some(404)) {
         return Ok(Outcome::Outdated);
     }
@@ -180,7 +182,7 @@ async fn store_record(
         None => Request::post(format!("create {}", change.object), resource.path(namespace), secret)
             .query("fieldManager", &fields::agent_manager(cluster)),
     };
-    let sent = match cluster.client().send(&request.confidential(true)).await {
+    let sent = match cluster.client().send(&request.confidential(&PublicWords::All)).await {
         Err(error) if error.is_forbidden() => return Err(error),
         sent => sent,
     };
@@ -205,7 +207,7 @@ fn judge(sent: Result<(), Error>, state: Option<(bool, bool)>) -> Result<Outcome
         Ok(()) if shows => Ok(Outcome::Shown),
         Ok(()) if moved => Ok(Outcome::Undone),
         Ok(()) => Ok(Outcome::Ignored),
-        Err(error) if error.code() == Some(409) && moved => Ok(Outcome::Outdated),
+        Err(error) if error.is_stale() && moved => Ok(Outcome::Outdated),
         // The write landed and its reply was lost.
         Err(error) if error.suggests_outage() && shows => Ok(Outcome::Shown),
         Err(error) => Err(error),

@@ -50,6 +50,12 @@ impl Args {
     }
 }
 
+impl Command {
+    pub fn shows_secrets(&self) -> bool {
+        matches!(self, Self::Plan { show_secrets: true, .. } | Self::Render { show_secrets: true, .. })
+    }
+}
+
 #[derive(Subcommand)]
 pub enum Command {
     /// Converge, report ready, and keep watching
@@ -83,6 +89,9 @@ Examples:
         /// Also exit 1 if anything would change or has drifted
         #[arg(long, conflicts_with = "graph")]
         exit_code: bool,
+        /// Also print the values of Secrets, and the whole messages of the server, Helm and Kustomize
+        #[arg(long, conflicts_with = "graph")]
+        show_secrets: bool,
     },
     /// Show the running service's steps; exits 0 only while it is ready
     #[command(after_help = "\
@@ -93,6 +102,9 @@ Examples:
         /// Print JSON
         #[arg(long)]
         json: bool,
+        /// Also print the whole messages of the server, Helm and Kustomize, which may quote secrets; needs root
+        #[arg(long)]
+        show_secrets: bool,
     },
     /// Validate the configuration, offline
     #[command(after_help = "\

@@ -24,6 +24,7 @@ use output::{Exit, fail};
 
 pub fn main() -> ExitCode {
     let args = Args::parse();
+    let shows_secrets = args.command.shows_secrets();
     journal::init();
     let exit = match tokio::runtime::Builder::new_current_thread().enable_all().build() {
         Ok(runtime) => {
@@ -32,6 +33,9 @@ pub fn main() -> ExitCode {
             runtime.shutdown_background();
             result.unwrap_or_else(|error| {
                 journal::note(Kind::BadInput, &format!("error: {error}"));
+                if let Some(whole) = error.withheld.filter(|_| shows_secrets) {
+                    output::print(output::whole_message(whole.reveal()), Exit::BadInput);
+                }
                 Exit::BadInput
             })
         }
@@ -47,8 +51,10 @@ async fn dispatch(args: Args) -> Result<Exit, InputError> {
         Command::Run { once, timeout } => run::run(&flags, once, timeout).await,
         Command::Plan { graph: true, .. } => plan::draw(&flags),
         Command::Import { inventory, extra_vars, list } => import::run(&inventory, &extra_vars, list),
-        Command::Plan { json, exit_code, .. } => plan::run(&flags, json, exit_code).await,
-        Command::Status { json } => Ok(status::run(json)),
+        Command::Plan { json, exit_code, show_secrets, .. } => {
+            plan::run(&flags, json, exit_code, show_secrets).await
+        }
+        Command::Status { json, show_secrets } => Ok(status::run(json, show_secrets)),
         Command::Explain { json, namespace, taint } => explain::run(&flags, json, namespace, &taint).await,
         Command::Render { step, show_secrets } => render::run(&flags, step.as_deref(), show_secrets).await,
         Command::Fleet { kubeconfigs, json } => Ok(fleet::run(&flags, kubeconfigs, json).await),

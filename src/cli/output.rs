@@ -27,6 +27,11 @@ pub fn print<T: AsRef<str>>(lines: impl IntoIterator<Item = T>, exit: Exit) -> E
     emit(&text::join(lines.into_iter().map(|line| text::one_line(line.as_ref())), "\n"), exit)
 }
 
+/// The lines that `--show-secrets` adds for a message that was withheld.
+pub fn whole_message(message: &str) -> impl Iterator<Item = String> {
+    message.lines().map(|line| format!("    > {line}"))
+}
+
 pub fn print_json(value: &impl serde::Serialize, exit: Exit) -> Exit {
     match serde_json::to_string_pretty(value) {
         Ok(json) => emit(&json, exit),

@@ -8,13 +8,13 @@ use super::setup::{self, Site, Stage};
 use crate::config::Flags;
 use crate::graph::State;
 use crate::graph::plan::{Planned, plan};
-use crate::input::{InputError, text};
+use crate::input::{InputError, Withheld, text};
 use crate::steps;
 
-pub async fn run(flags: &Flags, json: bool, exit_code: bool) -> Result<Exit, InputError> {
+pub async fn run(flags: &Flags, json: bool, exit_code: bool, show_secrets: bool) -> Result<Exit, InputError> {
     let Stage { graph, access, .. } = setup::load(flags.clone()).await?;
     let cluster = access.cluster();
-    let planned = plan(&graph, &cluster).await;
+    let planned = plan(&graph, &cluster, show_secrets).await;
     let stuck = |step: &Planned| {
         !step.optional
             && (step.failed
@@ -62,7 +62,11 @@ fn to_json(step: &Planned) -> Value {
             .map(|remark| json!({ "object": remark.object, "diff": remark.diff, "warning": remark.warning }))
             .collect()
     };
-    json!({ "name": step.name, "state": state(step), "reason": step.reason, "code": step.code, "optional": step.optional, "changes": changes.collect::<Value>(), "drift": remarks(true), "held_up": remarks(false) })
+    json!({
+        "name": step.name, "state": state(step), "reason": step.reason, "code": step.code, "optional": step.optional,
+        "changes": changes.collect::<Value>(), "drift": remarks(true), "held_up": remarks(false),
+        "messages": Vec::from_iter(step.withheld.iter().map(Withheld::reveal)),
+    })
 }
 
 fn render(planned: &[Planned]) -> String {
@@ -99,6 +103,9 @@ fn render(planned: &[Planned]) -> String {
             if let Some(warning) = warning {
                 push(Style::new().yellow(), format!("      ! {warning}"));
             }
+        }
+        for line in step.withheld.iter().flat_map(|whole| output::whole_message(whole.reveal())) {
+            push(Style::new(), line);
         }
     }
     lines.push(match planned.iter().map(|step| step.changes.len()).sum() {

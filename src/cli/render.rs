@@ -1,6 +1,6 @@
 //! `nodestrap render`.
 
-use serde_json::{Value, json};
+use serde_json::{Map, Value, json};
 
 use super::output::{self, Exit};
 use super::setup::Site;
@@ -69,12 +69,26 @@ pub async fn run(flags: &Flags, chosen: Option<&str>, show_secrets: bool) -> Res
 /// Its kind may be misspelt. In the core group, only a ConfigMap has `data` too.
 fn may_be_secret(key: &Key, body: &Value) -> bool {
     let has_data = key.group.is_empty() && key.kind != "ConfigMap" && body.get("data").is_some();
-    has_data || body.get("stringData").is_some() || key.kind.eq_ignore_ascii_case("Secret")
+    has_data
+        || ["/stringData", "/metadata/stringData"].iter().any(|at| body.pointer(at).is_some())
+        || key.kind.eq_ignore_ascii_case("Secret")
 }
 
 /// The stand-in is no base64, so the server refuses a Secret that is piped on by mistake.
 fn hide(secret: &mut Value) {
     let shown = ["apiVersion", "kind", "metadata", "type", "immutable"];
+    // With a misspelt kind, nothing has checked that no data has slipped into the metadata.
+    let metadata = secret.get_mut("metadata").and_then(Value::as_object_mut).into_iter().flatten();
+    for (key, field) in metadata {
+        let is_flat = |map: &Map<_, _>| map.values().all(|value| !value.is_object());
+        let is_shown = match key.as_str() {
+            "labels" | "annotations" => field.as_object().is_none_or(is_flat),
+            key => ["name", "namespace", "finalizers", "ownerReferences"].contains(&key),
+        };
+        if !is_shown {
+            *field = "(hidden)".into();
+        }
+    }
     let fields = secret.as_object_mut().into_iter().flatten();
     for (key, field) in fields.filter(|(key, _)| !shown.contains(&key.as_str())) {
         match field.as_object_mut().filter(|_| key == "data") {

@@ -16,6 +16,7 @@ use crate::change::Change;
 use crate::change::amendment::Amendment;
 use crate::change::applied::Application;
 use crate::clock::{self, Instant};
+use crate::input::Withheld;
 use crate::scheduling::label::Labels;
 use crate::scheduling::node::Node;
 
@@ -66,6 +67,8 @@ pub struct StepContext {
     pub has_held: bool,
     /// This is a plan: reads show earlier steps' changes, and no time will pass.
     pub planning: bool,
+    /// This is a plan with `--show-secrets`.
+    pub(super) shows_secrets: bool,
     /// For the goal only: the dependency that stands in its way.
     pub holdup: Option<StepStatus>,
     pub(super) distrusts_watches: Rc<Cell<bool>>,
@@ -74,6 +77,7 @@ pub struct StepContext {
     expires: Cell<Option<Instant>>,
     failure: RefCell<Option<Reason>>,
     pub(super) drifted: Cell<usize>,
+    pub(super) withheld: RefCell<Vec<Withheld>>,
     pub(super) foreseen: RefCell<(Vec<Change>, Vec<Remark>)>,
 }
 
@@ -83,6 +87,7 @@ impl StepContext {
             trigger,
             has_held: false,
             planning: false,
+            shows_secrets: false,
             holdup: None,
             distrusts_watches: Rc::default(),
             cluster: cluster.clone(),
@@ -90,6 +95,7 @@ impl StepContext {
             expires: Cell::default(),
             failure: RefCell::default(),
             drifted: Cell::default(),
+            withheld: RefCell::default(),
             foreseen: RefCell::default(),
         }
     }
@@ -111,6 +117,18 @@ impl StepContext {
     /// In a plan, for a step that knows at once both its changes and where it would stand after them.
     pub fn foresee(&self, changes: Vec<Change>, remarks: Vec<Remark>) {
         self.foreseen.replace((changes, remarks));
+    }
+
+    /// Whether a diff of this object must leave its values out.
+    pub fn hides_values_of(&self, object: &Address) -> bool {
+        object.is_secret() && !self.shows_secrets
+    }
+
+    /// Keeps a message for `plan --show-secrets`, when the step goes on in spite of the failure.
+    pub fn report_withheld(&self, message: Option<&Withheld>) {
+        let mut known = self.withheld.borrow_mut();
+        let new = message.filter(|message| self.shows_secrets && !known.contains(message));
+        known.extend(new.cloned());
     }
 
     /// For the metrics.
@@ -163,12 +181,16 @@ impl StepContext {
 
     /// A dry run: the object as the server would store it, or `None` if it has changed since it was read.
     pub async fn rehearse(&self, address: &Address, apply: &Application) -> Result<Option<Object>, Error> {
-        apply.rehearse(&self.cluster, address).await
+        apply
+            .rehearse(&self.cluster, address)
+            .await
+            .inspect_err(|error| self.report_withheld(error.withheld()))
     }
 
     /// A dry run of creating an object anew that still exists.
     pub async fn rehearse_replacement(&self, address: &Address, apply: &Application) -> Result<(), Error> {
-        apply.rehearse_replacement(&self.cluster, address).await
+        let result = apply.rehearse_replacement(&self.cluster, address).await;
+        result.inspect_err(|error| self.report_withheld(error.withheld()))
     }
 
     /// A dry run of a user's patch, with the same result as [`Self::rehearse`].
@@ -177,7 +199,10 @@ impl StepContext {
         address: &Address,
         patch: &Amendment,
     ) -> Result<Option<Object>, Error> {
-        patch.rehearse(&self.cluster, address).await
+        patch
+            .rehearse(&self.cluster, address)
+            .await
+            .inspect_err(|error| self.report_withheld(error.withheld()))
     }
 
     /// A direct read. A later change to the object does not wake the step.

@@ -11,7 +11,7 @@ use super::step::{Decision, Role};
 use super::wording::Wording;
 use crate::cache::Cluster;
 use crate::change::{Change, write};
-use crate::input::text;
+use crate::input::{Withheld, text};
 
 pub struct Planned {
     pub name: String,
@@ -25,9 +25,11 @@ pub struct Planned {
     pub remarks: Vec<Remark>,
     /// The cluster could not be read, so the plan is incomplete.
     pub failed: bool,
+    /// Only with `--show-secrets`.
+    pub withheld: Vec<Withheld>,
 }
 
-pub async fn plan(graph: &Graph, cluster: &Rc<Cluster>) -> Vec<Planned> {
+pub async fn plan(graph: &Graph, cluster: &Rc<Cluster>, shows_secrets: bool) -> Vec<Planned> {
     let (mut steps, mut passable) = (Vec::new(), BTreeSet::new());
     for entry in graph.entries() {
         let unmet = text::join(entry.after.iter().filter(|name| !passable.contains(name)), ", ");
@@ -40,9 +42,15 @@ pub async fn plan(graph: &Graph, cluster: &Rc<Cluster>) -> Vec<Planned> {
             changes: Vec::new(),
             remarks: Vec::new(),
             failed: false,
+            withheld: Vec::new(),
         };
         if unmet.is_empty() {
-            let outcome = foresee(entry, cluster, &mut step).await;
+            let mut context = StepContext::new(cluster, Trigger::Start);
+            context.planning = true;
+            context.shows_secrets = shows_secrets;
+            let outcome = foresee(entry, &mut context, cluster, &mut step).await;
+            context.report_withheld(outcome.as_ref().err().and_then(Reason::withheld));
+            step.withheld = context.withheld.take();
             if outcome.as_ref().err().is_none_or(|reason| reason.kind() == Kind::Settling) {
                 passable.insert(&entry.name);
             }
@@ -75,12 +83,15 @@ impl Planned {
 }
 
 /// Asks the step as a run would, until it wants nothing that is not in the plan already.
-async fn foresee(entry: &Entry, cluster: &Rc<Cluster>, plan: &mut Planned) -> Result<String, Reason> {
+async fn foresee(
+    entry: &Entry,
+    context: &mut StepContext,
+    cluster: &Rc<Cluster>,
+    plan: &mut Planned,
+) -> Result<String, Reason> {
     let (step, planned) = (entry.step.fresh(), &mut plan.changes);
-    let mut context = StepContext::new(cluster, Trigger::Start);
-    context.planning = true;
     loop {
-        let decision = step.decide(&context).await;
+        let decision = step.decide(context).await;
         let (foreseen, remarks) = context.foreseen.take();
         planned.extend(foreseen);
         plan.remarks.extend(remarks);

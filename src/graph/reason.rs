@@ -9,7 +9,7 @@ use crate::api::{Error, Identity};
 use crate::change::{Change, Write};
 use crate::clock::Instant;
 use crate::config::Span;
-use crate::input::{InputError, Place};
+use crate::input::{InputError, Place, Withheld};
 use crate::scheduling::rules::Clash;
 use crate::scheduling::taint::Taint;
 
@@ -258,6 +258,19 @@ impl Reason {
         match self {
             Self::Api(error) | Self::WriteFailed { error, .. } => Some(error),
             _ => None,
+        }
+    }
+
+    /// The message of the server, Helm or Kustomize for which this reason's text stands.
+    pub fn withheld(&self) -> Option<&Withheld> {
+        match self {
+            Self::LoadFailed(error) | Self::RenderFailed(error) => error.withheld.as_ref(),
+            Self::Manifests(obstacle) => match &**obstacle {
+                Obstacle::Immutable { error, .. } => error.withheld(),
+                Obstacle::ReleaseFailed { failure, .. } => failure.withheld.as_ref(),
+                _ => None,
+            },
+            _ => self.error()?.withheld(),
         }
     }
 

@@ -8,7 +8,7 @@ use super::obstacle::Obstacle;
 use super::reason::{Fight, FightCause, InfraShortage, Reason, Root};
 use crate::api::wire::openshift;
 use crate::api::{Error, Identity};
-use crate::input::text;
+use crate::input::{Withheld, text};
 use crate::scheduling::label::ROLE_KEYS;
 use crate::scheduling::node::PAUSED;
 use crate::scheduling::rules::Clash;
@@ -27,11 +27,19 @@ pub struct Wording {
     pub remedy: String,
     /// The part of the text that a diagnosis gave, if any.
     pub root: String,
+    pub withheld: Option<Withheld>,
 }
 
 impl Wording {
     fn new(code: &'static str, text: impl Into<String>, remedy: impl Into<String>) -> Self {
-        Self { code, objects: Vec::new(), text: text.into(), remedy: remedy.into(), root: String::new() }
+        Self {
+            code,
+            objects: Vec::new(),
+            text: text.into(),
+            remedy: remedy.into(),
+            root: String::new(),
+            withheld: None,
+        }
     }
 
     fn about<T: ToString>(mut self, objects: impl IntoIterator<Item = T>) -> Self {
@@ -63,6 +71,10 @@ impl Wording {
             || matches!(reason, Reason::InfraShort(_) | Reason::AnnotationUnreadable { .. })
         {
             wording.text = format!("{}; {}", wording.text, wording.remedy);
+        }
+        wording.withheld = reason.withheld().cloned();
+        if wording.withheld.is_some() {
+            wording.text.push_str("; status --show-secrets or plan --show-secrets has the whole message");
         }
         [wording.text, wording.root] = [&wording.text, &wording.root].map(|words| text::one_line(words));
         wording

@@ -2,6 +2,7 @@
 
 use std::collections::BTreeMap;
 use std::path::Path;
+use std::sync::Arc;
 
 use serde_json::Value;
 
@@ -59,6 +60,14 @@ impl Chart {
         let lines = digests.iter().map(|(name, digest)| format!("{digest} {name}"));
         let archive = files.pack().map_err(|error| place.error(error))?;
         Ok(Self { archive, digest: text::fingerprint(&text::join(lines, "\n")), outline })
+    }
+
+    /// The text of its templates and of its schemas, those of unpacked subcharts included.
+    pub fn templates(&self) -> Vec<Arc<str>> {
+        let files = Files::of_archive(self.archive.as_slice()).unwrap_or_default().contents.into_iter();
+        let files =
+            files.filter(|(name, _)| name.contains("templates/") || name.ends_with("values.schema.json"));
+        files.filter_map(|(_, content)| Some(String::from_utf8(content).ok()?.into())).collect()
     }
 }
 

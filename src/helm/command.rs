@@ -12,7 +12,8 @@ use super::chart::Chart;
 use super::failure::Failure;
 use super::history::{CHART_LABEL, COMMAND_LABEL, History, NUMBER_LABEL};
 use crate::api::resource::{Address, Resource};
-use crate::input::Redaction;
+use crate::input::PublicWords;
+use crate::input::secrecy::keys_of;
 use crate::program::{Call, Program};
 
 /// Helm's own default.
@@ -29,7 +30,6 @@ pub struct Release {
     pub chart: Arc<Chart>,
     pub values: Value,
     pub values_as_yaml: String,
-    pub redaction: Redaction,
     /// For each hook.
     pub timeout: Duration,
     pub helm: Program,
@@ -43,7 +43,17 @@ impl Release {
         Resource::namespaced("helm.sh/v3", "Release", "releases").object(&self.namespace, &self.name)
     }
 
-    pub async fn run_helm(&self, history: &History, creates_namespace: bool) -> Result<(), Failure> {
+    /// The words of the chart's templates, and the keys of its values. It unpacks the chart, so it may block.
+    pub fn public_words(&self) -> PublicWords {
+        let keys = [&self.values, &self.chart.outline.defaults].map(|values| keys_of(values).into());
+        PublicWords::Among(self.chart.templates().into_iter().chain(keys).collect())
+    }
+
+    pub async fn run_helm(
+        self: &Arc<Self>,
+        history: &History,
+        creates_namespace: bool,
+    ) -> Result<(), Failure> {
         let chart = self.chart.clone();
         let prepare = move || {
             let folder =
@@ -61,7 +71,11 @@ impl Release {
             // There are hooks before and after, and the objects in between.
             deadline: self.timeout * 3 + Duration::from_secs(10),
         };
-        call.run().await.map(drop).map_err(|failure| Failure::of_run(failure, &self.redaction))
+        let Err(failure) = call.run().await else { return Ok(()) };
+        let release = self.clone();
+        let explained =
+            tokio::task::spawn_blocking(move || Failure::of_run(failure, &release.public_words()));
+        Err(explained.await.unwrap_or_else(|_| Failure::interrupted("helm failed")))
     }
 
     fn arguments(&self, history: &History, creates_namespace: bool, folder: &Path) -> Vec<OsString> {

@@ -1,14 +1,19 @@
-//! Why Helm failed, without the values and the Secrets that it may quote.
+//! Why Helm failed. Its own message can quote any value in any encoding, so ours is built from safe parts.
+
+use fancy_regex::Regex;
 
 use super::stored::Details;
-use super::values;
-use crate::input::{Redaction, text};
+use crate::api::Refusal;
+use crate::api::refusal::public_path;
+use crate::input::{PublicWords, Withheld, text};
 use crate::program;
 
 /// Starts the description of a revision whose `helm` did not get to its end.
 const INTERRUPTED: &str = "Interrupted: ";
-/// What Helm says when the API server, or a webhook, is away.
-const SIGNS_OF_OUTAGE: [&str; 10] = [
+const MESSAGE_LIMIT_BYTES: usize = 64 << 10;
+const TOO_LARGE: &str = "the release is larger than the 1 MiB that its Secret holds; list the files that the chart does not need in .helmignore";
+/// What Helm says when the API server is away.
+const SIGNS_OF_OUTAGE: [&str; 9] = [
     "cluster unreachable",
     "connection refused",
     "connection reset",
@@ -17,19 +22,62 @@ const SIGNS_OF_OUTAGE: [&str; 10] = [
     ": EOF",
     "unexpected EOF",
     "etcdserver:",
-    "failed calling webhook",
     "currently unable to handle",
 ];
-/// After these comes a piece of an object, which may be a Secret that the chart has made up itself.
-const SECRET_MENTIONS: [&str; 8] = [
-    "kind Secret",
-    "Kind=Secret",
-    "Secret in version",
-    "ValidationError(Secret",
-    "Secret \"",
+/// Why a template can fail, in the words of Go's and Helm's that we know by heart.
+const TEMPLATE_ERRORS: [&str; 16] = [
+    "nil pointer evaluating",
+    "wrong type for value",
+    "can't evaluate field",
+    "incompatible types for comparison",
+    "not defined",
+    "no template",
+    "cannot parse template",
+    "mapping values are not allowed in this context",
+    "did not find expected key",
+    "could not find expected ':'",
+    "found character that cannot start any token",
+    "found unknown escape character",
     "unknown anchor",
-    "map[",
-    "Invalid value: \"{",
+    "invalid map key",
+    "cannot unmarshal",
+    "unexpected",
+];
+/// Patterns of Helm's messages, each with ours. What a group captures is a name, and never a value.
+const MESSAGES: [(&str, &str); 16] = [
+    (r#"Secret "sh\.helm\.release\.[^"]*" is invalid: data: Too long"#, TOO_LARGE),
+    (r"create: failed to create: .*(too large|larger than max)", TOO_LARGE),
+    (r#"^chart file "([^"]+)" is larger than the maximum"#, "the chart's file $1 is larger than Helm allows"),
+    (
+        r#"(\w+) "([a-z0-9.:-]+)" in namespace "([a-z0-9-]*)" exists and cannot be imported"#,
+        "$1 \"$2\" in namespace \"$3\" exists and cannot be imported, as it is no part of this release",
+    ),
+    (r#"no matches for kind "(\w+)" in version "([a-z0-9./-]+)""#, "the server has no $1 in $2"),
+    (r"error validating data: .*\b(apiVersion|kind) not set", "an object of the chart has no $1"),
+    (
+        r"^chart requires kubeVersion: .* Kubernetes (v[\d.]+)",
+        "the chart's kubeVersion does not allow Kubernetes $1",
+    ),
+    (r"^library charts are not installable", "library charts are not installable"),
+    (r"missing in charts/ directory", "a subchart that Chart.yaml names is missing in charts/"),
+    (
+        r"another operation \(install/upgrade/rollback\) is in progress",
+        "another helm is at work on the release",
+    ),
+    (r"\b(BackoffLimitExceeded|DeadlineExceeded)\b", "$1"),
+    (r"resource (\w+/[a-z0-9./-]+) not ready. status: Failed", "$1 has failed"),
+    (r"timed out waiting for the condition|context deadline exceeded", "it timed out"),
+    // These are our own, from the description of a revision.
+    (r"^(helm (did not end within [\w ]+|was killed by signal \d+))$", "$1"),
+    (r"^(helm (ended before it was done|was stopped, as its Lease was lost))$", "$1"),
+    (r"^(helm reported success, but the cluster does not show its revision as deployed)$", "$1"),
+];
+/// The ways in which Helm names the object that the server has refused.
+const OBJECTS: [&str; 4] = [
+    r"object [a-z0-9-]*/(?<name>[a-z0-9.:-]+) \S+, Kind=(?<kind>\w+):",
+    r#"cannot patch "(?<name>[a-z0-9.:-]+)" with kind (?<kind>\w+):"#,
+    r#"(?<kind>\w+)[a-z0-9.-]* "(?<name>[a-z0-9.:-]+)" is (invalid|forbidden):"#,
+    r#"(?<kind>\w+) in version "[a-z0-9]+" cannot be handled"#,
 ];
 
 #[derive(Debug, Clone, PartialEq)]
@@ -37,31 +85,32 @@ pub struct Failure {
     pub cause: String,
     /// It says nothing against the chart or its values.
     pub may_pass: bool,
+    /// Helm's own message.
+    pub withheld: Option<Withheld>,
 }
 
 impl Failure {
     pub fn interrupted(cause: &str) -> Self {
-        Self { cause: cause.into(), may_pass: true }
+        Self { cause: cause.into(), may_pass: true, withheld: None }
     }
 
-    pub fn of_run(failure: program::Failure, redaction: &Redaction) -> Self {
+    pub fn of_run(failure: program::Failure, words: &PublicWords) -> Self {
         match failure {
             program::Failure::Killed(cause) => Self::interrupted(&cause),
-            program::Failure::Stopped(cause) => Self { cause, may_pass: false },
+            program::Failure::Stopped(cause) => Self { cause, may_pass: false, withheld: None },
             // Warnings come first.
             program::Failure::Complained(said) => {
                 let error =
                     said.strip_prefix("Error: ").or(said.split_once("\nError: ").map(|(_, error)| error));
-                Self::in_helms_words(error.unwrap_or(&said), redaction)
+                Self::of_message(error.unwrap_or(&said), words)
             }
         }
     }
 
-    pub fn of_revision(details: &Details, redaction: &Redaction) -> Self {
-        let redaction = redaction.and(&values::redaction(&details.values));
+    pub fn of_revision(details: &Details, words: &PublicWords) -> Self {
         let mut failure = match details.description.strip_prefix(INTERRUPTED) {
-            Some(cause) => Self::interrupted(&text::clip(cause, 200)),
-            None => Self::in_helms_words(&details.description, &redaction),
+            Some(message) => Self { may_pass: true, ..Self::of_message(message, words) },
+            None => Self::of_message(&details.description, words),
         };
         if let Some(hook) = details.hooks.iter().find(|hook| hook.has_failed) {
             failure.cause =
@@ -70,59 +119,153 @@ impl Failure {
         failure
     }
 
-    /// For `helm history`, and for the other agents.
+    /// For `helm history`, and for the other agents. It is stored in the Secret that holds the values.
     pub fn description(&self) -> String {
-        format!("{}{}", if self.may_pass { INTERRUPTED } else { "" }, self.cause)
+        let message = self.withheld.as_ref().map_or(self.cause.as_str(), Withheld::reveal);
+        format!("{}{message}", if self.may_pass { INTERRUPTED } else { "" })
     }
 
-    fn in_helms_words(words: &str, redaction: &Redaction) -> Self {
-        let may_pass = SIGNS_OF_OUTAGE.iter().any(|sign| words.contains(sign));
-        let words = words.split_at(words.floor_char_boundary(64 << 10)).0;
-        let mentions =
-            SECRET_MENTIONS.iter().filter_map(|mention| Some(words.find(mention)? + mention.len()));
-        let (shown, note) = match mentions.min().filter(|_| !words.contains("cannot be imported")) {
-            Some(end) => {
-                (words.split_at(end).0.trim_end_matches([' ', '"']), " ... (the rest can quote a Secret)")
+    fn of_message(whole: &str, words: &PublicWords) -> Self {
+        let message =
+            whole.trim_start_matches("INSTALLATION FAILED: ").trim_start_matches("UPGRADE FAILED: ");
+        let refusal = Refusal::of_message(message, words);
+        let start = message.split_at(message.floor_char_boundary(MESSAGE_LIMIT_BYTES)).0;
+        let outage = SIGNS_OF_OUTAGE.into_iter().find(|sign| start.contains(sign));
+        let in_chart = in_template(start, words).or_else(|| in_values(start, words));
+        let (cause, may_pass) = match (in_chart, known(start), &refusal, outage) {
+            (Some(cause), ..) => (cause, false),
+            (_, Some(cause), ..) if cause == TOO_LARGE => (cause, false),
+            (.., Refusal::Other(_), Some(sign)) => {
+                (format!("the API server did not answer ({})", sign.trim_matches([':', ' '])), true)
             }
-            None => (words, ""),
+            (_, Some(cause), Refusal::Other(_), _) => (cause, false),
+            (.., Refusal::Other(None), _) => ("helm failed with a message that we do not know".into(), false),
+            _ => {
+                let object = object(start).map(|object| format!("{object}: ")).unwrap_or_default();
+                (format!("{object}{refusal}"), matches!(refusal, Refusal::WebhookFailed { .. }))
+            }
         };
-        let line = text::join(redaction.apply(shown).split_whitespace(), " ");
-        Self { cause: text::clip(&line, 1000) + note, may_pass }
+        Self { cause, may_pass, withheld: Some(Withheld::new(whole)) }
     }
+}
+
+fn known(message: &str) -> Option<String> {
+    MESSAGES.into_iter().find_map(|(pattern, ours)| text::rewrite(message, pattern, ours))
+}
+
+/// The object that is named first, as `kind/name`.
+fn object(message: &str) -> Option<String> {
+    let found = OBJECTS.into_iter().filter_map(|pattern| Regex::new(pattern).ok()?.captures(message).ok()?);
+    let first = found.min_by_key(|found| found.get(0).map(|whole| whole.start()))?;
+    let parts = ["kind", "name"].into_iter().filter_map(|part| first.name(part));
+    Some(text::join(parts.map(|part| part.as_str().to_lowercase()), "/"))
+}
+
+/// A template did not render, or gave no YAML.
+fn in_template(message: &str, words: &PublicWords) -> Option<String> {
+    const FILE: &str = r"([\w./-]+/templates/[\w./-]+)";
+    let rewrite = |pattern: &str, ours| text::rewrite(message, &pattern.replace("FILE", FILE), ours);
+    if let Some(place) = rewrite(r"^execution error at \(FILE(:\d+)", "$1$2") {
+        let said = words.quoted_start(message.split_once("): ")?.1).trim_end_matches([':', ' ']);
+        return Some(format!(
+            "{place}: the chart refuses its values{}{said}",
+            if said.is_empty() { "" } else { ": " }
+        ));
+    }
+    let what =
+        rewrite(r"^YAML parse error on FILE: .*? line (\d+):", "$1: line $2 of its output is no valid YAML")
+            .or_else(|| rewrite(r"^YAML parse error on FILE:", "$1: its output is no valid YAML"))
+            .or_else(|| {
+                rewrite(r"^(?:template: |parse error at \()?FILE(:\d+)", "$1$2: the template fails")
+            })?;
+    // The expression is the chart's own, unless `tpl` has made a template of a value.
+    let expression = text::rewrite(message, r#"^[^<]*executing "[^"]*" at <\$?(\.[\w.]+|\w+)"#, " at $1");
+    let why = TEMPLATE_ERRORS.into_iter().find(|known| message.contains(known));
+    Some(format!(
+        "{what}{}{}",
+        expression.unwrap_or_default(),
+        why.map(|why| format!(": {why}")).unwrap_or_default()
+    ))
+}
+
+/// The values do not fit `values.schema.json`.
+fn in_values(message: &str, words: &PublicWords) -> Option<String> {
+    let lines = message.strip_prefix("values don't meet the specifications of the schema")?.lines();
+    let path = |line: &str| {
+        text::rewrite(line, r"^\s*- at '([^']*)': missing propert\w+ '([^']*)'", "$1/$2")
+            .or_else(|| text::rewrite(line, r"^\s*- (?:at ')?([^':]+)'?: ", "$1"))
+    };
+    let paths = text::some_of(lines.filter_map(path).map(|path| public_path(&path, words)), ", ");
+    Some(format!(
+        "the values do not fit the chart's values.schema.json{}{paths}",
+        if paths.is_empty() { "" } else { " at " }
+    ))
 }
 
 #[cfg(test)]
 mod tests {
-    use serde_json::json;
-
     use super::*;
 
     #[test]
-    fn the_cause_is_helms_error_with_no_value_and_nothing_of_a_secret() {
+    fn each_error_of_helm_gives_its_cause_and_no_value() {
+        let chart = r#"{{ fail (print "too weak: " .Values.db.password) }} p q"#;
         for (said, cause, may_pass) in [
-            ("level=WARN msg=x\nError: bad:\n\t* hunter2 aHVudGVyMg== 90210\n", "bad: * # # #", false),
             (
-                "Error: cannot patch \"s\" with kind Secret: {\"k\":\"bWFkZQ==\"}",
-                "cannot patch \"s\" with kind Secret ...",
+                "level=WARN msg=x\nError: execution error at (c/templates/t.yaml:1:3): too weak: hunter2",
+                "c/templates/t.yaml:1: the chart refuses its values: too weak",
                 false,
             ),
             (
-                "Error: Secret \"s\" exists and cannot be imported",
-                "Secret \"s\" exists and cannot be imported",
+                "Error: c/templates/t.yaml:2:10\n  executing \"c/templates/t.yaml\" at <.Values.a.b>:\n    nil pointer evaluating interface {}.b",
+                "c/templates/t.yaml:2: the template fails at .Values.a.b: nil pointer evaluating",
                 false,
             ),
-            ("Error: yaml: unknown anchor 'unter2' referenced", "yaml: unknown anchor ...", false),
-            ("Error: invalid map key: map[x:made-up]", "invalid map key: map[ ...", false),
-            ("Error: at '/a': 'it\\'s secret' does not match", "at '/a': '#' does not match", false),
-            ("Error: dial tcp: connection refused", "dial tcp: connection refused", true),
+            (
+                "Error: template: c/templates/t.yaml:1:3: executing \"t\" at <tpl .Values.a .>: error calling tpl: cannot parse template \"hunter2: unexpected EOF\"",
+                "c/templates/t.yaml:1: the template fails at tpl: cannot parse template",
+                false,
+            ),
+            (
+                "Error: YAML parse error on c/templates/t.yaml: error converting YAML to JSON: yaml: unknown anchor 'unter2' referenced",
+                "c/templates/t.yaml: its output is no valid YAML: unknown anchor",
+                false,
+            ),
+            (
+                "Error: values don't meet the specifications of the schema(s):\nc:\n- at '': missing property 'q'\n- at '/p': 'hunter2' does not match",
+                "the values do not fit the chart's values.schema.json at /q, /p",
+                false,
+            ),
+            (
+                "Error: UPGRADE FAILED: cannot patch \"j\" with kind Job: Job.batch \"j\" is invalid: spec.template: Invalid value: {\"v\":\"a\\u0026 i/o timeout\"}: field is immutable",
+                "job/j: spec.template: Invalid value: field is immutable",
+                false,
+            ),
+            (
+                "Error: create: failed to create: Secret \"sh.helm.release.v1.r.v1\" is invalid: data: Too long",
+                TOO_LARGE,
+                false,
+            ),
+            (
+                "Error: Unable to continue with install: Secret \"name\" in namespace \"n\" exists and cannot be imported",
+                "Secret \"name\" in namespace \"n\" exists and cannot be imported, as it is no part of this release",
+                false,
+            ),
+            (
+                "Error: failed calling webhook \"w.test\": hunter2",
+                "the webhook w.test could not be called",
+                true,
+            ),
+            (
+                "Error: dial tcp: connection refused",
+                "the API server did not answer (connection refused)",
+                true,
+            ),
+            ("Error: hunter2", "helm failed with a message that we do not know", false),
         ] {
-            let redaction = values::redaction(&json!({ "a": ["hunter2", 90210, "it's secret"] }));
-            let failure = Failure::of_run(program::Failure::Complained(said.into()), &redaction);
-            let shown = failure
-                .cause
-                .replace("(a variable's value)", "#")
-                .replace(" (the rest can quote a Secret)", "");
-            assert_eq!((&*shown, failure.may_pass), (cause, may_pass));
+            let words = PublicWords::Among([chart.into()].into());
+            let failure = Failure::of_run(program::Failure::Complained(said.into()), &words);
+            assert_eq!((&*failure.cause, failure.may_pass), (cause, may_pass));
+            assert!(said.ends_with(failure.withheld.unwrap().reveal()));
         }
     }
 }

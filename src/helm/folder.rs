@@ -34,12 +34,13 @@ struct Rule {
 
 impl Files {
     pub fn read(path: &Path) -> Result<Self, InputError> {
-        let (mut files, place) = (Self::default(), Place::file(path));
-        if path.metadata().map_err(|error| place.error(error))?.is_dir() {
-            files.walk(path, "", &rules(&path.join(".helmignore"))?)?;
-        } else {
-            files.unpack(path).map_err(|error| place.error(format!("not a chart's archive: {error}")))?;
+        let place = Place::file(path);
+        if !path.metadata().map_err(|error| place.error(error))?.is_dir() {
+            let unpacked = File::open(path).and_then(Self::of_archive);
+            return unpacked.map_err(|error| place.error(format!("not a chart's archive: {error}")));
         }
+        let mut files = Self::default();
+        files.walk(path, "", &rules(&path.join(".helmignore"))?)?;
         Ok(files)
     }
 
@@ -74,11 +75,12 @@ impl Files {
         Ok(())
     }
 
-    fn unpack(&mut self, path: &Path) -> io::Result<()> {
-        let unpacked = GzDecoder::new(File::open(path)?).take((2 * LIMIT_MIB) << 20);
+    pub fn of_archive(archive: impl Read) -> io::Result<Self> {
+        let mut files = Self::default();
+        let unpacked = GzDecoder::new(archive).take((2 * LIMIT_MIB) << 20);
         for entry in tar::Archive::new(unpacked).entries()? {
             let entry = entry?;
-            self.count_entry()?;
+            files.count_entry()?;
             let name = String::from_utf8_lossy(&entry.path_bytes()).replace('\\', "/");
             // The first part is the chart's own folder.
             let parts = Vec::from_iter(name.split('/').skip(1).filter(|part| !["", "."].contains(part)));
@@ -86,10 +88,10 @@ impl Files {
                 return Err(io::Error::other("a file in it lies outside the chart"));
             }
             if entry.header().entry_type().is_file() && !parts.is_empty() {
-                self.add(parts.join("/"), entry)?;
+                files.add(parts.join("/"), entry)?;
             }
         }
-        Ok(())
+        Ok(files)
     }
 
     /// Links are followed. The kernel ends a circle of them.

@@ -2,10 +2,9 @@
 
 use std::collections::BTreeSet;
 
-use base64::prelude::{BASE64_STANDARD, Engine};
 use serde_json::{Value, json};
 
-use crate::input::{InputError, Place, Redaction};
+use crate::input::{InputError, Place};
 
 /// Later documents win.
 pub fn merge(documents: impl IntoIterator<Item = (Place, Value)>) -> Result<Value, InputError> {
@@ -59,20 +58,6 @@ pub fn are_within(part: &Value, whole: &Value) -> bool {
         }
         _ => are_equal(part, whole),
     }
-}
-
-/// Hides each of them in a message, also as a Secret would hold it.
-pub fn redaction(values: &Value) -> Redaction {
-    fn leaves(value: &Value) -> Vec<String> {
-        match value {
-            Value::String(text) => vec![text.clone(), BASE64_STANDARD.encode(text)],
-            Value::Number(number) => vec![number.to_string()],
-            Value::Array(items) => items.iter().flat_map(leaves).collect(),
-            Value::Object(fields) => fields.values().flat_map(leaves).collect(),
-            Value::Null | Value::Bool(_) => Vec::new(),
-        }
-    }
-    Redaction::of(leaves(values))
 }
 
 #[cfg(test)]

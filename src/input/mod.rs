@@ -4,10 +4,10 @@ pub mod base64;
 mod budget;
 pub mod file;
 mod place;
-mod redaction;
+pub mod secrecy;
 pub mod text;
 pub mod yaml;
 
 pub use budget::Budget;
 pub use place::{InputError, Place};
-pub use redaction::Redaction;
+pub use secrecy::{PublicWords, Withheld};

@@ -3,12 +3,16 @@
 use std::fmt::{self, Display};
 use std::path::Path;
 
+use super::secrecy::Withheld;
+
 /// A fault in something that the user gave us, with the place to look.
 #[derive(Debug, Clone, PartialEq, thiserror::Error)]
 #[error("{place}: {cause}")]
 pub struct InputError {
     pub place: Place,
     pub cause: String,
+    /// The message of the program that found the fault.
+    pub withheld: Option<Withheld>,
 }
 
 /// A file and line, a variable or a flag.
@@ -41,7 +45,7 @@ impl Place {
     }
 
     pub fn error(&self, cause: impl Display) -> InputError {
-        InputError { place: self.clone(), cause: cause.to_string() }
+        InputError { place: self.clone(), cause: cause.to_string(), withheld: None }
     }
 }
 

@@ -39,6 +39,14 @@ pub fn join<T: Display>(items: impl IntoIterator<Item = T>, separator: &str) -> 
     items.into_iter().map(|item| item.to_string()).collect::<Vec<_>>().join(separator)
 }
 
+/// If `message` matches `pattern`, gives `template` with each `$1` filled in from the match.
+pub fn rewrite(message: &str, pattern: &str, template: &str) -> Option<String> {
+    let found = fancy_regex::Regex::new(pattern).ok()?.captures(message).ok()??;
+    let mut rewritten = String::new();
+    found.expand(template, &mut rewritten);
+    Some(rewritten)
+}
+
 /// `1 node`, `2 nodes`.
 pub fn count(number: usize, noun: &str) -> String {
     format!("{number} {noun}{}", if number == 1 { "" } else { "s" })

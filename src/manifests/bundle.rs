@@ -126,7 +126,7 @@ impl Wanted {
     /// `live` is the object to update.
     pub fn application(&self, address: &Address, live: Option<&Object>, purpose: Purpose) -> Application {
         let mut application = Application::new(&self.body(address, live), live, purpose);
-        application.redaction = self.manifest.redaction.clone();
+        application.public_words = self.manifest.public_words.clone();
         application
     }
 

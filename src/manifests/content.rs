@@ -10,8 +10,9 @@ use super::reader::{Documents, Reader};
 use super::recipe::Recipe;
 use super::release::Release;
 use super::source::{self, Manifest, OBJECT_LIMIT};
+use crate::api::refusal::public_path;
 use crate::config::{self, Config, StepName, Target};
-use crate::input::{Budget, InputError, Place, Redaction, file};
+use crate::input::{Budget, InputError, Place, PublicWords, file};
 use crate::template::Inputs;
 use crate::template::facts::Facts;
 
@@ -127,15 +128,12 @@ impl Content {
     fn check_duplicates(&self) -> Result<(), InputError> {
         let mut seen = BTreeMap::new();
         for (_, manifest) in self.objects() {
-            let Manifest { kind, name, place, redaction, .. } = manifest;
+            let Manifest { kind, name, place, public_words, .. } = manifest;
             if let Some(earlier) =
                 seen.insert(manifest.key(), manifest).filter(|earlier| earlier.body != manifest.body)
             {
-                return Err(place.error(format!(
-                    "{kind} {} is defined differently at {}",
-                    redaction.apply(name),
-                    earlier.place
-                )));
+                let name = public_path(name, public_words);
+                return Err(place.error(format!("{kind} {name} is defined differently at {}", earlier.place)));
             }
         }
         Ok(())
@@ -273,7 +271,7 @@ fn read_files(reader: &Reader, table: &config::Apply, origin: &Place) -> Result<
     let mut manifests = Manifests::default();
     manifests.recipe.add(namespace);
     for file in &files {
-        let take = |documents: Documents, redaction: &Redaction| {
+        let take = |documents: Documents, public_words: &PublicWords| {
             if let Some((place, _)) = documents.get(OBJECT_LIMIT) {
                 return Err(source::too_many(place));
             }
@@ -281,7 +279,7 @@ fn read_files(reader: &Reader, table: &config::Apply, origin: &Place) -> Result<
             for (place, document) in documents {
                 source::unpack(&place, document, namespace, &mut objects)?;
             }
-            objects.iter_mut().for_each(|object| object.redaction = redaction.clone());
+            objects.iter_mut().for_each(|object| object.public_words = public_words.clone());
             Ok(objects)
         };
         manifests.objects.extend(reader.file((file, origin), table.template, &mut manifests.recipe, take)?);

@@ -4,6 +4,7 @@ mod bundle;
 mod content;
 mod ignore;
 mod key;
+mod kustomize;
 mod namesakes;
 mod overlay;
 mod patch;

@@ -7,8 +7,9 @@ use std::time::Duration;
 
 use serde_json::Value;
 
+use super::kustomize;
 use crate::input::yaml::{self, Dialect};
-use crate::input::{Budget, InputError, Place, file, text};
+use crate::input::{Budget, InputError, Place, Withheld, file};
 use crate::program::{Call, Failure, Program};
 
 const DEADLINE: Duration = Duration::from_secs(60);
@@ -79,40 +80,20 @@ impl Overlay {
     }
 
     fn keep(&self, result: Result<Vec<u8>, Failure>) -> Result<(), BuildError> {
-        let (cause, may_pass) = match result {
-            Ok(output) => {
-                self.output.get_or_init(|| String::from_utf8_lossy(&output).into_owned());
+        let place = Place::file(&self.folder);
+        let (error, may_pass) = match result.map(String::from_utf8) {
+            Ok(Ok(output)) => {
+                self.output.get_or_init(|| output);
                 return Ok(());
             }
-            Err(Failure::Complained(said)) => (format!("kubectl kustomize: {}", outline(&said)), false),
-            Err(Failure::Killed(cause) | Failure::Stopped(cause)) => (cause, true),
+            Ok(Err(_)) => (place.error("the output of kubectl kustomize is not UTF-8"), false),
+            Err(Failure::Complained(said)) => {
+                let error = place.error(format!("kubectl kustomize: {}", kustomize::cause(&said)));
+                (InputError { withheld: Some(Withheld::new(&said)), ..error }, false)
+            }
+            Err(Failure::Killed(cause) | Failure::Stopped(cause)) => (place.error(cause), true),
         };
-        Err(BuildError { error: Place::file(&self.folder).error(cause), may_pass })
-    }
-}
-
-/// Kustomize quotes objects, patches and literals in its errors, and any may be a Secret's.
-fn outline(complaint: &str) -> String {
-    let mut lines = complaint.lines().filter(|line| !line.starts_with("# Warning"));
-    let line = lines.next().unwrap_or_default();
-    let line = line.strip_prefix("error: ").or(line.strip_prefix("Error: ")).unwrap_or(line);
-    let quotes = [
-        "{",
-        "map[",
-        " [",
-        "`",
-        "\\n",
-        "invalid utf8",
-        "not a valid key name",
-        "unknown anchor",
-        "for value",
-    ];
-    match quotes.iter().filter_map(|start| line.find(start)).min() {
-        Some(at) => {
-            let head = text::clip(line.split_at(at).0.trim_end(), 1000);
-            format!("{head} ... (the rest can quote a Secret; run kubectl kustomize to see it)")
-        }
-        None => text::clip(line, 1000),
+        Err(BuildError { error, may_pass })
     }
 }
 

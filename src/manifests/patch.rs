@@ -4,12 +4,12 @@ use serde_json::{Value, json};
 
 use super::reader::{Documents, Reader};
 use super::recipe::Recipe;
-use super::secret::encode_string_data;
+use super::secret::{check_metadata, encode_string_data};
 use super::source::{Manifest, check_size};
 use super::strategic;
 use crate::change::diff::RESTART;
 use crate::config::{self, Origins, Target};
-use crate::input::{InputError, Place, Redaction, text};
+use crate::input::{InputError, Place, PublicWords, text};
 use crate::scheduling::label::LabelKey;
 
 /// It may be for a Secret, so it has no `Debug`.
@@ -19,7 +19,7 @@ pub struct Patch {
     pub target: Target,
     /// Null if its template gave nothing.
     pub body: Value,
-    pub redaction: Redaction,
+    pub public_words: PublicWords,
     pub recipe: Recipe,
     /// On the object it says that a restart is due, and on a pod template that it was made.
     pub restart_annotation: String,
@@ -41,17 +41,19 @@ impl Patch {
         let (target, mut recipe) =
             (target.ok_or_else(|| place.error("it needs a resource"))?, Recipe::default());
         recipe.add(&json!([target.resource.kind, target.namespace, target.name]).to_string());
-        let take =
-            |mut documents: Documents, redaction: &Redaction| match (documents.pop(), documents.is_empty()) {
-                (None, _) if table.template => Ok(Default::default()),
-                (None, _) => Err(place.error("the patch is empty")),
-                (Some((at, body)), true) => {
-                    check_size(&body, &at)?;
-                    Ok((prepare(body, &target).map_err(|cause| at.error(cause))?, redaction.clone()))
-                }
-                (Some((at, _)), false) => Err(at.error("a patch is a single document")),
-            };
-        let (body, redaction) = match (&table.patch, &table.path) {
+        let take = |mut documents: Documents, public_words: &PublicWords| match (
+            documents.pop(),
+            documents.is_empty(),
+        ) {
+            (None, _) if table.template => Ok(Default::default()),
+            (None, _) => Err(place.error("the patch is empty")),
+            (Some((at, body)), true) => {
+                check_size(&body, &at)?;
+                Ok((prepare(body, &target).map_err(|cause| at.error(cause))?, public_words.clone()))
+            }
+            (Some((at, _)), false) => Err(at.error("a patch is a single document")),
+        };
+        let (body, public_words) = match (&table.patch, &table.path) {
             (Some(written), _) => reader.setting((&written.0, &place), table.template, &mut recipe, take)?,
             (None, path) => {
                 reader.file((&path.clone().unwrap_or_default(), &place), table.template, &mut recipe, take)?
@@ -63,7 +65,7 @@ impl Patch {
             place,
             target,
             body,
-            redaction,
+            public_words,
             recipe,
             restart_annotation,
             applied_by: None,
@@ -80,7 +82,7 @@ impl Patch {
         let kind = Some(manifest.kind.as_str()).filter(|_| !manifest.key().is_custom());
         strategic::merge(&mut manifest.body, &self.body, kind).map_err(|cause| self.place.error(cause))?;
         manifest.body.sort_all_objects();
-        manifest.redaction = manifest.redaction.and(&self.redaction);
+        manifest.public_words = manifest.public_words.and(&self.public_words);
         manifest.restarts.extend(restarts.then(|| (self.restart_annotation.clone(), self.body.clone())));
         Ok(())
     }
@@ -119,6 +121,9 @@ fn prepare(mut body: Value, Target { resource, name, namespace }: &Target) -> Re
                 return Err(format!("the patch has another metadata.{key} than its table"));
             }
         }
+    }
+    if resource.is_kind("Secret") {
+        check_metadata(fields)?;
     }
     if resource.is_kind("Secret") && (fields.contains_key("data") || fields.contains_key("stringData")) {
         encode_string_data(fields, true)?;

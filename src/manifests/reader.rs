@@ -7,7 +7,7 @@ use serde_json::Value;
 
 use super::recipe::Recipe;
 use crate::input::yaml::{self, Dialect};
-use crate::input::{Budget, InputError, Place, Redaction, file};
+use crate::input::{Budget, InputError, Place, PublicWords, file};
 use crate::template::facts::{self, Facts};
 use crate::template::{Inputs, Output, Scope, Usage};
 
@@ -38,9 +38,9 @@ impl Reader<'_> {
     /// The places are those in the template.
     fn parse_output(&self, output: &Output, file: &Place) -> Result<Documents, InputError> {
         let origin = |place: Place| place.line_number().and_then(|line| output.origin(line)).unwrap_or(place);
-        let documents = self
-            .parse(&output.text, file)
-            .map_err(|InputError { place, cause }| origin(place).error(format!("once rendered, {cause}")))?;
+        let documents = self.parse(&output.text, file).map_err(|InputError { place, cause, .. }| {
+            origin(place).error(format!("once rendered, {cause}"))
+        })?;
         Ok(documents.into_iter().map(|(place, document)| (origin(place), document)).collect())
     }
 
@@ -50,7 +50,7 @@ impl Reader<'_> {
         (path, origin): (&Path, &Place),
         is_template: bool,
         recipe: &mut Recipe,
-        take: impl FnOnce(Documents, &Redaction) -> Result<T, InputError>,
+        take: impl FnOnce(Documents, &PublicWords) -> Result<T, InputError>,
     ) -> Result<T, InputError> {
         let place = Place::file(path);
         let text = self.inputs.files.read(path).map_err(|error| origin.error(format!("{place}: {error}")))?;
@@ -60,10 +60,10 @@ impl Reader<'_> {
         }
         let result = self.parse(&text, &place).and_then(|documents| {
             self.note(&documents, recipe);
-            take(documents, &Redaction::default())
+            take(documents, &PublicWords::All)
         });
         let hint = if file::has_extension(path, &["j2"]) { "; a template needs template = true" } else { "" };
-        result.map_err(|InputError { place, cause }| place.error(cause + hint))
+        result.map_err(|InputError { place, cause, .. }| place.error(cause + hint))
     }
 
     /// What a program printed.
@@ -79,7 +79,7 @@ impl Reader<'_> {
         (written, place): (&Value, &Place),
         is_template: bool,
         recipe: &mut Recipe,
-        take: impl FnOnce(Documents, &Redaction) -> Result<T, InputError>,
+        take: impl FnOnce(Documents, &PublicWords) -> Result<T, InputError>,
     ) -> Result<T, InputError> {
         let open = |value: Value| match value.as_str() {
             Some(text) => match self.parse(text, place) {
@@ -96,7 +96,7 @@ impl Reader<'_> {
         }
         let documents = open(written.clone())?;
         self.note(&documents, recipe);
-        take(documents, &Redaction::default())
+        take(documents, &PublicWords::All)
     }
 
     fn note(&self, documents: &Documents, recipe: &mut Recipe) {
@@ -112,18 +112,17 @@ impl Reader<'_> {
         folder: &Path,
         render: impl FnOnce(&Arc<Scope>) -> Result<Documents, InputError>,
         recipe: &mut Recipe,
-        take: impl FnOnce(Documents, &Redaction) -> Result<T, InputError>,
+        take: impl FnOnce(Documents, &PublicWords) -> Result<T, InputError>,
     ) -> Result<T, InputError> {
         let samples = facts::samples();
-        let (documents, Usage { facts, digest, values }) =
+        let (documents, Usage { facts, digest, public_words }) =
             Scope::with(self.inputs, self.facts.unwrap_or(&samples), folder, render);
         match &documents {
             Ok(documents) if facts.is_empty() => self.note(documents, recipe),
             _ => recipe.add(&digest),
         }
         recipe.facts.extend(&facts);
-        let hide = |InputError { place, cause }| place.error(values.apply(&cause));
-        match documents.and_then(|documents| take(documents, &values).map_err(hide)) {
+        match documents.and_then(|documents| take(documents, &public_words)) {
             Err(error) if self.facts.is_none() && !facts.is_empty() => {
                 recipe.doubt.get_or_insert(error);
                 Ok(T::default())

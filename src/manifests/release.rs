@@ -10,7 +10,7 @@ use super::recipe::Recipe;
 use crate::api::machine;
 use crate::config::{Config, Helm};
 use crate::helm::{self, Chart, values};
-use crate::input::{InputError, Redaction};
+use crate::input::{InputError, PublicWords};
 use crate::program::Program;
 use crate::template;
 
@@ -38,17 +38,12 @@ impl Release {
             )));
         }
         let chart = reader.inputs.files.once(&table.chart, || Chart::read(&table.chart))?;
-        let (mut merged, mut redaction, mut recipe) = (json!({}), Redaction::default(), Recipe::default());
+        let (mut merged, mut recipe) = (json!({}), Recipe::default());
         for (position, path) in table.values.iter().enumerate() {
-            let take = |documents: Documents, hidden: &Redaction| {
-                Ok(Some((values::merge(documents)?, hidden.clone())))
-            };
+            let take = |documents: Documents, _: &PublicWords| values::merge(documents).map(Some);
             let mut own = Recipe::default();
-            if let Some((values, hidden)) =
-                reader.file((path, &origin("values")), table.template, &mut own, take)?
-            {
+            if let Some(values) = reader.file((path, &origin("values")), table.template, &mut own, take)? {
                 values::overlay(&mut merged, values);
-                redaction = redaction.and(&hidden);
             }
             recipe.add(&format!("{position} {}", own.digest()));
             recipe.facts.extend(own.facts);
@@ -67,7 +62,6 @@ impl Release {
             namespace: namespace.into(),
             chart,
             values_as_yaml: template::to_yaml(&merged).map_err(|cause| origin("values").error(cause))?,
-            redaction: redaction.and(&values::redaction(&merged)),
             values: merged,
             timeout: table.timeout.map_or(TIMEOUT, |timeout| timeout.0),
             helm: Program::find("helm").map_err(|cause| origin("chart").error(cause))?,

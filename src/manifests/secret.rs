@@ -4,6 +4,7 @@
 use base64::prelude::{BASE64_STANDARD, Engine};
 use serde_json::{Map, Value};
 
+use crate::api::schema::{Field, Type};
 use crate::input;
 use crate::scheduling::label::is_dns_subdomain;
 
@@ -12,18 +13,34 @@ const FIELDS: [&str; 7] = ["apiVersion", "kind", "metadata", "type", "immutable"
 /// `names` are its own and its namespace's.
 pub fn check(secret: &Map<String, Value>, names: [&str; 2]) -> Result<(), String> {
     let is_continued = |field: &Value| field.as_str().is_some_and(|text| text.contains(char::is_whitespace));
-    let metadata = secret.get("metadata").and_then(Value::as_object).into_iter().flatten();
     if secret.keys().any(|key| !FIELDS.contains(&key.as_str())) {
         Err(format!("a Secret has only the fields {}; check their spelling and indents", FIELDS.join(", ")))
     } else if !names.into_iter().all(is_dns_subdomain) {
         Err("the Secret's name and namespace may have only lower-case letters, digits, '-' and '.'".into())
-    } else if metadata.into_iter().any(|(key, _)| !key.chars().all(|c| c.is_ascii_alphabetic())) {
-        Err("a key in the Secret's metadata is no field; is a space missing after a colon?".into())
     } else if secret.get("type").is_some_and(is_continued) {
         Err("the Secret's type runs on; is the next line indented too far?".into())
     } else {
-        Ok(())
+        check_metadata(secret)
     }
+}
+
+/// Metadata is shown wherever the Secret is, so no data may have slipped into it.
+pub fn check_metadata(secret: &Map<String, Value>) -> Result<(), String> {
+    let metadata = secret.get("metadata").and_then(Value::as_object).into_iter().flatten();
+    let known = Type::of_kind("v1", "Secret").field("metadata").map(Field::inner).unwrap_or_default();
+    for (key, value) in metadata.filter(|(key, _)| !key.starts_with('$')) {
+        if known.field(key).is_none() {
+            let hint = "is a line indented too far, or a space missing after a colon?";
+            return Err(format!("a key in the Secret's metadata is no field; {hint}"));
+        }
+        let mut inner = value.as_object().into_iter().flatten();
+        if inner.any(|(key, value)| value.is_object() || value.is_array() || key == "stringData") {
+            return Err(format!(
+                "the Secret's metadata.{key} may hold only text; is a line indented too far?"
+            ));
+        }
+    }
+    Ok(())
 }
 
 fn is_key(key: &str) -> bool {

@@ -6,7 +6,7 @@ use super::key::Key;
 use super::secret;
 use crate::api::wire::object::merge;
 use crate::change::fields::LAST_APPLIED;
-use crate::input::{InputError, Place, Redaction};
+use crate::input::{InputError, Place, PublicWords};
 
 /// In all the steps of a configuration.
 pub const OBJECT_LIMIT: usize = 50_000;
@@ -27,8 +27,7 @@ pub struct Manifest {
     pub namespace: String,
     pub name: String,
     pub body: Value,
-    /// The variables' values that may be in it.
-    pub redaction: Redaction,
+    pub public_words: PublicWords,
     /// The patches in it that restart workloads, each after the annotation that calls for that.
     pub restarts: Vec<(String, Value)>,
 }
@@ -87,8 +86,16 @@ impl Manifest {
         }
         check_size(&body, place)?;
         body.sort_all_objects();
-        let (place, redaction) = (place.clone(), Redaction::default());
-        Ok(Self { place, api_version, kind, namespace, name, body, redaction, restarts: Vec::new() })
+        Ok(Self {
+            place: place.clone(),
+            api_version,
+            kind,
+            namespace,
+            name,
+            body,
+            public_words: PublicWords::All,
+            restarts: Vec::new(),
+        })
     }
 }
 

@@ -1,6 +1,7 @@
 //! The status file. Its writer holds a lock on it and keeps touching it, so that a reader can tell
 //! a live service from a dead or frozen one.
 
+use std::collections::BTreeMap;
 use std::fs::{self, File, TryLockError};
 use std::io::{self, Write};
 use std::os::unix::fs::MetadataExt;
@@ -13,6 +14,8 @@ use super::journal::{self, Kind};
 use crate::clock::{self, Instant};
 use crate::graph::{Progress, State};
 
+/// Beside the status file, with each step's withheld message. Only its owner may read it.
+const MESSAGES_FILE: &str = "messages.json";
 const HEARTBEAT: Duration = Duration::from_secs(5);
 const FROZEN_AFTER: Duration = Duration::from_secs(20);
 
@@ -44,6 +47,22 @@ pub struct StepRow {
     /// RFC 3339.
     pub since: String,
     pub optional: bool,
+    /// The messages that were withheld. The status file never has them.
+    #[serde(default)]
+    pub messages: Vec<String>,
+}
+
+impl Status {
+    pub fn add_messages(&mut self) -> io::Result<()> {
+        let path = path().with_file_name(MESSAGES_FILE);
+        let mut messages: BTreeMap<String, String> = match fs::read(&path) {
+            Ok(json) => serde_json::from_slice(&json)?,
+            Err(error) if error.kind() == io::ErrorKind::NotFound => return Ok(()),
+            Err(error) => return Err(io::Error::other(format!("{}: {error}", path.display()))),
+        };
+        self.steps.iter_mut().for_each(|step| step.messages.extend(messages.remove(&step.name)));
+        Ok(())
+    }
 }
 
 fn path() -> PathBuf {
@@ -138,6 +157,7 @@ impl Publisher {
             remedy: step.wording.as_ref().map(|wording| wording.remedy.clone()),
             since: humantime::format_rfc3339_seconds(step.since).to_string(),
             optional: step.optional,
+            messages: Vec::new(),
         });
         let status = Status {
             running: true,
@@ -151,12 +171,28 @@ impl Publisher {
             steps: rows.collect(),
         };
         self.path.parent().map(fs::create_dir_all).transpose()?;
+        self.write_messages(progress)?;
         let draft = self.path.with_extension("new");
         let mut file = File::create(&draft)?;
         file.try_lock()?;
         file.write_all(&serde_json::to_vec(&status)?)?;
         fs::rename(draft, &self.path)?;
         Ok(file)
+    }
+
+    fn write_messages(&self, progress: &Progress) -> io::Result<()> {
+        let messages = progress
+            .steps
+            .iter()
+            .filter_map(|step| Some((&step.name, step.wording.as_ref()?.withheld.as_ref()?.reveal())));
+        let (messages, path) = (BTreeMap::from_iter(messages), self.path.with_file_name(MESSAGES_FILE));
+        if messages.is_empty() {
+            return fs::remove_file(&path).or_else(|error| if path.exists() { Err(error) } else { Ok(()) });
+        }
+        // A temporary file has the mode 0600 from the start.
+        let mut draft = tempfile::NamedTempFile::new_in(path.parent().unwrap_or(Path::new("")))?;
+        draft.write_all(&serde_json::to_vec(&messages)?)?;
+        draft.persist(path).map(drop).map_err(|failed| failed.error)
     }
 }
 
@@ -165,6 +201,7 @@ impl Drop for Publisher {
         if self.file.is_some() {
             // A file that stays behind is unlocked, and so does no harm.
             let _ = fs::remove_file(&self.path);
+            let _ = fs::remove_file(self.path.with_file_name(MESSAGES_FILE));
         }
     }
 }

@@ -17,7 +17,8 @@ use super::library::{self, arguments, python};
 use super::output::Output;
 use super::source::Source;
 use super::variables::{self, Deferred};
-use crate::input::{InputError, Place, Redaction, text};
+use crate::input::secrecy::keys_of;
+use crate::input::{InputError, Place, PublicWords, text};
 
 /// The engine's measure of work: one for an instruction, or for 64 bytes that it handles.
 const FUEL: u64 = 2_000_000;
@@ -32,8 +33,7 @@ pub struct Usage {
     pub facts: BTreeSet<&'static str>,
     /// Of its files and variables, and not of the facts.
     pub digest: String,
-    /// The values that it may have put in, which no error may quote.
-    pub values: Redaction,
+    pub public_words: PublicWords,
 }
 
 #[derive(Default)]
@@ -49,7 +49,6 @@ struct Memory {
     texts: Vec<Arc<str>>,
     looked_up: Vec<Arc<str>>,
     lines_dropped: BTreeMap<String, usize>,
-    emitted: BTreeSet<String>,
     facts: BTreeSet<&'static str>,
 }
 
@@ -74,7 +73,7 @@ impl Scope {
             Arc::new(Self { inputs: inputs.clone(), facts: facts.clone(), folder: folder.into(), memory });
         let result = work(&scope);
         // The results point back at the scope, which they would keep alive.
-        let Memory { texts, looked_up, emitted, facts, .. } = std::mem::take(&mut *scope.memory());
+        let Memory { texts, looked_up, facts, .. } = std::mem::take(&mut *scope.memory());
         let mentioned = inputs.variables.mentioned_in(texts.clone());
         let files = texts
             .iter()
@@ -82,14 +81,9 @@ impl Scope {
             .chain(looked_up.iter().map(ToString::to_string));
         let digest =
             text::fingerprint(&serde_json::json!([BTreeSet::from_iter(files), mentioned]).to_string());
-        let mut values = emitted;
-        values.extend(
-            mentioned
-                .into_values()
-                .flat_map(variables::leaves)
-                .chain(looked_up.iter().map(ToString::to_string)),
-        );
-        (result, Usage { facts, digest, values: Redaction::of(values) })
+        let keys = mentioned.iter().map(|(name, value)| format!("{name} {}", keys_of(value)).into());
+        let public_words = PublicWords::Among(texts.iter().cloned().chain(keys).collect());
+        (result, Usage { facts, digest, public_words })
     }
 
     fn memory(&self) -> MutexGuard<'_, Memory> {
@@ -181,7 +175,7 @@ impl Scope {
         let (mut engine, emitted) = (library::engine(), Arc::new(Mutex::new((0, Value::from(())))));
         engine.set_syntax(source.syntax.clone());
         engine.set_fuel(Some(FUEL));
-        let (scope, last) = (self.clone(), emitted.clone());
+        let last = emitted.clone();
         engine.set_formatter(move |out, _, value| {
             if value.is_none() || value.is_undefined() {
                 return Ok(());
@@ -189,9 +183,7 @@ impl Scope {
             let text = python::printed(value)?;
             let mut last = last.lock().unwrap_or_else(PoisonError::into_inner);
             *last = (last.0 + 1, value.clone());
-            out.write_str(&text)?;
-            scope.memory().emitted.insert(text);
-            Ok(())
+            Ok(out.write_str(&text)?)
         });
         let scope = self.clone();
         engine.set_path_join_callback(move |name, _| {

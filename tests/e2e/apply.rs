@@ -217,8 +217,8 @@ fn a_secrets_data_appears_in_no_plan_log_error_or_annotation() {
     attempt("data: {key: hunter2!}", "run --once", 2).says(&["s.yaml:1", "not base64"]);
     attempt("stringData: {key: [hunter2}", "run --once", 2);
     attempt("type: kubernetes.io/dockercfg\nstringData: {.dockercfg: hunter2}", "run --once", 1)
-        .says(&["withheld"]);
-    attempt("immutable: hunter2", "run --once", 1).says(&["withheld"]);
+        .says(&["--show-secrets"]);
+    attempt("immutable: hunter2", "run --once", 1).says(&["--show-secrets"]);
     lab.acting_as("vault").patch(path, json!({ "stringData": { "key": "hunter4" } }));
     attempt("stringData: {key: hunter5}", "run --once", 1).says(&["vault", "force = true"]);
     attempt("stringData: {key: hunter5}", "plan", 1).says(&["~ data.key: (hidden)"]);

@@ -198,7 +198,9 @@ fn serve(shared: &Shared, mut stream: &TcpStream) -> Option<()> {
         };
         match &fault {
             Fault::Status(code) => answer(*code, "", &status(*code, "injected"))?,
-            Fault::Refusal(code, message) => answer(*code, "", &status(*code, message))?,
+            Fault::Refusal(code, message) => {
+                answer(*code, "content-type: application/json\r\n", &status(*code, message))?
+            }
             Fault::Late(delay, code) => {
                 std::thread::sleep(*delay);
                 answer(*code, "", &status(*code, "injected"))?
@@ -251,7 +253,8 @@ fn serve(shared: &Shared, mut stream: &TcpStream) -> Option<()> {
 }
 
 fn status(code: u16, message: &str) -> String {
-    json!({ "kind": "Status", "code": code, "message": message }).to_string()
+    json!({ "apiVersion": "v1", "kind": "Status", "status": "Failure", "code": code, "message": message })
+        .to_string()
 }
 
 fn read_request(reader: &mut BufReader<&TcpStream>) -> Option<Seen> {

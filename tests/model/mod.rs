@@ -217,7 +217,7 @@ impl Model {
         if !ownership::track(before, &mut after, request) {
             return (
                 409,
-                json!({ "kind": "Status", "code": 409, "message": "conflict with another" }).into(),
+                json!({ "kind": "Status", "code": 409, "details": { "causes": [{ "reason": "FieldManagerConflict" }] } }).into(),
             );
         }
         if let Some(generation) =

@@ -11,6 +11,7 @@ use crate::change::applied::Guard;
 use crate::change::fields;
 use crate::change::outcome::Outcome;
 use crate::helm::{Details, Failure, History, Hook, REVISIONS_KEPT, Revision, Status};
+use crate::input::PublicWords;
 
 const KINDS_WITH_DATA: [&str; 4] =
     ["CustomResourceDefinition", "Namespace", "PersistentVolume", "PersistentVolumeClaim"];
@@ -31,7 +32,7 @@ pub async fn mark_failed(
     let mut patch =
         patch.ok().flatten().ok_or_else(|| Error::UnexpectedResponse { action: action.clone() })?;
     merge(&mut patch, &json!({ "metadata": guard.to_json() }));
-    let request = Request::patch(action, address.path(), MERGE, &patch).confidential(true);
+    let request = Request::patch(action, address.path(), MERGE, &patch).confidential(&PublicWords::All);
     let request = request.query("fieldManager", &fields::agent_manager(cluster));
     let sent = cluster.client().send(&request).await;
     match cluster.read(address).await?.as_ref().map(Revision::of) {
@@ -76,8 +77,9 @@ pub async fn trim(cluster: &Cluster, history: &History) -> Result<(), Error> {
 
 async fn delete(cluster: &Cluster, object: &Address, uid: &str) -> Result<(), Error> {
     let options = json!({ "preconditions": { "uid": uid }, "propagationPolicy": "Background" });
-    match cluster.client().send(&Request::delete(format!("delete {object}"), object.path(), &options)).await {
-        Err(error) if !matches!(error.code(), Some(404 | 409)) => Err(error),
+    let request = Request::delete(format!("delete {object}"), object.path(), &options);
+    match cluster.client().send(&request.confidential(&PublicWords::All)).await {
+        Err(error) if error.code() != Some(404) && !error.is_stale() => Err(error),
         _ => Ok(()),
     }
 }

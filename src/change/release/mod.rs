@@ -88,9 +88,10 @@ impl Operation {
         }
         let now = self.read_history(cluster).await?;
         let made = now.0.iter().find(|made| made.number == self.history.next_number() && made.is_ours());
-        let failure = failure.unwrap_or_else(|| Failure {
-            cause: "helm reported success, but the cluster does not show its revision as deployed".into(),
-            may_pass: true,
+        let failure = failure.unwrap_or_else(|| {
+            Failure::interrupted(
+                "helm reported success, but the cluster does not show its revision as deployed",
+            )
         });
         match made {
             Some(made) if matches!(made.status, Status::Deployed | Status::Superseded) => {

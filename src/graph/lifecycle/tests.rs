@@ -8,7 +8,7 @@ use crate::graph::wording::Wording;
 use crate::scheduling::node::Node;
 
 fn refused(code: u16) -> Error {
-    Error::Refused { action: "write".into(), code, message: String::new(), hold: None }
+    crate::api::request::Request::get("write".into(), String::new()).refused(code, b"")
 }
 
 fn untaint(node: &str) -> Change {

@@ -42,6 +42,10 @@ impl Case<'_> {
         self.wanted.mark(&self.sighting.address)
     }
 
+    fn lines(&self, verdict: &Verdict) -> Vec<String> {
+        verdict.lines(self.round.context.hides_values_of(self.address()))
+    }
+
     pub async fn examine(&mut self) -> Result<Finding, Reason> {
         self.trace.settle(self.wanted, self.sighting, self.entry);
         if let Some(finding) = self.without_dry_run(self.sighting.live.as_deref()).await? {
@@ -58,8 +62,7 @@ impl Case<'_> {
                 return Ok(finding);
             }
         }
-        let action = format!("check {}", self.address());
-        Err(Error::Refused { action, code: 409, message: "it keeps changing".into(), hold: None }.into())
+        Err(Error::keeps_changing(self.address()).into())
     }
 
     async fn without_dry_run(&mut self, live: Option<&Summary>) -> Result<Option<Finding>, Reason> {
@@ -211,7 +214,7 @@ impl Case<'_> {
             }
             return Finding::Carried;
         }
-        let (mut fields, diff) = (verdict.drift(summary, self.mark()), verdict.lines(self.wanted));
+        let (mut fields, diff) = (verdict.drift(summary, self.mark()), self.lines(&verdict));
         if self.round.table.force {
             if self.trace.may_put_back() {
                 verdict.application.purpose = Purpose::PutBack;
@@ -227,7 +230,7 @@ impl Case<'_> {
     /// Whether the manifest is the whole object, and not just some fields beside those that kubectl applied.
     async fn is_whole(&self, summary: &Summary) -> bool {
         let application = self.wanted.application(self.address(), None, Purpose::Create);
-        let lacks_fields = |error: Error| error.to_string().contains("Required value");
+        let lacks_fields = |error: Error| error.is_failed_validation();
         summary.stamp.is_none()
             && !self
                 .round
@@ -244,7 +247,7 @@ impl Case<'_> {
                 verdict.take_over(live);
             }
         }
-        let diff = verdict.lines(self.wanted);
+        let diff = self.lines(&verdict);
         if let Some(conflict) =
             verdict.conflict(self.wanted, self.address()).filter(|_| !self.round.table.force)
         {
@@ -259,6 +262,14 @@ impl Case<'_> {
     async fn refused(&mut self, live: &Object, error: Error) -> Result<Finding, Reason> {
         let (round, object) = (self.round, self.address().clone());
         let application = self.wanted.application(&object, None, Purpose::Create);
+        // A refusal of a new object can quote only the manifest, so its message need not be withheld.
+        let error = match error.is_denial() {
+            true => match round.context.rehearse_replacement(&object, &application).await {
+                Err(same) if same.refusal() == error.refusal() && same.withheld().is_none() => same,
+                _ => error,
+            },
+            false => error,
+        };
         if !error.is_failed_validation() || round.may_be_redefined(&self.wanted.key) {
             let warning = round.excuse(&self.wanted.key, &object, error)?;
             let diff = vec![format!("~ apply {}", self.wanted.manifest.place)];
@@ -266,7 +277,8 @@ impl Case<'_> {
         }
         // What is valid in a new object and not in an update is immutable.
         if let Err(refusal) = round.context.rehearse_replacement(&object, &application).await {
-            let error = if round.table.recreate { refusal } else { error };
+            let is_same = refusal.refusal() == error.refusal() && refusal.withheld().is_none();
+            let error = if round.table.recreate || is_same { refusal } else { error };
             return Err(Reason::WriteFailed { object: object.into(), error });
         }
         let bar = why_kept(&self.wanted.key, live);

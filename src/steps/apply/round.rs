@@ -2,9 +2,9 @@
 
 use std::collections::BTreeSet;
 
-use crate::api::Error;
 use crate::api::resource::Address;
 use crate::api::wire::object::Object;
+use crate::api::{Error, Refusal};
 use crate::change::{Change, Premise};
 use crate::config;
 use crate::graph::{Reason, Remark, StepContext, explanation};
@@ -34,14 +34,13 @@ impl Round<'_> {
             error => error,
         };
         let words = error.to_string();
-        let lacks_namespace = error.code() == Some(404) && words.contains("namespaces \"");
         let is_namespace = |other: &Key| other.is("", "Namespace") && other.name == address.namespace;
         let why = match error.code() {
             _ if !self.context.planning => None,
-            Some(404) if lacks_namespace || key.is_secret() => {
+            Some(404) if error.refusal() == Some(&Refusal::NamespaceMissing) => {
                 self.configured.iter().any(is_namespace).then_some("its namespace does not exist yet")
             }
-            _ if error.is_forbidden() && words.contains("denied") => None,
+            _ if error.is_denial() => None,
             Some(_) => Some(words.as_str()),
             None => None,
         };

@@ -73,8 +73,8 @@ impl Verdict {
         self.differences.extend(dropped);
     }
 
-    pub fn lines(&self, wanted: &Wanted) -> Vec<String> {
-        self.differences.iter().map(|difference| difference.line(wanted.key.is_secret())).collect()
+    pub fn lines(&self, hides_values: bool) -> Vec<String> {
+        self.differences.iter().map(|difference| difference.line(hides_values)).collect()
     }
 
     /// If the apply changes what a patch with `restart` sets, it also marks that restart as due. Returns
@@ -97,7 +97,7 @@ impl Verdict {
     pub fn conflict(&self, wanted: &Wanted, address: &Address) -> Option<Obstacle> {
         let theirs: Vec<_> = self.taken.iter().filter(|taken| !taken.is_ours()).collect();
         // Text may be a credential, and this goes into the log.
-        let may_show = !wanted.key.is_secret() && wanted.manifest.redaction.is_empty();
+        let may_show = !wanted.key.is_secret() && wanted.manifest.public_words.is_all();
         let values = |path: &FieldPath| {
             let found = self.differences.iter().find(|found| found.path == *path && may_show)?;
             let [theirs, ours] = [&found.before, &found.after]

@@ -94,7 +94,7 @@ impl Reading {
             has_our_outline: release.chart.outline.is_stored_as(&details.chart),
             changed_keys: text::some_of(values::differences(&release.values, &details.values), ", "),
             failure: (revision.status == Status::Failed)
-                .then(|| Failure::of_revision(details, &release.redaction)),
+                .then(|| Failure::of_revision(details, &release.public_words())),
             revision,
         }
     }

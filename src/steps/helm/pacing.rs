@@ -34,7 +34,8 @@ mod tests {
     fn pauses_double_up_to_a_limit_and_start_anew_for_another_kind_of_failure() {
         let mut pause = None;
         let lengths = [[true; 8], [false; 8]].concat().into_iter().map(|may_pass| {
-            let next = Pause::after(Failure { cause: String::new(), may_pass }, pause.as_ref(), clock::now());
+            let next =
+                Pause::after(Failure { may_pass, ..Failure::interrupted("") }, pause.as_ref(), clock::now());
             pause.insert(next).length.as_secs()
         });
         assert_eq!(

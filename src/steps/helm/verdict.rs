@@ -155,7 +155,9 @@ impl Judge {
         latest: &Revision,
         record: &Record,
     ) -> Result<Verdict, Reason> {
-        let cause = self.comparison.failure(context, latest).await?.map(|failure| failure.cause);
+        let failure = self.comparison.failure(context, latest).await?;
+        context.report_withheld(failure.as_ref().and_then(|failure| failure.withheld.as_ref()));
+        let cause = failure.map(|failure| failure.cause);
         let state = format!("revision {} is {}", latest.number, latest.status_word);
         let state = cause.map_or(state.clone(), |cause| format!("{state}: {cause}"));
         let Some(good) = history.last_good() else { return Ok(Verdict::Deploy(vec![format!("~ {state}")])) };

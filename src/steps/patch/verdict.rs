@@ -4,6 +4,7 @@ use std::cell::RefCell;
 use std::rc::Rc;
 
 use crate::api::Error;
+use crate::api::refusal::public_path;
 use crate::api::resource::{Address, Resource};
 use crate::api::wire::object::{Object, annotate};
 use crate::change::amendment::{Amendment, Forecast};
@@ -45,14 +46,14 @@ impl Judge {
                 patch: needed,
                 is_strategic: !Key::of(address).is_custom(),
                 guard: Guard::of(&live),
-                redaction: patch.redaction.clone(),
+                public_words: patch.public_words.clone(),
             };
             let Some((result, warning)) = rehearse(context, address, &live, &amendment).await? else {
                 found = context.relist::<Object>(&address.query()).await?.pop();
                 continue;
             };
             if let Some(field) = strategic::unmet(&patch.body, &result.0) {
-                let field = patch.redaction.apply(&field.to_string());
+                let field = public_path(&field.to_string(), &patch.public_words);
                 return Err(Obstacle::PatchDropped { object: address.clone(), field }.into());
             }
             // A webhook may change other fields at every write, such as a time stamp.
@@ -76,15 +77,14 @@ impl Judge {
             let change = Change {
                 object: address.clone(),
                 reason: "Patched",
-                diff: differences.iter().map(|found| found.line(address.is_secret())).collect(),
+                diff: differences.iter().map(|found| found.line(context.hides_values_of(address))).collect(),
                 summary: format!("patched {}", text::some_of(&fields, ", ")),
                 warning: warning.or(rolls.then(|| "its pods will restart".into())),
                 write: Write::Amend { amendment, forecast: Forecast { result, fields }, premise },
             };
             return Ok((live, Some(change)));
         }
-        let action = format!("check {address}");
-        Err(Error::Refused { action, code: 409, message: "it keeps changing".into(), hold: None }.into())
+        Err(Error::keeps_changing(address).into())
     }
 }
 
@@ -102,7 +102,7 @@ async fn rehearse(
         Err(error)
             if context.planning
                 && error.is_forbidden()
-                && !error.to_string().contains("denied")
+                && !error.is_denial()
                 && strategic::merge(&mut guess.0, &amendment.patch, kind).is_ok() =>
         {
             Ok(Some((guess, Some(format!("the server could not check this: {error}")))))

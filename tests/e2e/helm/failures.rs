@@ -60,9 +60,12 @@ fn helms_errors_show_no_value_and_nothing_of_a_secret() {
         let label =
             "{apiVersion: v1, kind: ConfigMap, metadata: {name: l, labels: {a: '{{ .Values.password }}!'}}}";
         for (template, cause) in [
-            ("{{ fail (print \"too weak: \" .Values.password) }}", "too weak: "),
+            (
+                "{{ fail (print \"too weak: \" .Values.password) }}",
+                "more.yaml:1: the chart refuses its values: too weak",
+            ),
             (label, "a valid label must"),
-            (&secret.replace('#', "[a]"), "Secret"),
+            (&secret.replace('#', "[a]"), "secret/shop-made: "),
         ] {
             host.files.write("shop/templates/more.yaml", template);
             let shown = [host.run("run --once").exits(1).says(&[cause]), host.run("plan")];

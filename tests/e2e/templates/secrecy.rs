@@ -58,7 +58,7 @@ fn the_servers_refusal_of_a_variables_value_does_not_quote_it() {
         let host = online(&lab, "cp-1", "password: hunter2 !", template);
         host.configure(format!("{CONFIG}{config}"));
         let shown = all_shown(&lab, &host, "blocked: ");
-        assert_has(&shown, &["metadata.labels: Invalid value: \"(a variable's value)\""]);
+        assert_has(&shown, &["metadata.labels: Invalid value: a valid label must"]);
         assert_hidden(&shown);
     }
 }
