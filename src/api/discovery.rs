@@ -8,6 +8,10 @@ use super::client::Client;
 use super::error::found;
 use super::request::Request;
 use super::resource::Resource;
+use super::schema;
+
+/// Kubernetes has removed these from groups that it still serves. Each is the start of the singular and the plural.
+const REMOVED_TYPES: [&str; 4] = ["podsecuritypolic", "podschedulingcontext", "resourceclass", "clustercidr"];
 
 #[derive(Deserialize)]
 struct Resources {
@@ -65,7 +69,7 @@ async fn versions(client: &Client) -> Result<Vec<String>, Error> {
 /// The kind in the version of its group that the server prefers.
 pub async fn in_any_version(client: &Client, group: &str, kind: &str) -> Result<Option<Resource>, Error> {
     for api_version in versions(client).await? {
-        if api_version.split_once('/').map_or("", |(group, _)| group) == group {
+        if group_of(&api_version) == group {
             let mut types = served(client, &api_version).await?.into_iter();
             if let Some((resource, _)) = types.find(|(resource, _)| resource.kind == kind) {
                 return Ok(Some(resource));
@@ -76,24 +80,75 @@ pub async fn in_any_version(client: &Client, group: &str, kind: &str) -> Result<
 }
 
 /// Looks up `TYPE[.VERSION][.GROUP]`, where the type is a kind, or a plural, singular or short name, in lower case.
+/// As for kubectl, the start of a group will do if no group has just that name.
 /// A group's preferred version need not have all of its types: OpenShift's lacks MachineSets.
 pub async fn find(client: &Client, typed: &str) -> Result<Option<Resource>, Error> {
     let (name, qualifier) = typed.split_once('.').unwrap_or((typed, ""));
-    let is_named = |(resource, short): &(Resource, Vec<String>)| {
-        resource.plural == name
-            || resource.kind.eq_ignore_ascii_case(name)
-            || short.iter().any(|short| short == name)
+    let versions = versions(client).await?;
+    let is_exact = |api_version: &&String| {
+        let (group, version) = api_version.split_once('/').unwrap_or(("", api_version));
+        ["", group, &format!("{version}.{group}")].contains(&qualifier)
     };
+    let mut candidates = Vec::from_iter(versions.iter().filter(is_exact).cloned());
+    if candidates.is_empty() {
+        candidates = versions_of_new_group(client, qualifier).await?;
+    }
+    if candidates.is_empty() {
+        candidates
+            .extend(versions.into_iter().filter(|api_version| group_of(api_version).starts_with(qualifier)));
+    }
     let mut failure = None;
-    for api_version in versions(client).await? {
-        let (group, version) = api_version.split_once('/').unwrap_or(("", &api_version));
-        if ["", group, &format!("{version}.{group}")].contains(&qualifier) {
-            match served(client, &api_version).await.map(|types| types.into_iter().find(is_named)) {
-                Ok(Some((resource, _))) => return Ok(Some(resource)),
-                Ok(None) => {}
-                Err(error) => failure = Some(error),
-            }
+    for api_version in candidates {
+        let is_named = |found: &(Resource, Vec<String>)| names(found).any(|known| known == name);
+        match served(client, &api_version).await.map(|types| types.into_iter().find(is_named)) {
+            Ok(Some((resource, _))) => return Ok(Some(resource)),
+            Ok(None) => {}
+            Err(error) => failure = Some(error),
         }
     }
     failure.map_or(Ok(None), Err)
+}
+
+/// A new definition's group is served a moment before the list of all groups has it.
+async fn versions_of_new_group(client: &Client, group: &str) -> Result<Vec<String>, Error> {
+    let request = Request::get(format!("discover {group}"), format!("/apis/{group}"));
+    let versions = found(client.json::<Group>(&request).await)?.into_iter().flat_map(|group| group.versions);
+    Ok(versions.map(|version| version.group_version).collect())
+}
+
+fn group_of(api_version: &str) -> &str {
+    api_version.split_once('/').map_or("", |(group, _)| group)
+}
+
+fn names((resource, short): &(Resource, Vec<String>)) -> impl Iterator<Item = String> {
+    [resource.plural.clone(), resource.kind.to_lowercase()].into_iter().chain(short.iter().cloned())
+}
+
+/// For a type that [`find`] has not found: whether its name, version or group may be a slip for a served one.
+/// Otherwise the cluster does not have that type, and so none of its objects.
+pub async fn may_be_misspelt(client: &Client, typed: &str) -> Result<bool, Error> {
+    let Some((name, qualifier)) = typed.split_once('.') else { return Ok(true) };
+    let is_version =
+        |word: &str| word.strip_prefix('v').is_some_and(|rest| rest.starts_with(char::is_numeric));
+    let (first, rest) = qualifier.split_once('.').unwrap_or((qualifier, ""));
+    let group = if is_version(first) { rest } else { qualifier };
+    let is_close = |one: &str, other: &str| strsim::osa_distance(one, other) <= (one.len() / 3).min(2);
+    for api_version in versions(client).await? {
+        let served_group = group_of(&api_version);
+        let start = served_group.get(..group.len()).unwrap_or(served_group);
+        // The types of `extensions` moved to other groups, and `core` is no name of the core group.
+        let is_alias = (group == "extensions" && ["apps", "networking.k8s.io"].contains(&served_group))
+            || (group == "core" && served_group.is_empty());
+        if !is_alias && !is_close(group, start) && !is_close(group, served_group) {
+            continue;
+        }
+        let types = served(client, &api_version).await?;
+        // A custom group may well lack one of its definitions. Kubernetes' own have only lost those below.
+        let is_built_in = start == group && !group.is_empty() && schema::has_group(served_group);
+        let is_removed = REMOVED_TYPES.iter().any(|removed| name == "psp" || name.starts_with(removed));
+        if (is_built_in && !is_removed) || types.iter().flat_map(names).any(|known| is_close(name, &known)) {
+            return Ok(true);
+        }
+    }
+    Ok(false)
 }

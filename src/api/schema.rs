@@ -26,14 +26,14 @@ pub struct Field(&'static str);
 impl Type {
     /// A version that the schema lacks is taken to merge as the kind's other versions do.
     pub fn of_kind(api_version: &str, kind: &str) -> Self {
-        let exact = TYPES.get(format!("{api_version}/{kind}").as_str());
-        exact.map_or_else(|| Self::of_any_kind(|found| found == kind), |fields| Self(fields))
+        let exact = TYPES.get(format!("{api_version}/{kind}").as_str()).map(|fields| Self(fields));
+        exact.or_else(|| Self::of_any_kind(|found| found == kind)).unwrap_or(Self(UNKNOWN_KIND))
     }
 
     /// The first kind whose name fits.
-    pub fn of_any_kind(is_meant: impl Fn(&str) -> bool) -> Self {
+    pub fn of_any_kind(is_meant: impl Fn(&str) -> bool) -> Option<Self> {
         let is_kind = |name: &str| name.rsplit_once('/').is_some_and(|(_, kind)| is_meant(kind));
-        Self(TYPES.iter().find(|(name, _)| is_kind(name)).map_or(UNKNOWN_KIND, |(_, fields)| fields))
+        TYPES.iter().find(|(name, _)| is_kind(name)).map(|(_, fields)| Self(fields))
     }
 
     pub fn field(self, name: &str) -> Option<Field> {
@@ -78,6 +78,10 @@ impl Field {
     pub fn unique_by(self) -> Option<Vec<&'static str>> {
         self.attribute("unique").map(|keys| keys.split_terminator('+').collect())
     }
+}
+
+pub fn has_group(group: &str) -> bool {
+    TYPES.keys().any(|name| name.split_once('/').is_some_and(|(found, _)| found == group))
 }
 
 /// Whether any built-in type has a field of this name.

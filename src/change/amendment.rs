@@ -17,6 +17,8 @@ pub struct Amendment {
     pub patch: Value,
     /// Only built-in types take a strategic merge patch.
     pub is_strategic: bool,
+    /// The patch is part of one of our manifests, so the next apply takes over what it sets.
+    pub is_folded: bool,
     pub guard: Guard,
     pub public_words: PublicWords,
 }
@@ -40,13 +42,14 @@ impl Amendment {
     pub(super) fn request(&self, cluster: &Cluster, object: &Address) -> Request {
         let mut patch = self.patch.clone();
         merge(&mut patch, &json!({ "metadata": self.guard.to_json() }));
+        let manager = if self.is_folded { fields::MANAGER.into() } else { fields::agent_manager(cluster) };
         Request::patch(
             format!("patch {object}"),
             object.path(),
             if self.is_strategic { STRATEGIC } else { MERGE },
             &patch,
         )
-        .query("fieldManager", &fields::agent_manager(cluster))
+        .query("fieldManager", &manager)
         .query("fieldValidation", "Strict")
         .confidential(&self.public_words)
     }

@@ -95,10 +95,10 @@ impl ResourceName {
             .any(|name| name.eq_ignore_ascii_case(self.bare_kind()))
     }
 
-    /// True too if it names no group.
+    /// True too if it names no group, or only the start of this one.
     pub fn is_in_group(&self, group: &str) -> bool {
         let Some((_, qualifier)) = self.kind.split_once('.') else { return true };
-        qualifier == group
+        group.starts_with(qualifier)
             || qualifier
                 .split_once('.')
                 .is_some_and(|(version, rest)| version.starts_with('v') && rest == group)

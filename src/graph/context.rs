@@ -5,7 +5,7 @@ use std::cell::{Cell, RefCell};
 use std::rc::Rc;
 use std::time::Duration;
 
-use super::dependency::{Basis, Dependency, Health, Items};
+use super::dependency::{Basis, Dependency, Health, Items, Unwatched};
 use super::progress::StepStatus;
 use super::reason::Reason;
 use crate::api::resource::{Address, Item, Query, Resource};
@@ -142,6 +142,11 @@ impl StepContext {
         self.expires.set(Some(self.expires.get().map_or(at, |earlier| earlier.min(at))));
     }
 
+    /// Ask again before the goal counts as reached, as other steps may change what this decision has read.
+    pub fn recheck_before_ready(&self) {
+        self.dependencies.borrow_mut().push(Box::new(Unwatched::default()));
+    }
+
     /// Makes sure that the API is ready, and returns its address.
     pub async fn connect(&self) -> Result<String, Error> {
         let health =
@@ -172,6 +177,11 @@ impl StepContext {
     /// Looks up a type as kubectl does.
     pub async fn find_type(&self, name: &str) -> Result<Option<Resource>, Error> {
         discovery::find(self.cluster.client(), name).await
+    }
+
+    /// Whether a type that the server lacks may be a misspelling of one that it has.
+    pub async fn may_be_misspelt(&self, name: &str) -> Result<bool, Error> {
+        discovery::may_be_misspelt(self.cluster.client(), name).await
     }
 
     /// Looks up a kind in any version of its group.

@@ -1,5 +1,6 @@
 //! What a decision rests on.
 
+use std::cell::Cell;
 use std::rc::Rc;
 
 use crate::api::resource::Item;
@@ -42,6 +43,20 @@ impl<T: Item> Dependency for Items<T> {
         if !self.reflector.holds_nodes() && !self.reflector.is_just_listed() {
             self.reflector.invalidate();
         }
+    }
+}
+
+/// Something that no watch tells of, such as the types that the server has.
+#[derive(Default)]
+pub struct Unwatched(Cell<bool>);
+
+impl Dependency for Unwatched {
+    fn is_outdated(&self) -> bool {
+        self.0.get()
+    }
+
+    fn distrust(&self) {
+        self.0.set(true);
     }
 }
 

@@ -68,7 +68,7 @@ impl Content {
         for (name, table) in &settings.patch {
             let mut patch = Patch::read(&reader, name, table, origins)?;
             content.fold(config, &applied, &mut patch, !table.restart.is_empty())?;
-            if patch.is_folded && table.revision > 0 {
+            if patch.folded_into.is_some() && table.revision > 0 {
                 let cause =
                     format!("patch.{name} is part of a manifest that we apply, so set revision on that step");
                 return Err(origins.of(&[&format!("patch.{name}.revision")]).error(cause));

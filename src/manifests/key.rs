@@ -5,12 +5,13 @@ use std::fmt;
 use serde::{Deserialize, Serialize};
 
 use crate::api::resource::{Address, Resource};
+use crate::api::schema::Type;
 use crate::config::Target;
 
 /// The groups that Kubernetes serves itself, apart from those in [`SUFFIXED_GROUPS`].
 const PLAIN_GROUPS: [&str; 6] = ["", "apps", "autoscaling", "batch", "extensions", "policy"];
 /// Each is followed by `.k8s.io`. Custom types have such groups too, so the ending alone says nothing.
-const SUFFIXED_GROUPS: [&str; 18] = [
+const SUFFIXED_GROUPS: [&str; 20] = [
     "admissionregistration",
     "apiextensions",
     "apiregistration",
@@ -22,6 +23,7 @@ const SUFFIXED_GROUPS: [&str; 18] = [
     "discovery",
     "events",
     "flowcontrol.apiserver",
+    "internal.apiserver",
     "networking",
     "node",
     "rbac.authorization",
@@ -29,6 +31,7 @@ const SUFFIXED_GROUPS: [&str; 18] = [
     "scheduling",
     "settings",
     "storage",
+    "storagemigration",
 ];
 
 /// The built-in kinds that have no namespace, for when there is no server to ask.
@@ -50,6 +53,21 @@ const GLOBAL_KINDS: [&str; 17] = [
     "ValidatingAdmissionPolicy",
     "ValidatingAdmissionPolicyBinding",
     "ValidatingWebhookConfiguration",
+];
+
+/// These, and the classes such as StorageClass, bear on how other objects are created. A token Secret is
+/// deleted without its ServiceAccount, and a claim gets a new volume without its PersistentVolume.
+const LOOKED_UP_KINDS: [&str; 10] = [
+    "CSIDriver",
+    "ClusterRole",
+    "LimitRange",
+    "NetworkPolicy",
+    "PersistentVolume",
+    "PodSecurityPolicy",
+    "ResourceQuota",
+    "Role",
+    "ServiceAccount",
+    "ServiceCIDR",
 ];
 
 /// The same for every version of the type. A record has it as `GROUP/KIND/NAMESPACE/NAME`.
@@ -116,15 +134,24 @@ impl Key {
             && !self.group.strip_suffix(".k8s.io").is_some_and(|group| SUFFIXED_GROUPS.contains(&group))
     }
 
-    /// Objects are written wave by wave: what others live in, what pods read, the workloads, the webhooks
-    /// that those serve, and last the custom resources, which such a webhook may have to see.
+    /// How a strategic merge patch treats its fields. `None` if it takes a JSON merge patch.
+    pub fn schema(&self, api_version: &str) -> Option<Type> {
+        // 1.34 no longer has this kind. All its lists are replaced.
+        (!self.is_custom() && self.kind != "PodSecurityPolicy")
+            .then(|| Type::of_kind(api_version, &self.kind))
+    }
+
+    /// Objects are written wave by wave, so that each finds what the server or a controller looks up for it.
     pub fn wave(&self) -> u8 {
         match (self.group.as_str(), self.kind.as_str()) {
-            _ if self.is_custom() => 4,
+            // A webhook may have to see a custom resource.
+            _ if self.is_custom() => 5,
             ("", "Namespace") | ("apiextensions.k8s.io", _) => 0,
-            ("apps" | "batch", _) | ("", "Pod" | "ReplicationController") => 2,
-            ("admissionregistration.k8s.io" | "apiregistration.k8s.io", _) => 3,
-            _ => 1,
+            (_, kind) if LOOKED_UP_KINDS.contains(&kind) || kind.ends_with("Class") => 1,
+            ("apps" | "batch", _) | ("", "Pod" | "ReplicationController") => 3,
+            // The workloads serve these.
+            ("admissionregistration.k8s.io" | "apiregistration.k8s.io", _) => 4,
+            _ => 2,
         }
     }
 
@@ -165,5 +192,32 @@ impl TryFrom<String> for Key {
         });
         let [group, kind, namespace, name] = parts.ok_or("an object's key lacks a part")?;
         Ok(Self { group, kind, namespace, name })
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn each_kind_is_written_before_those_that_need_it() {
+        let wave = |kind: &str| Key::try_from(format!("{kind}/default/a")).unwrap().wave();
+        for (earlier, later) in [
+            ("/Namespace", "/ServiceAccount"),
+            ("/ServiceAccount", "/Secret"),
+            ("storage.k8s.io/StorageClass", "/PersistentVolumeClaim"),
+            ("/PersistentVolume", "/PersistentVolumeClaim"),
+            ("/LimitRange", "/PersistentVolumeClaim"),
+            ("/ResourceQuota", "/ConfigMap"),
+            ("networking.k8s.io/IngressClass", "networking.k8s.io/Ingress"),
+            ("rbac.authorization.k8s.io/Role", "rbac.authorization.k8s.io/RoleBinding"),
+            ("rbac.authorization.k8s.io/ClusterRole", "rbac.authorization.k8s.io/ClusterRoleBinding"),
+            ("scheduling.k8s.io/PriorityClass", "/Pod"),
+            ("/Service", "apps/Deployment"),
+            ("apps/Deployment", "admissionregistration.k8s.io/ValidatingWebhookConfiguration"),
+            ("admissionregistration.k8s.io/ValidatingWebhookConfiguration", "x.test/GatewayClass"),
+        ] {
+            assert!(wave(earlier) < wave(later), "{earlier} before {later}");
+        }
     }
 }

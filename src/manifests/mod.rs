@@ -2,12 +2,14 @@
 
 mod bundle;
 mod content;
+mod duplicates;
 mod ignore;
 mod key;
 mod kustomize;
 mod namesakes;
 mod overlay;
 mod patch;
+pub mod patch_fields;
 mod reader;
 mod recipe;
 pub mod record;

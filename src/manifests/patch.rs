@@ -6,7 +6,8 @@ use super::reader::{Documents, Reader};
 use super::recipe::Recipe;
 use super::secret::{check_metadata, encode_string_data};
 use super::source::{Manifest, check_size};
-use super::strategic;
+use super::{patch_fields, strategic};
+use crate::api::schema::Type;
 use crate::change::diff::RESTART;
 use crate::config::{self, Origins, Target};
 use crate::input::{InputError, Place, PublicWords, text};
@@ -25,8 +26,8 @@ pub struct Patch {
     pub restart_annotation: String,
     /// The step that applies the object, if one does.
     pub applied_by: Option<String>,
-    /// That step applies the patch too.
-    pub is_folded: bool,
+    /// The step that applies the patch too, as part of its manifest.
+    pub folded_into: Option<String>,
 }
 
 impl Patch {
@@ -69,18 +70,21 @@ impl Patch {
             recipe,
             restart_annotation,
             applied_by: None,
-            is_folded: false,
+            folded_into: None,
         })
     }
 
     /// A patch of our own object would be drift to the step that applies it.
     pub(super) fn fold_into(&mut self, manifest: &mut Manifest, restarts: bool) -> Result<(), InputError> {
-        self.is_folded = true;
+        self.folded_into.clone_from(&self.applied_by);
         if self.body.is_null() {
             return Ok(());
         }
-        let kind = Some(manifest.kind.as_str()).filter(|_| !manifest.key().is_custom());
-        strategic::merge(&mut manifest.body, &self.body, kind).map_err(|cause| self.place.error(cause))?;
+        let schema = manifest.schema();
+        strategic::merge(&mut manifest.body, &self.body, schema).map_err(|cause| self.place.error(cause))?;
+        manifest
+            .remove_duplicates()
+            .map_err(|cause| self.place.error(format!("with this patch, {cause}")))?;
         manifest.body.sort_all_objects();
         manifest.public_words = manifest.public_words.and(&self.public_words);
         manifest.restarts.extend(restarts.then(|| (self.restart_annotation.clone(), self.body.clone())));
@@ -92,10 +96,12 @@ impl Patch {
         if !self.target.is_same(&other.target) || self.body.is_null() || other.body.is_null() {
             return false;
         }
-        // Lists are taken to merge where they might, so that only a certain clash is refused.
-        let mut object = json!({});
-        [self, other].iter().all(|patch| strategic::merge(&mut object, &patch.body, Some("")).is_ok())
-            && strategic::unmet(&self.body, &object).is_some()
+        let (mut object, schema) = (json!({}), Type::of_any_kind(|kind| self.target.resource.is_kind(kind)));
+        let mut make = |patch: &Self| {
+            let needed = patch_fields::needed(&patch.body, &object, schema);
+            strategic::merge(&mut object, &needed, schema).ok().map(|()| object.clone())
+        };
+        matches!([self, other, self].map(&mut make), [Some(_), Some(both), Some(again)] if both != again)
     }
 }
 

@@ -3,7 +3,8 @@
 use serde_json::{Value, json};
 
 use super::key::Key;
-use super::secret;
+use super::{duplicates, secret};
+use crate::api::schema::Type;
 use crate::api::wire::object::merge;
 use crate::change::fields::LAST_APPLIED;
 use crate::input::{InputError, Place, PublicWords};
@@ -86,7 +87,7 @@ impl Manifest {
         }
         check_size(&body, place)?;
         body.sort_all_objects();
-        Ok(Self {
+        let mut manifest = Self {
             place: place.clone(),
             api_version,
             kind,
@@ -95,7 +96,17 @@ impl Manifest {
             body,
             public_words: PublicWords::All,
             restarts: Vec::new(),
-        })
+        };
+        manifest.remove_duplicates().map_err(|cause| place.error(cause))?;
+        Ok(manifest)
+    }
+
+    pub fn schema(&self) -> Option<Type> {
+        self.key().schema(&self.api_version)
+    }
+
+    pub(super) fn remove_duplicates(&mut self) -> Result<(), String> {
+        self.schema().map_or(Ok(()), |schema| duplicates::remove(&mut self.body, schema))
     }
 }
 

@@ -1,218 +1,196 @@
-//! Kubernetes' strategic merge patch, for an object that no server has seen yet, and what a patch asks for.
+//! Patching an object as the server would, for one that no server has seen yet.
+//!
+//! With the `Type` of a built-in kind it is a strategic merge patch. Without one it is a JSON merge patch.
 
-use serde_json::{Map, Value};
+use serde_json::{Map, Value, json};
 
-use crate::change::diff::name_of;
-use crate::config::field::{FieldPath, Part};
+use crate::api::schema::{Field, Type};
 
-const DIRECTIVE: &str = "$patch";
+pub const DIRECTIVE: &str = "$patch";
+pub const RETAIN_KEYS: &str = "$retainKeys";
+pub const DELETE_FROM: &str = "$deleteFromPrimitiveList/";
+pub const SET_ORDER: &str = "$setElementOrder/";
 
-/// The field by which the items of a built-in kind's list are matched. Other lists are replaced.
-fn merge_key(kind: &str, outer: &str, list: &str) -> Option<&'static str> {
-    Some(match (kind, outer, list) {
-        ("ServiceAccount", _, "secrets") | (_, "spec", "imagePullSecrets") => "name",
-        ("PodSecurityPolicy", ..) => return None,
-        (.., "containers" | "initContainers" | "env" | "volumes" | "webhooks" | "matchConditions") => "name",
-        (.., "schedulingGates" | "resourceClaims") => "name",
-        (.., "volumeMounts") => "mountPath",
-        (.., "volumeDevices") => "devicePath",
-        (.., "hostAliases") => "ip",
-        (.., "topologySpreadConstraints") => "topologyKey",
-        (.., "ownerReferences") => "uid",
-        (_, "containers" | "initContainers", "ports") => "containerPort",
-        ("Service", _, "ports") => "port",
-        _ => return None,
-    })
-}
-
-fn directive(patch: &Value) -> Option<&str> {
+pub fn directive(patch: &Value) -> Option<&str> {
     patch.get(DIRECTIVE)?.as_str()
 }
 
-/// Without the `kind` of a built-in type, it is a JSON merge patch.
-pub fn merge(target: &mut Value, patch: &Value, kind: Option<&str>) -> Result<(), String> {
-    merge_at(target, patch, kind, ["", ""])
-}
-
-/// `keys` are the last two on the way here.
-fn merge_at(
-    target: &mut Value,
-    patch: &Value,
-    kind: Option<&str>,
-    [outer, own]: [&str; 2],
-) -> Result<(), String> {
-    let mut fields = match (target.take(), patch, kind) {
-        (Value::Object(fields), Value::Object(_), _) if kind.and(directive(patch)).is_none() => fields,
-        (_, Value::Object(_), _) => Map::new(),
-        (old, Value::Array(new), Some(kind)) if let Some(key) = merge_key(kind, outer, own) => {
-            *target =
-                merge_items(old, new, key, |item, patch| merge_at(item, patch, Some(kind), [outer, own]))?;
-            return Ok(());
-        }
-        (Value::Array(old), Value::Array(new), Some(_)) if [outer, own] == ["metadata", "finalizers"] => {
-            *target = new.iter().chain(old.iter().filter(|item| !new.contains(item))).cloned().collect();
-            return Ok(());
-        }
-        _ => {
-            *target = patch.clone();
-            return Ok(());
-        }
+pub fn merge(target: &mut Value, patch: &Value, schema: Option<Type>) -> Result<(), String> {
+    let Some(changes) = patch.as_object() else {
+        *target = patch.clone();
+        return Ok(());
     };
-    for (key, change) in patch.as_object().into_iter().flatten() {
-        match key.as_str() {
-            DIRECTIVE if kind.is_some() && (change == "replace" || change == "delete") => {}
-            _ if kind.is_some() && key.starts_with('$') => {
-                return Err(
-                    "a patch of an object that we apply takes only $patch: delete and $patch: replace".into(),
-                );
+    let mut fields = if let Value::Object(fields) = target.take() { fields } else { Map::new() };
+    match schema {
+        Some(schema) => merge_fields(&mut fields, changes, schema)?,
+        None => {
+            for (key, change) in changes {
+                match change {
+                    Value::Null => drop(fields.remove(key)),
+                    _ => merge(fields.entry(key).or_insert(Value::Null), change, None)?,
+                }
             }
-            _ if change.is_null() => drop(fields.remove(key)),
-            _ => merge_at(fields.entry(key).or_insert(Value::Null), change, kind, [own, key])?,
         }
     }
     *target = fields.into();
     Ok(())
 }
 
-/// The patch's items keep their order, and so do the others. A new one goes as far forward as that allows.
-fn merge_items(
-    old: Value,
-    new: &[Value],
-    key: &str,
-    merge_item: impl Fn(&mut Value, &Value) -> Result<(), String>,
-) -> Result<Value, String> {
-    let is_replaced = new.iter().any(|item| directive(item) == Some("replace"));
-    let old = old.as_array().filter(|_| !is_replaced).map_or(&[][..], Vec::as_slice);
-    let is_same = |one: &Value, other: &Value| one.get(key) == other.get(key);
-    let mut untouched =
-        old.iter().enumerate().filter(|(_, item)| !new.iter().any(|patch| is_same(item, patch))).peekable();
-    let mut merged = Vec::new();
-    for patch in new.iter().filter(|patch| directive(patch).is_none()) {
-        patch.get(key).ok_or_else(|| format!("an item of a list in the patch lacks its {key}"))?;
-        let found = old.iter().enumerate().find(|(_, item)| is_same(item, patch));
-        while let Some((_, earlier)) = untouched.next_if(|(at, _)| found.is_some_and(|(own, _)| *at < own)) {
-            merged.push(earlier.clone());
+fn merge_fields(
+    fields: &mut Map<String, Value>,
+    changes: &Map<String, Value>,
+    schema: Type,
+) -> Result<(), String> {
+    match changes.get(DIRECTIVE) {
+        Some(directive) if directive == "replace" => fields.clear(),
+        Some(directive) if directive == "delete" => {
+            fields.clear();
+            return Ok(());
         }
-        let mut item = found.map(|(_, item)| item.clone()).unwrap_or_default();
-        merge_item(&mut item, patch)?;
-        merged.push(item);
+        Some(_) => return Err(format!("{DIRECTIVE} takes only delete and replace")),
+        None => {}
     }
-    Ok(merged.into_iter().chain(untouched.map(|(_, item)| item.clone())).collect())
+    let before = changes.keys().any(|key| key.starts_with(SET_ORDER)).then(|| Value::from(fields.clone()));
+    for (key, change) in changes.iter().filter(|(key, _)| !key.starts_with('$')) {
+        if change.is_null() || (directive(change) == Some("delete") && !fields.contains_key(key)) {
+            fields.remove(key);
+        } else {
+            merge_field(fields.entry(key).or_insert(Value::Null), change, schema.field(key))?;
+        }
+    }
+    for (key, change) in changes.iter().filter(|(key, _)| key.starts_with('$') && *key != DIRECTIVE) {
+        let listed = change.as_array().ok_or("a directive other than $patch takes a list")?;
+        if key == RETAIN_KEYS {
+            fields.retain(|key, _| listed.iter().any(|kept| kept == key));
+        } else if let Some(list) = key.strip_prefix(DELETE_FROM) {
+            let items = fields.get_mut(list).and_then(Value::as_array_mut);
+            items.into_iter().for_each(|items| items.retain(|item| !listed.contains(item)));
+        } else if let Some(list) = key.strip_prefix(SET_ORDER) {
+            let old = before
+                .as_ref()
+                .and_then(|before| before.get(list)?.as_array())
+                .map_or(&[][..], Vec::as_slice);
+            if let Some(items) = fields.get_mut(list).and_then(Value::as_array_mut) {
+                *items = in_order(
+                    std::mem::take(items),
+                    listed,
+                    old,
+                    schema.field(list).and_then(Field::merge_key),
+                );
+            }
+        } else {
+            return Err("a key of the patch starts with $, and is no directive".into());
+        }
+    }
+    Ok(())
 }
 
-/// A field that the patch sets and the object lacks, or has another value in. A server leaves empty values
-/// out, fills in defaults and writes quantities in its own way, so none of that counts.
-pub fn unmet(patch: &Value, object: &Value) -> Option<FieldPath> {
-    let is_quantity = |value: &Value| {
-        let digits = |text: &str| text.trim_end_matches(char::is_alphabetic).parse::<f64>().is_ok();
-        value.is_number() || value.as_str().is_some_and(digits)
-    };
-    let under = |part: Part, inner: FieldPath| FieldPath([vec![part], inner.0].concat());
-    let is_met = match patch {
-        Value::Object(fields) => {
-            let mut set = fields.iter().filter(|(key, _)| !key.starts_with('$'));
-            let found = |key| object.get(key).unwrap_or(&Value::Null);
-            return set
-                .find_map(|(key, value)| Some(under(Part::Key(key.clone()), unmet(value, found(key))?)));
+/// `field` is `None` if the schema lacks it, as it lacks the keys of `labels`.
+fn merge_field(target: &mut Value, change: &Value, field: Option<Field>) -> Result<(), String> {
+    match (change, field) {
+        (Value::Array(items), Some(field)) if field.is_merged() => {
+            *target = merge_list(target.as_array().map_or(&[], Vec::as_slice), items, field)?.into();
         }
-        Value::Array(items) => {
-            let present = object.as_array().map_or(&[][..], Vec::as_slice);
-            let is_there = |item: &Value| {
-                directive(item).is_some() || present.iter().any(|found| unmet(item, found).is_none())
-            };
-            let (at, item) = items.iter().enumerate().find(|(_, item)| !is_there(item))?;
-            let namesake =
-                present.iter().find(|found| name_of(item).is_some() && name_of(found) == name_of(item));
-            return Some(under(
-                Part::Index(at),
-                namesake.and_then(|found| unmet(item, found)).unwrap_or_default(),
-            ));
+        (Value::Array(_), None) if target.get(0).is_some_and(Value::is_object) => {
+            return Err("Kubernetes 1.34 lacks a list that it sets, so we cannot tell how that merges; \
+                        make the change in the manifest"
+                .into());
         }
-        Value::Null => true,
-        _ if patch == object || patch == "" => true,
-        _ if object.is_null() => *patch == false || *patch == 0,
+        (Value::Array(items), _) => {
+            *target = items.iter().filter(|item| directive(item).is_none()).cloned().collect()
+        }
         _ => {
-            is_quantity(patch)
-                && is_quantity(object)
-                && (object.is_string() || patch.as_f64() == object.as_f64())
+            if field.is_some_and(Field::is_replaced) {
+                target.take();
+            }
+            merge(target, change, Some(field.map(Field::inner).unwrap_or_default()))?;
         }
-    };
-    (!is_met).then(FieldPath::default)
+    }
+    Ok(())
 }
 
-/// The patch without its removals of what the object lacks. For those, 1.18 would store an empty value.
-pub fn needed(patch: &Value, object: &Value) -> Value {
-    match patch {
-        Value::Object(fields) if directive(patch).is_none() => {
-            let field = |(key, change): (&String, &Value)| {
-                let rest = needed(change, object.get(key).unwrap_or(&Value::Null));
-                let is_void =
-                    rest.is_null() || (rest != *change && rest.as_object().is_some_and(Map::is_empty));
-                (!is_void || object.get(key).is_some()).then(|| (key.clone(), rest))
-            };
-            Value::Object(fields.iter().filter_map(field).collect())
-        }
-        Value::Array(items) => {
-            let present = object.as_array().map_or(&[][..], Vec::as_slice);
-            let item = |item: &Value| {
-                let namesake =
-                    present.iter().find(|found| name_of(item).is_some() && name_of(found) == name_of(item));
-                namesake.map_or_else(|| item.clone(), |found| needed(item, found))
-            };
-            items.iter().map(item).collect()
-        }
-        _ => patch.clone(),
-    }
+/// What identifies an item: the value of its merge key or, in a list of plain values, the item itself.
+fn identity<'a>(item: &'a Value, key: Option<&str>) -> Option<&'a Value> {
+    key.map_or(Some(item), |key| item.get(key))
 }
 
-/// Whether the patch has a say in the field at that path.
-pub fn touches(patch: &Value, path: &[Part]) -> bool {
-    match (patch, path.split_first()) {
-        _ if directive(patch).is_some() => true,
-        (Value::Object(fields), Some((Part::Key(key), rest))) => {
-            fields.get(key).is_some_and(|inner| touches(inner, rest))
+fn position(list: &[Value], item: &Value, key: Option<&str>) -> Option<usize> {
+    list.iter().position(|other| identity(other, key) == identity(item, key))
+}
+
+/// An item of the patch changes the first item with its key. Others with that key stay, as a Service's
+/// port 53/TCP does beside 53/UDP.
+fn merge_list(old: &[Value], patch: &[Value], field: Field) -> Result<Vec<Value>, String> {
+    let key = field.merge_key();
+    let (mut kept, mut changes) = (old.to_vec(), Vec::new());
+    for item in patch {
+        match (directive(item), identity(item, key)) {
+            (Some("replace"), _) => kept.clear(),
+            (_, None) => {
+                return Err(format!("an item of a list in the patch lacks its {}", key.unwrap_or("key")));
+            }
+            (Some("delete"), gone) => kept.retain(|other| identity(other, key) != gone),
+            (Some(_), _) => return Err(format!("{DIRECTIVE} takes only delete and replace")),
+            (None, _) => changes.push(item.clone()),
         }
-        (Value::Array(items), Some((Part::Items(values), rest)))
-            if items.iter().all(|item| name_of(item).is_some()) =>
-        {
-            let is_meant = |item: &&Value| values.iter().any(|(_, name)| name_of(item) == Some(name));
-            items.is_empty() || items.iter().filter(is_meant).any(|item| touches(item, rest))
-        }
-        _ => true,
     }
+    // A new list is taken as it is, even if two of its items share a key.
+    let is_replaced = patch.iter().any(|item| directive(item) == Some("replace"));
+    let mut merged = kept.clone();
+    for change in &changes {
+        let found = position(&merged, change, key).filter(|_| !is_replaced && !old.is_empty());
+        match found.and_then(|at| merged.get_mut(at)) {
+            Some(item) => merge(item, change, Some(field.inner()))?,
+            None => {
+                let mut item = json!({});
+                merge(&mut item, change, Some(field.inner()))?;
+                merged.push(item);
+            }
+        }
+    }
+    Ok(if old.is_empty() { merged } else { in_order(merged, &changes, &kept, key) })
+}
+
+/// The items that `order` has come in that order, and the others in the order of `old`. The two are
+/// interleaved as in `old`, and an item that is new goes as far forward as it can.
+fn in_order(items: Vec<Value>, order: &[Value], old: &[Value], key: Option<&str>) -> Vec<Value> {
+    let (mut listed, mut others): (Vec<_>, Vec<_>) =
+        items.into_iter().partition(|item| position(order, item, key).is_some());
+    listed.sort_by_cached_key(|item| position(order, item, key));
+    others.sort_by_cached_key(|item| position(old, item, key));
+    let (mut others, mut ordered) = (others.into_iter().peekable(), Vec::new());
+    for item in listed {
+        let own = position(old, &item, key);
+        let is_earlier = |other: &Value| position(old, other, key).zip(own).is_some_and(|(at, own)| at < own);
+        ordered.extend(std::iter::from_fn(|| others.next_if(is_earlier)));
+        ordered.push(item);
+    }
+    ordered.into_iter().chain(others).collect()
 }
 
 #[cfg(test)]
 mod tests {
-    use serde_json::json;
-
     use super::*;
 
+    fn patched(kind: &str, mut object: Value, patch: Value) -> Result<Value, String> {
+        merge(&mut object, &patch, Some(Type::of_kind("v1", kind))).map(|()| object)
+    }
+
     #[test]
-    fn only_what_a_server_would_not_do_by_itself_is_unmet() {
-        for (patch, object, expected) in [
-            (
-                json!({ "a": false, "b": "", "c": null, "d": [], "e": {} }),
-                json!({ "b": "default", "c": 1 }),
-                None,
-            ),
-            (json!({ "cpu": "1000m", "memory": 1024 }), json!({ "cpu": "1", "memory": "1Ki" }), None),
-            (
-                json!({ "l": [{ "name": "a", "$patch": "delete" }, { "name": "b" }] }),
-                json!({ "l": [{ "name": "b", "v": 1 }] }),
-                None,
-            ),
-            (json!({ "spec": { "replica": 2 } }), json!({ "spec": { "replicas": 2 } }), Some("spec.replica")),
-            (json!({ "n": 2 }), json!({ "n": 3 }), Some("n")),
-            (json!({ "a": false }), json!({ "a": true }), Some("a")),
-            (json!({ "ip": "10.0.0.1" }), json!({ "ip": "10.0.0.2" }), Some("ip")),
-            (
-                json!({ "l": [{ "name": "a", "imag": "x" }] }),
-                json!({ "l": [{ "name": "a" }] }),
-                Some("l[0].imag"),
-            ),
-        ] {
-            assert_eq!(unmet(&patch, &object).map(|path| path.to_string()).as_deref(), expected, "{patch}");
-        }
+    fn the_first_of_two_items_with_one_key_is_changed_and_the_second_stays() {
+        let service =
+            |first: Value| json!({ "spec": { "ports": [first, { "port": 53, "protocol": "TCP" }] } });
+        let patch = json!({ "spec": { "ports": [{ "port": 53, "targetPort": 5353 }] } });
+        assert_eq!(
+            patched("Service", service(json!({ "port": 53, "protocol": "UDP" })), patch),
+            Ok(service(json!({ "port": 53, "protocol": "UDP", "targetPort": 5353 })))
+        );
+    }
+
+    #[test]
+    fn a_list_that_the_schema_lacks_is_not_guessed_at() {
+        let pod = |name: &str| json!({ "spec": { "fromTheFuture": [{ "name": name }] } });
+        assert!(patched("Pod", pod("a"), pod("b")).unwrap_err().contains("cannot tell how that merges"));
+        assert_eq!(patched("Pod", json!({}), pod("b")), Ok(pod("b")));
     }
 }

@@ -32,9 +32,9 @@ impl Step for Absent {
     async fn decide(&self, context: &StepContext) -> Result<Decision, Reason> {
         let Target { resource, namespace, name } = &self.target;
         let address = match self.kind.resource(context).await {
-            // Without its group it may as well be a slip of the pen.
-            Err(Reason::TypeNotServed { .. }) if resource.kind.contains('.') => {
+            Err(Reason::TypeNotServed { .. }) if !context.may_be_misspelt(&resource.kind).await? => {
                 context.recheck_in(TYPE_CHECK);
+                context.recheck_before_ready();
                 return Ok(Decision::Holds(format!("the server has no resource type {:?}", resource.kind)));
             }
             found => found?.object(namespace, name),

@@ -17,6 +17,7 @@ mod lookup;
 mod machinesets;
 mod node;
 mod openshift;
+mod ordering;
 mod overlays;
 mod patch;
 mod prune;
@@ -28,6 +29,7 @@ mod untaint;
 mod verify;
 mod wait;
 
+use std::collections::{BTreeMap, BTreeSet};
 use std::path::PathBuf;
 use std::sync::Arc;
 
@@ -40,6 +42,7 @@ use crate::manifests::{Bundle, Content};
 use crate::scheduling::machineset;
 use crate::template::facts::Used;
 use idle::Idle;
+use ordering::Order;
 
 const API: &str = "api";
 pub const NODE: &str = "node";
@@ -54,8 +57,12 @@ pub fn awaiting(
     Graph::new(vec![entry]).map_err(|error| Place::named("wait_for_files").error(error))
 }
 
-/// The `[tolerate]` steps. Each puts its tolerations into its DaemonSet's manifest, if we apply that.
-pub fn tolerations(settings: &Settings, content: &mut Content) -> Vec<Entry> {
+/// For each step, the steps that it should come after if the user's own order allows that.
+type Holders = BTreeMap<String, BTreeSet<String>>;
+
+/// The `[tolerate]` steps. Each puts its tolerations into its DaemonSet's manifest, if we apply that, and into
+/// any patch that sets the DaemonSet's tolerations.
+pub fn tolerations(settings: &Settings, content: &mut Content, holders: &mut Holders) -> Vec<Entry> {
     let mut entries = Vec::new();
     for (name, table) in &settings.tolerate {
         let name = format!("tolerate.{name}");
@@ -63,15 +70,24 @@ pub fn tolerations(settings: &Settings, content: &mut Content) -> Vec<Entry> {
         for (source, manifests) in &mut content.applies {
             after.extend(step.amend(manifests).then(|| format!("apply.{source}")));
         }
+        for (source, patch) in &mut content.patches {
+            let patcher = step.amend_patch(patch).then(|| format!("patch.{source}"));
+            holders.entry(name.clone()).or_default().extend(patcher);
+        }
         entries.push(Entry::new(&name, &[NODE], step).placed(&after, table.optional));
     }
     entries
 }
 
 /// The steps that write objects other than nodes, and the Jobs among those.
-fn writers(settings: &Settings, mut content: Content) -> (Vec<Entry>, Vec<wait::AppliedJob>) {
+fn writers(
+    settings: &Settings,
+    mut content: Content,
+    holders: &mut Holders,
+) -> (Vec<Entry>, Vec<wait::AppliedJob>) {
     const NOTHING: Idle = Idle("its template gives nothing here");
-    let (mut guards, mut entries, mut jobs) = (tolerations(settings, &mut content), Vec::new(), Vec::new());
+    let mut guards = tolerations(settings, &mut content, holders);
+    let (mut entries, mut jobs, mut appliers) = (Vec::new(), Vec::new(), BTreeMap::new());
     let keys = |with_once: bool| {
         let counts = |name| with_once || settings.apply.get(name).is_some_and(|table| !table.once);
         Arc::new(
@@ -83,7 +99,10 @@ fn writers(settings: &Settings, mut content: Content) -> (Vec<Entry>, Vec<wait::
     for ((name, table), manifests) in settings.apply.iter().zip(content.applies.into_values()) {
         let name = format!("apply.{name}");
         let used = content.facts.as_ref().map(|facts| Used::of(manifests.recipe.facts.clone(), facts));
-        let bundle = Bundle::of(manifests, &table.ignore);
+        let bundle = Arc::new(Bundle::of(manifests, &table.ignore));
+        let applier =
+            patch::ApplyStep { name: name.clone(), bundle: bundle.clone(), revision: table.revision };
+        appliers.insert(name.clone(), applier);
         jobs.extend(
             bundle.objects.values().filter_map(|wanted| wait::AppliedJob::of(&name, table, &bundle, wanted)),
         );
@@ -99,9 +118,10 @@ fn writers(settings: &Settings, mut content: Content) -> (Vec<Entry>, Vec<wait::
     }
     for ((name, table), patch) in settings.patch.iter().zip(content.patches.into_values()) {
         let (name, after) = (format!("patch.{name}"), [&table.after, patch.applied_by.as_slice()].concat());
+        let applier = patch.folded_into.as_ref().and_then(|step| appliers.get(step)).cloned();
         let entry = match patch.body.is_null() {
             true => Entry::new(&name, &[], NOTHING),
-            false => Entry::new(&name, &[API], patch::Patch::new(&name, table, patch, &kept)),
+            false => Entry::new(&name, &[API], patch::Patch::new(&name, table, patch, &kept, applier)),
         };
         entries.push(entry.placed(&after, table.optional));
     }
@@ -158,7 +178,12 @@ pub fn build(
     let wanted = content.used_facts();
     let used = content.facts.as_ref().map(|facts| Used::of(wanted.clone(), facts));
     let unbuilt = std::mem::take(&mut content.unbuilt);
-    let (writers, jobs) = writers(settings, content);
+    let mut holders = ordering::holders_of_waits(settings, &content);
+    let charts = settings.helm.iter().zip(content.releases.values());
+    let charts = Vec::from_iter(
+        charts.map(|((name, table), release)| wait::HelmStep::new(&format!("helm.{name}"), table, release)),
+    );
+    let (writers, jobs) = writers(settings, content, &mut holders);
     entries.extend(if !unbuilt.is_empty() {
         behind(Entry::new("overlays", &[], overlays::Overlays { unbuilt, renderer }), false, writers)
     } else if !wanted.is_empty() {
@@ -167,14 +192,31 @@ pub fn build(
     } else {
         writers
     });
+    let mut order = Order::default();
+    entries.iter().for_each(|entry| order.add(&entry.name, &entry.after));
+    settings.wait.iter().for_each(|(name, table)| order.add(&format!("wait.{name}"), &table.after));
+    disabled.iter().for_each(|(name, after)| order.add(name, after));
+    order.add(machineset::STEP, &settings.machinesets.after);
+    for (step, holders) in &mut holders {
+        holders.retain(|holder| order.try_add(step, holder));
+    }
     let jobs = jobs.into();
     for (name, table) in &settings.wait {
-        let step =
-            table.resource.as_ref().map(|target| wait::Wait::new(target, table, &settings.untaint, &jobs));
+        let name = format!("wait.{name}");
+        let charts = charts.iter().filter(|chart| !order.comes_after(&chart.name, &name)).cloned().collect();
+        let step = table
+            .resource
+            .as_ref()
+            .map(|target| wait::Wait::new(target, table, &settings.untaint, &jobs, charts));
         entries.extend(step.map(|step| {
-            Entry::new(&format!("wait.{name}"), &[if table.this_node { NODE } else { API }], step)
+            Entry::new(&name, &[if table.this_node { NODE } else { API }], step)
                 .placed(&table.after, table.optional)
         }));
+    }
+    for entry in &mut entries {
+        let mut holders = holders.remove(&entry.name).unwrap_or_default();
+        holders.retain(|holder| !entry.after.contains(holder));
+        entry.after.extend(holders);
     }
     if let MachineSets { mirror_taints: true, after, optional, .. } = &settings.machinesets {
         entries.push(

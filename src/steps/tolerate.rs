@@ -1,17 +1,17 @@
 //! `tolerate.NAME`: a DaemonSet tolerates all taints, or the listed ones.
 
 use serde::Deserialize;
-use serde_json::json;
+use serde_json::{Value, json};
 
 use crate::api::Error;
 use crate::api::resource::{Address, Resource};
 use crate::api::wire::object::{Object, merge};
 use crate::api::wire::pod::Spec;
 use crate::change::{Change, Write};
-use crate::config;
+use crate::config::{self, Target};
 use crate::graph::{Decision, Reason, Step, StepContext};
 use crate::input::text;
-use crate::manifests::{Manifest, Manifests};
+use crate::manifests::{Manifest, Manifests, Patch};
 use crate::scheduling::owned::{self, Owned};
 use crate::scheduling::taint::TaintPattern;
 use crate::scheduling::toleration::{self, Toleration};
@@ -24,8 +24,10 @@ pub struct Tolerate {
     step: String,
     daemonset: Address,
     patterns: Vec<String>,
-    /// An earlier step applies the DaemonSet, with the tolerations.
+    /// An earlier step applies or patches the DaemonSet, with the tolerations.
     amended: bool,
+    /// As its manifest has it.
+    host_network: bool,
 }
 
 fn toleration(pattern: &str) -> Option<Toleration> {
@@ -76,6 +78,7 @@ impl Tolerate {
                 .object(namespace.unwrap_or("default"), name.unwrap_or_default()),
             patterns: listed.unwrap_or_else(|| vec![ALL.into()]),
             amended: false,
+            host_network: false,
         }
     }
 
@@ -97,15 +100,34 @@ impl Tolerate {
         let Some(spec) = manifest.body.pointer_mut("/spec/template/spec").filter(|_| is_ours) else {
             return false;
         };
-        let host_network = spec.get("hostNetwork").is_some_and(|value| value == true);
+        self.host_network = spec.get("hostNetwork").is_some_and(|value| value == true);
+        self.amend_pod_spec(spec);
+        true
+    }
+
+    /// The same for a patch that sets the DaemonSet's tolerations, which replaces the whole list.
+    pub fn amend_patch(&mut self, patch: &mut Patch) -> bool {
+        let Target { resource, namespace, name } = &patch.target;
+        let is_ours = resource
+            .workload()
+            .is_some_and(|kind| Resource::workload(kind).object(namespace, name) == self.daemonset);
+        let spec = patch.body.pointer_mut("/spec/template/spec");
+        let Some(spec) = spec.filter(|spec| is_ours && spec.get("tolerations").is_some()) else {
+            return false;
+        };
+        self.amend_pod_spec(spec);
+        patch.recipe.add(&format!("{} {:?}", self.daemonset, self.patterns));
+        true
+    }
+
+    fn amend_pod_spec(&mut self, spec: &mut Value) {
         let own = spec.get("tolerations").filter(|own| !own.is_null());
         if let Ok(mut tolerations) = own.map_or(Ok(Vec::new()), Vec::deserialize)
-            && !complete(&mut tolerations, &self.patterns, host_network).is_empty()
+            && !complete(&mut tolerations, &self.patterns, self.host_network).is_empty()
         {
             merge(spec, &json!({ "tolerations": tolerations }));
         }
         self.amended = true;
-        true
     }
 
     /// Claims each pattern that the DaemonSet's own tolerations do not cover, even if another agent has

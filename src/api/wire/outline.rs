@@ -8,6 +8,9 @@ use serde_json::{Map, Value, json};
 use super::object::Object;
 use crate::api::resource::{Decoded, Item};
 
+/// Helm puts its release's name and namespace on each object.
+pub const RELEASE_ANNOTATIONS: [&str; 2] = ["meta.helm.sh/release-name", "meta.helm.sh/release-namespace"];
+
 /// Kept as text, as a wait may cover thousands of nodes.
 #[derive(PartialEq)]
 pub struct Outline(Box<str>);
@@ -15,7 +18,7 @@ pub struct Outline(Box<str>);
 impl Outline {
     pub fn of(whole: &Object) -> Self {
         let mut spec = pick(whole.0.get("spec"), &["replicas", "updateStrategy"]);
-        let mut metadata = vec!["name", "namespace", "generation"];
+        let mut metadata = vec!["name", "namespace", "generation", "deletionTimestamp"];
         let mut of_condition = vec!["type", "status", "reason", "observedGeneration"];
         // A workload keeps what its diagnosis needs. A Service's selector does not make the pods its own.
         if whole.0.pointer("/spec/template").is_some() {
@@ -38,7 +41,9 @@ impl Outline {
         let conditions = whole.list("/status/conditions").iter();
         let conditions = conditions.map(|found| pick(Some(found), &of_condition));
         status.insert("conditions".into(), conditions.collect());
-        let metadata = pick(whole.0.get("metadata"), &metadata);
+        let mut metadata = pick(whole.0.get("metadata"), &metadata);
+        let release = pick(whole.0.pointer("/metadata/annotations"), &RELEASE_ANNOTATIONS);
+        metadata.extend((!release.is_empty()).then(|| ("annotations".into(), release.into())));
         let outline = json!({ "metadata": metadata, "spec": spec, "status": status });
         Self(outline.to_string().into())
     }

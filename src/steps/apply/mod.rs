@@ -91,13 +91,13 @@ impl Apply {
     pub fn new(
         step: &str,
         table: &config::Apply,
-        bundle: Bundle,
+        bundle: Arc<Bundle>,
         configured: &Arc<BTreeSet<Key>>,
         facts: Used,
     ) -> Self {
         Self {
             table: table.clone(),
-            bundle: bundle.into(),
+            bundle,
             configured: configured.clone(),
             ledger: Ledger::new(step),
             survey: Survey::default(),

@@ -3,12 +3,14 @@
 use std::rc::Rc;
 use std::time::Duration;
 
+use serde_json::Value;
+
 use super::round::{Finding, Round, why_kept};
 use super::survey::Sighting;
 use super::trace::Trace;
 use super::verdict::{ATTEMPTS, Verdict};
 use crate::api::Error;
-use crate::api::resource::Address;
+use crate::api::resource::{Address, Resource};
 use crate::api::wire::object::Object;
 use crate::change::applied::{Application, Guard, Purpose};
 use crate::change::summary::Summary;
@@ -97,6 +99,7 @@ impl Case<'_> {
     async fn create(&mut self) -> Result<Finding, Reason> {
         let (context, is_again) = (self.round.context, self.entry.applied);
         let mut warning = None;
+        self.await_service_account().await?;
         if self.wanted.key.is_job() && is_again {
             let was_unfinished = self.sighting.departed.as_ref().is_some_and(|job| job.uid == self.entry.uid);
             if !self.sighting.is_watched && self.trace.has_seen_it {
@@ -127,6 +130,28 @@ impl Case<'_> {
         };
         let diff = vec![format!("+ create from {}", self.wanted.manifest.place)];
         Ok(self.apply(application, diff, summary, warning))
+    }
+
+    /// The token controller deletes a token Secret whose ServiceAccount does not exist. The account may be in
+    /// another step, or its creation may have failed.
+    async fn await_service_account(&self) -> Result<(), Reason> {
+        let (context, secret) = (self.round.context, &self.wanted.manifest.body);
+        let name = secret
+            .pointer("/metadata/annotations/kubernetes.io~1service-account.name")
+            .and_then(Value::as_str);
+        let is_token = secret.get("type").is_some_and(|kind| kind == "kubernetes.io/service-account-token");
+        let Some(name) = name.filter(|_| is_token && self.wanted.key.is_secret()) else { return Ok(()) };
+        let account = Resource::namespaced("v1", "ServiceAccount", "serviceaccounts")
+            .object(&self.address().namespace, name);
+        let is_planned = context.planning && self.round.configured.iter().any(|key| key.is_at(&account));
+        match context.read(&account).await {
+            Ok(None) if !is_planned => {
+                context.recheck_in(SOON);
+                Err(Reason::ObjectAbsent(account.into()))
+            }
+            Err(error) if !error.is_forbidden() => Err(error.into()),
+            _ => Ok(()),
+        }
     }
 
     fn apply(

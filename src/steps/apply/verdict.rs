@@ -12,7 +12,7 @@ use crate::change::summary::Summary;
 use crate::config::field::FieldPath;
 use crate::graph::{Obstacle, StepContext};
 use crate::input::text;
-use crate::manifests::{Wanted, strategic};
+use crate::manifests::{Wanted, patch_fields};
 
 /// An object that changes between the read and the dry run is read again, this often.
 pub const ATTEMPTS: usize = 5;
@@ -84,7 +84,10 @@ impl Verdict {
         let mut warning = (wanted.key.group == "apps" && self.differences.iter().any(in_template))
             .then_some("its pods will restart");
         for (key, patch) in &wanted.manifest.restarts {
-            let is_changed = self.differences.iter().any(|found| strategic::touches(patch, &found.path.0));
+            let is_changed = self
+                .differences
+                .iter()
+                .any(|found| patch_fields::touches(patch, &found.path.0, wanted.manifest.schema()));
             if let Some(token) = self.application.guard.as_ref().filter(|_| is_changed).map(Guard::token) {
                 self.application.annotate(key, &token);
                 warning.get_or_insert("the workloads that its patch names will restart");

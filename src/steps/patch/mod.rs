@@ -1,5 +1,6 @@
 //! `patch.NAME`: an object that someone else owns has these fields, unless another agent's version is in force.
 
+mod folded;
 mod restart;
 mod verdict;
 
@@ -16,7 +17,8 @@ use crate::change::Change;
 use crate::config;
 use crate::graph::{Decision, Obstacle, Reason, Step, StepContext};
 use crate::manifests::standing::Standing;
-use crate::manifests::{self, Bundle, Key, strategic};
+use crate::manifests::{self, Bundle, Key};
+pub use folded::ApplyStep;
 use restart::Restart;
 use verdict::Judge;
 
@@ -28,6 +30,8 @@ pub struct Patch {
     kind: TypeLookup,
     /// The objects that this agent's apply steps keep.
     kept: Arc<BTreeSet<Key>>,
+    /// Set if the patch is part of that step's manifest. The ledger is then that step's too.
+    applier: Option<ApplyStep>,
     ledger: Ledger,
     standby: Standby,
     judge: Judge,
@@ -39,13 +43,13 @@ impl Step for Patch {
     const FIGHT_REMEDY: &'static str = "give that value to the other writer in its own settings";
 
     async fn decide(&self, context: &StepContext) -> Result<Decision, Reason> {
-        if self.content.is_folded {
-            return self.follow_manifest(context).await;
-        }
         let ended = self.ledger.begin(context).await?;
         let mut page = self.ledger.open(context, false).await?;
         let decision = loop {
-            let decision = self.weigh(context, &page).await;
+            let decision = match &self.applier {
+                Some(applier) => self.follow_manifest(context, &page, applier).await,
+                None => self.weigh(context, &page).await,
+            };
             // As for manifests, the record vouches for the object only if it is read after it.
             let needs_proof = matches!(&decision, Ok(Decision::Changes(changes)) if !changes.iter().all(Change::is_bookkeeping));
             match needs_proof {
@@ -68,13 +72,15 @@ impl Patch {
         table: &config::Patch,
         content: manifests::Patch,
         kept: &Arc<BTreeSet<Key>>,
+        applier: Option<ApplyStep>,
     ) -> Self {
         Self {
             version: content.recipe.digest(),
             revision: table.revision,
             kind: TypeLookup::new(&content.target.resource),
             kept: kept.clone(),
-            ledger: Ledger::new(step),
+            ledger: Ledger::new(applier.as_ref().map_or(step, |applier| &applier.name)),
+            applier,
             standby: Standby::default(),
             judge: Judge::default(),
             restart: Restart::new(&content, &table.restart),
@@ -85,26 +91,36 @@ impl Patch {
     async fn find(&self, context: &StepContext) -> Result<(Address, Option<Rc<Object>>), Reason> {
         let target = &self.content.target;
         let address = self.kind.resource(context).await?.object(&target.namespace, &target.name);
-        let mut live =
-            context.watch::<Object>(&address.query()).await.map_err(|error| self.kind.explain(error))?;
-        Ok((address, live.pop().filter(|live| !live.is_terminating())))
+        let live = match context.watch::<Object>(&address.query()).await {
+            // An apply step does without the right to watch, and so does a patch that is part of one.
+            Err(error) if error.is_forbidden() && self.applier.is_some() => {
+                context.read(&address).await?.map(Rc::new)
+            }
+            live => live.map_err(|error| self.kind.explain(error))?.pop(),
+        };
+        Ok((address, live.filter(|live| !live.is_terminating())))
     }
 
-    /// The step that applies the object makes the patch too. That leaves the restart.
-    async fn follow_manifest(&self, context: &StepContext) -> Result<Decision, Reason> {
-        let what = format!(
-            "it is part of the manifest in {}",
-            self.content.applied_by.as_deref().unwrap_or_default()
-        );
-        if context.planning || !self.restart.has_workloads() {
+    async fn follow_manifest(
+        &self,
+        context: &StepContext,
+        page: &Page,
+        applier: &ApplyStep,
+    ) -> Result<Decision, Reason> {
+        let what = format!("it is part of the manifest in {}", applier.name);
+        let record = page.shared.clone().unwrap_or_default();
+        if applier.stands_down(&record, &context.own_name()?) {
             return Ok(Decision::Holds(what));
         }
-        match self.find(context).await? {
-            (address, Some(live)) if strategic::unmet(&self.content.body, &live.0).is_none() => {
-                Ok(Decision::changes_or_holds(self.restart.pursue(context, &address, &live).await?, what))
-            }
-            _ => Ok(Decision::Holds(what)),
+        let (address, live) = match self.find(context).await {
+            Err(Reason::TypeNotServed { .. }) if context.planning => return Ok(Decision::Holds(what)),
+            found => found?,
+        };
+        // Whether the object must exist is for the apply step to say. A Job may have been cleaned up.
+        if live.is_none() || (context.planning && applier.will_write(&record, &self.content, &address)) {
+            return Ok(Decision::Holds(what));
         }
+        Ok(Decision::changes_or_holds(self.changes(context, page, &address, live).await?, what))
     }
 
     async fn weigh(&self, context: &StepContext, page: &Page) -> Result<Decision, Reason> {
@@ -128,16 +144,9 @@ impl Patch {
             return self.standby.judge(context, &record, self.revision, &missing).map(Decision::Holds);
         }
         let changes = self.changes(context, page, &address, live).await?;
-        if let Some(cause) = page.unreadable.as_ref().filter(|_| page.is_damaged() && !changes.is_empty()) {
-            return Err(self.ledger.unreadable(cause));
-        }
         let note =
             unstored.as_ref().map(|why| format!("; without a record it cannot stop a downgrade: {why}"));
         let what = format!("{address} has the patch{}", note.unwrap_or_default());
-        if context.planning {
-            context.foresee(changes, Vec::new());
-            return Ok(Decision::Holds(what));
-        }
         (record.complete, record.ever_complete) = (true, true);
         Ok(Decision::changes_or_holds(
             if changes.is_empty() { Vec::from_iter(store(&record)) } else { changes },
@@ -145,6 +154,7 @@ impl Patch {
         ))
     }
 
+    /// In a plan they go to the context, and none is returned.
     async fn changes(
         &self,
         context: &StepContext,
@@ -152,17 +162,26 @@ impl Patch {
         address: &Address,
         live: Option<Rc<Object>>,
     ) -> Result<Vec<Change>, Reason> {
-        if self.kept.iter().any(|key| key.is_at(address)) {
+        if self.applier.is_none() && self.kept.iter().any(|key| key.is_at(address)) {
             return Err(Obstacle::PatchNotFolded(address.clone()).into());
         }
         let premise = self.ledger.premise(page);
         let restarts = self.restart.has_workloads();
-        match self.judge.ask(context, &self.content, address, live, (restarts, premise)).await? {
+        let changes = match self.judge.ask(context, &self.content, address, live, (restarts, premise)).await?
+        {
             (_, Some(change)) if context.planning => {
-                Ok([vec![change], self.restart.foresee(context).await].concat())
+                [vec![change], self.restart.foresee(context).await].concat()
             }
-            (_, Some(change)) => Ok(vec![change]),
-            (live, None) => self.restart.pursue(context, address, &live).await,
+            (_, Some(change)) => vec![change],
+            (live, None) => self.restart.pursue(context, address, &live).await?,
+        };
+        if let Some(cause) = page.unreadable.as_ref().filter(|_| page.is_damaged() && !changes.is_empty()) {
+            return Err(self.ledger.unreadable(cause));
         }
+        if context.planning {
+            context.foresee(changes, Vec::new());
+            return Ok(Vec::new());
+        }
+        Ok(changes)
     }
 }

@@ -3,16 +3,19 @@
 use std::cell::RefCell;
 use std::rc::Rc;
 
+use serde_json::Value;
+
 use crate::api::Error;
 use crate::api::refusal::public_path;
 use crate::api::resource::{Address, Resource};
+use crate::api::schema::Type;
 use crate::api::wire::object::{Object, annotate};
 use crate::change::amendment::{Amendment, Forecast};
 use crate::change::applied::Guard;
 use crate::change::{Change, Premise, Write, diff};
 use crate::graph::{Obstacle, Reason, StepContext};
 use crate::input::text;
-use crate::manifests::{Key, Patch, strategic};
+use crate::manifests::{Key, Patch, patch_fields, strategic};
 
 /// An object that changes between the read and the dry run is read again, this often.
 const ATTEMPTS: usize = 5;
@@ -34,32 +37,35 @@ impl Judge {
         mut found: Option<Rc<Object>>,
         (restarts, premise): (bool, Premise),
     ) -> Result<(Rc<Object>, Option<Change>), Reason> {
+        let schema = Key::of(address).schema(&address.resource.api_version);
         for _ in 0..ATTEMPTS {
             let live = found.ok_or_else(|| Reason::ObjectAbsent(address.clone().into()))?;
             let has_passed =
                 self.passed.borrow().as_ref().is_some_and(|then| diff::between(then, &live).is_empty());
-            let needed = strategic::needed(&patch.body, &live.0);
-            if has_passed || live.is_patched(&needed) {
+            let needed = patch_fields::needed(&patch.body, &live.0, schema);
+            if has_passed || predict(&live, &needed, schema).is_some_and(|result| result == *live) {
                 return Ok((live, None));
             }
             let mut amendment = Amendment {
                 patch: needed,
                 is_strategic: !Key::of(address).is_custom(),
+                is_folded: patch.folded_into.is_some(),
                 guard: Guard::of(&live),
                 public_words: patch.public_words.clone(),
             };
             let Some((result, warning)) = rehearse(context, address, &live, &amendment).await? else {
-                found = context.relist::<Object>(&address.query()).await?.pop();
+                found = context.read(address).await?.map(Rc::new);
                 continue;
             };
-            if let Some(field) = strategic::unmet(&patch.body, &result.0) {
+            if let Some(field) = patch_fields::unmet(&patch.body, &result.0) {
                 let field = public_path(&field.to_string(), &patch.public_words);
                 return Err(Obstacle::PatchDropped { object: address.clone(), field }.into());
             }
             // A webhook may change other fields at every write, such as a time stamp.
             let differences = diff::between(&live, &result);
             let paths = differences.iter().map(|found| found.path.clone());
-            let fields = Vec::from_iter(paths.filter(|path| strategic::touches(&patch.body, &path.0)));
+            let fields =
+                Vec::from_iter(paths.filter(|path| patch_fields::touches(&patch.body, &path.0, schema)));
             if fields.is_empty() {
                 self.passed.replace(Some((*live).clone()));
                 return Ok((live, None));
@@ -88,6 +94,12 @@ impl Judge {
     }
 }
 
+/// The object with the patch, as far as can be told without the server.
+fn predict(live: &Object, patch: &Value, schema: Option<Type>) -> Option<Object> {
+    let mut result = live.clone();
+    strategic::merge(&mut result.0, patch, schema).ok().map(|()| result)
+}
+
 /// The object as it would be stored. A plan with read-only rights works that out for itself, and warns.
 async fn rehearse(
     context: &StepContext,
@@ -95,17 +107,17 @@ async fn rehearse(
     live: &Object,
     amendment: &Amendment,
 ) -> Result<Option<(Object, Option<String>)>, Reason> {
-    let mut guess = live.clone();
-    let kind = Some(address.resource.kind.as_str()).filter(|_| amendment.is_strategic);
+    let predicted =
+        || predict(live, &amendment.patch, Key::of(address).schema(&address.resource.api_version));
     match context.rehearse_patch(address, amendment).await {
         Ok(result) => Ok(result.map(|result| (result, None))),
         Err(error)
             if context.planning
                 && error.is_forbidden()
                 && !error.is_denial()
-                && strategic::merge(&mut guess.0, &amendment.patch, kind).is_ok() =>
+                && let Some(result) = predicted() =>
         {
-            Ok(Some((guess, Some(format!("the server could not check this: {error}")))))
+            Ok(Some((result, Some(format!("the server could not check this: {error}")))))
         }
         Err(error) => Err(Reason::WriteFailed { object: address.clone().into(), error }),
     }

@@ -4,6 +4,7 @@ mod causes;
 mod daemonset;
 mod finished;
 mod judge;
+mod releases;
 
 use std::cell::{Cell, RefCell};
 use std::rc::Rc;
@@ -11,7 +12,7 @@ use std::sync::Arc;
 
 use super::lookup::TypeLookup;
 use crate::api::Error;
-use crate::api::resource::{Item, Query};
+use crate::api::resource::{Item, Query, Resource};
 use crate::api::wire::outline::{Outline, Whole};
 use crate::clock::{self, Instant};
 use crate::config::{self, ResourceName};
@@ -22,6 +23,7 @@ use crate::scheduling::node::Node;
 use daemonset::{Placement, Standing};
 pub use finished::AppliedJob;
 use judge::Lag;
+pub use releases::HelmStep;
 
 #[derive(Clone)]
 pub struct Wait {
@@ -29,6 +31,8 @@ pub struct Wait {
     settings: config::Wait,
     untaint: config::Untaint,
     jobs: Arc<[AppliedJob]>,
+    /// Those that the user has not put after this wait.
+    charts: Vec<HelmStep>,
     began: Cell<Option<Instant>>,
     done_elsewhere: RefCell<Option<Done>>,
 }
@@ -47,12 +51,14 @@ impl Wait {
         settings: &config::Wait,
         untaint: &config::Untaint,
         jobs: &Arc<[AppliedJob]>,
+        charts: Vec<HelmStep>,
     ) -> Self {
         Self {
             target: TypeLookup::new(target),
             settings: settings.clone(),
             untaint: untaint.clone(),
             jobs: jobs.clone(),
+            charts,
             done_elsewhere: RefCell::default(),
             began: Cell::default(),
         }
@@ -103,17 +109,29 @@ impl Wait {
     }
 
     /// What was reached, if every object is done.
-    fn judge(&self, query: &Query, objects: &[Rc<Outline>]) -> Result<String, Reason> {
+    fn judge(
+        &self,
+        query: &Query,
+        objects: &[Rc<Outline>],
+        undeployed: &[&HelmStep],
+    ) -> Result<String, Reason> {
         if objects.is_empty() {
             return Err(match self.target.name.name.as_ref().filter(|_| !self.settings.this_node) {
                 Some(name) => Reason::ObjectAbsent(query.resource.object(&query.namespace, name).into()),
                 None => Reason::NoMatch(query.clone().into()),
             });
         }
-        let (mut done, mut lags) = (Vec::new(), Vec::new());
+        let (mut done, mut lags, mut leaving) = (Vec::new(), Vec::new(), Vec::new());
         for outline in objects {
             let live = outline.open();
             let object = live.address(&query.resource).to_string();
+            if let Some(chart) = undeployed.iter().find(|chart| chart.holds(&live)) {
+                lags.push((object, format!("{} has yet to deploy it", chart.name)));
+                continue;
+            }
+            // A Job's end still counts while the Job is being cleaned up.
+            let has_ended = query.resource == Resource::jobs() && self.settings.condition.is_some();
+            let is_leaving = live.is_terminating() && !has_ended;
             let failure = diagnosis::has_failed(&query.resource, &live);
             let verdict = match (&self.settings.condition, &self.settings.jsonpath) {
                 (Some(condition), _) => judge::condition(&live, condition),
@@ -122,6 +140,7 @@ impl Wait {
                 _ => Ok(()),
             };
             match verdict {
+                Ok(()) if is_leaving => leaving.push((object, "it is being deleted".into())),
                 Ok(()) => done.push(object),
                 Err(Lag::Behind(_)) if let Some(why) = failure => {
                     return Err(Reason::JobFailed { object, why, root: Root::default() });
@@ -133,6 +152,10 @@ impl Wait {
                     return Err(Reason::ProgressDeadline { object, root: Root::default() });
                 }
             }
+        }
+        // One that is being deleted does not count, but it does not hold up a wait that others meet.
+        if done.is_empty() {
+            lags.append(&mut leaving);
         }
         if !lags.is_empty() {
             return Err(Reason::NotDone { lags, root: Root::default() });
@@ -163,15 +186,12 @@ impl Wait {
         Ok(None)
     }
 
-    async fn examine(
-        &self,
-        context: &StepContext,
-        query: &Query,
-        objects: Vec<Rc<Outline>>,
-    ) -> Result<Done, Reason> {
+    async fn examine(&self, context: &StepContext, query: &Query, is_fresh: bool) -> Result<Done, Reason> {
+        let undeployed = releases::undeployed(context, &self.charts).await?;
+        let objects = self.objects(context, query, is_fresh).await?;
         let scope = (query, self.settings.selector.as_ref());
         let objects = &finished::add_cleaned_up(context, &self.jobs, scope, objects).await?;
-        let mut verdict = match self.judge(query, objects) {
+        let mut verdict = match self.judge(query, objects, &undeployed) {
             Ok(reached) if query.resource.kind == "DaemonSet" && self.is_rollout() => {
                 let elsewhere =
                     daemonset::weigh_this_node(context, &query.resource, objects, &self.untaint).await;
@@ -199,13 +219,13 @@ impl Wait {
     async fn observe(&self, context: &StepContext) -> Result<Decision, Reason> {
         let query = self.query(context).await?;
         if context.trigger != Trigger::Start {
-            let done = self.examine(context, &query, self.objects(context, &query, false).await?).await?;
+            let done = self.examine(context, &query, false).await?;
             if self.settings.keep && context.trigger == Trigger::Recheck {
                 return Ok(Decision::Holds(done.reached));
             }
         }
         context.checkpoint().await?;
-        let done = self.examine(context, &query, self.objects(context, &query, true).await?).await?;
+        let done = self.examine(context, &query, true).await?;
         if self.settings.keep {
             return Ok(Decision::Holds(done.reached));
         }

@@ -1,0 +1,137 @@
+//! Dependencies that follow from what the steps hold, where the user has written no `after`.
+//!
+//! A wait that did not come after the step that changes its object would be done on the old rollout.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use petgraph::algo::has_path_connecting;
+use petgraph::graphmap::DiGraphMap;
+
+use crate::api::schema::Type;
+use crate::config::{self, ResourceName, Settings, Target};
+use crate::manifests::{Content, Key, Manifest};
+use crate::scheduling::label::LabelMap;
+
+/// Which steps come after which, so far.
+#[derive(Default)]
+pub struct Order {
+    numbers: BTreeMap<String, usize>,
+    /// From a step to each that it comes after.
+    edges: DiGraphMap<usize, ()>,
+}
+
+impl Order {
+    fn number(&mut self, step: &str) -> usize {
+        let next = self.numbers.len();
+        self.edges.add_node(*self.numbers.entry(step.into()).or_insert(next))
+    }
+
+    pub fn add(&mut self, step: &str, after: &[String]) {
+        for earlier in after {
+            let (step, earlier) = (self.number(step), self.number(earlier));
+            self.edges.add_edge(step, earlier, ());
+        }
+    }
+
+    /// Directly or not.
+    pub fn comes_after(&self, step: &str, earlier: &str) -> bool {
+        let numbers = self.numbers.get(step).zip(self.numbers.get(earlier));
+        numbers.is_some_and(|(step, earlier)| has_path_connecting(&self.edges, *step, *earlier, None))
+    }
+
+    /// Puts `step` after `earlier` and returns true, unless the user has ordered them the other way.
+    pub fn try_add(&mut self, step: &str, earlier: &str) -> bool {
+        let is_free = !self.comes_after(earlier, step);
+        if is_free {
+            self.add(step, &[earlier.into()]);
+        }
+        is_free
+    }
+}
+
+/// For each `[wait.NAME]` by its step, the apply, patch and tolerate steps that change what it waits for.
+pub fn holders_of_waits(settings: &Settings, content: &Content) -> BTreeMap<String, BTreeSet<String>> {
+    let mut by_name = BTreeMap::<_, Vec<_>>::new();
+    for (step, manifest) in content.objects().filter(|_| !settings.wait.is_empty()) {
+        by_name.entry(manifest.name.as_str()).or_default().push((step, manifest));
+    }
+    let patched = patched_objects(settings);
+    let holders = |wait: &config::Wait| {
+        let resource = wait.resource.as_ref()?;
+        let mut holders = BTreeSet::new();
+        if let Some(target) = Target::new(Some(resource), wait.namespace.as_deref()) {
+            let namesakes = by_name.get(target.name.as_str()).into_iter().flatten();
+            let applied = namesakes.filter(|(_, manifest)| may_name(&target, &manifest.key()));
+            holders.extend(applied.map(|(step, _)| format!("apply.{step}")));
+            let namesakes = patched.get(&target.name).into_iter().flatten();
+            holders
+                .extend(namesakes.filter(|(_, other)| other.is_same(&target)).map(|(step, _)| step.clone()));
+        } else {
+            let applied = content.objects().filter(|(_, manifest)| selects(wait, resource, manifest));
+            holders.extend(applied.map(|(step, _)| format!("apply.{step}")));
+        }
+        Some(holders)
+    };
+    settings.wait.iter().filter_map(|(name, wait)| Some((format!("wait.{name}"), holders(wait)?))).collect()
+}
+
+/// By name: each object that a patch changes or restarts, or that gets tolerations, with that step.
+fn patched_objects(settings: &Settings) -> BTreeMap<String, Vec<(String, Target)>> {
+    let mut patched = BTreeMap::<_, Vec<_>>::new();
+    let mut add = |step: String, resource: &ResourceName, namespace: Option<&str>| {
+        if let Some(target) = Target::new(Some(resource), namespace) {
+            patched.entry(target.name.clone()).or_default().push((step, target));
+        }
+    };
+    for (name, patch) in &settings.patch {
+        for resource in patch.resource.iter().chain(&patch.restart) {
+            add(format!("patch.{name}"), resource, patch.namespace.as_deref());
+        }
+    }
+    for (name, table) in &settings.tolerate {
+        let daemonset =
+            ResourceName { kind: "daemonset".into(), name: table.daemonset.as_deref().map(Into::into) };
+        add(format!("tolerate.{name}"), &daemonset, table.namespace.as_deref());
+    }
+    patched
+}
+
+/// Only the server knows a custom type's short names, and whether it has namespaces.
+fn may_name(target: &Target, key: &Key) -> bool {
+    let resource = &target.resource;
+    let is_built_in = || Type::of_any_kind(|kind| resource.is_kind(kind)).is_some();
+    key.is_named_by(target)
+        || (key.is_custom()
+            && resource.is_in_group(&key.group)
+            && (resource.is_kind(&key.kind) || !is_built_in()))
+}
+
+/// Whether a wait without a name covers the object, or its pods.
+fn selects(wait: &config::Wait, resource: &ResourceName, manifest: &Manifest) -> bool {
+    if manifest.namespace != wait.namespace.as_deref().unwrap_or("default") && !manifest.key().is_global() {
+        return false;
+    }
+    let metadata = match resource.is_kind(&manifest.kind) {
+        true => manifest.body.get("metadata"),
+        false => manifest.body.pointer("/spec/template/metadata").filter(|_| resource.is_kind("Pod")),
+    };
+    metadata.is_some_and(|metadata| {
+        let labels = metadata.get("labels").and_then(|labels| serde_json::from_value(labels.clone()).ok());
+        let labels: LabelMap = labels.unwrap_or_default();
+        wait.selector.as_ref().is_none_or(|selector| selector.matches(&labels))
+    })
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_dependency_is_added_only_if_it_makes_no_cycle() {
+        let mut order = Order::default();
+        order.add("apply.b", &["apply.a".into()]);
+        order.add("apply.a", &["wait.x".into()]);
+        assert!(!order.try_add("wait.x", "apply.b"));
+        assert!(order.try_add("wait.y", "apply.b") && !order.try_add("wait.x", "wait.y"));
+    }
+}
