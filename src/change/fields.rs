@@ -2,22 +2,23 @@
 
 use serde_json::{Map, Value, json};
 
-use crate::api::wire::object::{Object, merge};
+use super::field_set;
+use crate::api::wire::object::Object;
 use crate::cache::Cluster;
-use crate::config::field::{self, FieldPath, Part};
+use crate::config::field::FieldPath;
 
 /// Every agent and every step applies under this one name.
 pub const MANAGER: &str = "nodestrap";
 pub const LAST_APPLIED: &str = "kubectl.kubernetes.io/last-applied-configuration";
-const ENTRIES: &str = "/metadata/managedFields";
+pub(super) const ENTRIES: &str = "/metadata/managedFields";
 
 /// A field that an apply takes from another manager.
 #[derive(Clone)]
 pub struct Taken {
     pub path: FieldPath,
     pub manager: String,
-    /// The manager is a client-side `kubectl apply`.
-    pub is_client_side: bool,
+    /// The place of the manager's entry in `managedFields`.
+    pub entry: usize,
 }
 
 impl Taken {
@@ -35,20 +36,20 @@ pub fn agent_manager(cluster: &Cluster) -> String {
     )
 }
 
-fn text<'a>(entry: &'a Value, key: &str) -> &'a str {
+pub(super) fn text<'a>(entry: &'a Value, key: &str) -> &'a str {
     entry.get(key).and_then(Value::as_str).unwrap_or_default()
 }
 
-fn set(entry: &Value) -> &Value {
+pub(super) fn set(entry: &Value) -> &Value {
     entry.get("fieldsV1").unwrap_or(&Value::Null)
 }
 
-fn is_our_apply(entry: &Value) -> bool {
+pub(super) fn is_our_apply(entry: &Value) -> bool {
     text(entry, "manager") == MANAGER && text(entry, "operation") == "Apply"
 }
 
 /// kubectl knows its former self by the annotation, as the manager's name has changed over time.
-fn is_client_side(entry: &Value) -> bool {
+pub(super) fn is_client_side(entry: &Value) -> bool {
     let annotations = set(entry).pointer("/f:metadata/f:annotations");
     text(entry, "operation") == "Update"
         && text(entry, "subresource").is_empty()
@@ -67,27 +68,15 @@ pub fn has_client_side_entry(object: &Object) -> bool {
     object.list(ENTRIES).iter().any(is_client_side)
 }
 
-fn part(key: &str) -> Option<Part> {
-    match key.split_once(':')? {
-        ("f", name) => Some(Part::Key(name.into())),
-        ("i", index) => index.parse().ok().map(Part::Index),
-        ("k", json) => {
-            let values = serde_json::from_str::<Map<_, _>>(json).ok()?.into_iter();
-            Some(Part::Items(values.map(|(key, value)| (key, field::plain(&value))).collect()))
-        }
-        _ => None,
-    }
-}
-
 /// The outermost members of `set` that `without` lacks and, if it is given, `within` has.
 fn collect(set: &Value, without: &Value, within: Option<&Value>, at: &FieldPath, found: &mut Vec<FieldPath>) {
-    for (key, inner) in set.as_object().into_iter().flatten().filter(|(key, _)| *key != ".") {
+    for (key, inner) in field_set::children(set) {
         let within = match within.map(|within| within.get(key)) {
             Some(None) => continue,
             within => within.flatten(),
         };
         // The members of a set have no path of their own.
-        let path = part(key).map_or_else(|| at.clone(), |part| at.child(part));
+        let path = field_set::part(key).map_or_else(|| at.clone(), |part| at.child(part));
         let is_leaf = |set: &Value| set.as_object().is_none_or(Map::is_empty);
         match without.get(key) {
             None if is_leaf(inner) || within.is_some_and(is_leaf) => found.push(path),
@@ -98,9 +87,17 @@ fn collect(set: &Value, without: &Value, within: Option<&Value>, at: &FieldPath,
 
 /// The fields that pass from other managers to us between two states. Without force they are conflicts.
 pub fn taken(before: &Object, after: &Object) -> Vec<Taken> {
-    let Some(ours) = our_entry(after) else { return Vec::new() };
+    our_entry(after).map(|ours| lost_within(before, after, Some(set(ours)))).unwrap_or_default()
+}
+
+/// The fields that other managers lose between two states, as they are changed or removed.
+pub fn lost(before: &Object, after: &Object) -> Vec<Taken> {
+    lost_within(before, after, None)
+}
+
+fn lost_within(before: &Object, after: &Object, within: Option<&Value>) -> Vec<Taken> {
     let mut taken = Vec::new();
-    for entry in before.list(ENTRIES).iter().filter(|entry| !is_our_apply(entry)) {
+    for (at, entry) in before.list(ENTRIES).iter().enumerate().filter(|(_, entry)| !is_our_apply(entry)) {
         let is_same = |other: &&Value| {
             ["manager", "operation", "subresource", "apiVersion"]
                 .iter()
@@ -108,9 +105,9 @@ pub fn taken(before: &Object, after: &Object) -> Vec<Taken> {
         };
         let (kept, mut paths) =
             (after.list(ENTRIES).iter().find(is_same).map_or(&Value::Null, set), Vec::new());
-        collect(set(entry), kept, Some(set(ours)), &FieldPath::default(), &mut paths);
-        let (manager, is_client_side) = (text(entry, "manager"), is_client_side(entry));
-        taken.extend(paths.into_iter().map(|path| Taken { path, manager: manager.into(), is_client_side }));
+        collect(set(entry), kept, within, &FieldPath::default(), &mut paths);
+        let manager = text(entry, "manager");
+        taken.extend(paths.into_iter().map(|path| Taken { path, manager: manager.into(), entry: at }));
     }
     taken
 }
@@ -123,29 +120,9 @@ pub fn gained(before: &Object, after: &Object) -> Vec<FieldPath> {
     paths
 }
 
-/// The entries with client-side apply's fields made ours, so that our next apply removes those that the
-/// manifest lacks. `kubectl apply --server-side` does the same. `None` if there is no such entry.
-pub fn taken_over(object: &Object) -> Option<Value> {
-    let (theirs, mut entries): (Vec<_>, Vec<_>) =
-        object.list(ENTRIES).iter().cloned().partition(is_client_side);
-    let mut ours = entries.extract_if(.., |entry| is_our_apply(entry)).next().or(theirs.first().cloned())?;
-    // Paths from another version of the type may mean something else.
-    for entry in &theirs {
-        if text(entry, "apiVersion") == text(&ours, "apiVersion") {
-            unite(ours.get_mut("fieldsV1")?, set(entry));
-        }
-    }
-    merge(&mut ours, &json!({ "manager": MANAGER, "operation": "Apply" }));
-    entries.push(ours);
-    (!theirs.is_empty()).then(|| entries.into())
-}
-
-fn unite(set: &mut Value, other: &Value) {
-    let (Some(members), Some(others)) = (set.as_object_mut(), other.as_object()) else { return };
-    for (key, inner) in others {
-        match members.get_mut(key) {
-            Some(known) => unite(known, inner),
-            None => drop(members.insert(key.clone(), inner.clone())),
-        }
-    }
+/// All that the object's managers own, as one set.
+pub fn all_owned(object: &Object) -> Value {
+    let mut all = json!({});
+    object.list(ENTRIES).iter().for_each(|entry| field_set::unite(&mut all, set(entry)));
+    all
 }

@@ -3,6 +3,7 @@
 pub mod amendment;
 pub mod applied;
 pub mod diff;
+pub mod field_set;
 pub mod fields;
 pub mod lease;
 mod node;
@@ -11,6 +12,7 @@ mod proposal;
 pub mod release;
 mod stake;
 pub mod summary;
+pub mod takeover;
 pub mod write;
 
 pub use outcome::Outcome;

@@ -6,9 +6,9 @@ use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
 use super::content::Manifests;
-use super::ignore;
 use super::key::Key;
 use super::source::Manifest;
+use super::{ignore, strategic};
 use crate::api::resource::Address;
 use crate::api::wire::object::{Object, annotate, merge};
 use crate::change::applied::{Application, Purpose};
@@ -66,6 +66,18 @@ fn place(body: &mut Value, namespace: Option<&str>) {
     body.sort_all_objects();
 }
 
+/// `kubectl apply` does the same. Server-side apply would keep a custom resource's null, and then refuse it.
+fn remove_nulls(value: &mut Value) {
+    match value {
+        Value::Object(fields) => {
+            fields.retain(|_, inner| !inner.is_null());
+            fields.values_mut().for_each(remove_nulls);
+        }
+        Value::Array(items) => items.iter_mut().for_each(remove_nulls),
+        _ => {}
+    }
+}
+
 impl Wanted {
     fn new(mut manifest: Manifest, ignores: &[Ignore]) -> Self {
         let key = manifest.key();
@@ -104,6 +116,9 @@ impl Wanted {
     /// What to send. An ignored field has the value that it has in `live`.
     fn body(&self, address: &Address, live: Option<&Object>) -> Value {
         let mut body = self.manifest.body.clone();
+        if self.key.is_custom() {
+            remove_nulls(&mut body);
+        }
         place(&mut body, address.resource.namespaced.then_some(&self.manifest.namespace));
         if let Some(live) = live {
             self.ignored.iter().for_each(|path| ignore::keep_live(&mut body, Some(&live.0), &path.0));
@@ -128,6 +143,17 @@ impl Wanted {
         let mut application = Application::new(&self.body(address, live), live, purpose);
         application.public_words = self.manifest.public_words.clone();
         application
+    }
+
+    /// For each folded patch with `restart` that `live` lacks, the annotation that calls for that restart.
+    pub fn restarts_on_replacing(&self, live: &Object) -> BTreeMap<String, String> {
+        let is_lacking = |patch: &Value| {
+            let mut patched = live.0.clone();
+            strategic::merge(&mut patched, patch, self.manifest.schema()).is_err() || patched != live.0
+        };
+        let token = text::fingerprint(live.text("/metadata/uid"));
+        let lacking = self.manifest.restarts.iter().filter(|(_, patch)| is_lacking(patch));
+        lacking.map(|(key, _)| (key.clone(), token.clone())).collect()
     }
 
     pub fn ignores(&self, field: &FieldPath) -> bool {

@@ -90,6 +90,9 @@ pub struct Entry {
     /// `kubectl apply` had a share in it before it was recorded, and still has.
     #[serde(skip_serializing_if = "is_unset")]
     pub kubectl: bool,
+    /// The annotations that call for a patch's restart, kept here while the object is being recreated.
+    #[serde(skip_serializing_if = "is_unset")]
+    pub restarts: BTreeMap<String, String>,
     /// When an object that is no longer wanted was found gone, in seconds since 1970.
     #[serde(skip_serializing_if = "is_unset")]
     pub gone: Option<u64>,
@@ -205,6 +208,7 @@ mod tests {
             stamp: Some(Stamp(digest, 999_999)),
             end: Some("Complete".into()),
             kubectl: true,
+            restarts: BTreeMap::new(),
             gone: None,
         };
         assert!(serde_json::to_string(&entry).unwrap().len() + r#""///":,"#.len() <= ENTRY_SIZE);

@@ -107,3 +107,13 @@ pub fn merge(target: &mut Value, patch: &Value) {
 pub fn annotate(object: &mut Value, key: &str, value: &str) {
     merge(object, &serde_json::json!({ "metadata": { "annotations": { key: value } } }));
 }
+
+/// The JSON merge patch that turns one value into the other.
+pub fn merge_patch(before: &Value, after: &Value) -> Value {
+    let (Some(old), Some(new)) = (before.as_object(), after.as_object()) else { return after.clone() };
+    let removed = old.keys().filter(|key| !new.contains_key(*key)).map(|key| (key.clone(), Value::Null));
+    let changed = new.iter().filter(|(key, value)| old.get(*key) != Some(value));
+    let changed =
+        changed.map(|(key, value)| (key.clone(), merge_patch(old.get(key).unwrap_or(&Value::Null), value)));
+    Value::Object(removed.chain(changed).collect())
+}

@@ -14,9 +14,12 @@ use crate::api::resource::{Address, Resource};
 use crate::api::wire::object::Object;
 use crate::change::applied::{Application, Guard, Purpose};
 use crate::change::summary::Summary;
+use crate::change::takeover::{Past, Scope, Takeover};
 use crate::change::{Change, Write};
 use crate::clock;
+use crate::config::field::FieldPath;
 use crate::graph::{Obstacle, Reason};
+use crate::input::text;
 use crate::manifests::Wanted;
 use crate::manifests::record::Entry;
 
@@ -117,7 +120,8 @@ impl Case<'_> {
             }
         }
         let purpose = if is_again { Purpose::CreateAgain } else { Purpose::Create };
-        let application = self.wanted.application(self.address(), None, purpose);
+        let mut application = self.wanted.application(self.address(), None, purpose);
+        self.entry.restarts.iter().for_each(|(key, token)| application.annotate(key, token));
         if (context.planning || self.round.may_be_redefined(&self.wanted.key))
             && let Err(error) = context.rehearse(self.address(), &application).await
         {
@@ -214,14 +218,17 @@ impl Case<'_> {
             Err(error) if was_applied.is_none() && round.context.planning && error.is_forbidden() => {
                 return Ok(Some(Finding::Unchecked(error)));
             }
+            Err(error) if error.is_failed_validation() => {
+                return self.update(Err(error), live, summary).await;
+            }
             Err(error) => return self.refused(live, error).await.map(Some),
         };
         let is_drift = was_applied.unwrap_or_else(|| verdict.is_all_by_others());
-        Ok(Some(if is_drift {
-            self.guard(verdict, summary)
+        if is_drift {
+            Ok(Some(self.guard(verdict, summary)))
         } else {
-            self.update(verdict, live, summary).await
-        }))
+            self.update(Ok(verdict), live, summary).await
+        }
     }
 
     /// The manifest has not changed.
@@ -252,35 +259,74 @@ impl Case<'_> {
         Finding::Drift { fields, diff }
     }
 
-    /// Whether the manifest is the whole object, and not just some fields beside those that kubectl applied.
-    async fn is_whole(&self, summary: &Summary) -> bool {
-        let application = self.wanted.application(self.address(), None, Purpose::Create);
-        let lacks_fields = |error: Error| error.is_failed_validation();
-        summary.stamp.is_none()
-            && !self
-                .round
-                .context
-                .rehearse_replacement(self.address(), &application)
-                .await
-                .is_err_and(lacks_fields)
-    }
-
-    async fn update(&mut self, mut verdict: Verdict, live: &Object, summary: &Summary) -> Finding {
-        if summary.is_kubectls && (self.entry.uid != summary.uid || self.entry.kubectl) {
-            verdict.overrule_kubectl();
-            if self.is_whole(summary).await {
-                verdict.take_over(live);
+    /// `plain` is the verdict on an apply with no takeover, or why the server finds that apply invalid.
+    /// `None` if the object has changed meanwhile.
+    async fn update(
+        &mut self,
+        plain: Result<Verdict, Error>,
+        live: &Object,
+        summary: &Summary,
+    ) -> Result<Option<Finding>, Reason> {
+        let (context, address) = (self.round.context, self.address().clone());
+        let manifest = self.wanted.application(&address, Some(live), Purpose::Update).body();
+        let past = Past { is_unrecorded: self.entry.uid != summary.uid, had_kubectl: self.entry.kubectl };
+        // If the manifest is not valid without a tool's other fields, they stay.
+        let scopes =
+            summary.stamp.is_none().then_some(Scope::AllFields).into_iter().chain([Scope::ManifestFields]);
+        for scope in scopes {
+            let mut takeover = Takeover::new(live, &manifest, past, scope);
+            if let (Err(_), Some(schema)) = (&plain, self.wanted.manifest.schema()) {
+                takeover.remove_excluded(live, &manifest, schema);
+            }
+            if takeover.entries(live).is_none() {
+                continue;
+            }
+            match Verdict::with_takeover(
+                context,
+                self.wanted,
+                (&address, live),
+                plain.as_ref().ok(),
+                &takeover,
+            )
+            .await
+            {
+                Ok(verdict) => {
+                    return Ok(verdict.map(|verdict| self.propose(verdict, &takeover.kept(&manifest))));
+                }
+                Err(error) if error.is_failed_validation() => {}
+                Err(error) => return self.refused(live, error).await.map(Some),
             }
         }
+        match plain {
+            Ok(mut verdict) => {
+                let takeover = Takeover::new(live, &manifest, past, Scope::ManifestFields);
+                verdict.overrule(&takeover);
+                Ok(Some(self.propose(verdict, &takeover.kept(&manifest))))
+            }
+            Err(error) => self.refused(live, error).await.map(Some),
+        }
+    }
+
+    /// `kept` has the fields that stay although the manifest lacks them, each after its manager.
+    fn propose(&mut self, mut verdict: Verdict, kept: &[(String, FieldPath)]) -> Finding {
         let diff = self.lines(&verdict);
         if let Some(conflict) =
             verdict.conflict(self.wanted, self.address()).filter(|_| !self.round.table.force)
         {
             return Finding::HeldUp { reason: conflict.into(), diff };
         }
-        let warning = verdict.call_for_restarts(self.wanted);
+        let kept = text::some_of(kept.iter().map(|(manager, path)| format!("{path} ({manager})")), ", ");
+        let note =
+            (!kept.is_empty()).then(|| format!("these fields stay, as another tool has set them: {kept}"));
+        let warnings = verdict.call_for_restarts(self.wanted).into_iter().chain(note.clone());
+        let warning = Some(text::join(warnings, "; ")).filter(|warning| !warning.is_empty());
         let summary = if diff.is_empty() { "taken over as it is" } else { "updated" };
-        self.apply(verdict.application, diff, summary.into(), warning)
+        self.apply(
+            verdict.application,
+            diff,
+            text::join([summary.into()].into_iter().chain(note), "; "),
+            warning,
+        )
     }
 
     /// The server would not take the manifest as an update.
@@ -310,6 +356,14 @@ impl Case<'_> {
         if !round.table.recreate || bar.is_some() {
             let bar = bar.map(str::to_owned);
             return Err(Obstacle::Immutable { object, error, bar }.into());
+        }
+        // The restarts are in the record before the object goes, so that a kill cannot lose them.
+        let restarts = self.wanted.restarts_on_replacing(live);
+        if std::mem::replace(&mut self.entry.restarts, restarts) != self.entry.restarts
+            && !round.context.planning
+        {
+            round.context.recheck_in(SOON);
+            return Err(Reason::StillChanging { objects: [object.to_string()].into() });
         }
         Ok(Finding::Change(Box::new(Change {
             object,

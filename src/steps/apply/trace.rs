@@ -74,6 +74,7 @@ impl Trace {
             self.note(entry, summary);
         }
         entry.applied = true;
+        entry.restarts.clear();
     }
 
     /// The drift, or none, that the server found when the object was last like this.

@@ -1,14 +1,17 @@
 //! The server's verdict on one object: what a forced apply of its manifest would do to it.
 
-use serde_json::Value;
+use serde_json::json;
 
 use crate::api::Error;
 use crate::api::resource::Address;
-use crate::api::wire::object::Object;
+use crate::api::wire::object::{Object, merge, merge_patch};
+use crate::change::amendment::Amendment;
 use crate::change::applied::{Application, Guard, Purpose};
 use crate::change::diff::{self, Difference};
+use crate::change::field_set;
 use crate::change::fields::{self, LAST_APPLIED, MANAGER, Taken};
 use crate::change::summary::Summary;
+use crate::change::takeover::Takeover;
 use crate::config::field::FieldPath;
 use crate::graph::{Obstacle, StepContext};
 use crate::input::text;
@@ -19,6 +22,7 @@ pub const ATTEMPTS: usize = 5;
 
 pub struct Verdict {
     pub application: Application,
+    result: Object,
     pub differences: Vec<Difference>,
     taken: Vec<Taken>,
     /// Fields of the manifest that are not ours now, ignored ones apart.
@@ -43,7 +47,7 @@ impl Verdict {
         unowned.retain(|field| !wanted.ignores(field));
         // The server then still refuses a conflict that we could not see, as across versions of a type.
         application.force = force || !taken.is_empty() || (application.force && !fields::is_tracked(live));
-        Ok(Some(Self { application, differences, taken, unowned }))
+        Ok(Some(Self { application, result, differences, taken, unowned }))
     }
 
     /// Whether every difference is in a field that another manager has set.
@@ -51,26 +55,49 @@ impl Verdict {
         self.differences.iter().all(|found| self.taken.iter().any(|taken| taken.path.covers(&found.path)))
     }
 
-    /// What client-side `kubectl apply` has set is then no conflict.
-    pub fn overrule_kubectl(&mut self) {
-        self.taken.retain(|taken| !taken.is_client_side);
+    /// The verdict on an apply that follows the takeover. `plain` is the one on an apply without it, unless
+    /// the server has found that invalid. `None` if the object is no longer `live`.
+    ///
+    /// A dry run cannot move fields between managers. So we work out the object that would result, and the
+    /// server checks that in the dry run of a patch.
+    pub async fn with_takeover(
+        context: &StepContext,
+        wanted: &Wanted,
+        (address, live): (&Address, &Object),
+        plain: Option<&Self>,
+        takeover: &Takeover,
+    ) -> Result<Option<Self>, Error> {
+        let mut application = wanted.application(address, Some(live), Purpose::Update);
+        let mut result = plain.map_or_else(|| live.clone(), |plain| plain.result.clone());
+        if plain.is_none() {
+            field_set::overlay(&mut result.0, &application.body(), Some(&fields::all_owned(live)));
+        }
+        takeover.remove_dropped(&mut result.0);
+        if plain.is_none_or(|plain| plain.result != result) {
+            let mut patch = merge_patch(&live.0, &result.0);
+            merge(&mut patch, &json!({ "metadata": { "managedFields": null, "generation": null } }));
+            let public_words = wanted.manifest.public_words.clone();
+            let check = Amendment {
+                patch,
+                is_strategic: false,
+                is_folded: true,
+                guard: Guard::of(live),
+                public_words,
+            };
+            let Some(checked) = context.rehearse_patch(address, &check).await? else { return Ok(None) };
+            result = checked;
+        }
+        let mut taken = plain.map_or_else(|| fields::lost(live, &result), |plain| plain.taken.clone());
+        application.force = plain.is_some_and(|plain| plain.application.force) || !taken.is_empty();
+        application.takeover = takeover.entries(live);
+        taken.retain(|taken| !takeover.overrules(taken));
+        let differences = diff::between(live, &result);
+        Ok(Some(Self { application, result, differences, taken, unowned: Vec::new() }))
     }
 
-    /// Makes all its fields ours first, so that the apply removes those that the manifest lacks.
-    pub fn take_over(&mut self, live: &Object) {
-        self.application.takeover = fields::taken_over(live);
-        // A dry run cannot move ownership, so it does not show that what kubectl alone applied will go.
-        let before: Value =
-            serde_json::from_str(live.annotation(LAST_APPLIED).unwrap_or_default()).unwrap_or_default();
-        let before = Object(as_sent(before));
-        let mut dropped = diff::between(&before, &Object(self.application.body()));
-        dropped.retain(|found| {
-            let is_shown = self.differences.iter().any(|shown| shown.path.covers(&found.path));
-            let is_blank =
-                found.before.as_ref().is_none_or(|value| value.is_null() || *value == serde_json::json!({}));
-            found.after.is_none() && !is_blank && !is_shown && found.path.to_string() != "metadata.namespace"
-        });
-        self.differences.extend(dropped);
+    /// The fields of the tools that are taken over are then no conflict.
+    pub fn overrule(&mut self, takeover: &Takeover) {
+        self.taken.retain(|taken| !takeover.overrules(taken));
     }
 
     pub fn lines(&self, hides_values: bool) -> Vec<String> {
@@ -138,13 +165,4 @@ impl Verdict {
         }
         text::some_of(fields, ", ")
     }
-}
-
-/// We send a Secret's `stringData` as `data`.
-fn as_sent(mut manifest: Value) -> Value {
-    let plain = manifest.as_object_mut().and_then(|fields| fields.remove("stringData"));
-    if let Some(plain) = plain.filter(Value::is_object) {
-        crate::api::wire::object::merge(&mut manifest, &serde_json::json!({ "data": plain }));
-    }
-    manifest
 }
