@@ -17,7 +17,7 @@ pub fn read(arguments: &[String]) -> Result<Vars, InputError> {
         vars.overlay(&match argument.strip_prefix('@').map(Path::new) {
             Some(path) => {
                 let place = Place::file(path);
-                let source = file::read(path, LIMIT_MIB).map_err(|error| place.error(error))?;
+                let source = file::read(path, LIMIT_MIB).map_err(|error| file::fault(path, &error))?;
                 if var_files::is_encrypted(&source) {
                     return Err(place.error("it is encrypted; give -e @<(ansible-vault view FILE)"));
                 }

@@ -96,7 +96,7 @@ fn read_file(
     notes: &mut Notes,
 ) -> Result<(), InputError> {
     let place = Place::file(path);
-    let source = file::read(path, LIMIT_MIB).map_err(|error| place.error(error))?;
+    let source = file::read(path, LIMIT_MIB).map_err(|error| file::fault(path, &error))?;
     let is_named_yaml = file::has_extension(path, &var_files::EXTENSIONS);
     parse(&source, &place, is_named_yaml, inventory, budget, notes)
 }

@@ -66,7 +66,7 @@ fn load(
             .filter(counts)
             .try_for_each(|entry| load(entry, depth + 1, vars, budget, notes));
     }
-    let source = file::read(path, LIMIT_MIB).map_err(|error| place.error(error))?;
+    let source = file::read(path, LIMIT_MIB).map_err(|error| file::fault(path, &error))?;
     if is_encrypted(&source) {
         notes.add(format!("{place} is encrypted and was not read; if it sets labels or taints, import `ansible-inventory --list`"));
         return Ok(());

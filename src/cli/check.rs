@@ -1,14 +1,14 @@
 //! `nodestrap check`.
 
 use super::output::{self, Exit};
-use super::setup::Site;
+use super::setup;
 use crate::config::Flags;
 use crate::graph::Role;
 use crate::input::{InputError, text};
 
-pub fn run(flags: &Flags) -> Result<Exit, InputError> {
-    let site = Site::read(flags)?;
-    let (content, mut notes) = (site.content(None)?, Vec::new());
+pub async fn run(flags: &Flags) -> Result<Exit, InputError> {
+    let (site, content) = setup::read(flags.clone()).await?;
+    let mut notes = Vec::new();
     let samples = content.recipes().filter(|(_, recipe)| !recipe.facts.is_empty()).map(|(step, _)| step);
     let samples = Some(text::join(samples, ", ")).filter(|steps| !steps.is_empty());
     notes.extend(samples.map(|steps| format!("Rendered with samples of the cluster's facts: {steps}")));

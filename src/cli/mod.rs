@@ -22,11 +22,18 @@ use crate::report::journal::{self, Kind};
 use args::{Args, Command};
 use output::{Exit, fail};
 
+/// For the threads that read the configuration. The limits on a template's depth are set to fit this.
+const LOADER_STACK_BYTES: usize = 16 << 20;
+
 pub fn main() -> ExitCode {
     let args = Args::parse();
     let shows_secrets = args.command.shows_secrets();
     journal::init();
-    let exit = match tokio::runtime::Builder::new_current_thread().enable_all().build() {
+    let exit = match tokio::runtime::Builder::new_current_thread()
+        .enable_all()
+        .thread_stack_size(LOADER_STACK_BYTES)
+        .build()
+    {
         Ok(runtime) => {
             let result = tokio::task::LocalSet::new().block_on(&runtime, dispatch(args));
             // A name lookup or a credential plugin may hang, and must not delay the exit.
@@ -49,7 +56,7 @@ async fn dispatch(args: Args) -> Result<Exit, InputError> {
     let flags = args.flags();
     match args.command {
         Command::Run { once, timeout } => run::run(&flags, once, timeout).await,
-        Command::Plan { graph: true, .. } => plan::draw(&flags),
+        Command::Plan { graph: true, .. } => plan::draw(&flags).await,
         Command::Import { inventory, extra_vars, list } => import::run(&inventory, &extra_vars, list),
         Command::Plan { json, exit_code, show_secrets, .. } => {
             plan::run(&flags, json, exit_code, show_secrets).await
@@ -58,7 +65,7 @@ async fn dispatch(args: Args) -> Result<Exit, InputError> {
         Command::Explain { json, namespace, taint } => explain::run(&flags, json, namespace, &taint).await,
         Command::Render { step, show_secrets } => render::run(&flags, step.as_deref(), show_secrets).await,
         Command::Fleet { kubeconfigs, json } => Ok(fleet::run(&flags, kubeconfigs, json).await),
-        Command::Check => check::run(&flags),
+        Command::Check => check::run(&flags).await,
         Command::Manuals { folder } => manuals::run(&folder),
     }
 }

@@ -4,7 +4,7 @@ use console::Style;
 use serde_json::{Value, json};
 
 use super::output::{self, Exit};
-use super::setup::{self, Site, Stage};
+use super::setup::{self, Stage};
 use crate::config::Flags;
 use crate::graph::State;
 use crate::graph::plan::{Planned, plan};
@@ -12,7 +12,8 @@ use crate::input::{InputError, Withheld, text};
 use crate::steps;
 
 pub async fn run(flags: &Flags, json: bool, exit_code: bool, show_secrets: bool) -> Result<Exit, InputError> {
-    let Stage { graph, access, .. } = setup::load(flags.clone()).await?;
+    let (site, content) = setup::read(flags.clone()).await?;
+    let Stage { graph, access, .. } = setup::with_facts(site, content).await?;
     let cluster = access.cluster();
     let planned = plan(&graph, &cluster, show_secrets).await;
     let stuck = |step: &Planned| {
@@ -34,9 +35,9 @@ pub async fn run(flags: &Flags, json: bool, exit_code: bool, show_secrets: bool)
 }
 
 /// The graph as Mermaid. Step names hold nothing that would need escaping.
-pub fn draw(flags: &Flags) -> Result<Exit, InputError> {
-    let site = Site::read(flags)?;
-    let graph = site.stage(site.content(None)?)?.graph;
+pub async fn draw(flags: &Flags) -> Result<Exit, InputError> {
+    let (site, content) = setup::read(flags.clone()).await?;
+    let graph = site.stage(content)?.graph;
     let mut lines = vec!["flowchart LR".to_owned()];
     for (at, entry) in graph.entries().iter().enumerate() {
         lines.push(format!(

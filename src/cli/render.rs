@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use serde_json::{Map, Value, json};
 
 use super::output::{self, Exit};
-use super::setup::Site;
+use super::setup;
 use crate::api::wire::object::merge;
 use crate::config::Flags;
 use crate::input::{InputError, Place, text};
@@ -13,8 +13,8 @@ use crate::manifests::Key;
 use crate::{steps, template};
 
 pub async fn run(flags: &Flags, chosen: Option<&str>, show_secrets: bool) -> Result<Exit, InputError> {
-    let site = Site::read(flags)?;
-    let (settings, mut content) = (&site.config.settings, site.content(None)?);
+    let (site, mut content) = setup::read(flags.clone()).await?;
+    let settings = &site.config.settings;
     let is_chosen = |step: &str| match chosen {
         Some(chosen) => step == chosen || step.strip_prefix("apply.") == Some(chosen),
         None => step.starts_with("apply."),
@@ -30,7 +30,10 @@ pub async fn run(flags: &Flags, chosen: Option<&str>, show_secrets: bool) -> Res
     }
     if content.recipes().any(|(step, recipe)| is_chosen(&step) && !recipe.facts.is_empty()) {
         match site.access().read_facts().await {
-            Ok(facts) => content = site.content(Some(&facts))?,
+            Ok(facts) => {
+                let site = site.clone();
+                content = steps::aside(move || site.content(Some(&facts))).await?;
+            }
             Err(cause) => return Ok(output::fail(&format!("a template needs the cluster's facts: {cause}"))),
         }
     }

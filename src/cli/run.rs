@@ -108,7 +108,7 @@ pub async fn run(flags: &Flags, once: bool, timeout: Option<Span>) -> Result<Exi
                 }
             }
             // A load that is still under way is given up: it may be reading what has since been mended.
-            _ = hangup.recv() => loading = setup::load(flags.clone()).boxed_local().fuse(),
+            _ = hangup.recv() => loading = setup::reload(flags.clone()).boxed_local().fuse(),
             loaded = &mut loading => match loaded {
                 Ok(stage) => {
                     successors = switch(stage, &mut runner, &mut reporter);

@@ -3,18 +3,20 @@
 use std::net::SocketAddr;
 use std::path::PathBuf;
 use std::rc::Rc;
-use std::sync::Arc;
+use std::sync::{Arc, Mutex, PoisonError};
 
-use tokio::sync::mpsc::{UnboundedReceiver, unbounded_channel};
+use tokio::sync::mpsc::{UnboundedReceiver, UnboundedSender, unbounded_channel};
 
 use crate::api::Identity;
 use crate::api::machine::ThisMachine;
 use crate::cache::Cluster;
+use crate::clock::{self, Instant};
 use crate::config::{Config, Flags, Texts};
 use crate::graph::{Graph, Reason, explanation};
+use crate::input::quiet::{QUIET_PERIOD, QuietFiles};
 use crate::input::{InputError, Place};
 use crate::manifests::Content;
-use crate::steps::{self, Renderer, aside};
+use crate::steps::{self, Loaded, Renderer, aside};
 use crate::template::Inputs;
 use crate::template::facts::{self, Facts};
 
@@ -24,6 +26,7 @@ pub struct Site {
     texts: Texts,
     pub config: Config,
     inputs: Arc<Inputs>,
+    read_at: Instant,
 }
 
 /// How to reach the cluster, and as which node.
@@ -58,15 +61,17 @@ impl Access {
 
 impl Site {
     pub fn read(flags: &Flags) -> Result<Arc<Self>, InputError> {
-        Self::of(flags, Texts::read(flags.config.as_deref()))
+        Self::of(flags, || Texts::read(flags.config.as_deref()))
     }
 
-    fn of(flags: &Flags, texts: Texts) -> Result<Arc<Self>, InputError> {
+    fn of(flags: &Flags, read: impl FnOnce() -> Texts) -> Result<Arc<Self>, InputError> {
+        let read_at = clock::now();
+        let texts = read();
         if let Some(absent) = texts.outlook().wait_for_files.iter().flatten().find(|path| !path.exists()) {
             return Err(Place::file(absent).error("it does not exist yet, and wait_for_files names it"));
         }
         let config = Config::load(&texts, flags)?;
-        Ok(Arc::new(Self { flags: flags.clone(), texts, inputs: Inputs::load(&config)?, config }))
+        Ok(Arc::new(Self { flags: flags.clone(), texts, inputs: Inputs::load(&config)?, config, read_at }))
     }
 
     pub fn access(&self) -> Access {
@@ -93,12 +98,24 @@ impl Site {
         // A file that was half written may show that only now, in a part that needs the facts.
         let rereads = content.facts.is_none() && !self.config.settings.wait_for_files.is_empty();
         let ((sender, successors), site) = (unbounded_channel(), self.clone());
+        let quiet = Mutex::default();
         let render = Arc::new(move |facts: Option<&Facts>| {
-            let site = if rereads { Self::of(&site.flags, site.texts.read_again())? } else { site.clone() };
-            site.stage(site.content(facts)?).map(|next| drop(sender.send(next)))
+            let site =
+                if rereads { Self::of(&site.flags, || site.texts.read_again())? } else { site.clone() };
+            let next = site.stage(site.content(facts)?)?;
+            Ok(hand_over(next, site.growing_file(&quiet).filter(|_| rereads), &sender))
         });
         let graph = steps::build(&self.config, content, Renderer { render, rereads })?;
         Ok(Stage { graph, access: self.access(), metrics: self.config.settings.metrics.listen.0, successors })
+    }
+
+    /// With `wait_for_files`: a file or folder that has been read, and may have been only half written then.
+    fn growing_file(&self, quiet: &Mutex<QuietFiles>) -> Option<PathBuf> {
+        let settings = Some(&self.config.settings).filter(|settings| !settings.wait_for_files.is_empty())?;
+        let mut quiet = quiet.lock().unwrap_or_else(PoisonError::into_inner);
+        let mut paths = [self.texts.paths(), settings.vars_files.clone(), self.inputs.files.paths()].concat();
+        paths.retain(|path| (path.is_file() || path.is_dir()) && !quiet.was_quiet(path, self.read_at));
+        paths.into_iter().min_by_key(|path| path.is_dir())
     }
 
     /// Without asking the cluster, or running a program.
@@ -107,26 +124,54 @@ impl Site {
     }
 }
 
+fn hand_over(next: Stage, growing: Option<PathBuf>, sender: &UnboundedSender<Stage>) -> Loaded {
+    growing.map(Loaded::Growing).unwrap_or_else(|| {
+        // It fails only if a reload has replaced the graph that would get it.
+        let _ = sender.send(next);
+        Loaded::HandedOver
+    })
+}
+
 /// For the start of `run`.
 pub fn start(flags: &Flags) -> Result<Stage, InputError> {
     let texts = Texts::read(flags.config.as_deref());
     let outlook = texts.outlook();
     let Some(paths) = outlook.wait_for_files.filter(|paths| !paths.is_empty()) else {
-        return Site::of(flags, texts)?.first_stage();
+        return Site::of(flags, || texts)?.first_stage();
     };
     let from_environment = std::env::var_os("NODESTRAP_KUBECONFIG").filter(|path| !path.is_empty());
     let kubeconfig = flags.kubeconfig.clone().or(from_environment.map(PathBuf::from)).or(outlook.kubeconfig);
     let ((sender, successors), flags) = (unbounded_channel(), flags.clone());
-    let load =
-        move || Site::of(&flags, texts.read_again())?.first_stage().map(|next| drop(sender.send(next)));
+    let quiet = Mutex::default();
+    let load = move || {
+        let site = Site::of(&flags, || texts.read_again())?;
+        let next = site.first_stage()?;
+        Ok(hand_over(next, site.growing_file(&quiet), &sender))
+    };
     let graph = steps::awaiting(paths, kubeconfig.clone(), Arc::new(load))?;
     Ok(Stage { graph, access: Access { kubeconfig, identity: None }, metrics: None, successors })
 }
 
+/// Reads the configuration, and renders it with samples of the cluster's facts.
+pub async fn read(flags: Flags) -> Result<(Arc<Site>, Content), InputError> {
+    aside(move || Site::read(&flags).and_then(|site| Ok((site.clone(), site.content(None)?)))).await
+}
+
+/// With `wait_for_files`, a reload waits for files that are being written, as a start does.
+pub async fn reload(flags: Flags) -> Result<Stage, InputError> {
+    let quiet = Mutex::default();
+    loop {
+        let (site, content) = read(flags.clone()).await?;
+        let stage = with_facts(site.clone(), content).await?;
+        if site.growing_file(&quiet).is_none() {
+            return Ok(stage);
+        }
+        tokio::time::sleep(QUIET_PERIOD).await;
+    }
+}
+
 /// For a reload or a plan: rendered with the cluster's facts at once, so that a fault shows before it is taken up.
-pub async fn load(flags: Flags) -> Result<Stage, InputError> {
-    let (site, content) =
-        aside(move || Site::read(&flags).and_then(|site| Ok((site.clone(), site.content(None)?)))).await?;
+pub async fn with_facts(site: Arc<Site>, content: Content) -> Result<Stage, InputError> {
     let facts = if content.used_facts().is_empty() { None } else { site.access().read_facts().await.ok() };
     aside(move || match facts {
         Some(facts) => site.stage(site.content(Some(&facts))?),

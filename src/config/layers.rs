@@ -64,15 +64,6 @@ impl Layers {
     }
 
     pub fn add_text(&mut self, source: &str, folder: &Path, file: &Place) -> Result<(), InputError> {
-        // Bytes that did not decode are harmless in a comment, but in a value they would go into the cluster.
-        let is_damaged = |text: &str| text.contains('\u{fffd}');
-        if is_damaged(source) && source.parse::<Table>().is_ok_and(|table| is_damaged(&inline(&table))) {
-            let line =
-                source.lines().position(|line| is_damaged(line) && !line.trim_start().starts_with('#'));
-            return Err(file
-                .line(line.unwrap_or_default() + 1)
-                .error("this is not UTF-8; save the file as UTF-8"));
-        }
         let ends: Vec<_> = source.match_indices('\n').map(|(at, _)| at).collect();
         self.add(source, folder, &|offset| file.line(ends.partition_point(|&end| end < offset) + 1))
     }

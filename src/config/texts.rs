@@ -25,7 +25,7 @@ pub struct Outlook {
 }
 
 fn read(path: PathBuf) -> Result<(PathBuf, String), InputError> {
-    let text = file::read(&path, LIMIT_MIB).map_err(|error| Place::file(&path).error(error))?;
+    let text = file::read_content(&path, LIMIT_MIB).map_err(|error| file::fault(&path, &error))?;
     Ok((path, text))
 }
 
@@ -67,6 +67,12 @@ impl Texts {
             files = vec![Err(error)];
         }
         Self { named: self.named.clone(), files }
+    }
+
+    /// The files that were read, and the folder of drop-ins.
+    pub fn paths(&self) -> Vec<PathBuf> {
+        let folder = self.named.as_deref().unwrap_or(Path::new(DEFAULT_FILE)).with_file_name("conf.d");
+        self.files.iter().flatten().map(|(path, _)| path.clone()).chain([folder]).collect()
     }
 
     /// A file that does not parse may be half written, and is passed over.

@@ -1,14 +1,14 @@
 //! A chart as it was when the configuration was read. Helm gets this copy, so a later edit needs a reload.
 
 use std::collections::BTreeMap;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use serde_json::Value;
 
 use super::folder::Files;
 use super::values;
-use crate::input::{Budget, InputError, Place, text, yaml};
+use crate::input::{Budget, InputError, Place, file, text, yaml};
 
 /// Helm stores these parsed, or not at all.
 const PARSED: [&str; 5] =
@@ -30,6 +30,8 @@ pub struct Chart {
     /// Of the names and contents of all its files.
     pub digest: String,
     pub outline: Outline,
+    /// The files and folders that it was read from.
+    pub paths: Vec<PathBuf>,
 }
 
 impl Chart {
@@ -37,7 +39,8 @@ impl Chart {
         let (files, place) = (Files::read(path)?, Place::file(path));
         let parse = |name: &str| {
             let content = files.contents.get(name).map_or(&[][..], Vec::as_slice);
-            let (source, place) = (encoding_rs::UTF_8.decode(content).0, Place::file(&path.join(name)));
+            let source = file::decode(content).map_err(|error| file::fault(&path.join(name), &error))?;
+            let place = Place::file(&path.join(name));
             let documents = yaml::published(&source, &place, &Budget::default())?;
             values::merge(documents.into_iter().map(|(line, document)| (place.line(line), document)))
         };
@@ -59,7 +62,7 @@ impl Chart {
         }
         let lines = digests.iter().map(|(name, digest)| format!("{digest} {name}"));
         let archive = files.pack().map_err(|error| place.error(error))?;
-        Ok(Self { archive, digest: text::fingerprint(&text::join(lines, "\n")), outline })
+        Ok(Self { archive, digest: text::fingerprint(&text::join(lines, "\n")), outline, paths: files.paths })
     }
 
     /// The text of its templates and of its schemas, those of unpacked subcharts included.

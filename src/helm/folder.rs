@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::fs::File;
 use std::io::{self, Read};
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use flate2::Compression;
 use flate2::read::GzDecoder;
@@ -20,6 +20,8 @@ const MOST_ENTRIES: usize = 20_000;
 #[derive(Default)]
 pub struct Files {
     pub contents: BTreeMap<String, Vec<u8>>,
+    /// The archive, or each file and folder that was read.
+    pub paths: Vec<PathBuf>,
     size: u64,
     entries: usize,
 }
@@ -36,7 +38,9 @@ impl Files {
     pub fn read(path: &Path) -> Result<Self, InputError> {
         let place = Place::file(path);
         if !path.metadata().map_err(|error| place.error(error))?.is_dir() {
-            let unpacked = File::open(path).and_then(Self::of_archive);
+            let unpacked = File::open(path)
+                .and_then(Self::of_archive)
+                .map(|files| Self { paths: vec![path.into()], ..files });
             return unpacked.map_err(|error| place.error(format!("not a chart's archive: {error}")));
         }
         let mut files = Self::default();
@@ -81,7 +85,7 @@ impl Files {
         for entry in tar::Archive::new(unpacked).entries()? {
             let entry = entry?;
             files.count_entry()?;
-            let name = String::from_utf8_lossy(&entry.path_bytes()).replace('\\', "/");
+            let name = str::from_utf8(&entry.path_bytes()).map_err(io::Error::other)?.replace('\\', "/");
             // The first part is the chart's own folder.
             let parts = Vec::from_iter(name.split('/').skip(1).filter(|part| !["", "."].contains(part)));
             if parts.contains(&"..") {
@@ -96,6 +100,7 @@ impl Files {
 
     /// Links are followed. The kernel ends a circle of them.
     fn walk(&mut self, folder: &Path, prefix: &str, rules: &[Rule]) -> Result<(), InputError> {
+        self.paths.push(folder.into());
         let listed = folder.read_dir().and_then(Iterator::collect::<io::Result<Vec<_>>>);
         for entry in listed.map_err(|error| Place::file(folder).error(error))? {
             let (path, name) = (entry.path(), format!("{prefix}{}", entry.file_name().display()));
@@ -107,7 +112,13 @@ impl Files {
             match path.metadata().map_err(fault)? {
                 found if found.is_dir() => self.walk(&path, &format!("{name}/"), rules)?,
                 found if found.is_file() => {
-                    self.add(name, File::open(&path).map_err(fault)?).map_err(fault)?
+                    let is_template =
+                        name.contains("templates/") && file::has_extension(&path, &["yaml", "yml", "tpl"]);
+                    if is_template || path.ends_with("values.yaml") {
+                        file::refuse_emptied(&path).map_err(fault)?;
+                    }
+                    self.add(name, File::open(&path).map_err(fault)?).map_err(fault)?;
+                    self.paths.push(path);
                 }
                 _ => return Err(Place::file(&path).error("it is not a regular file")),
             }
@@ -120,7 +131,7 @@ fn rules(path: &Path) -> Result<Vec<Rule>, InputError> {
     let place = Place::file(path);
     let source = match file::read(path, 1) {
         Err(error) if error.kind() == io::ErrorKind::NotFound => String::new(),
-        other => other.map_err(|error| place.error(error))?,
+        other => other.map_err(|error| file::fault(path, &error))?,
     };
     let lines = source.lines().map(str::trim).chain(["templates/.?*"]).zip(1..);
     lines

@@ -5,8 +5,24 @@ use std::io::{self, Read};
 use std::os::unix::fs::FileTypeExt;
 use std::path::{Path, PathBuf};
 
-/// Reads a text file of at most `limit_mib`. A byte order mark picks the encoding; bytes that do
-/// not decode become U+FFFD, so that a stray one in a comment does no harm.
+use super::place::{InputError, Place};
+
+/// With the line of the first byte that does not decode.
+#[derive(Debug, thiserror::Error)]
+#[error("line {0} is not UTF-8; save the file as UTF-8")]
+struct NotText(usize);
+
+/// UTF-8, or UTF-16 with a byte order mark.
+pub fn decode(bytes: &[u8]) -> io::Result<String> {
+    let (text, _, is_malformed) = encoding_rs::UTF_8.decode(bytes);
+    if is_malformed {
+        let valid = bytes.iter().take(encoding_rs::Encoding::utf8_valid_up_to(bytes));
+        return Err(io::Error::other(NotText(valid.filter(|byte| **byte == b'\n').count() + 1)));
+    }
+    Ok(text.into_owned())
+}
+
+/// Reads a text file of at most `limit_mib`.
 pub fn read(path: &Path, limit_mib: u64) -> io::Result<String> {
     let limit = limit_mib << 20;
     let mut bytes = Vec::new();
@@ -14,7 +30,42 @@ pub fn read(path: &Path, limit_mib: u64) -> io::Result<String> {
     if bytes.len() as u64 > limit {
         return Err(io::Error::other(format!("the file is larger than the limit of {limit_mib} MiB")));
     }
-    Ok(encoding_rs::UTF_8.decode(&bytes).0.into_owned())
+    decode(&bytes)
+}
+
+/// The same, for a file that says what the cluster should hold.
+pub fn read_content(path: &Path, limit_mib: u64) -> io::Result<String> {
+    refuse_emptied(path).and_then(|()| read(path, limit_mib))
+}
+
+/// A power cut or a full disk can leave a file with no bytes. That would be valid, and would ask for nothing.
+/// A start cannot know what the file held before, so such a file is always refused.
+pub fn refuse_emptied(path: &Path) -> io::Result<()> {
+    if path.metadata().is_ok_and(|found| found.is_file() && found.len() == 0)
+        && File::open(path)?.read(&mut [0])? == 0
+    {
+        return Err(io::Error::other(
+            "the file has no bytes, as after a power cut or a full disk; \
+             restore it or, if it is meant to be empty, write a comment or an empty line into it",
+        ));
+    }
+    Ok(())
+}
+
+/// Why a file could not be read.
+pub fn fault(path: &Path, error: &io::Error) -> InputError {
+    match error.get_ref().and_then(|cause| cause.downcast_ref()) {
+        Some(NotText(line)) => {
+            Place::file(path).line(*line).error("this is not UTF-8; save the file as UTF-8")
+        }
+        None => Place::file(path).error(error),
+    }
+}
+
+/// The same for a file that the line at `origin` names. That line is to blame if the file cannot be opened.
+pub fn fault_from(origin: &Place, path: &Path, error: &io::Error) -> InputError {
+    let fault = fault(path, error);
+    if fault.place.line_number().is_some() { fault } else { origin.error(fault) }
 }
 
 /// What `folder` holds, in name order, less hidden files and editors' backups.

@@ -4,6 +4,7 @@ pub mod base64;
 mod budget;
 pub mod file;
 mod place;
+pub mod quiet;
 pub mod secrecy;
 pub mod text;
 pub mod yaml;

@@ -89,6 +89,7 @@ impl Content {
     ) -> Result<Manifests, InputError> {
         let (folder, namespace) = (&table.kustomize, table.namespace.as_deref().unwrap_or("default"));
         let overlay = reader.inputs.files.once(folder, || Overlay::open(folder, origin))?;
+        reader.inputs.files.note(&overlay.paths);
         let mut manifests = Manifests::default();
         let Some(output) = overlay.output() else {
             self.unbuilt.push(overlay);

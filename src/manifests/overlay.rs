@@ -34,6 +34,8 @@ const DEAD_PROXY: &str = "http://127.0.0.1:0";
 
 pub struct Overlay {
     pub folder: PathBuf,
+    /// The kustomizations, and the files that they name.
+    pub paths: Vec<PathBuf>,
     kubectl: Program,
     output: OnceLock<String>,
 }
@@ -50,9 +52,15 @@ impl Overlay {
         if folder.to_string_lossy().contains("://") {
             return Err(origin.error("nothing is downloaded; copy the overlay to this machine"));
         }
-        check(folder, origin, &mut BTreeSet::new())?;
+        let mut paths = BTreeSet::new();
+        check(folder, origin, &mut paths)?;
         let kubectl = Program::find("kubectl").map_err(|cause| origin.error(cause))?;
-        Ok(Self { folder: folder.into(), kubectl, output: OnceLock::new() })
+        Ok(Self {
+            folder: folder.into(),
+            paths: paths.into_iter().collect(),
+            kubectl,
+            output: OnceLock::new(),
+        })
     }
 
     pub fn output(&self) -> Option<&str> {
@@ -98,15 +106,17 @@ impl Overlay {
 }
 
 /// Follows the kustomization in `folder` through its bases, and refuses what would be downloaded.
+/// `seen` gets each file that Kustomize will read.
 fn check(folder: &Path, origin: &Place, seen: &mut BTreeSet<PathBuf>) -> Result<(), InputError> {
     let fault = |cause: &dyn std::fmt::Display| origin.error(format!("{}: {cause}", folder.display()));
-    if !seen.insert(folder.canonicalize().map_err(|error| fault(&error))?) {
-        return Ok(());
-    }
+    let canonical = folder.canonicalize().map_err(|error| fault(&error))?;
     let path = FILE_NAMES.iter().map(|name| folder.join(name)).find(|path| path.is_file());
     let path = path.ok_or_else(|| fault(&"it is no folder with a kustomization.yaml"))?;
+    if !seen.insert(canonical.join(path.file_name().unwrap_or_default())) {
+        return Ok(());
+    }
     let place = Place::file(&path);
-    let source = file::read(&path, LIMIT_MIB).map_err(|error| place.error(error))?;
+    let source = file::read_content(&path, LIMIT_MIB).map_err(|error| file::fault(&path, &error))?;
     let line_of = |part: &str| {
         let found = source.lines().position(|line| line.contains(part) && !line.trim().starts_with('#'));
         found.map_or(place.clone(), |at| place.line(at + 1))
@@ -126,7 +136,13 @@ fn check(folder: &Path, origin: &Place, seen: &mut BTreeSet<PathBuf>) -> Result<
             }
             if may_be_folder && folder.join(entry).is_dir() {
                 check(&folder.join(entry), &line_of(entry), seen)?;
+                continue;
             }
+            // A generator's file may come after its key.
+            let path =
+                folder.join(entry.split_once('=').filter(|_| !may_be_folder).map_or(entry, |(_, file)| file));
+            file::refuse_emptied(&path).map_err(|error| file::fault_from(&line_of(entry), &path, &error))?;
+            seen.insert(path);
         }
     }
     Ok(())

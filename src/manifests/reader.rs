@@ -9,7 +9,7 @@ use super::recipe::Recipe;
 use crate::input::yaml::{self, Dialect};
 use crate::input::{Budget, InputError, Place, PublicWords, file};
 use crate::template::facts::{self, Facts};
-use crate::template::{Inputs, Output, Scope, Usage};
+use crate::template::{Fault, Inputs, Output, Scope, Usage};
 
 /// Each with the place where it starts.
 pub type Documents = Vec<(Place, Value)>;
@@ -30,9 +30,7 @@ fn placed(documents: yaml::Documents, file: &Place) -> Documents {
 
 impl Reader<'_> {
     fn parse(&self, text: &str, file: &Place) -> Result<Documents, InputError> {
-        let documents = yaml::read(text, Dialect::Kubernetes, file, &self.budget)?;
-        yaml::check_encoding(text, documents.iter().map(|(line, document)| (*line, document)), file)?;
-        Ok(placed(documents, file))
+        Ok(placed(yaml::read(text, Dialect::Kubernetes, file, &self.budget)?, file))
     }
 
     /// The places are those in the template.
@@ -53,7 +51,7 @@ impl Reader<'_> {
         take: impl FnOnce(Documents, &PublicWords) -> Result<T, InputError>,
     ) -> Result<T, InputError> {
         let place = Place::file(path);
-        let text = self.inputs.files.read(path).map_err(|error| origin.error(format!("{place}: {error}")))?;
+        let text = self.inputs.files.read(path).map_err(|error| file::fault_from(origin, path, &error))?;
         if is_template {
             let render = |scope: &Arc<Scope>| self.parse_output(&scope.render_file(path)?, &place);
             return self.render(path.parent().unwrap_or(Path::new("")), render, recipe, take);
@@ -115,15 +113,20 @@ impl Reader<'_> {
         take: impl FnOnce(Documents, &PublicWords) -> Result<T, InputError>,
     ) -> Result<T, InputError> {
         let samples = facts::samples();
-        let (documents, Usage { facts, digest, public_words }) =
+        let (documents, Usage { facts, digest, public_words, sources, fault }) =
             Scope::with(self.inputs, self.facts.unwrap_or(&samples), folder, render);
         match &documents {
             Ok(documents) if facts.is_empty() => self.note(documents, recipe),
             _ => recipe.add(&digest),
         }
         recipe.facts.extend(&facts);
+        let fault = if documents.is_ok() { Fault::Content } else { fault.unwrap_or(Fault::Output) };
         match documents.and_then(|documents| take(documents, &public_words)) {
-            Err(error) if self.facts.is_none() && !facts.is_empty() => {
+            Err(error)
+                if self.facts.is_none()
+                    && !facts.is_empty()
+                    && sources.may_blame_sample(&fault, &error.place) =>
+            {
                 recipe.doubt.get_or_insert(error);
                 Ok(T::default())
             }

@@ -38,6 +38,7 @@ impl Release {
             )));
         }
         let chart = reader.inputs.files.once(&table.chart, || Chart::read(&table.chart))?;
+        reader.inputs.files.note(&chart.paths);
         let (mut merged, mut recipe) = (json!({}), Recipe::default());
         for (position, path) in table.values.iter().enumerate() {
             let take = |documents: Documents, _: &PublicWords| values::merge(documents).map(Some);

@@ -85,8 +85,24 @@ pub fn read() -> Status {
         Err(error) if error.kind() != io::ErrorKind::NotFound => {
             down(format!("cannot read {}: {error}", path.display()))
         }
+        _ if is_folder_locked(&path) => Status {
+            running: true,
+            ..down(format!(
+                "nodestrap is running, but has not been able to write {}; that file system may be full. \
+                 systemctl status nodestrap shows its state",
+                path.display()
+            ))
+        },
         _ => down("nodestrap is not running".into()),
     }
+}
+
+fn open_folder(path: &Path) -> io::Result<File> {
+    File::open(path.parent().unwrap_or(path))
+}
+
+fn is_folder_locked(path: &Path) -> bool {
+    open_folder(path).is_ok_and(|folder| matches!(folder.try_lock_shared(), Err(TryLockError::WouldBlock)))
 }
 
 fn read_live(path: &Path) -> io::Result<Option<(Status, Duration)>> {
@@ -111,6 +127,8 @@ fn read_live(path: &Path) -> io::Result<Option<(Status, Duration)>> {
 pub struct Publisher {
     path: PathBuf,
     file: Option<File>,
+    /// Locked while the file cannot be written. A lock needs no space, so a reader can still tell that we run.
+    folder: Option<File>,
     published: Option<Progress>,
     touched: Instant,
     warned: bool,
@@ -127,7 +145,7 @@ impl Publisher {
             );
             return None;
         }
-        Some(Self { path, file: None, published: None, touched: clock::now(), warned: false })
+        Some(Self { path, file: None, folder: None, published: None, touched: clock::now(), warned: false })
     }
 
     pub fn publish(&mut self, progress: &Progress) {
@@ -136,8 +154,17 @@ impl Publisher {
         let result = match &self.file {
             _ if unchanged && !due => return,
             Some(file) if unchanged => file.set_modified(clock::wall()),
-            // On failure the old file loses its lock, so that it cannot go on saying ready.
-            _ => self.write(progress).map(|file| self.file = Some(file)).inspect_err(|_| self.file = None),
+            _ => self
+                .write(progress)
+                .or_else(|_| self.write_in_its_place(progress))
+                .map(|file| self.file = Some(file)),
+        };
+        self.folder = match self.file {
+            None => self
+                .folder
+                .take()
+                .or_else(|| open_folder(&self.path).ok().filter(|folder| folder.try_lock().is_ok())),
+            Some(_) => None,
         };
         (self.published, self.touched) = (Some(progress.clone()), clock::now());
         if let Err(error) = result
@@ -145,6 +172,14 @@ impl Publisher {
         {
             journal::note(Kind::Unreported, &format!("cannot write {}: {error}", self.path.display()));
         }
+    }
+
+    /// The old file must not go on saying ready. On a full file system, removing it may also make room.
+    fn write_in_its_place(&mut self, progress: &Progress) -> io::Result<File> {
+        if self.file.take().is_some() {
+            fs::remove_file(&self.path)?;
+        }
+        self.write(progress)
     }
 
     fn write(&self, progress: &Progress) -> io::Result<File> {

@@ -2,16 +2,33 @@
 //!
 //! A graph's content never changes. For other facts a new graph is made, which takes this one's place.
 
+use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::Duration;
 
 use crate::api::wire::object::Object;
 use crate::graph::{Decision, Reason, Step, StepContext};
+use crate::input::quiet::QUIET_PERIOD;
 use crate::input::{InputError, Place, text};
 use crate::template::facts::{self, Facts, Used};
 
+/// What came of reading a valid configuration.
+pub enum Loaded {
+    HandedOver,
+    /// This file may have been only half written, so what was read has been dropped.
+    Growing(PathBuf),
+}
+
+impl Loaded {
+    pub fn check(self, context: &StepContext) -> Result<(), Reason> {
+        let Self::Growing(path) = self else { return Ok(()) };
+        context.recheck_in(QUIET_PERIOD);
+        Err(Reason::FileAwaited { file: Place::file(&path), exists: true })
+    }
+}
+
 /// Makes the graph for these facts, and hands it to whoever runs this one.
-pub type Render = Arc<dyn Fn(Option<&Facts>) -> Result<(), InputError> + Send + Sync>;
+pub type Render = Arc<dyn Fn(Option<&Facts>) -> Result<Loaded, InputError> + Send + Sync>;
 
 #[derive(Clone)]
 pub struct Renderer {
@@ -22,11 +39,12 @@ pub struct Renderer {
 
 impl Renderer {
     /// Returns what the step says until the new graph has taken over.
-    pub async fn hand_over(&self, facts: Option<Facts>) -> Reason {
+    pub async fn hand_over(&self, context: &StepContext, facts: Option<Facts>) -> Reason {
         let render = self.render.clone();
-        aside(move || render(facts.as_ref()))
-            .await
-            .map_or_else(|error| self.blame(error), |()| Reason::Rendering)
+        aside(move || render(facts.as_ref())).await.map_or_else(
+            |error| self.blame(error),
+            |loaded| loaded.check(context).err().unwrap_or(Reason::Rendering),
+        )
     }
 
     pub fn blame(&self, error: InputError) -> Reason {
@@ -42,6 +60,8 @@ pub struct ClusterFacts {
 }
 
 /// Runs `work` on another thread, as files may be large or be pipes.
+///
+/// Every command reads the configuration through this, so that all have the same stack for its templates.
 pub async fn aside<T: Send + 'static>(
     work: impl FnOnce() -> Result<T, InputError> + Send + 'static,
 ) -> Result<T, InputError> {
@@ -66,7 +86,7 @@ impl Step for ClusterFacts {
         if let Some(used) = self.used.as_ref().filter(|used| used.are_among(&facts)) {
             return Ok(Decision::Holds(describe(used)));
         }
-        Err(self.renderer.hand_over(Some(facts)).await)
+        Err(self.renderer.hand_over(context, Some(facts)).await)
     }
 }
 

@@ -33,7 +33,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::path::PathBuf;
 use std::sync::Arc;
 
-pub use facts::{Renderer, aside};
+pub use facts::{Loaded, Renderer, aside};
 
 use crate::config::{Config, MachineSets, Settings, Target};
 use crate::graph::{Entry, Graph, GraphError};

@@ -26,6 +26,6 @@ impl Step for Overlays {
                 if may_pass { Reason::LoadFailed(error.into()) } else { self.renderer.blame(error) }
             })?;
         }
-        Err(self.renderer.hand_over(None).await)
+        Err(self.renderer.hand_over(context, None).await)
     }
 }

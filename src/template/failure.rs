@@ -4,6 +4,7 @@ use std::error::Error as _;
 
 use minijinja::{Error, ErrorKind};
 
+use super::samples::Fault;
 use super::source;
 
 /// The engine's details that start or end so name only types. Others may quote an operand.
@@ -41,6 +42,17 @@ pub fn undefined(error: &Error) -> Option<String> {
     Some(source::as_written(before.split_once('`')?.1))
 }
 
+pub fn fault(error: &Error) -> Fault {
+    let is_name = |name: &String| name.chars().all(|c| c.is_alphanumeric() || "_.".contains(c));
+    match error.kind() {
+        ErrorKind::SyntaxError
+        | ErrorKind::UnknownFilter
+        | ErrorKind::UnknownTest
+        | ErrorKind::UnknownFunction => Fault::Unknown,
+        _ => undefined(error).filter(is_name).map_or(Fault::Value, Fault::Undefined),
+    }
+}
+
 /// `is_written` tells whether a word stands in a template, and so is no variable's value.
 pub fn cause(error: &Error, is_written: &dyn Fn(&str) -> bool) -> String {
     let detail = error.detail().unwrap_or_default();
@@ -57,9 +69,6 @@ pub fn cause(error: &Error, is_written: &dyn Fn(&str) -> bool) -> String {
         }
         ErrorKind::UnknownMethod if !detail.is_empty() => detail.into(),
         ErrorKind::TemplateNotFound => "the file to include was not found".into(),
-        _ if detail.starts_with("tried to use % operator") => {
-            "% does not format text here; use the filter format".into()
-        }
         _ if HARMLESS.iter().any(|start| detail.starts_with(start))
             || detail.ends_with(" is not iterable") =>
         {

@@ -2,7 +2,7 @@
 //! again for the cluster's facts sees no edit that has not been reloaded.
 
 use std::any::Any;
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::io;
 use std::path::{Path, PathBuf};
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
@@ -15,6 +15,8 @@ pub const LIMIT_MIB: u64 = 16;
 struct Known {
     texts: BTreeMap<PathBuf, Arc<str>>,
     listings: BTreeMap<(PathBuf, String), Vec<PathBuf>>,
+    /// The files and folders of charts and overlays.
+    others: BTreeSet<PathBuf>,
     opened: Vec<(PathBuf, Arc<dyn Any + Send + Sync>)>,
 }
 
@@ -30,7 +32,7 @@ impl Files {
         if let Some(text) = self.known().texts.get(path) {
             return Ok(text.clone());
         }
-        Ok(self.keep(path, &file::read(path, LIMIT_MIB)?))
+        Ok(self.keep(path, &file::read_content(path, LIMIT_MIB)?))
     }
 
     pub fn keep(&self, path: &Path, text: &str) -> Arc<str> {
@@ -52,6 +54,23 @@ impl Files {
         let made = Arc::new(open()?);
         self.known().opened.push((path.into(), made.clone()));
         Ok(made)
+    }
+
+    /// Notes files and folders that were read by other means.
+    pub fn note(&self, paths: &[PathBuf]) {
+        self.known().others.extend(paths.iter().cloned());
+    }
+
+    /// Every file that was read, and every folder that was listed.
+    pub fn paths(&self) -> Vec<PathBuf> {
+        let known = self.known();
+        known
+            .texts
+            .keys()
+            .chain(known.listings.keys().map(|(path, _)| path))
+            .chain(&known.others)
+            .cloned()
+            .collect()
     }
 
     /// The file itself, or those directly in the folder.

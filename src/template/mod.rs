@@ -6,11 +6,14 @@ mod files;
 mod inputs;
 mod library;
 mod output;
+mod samples;
 mod scope;
 mod source;
+mod tokens;
 mod variables;
 
 pub use inputs::Inputs;
 pub use library::yaml::manifest as to_yaml;
 pub use output::Output;
+pub use samples::Fault;
 pub use scope::{Scope, Usage};

@@ -15,10 +15,11 @@ use super::files::LIMIT_MIB;
 use super::inputs::Inputs;
 use super::library::{self, arguments, python};
 use super::output::Output;
-use super::source::Source;
+use super::samples::{Fault, Sources};
+use super::source::{Refused, Source};
 use super::variables::{self, Deferred};
 use crate::input::secrecy::keys_of;
-use crate::input::{InputError, Place, PublicWords, text};
+use crate::input::{InputError, Place, PublicWords, file, text};
 
 /// The engine's measure of work: one for an instruction, or for 64 bytes that it handles.
 const FUEL: u64 = 2_000_000;
@@ -34,6 +35,9 @@ pub struct Usage {
     /// Of its files and variables, and not of the facts.
     pub digest: String,
     pub public_words: PublicWords,
+    pub sources: Sources,
+    /// Set if the template itself has failed.
+    pub fault: Option<Fault>,
 }
 
 #[derive(Default)]
@@ -46,7 +50,9 @@ struct Memory {
     undefined: BTreeMap<Arc<str>, InputError>,
     /// The engine cannot be told of a failure while it looks a variable up.
     failure: Option<InputError>,
-    texts: Vec<Arc<str>>,
+    fault: Option<Fault>,
+    /// Each template that was read, after its name.
+    templates: Vec<(String, Arc<str>)>,
     looked_up: Vec<Arc<str>>,
     lines_dropped: BTreeMap<String, usize>,
     facts: BTreeSet<&'static str>,
@@ -73,7 +79,8 @@ impl Scope {
             Arc::new(Self { inputs: inputs.clone(), facts: facts.clone(), folder: folder.into(), memory });
         let result = work(&scope);
         // The results point back at the scope, which they would keep alive.
-        let Memory { texts, looked_up, facts, .. } = std::mem::take(&mut *scope.memory());
+        let Memory { templates, looked_up, facts, fault, .. } = std::mem::take(&mut *scope.memory());
+        let texts = Vec::from_iter(templates.iter().map(|(_, text)| text.clone()));
         let mentioned = inputs.variables.mentioned_in(texts.clone());
         let files = texts
             .iter()
@@ -83,7 +90,12 @@ impl Scope {
             text::fingerprint(&serde_json::json!([BTreeSet::from_iter(files), mentioned]).to_string());
         let keys = mentioned.iter().map(|(name, value)| format!("{name} {}", keys_of(value)).into());
         let public_words = PublicWords::Among(texts.iter().cloned().chain(keys).collect());
-        (result, Usage { facts, digest, public_words })
+        let variables = mentioned.iter().flat_map(|(name, value)| {
+            let templates = variables::leaves(value).into_iter().filter(|text| variables::is_template(text));
+            templates.map(|text| ((*name).to_owned(), text.into()))
+        });
+        let sources = Sources { files: templates, variables: variables.collect() };
+        (result, Usage { facts, digest, public_words, sources, fault })
     }
 
     fn memory(&self) -> MutexGuard<'_, Memory> {
@@ -92,13 +104,13 @@ impl Scope {
 
     pub fn render_file(self: &Arc<Self>, path: &Path) -> Result<Output, InputError> {
         let place = Place::file(path);
-        let source = self.load(path).map_err(|cause| place.line(1).error(cause))?;
+        let source = self.load(path)?;
         self.render(&place.to_string(), &source).map_err(|error| self.explain(&error, &place))
     }
 
     /// Renders each text in `json`, as Ansible does a task's arguments.
     pub fn render_data(self: &Arc<Self>, json: &Json, name: &str, place: &Place) -> Result<Json, InputError> {
-        self.memory().texts.push(json.to_string().into());
+        self.memory().templates.push((String::new(), json.to_string().into()));
         let result = python::to_data(&self.resolve(variables::deferring(json, &name.into(), place)));
         let memory = self.memory();
         match (result, memory.failure.as_ref()) {
@@ -113,12 +125,14 @@ impl Scope {
         }
     }
 
-    fn load(&self, path: &Path) -> Result<Source, String> {
-        let text = self.inputs.files.read(path).map_err(|error| error.to_string())?;
-        let (source, mut memory) = (Source::of_file(&text)?, self.memory());
+    fn load(&self, path: &Path) -> Result<Source, InputError> {
+        let text = self.inputs.files.read(path).map_err(|error| file::fault(path, &error))?;
+        let source = Source::of_file(&text)
+            .map_err(|Refused { line, cause }| Place::file(path).line(line).error(cause))?;
+        let mut memory = self.memory();
         if memory.lines_dropped.insert(path.display().to_string(), source.lines_dropped).is_none() {
             memory.size += text.len();
-            memory.texts.push(text);
+            memory.templates.push((path.display().to_string(), text));
         }
         Ok(source)
     }
@@ -128,7 +142,7 @@ impl Scope {
     }
 
     fn is_written(&self, word: &str) -> bool {
-        let texts = self.memory().texts.clone();
+        let texts = Vec::from_iter(self.memory().templates.iter().map(|(_, text)| text.clone()));
         let in_variable =
             |json| variables::leaves(json).iter().any(|text| text.contains("{{") && text.contains(word));
         texts.iter().any(|text| text.contains(word))
@@ -147,7 +161,10 @@ impl Scope {
         let name = cause.split(['.', '[', ' ']).next().filter(|_| !failure::is_own(inner));
         match name.and_then(|name| self.memory().undefined.get(name).cloned()) {
             Some(deeper) => place.error(format!("{cause}, as at {deeper}")),
-            None => place.error(cause),
+            None => {
+                self.memory().fault = Some(failure::fault(inner));
+                place.error(cause)
+            }
         }
     }
 
@@ -193,7 +210,10 @@ impl Scope {
         let scope = self.clone();
         engine.set_loader(move |name| match name {
             "" => Ok(None),
-            _ => scope.load(name.as_ref()).map(|source| Some(source.text)).map_err(refuse),
+            _ => scope
+                .load(name.as_ref())
+                .map(|source| Some(source.text))
+                .map_err(|error| refuse(error.to_string())),
         });
         let scope = self.clone();
         engine.add_function("lookup", move |args: Rest<ValueOrKwargs>| scope.lookup(&args.into_values()));
@@ -240,14 +260,11 @@ impl Scope {
             };
         };
         if kind == "templates" {
-            let source = self.load(&path).map_err(|cause| refuse_file(&cause))?;
+            let source = self.load(&path).map_err(|error| refuse(error.to_string()))?;
             let output = self.render(&path.display().to_string(), &source)?;
             return Ok(output.native.unwrap_or(output.text.into()));
         }
         let content = self.inputs.files.read(&path).map_err(|error| refuse_file(&error))?;
-        if content.contains('\u{fffd}') {
-            return Err(refuse_file(&"it is not UTF-8 text; store it as base64"));
-        }
         let mut memory = self.memory();
         if !memory.looked_up.iter().any(|known| Arc::ptr_eq(known, &content)) {
             memory.looked_up.push(content.clone());
@@ -290,7 +307,7 @@ impl Scope {
         let template = template
             .as_ref()
             .ok_or_else(|| place.error(format!("{name} is encrypted with ansible-vault")))?;
-        let source = Source::of_variable(template).map_err(|cause| place.error(cause))?;
+        let source = Source::of_variable(template).map_err(|refused| place.error(refused.cause))?;
         match self.render("", &source) {
             Ok(output) => Ok(output.native.unwrap_or(output.text.into())),
             // It may be a password that only looks like a template.

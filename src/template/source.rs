@@ -2,8 +2,10 @@
 
 use std::collections::BTreeSet;
 
-use minijinja::machinery::{Span, Token, tokenize};
+use minijinja::machinery::{Token, tokenize};
 use minijinja::syntax::SyntaxConfig;
+
+use super::tokens::{Tokens, edited, rewrite_operators};
 
 /// A method that every value has. It makes an undefined value an empty map, so that `a.b.c | default(1)`
 /// works without an `a`. The engine offers that only in a mode in which `{% if a %}` is no error.
@@ -21,7 +23,11 @@ const HEADER: &str = "#jinja2:";
 /// A bracket after one of these starts a list.
 const KEYWORDS: [&str; 11] = ["and", "elif", "else", "if", "in", "include", "is", "not", "or", "set", "do"];
 
-type Tokens<'a> = [(Token<'a>, Span)];
+/// Why a template is refused before it runs.
+pub struct Refused {
+    pub line: usize,
+    pub cause: String,
+}
 
 pub struct Source {
     pub text: String,
@@ -31,32 +37,33 @@ pub struct Source {
 }
 
 impl Source {
-    pub fn of_file(text: &str) -> Result<Self, String> {
+    pub fn of_file(text: &str) -> Result<Self, Refused> {
         Self::new(text, false)
     }
 
     /// There a backslash between `{{` and `}}` is no escape, as YAML has dealt with those.
-    pub fn of_variable(text: &str) -> Result<Self, String> {
+    pub fn of_variable(text: &str) -> Result<Self, Refused> {
         Self::new(text, true)
     }
 
-    fn new(text: &str, is_variable: bool) -> Result<Self, String> {
+    fn new(text: &str, is_variable: bool) -> Result<Self, Refused> {
         let text = text.replace("\r\n", "\n");
         let header = text.strip_prefix(HEADER).map(|rest| rest.split_once('\n').unwrap_or((rest, "")));
         let (options, body) = header.unwrap_or(("", &text));
-        let syntax = syntax(options)?;
+        let syntax = syntax(options).map_err(|cause| Refused { line: 1, cause })?;
         let body = keep_backslashes(body, is_variable);
         // A fault in the syntax is left for the engine to report.
         let tokens: Vec<_> = tokenize(&body, false, syntax.clone()).map_while(Result::ok).collect();
-        let mut insertions = [chains(&body, &tokens), assignments(&tokens)].concat();
-        insertions.sort_by_key(|(at, _)| *at);
-        let (mut text, mut copied) = (String::new(), 0);
-        for (at, insertion) in insertions {
-            text.extend([body.get(copied..at as usize).unwrap_or_default(), &insertion]);
-            copied = at as usize;
-        }
-        text.push_str(body.get(copied..).unwrap_or_default());
-        Ok(Self { text, syntax, lines_dropped: header.is_some().into() })
+        let lines_dropped = usize::from(header.is_some());
+        let operators = rewrite_operators(&tokens)
+            .map_err(|(line, cause)| Refused { line: line + lines_dropped, cause })?;
+        // An assignment's brackets go around those of its operators.
+        let (opening, closing): (Vec<_>, Vec<_>) =
+            assignments(&tokens).into_iter().partition(|(_, text)| text == "(");
+        let insert = |insertions: Vec<(u32, String)>| insertions.into_iter().map(|(at, text)| (at..at, text));
+        let edits =
+            insert(opening).chain(insert(chains(&body, &tokens))).chain(operators).chain(insert(closing));
+        Ok(Self { text: edited(&body, edits.collect()), syntax, lines_dropped })
     }
 }
 

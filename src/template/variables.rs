@@ -60,13 +60,12 @@ impl Variables {
     fn add_file(&mut self, path: &Path, origin: &Place, budget: &Budget) -> Result<(), InputError> {
         let place = Place::file(path);
         let source =
-            file::read(path, LIMIT_MIB).map_err(|error| origin.error(format!("{place}: {error}")))?;
+            file::read_content(path, LIMIT_MIB).map_err(|error| file::fault_from(origin, path, &error))?;
         if source.starts_with("$ANSIBLE_VAULT") {
             return Err(place
                 .error("it is encrypted; decrypt it with ansible-vault, into a file that only root reads"));
         }
         let document = yaml::single_document(&source, Dialect::Variables, &place, budget)?;
-        yaml::check_encoding(&source, [(1, &document)], &place)?;
         if !document.is_object() && !document.is_null() {
             return Err(place.error("expected a map of variables, as name: value"));
         }
@@ -119,7 +118,7 @@ pub fn leaves(json: &Json) -> Vec<String> {
     }
 }
 
-fn is_template(text: &str) -> bool {
+pub fn is_template(text: &str) -> bool {
     ["{{", "{%", "{#"].iter().any(|mark| text.contains(mark))
 }
 

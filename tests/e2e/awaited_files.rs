@@ -26,7 +26,7 @@ fn nothing_is_sent_until_the_files_are_there_and_whole() {
     assert_eq!(host.await_code("files", "file-awaited"), "site.yaml does not exist yet");
     host.run("check").exits(2).says(&["site.yaml: it does not exist yet"]);
 
-    host.files.write("site.yaml", "");
+    host.files.write("site.yaml", "\n");
     host.files.write("conf.d/site.toml", "[nodes.site]\nlabels = 'si");
     agent.await_status("does not load yet: conf.d/site.toml:2: ");
     host.files.write("conf.d/site.toml", "[nodes.site]\nlabels = 'site=lyon'");
@@ -44,8 +44,8 @@ fn a_gap_that_shows_only_with_the_clusters_facts_is_waited_out_too() {
     let lab = Lab::borrow();
     let host = machine(&lab, "{{ cluster.dns_domain }}/{{ site }}");
     lab.upload_facts("10.50.0.0/16");
-    host.files.write("site.yaml", "");
-    host.files.write("conf.d/site.toml", "");
+    host.files.write("site.yaml", "\n");
+    host.files.write("conf.d/site.toml", "\n");
     let mut agent = host.start("run --once");
     agent.await_status(
         "facts waiting: the configuration does not load yet: site.yaml.j2:6: site is undefined",

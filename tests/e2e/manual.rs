@@ -66,7 +66,7 @@ fn every_example_is_a_valid_configuration() {
         let host = Host::new(&example)
             .with_env("PATH", &format!("{}:{}", HELM_4.folder(), V1_34.program("").display()));
         host.files.write("charts/cilium/Chart.yaml", "name: cilium\nversion: 1.0.0");
-        host.files.write("cilium.yaml", "");
+        host.files.write("cilium.yaml", "\n");
         host.files.write("overlays/edge/kustomization.yaml", "configMapGenerator: [{name: edge}]");
         host.files.write("manifests/cni.yaml", include_str!("../fixtures/plugin.yaml"));
         host.files.write("patches/coredns.yaml", "data: {Corefile: '. { forward . 192.0.2.1 }'}");

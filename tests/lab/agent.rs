@@ -70,8 +70,9 @@ impl Host {
         host
     }
 
+    /// An empty one gets a line, as a file with no bytes is refused.
     pub fn configure(&self, config: impl AsRef<[u8]>) {
-        self.files.write("config.toml", config);
+        self.files.write("config.toml", if config.as_ref().is_empty() { b"\n" } else { config.as_ref() });
     }
 
     pub fn with_env(mut self, name: &str, value: &str) -> Self {

@@ -74,7 +74,8 @@ impl Plugin {
 
     /// It blocks until the plugin ends.
     pub fn ask(&self) -> Result<Answer, InputError> {
-        let output = String::from_utf8_lossy(&self.run()?).into_owned();
+        let output = String::from_utf8(self.run()?)
+            .map_err(|_| self.fault("printed no ExecCredential, as its output is not UTF-8"))?;
         let documents = yaml::published(&output, &Place::named(""), &Budget::default()).unwrap_or_default();
         let text = |name: &str| {
             let field = documents.first().and_then(|(_, answer)| answer.get("status")?.get(name)?.as_str());

@@ -80,23 +80,6 @@ fn numbered(documents: Vec<Document>) -> Documents {
     documents.into_iter().map(|document| (document.line, document.value)).collect()
 }
 
-/// Bytes that did not decode are harmless in a comment, but in a value they would go into the cluster.
-pub fn check_encoding<'a>(
-    text: &str,
-    documents: impl IntoIterator<Item = (usize, &'a Value)>,
-    file: &Place,
-) -> Result<(), InputError> {
-    const DAMAGE: char = '\u{fffd}';
-    if !text.contains(DAMAGE) {
-        return Ok(());
-    }
-    let Some((start, _)) = documents.into_iter().find(|(_, value)| value.to_string().contains(DAMAGE)) else {
-        return Ok(());
-    };
-    let damaged = text.lines().zip(1..).skip(start - 1).find(|(text, _)| text.contains(DAMAGE));
-    Err(file.line(damaged.map_or(start, |(_, line)| line)).error("this is not UTF-8; save the file as UTF-8"))
-}
-
 /// Whether kubectl, and we, read it as text when it has no quotes.
 pub fn is_text_to_kubectl(text: &str) -> bool {
     Dialect::Kubernetes.plain(text).is_string() && !text.contains('\u{a0}')

@@ -42,14 +42,18 @@ pub fn flag(value: &Value, default: bool) -> bool {
     if value.is_undefined() { default } else { value.is_true() }
 }
 
-pub fn misfit(wanted: &str, value: &Value) -> Error {
-    let found = match value.kind() {
+/// Such as `a number`.
+pub fn kind(value: &Value) -> String {
+    match value.kind() {
         ValueKind::String => "text".into(),
         ValueKind::Seq | ValueKind::Iterable => "a list".into(),
         kind @ (ValueKind::None | ValueKind::Undefined) => kind.to_string(),
         kind => format!("a {kind}"),
-    };
-    refuse(format!("expected {wanted}, and got {found}"))
+    }
+}
+
+pub fn misfit(wanted: &str, value: &Value) -> Error {
+    refuse(format!("expected {wanted}, and got {}", kind(value)))
 }
 
 pub fn text(value: &Value) -> Result<&str, Error> {
@@ -81,10 +85,14 @@ pub fn items(value: &Value) -> Result<Vec<Value>, Error> {
     let items =
         given(value).and_then(|value| value.try_iter().ok()).ok_or_else(|| misfit("a list", value))?;
     let items: Vec<_> = items.take(ITEMS_LIMIT + 1).collect();
-    if items.len() > ITEMS_LIMIT {
+    check_length(items.len()).map(|()| items)
+}
+
+pub fn check_length(items: usize) -> Result<(), Error> {
+    if items > ITEMS_LIMIT {
         return Err(refuse(format!("a list is longer than the limit of {ITEMS_LIMIT} items")));
     }
-    Ok(items)
+    Ok(())
 }
 
 pub fn pairs(value: &Value) -> Result<Vec<(Value, Value)>, Error> {

@@ -79,9 +79,12 @@ fn has_items(value: &Value) -> bool {
     is_list(value) || matches!(value.kind(), ValueKind::String | ValueKind::Map)
 }
 
-fn contains(whole: &Value, item: &Value) -> Result<bool, Error> {
+pub fn contains(whole: &Value, item: &Value) -> Result<bool, Error> {
     match whole.as_str() {
         Some(whole) => Ok(whole.contains(arguments::text(item)?)),
+        None if whole.kind() == ValueKind::Map && item.as_object().is_some() && !item.is_tuple() => {
+            Err(arguments::misfit("a key", item))
+        }
         None => Ok(items(whole)?.contains(item)),
     }
 }

@@ -6,6 +6,7 @@ mod data;
 mod methods;
 mod network;
 mod numbers;
+mod operators;
 mod ordering;
 mod patterns;
 pub mod python;
@@ -20,6 +21,7 @@ use minijinja::{Environment, Error, State, UndefinedBehavior, Value, functions};
 
 use super::failure::{is_own, refuse};
 use super::source::{OWN, SHALLOW};
+use super::tokens::{CALCULATE, COMPARE};
 use table::Function;
 
 /// Macros and includes. The engine counts several levels for each.
@@ -42,6 +44,8 @@ fn build() -> Environment<'static> {
     engine.add_function("range", functions::range);
     engine.add_function("dict", functions::dict);
     engine.add_function("namespace", functions::namespace);
+    engine.add_filter(CALCULATE, operators::calculate);
+    engine.add_filter(COMPARE, operators::compare);
     engine.add_filter(OWN, methods::own);
     engine.add_filter(SHALLOW, methods::shallow);
     let collections = [

@@ -30,11 +30,11 @@ fn or(value: Value, default: impl Into<Value>) -> Value {
     if value.is_undefined() { default.into() } else { value }
 }
 
-fn whole(value: &Value) -> Option<i128> {
+pub fn whole(value: &Value) -> Option<i128> {
     if value.kind() == ValueKind::Bool { Some(value.is_true().into()) } else { integer(value).ok() }
 }
 
-fn real(value: &Value) -> Result<f64, Error> {
+pub fn real(value: &Value) -> Result<f64, Error> {
     let number = whole(value).map(|number| number as f64).or_else(|| f64::try_from(value.clone()).ok());
     number.ok_or_else(|| arguments::misfit("a number", value))
 }

@@ -6,7 +6,7 @@ use std::collections::BTreeSet;
 use minijinja::value::{Tuple, ValueKind};
 use minijinja::{Error, State, Value};
 
-use super::arguments::{bind, given, is_list, items, pairs, text_or};
+use super::arguments::{bind, given, is_list, items, kind, pairs, text_or};
 use super::python;
 use super::table::Table;
 use crate::template::failure::refuse;
@@ -46,7 +46,7 @@ pub fn order(one: &Value, other: &Value) -> Result<Ordering, Error> {
     } else if one.as_str().and(other.as_str()).is_some() || (is_number(one) && is_number(other)) {
         Ok(number(one).cmp(&number(other)))
     } else {
-        Err(refuse(format!("a {} and a {} have no order", one.kind(), other.kind())))
+        Err(refuse(format!("{} and {} have no order", kind(one), kind(other))))
     }
 }
 

@@ -126,7 +126,7 @@ impl Layout {
         emit(Event::document_end(true), 0)?;
         emit(Event::stream_end(), 0)?;
         drop(emitter);
-        Ok(String::from_utf8_lossy(&output).into_owned())
+        String::from_utf8(output).map_err(|error| refuse(error.utf8_error().to_string()))
     }
 
     fn node(

@@ -40,7 +40,7 @@ fn a_failing_release_keeps_ten_revisions() {
     }
     assert_eq!(site.history(), Vec::from_iter((3..=12).map(|number| format!("{number}:failed"))).join(" "));
 
-    host.files.write("values.yaml", "");
+    host.files.write("values.yaml", "\n");
     host.bootstrap();
     host.files.write("values.yaml", "replicas: -2");
     host.run("run --once").exits(1);

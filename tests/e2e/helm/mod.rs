@@ -53,7 +53,7 @@ impl<'a> Site<'a> {
         let host = self.lab.host(&self.node(number), "").with_env("PATH", self.helm.folder());
         assert!(Command::new("cp").args(["-r", CHART]).arg(host.files.path("")).status().unwrap().success());
         self.configure(&host, "");
-        host.files.write("values.yaml", values);
+        host.files.write("values.yaml", format!("{values}\n"));
         host
     }
 

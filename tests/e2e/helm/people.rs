@@ -146,7 +146,7 @@ fn a_failed_install_after_an_uninstall_runs_the_install_hooks_again() {
     let host = site.machine(1, "replicas: -1");
     host.run("run --once").exits(1);
     assert_eq!(site.history(), "1:superseded 2:failed");
-    host.files.write("values.yaml", "");
+    host.files.write("values.yaml", "\n");
     host.bootstrap();
     assert!(site.lab.exists(&site.path("configmaps/shop-installed")));
 }

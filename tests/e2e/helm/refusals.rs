@@ -47,7 +47,7 @@ fn a_fault_in_the_chart_or_the_values_is_named_with_its_line() {
         ("c/.helmignore", "a\n**/b", "c/.helmignore:2: Helm does not support **"),
     ] {
         let host = machine("chart = 'c'\nvalues = ['v.yaml']");
-        host.files.write("v.yaml", "");
+        host.files.write("v.yaml", "\n");
         host.files.write(file, content);
         host.run("check").exits(2).says(&[message]).never_says("hunter2");
     }

@@ -13,7 +13,11 @@ const ADDRESS_FORMS: &str = include_str!("../../fixtures/templates/addresses.txt
 const CASES: &str = include_str!("../../fixtures/templates/cases.txt");
 const PLAY: &str = include_str!("../../fixtures/templates/play.yaml");
 /// The manual names them.
-const KNOWN_TO_DIFFER: [&str; 2] = ["<{{ tiny ~ 'x' }}", "<{{ '167772161' | ansible.utils.ipv6("];
+const KNOWN_TO_DIFFER: [&str; 1] = ["<{{ '167772161' | ansible.utils.ipv6("];
+const OPERATORS: &str = "<,<=,>,>=,==,!=,in,not in,+,-,*,/,//,%,**,~";
+/// Each is used on each side of each operator.
+const OPERANDS: &str =
+    "zero 1 negative fraction flag digits empty nothing numbers no_items (1,2) fields gone";
 const ADDRESSES: &str = "10.96.0.0/12 10.1.2.3/24 10.1.2.3 10.1.2.3/32 10.1.2.2/31 192.0.2.0/255.255.255.0 fd00::/108 FD00:0::5 ::ffff:10.0.0.1
     167772161 10.0.0.256 10.0.0.0/33 host.example 10.0.0.0/8,fd00::/8";
 
@@ -36,8 +40,15 @@ fn templates() -> Vec<String> {
         };
         Vec::from_iter(rows(forms).flat_map(|form| values.iter().map(move |value| case(form, value))))
     };
+    let operations = OPERATORS.split(',').flat_map(|operator| {
+        let operands = || OPERANDS.split_whitespace();
+        operands().flat_map(move |left| {
+            operands().map(move |right| format!("<{{{{ ({left} {operator} {right}) | to_json }}}}>"))
+        })
+    });
     let whole = rows(CASES).map(|case| case.replace('⏎', "\n")).collect();
-    [whole, cross(FORMS, awkward.collect()), cross(ADDRESS_FORMS, addresses.collect())].concat()
+    [whole, operations.collect(), cross(FORMS, awkward.collect()), cross(ADDRESS_FORMS, addresses.collect())]
+        .concat()
 }
 
 fn decode(text: &str) -> String {

@@ -15,8 +15,8 @@ fn map(name: &str, text: &str) -> String {
 }
 
 fn with_files(host: Host, variables: &str, template: &str) -> Host {
-    host.files.write("vars.yaml", variables);
-    host.files.write("manifests/it.yaml.j2", template);
+    host.files.write("vars.yaml", if variables.is_empty() { "\n" } else { variables });
+    host.files.write("manifests/it.yaml.j2", if template.is_empty() { "\n" } else { template });
     host
 }
 
