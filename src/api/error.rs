@@ -94,7 +94,7 @@ impl Error {
 
     /// Whether a webhook or a policy refuses the request.
     pub fn is_denial(&self) -> bool {
-        matches!(self.refusal(), Some(Refusal::Denied { .. }))
+        matches!(self.refusal(), Some(Refusal::Denied { .. } | Refusal::PodSecurity { .. }))
     }
 
     pub fn hold(&self) -> Option<&Hold> {

@@ -140,7 +140,9 @@ impl FieldError {
             return paths.map(|path| error(path, "unknown field")).collect();
         }
         if let Some((_, rest)) = message.rsplit_once(" into Go struct field ") {
-            return vec![error(rest.split(' ').next().unwrap_or_default(), "the value has the wrong type")];
+            // The path starts with the name of a Go type.
+            let path = rest.split(' ').next().and_then(|path| path.split_once('.')).unwrap_or_default().1;
+            return vec![error(path, "the value has the wrong type")];
         }
         let known = DECODING_ERRORS.into_iter().find(|(phrase, _)| message.contains(phrase));
         Vec::from_iter(known.map(|(_, kind)| error("", kind)))

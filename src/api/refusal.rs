@@ -37,6 +37,10 @@ pub enum Refusal {
     Denied {
         by: String,
     },
+    /// `level` is such as `restricted:latest`.
+    PodSecurity {
+        level: String,
+    },
     WebhookFailed {
         webhook: String,
     },
@@ -97,11 +101,9 @@ impl Refusal {
                 by: format!("the webhook {}", quoted_name(rest)),
             }),
             ("AdmissionPolicy '", |rest, _| Self::Denied { by: format!("the policy {}", quoted_name(rest)) }),
-            ("violates PodSecurity \"", |rest, _| Self::Denied {
-                by: format!("PodSecurity {}", quoted_name(rest)),
-            }),
+            ("violates PodSecurity \"", |rest, _| Self::PodSecurity { level: quoted_name(rest) }),
             ("failed calling webhook \"", |rest, _| Self::WebhookFailed { webhook: quoted_name(rest) }),
-            ("\" cannot ", |rest, _| Self::missing_right(rest)),
+            ("forbidden: User \"", |rest, _| Self::missing_right(rest)),
             ("Apply failed with ", Self::conflicts),
             ("\" is invalid: ", Self::invalid),
             ("resourceVersion should not be set", |_, _| Self::VersionOnCreate),
@@ -123,9 +125,9 @@ impl Refusal {
         }
     }
 
-    /// `rest` is such as `patch resource "secrets" in API group ...`.
+    /// `rest` is such as `NAME" cannot patch resource "secrets" in API group ...`.
     fn missing_right(rest: &str) -> Self {
-        match rest.split_once(" resource \"") {
+        match rest.split_once("\" cannot ").and_then(|(_, rest)| rest.split_once(" resource \"")) {
             Some((verb, resource)) => {
                 Self::MissingRight { verb: quoted_name(verb), resource: quoted_name(resource) }
             }
@@ -156,6 +158,7 @@ impl fmt::Display for Refusal {
         match self {
             Self::MissingRight { verb, resource } => write!(f, "the credentials may not {verb} {resource}"),
             Self::Denied { by } => write!(f, "{by} denied the request"),
+            Self::PodSecurity { level } => write!(f, "it violates PodSecurity {level}"),
             Self::WebhookFailed { webhook } => write!(f, "the webhook {webhook} could not be called"),
             Self::NamespaceMissing => f.write_str("its namespace does not exist"),
             Self::Stale | Self::VersionOnCreate => f.write_str("it has changed since it was read"),
@@ -234,6 +237,10 @@ mod tests {
             (
                 "map: map[image:hunter2] does not contain declared merge key: name",
                 "an item of a list lacks its key",
+            ),
+            (
+                r#"ConfigMap in version "v1" cannot be handled as a ConfigMap: json: cannot unmarshal number 90210 into Go struct field ConfigMap.data of type string"#,
+                "data: the value has the wrong type",
             ),
             (r#"namespaces "n" not found"#, "its namespace does not exist"),
             ("hunter2", "the server refused it"),

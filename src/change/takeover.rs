@@ -53,18 +53,25 @@ fn is_playbook_tool(entry: &Value) -> bool {
     is_client_side(entry) || (is_known && text(entry, "subresource").is_empty())
 }
 
+fn is_apply(entry: &Value) -> bool {
+    text(entry, "operation") == "Apply"
+}
+
 /// What a folded patch has written by itself.
 fn is_our_patch(entry: &Value) -> bool {
-    text(entry, "manager") == MANAGER && text(entry, "operation") == "Update"
+    text(entry, "manager") == MANAGER && !is_apply(entry)
 }
 
 impl Takeover {
     pub fn new(live: &Object, manifest: &Value, past: Past, scope: Scope) -> Self {
         let (entries, applied) = (live.list(ENTRIES), fields::our_entry(live));
-        // A tool that changes a field after us takes it away. So one that shares a field with us came first.
+        // An update that changes a field after us takes it away. So one that shares a field with us came first.
+        // An apply shares each field that it leaves as it is, so there only the time tells.
         let is_predecessor = |entry: &Value| {
-            let shares = text(entry, "operation") == "Update"
-                && applied.is_some_and(|ours| field_set::intersect(set(ours), set(entry)));
+            let shares = applied.is_some_and(|ours| {
+                (!is_apply(entry) || text(entry, "time") <= text(ours, "time"))
+                    && field_set::intersect(set(ours), set(entry))
+            });
             is_playbook_tool(entry)
                 && (past.is_unrecorded || shares || (past.had_kubectl && is_client_side(entry)))
         };
@@ -76,10 +83,10 @@ impl Takeover {
             let has_made_it = maker == Some(entry)
                 || (maker.is_some_and(is_playbook_tool) && CREATING_TOOLS.contains(&text(entry, "manager")));
             // A Secret's key may be the only copy of a password, and only kubectl apply would remove it.
-            let is_secret = text(manifest, "kind") == "Secret";
+            let keeps_keys = text(manifest, "kind") == "Secret" && !is_apply(entry);
             scope == Scope::AllFields
                 && is_predecessor(entry)
-                && (is_client_side(entry) || (has_made_it && !is_secret))
+                && (is_client_side(entry) || (has_made_it && !keeps_keys))
         };
 
         let api_version = text(applied.unwrap_or(manifest), "apiVersion");

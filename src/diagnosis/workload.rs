@@ -7,8 +7,10 @@ use serde_json::Value;
 use super::cause::Cause;
 use super::evidence::{GRACE, Warnings, is_within};
 use super::quote;
+use crate::api::Refusal;
 use crate::api::resource::Resource;
 use crate::api::wire::object::Object;
+use crate::input::PublicWords;
 
 fn words<'a>(condition: &'a Value, field: &str) -> &'a str {
     condition.get(field).and_then(Value::as_str).unwrap_or_default()
@@ -98,8 +100,14 @@ pub fn refusal(
         }
         None => return None,
     };
-    // Each attempt has a pod of another name.
-    let why = quote::message(message.split_once(" is forbidden: ").map_or(message, |(_, why)| why));
+    let why = match Refusal::of_message(message, &PublicWords::Among([].into())) {
+        // These can quote the pod, and so any secret in its template.
+        refusal @ (Refusal::Denied { .. } | Refusal::Invalid(_) | Refusal::Malformed(_)) => {
+            refusal.to_string()
+        }
+        // Each attempt has a pod of another name.
+        _ => quote::message(message.split_once(" is forbidden: ").map_or(message, |(_, why)| why)),
+    };
     let why = why.strip_prefix("Error creating: ").unwrap_or(&why);
     let text = format!("its pods are refused: {why}");
     // Controllers write these two a moment after the namespace or the quota is made.

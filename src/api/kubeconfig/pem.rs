@@ -1,5 +1,6 @@
 //! A certificate or a key, which a kubeconfig holds or names.
 
+use std::io;
 use std::path::PathBuf;
 
 use super::field::{Field, Setting};
@@ -26,12 +27,20 @@ impl Pem {
     pub fn read(self) -> Result<Setting<Vec<u8>>, InputError> {
         match self {
             Self::Held(held) => Ok(held),
-            Self::Named(path) => Ok(path.with(read_text(&path)?.into_bytes())),
+            Self::Named(path) => match file::read(&path.value, LIMIT_MIB) {
+                // A file in DER is no text. The caller then says that it holds no PEM.
+                Err(error) if error.kind() == io::ErrorKind::InvalidData => Ok(path.with(Vec::new())),
+                text => Ok(path.with(text.map_err(|error| unreadable(&path, &error))?.into_bytes())),
+            },
         }
     }
 }
 
-/// The path is not shown, as people paste a key in its place.
 pub fn read_text(path: &Setting<PathBuf>) -> Result<String, InputError> {
-    file::read(&path.value, LIMIT_MIB).map_err(|error| path.error(format!("cannot be read: {error}")))
+    file::read(&path.value, LIMIT_MIB).map_err(|error| unreadable(path, &error))
+}
+
+/// The path is not shown, as people paste a key in its place.
+fn unreadable(path: &Setting<PathBuf>, error: &io::Error) -> InputError {
+    path.error(format!("cannot be read: {error}"))
 }

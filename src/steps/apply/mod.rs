@@ -71,7 +71,7 @@ impl Step for Apply {
         let Findings { mut changes, remarks, failure, .. } = findings;
         context.report_drift(remarks.iter().filter(|remark| remark.is_drift).count());
         if context.planning {
-            changes.retain(|change| !change.diff.is_empty());
+            changes.retain(|change| !change.diff.is_empty() || change.warning.is_some());
             context.foresee(std::mem::take(&mut changes), remarks);
         }
         match failure {

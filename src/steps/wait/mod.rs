@@ -109,12 +109,7 @@ impl Wait {
     }
 
     /// What was reached, if every object is done.
-    fn judge(
-        &self,
-        query: &Query,
-        objects: &[Rc<Outline>],
-        undeployed: &[&HelmStep],
-    ) -> Result<String, Reason> {
+    fn judge(&self, query: &Query, objects: &[Rc<Outline>]) -> Result<String, Reason> {
         if objects.is_empty() {
             return Err(match self.target.name.name.as_ref().filter(|_| !self.settings.this_node) {
                 Some(name) => Reason::ObjectAbsent(query.resource.object(&query.namespace, name).into()),
@@ -125,10 +120,6 @@ impl Wait {
         for outline in objects {
             let live = outline.open();
             let object = live.address(&query.resource).to_string();
-            if let Some(chart) = undeployed.iter().find(|chart| chart.holds(&live)) {
-                lags.push((object, format!("{} has yet to deploy it", chart.name)));
-                continue;
-            }
             // A Job's end still counts while the Job is being cleaned up.
             let has_ended = query.resource == Resource::jobs() && self.settings.condition.is_some();
             let is_leaving = live.is_terminating() && !has_ended;
@@ -189,9 +180,10 @@ impl Wait {
     async fn examine(&self, context: &StepContext, query: &Query, is_fresh: bool) -> Result<Done, Reason> {
         let undeployed = releases::undeployed(context, &self.charts).await?;
         let objects = self.objects(context, query, is_fresh).await?;
+        releases::check(&undeployed, &query.resource, &objects)?;
         let scope = (query, self.settings.selector.as_ref());
         let objects = &finished::add_cleaned_up(context, &self.jobs, scope, objects).await?;
-        let mut verdict = match self.judge(query, objects, &undeployed) {
+        let mut verdict = match self.judge(query, objects) {
             Ok(reached) if query.resource.kind == "DaemonSet" && self.is_rollout() => {
                 let elsewhere =
                     daemonset::weigh_this_node(context, &query.resource, objects, &self.untaint).await;

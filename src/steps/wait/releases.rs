@@ -2,11 +2,14 @@
 //!
 //! Only the object itself says which release holds it, so this cannot be a dependency in the graph.
 
+use std::rc::Rc;
+
 use crate::api::Error;
+use crate::api::resource::Resource;
 use crate::api::wire::object::Object;
-use crate::api::wire::outline::RELEASE_ANNOTATIONS;
+use crate::api::wire::outline::{Outline, RELEASE_ANNOTATIONS};
 use crate::config;
-use crate::graph::StepContext;
+use crate::graph::{Reason, Root, StepContext};
 use crate::manifests::Release;
 use crate::manifests::record::{self, Record, Stored};
 use crate::manifests::standing::{Bid, Standing};
@@ -33,7 +36,7 @@ impl HelmStep {
         }
     }
 
-    pub fn holds(&self, object: &Object) -> bool {
+    fn holds(&self, object: &Object) -> bool {
         RELEASE_ANNOTATIONS.iter().zip(&self.release).all(|(key, own)| object.annotation(key) == Some(own))
     }
 
@@ -64,4 +67,19 @@ pub async fn undeployed<'a>(
         undeployed.extend((!is_done).then_some(step));
     }
     Ok(undeployed)
+}
+
+/// Fails if one of the `undeployed` steps holds one of the objects.
+pub fn check(undeployed: &[&HelmStep], resource: &Resource, objects: &[Rc<Outline>]) -> Result<(), Reason> {
+    for object in objects.iter().filter(|_| !undeployed.is_empty()).map(|outline| outline.open()) {
+        if let Some(HelmStep { name, .. }) = undeployed.iter().find(|step| step.holds(&object)) {
+            let cause = format!("{name} has yet to deploy it");
+            let lags = vec![(object.address(resource).to_string(), cause.clone())];
+            return Err(Reason::NotDone {
+                lags,
+                root: Root { cause, remedy: format!("look at the step {name}") },
+            });
+        }
+    }
+    Ok(())
 }

@@ -46,6 +46,7 @@ pub fn flag(value: &Value, default: bool) -> bool {
 pub fn kind(value: &Value) -> String {
     match value.kind() {
         ValueKind::String => "text".into(),
+        _ if value.is_tuple() => "a tuple".into(),
         ValueKind::Seq | ValueKind::Iterable => "a list".into(),
         kind @ (ValueKind::None | ValueKind::Undefined) => kind.to_string(),
         kind => format!("a {kind}"),

@@ -6,7 +6,7 @@ use minijinja::value::{Enumerator, Object, ObjectRepr, ValueKind};
 use minijinja::{Error, State, Value};
 use minijinja_contrib::pycompat;
 
-use super::arguments::{self, bind, given, integer, is_list, items, limit, only, pairs, text};
+use super::arguments::{self, bind, check_size, given, integer, is_list, items, limit, only, pairs, text};
 use super::{python, strings};
 use crate::template::failure::refuse;
 use crate::template::source::{CHAIN, MUTATORS};
@@ -25,6 +25,16 @@ pub fn call(state: &mut State, value: &Value, method: &str, args: &[Value]) -> R
         ("replace", Some(whole)) => {
             let [old, new, count] = bind(args, ["old", "new", "count?"])?;
             strings::replace(whole, text(&old)?, text(&new)?, limit(&count)?)
+        }
+        ("format", Some(_)) => {
+            strings::check_format(&all, '{')?;
+            pycompat::unknown_method_callback(state, value, method, args)
+        }
+        ("join", Some(separator)) => {
+            let parts = items(&only(args)?)?;
+            let parts = parts.iter().map(text).collect::<Result<Vec<_>, _>>()?;
+            check_size(parts.iter().map(|part| part.len() + separator.len()).sum())?;
+            Ok(parts.join(separator).into())
         }
         ("removeprefix", Some(whole)) => Ok(whole.strip_prefix(text(&only(args)?)?).unwrap_or(whole).into()),
         ("removesuffix", Some(whole)) => Ok(whole.strip_suffix(text(&only(args)?)?).unwrap_or(whole).into()),

@@ -12,11 +12,18 @@ use crate::template::failure::refuse;
 
 /// `rest` has each further operator, and its operand.
 pub fn compare(state: &State, first: Value, rest: Rest<Value>) -> Result<bool, Error> {
-    // That bounds the work of comparing lists and maps.
-    let checked = |value: &Value| methods::shallow(state, python::defined(state, value.clone())?);
-    let mut left = checked(&first)?;
+    let mut left = python::defined(state, first)?;
     for [symbol, right] in rest.as_chunks().0 {
-        let (symbol, right) = (arguments::text(symbol)?, checked(right)?);
+        let (symbol, right) = (arguments::text(symbol)?, python::defined(state, right.clone())?);
+        // A comparison goes no deeper than its left side, and a search no further than its right.
+        if left.as_object().and(right.as_object()).is_some() {
+            methods::shallow(state, left.clone())?;
+        }
+        state.consume_fuel(if symbol.ends_with("in") {
+            right.len().unwrap_or_default() as u64 / 64
+        } else {
+            0
+        })?;
         let explain = |error: Error| refuse(format!("{symbol}: {}", error.detail().unwrap_or_default()));
         let is_so = match symbol {
             "==" | "!=" => (left == right) == (symbol == "=="),
@@ -78,6 +85,8 @@ fn repeat(state: &State, sequence: &Value, times: i128) -> Result<Value, Error> 
         check_size(text.len().saturating_mul(times))?;
         return join_texts(state, &text.repeat(times), "");
     }
+    // The items are shared, but whatever is done with them later may copy each.
+    check_size(python::str(sequence)?.len().saturating_mul(times))?;
     let items = items(sequence)?;
     let length = items.len().saturating_mul(times);
     reserve(state, length).map(|()| like(sequence, items.into_iter().cycle().take(length).collect()))
@@ -115,6 +124,12 @@ fn arithmetic(left: &Value, symbol: &str, right: &Value) -> Result<Value, Error>
         "+" => one + other,
         "-" => one - other,
         "*" => one * other,
+        // Past 53 bits a whole number would be rounded before the division.
+        "/" if let Some((one, other)) = whole(left).zip(whole(right))
+            && let Some(exact) = one.checked_div(other).filter(|exact| exact * other == one && one != 0) =>
+        {
+            exact as f64
+        }
         "/" => one / other,
         "//" => ((one - rest) / other).round().copysign(one / other),
         "%" => rest,

@@ -39,7 +39,7 @@ pub fn order(one: &Value, other: &Value) -> Result<Ordering, Error> {
         ValueKind::Bool => Value::from(u8::from(value.is_true())),
         _ => value.clone(),
     };
-    if is_list(one) && is_list(other) {
+    if is_list(one) && is_list(other) && one.is_tuple() == other.is_tuple() {
         let (one, other) = (items(one)?, items(other)?);
         let first = one.iter().zip(&other).find(|(one, other)| one != other);
         first.map_or(Ok(one.len().cmp(&other.len())), |(one, other)| order(one, other))
@@ -65,7 +65,7 @@ fn keyed(
     case_sensitive: &Value,
     attribute: &Value,
 ) -> Result<Vec<(Value, Value)>, Error> {
-    state.consume_fuel(list.len() as u64)?;
+    state.consume_fuel(list.iter().map(|item| 1 + item.as_str().map_or(0, str::len) as u64 / 64).sum())?;
     let paths = given(attribute).map(python::str).transpose()?;
     let fold = |key: Value| match key.as_str() {
         Some(text) if !case_sensitive.is_true() => text.to_lowercase().into(),

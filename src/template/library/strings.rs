@@ -7,7 +7,7 @@ use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
 use ring::digest;
 
 use super::arguments::{self, bind, check_size, given, integer, limit, only, text, text_or};
-use super::table::{Table, borrowed};
+use super::table::Table;
 use super::{ordering, python};
 use crate::input::text::join as joined;
 use crate::template::failure::refuse;
@@ -34,7 +34,10 @@ pub const FILTERS: Table = &[
     ("split", |_, args| split(args, false)),
     ("join", join),
     ("indent", indent),
-    borrowed!("format", filters::format),
+    ("format", |state, args| {
+        check_format(args, '%')?;
+        Value::from_function(filters::format).call(state, args)
+    }),
     ("quote", |_, args| {
         let whole = given(&only(args)?).map_or(Ok(String::new()), python::str)?;
         let is_safe =
@@ -207,4 +210,24 @@ fn urlsplit(_: &mut State, args: &[Value]) -> Result<Value, Error> {
             .filter(|part| !part.is_undefined())
             .ok_or_else(|| refuse("a URL has no such part")),
     }
+}
+
+/// The engine formats without a limit on the size. `args` starts with the format, whose fields start with `mark`.
+pub fn check_format(args: &[Value], mark: char) -> Result<(), Error> {
+    /// The estimate takes each field to be the largest, so it gets more room than a result has.
+    const SLACK: usize = 8;
+    let Some((format, values)) =
+        args.split_first().and_then(|(format, values)| Some((format.as_str()?, values)))
+    else {
+        return Ok(());
+    };
+    // A field may also ask for a width.
+    let numbers = format.split(mark).skip(1).filter_map(|field| field.split('}').next()?.split_once(':'));
+    let numbers = numbers.flat_map(|(_, spec)| spec.split(|c: char| !c.is_ascii_digit()));
+    let mut largest =
+        numbers.filter(|_| mark == '{').filter_map(|digits| digits.parse().ok()).max().unwrap_or(0);
+    for value in values {
+        largest = largest.max(python::str(value)?.len());
+    }
+    check_size(format.matches(mark).count().saturating_mul(largest) / SLACK)
 }
