@@ -43,6 +43,7 @@ mod rivals;
 mod rules;
 mod scheduler;
 mod schema;
+mod secrecy;
 mod service;
 mod site;
 mod templates;

@@ -41,23 +41,25 @@ impl SilentWebhook {
 }
 
 impl Api {
-    /// Makes the server answer 422 to a write that gives these nodes the label. The first must exist.
-    pub fn forbid_label(&self, key: &str, nodes: &[&str], message: &str) {
-        let expression = format!("!(object.metadata.name in {nodes:?} && '{key}' in object.metadata.labels)");
-        let spec = json!({
-            "matchConstraints": { "resourceRules": [rule("nodes")] },
-            "validations": [{ "expression": expression, "message": message }],
-        });
-        let metadata = json!({ "name": "label" });
+    /// A policy that denies what fails the validation. It takes a moment to come into force.
+    pub fn add_policy(&self, name: &str, rule: Value, validation: Value) {
+        let metadata = json!({ "name": name });
+        let spec = json!({ "matchConstraints": { "resourceRules": [rule] }, "validations": [validation] });
         self.create(
             &format!("{ADMISSION}/validatingadmissionpolicies"),
             json!({ "metadata": metadata, "spec": spec }),
         );
-        let spec = json!({ "policyName": "label", "validationActions": ["Deny"] });
+        let spec = json!({ "policyName": name, "validationActions": ["Deny"] });
         self.create(
             &format!("{ADMISSION}/validatingadmissionpolicybindings"),
             json!({ "metadata": metadata, "spec": spec }),
         );
+    }
+
+    /// Makes the server answer 422 to a write that gives these nodes the label. The first must exist.
+    pub fn forbid_label(&self, key: &str, nodes: &[&str], message: &str) {
+        let expression = format!("!(object.metadata.name in {nodes:?} && '{key}' in object.metadata.labels)");
+        self.add_policy("label", rule("nodes"), json!({ "expression": expression, "message": message }));
         let (path, probe) = (
             format!("/api/v1/nodes/{}?dryRun=All", nodes[0]),
             json!({ "metadata": { "labels": { key: "" } } }),
