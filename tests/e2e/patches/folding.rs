@@ -4,7 +4,7 @@ use serde_json::json;
 
 use super::*;
 
-fn applying(lab: &Lab, config: &str, keys: &str, object: &Value) -> Host {
+pub fn applying(lab: &Lab, config: &str, keys: &str, object: &Value) -> Host {
     let host = lab.host("cp-1", &format!("{config}[apply.all]\npath = 'all.json'\n{keys}"));
     host.files.write("all.json", object.to_string());
     host

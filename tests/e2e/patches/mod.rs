@@ -1,7 +1,9 @@
 //! `[patch.NAME]`.
 
+mod differential;
 mod folding;
 mod keeping;
+mod live;
 mod restarts;
 
 use serde_json::{Value, json};
