@@ -39,7 +39,8 @@ pub use kubelet::NO_NETWORK;
 pub use objects::*;
 pub use proxy::{Fault, Latch, Proxy, Seen};
 pub use release::{
-    ANSIBLE_CORE, Release, V1_18, V1_24, V1_34, ansible_playbook, programs, promtool, python, released,
+    ANSIBLE_CORE, Release, V1_18, V1_24, V1_34, ansible_playbook, first_release, programs, promtool, python,
+    released,
 };
 pub use sandbox::{Sandbox, free_port};
 use serde_json::{Value, json};
@@ -250,6 +251,7 @@ impl Lab {
         let flags = [
             &format!("--controllers={names}"),
             "--kubeconfig=controller-manager.conf",
+            "--service-account-private-key-file=pki/sa.key",
             "--node-monitor-period=1s",
             "--node-monitor-grace-period=1h",
             "--node-startup-grace-period=1h",

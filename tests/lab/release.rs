@@ -45,7 +45,12 @@ pub fn promtool() -> Command {
 
 /// The binary of nodestrap's own last release, built with the cargo profile `profile`.
 pub fn released(profile: &str) -> PathBuf {
-    provided_by("released.sh", &[profile])
+    provided_by("released.sh", &["46f0d93", profile])
+}
+
+/// The release before that. It kept no records, and what it stored must still open.
+pub fn first_release() -> PathBuf {
+    provided_by("released.sh", &["9dce1a5", "dev"])
 }
 
 pub const ANSIBLE_CORE: &str = "ansible-core==2.19.15";

@@ -1,10 +1,10 @@
 #!/bin/sh
-# Prints the path of the last release's binary, building it once from this repository's history.
-# Its journal catalog lies beside it. $1 is the cargo profile: dev, or release for the benchmark.
+# Prints the path of an earlier release's binary, building it once from this repository's history.
+# Its journal catalog lies beside it. $1 is the commit, and $2 the cargo profile: dev, or release for the benchmark.
 set -eu
 
-commit=9dce1a5
-profile=${1:-dev}
+commit=$1
+profile=$2
 home=${NODESTRAP_LAB_CACHE:-${XDG_CACHE_HOME:-$HOME/.cache}/nodestrap-lab}/released-$commit-$profile
 cd "$(dirname "$0")/../.."
 

@@ -25,7 +25,7 @@ fn any(choices: Value) -> Value {
     json!({ "any": choices })
 }
 
-fn definition() -> Value {
+pub fn definition() -> Value {
     let (text, number) = (json!({ "type": "string" }), json!({ "type": "integer" }));
     let item =
         json!({ "type": "object", "required": ["name"], "properties": { "name": text, "size": number } });

@@ -6,6 +6,8 @@ mod drift;
 mod economy;
 mod foresight;
 mod jobs;
+mod parity;
+mod playbooks;
 mod record;
 mod rolling;
 mod takeover;
