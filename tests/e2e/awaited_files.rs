@@ -1,5 +1,7 @@
 //! `wait_for_files`: configuration that arrives during the boot.
 
+use std::io::Write;
+
 use crate::lab::*;
 
 const CONFIG: &str = "
@@ -42,7 +44,7 @@ fn nothing_is_sent_until_the_files_are_there_and_whole() {
 #[test]
 fn a_gap_that_shows_only_with_the_clusters_facts_is_waited_out_too() {
     let lab = Lab::borrow();
-    let host = machine(&lab, "{{ cluster.dns_domain }}/{{ site }}");
+    let host = machine(&lab, "{{ cluster.dns_domain }}/{{ site if '50' in cluster.pod_subnet else 'x' }}");
     lab.upload_facts("10.50.0.0/16");
     host.files.write("site.yaml", "\n");
     host.files.write("conf.d/site.toml", "\n");
@@ -70,4 +72,24 @@ fn a_worker_that_never_gets_the_files_still_finds_out_that_it_is_one() {
     agent.await_status("site.yaml does not exist yet");
     host.files.write("kubernetes/kubelet.conf", "joined");
     agent.finish().exits(1).says(&["this is no control-plane node"]);
+}
+
+#[test]
+fn a_file_in_an_awaited_folder_is_read_only_once_it_has_stopped_growing() {
+    let lab = Lab::borrow();
+    lab.add_node("cp-1 marked");
+    let host = lab.host("cp-1", &format!("wait_for_files = ['all']\n{QUICK}[apply.all]\npath = 'all'"));
+    let mut file = std::fs::File::options().append(true).open(host.files.write("all/maps.json", "")).unwrap();
+    let mut add =
+        |number| file.write_all(format!("{}\n", configmap(&format!("m{number}"))).as_bytes()).unwrap();
+    add(0);
+    let (mut agent, mut count) = (host.start("run --once"), 1);
+    // Appending leaves the folder as it is, so that is soon quiet.
+    until("the growing file to be noticed, or the end", || {
+        add(count);
+        count += 1;
+        agent.log().contains("all/maps.json is still being written") || !agent.is_running()
+    });
+    agent.finish().exits(0);
+    assert_eq!(lab.list(CONFIGMAPS).len(), count);
 }

@@ -103,7 +103,7 @@ pub fn as_saved(text: &str) -> Vec<Vec<u8>> {
     vec![
         format!("\u{feff}{text}").into_bytes(),
         format!("# café, Grüße\r\n{crlf}").into_bytes(),
-        [b"# caf\xe9 in Latin-1\n", text.trim_end().as_bytes()].concat(),
+        format!("# caf\u{fffd}\n{}", text.trim_end()).into_bytes(),
         format!("\u{feff}{crlf}").encode_utf16().flat_map(u16::to_le_bytes).collect(),
     ]
 }

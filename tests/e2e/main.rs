@@ -49,4 +49,5 @@ mod site;
 mod templates;
 mod tooling;
 mod truth;
+mod wait_order;
 mod waits;

@@ -128,3 +128,57 @@ fn a_removal_that_is_vague_or_contradicts_another_step_is_refused() {
         host.run("check").exits(2).says(&["config.toml:1: ", cause]);
     }
 }
+
+#[test]
+fn the_start_of_a_group_is_enough_as_for_kubectl() {
+    let lab = Lab::borrow();
+    let roles = "/apis/rbac.authorization.k8s.io/v1/namespaces/default/roles";
+    lab.create(roles, json!({ "metadata": { "name": "old" } }));
+    remover(&lab, "role.rbac/old").bootstrap();
+    assert!(!lab.exists(&format!("{roles}/old")));
+}
+
+#[test]
+fn a_type_that_may_be_misspelt_is_waited_for_and_one_that_is_not_there_counts_as_gone() {
+    let lab = Lab::start(&V1_34);
+    lab.define("x.test", "v1", "Gadget", "Namespaced");
+    let host = remover(&lab, "cm/it");
+    for (kind, is_gone) in [
+        ("deploymnet.apps", false),
+        ("nothing.apps", false),
+        ("deployment.aps", false),
+        ("role.rbca", false),
+        ("cronjob.v1beta1.batch", false),
+        ("ingress.extensions", false),
+        ("configmap.core", false),
+        ("gadgte.x.test", false),
+        ("podsecuritypolicy.policy", true),
+        ("psp.extensions", true),
+        ("sprocket.x.test", true),
+        ("gadget.elsewhere.example", true),
+    ] {
+        host.configure(format!("[absent.it]\nresource = '{kind}/old'"));
+        let plan = host.run("plan --json").json();
+        let step = plan["steps"].as_array().unwrap().iter().find(|step| step["name"] == "absent.it").unwrap();
+        assert_eq!(step["code"], if is_gone { Value::Null } else { "type-not-served".into() }, "{kind}");
+        assert_has(step["reason"].as_str().unwrap(), &[kind]);
+    }
+}
+
+#[test]
+fn a_type_that_comes_during_the_run_is_looked_at_before_ready() {
+    let lab = Lab::start(&V1_34);
+    let host = remover(&lab, "gadget.x.test/old");
+    host.files.write("conf.d/later.toml", "[wait.installed]\nresource = 'cm/it'\nexists = true");
+    let mut agent = host.start("run --once");
+    agent.await_log("absent.it: the server has no resource type");
+    lab.define("x.test", "v1", "Gadget", "Namespaced");
+    let gadgets = "/apis/x.test/v1/namespaces/default/gadgets";
+    lab.create(
+        gadgets,
+        json!({ "apiVersion": "x.test/v1", "kind": "Gadget", "metadata": { "name": "old" } }),
+    );
+    lab.create(CONFIGMAPS, configmap("it"));
+    agent.finish().exits(0);
+    assert!(!lab.exists(&format!("{gadgets}/old")));
+}

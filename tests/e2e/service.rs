@@ -206,3 +206,22 @@ fn kubectl_finds_our_events_for_the_node() {
         assert_has(&lab.kubectl(command), &["untaint: removed taint"]);
     }
 }
+
+#[test]
+fn status_says_that_the_service_runs_when_its_file_cannot_be_written() {
+    let lab = Lab::borrow();
+    lab.add_node("cp-1 marked");
+    let host = lab.host("cp-1", QUICK);
+    // Each write to the draft of the status file then fails with ENOSPC.
+    let draft = host.files.write("run/keep", "").with_file_name("status.new");
+    std::os::unix::fs::symlink("/dev/full", &draft).unwrap();
+    let mut agent = host.serve();
+    host.run("status")
+        .exits(1)
+        .says(&["nodestrap is running, but has not been able to write", "may be full"]);
+    assert_eq!(host.run("status --json").json()["running"], true);
+    std::fs::remove_file(&draft).unwrap();
+    until("the status file", || host.run("status").code == Some(0));
+    agent.stop();
+    host.run("status").exits(1).says(&["not running"]);
+}

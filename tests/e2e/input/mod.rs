@@ -1,5 +1,6 @@
 //! Files as people bring them, beside the tools that they were written for.
 
+mod emptied;
 mod inventories;
 mod kubeconfigs;
 mod limits;

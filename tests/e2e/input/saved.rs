@@ -97,6 +97,14 @@ fn a_byte_order_mark_crlf_and_accents_change_nothing() {
 }
 
 #[test]
+fn a_byte_that_is_not_utf_8_is_named_with_its_line() {
+    for_each_format(|format, _, run| {
+        let saved = [b"\n# caf\xe9 in Latin-1\n", clean(format).as_bytes()].concat();
+        run(&saved).exits(2).says(&[&format!("{}:2: this is not UTF-8", format.file)]);
+    });
+}
+
+#[test]
 fn each_spelling_of_true_counts_or_is_named() {
     for_each_format(|format, expected, run| {
         let spelt = |word| run(format.text.replace('~', " ").replace("TRUE", word).as_bytes());

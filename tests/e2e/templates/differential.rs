@@ -13,7 +13,19 @@ const ADDRESS_FORMS: &str = include_str!("../../fixtures/templates/addresses.txt
 const CASES: &str = include_str!("../../fixtures/templates/cases.txt");
 const PLAY: &str = include_str!("../../fixtures/templates/play.yaml");
 /// The manual names them.
-const KNOWN_TO_DIFFER: [&str; 1] = ["<{{ '167772161' | ansible.utils.ipv6("];
+const KNOWN_TO_DIFFER: [&str; 11] = [
+    "<{{ '167772161' | ansible.utils.ipv6(",
+    "<{{ (gone in no_items)",
+    "<{{ (gone not in no_items)",
+    "<{{ (digits % numbers)",
+    "<{{ (digits % no_items)",
+    "<{{ (digits % fields)",
+    "<{{ (digits % gone)",
+    "<{{ (empty % numbers)",
+    "<{{ (empty % no_items)",
+    "<{{ (empty % fields)",
+    "<{{ (empty % gone)",
+];
 const OPERATORS: &str = "<,<=,>,>=,==,!=,in,not in,+,-,*,/,//,%,**,~";
 /// Each is used on each side of each operator.
 const OPERANDS: &str =

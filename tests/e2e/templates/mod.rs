@@ -2,6 +2,7 @@
 
 mod differential;
 mod facts;
+mod faults;
 mod rendering;
 mod secrecy;
 
