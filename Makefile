@@ -1,4 +1,4 @@
-.PHONY: demo test test-extra test-long simulate fuzz test-planted lint release packages packages-arm arm-test boot-test kubeadm-test bench
+.PHONY: demo test test-compatibility test-extra test-long simulate fuzz test-planted lint release packages packages-arm arm-test boot-test kubeadm-test bench
 
 RELEASED = NODESTRAP_LAB_AGENT="$(CURDIR)/target/release/nodestrap"
 PACKAGED = NODESTRAP_LAB_AGENT="$(CURDIR)/target/$(shell uname -m)-unknown-linux-gnu/release/nodestrap"
@@ -10,6 +10,10 @@ demo:
 
 test:
 	cargo test --locked
+
+# Against builds of earlier releases, for which it needs the git history. test-extra runs these too.
+test-compatibility:
+	cargo test --locked --test e2e -- --ignored compatibility:: manifests::takeover::
 
 # These need Python, the git history, and root or user namespaces.
 test-extra:

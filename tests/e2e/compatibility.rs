@@ -6,7 +6,7 @@ use serde_json::{Value, json};
 
 use crate::lab::*;
 
-/// Every kind of step that the release has.
+/// Every kind of step that the first release has.
 const EVERYTHING: &str = "
     untaint.settle = '100ms'
     infra.labels = 'region=infra'
@@ -40,7 +40,7 @@ fn as_released(host: &Host) -> Host {
     host.running(released("dev"))
 }
 
-/// Apart from those to a record, which the release does not keep.
+/// Apart from those to a record, which the first release does not keep.
 fn patches(lab: &Lab) -> Vec<String> {
     lab.writes().into_iter().filter(|write| write.starts_with("patch") && !write.contains(RECORDS)).collect()
 }
@@ -48,10 +48,13 @@ fn patches(lab: &Lab) -> Vec<String> {
 #[test]
 #[ignore = "builds the last release: make test-extra"]
 fn each_version_takes_over_what_the_other_stored_without_a_write() {
-    for release_goes_first in [true, false] {
+    let releases = [first_release(), released("dev")];
+    for (release, release_goes_first) in
+        releases.iter().flat_map(|release| [(release, true), (release, false)])
+    {
         let lab = site();
         let new = current(&lab, "cp-1");
-        let old = as_released(&new);
+        let old = new.running(release.clone());
         let (first, second) = if release_goes_first { (&old, &new) } else { (&new, &old) };
         first.bootstrap();
         let written = patches(&lab);
@@ -72,6 +75,52 @@ fn each_version_takes_over_what_the_other_stored_without_a_write() {
         assert!(lab.matching("pool").is_empty() && lab.taints("w1").is_empty());
         assert_eq!(lab.tolerations("sdn"), json!([{ "key": "b", "operator": "Exists" }]));
         assert_eq!(lab.get(&format!("{CONFIGMAPS}/site")).get("data"), None);
+    }
+}
+
+/// The kinds of step that the last release added, with the keys that leave something in a record.
+const RECORDED: &str = "
+    untaint.settle = '0s'
+    vars.word = 'rendered'
+    apply.site = { path = 'site.json', template = true, prune = true, ignore = ['spec.replicas'] }
+    apply.handed = { path = 'handed.json', once = true }
+    patch.folded = { resource = 'cm/site', patch.data.p = 'folded', restart = ['deploy/app'] }
+    patch.alone = { resource = 'ds/sdn', namespace = 'kube-system', patch.metadata.labels.p = 'alone' }
+    helm.chart = { chart = 'chart', values = ['values.yaml'] }
+    absent.old.resource = 'cm/old'
+    nodes.pool = { names = ['w1'], labels = 'pool=gpu' }";
+
+#[test]
+#[ignore = "builds the last release: make test-extra"]
+fn each_version_takes_over_the_others_records_and_releases_without_any_write() {
+    for release_goes_first in [true, false] {
+        let lab = site();
+        lab.label("w1", "pool", Some("db"));
+        let new = lab.host("cp-1", RECORDED).with_env("PATH", HELM_4.folder());
+        let mut map = configmap("site");
+        map["data"]["a"] = "{{ word }}".into();
+        let app = workload("Deployment", "app", json!({}));
+        new.files.write("site.json", format!("{map}{app}{}", configmap("dropped")));
+        new.files.write("handed.json", configmap("handed").to_string());
+        new.files.write("values.yaml", "a: b");
+        new.files.write("chart/Chart.yaml", "apiVersion: v2\nname: c\nversion: 1.0.0");
+        new.files.write("chart/templates/map.yaml", configmap("charted").to_string());
+        let old = as_released(&new);
+        let (first, second) = if release_goes_first { (&old, &new) } else { (&new, &old) };
+        first.bootstrap();
+        lab.delete(&format!("{CONFIGMAPS}/handed"));
+        lab.clear_audit();
+        second.run("plan --exit-code").exits(0);
+        second.bootstrap();
+        assert_eq!(lab.writes(), [""; 0]);
+
+        // The records say what to prune and that `once` is over, and the Node which label to put back.
+        second.files.write("site.json", format!("{map}{app}"));
+        second.configure(RECORDED.replace("labels = 'pool=gpu'", "labels = 'other=x'"));
+        second.bootstrap();
+        let names = lab.list(CONFIGMAPS).into_iter().map(|map| map["metadata"]["name"].clone());
+        assert_eq!(Vec::from_iter(names), ["charted", "site"]);
+        assert_eq!(lab.labels("w1")["pool"], "db");
     }
 }
 
@@ -123,7 +172,7 @@ fn the_json_fields_of_the_release_are_there_and_each_reads_the_others_status_fil
 fn the_commands_flags_and_message_ids_of_the_release_are_there() {
     let new = Host::new("");
     let old = as_released(&new);
-    for command in ["", "run", "plan", "status", "check", "explain", "import"] {
+    for command in ["", "run", "plan", "status", "check", "render", "explain", "fleet", "import"] {
         let [before, now] = [&old, &new].map(|host| host.run(&format!("{command} --help")).exits(0).stdout);
         let flags: Vec<_> = before.split_whitespace().filter(|word| word.starts_with("--")).collect();
         assert!(flags.len() >= 4);
@@ -131,7 +180,7 @@ fn the_commands_flags_and_message_ids_of_the_release_are_there() {
     }
     let catalog = std::fs::read_to_string(old.program.with_extension("catalog")).unwrap();
     let ids: Vec<_> = catalog.lines().filter_map(|line| line.strip_prefix("-- ")).collect();
-    assert_eq!(ids.len(), 14);
+    assert_eq!(ids.len(), 15);
     assert_has(include_str!("../../src/report/journal.rs"), &ids);
 }
 

@@ -1,9 +1,9 @@
-//! A cluster that the last release set up.
+//! A cluster that the first release set up. That kept no records.
 
 use super::*;
 
 #[test]
-#[ignore = "builds the last release: make test-extra"]
+#[ignore = "builds the first release: make test-extra"]
 fn the_releases_objects_are_taken_over_with_no_write_and_so_no_restart() {
     let lab = own_site(&V1_34);
     let secret = object("v1", "Secret", "s", json!({ "stringData": { "a": "b" } }));
@@ -16,7 +16,7 @@ fn the_releases_objects_are_taken_over_with_no_write_and_so_no_restart() {
         &[secret.clone(), app.clone(), job("j", "1", json!({})), map("dropped", "1")],
     );
     host.files.write("net.yaml", include_str!("../../fixtures/plugin.yaml"));
-    host.running(released("dev")).bootstrap();
+    host.running(first_release()).bootstrap();
     lab.acting_as("hpa").patch(&format!("{DEPLOYMENTS}/app/scale"), json!({ "spec": { "replicas": 5 } }));
     lab.clear_audit();
 
@@ -33,14 +33,14 @@ fn the_releases_objects_are_taken_over_with_no_write_and_so_no_restart() {
 }
 
 #[test]
-#[ignore = "builds the last release: make test-extra"]
+#[ignore = "builds the first release: make test-extra"]
 fn what_the_release_set_up_with_the_rights_of_its_manual_stays_ready() {
     let lab = own_site(&V1_34);
     let kubeconfig = account(&lab, "narrow", &["deployments: get create patch", "secrets: get create patch"]);
     let secret = object("v1", "Secret", "s", json!({ "stringData": { "a": "b" } }));
     let host =
         machine(&lab, "cp-1", "", &[workload("Deployment", "app", json!({})), secret]).using(&kubeconfig);
-    host.running(released("dev")).bootstrap();
+    host.running(first_release()).bootstrap();
     lab.clear_audit();
     host.bootstrap().says(&["not guarded"]);
     host.bootstrap();
@@ -48,13 +48,13 @@ fn what_the_release_set_up_with_the_rights_of_its_manual_stays_ready() {
 }
 
 #[test]
-#[ignore = "builds the last release: make test-extra"]
+#[ignore = "builds the first release: make test-extra"]
 fn what_the_release_only_shared_with_kubectl_keeps_kubectls_fields() {
     let lab = site();
     let host = machine(&lab, "cp-1", "", &[with(map("m", "1"), json!({ "data": { "theirs": "1" } }))]);
     lab.kubectl(&["apply", "-f", host.files.path("all.json").to_str().unwrap()]);
     carry(&host, "", &[with(map("m", "1"), json!({ "data": { "ours": "1" } }))]);
-    host.running(released("dev")).bootstrap();
+    host.running(first_release()).bootstrap();
     host.bootstrap();
     carry(&host, "", &[map("m", "2")]);
     host.bootstrap();
