@@ -62,6 +62,8 @@ stage() {
     install -Dm644 "$work/manuals/nodestrap.bash" "$1/usr/share/bash-completion/completions/nodestrap"
     install -Dm644 -t "$1/usr/share/zsh/$2" "$work/manuals/_nodestrap"
     install -Dm644 -t "$1/usr/share/fish/vendor_completions.d" "$work/manuals/nodestrap.fish"
+    install -d "$1/usr/share/doc/nodestrap"
+    gzip -9n <CHANGELOG.md >"$1/usr/share/doc/nodestrap/changelog.gz"
     install -Dm644 -t "$1/usr/share/doc/nodestrap/examples" config/rbac.yaml config/alerts.yaml \
         systemd/after-nodestrap.service systemd/join-command.service systemd/kubeconfig-for@.service
 }
