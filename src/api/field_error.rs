@@ -20,7 +20,7 @@ const KINDS: [&str; 9] = [
     "Too many",
     "Internal error",
 ];
-/// Explanations that we know by heart. Showing our copy of one cannot show a value.
+/// Fixed phrases that explain an error. We show our own copy of one, so that shows no value.
 const EXPLANATIONS: [&str; 34] = [
     "field is immutable",
     "is immutable",

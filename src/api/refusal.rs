@@ -10,7 +10,7 @@ use super::field_error::FieldError;
 pub use super::field_error::public_path;
 use crate::input::{PublicWords, text};
 
-/// Reasons for a 403, or for an error of the server's own, that we know by heart.
+/// Fixed phrases that are safe to show, for a 403 or an internal error.
 const KNOWN_CAUSES: [&str; 12] = [
     "attempting to grant RBAC permissions not currently held",
     "exceeded quota",
@@ -49,7 +49,7 @@ pub enum Refusal {
     Stale,
     /// Old servers answer so when a new Service has a `resourceVersion`.
     VersionOnCreate,
-    /// Each field that another manager owns, after that manager.
+    /// Pairs of a manager and the path of a field that it owns.
     FieldConflict(Vec<(String, String)>),
     /// The type's own validation fails.
     Invalid(Vec<FieldError>),
@@ -91,7 +91,7 @@ impl Refusal {
         }
     }
 
-    /// For what a `Status` says in no field, and for Helm, which passes on the message alone.
+    /// Parses the message's text. That is for what the details of a `Status` lack, and for Helm, which passes on no details.
     ///
     /// The phrase that comes first counts. The server's own words come before any that it quotes.
     pub fn of_message(message: &str, words: &PublicWords) -> Self {
@@ -263,7 +263,7 @@ mod tests {
     }
 
     #[test]
-    fn only_a_field_managers_conflict_is_no_lost_race() {
+    fn a_conflict_is_stale_unless_a_field_manager_causes_it() {
         let cause = |reason, field| json!({ "causes": [{ "reason": reason, "field": field, "message": "conflict with \"a\"" }] });
         assert_eq!(of(json!({ "code": 409, "message": "conflict with" })), Refusal::Stale);
         assert_eq!(

@@ -17,7 +17,7 @@ pub(super) const ENTRIES: &str = "/metadata/managedFields";
 pub struct Taken {
     pub path: FieldPath,
     pub manager: String,
-    /// The place of the manager's entry in `managedFields`.
+    /// The index of the manager's entry in `managedFields`.
     pub entry: usize,
 }
 

@@ -33,15 +33,15 @@ pub enum Scope {
 pub struct Past {
     /// The record does not have this object yet, so whatever a playbook's tool has set is from before our time.
     pub is_unrecorded: bool,
-    /// The same is known of client-side `kubectl apply` alone.
+    /// The record says that client-side `kubectl apply` had fields in it before our first apply.
     pub had_kubectl: bool,
 }
 
 pub struct Takeover {
-    /// The other managers' entries, as they will be. Each has its place among the live ones.
+    /// The other managers' entries, as they will be. Each comes with its index in the live `managedFields`.
     others: Vec<(usize, Value)>,
     ours: Value,
-    /// The places of the entries whose fields are no conflict.
+    /// The indexes of the entries whose fields we may overwrite without a conflict.
     overruled: BTreeSet<usize>,
     /// The fields that the apply will remove, unless another manager owns them.
     dropped: Vec<SetPath>,
@@ -57,7 +57,7 @@ fn is_apply(entry: &Value) -> bool {
     text(entry, "operation") == "Apply"
 }
 
-/// What a folded patch has written by itself.
+/// Our Update entry, which a folded patch makes when it patches the live object.
 fn is_our_patch(entry: &Value) -> bool {
     text(entry, "manager") == MANAGER && !is_apply(entry)
 }
@@ -65,8 +65,8 @@ fn is_our_patch(entry: &Value) -> bool {
 impl Takeover {
     pub fn new(live: &Object, manifest: &Value, past: Past, scope: Scope) -> Self {
         let (entries, applied) = (live.list(ENTRIES), fields::our_entry(live));
-        // An update that changes a field after us takes it away. So one that shares a field with us came first.
-        // An apply shares each field that it leaves as it is, so there only the time tells.
+        // A later Update becomes the only owner of what it changes, so an Update that shares a field with us is older.
+        // A later Apply can share fields with us, so for an Apply we compare the times.
         let is_predecessor = |entry: &Value| {
             let shares = applied.is_some_and(|ours| {
                 (!is_apply(entry) || text(entry, "time") <= text(ours, "time"))
@@ -126,8 +126,9 @@ impl Takeover {
             .for_each(|set| field_set::remove(set, path));
     }
 
-    /// Also removes what the manifest excludes, whoever has set it: a Deployment's `rollingUpdate` beside
-    /// `type: Recreate`, or a field that the manifest sets to null.
+    /// For an apply that the server finds invalid. It also removes what the manifest excludes: a Deployment's
+    /// `rollingUpdate` beside `type: Recreate`, or a field that the manifest sets to null. If another manager
+    /// owns such a field, the dry run shows that as a conflict.
     pub fn remove_excluded(&mut self, live: &Object, manifest: &Value, schema: Type) {
         for path in excluded(&live.0, manifest, schema, false) {
             self.release(&path, true);
@@ -171,7 +172,7 @@ impl Takeover {
         }
     }
 
-    /// The fields that the manifest lacks and that stay, each after its manager. Whole items of lists come first.
+    /// The fields that the manifest lacks and that stay, as pairs of manager and path. Whole items of lists come first.
     ///
     /// They are those that the manifest has dropped. At the first apply they are also those of any tool that
     /// has set some of the manifest's fields.

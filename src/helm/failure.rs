@@ -24,7 +24,7 @@ const SIGNS_OF_OUTAGE: [&str; 9] = [
     "etcdserver:",
     "currently unable to handle",
 ];
-/// Why a template can fail, in the words of Go's and Helm's that we know by heart.
+/// Fixed phrases of Go and Helm that say why a template fails, and are safe to show.
 const TEMPLATE_ERRORS: [&str; 16] = [
     "nil pointer evaluating",
     "wrong type for value",
@@ -83,7 +83,7 @@ const OBJECTS: [&str; 4] = [
 #[derive(Debug, Clone, PartialEq)]
 pub struct Failure {
     pub cause: String,
-    /// It says nothing against the chart or its values.
+    /// A retry may succeed, as neither the chart nor its values are the cause.
     pub may_pass: bool,
     /// Helm's own message.
     pub withheld: Option<Withheld>,

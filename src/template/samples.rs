@@ -13,10 +13,10 @@ use super::source::MUTATORS;
 use super::tokens::{self, Tokens};
 use crate::input::Place;
 
-/// How far a rendering got.
+/// The kind of error that a rendering has ended with.
 #[derive(Clone)]
 pub enum Fault {
-    /// The template has a filter, a test or a syntax that there is not.
+    /// The template has an unknown filter, test or function, or bad syntax.
     Unknown,
     /// The name is such as `site.mtu`.
     Undefined(String),
@@ -33,7 +33,7 @@ pub enum Fault {
 pub struct Sources {
     /// Each template file by its name. The first is the one that was rendered.
     pub files: Vec<(String, Arc<str>)>,
-    /// Each template in a variable, after the variable's name.
+    /// Pairs of a variable's name and a template in its value.
     pub variables: Vec<(String, Arc<str>)>,
 }
 
@@ -47,7 +47,7 @@ struct Tag {
     names: BTreeSet<String>,
     /// The names that it may give a value.
     assigns: BTreeSet<String>,
-    /// It has an `if`, `and` or `or`, so that a part of it may not be evaluated.
+    /// It has an `if`, `and`, `or`, `default` or `ternary`, so a part of it may not be used.
     is_conditional: bool,
     /// It has a filter, a call or a subscript.
     computes: bool,
@@ -91,6 +91,7 @@ impl Tag {
                 .iter()
                 .any(|(token, _)| matches!(token, Token::Pipe | Token::ParenOpen | Token::BracketOpen)),
             // We do not follow what a macro is given, what another file defines, or what a block captures.
+            // So we assume that those use a fact.
             uses_fact: ["macro", "import", "from"].contains(&keyword.as_str())
                 || (keyword == "set" && !tokens.iter().any(|(token, _)| matches!(token, Token::Assign))),
             keyword,

@@ -11,7 +11,7 @@ use minijinja::machinery::{Span, Token};
 pub const CALCULATE: &str = "__calculate";
 /// `a < b <= c` becomes `(a)|__compare("<", b, "<=", c)`.
 pub const COMPARE: &str = "__compare";
-/// For the steps of one expression, and for the `elif` of the blocks that are open.
+/// The greatest depth of one expression, and the most `elif` in the blocks that are open.
 const CHAIN_LIMIT: usize = 1000;
 const COMPARISON: usize = 0;
 
@@ -163,6 +163,7 @@ fn rewrite_tag(tag: &Tokens, edits: &mut Vec<Edit>) -> usize {
             Role::Close => {
                 level.close(COMPARISON, after_last, edits);
                 let inner = std::mem::replace(&mut level, outer.pop().unwrap_or_default());
+                // The closing bracket and the last comma have been counted, and add no depth.
                 level.depth += inner.depth.max(inner.deepest).saturating_sub(2);
             }
         }

@@ -307,7 +307,7 @@ impl Case<'_> {
         }
     }
 
-    /// `kept` has the fields that stay although the manifest lacks them, each after its manager.
+    /// `kept` has the fields that stay although the manifest lacks them, as pairs of manager and path.
     fn propose(&mut self, mut verdict: Verdict, kept: &[(String, FieldPath)]) -> Finding {
         let diff = self.lines(&verdict);
         if let Some(conflict) =
