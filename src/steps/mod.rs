@@ -5,6 +5,7 @@
 mod absent;
 mod api;
 mod apply;
+mod apply_step;
 mod causes;
 mod claims;
 mod facts;
@@ -41,6 +42,7 @@ use crate::input::{InputError, Place};
 use crate::manifests::{Bundle, Content};
 use crate::scheduling::machineset;
 use crate::template::facts::Used;
+use apply_step::ApplyStep;
 use idle::Idle;
 use ordering::Order;
 
@@ -100,8 +102,7 @@ fn writers(
         let name = format!("apply.{name}");
         let used = content.facts.as_ref().map(|facts| Used::of(manifests.recipe.facts.clone(), facts));
         let bundle = Arc::new(Bundle::of(manifests, &table.ignore));
-        let applier =
-            patch::ApplyStep { name: name.clone(), bundle: bundle.clone(), revision: table.revision };
+        let applier = ApplyStep { name: name.clone(), bundle: bundle.clone(), revision: table.revision };
         appliers.insert(name.clone(), applier);
         jobs.extend(
             bundle.objects.values().filter_map(|wanted| wait::AppliedJob::of(&name, table, &bundle, wanted)),

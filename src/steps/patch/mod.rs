@@ -1,6 +1,5 @@
 //! `patch.NAME`: an object that someone else owns has these fields, unless another agent's version is in force.
 
-mod folded;
 mod restart;
 mod verdict;
 
@@ -8,6 +7,7 @@ use std::collections::BTreeSet;
 use std::rc::Rc;
 use std::sync::Arc;
 
+use super::apply_step::ApplyStep;
 use super::ledger::{Ledger, Page};
 use super::lookup::TypeLookup;
 use super::standby::Standby;
@@ -18,7 +18,6 @@ use crate::config;
 use crate::graph::{Decision, Obstacle, Reason, Step, StepContext};
 use crate::manifests::standing::Standing;
 use crate::manifests::{self, Bundle, Key};
-pub use folded::ApplyStep;
 use restart::Restart;
 use verdict::Judge;
 

@@ -3,8 +3,8 @@
 mod causes;
 mod daemonset;
 mod finished;
+mod holders;
 mod judge;
-mod releases;
 
 use std::cell::{Cell, RefCell};
 use std::rc::Rc;
@@ -22,8 +22,8 @@ use crate::input::text;
 use crate::scheduling::node::Node;
 use daemonset::{Placement, Standing};
 pub use finished::AppliedJob;
+pub use holders::HelmStep;
 use judge::Lag;
-pub use releases::HelmStep;
 
 #[derive(Clone)]
 pub struct Wait {
@@ -178,9 +178,9 @@ impl Wait {
     }
 
     async fn examine(&self, context: &StepContext, query: &Query, is_fresh: bool) -> Result<Done, Reason> {
-        let undeployed = releases::undeployed(context, &self.charts).await?;
+        let undeployed = holders::undeployed(context, &self.charts).await?;
         let objects = self.objects(context, query, is_fresh).await?;
-        releases::check(&undeployed, &query.resource, &objects)?;
+        holders::check(&undeployed, &query.resource, &objects)?;
         let scope = (query, self.settings.selector.as_ref());
         let objects = &finished::add_cleaned_up(context, &self.jobs, scope, objects).await?;
         let mut verdict = match self.judge(query, objects) {
