@@ -21,14 +21,13 @@ const KINDS: [&str; 9] = [
     "Internal error",
 ];
 /// Fixed phrases that explain an error. We show our own copy of one, so that shows no value.
-const EXPLANATIONS: [&str; 34] = [
+const EXPLANATIONS: [&str; 33] = [
     "field is immutable",
     "is immutable",
     "may not change once set",
     "cannot change roleRef",
     "pod updates may not change fields other than",
     "updates to statefulset spec for fields other than",
-    "only dynamically provisioned pvc can be resized",
     "a valid label must be an empty string or consist of alphanumeric characters, '-', '_' or '.'",
     "a valid config key must consist of alphanumeric characters, '-', '_' or '.'",
     "name part must consist of alphanumeric characters, '-', '_' or '.'",

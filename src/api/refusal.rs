@@ -11,9 +11,12 @@ pub use super::field_error::public_path;
 use crate::input::{PublicWords, text};
 
 /// Fixed phrases that are safe to show, for a 403 or an internal error.
-const KNOWN_CAUSES: [&str; 12] = [
+const KNOWN_CAUSES: [&str; 15] = [
     "attempting to grant RBAC permissions not currently held",
     "exceeded quota",
+    "only dynamically provisioned pvc can be resized",
+    "usage per Container is",
+    "pod rejected: RuntimeClass",
     "failed quota",
     "status unknown for quota",
     "because it is being terminated",

@@ -44,7 +44,7 @@ const TEMPLATE_ERRORS: [&str; 16] = [
     "unexpected",
 ];
 /// Patterns of Helm's messages, each with ours. What a group captures is a name, and never a value.
-const MESSAGES: [(&str, &str); 16] = [
+const MESSAGES: [(&str, &str); 17] = [
     (r#"Secret "sh\.helm\.release\.[^"]*" is invalid: data: Too long"#, TOO_LARGE),
     (r"create: failed to create: .*(too large|larger than max)", TOO_LARGE),
     (r#"^chart file "([^"]+)" is larger than the maximum"#, "the chart's file $1 is larger than Helm allows"),
@@ -57,6 +57,10 @@ const MESSAGES: [(&str, &str); 16] = [
     (
         r"^chart requires kubeVersion: .* Kubernetes (v[\d.]+)",
         "the chart's kubeVersion does not allow Kubernetes $1",
+    ),
+    (
+        r"resource name may not be empty|name or generateName is required",
+        "an object of the chart has no name",
     ),
     (r"^library charts are not installable", "library charts are not installable"),
     (r"missing in charts/ directory", "a subchart that Chart.yaml names is missing in charts/"),
