@@ -119,6 +119,17 @@ pub fn unite(set: &mut Value, other: &Value) {
     }
 }
 
+/// The part of a set for the item of a list that a patch names by its merge key.
+pub fn of_patched_item<'a>(set: &'a Value, item: &Value) -> Option<&'a Value> {
+    let is_meant = |key: &str| {
+        let values = key.strip_prefix("k:").and_then(|json| serde_json::from_str::<Map<_, _>>(json).ok());
+        values.is_some_and(|values| {
+            values.iter().all(|(name, value)| item.get(name).is_none_or(|found| found == value))
+        })
+    };
+    children(set).find(|(key, _)| is_meant(key)).map(|(_, inner)| inner)
+}
+
 /// Lays a manifest over a live object as an apply would, but removes nothing. `set` is all that the
 /// object's managers own. It shows which lists are keyed and which maps are replaced whole.
 pub fn overlay(live: &mut Value, manifest: &Value, set: Option<&Value>) {

@@ -122,7 +122,22 @@ pub fn gained(before: &Object, after: &Object) -> Vec<FieldPath> {
 
 /// All that the object's managers own, as one set.
 pub fn all_owned(object: &Object) -> Value {
+    owned_by(object, |_| true)
+}
+
+/// What Kubernetes' own controllers own, and whoever scales the object.
+pub fn controlled(object: &Object) -> Value {
+    owned_by(object, |entry| {
+        text(entry, "manager") == "kube-controller-manager" || !text(entry, "subresource").is_empty()
+    })
+}
+
+fn owned_by(object: &Object, is_meant: impl Fn(&Value) -> bool) -> Value {
     let mut all = json!({});
-    object.list(ENTRIES).iter().for_each(|entry| field_set::unite(&mut all, set(entry)));
+    object
+        .list(ENTRIES)
+        .iter()
+        .filter(|entry| is_meant(entry))
+        .for_each(|entry| field_set::unite(&mut all, set(entry)));
     all
 }

@@ -3,7 +3,7 @@
 //! Server-side apply removes a field only if we own it and nobody else does. So a field that a playbook's
 //! tool has set, or that the server has filled in, would stay when the manifest drops it.
 
-use std::collections::BTreeSet;
+use std::collections::BTreeMap;
 
 use serde_json::{Value, json};
 
@@ -37,12 +37,20 @@ pub struct Past {
     pub had_kubectl: bool,
 }
 
+impl Past {
+    fn predates_us(self, entry: &Value) -> bool {
+        self.is_unrecorded || (self.had_kubectl && is_client_side(entry))
+    }
+}
+
 pub struct Takeover {
     /// The other managers' entries, as they will be. Each comes with its index in the live `managedFields`.
     others: Vec<(usize, Value)>,
     ours: Value,
-    /// The indexes of the entries whose fields we may overwrite without a conflict.
-    overruled: BTreeSet<usize>,
+    /// By index, the entries of the playbook's tools that wrote before us. Each says whether it has written only then.
+    predecessors: BTreeMap<usize, bool>,
+    /// The fields that our apply owns now.
+    applied_fields: Vec<FieldPath>,
     /// The fields that the apply will remove, unless another manager owns them.
     dropped: Vec<SetPath>,
     is_first_apply: bool,
@@ -51,6 +59,18 @@ pub struct Takeover {
 fn is_playbook_tool(entry: &Value) -> bool {
     let is_known = CREATING_TOOLS.iter().chain(&OTHER_TOOLS).any(|tool| text(entry, "manager") == *tool);
     is_client_side(entry) || (is_known && text(entry, "subresource").is_empty())
+}
+
+/// Commands such as `kubectl edit` only change an object, and so do controllers that write its metadata or status.
+fn may_have_made_it(entry: &Value) -> bool {
+    let manager = text(entry, "manager");
+    let is_editor = manager.starts_with("kubectl-") && !is_playbook_tool(entry);
+    let has_content =
+        field_set::children(set(entry)).any(|(key, _)| key != "f:metadata" && key != "f:status");
+    has_content
+        && !is_editor
+        && text(entry, "subresource").is_empty()
+        && manager.split('@').next() != Some(MANAGER)
 }
 
 fn is_apply(entry: &Value) -> bool {
@@ -72,21 +92,23 @@ impl Takeover {
                 (!is_apply(entry) || text(entry, "time") <= text(ours, "time"))
                     && field_set::intersect(set(ours), set(entry))
             });
-            is_playbook_tool(entry)
-                && (past.is_unrecorded || shares || (past.had_kubectl && is_client_side(entry)))
+            is_playbook_tool(entry) && (past.predates_us(entry) || shares)
         };
-        // The manager that has most of the manifest's fields has made the object.
-        let overlaps = entries.iter().map(|entry| (field_set::overlap(set(entry), manifest), entry));
-        let maker =
-            overlaps.filter(|(count, _)| *count > 0).max_by_key(|(count, _)| *count).map(|(_, entry)| entry);
+        // A manager has one entry. If it has written since our apply, only the fields that it shares with us are old.
+        let is_all_old = |entry: &Value| {
+            past.predates_us(entry) || applied.is_some_and(|ours| text(entry, "time") < text(ours, "time"))
+        };
+        let is_about_manifest = entries
+            .iter()
+            .any(|entry| is_playbook_tool(entry) && field_set::overlap(set(entry), manifest) > 0);
         let is_moved = |entry: &Value| {
-            let has_made_it = maker == Some(entry)
-                || (maker.is_some_and(is_playbook_tool) && CREATING_TOOLS.contains(&text(entry, "manager")));
+            let has_sent_it_whole = CREATING_TOOLS.contains(&text(entry, "manager"))
+                || entries.iter().all(|other| other == entry || !may_have_made_it(other));
             // A Secret's key may be the only copy of a password, and only kubectl apply would remove it.
             let keeps_keys = text(manifest, "kind") == "Secret" && !is_apply(entry);
             scope == Scope::AllFields
                 && is_predecessor(entry)
-                && (is_client_side(entry) || (has_made_it && !keeps_keys))
+                && (is_client_side(entry) || (is_about_manifest && has_sent_it_whole && !keeps_keys))
         };
 
         let api_version = text(applied.unwrap_or(manifest), "apiVersion");
@@ -95,12 +117,13 @@ impl Takeover {
             ours: applied.cloned().unwrap_or_else(|| {
                 json!({ "manager": MANAGER, "operation": "Apply", "apiVersion": api_version, "fieldsType": "FieldsV1", "fieldsV1": {} })
             }),
-            overruled: BTreeSet::new(),
+            predecessors: BTreeMap::new(),
+            applied_fields: fields::gained(&Object(Value::Null), live),
             dropped: Vec::new(),
             is_first_apply: applied.is_none(),
         };
         for (at, entry) in entries.iter().enumerate().filter(|(_, entry)| !is_our_apply(entry)) {
-            takeover.overruled.extend(is_predecessor(entry).then_some(at));
+            takeover.predecessors.extend(is_predecessor(entry).then(|| (at, is_all_old(entry))));
             // Paths from another version of the type may mean something else.
             if (is_moved(entry) || is_our_patch(entry)) && text(entry, "apiVersion") == api_version {
                 takeover.edit_ours(|ours| field_set::unite(ours, set(entry)));
@@ -120,7 +143,7 @@ impl Takeover {
     }
 
     fn release(&mut self, path: &[String], from_all: bool) {
-        let entries = self.others.iter_mut().filter(|(at, _)| from_all || self.overruled.contains(at));
+        let entries = self.others.iter_mut().filter(|(at, _)| from_all || self.predecessors.contains_key(at));
         entries
             .filter_map(|(_, entry)| entry.get_mut("fieldsV1"))
             .for_each(|set| field_set::remove(set, path));
@@ -137,8 +160,11 @@ impl Takeover {
         }
     }
 
+    /// Whether we may overwrite the field without a conflict.
     pub fn overrules(&self, taken: &Taken) -> bool {
-        self.overruled.contains(&taken.entry)
+        self.predecessors
+            .get(&taken.entry)
+            .is_some_and(|is_all_old| *is_all_old || self.applied_fields.contains(&taken.path))
     }
 
     /// The `managedFields` to store, if they differ from the live ones.
@@ -254,6 +280,8 @@ mod tests {
             ("ConfigMap", "kubectl-create=ab kubectl-replace=c", "a", ""),
             ("ConfigMap", "kubectl-create=ab OpenAPI-Generator=c", "ac", ""),
             ("ConfigMap", "kubectl-create=bc", "abc", ""),
+            ("ConfigMap", "kubeadm=b OpenAPI-Generator=ac", "abc", "OpenAPI-Generator data.c"),
+            ("ConfigMap", "OpenAPI-Generator=ab kubectl-edit=c", "ac", ""),
             ("ConfigMap", "helm=ab OpenAPI-Generator=c", "abc", "helm data.b"),
             ("Secret", "kubectl-create=abc", "abc", "kubectl-create data.b,kubectl-create data.c"),
             ("ConfigMap", "OpenAPI-Generator=abc nodestrap=ab", "ac", ""),

@@ -48,7 +48,6 @@ fn a_job_that_is_cleaned_up_beside_an_object_that_waits_runs_once_for_each_manif
     carry(&host, WAIT, &[setup("2"), map("m", "2")]);
     let mut agent = host.start("run");
     until("the apply", || host.step(STEP)["state"] == "satisfied");
-    until("the wait", || host.step("wait.setup")["state"] != "pending");
     assert_eq!(host.step("wait.setup")["state"], "waiting");
     finish(&lab);
     agent.await_ready();

@@ -202,3 +202,26 @@ fn a_token_secret_is_created_only_once_its_account_exists() {
     assert!(writes.len() == 2 && writes[0].contains("/serviceaccounts/robot"), "{writes:?}");
     until("the token", || lab.get(&format!("{SECRETS}/token"))["data"]["token"].is_string());
 }
+
+#[test]
+fn a_password_that_a_playbook_rotates_after_the_takeover_is_not_overwritten() {
+    let lab = site();
+    let (ansible, path) = (lab.acting_as("OpenAPI-Generator"), format!("{SECRETS}/s"));
+    let secret = object("v1", "Secret", "s", json!({ "stringData": { "user": "u", "password": "one" } }));
+    ansible.create(SECRETS, secret.clone());
+    machine(&lab, "cp-1", "", std::slice::from_ref(&secret)).bootstrap();
+    let rotated = ansible.patch(&path, json!({ "stringData": { "password": "two" } }))["data"].take();
+    let labelled = with(secret, json!({ "metadata": { "labels": { "a": "b" } } }));
+    machine(&lab, "cp-1", "", &[labelled]).run("run --once").exits(1).says(&["over .data.password"]);
+    assert_eq!(lab.get(&path)["data"], rotated);
+}
+
+#[test]
+fn what_a_playbook_has_only_patched_into_another_tools_object_stays() {
+    let lab = site();
+    lab.create(CONFIGMAPS, with(map("m", "1"), json!({ "data": { "b": "1" } })));
+    lab.acting_as("OpenAPI-Generator")
+        .patch(&map_path("m"), json!({ "data": { "a": "2", "hosts": "precious" } }));
+    machine(&lab, "cp-1", "", &[map("m", "3")]).bootstrap().says(&["data.hosts (OpenAPI-Generator)"]);
+    assert_eq!(lab.get(&map_path("m"))["data"], json!({ "a": "3", "b": "1", "hosts": "precious" }));
+}
