@@ -4,7 +4,9 @@ use serde_json::{Map, Value};
 
 use super::strategic::{DELETE_FROM, DIRECTIVE, RETAIN_KEYS, SET_ORDER, directive};
 use crate::api::schema::{Field, Type};
+use crate::api::wire::object::Object;
 use crate::change::diff::name_of;
+use crate::change::{field_set, fields};
 use crate::config::field::{FieldPath, Part};
 
 /// A field that the patch sets and the object lacks, or has another value in. A server leaves empty values
@@ -83,6 +85,40 @@ fn needed_items(items: &[Value], present: Option<&Value>, key: &str, schema: Opt
         namesake.map_or_else(|| item.clone(), |found| needed(item, found, schema))
     };
     items.iter().filter(|item| !is_there_beside_its_twin(item)).map(item).collect()
+}
+
+/// A folded patch, with only those of its nulls that remove what a manager has set.
+///
+/// Such a null has taken the field out of the manifest, to leave it to the server's default or to an
+/// autoscaler. Removing what those then fill in would fail, or would scale the workload down.
+pub fn without_futile_removals(patch: &Value, live: &Object) -> Value {
+    fn filter(patch: &Value, owned: &Value, controlled: &Value, name: &str) -> Option<Value> {
+        let inner = |change: &Value, key: &str| {
+            let below = |set: &Value| set.get(format!("f:{key}")).cloned().unwrap_or_default();
+            Some((key.to_owned(), filter(change, &below(owned), &below(controlled), key)?))
+        };
+        match patch {
+            Value::Object(fields) => {
+                Some(Value::Object(fields.iter().filter_map(|(key, change)| inner(change, key)).collect()))
+            }
+            Value::Array(items) if field_set::children(owned).next().is_some() => {
+                let item = |item: &Value| {
+                    let below = |set| field_set::of_patched_item(set, item).unwrap_or(&Value::Null);
+                    filter(item, below(owned), below(controlled), "")
+                };
+                Some(items.iter().filter_map(item).collect())
+            }
+            Value::Null if owned.is_null() || name.starts_with("nodestrap/") => None,
+            // Our own annotations and the controllers' fields stay, so the others go one by one.
+            Value::Null if name == "annotations" || !controlled.is_null() => {
+                let keys = field_set::children(owned).filter_map(|(key, _)| key.strip_prefix("f:"));
+                let removals = Map::from_iter(keys.filter_map(|key| inner(patch, key)));
+                (!removals.is_empty()).then(|| removals.into())
+            }
+            _ => Some(patch.clone()),
+        }
+    }
+    filter(patch, &fields::all_owned(live), &fields::controlled(live), "").unwrap_or_default()
 }
 
 /// Whether the patch has a say in the field at that path.

@@ -42,7 +42,10 @@ impl Judge {
             let live = found.ok_or_else(|| Reason::ObjectAbsent(address.clone().into()))?;
             let has_passed =
                 self.passed.borrow().as_ref().is_some_and(|then| diff::between(then, &live).is_empty());
-            let needed = patch_fields::needed(&patch.body, &live.0, schema);
+            let mut needed = patch_fields::needed(&patch.body, &live.0, schema);
+            if patch.folded_into.is_some() {
+                needed = patch_fields::without_futile_removals(&needed, &live);
+            }
             if has_passed || predict(&live, &needed, schema).is_some_and(|result| result == *live) {
                 return Ok((live, None));
             }

@@ -150,3 +150,21 @@ fn a_patch_of_tolerations_and_tolerate_are_combined_in_one_roll() {
         assert_eq!((lab.tolerations("net"), lab.generation(&format!("{DAEMONSETS}/net"))), (both, 2));
     }
 }
+
+#[test]
+fn a_folded_null_leaves_what_the_server_a_controller_or_an_autoscaler_fills_in() {
+    let (lab, mut object) = (site(), workload("Deployment", "lists", json!({})));
+    object["spec"]["replicas"] = 2.into();
+    let patch = json!({ "metadata": { "annotations": null }, "spec": { "replicas": null, "revisionHistoryLimit": null } });
+    let host = applying(&lab, &config("deploy/lists", &patch, ""), "", &object);
+    host.bootstrap();
+    lab.acting_as("hpa").patch(&format!("{LISTS}/scale"), json!({ "spec": { "replicas": 7 } }));
+    for manager in ["kube-controller-manager", "operator"] {
+        lab.acting_as(manager).patch(LISTS, json!({ "metadata": { "annotations": { manager: "1" } } }));
+    }
+    host.bootstrap();
+    let live = lab.get(LISTS);
+    let annotations = Vec::from_iter(live["metadata"]["annotations"].as_object().unwrap().keys());
+    assert_eq!(annotations, ["kube-controller-manager", "nodestrap/applied"]);
+    assert_eq!(live["spec"]["replicas"], 7);
+}
