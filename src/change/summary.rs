@@ -5,10 +5,11 @@ use serde_json::{Value, json};
 use super::fields;
 use crate::api::resource::{Decoded, Item, Resource};
 use crate::api::wire::object::Object;
+use crate::api::wire::outline;
 use crate::input::text;
 
 /// The manifest's fingerprint. The first release judges by it too.
-pub const ANNOTATION: &str = "nodestrap/applied";
+pub const ANNOTATION: &str = outline::APPLIED;
 
 #[derive(Clone, PartialEq)]
 pub struct Summary {

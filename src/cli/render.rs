@@ -1,7 +1,5 @@
 //! `nodestrap render`.
 
-use std::collections::BTreeMap;
-
 use serde_json::{Map, Value, json};
 
 use super::output::{self, Exit};
@@ -37,7 +35,7 @@ pub async fn run(flags: &Flags, chosen: Option<&str>, show_secrets: bool) -> Res
             Err(cause) => return Ok(output::fail(&format!("a template needs the cluster's facts: {cause}"))),
         }
     }
-    steps::tolerations(settings, &mut content, &mut BTreeMap::new());
+    steps::tolerations(settings, &mut content);
 
     let mut documents = Vec::new();
     for (name, manifest) in content.objects().filter(|(name, _)| is_chosen(&format!("apply.{name}"))) {

@@ -3,6 +3,7 @@
 
 use std::cell::{Cell, RefCell};
 use std::rc::Rc;
+use std::sync::Arc;
 use std::time::Duration;
 
 use super::dependency::{Basis, Dependency, Health, Items, Unwatched};
@@ -143,8 +144,10 @@ impl StepContext {
     }
 
     /// Ask again before the goal counts as reached, as other steps may change what this decision has read.
-    pub fn recheck_before_ready(&self) {
-        self.dependencies.borrow_mut().push(Box::new(Unwatched::default()));
+    pub fn recheck_before_ready(&self) -> Arc<Unwatched> {
+        let unwatched = Arc::<Unwatched>::default();
+        self.dependencies.borrow_mut().push(Box::new(unwatched.clone()));
+        unwatched
     }
 
     /// Makes sure that the API is ready, and returns its address.

@@ -1,7 +1,8 @@
 //! What a decision rests on.
 
-use std::cell::Cell;
 use std::rc::Rc;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
 use crate::api::resource::Item;
 use crate::cache::{Cluster, Interest, Reflector};
@@ -46,17 +47,24 @@ impl<T: Item> Dependency for Items<T> {
     }
 }
 
-/// Something that no watch tells of, such as the types that the server has.
+/// Something that a step does not watch, such as the types that the server has.
 #[derive(Default)]
-pub struct Unwatched(Cell<bool>);
+pub struct Unwatched(AtomicBool);
 
-impl Dependency for Unwatched {
+impl Unwatched {
+    /// Whether the goal has asked for it to be read again.
+    pub fn is_due(&self) -> bool {
+        self.0.load(Relaxed)
+    }
+}
+
+impl Dependency for Arc<Unwatched> {
     fn is_outdated(&self) -> bool {
-        self.0.get()
+        self.is_due()
     }
 
     fn distrust(&self) {
-        self.0.set(true);
+        self.0.store(true, Relaxed);
     }
 }
 

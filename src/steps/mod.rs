@@ -30,7 +30,7 @@ mod untaint;
 mod verify;
 mod wait;
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeMap;
 use std::path::PathBuf;
 use std::sync::Arc;
 
@@ -59,12 +59,10 @@ pub fn awaiting(
     Graph::new(vec![entry]).map_err(|error| Place::named("wait_for_files").error(error))
 }
 
-/// For each step, the steps that it should come after if the user's own order allows that.
-type Holders = BTreeMap<String, BTreeSet<String>>;
-
 /// The `[tolerate]` steps. Each puts its tolerations into its DaemonSet's manifest, if we apply that, and into
 /// any patch that sets the DaemonSet's tolerations.
-pub fn tolerations(settings: &Settings, content: &mut Content, holders: &mut Holders) -> Vec<Entry> {
+pub fn tolerations(settings: &Settings, content: &mut Content) -> Vec<Entry> {
+    let order = Order::written(settings);
     let mut entries = Vec::new();
     for (name, table) in &settings.tolerate {
         let name = format!("tolerate.{name}");
@@ -74,21 +72,20 @@ pub fn tolerations(settings: &Settings, content: &mut Content, holders: &mut Hol
         }
         for (source, patch) in &mut content.patches {
             let patcher = step.amend_patch(patch).then(|| format!("patch.{source}"));
-            holders.entry(name.clone()).or_default().extend(patcher);
+            after.extend(patcher.filter(|patcher| !order.comes_after(patcher, &name)));
         }
         entries.push(Entry::new(&name, &[NODE], step).placed(&after, table.optional));
     }
     entries
 }
 
-/// The steps that write objects other than nodes, and the Jobs among those.
+/// The steps that write objects other than nodes, the Jobs among those objects, and the apply steps by name.
 fn writers(
     settings: &Settings,
     mut content: Content,
-    holders: &mut Holders,
-) -> (Vec<Entry>, Vec<wait::AppliedJob>) {
+) -> (Vec<Entry>, Vec<wait::AppliedJob>, BTreeMap<String, ApplyStep>) {
     const NOTHING: Idle = Idle("its template gives nothing here");
-    let mut guards = tolerations(settings, &mut content, holders);
+    let mut guards = tolerations(settings, &mut content);
     let (mut entries, mut jobs, mut appliers) = (Vec::new(), Vec::new(), BTreeMap::new());
     let keys = |with_once: bool| {
         let counts = |name| with_once || settings.apply.get(name).is_some_and(|table| !table.once);
@@ -102,7 +99,12 @@ fn writers(
         let name = format!("apply.{name}");
         let used = content.facts.as_ref().map(|facts| Used::of(manifests.recipe.facts.clone(), facts));
         let bundle = Arc::new(Bundle::of(manifests, &table.ignore));
-        let applier = ApplyStep { name: name.clone(), bundle: bundle.clone(), revision: table.revision };
+        let applier = ApplyStep {
+            name: name.clone(),
+            bundle: bundle.clone(),
+            revision: table.revision,
+            is_once: table.once,
+        };
         appliers.insert(name.clone(), applier);
         jobs.extend(
             bundle.objects.values().filter_map(|wanted| wait::AppliedJob::of(&name, table, &bundle, wanted)),
@@ -140,7 +142,7 @@ fn writers(
         }));
     }
     entries.append(&mut guards);
-    (entries, jobs)
+    (entries, jobs, appliers)
 }
 
 /// Each of `writers` goes by what the others hold, so if one needs the cluster's facts or Kustomize, all wait.
@@ -179,12 +181,12 @@ pub fn build(
     let wanted = content.used_facts();
     let used = content.facts.as_ref().map(|facts| Used::of(wanted.clone(), facts));
     let unbuilt = std::mem::take(&mut content.unbuilt);
-    let mut holders = ordering::holders_of_waits(settings, &content);
+    let mut changers = ordering::holders_of_waits(settings, &content);
     let charts = settings.helm.iter().zip(content.releases.values());
     let charts = Vec::from_iter(
         charts.map(|((name, table), release)| wait::HelmStep::new(&format!("helm.{name}"), table, release)),
     );
-    let (writers, jobs) = writers(settings, content, &mut holders);
+    let (writers, jobs, appliers) = writers(settings, content);
     entries.extend(if !unbuilt.is_empty() {
         behind(Entry::new("overlays", &[], overlays::Overlays { unbuilt, renderer }), false, writers)
     } else if !wanted.is_empty() {
@@ -193,31 +195,27 @@ pub fn build(
     } else {
         writers
     });
-    let mut order = Order::default();
+    let mut order = Order::written(settings);
     entries.iter().for_each(|entry| order.add(&entry.name, &entry.after));
-    settings.wait.iter().for_each(|(name, table)| order.add(&format!("wait.{name}"), &table.after));
     disabled.iter().for_each(|(name, after)| order.add(name, after));
-    order.add(machineset::STEP, &settings.machinesets.after);
-    for (step, holders) in &mut holders {
-        holders.retain(|holder| order.try_add(step, holder));
-    }
     let jobs = jobs.into();
     for (name, table) in &settings.wait {
         let name = format!("wait.{name}");
-        let charts = charts.iter().filter(|chart| !order.comes_after(&chart.name, &name)).cloned().collect();
+        let mut changers = changers.remove(&name).unwrap_or_default();
+        changers.retain(|step| !order.comes_after(step, &name));
+        let holders = wait::Holders {
+            applies: changers.iter().filter_map(|step| appliers.get(step).cloned()).collect(),
+            charts: charts.iter().filter(|chart| !order.comes_after(&chart.name, &name)).cloned().collect(),
+            may_change_later: !changers.is_empty(),
+        };
         let step = table
             .resource
             .as_ref()
-            .map(|target| wait::Wait::new(target, table, &settings.untaint, &jobs, charts));
+            .map(|target| wait::Wait::new(target, table, &settings.untaint, &jobs, holders));
         entries.extend(step.map(|step| {
             Entry::new(&name, &[if table.this_node { NODE } else { API }], step)
                 .placed(&table.after, table.optional)
         }));
-    }
-    for entry in &mut entries {
-        let mut holders = holders.remove(&entry.name).unwrap_or_default();
-        holders.retain(|holder| !entry.after.contains(holder));
-        entry.after.extend(holders);
     }
     if let MachineSets { mirror_taints: true, after, optional, .. } = &settings.machinesets {
         entries.push(

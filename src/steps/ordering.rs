@@ -1,6 +1,4 @@
-//! Dependencies that follow from what the steps hold, where the user has written no `after`.
-//!
-//! A wait that did not come after the step that changes its object would be done on the old rollout.
+//! Which steps change the object of a wait, and which steps the user has put after which.
 
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -11,6 +9,7 @@ use crate::api::schema::Type;
 use crate::config::{self, ResourceName, Settings, Target};
 use crate::manifests::{Content, Key, Manifest};
 use crate::scheduling::label::LabelMap;
+use crate::scheduling::machineset;
 
 /// Which steps come after which, so far.
 #[derive(Default)]
@@ -21,6 +20,23 @@ pub struct Order {
 }
 
 impl Order {
+    /// By the tables' own `after`.
+    pub fn written(settings: &Settings) -> Self {
+        let mut order = Self::default();
+        settings.nodes.iter().for_each(|(name, table)| order.add(&format!("nodes.{name}"), &table.after));
+        settings.apply.iter().for_each(|(name, table)| order.add(&format!("apply.{name}"), &table.after));
+        settings.helm.iter().for_each(|(name, table)| order.add(&format!("helm.{name}"), &table.after));
+        settings.patch.iter().for_each(|(name, table)| order.add(&format!("patch.{name}"), &table.after));
+        settings.absent.iter().for_each(|(name, table)| order.add(&format!("absent.{name}"), &table.after));
+        settings
+            .tolerate
+            .iter()
+            .for_each(|(name, table)| order.add(&format!("tolerate.{name}"), &table.after));
+        settings.wait.iter().for_each(|(name, table)| order.add(&format!("wait.{name}"), &table.after));
+        order.add(machineset::STEP, &settings.machinesets.after);
+        order
+    }
+
     fn number(&mut self, step: &str) -> usize {
         let next = self.numbers.len();
         self.edges.add_node(*self.numbers.entry(step.into()).or_insert(next))
@@ -37,15 +53,6 @@ impl Order {
     pub fn comes_after(&self, step: &str, earlier: &str) -> bool {
         let numbers = self.numbers.get(step).zip(self.numbers.get(earlier));
         numbers.is_some_and(|(step, earlier)| has_path_connecting(&self.edges, *step, *earlier, None))
-    }
-
-    /// Puts `step` after `earlier` and returns true, unless the user has ordered them the other way.
-    pub fn try_add(&mut self, step: &str, earlier: &str) -> bool {
-        let is_free = !self.comes_after(earlier, step);
-        if is_free {
-            self.add(step, &[earlier.into()]);
-        }
-        is_free
     }
 }
 
@@ -127,11 +134,11 @@ mod tests {
     use super::*;
 
     #[test]
-    fn a_dependency_is_added_only_if_it_makes_no_cycle() {
+    fn a_step_comes_after_all_that_its_own_dependencies_come_after() {
         let mut order = Order::default();
         order.add("apply.b", &["apply.a".into()]);
         order.add("apply.a", &["wait.x".into()]);
-        assert!(!order.try_add("wait.x", "apply.b"));
-        assert!(order.try_add("wait.y", "apply.b") && !order.try_add("wait.x", "wait.y"));
+        assert!(order.comes_after("apply.b", "wait.x"));
+        assert!(!order.comes_after("wait.x", "apply.b") && !order.comes_after("apply.b", "wait.y"));
     }
 }

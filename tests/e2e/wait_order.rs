@@ -53,7 +53,7 @@ fn a_wait_comes_after_the_apply_or_patch_that_changes_its_object() {
     ] {
         let lab = site();
         lab.create(CONFIGMAPS, configmap("it"));
-        lab.acting_as("kubectl-create").create(DEPLOYMENTS, web("1"));
+        lab.kubectl(&["apply", "-f", lab.sandbox.write("web.json", web("1").to_string()).to_str().unwrap()]);
         let host = lab.host("cp-1", &format!("{QUICK}{step}\n[wait.web]\n{wait}"));
         host.files.write("web.json", web("2").to_string());
         assert_awaits_the_second_rollout(&lab, host);
@@ -78,7 +78,7 @@ fn a_wait_comes_after_the_chart_that_holds_its_object() {
 #[test]
 fn a_step_that_the_user_has_put_after_the_wait_stays_there() {
     let lab = site();
-    lab.acting_as("kubectl-create").create(DEPLOYMENTS, web("1"));
+    lab.kubectl(&["apply", "-f", lab.sandbox.write("web.json", web("1").to_string()).to_str().unwrap()]);
     roll_out(&lab);
     let steps =
         "[apply.web]\npath = 'web.json'\nafter = ['wait.web']\n[wait.web]\nresource = 'deployment/web'";
@@ -101,4 +101,45 @@ fn an_object_that_is_being_deleted_does_not_count_as_there() {
     lab.patch(&path, json!({ "metadata": { "finalizers": null } }));
     lab.create(CONFIGMAPS, configmap("it"));
     agent.await_ready();
+}
+
+#[test]
+fn a_step_after_the_wait_does_not_start_on_the_old_rollout() {
+    let lab = site();
+    lab.kubectl(&["apply", "-f", lab.sandbox.write("web.json", web("1").to_string()).to_str().unwrap()]);
+    roll_out(&lab);
+    let steps = "
+        wait.go = { resource = 'cm/go', exists = true }
+        apply.web = { path = 'web.json', after = ['wait.go'] }
+        wait.web.resource = 'deployment/web'
+        nodes.later = { labels = 'web=up', after = ['wait.web'] }";
+    let host = lab.host("cp-1", &format!("{steps}\n{QUICK}"));
+    host.files.write("web.json", web("2").to_string());
+    let mut agent = host.start("run --once");
+    agent.await_log("wait.web: waiting: deployment/default/web: apply.web has yet to write it");
+    lab.create(CONFIGMAPS, configmap("go"));
+    agent.await_log("has not seen the latest change");
+    assert!(lab.matching("web=up").is_empty());
+    roll_out(&lab);
+    agent.finish().exits(0);
+}
+
+#[test]
+fn a_wait_needs_only_its_own_object_of_a_step_that_is_stuck_on_another() {
+    let lab = Lab::start(&V1_34);
+    lab.add_node("cp-1 marked");
+    let steps = "
+        apply.site.path = 'site.json'
+        apply.extra = { path = 'extra.json', optional = true }
+        wait.site = { resource = 'cm/site', exists = true }
+        wait.extra = { resource = 'cm/extra', exists = true }
+        apply.types = { path = 'types.json', after = ['wait.site'] }";
+    let host = lab.host("cp-1", &format!("{steps}\n{QUICK}"));
+    for (name, kind) in [("site", "Gadget"), ("extra", "Missing")] {
+        let custom = json!({ "apiVersion": "x.test/v1", "kind": kind, "metadata": { "name": name } });
+        host.files.write(&format!("{name}.json"), format!("{}{custom}", configmap(name)));
+    }
+    host.files.write("types.json", crd("x.test", "v1", "Gadget", "Namespaced").to_string());
+    host.bootstrap();
+    assert!(lab.exists("/apis/x.test/v1/namespaces/default/gadgets/site"));
 }

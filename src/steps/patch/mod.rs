@@ -100,6 +100,8 @@ impl Patch {
         Ok((address, live.filter(|live| !live.is_terminating())))
     }
 
+    /// The apply step writes most of a folded patch. This checks the live object, and does what an apply cannot:
+    /// it sets an ignored field, and removes one that another manager owns.
     async fn follow_manifest(
         &self,
         context: &StepContext,

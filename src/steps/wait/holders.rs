@@ -1,8 +1,11 @@
-//! A wait on a chart's object is not done before that chart's step has deployed it.
+//! A wait is not done on an object that another step is about to change.
 //!
-//! Only the object itself says which release holds it, so this cannot be a dependency in the graph.
+//! This is no dependency in the graph. That would wait for the whole step, which may be optional, or may need a
+//! type from a step after the wait. And only an object itself says which Helm release it belongs to.
 
+use std::collections::BTreeMap;
 use std::rc::Rc;
+use std::sync::Arc;
 
 use crate::api::Error;
 use crate::api::resource::Resource;
@@ -13,6 +16,7 @@ use crate::graph::{Reason, Root, StepContext};
 use crate::manifests::Release;
 use crate::manifests::record::{self, Record, Stored};
 use crate::manifests::standing::{Bid, Standing};
+use crate::steps::apply_step::ApplyStep;
 
 /// One of this agent's `[helm.NAME]`.
 #[derive(Clone)]
@@ -46,40 +50,72 @@ impl HelmStep {
     }
 }
 
-/// Those of `steps` that have yet to deploy their version. Read the objects after this, not before.
-pub async fn undeployed<'a>(
-    context: &StepContext,
-    steps: &'a [HelmStep],
-) -> Result<Vec<&'a HelmStep>, Error> {
-    let mut undeployed = Vec::new();
-    for step in steps {
-        let address = record::address(&step.name);
-        let name = address.name.clone();
-        let stored = match context.view(&record::all(), move |stored: &Stored| stored.name == name).await {
-            Err(error) if error.is_forbidden() => break,
-            records => records?.get(&address),
-        };
-        let agent = context.own_name()?;
-        // The step deploys nothing while its record cannot be read.
-        let is_done = stored.is_some_and(|stored| {
-            stored.record.as_deref().ok().is_none_or(|record| step.has_deployed(record, &agent))
-        });
-        undeployed.extend((!is_done).then_some(step));
-    }
-    Ok(undeployed)
+/// The steps that change what a wait is for, apart from those that the user has put after it.
+#[derive(Clone, Default)]
+pub struct Holders {
+    pub applies: Vec<ApplyStep>,
+    /// Any of them may turn out to have the object.
+    pub charts: Vec<HelmStep>,
+    /// There is such a step among the applies, patches and tolerations. It may change the object in a way that
+    /// the object does not foretell, as with a restart.
+    pub may_change_later: bool,
 }
 
-/// Fails if one of the `undeployed` steps holds one of the objects.
-pub fn check(undeployed: &[&HelmStep], resource: &Resource, objects: &[Rc<Outline>]) -> Result<(), Reason> {
-    for object in objects.iter().filter(|_| !undeployed.is_empty()).map(|outline| outline.open()) {
-        if let Some(HelmStep { name, .. }) = undeployed.iter().find(|step| step.holds(&object)) {
-            let cause = format!("{name} has yet to deploy it");
-            let lags = vec![(object.address(resource).to_string(), cause.clone())];
-            return Err(Reason::NotDone {
-                lags,
-                root: Root { cause, remedy: format!("look at the step {name}") },
-            });
+/// The holders' records by step. One that cannot be read is left out, and its step is not waited for.
+pub type Records = BTreeMap<String, Option<Arc<Record>>>;
+
+impl Holders {
+    /// Read the objects after this, not before.
+    pub async fn records(&self, context: &StepContext) -> Result<Records, Error> {
+        let mut records = Records::new();
+        for step in
+            self.applies.iter().map(|step| &step.name).chain(self.charts.iter().map(|step| &step.name))
+        {
+            let address = record::address(step);
+            let name = address.name.clone();
+            let stored = match context.view(&record::all(), move |stored: &Stored| stored.name == name).await
+            {
+                Err(error) if error.is_forbidden() => break,
+                all => all?.get(&address),
+            };
+            records.extend(
+                stored
+                    .map(|stored| stored.record.clone())
+                    .transpose()
+                    .ok()
+                    .map(|record| (step.to_owned(), record)),
+            );
         }
+        Ok(records)
     }
-    Ok(())
+
+    /// Fails if one of the steps has yet to write one of the objects.
+    pub fn check(
+        &self,
+        context: &StepContext,
+        records: &Records,
+        resource: &Resource,
+        objects: &[Rc<Outline>],
+    ) -> Result<(), Reason> {
+        for object in objects.iter().filter(|_| !records.is_empty()).map(|outline| outline.open()) {
+            let (address, agent) = (object.address(resource), context.own_name()?);
+            let record = |step: &str| records.get(step).map(Option::as_deref);
+            let apply = self.applies.iter().find(|step| {
+                record(&step.name).is_some_and(|record| step.will_change(record, &agent, &address, &object))
+            });
+            let chart = self.charts.iter().filter(|step| step.holds(&object)).find(|step| {
+                record(&step.name)
+                    .is_some_and(|record| !record.is_some_and(|record| step.has_deployed(record, &agent)))
+            });
+            if let Some(step) = apply.map(|step| &step.name).or(chart.map(|step| &step.name)) {
+                let cause = format!("{step} has yet to write it");
+                let lags = vec![(address.to_string(), cause.clone())];
+                return Err(Reason::NotDone {
+                    lags,
+                    root: Root { cause, remedy: format!("look at the step {step}") },
+                });
+            }
+        }
+        Ok(())
+    }
 }

@@ -17,12 +17,12 @@ use crate::api::wire::outline::{Outline, Whole};
 use crate::clock::{self, Instant};
 use crate::config::{self, ResourceName};
 use crate::diagnosis;
-use crate::graph::{Decision, Reason, Root, Step, StepContext, Trigger};
+use crate::graph::{Decision, Reason, Root, Step, StepContext, Trigger, Unwatched};
 use crate::input::text;
 use crate::scheduling::node::Node;
 use daemonset::{Placement, Standing};
 pub use finished::AppliedJob;
-pub use holders::HelmStep;
+pub use holders::{HelmStep, Holders};
 use judge::Lag;
 
 #[derive(Clone)]
@@ -31,8 +31,10 @@ pub struct Wait {
     settings: config::Wait,
     untaint: config::Untaint,
     jobs: Arc<[AppliedJob]>,
-    /// Those that the user has not put after this wait.
-    charts: Vec<HelmStep>,
+    holders: Holders,
+    /// Set while it is done for now, and must look once more when all other steps hold.
+    provisional: RefCell<Option<(String, Arc<Unwatched>)>>,
+    has_looked_again: Cell<bool>,
     began: Cell<Option<Instant>>,
     done_elsewhere: RefCell<Option<Done>>,
 }
@@ -51,14 +53,16 @@ impl Wait {
         settings: &config::Wait,
         untaint: &config::Untaint,
         jobs: &Arc<[AppliedJob]>,
-        charts: Vec<HelmStep>,
+        holders: Holders,
     ) -> Self {
         Self {
             target: TypeLookup::new(target),
             settings: settings.clone(),
             untaint: untaint.clone(),
             jobs: jobs.clone(),
-            charts,
+            holders,
+            provisional: RefCell::default(),
+            has_looked_again: Cell::default(),
             done_elsewhere: RefCell::default(),
             began: Cell::default(),
         }
@@ -178,9 +182,9 @@ impl Wait {
     }
 
     async fn examine(&self, context: &StepContext, query: &Query, is_fresh: bool) -> Result<Done, Reason> {
-        let undeployed = holders::undeployed(context, &self.charts).await?;
+        let records = self.holders.records(context).await?;
         let objects = self.objects(context, query, is_fresh).await?;
-        holders::check(&undeployed, &query.resource, &objects)?;
+        self.holders.check(context, &records, &query.resource, &objects)?;
         let scope = (query, self.settings.selector.as_ref());
         let objects = &finished::add_cleaned_up(context, &self.jobs, scope, objects).await?;
         let mut verdict = match self.judge(query, objects) {
@@ -221,6 +225,10 @@ impl Wait {
         if self.settings.keep {
             return Ok(Decision::Holds(done.reached));
         }
+        if self.holders.may_change_later && !self.has_looked_again.get() {
+            self.provisional.replace(Some((done.reached.clone(), context.recheck_before_ready())));
+            return Ok(Decision::Holds(done.reached));
+        }
         if done.elsewhere.is_empty() {
             return Ok(Decision::Done(done.reached));
         }
@@ -231,6 +239,13 @@ impl Wait {
 
 impl Step for Wait {
     async fn decide(&self, context: &StepContext) -> Result<Decision, Reason> {
+        if let Some((reached, recheck)) = self.provisional.take() {
+            if !recheck.is_due() {
+                self.provisional.replace(Some((reached.clone(), context.recheck_before_ready())));
+                return Ok(Decision::Holds(reached));
+            }
+            self.has_looked_again.set(true);
+        }
         if let Some(reached) = self.still_done_elsewhere(context).await? {
             return Ok(Decision::Holds(reached));
         }
