@@ -46,7 +46,7 @@ fn patches(lab: &Lab) -> Vec<String> {
 }
 
 #[test]
-#[ignore = "builds the last release: make test-extra"]
+#[ignore = "builds the last release: make test-compatibility"]
 fn each_version_takes_over_what_the_other_stored_without_a_write() {
     let releases = [first_release(), released("dev")];
     for (release, release_goes_first) in
@@ -91,7 +91,7 @@ const RECORDED: &str = "
     nodes.pool = { names = ['w1'], labels = 'pool=gpu' }";
 
 #[test]
-#[ignore = "builds the last release: make test-extra"]
+#[ignore = "builds the last release: make test-compatibility"]
 fn each_version_takes_over_the_others_records_and_releases_without_any_write() {
     for release_goes_first in [true, false] {
         let lab = site();
@@ -147,7 +147,7 @@ fn assert_keeps_fields(old: &Finished, new: &Finished) {
 }
 
 #[test]
-#[ignore = "builds the last release: make test-extra"]
+#[ignore = "builds the last release: make test-compatibility"]
 fn the_json_fields_of_the_release_are_there_and_each_reads_the_others_status_file() {
     let lab = site();
     lab.add_pod("stuck", json!({ "nodeSelector": { "no": "such" } }));
@@ -168,7 +168,7 @@ fn the_json_fields_of_the_release_are_there_and_each_reads_the_others_status_fil
 }
 
 #[test]
-#[ignore = "builds the last release: make test-extra"]
+#[ignore = "builds the last release: make test-compatibility"]
 fn the_commands_flags_and_message_ids_of_the_release_are_there() {
     let new = Host::new("");
     let old = as_released(&new);
@@ -185,7 +185,7 @@ fn the_commands_flags_and_message_ids_of_the_release_are_there() {
 }
 
 #[test]
-#[ignore = "builds the last release: make test-extra"]
+#[ignore = "builds the last release: make test-compatibility"]
 fn the_two_versions_run_side_by_side_without_a_fight() {
     let lab = site();
     lab.label("w1", "pool", Some("db"));

@@ -3,7 +3,7 @@
 use super::*;
 
 #[test]
-#[ignore = "builds the first release: make test-extra"]
+#[ignore = "builds the first release: make test-compatibility"]
 fn the_releases_objects_are_taken_over_with_no_write_and_so_no_restart() {
     let lab = own_site(&V1_34);
     let secret = object("v1", "Secret", "s", json!({ "stringData": { "a": "b" } }));
@@ -33,7 +33,7 @@ fn the_releases_objects_are_taken_over_with_no_write_and_so_no_restart() {
 }
 
 #[test]
-#[ignore = "builds the first release: make test-extra"]
+#[ignore = "builds the first release: make test-compatibility"]
 fn what_the_release_set_up_with_the_rights_of_its_manual_stays_ready() {
     let lab = own_site(&V1_34);
     let kubeconfig = account(&lab, "narrow", &["deployments: get create patch", "secrets: get create patch"]);
@@ -48,7 +48,7 @@ fn what_the_release_set_up_with_the_rights_of_its_manual_stays_ready() {
 }
 
 #[test]
-#[ignore = "builds the first release: make test-extra"]
+#[ignore = "builds the first release: make test-compatibility"]
 fn what_the_release_only_shared_with_kubectl_keeps_kubectls_fields() {
     let lab = site();
     let host = machine(&lab, "cp-1", "", &[with(map("m", "1"), json!({ "data": { "theirs": "1" } }))]);
