@@ -5,8 +5,8 @@ use std::collections::BTreeSet;
 use serde_json::Value;
 
 use super::fields::LAST_APPLIED;
-use super::summary::ANNOTATION;
 use crate::api::wire::object::Object;
+use crate::api::wire::outline::APPLIED_ANNOTATION;
 use crate::config::field::{FieldPath, Part};
 use crate::input::text;
 
@@ -67,7 +67,7 @@ pub fn between(before: &Object, after: &Object) -> Vec<Difference> {
             let annotations = metadata.entry("annotations").or_insert_with(|| serde_json::json!({}));
             if let Some(annotations) = annotations.as_object_mut() {
                 annotations.retain(|key, _| {
-                    ![ANNOTATION, LAST_APPLIED, TEMPLATE_GENERATION].contains(&key.as_str())
+                    ![APPLIED_ANNOTATION, LAST_APPLIED, TEMPLATE_GENERATION].contains(&key.as_str())
                         && !key.starts_with(RESTART)
                 });
             }

@@ -5,18 +5,15 @@ use serde_json::{Value, json};
 use super::fields;
 use crate::api::resource::{Decoded, Item, Resource};
 use crate::api::wire::object::Object;
-use crate::api::wire::outline;
+use crate::api::wire::outline::APPLIED_ANNOTATION;
 use crate::input::text;
-
-/// The manifest's fingerprint. The first release judges by it too.
-pub const ANNOTATION: &str = outline::APPLIED;
 
 #[derive(Clone, PartialEq)]
 pub struct Summary {
     pub namespace: String,
     pub name: String,
     pub uid: String,
-    /// The value of [`ANNOTATION`], or nothing.
+    /// The value of [`APPLIED_ANNOTATION`], or nothing.
     pub mark: String,
     /// A digest of the uid, the mark and our entry in `managedFields`, if we have one. Whoever changes
     /// or removes one of our fields takes it out of that entry.
@@ -39,7 +36,8 @@ impl Summary {
             value.sort_all_objects();
             text::fingerprint(&value.to_string())
         };
-        let (uid, mark) = (object.text("/metadata/uid"), object.annotation(ANNOTATION).unwrap_or_default());
+        let (uid, mark) =
+            (object.text("/metadata/uid"), object.annotation(APPLIED_ANNOTATION).unwrap_or_default());
         let generation = metadata("generation").and_then(Value::as_u64);
         let progress = metadata(if generation.is_some() { "generation" } else { "resourceVersion" });
         // The items of a list have no kind.

@@ -11,8 +11,9 @@ use super::source::Manifest;
 use super::{ignore, strategic};
 use crate::api::resource::Address;
 use crate::api::wire::object::{Object, annotate, merge};
+use crate::api::wire::outline::APPLIED_ANNOTATION;
 use crate::change::applied::{Application, Purpose};
-use crate::change::summary::{ANNOTATION, Summary};
+use crate::change::summary::Summary;
 use crate::config::field::{FieldPath, Ignore};
 use crate::input::text;
 
@@ -21,7 +22,7 @@ pub struct Wanted {
     pub manifest: Manifest,
     /// Of the whole manifest, a Secret's data included. So it goes into the record alone.
     pub digest: String,
-    /// The value of [`ANNOTATION`], without and with a namespace.
+    /// The value of [`APPLIED_ANNOTATION`], without and with a namespace.
     marks: [String; 2],
     pub ignored: Vec<FieldPath>,
 }
@@ -134,7 +135,7 @@ impl Wanted {
         if is_aggregated && self.key.is("rbac.authorization.k8s.io", "ClusterRole") {
             merge(&mut body, &json!({ "rules": null }));
         }
-        annotate(&mut body, ANNOTATION, self.mark(address));
+        annotate(&mut body, APPLIED_ANNOTATION, self.mark(address));
         body
     }
 

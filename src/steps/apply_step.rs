@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use crate::api::resource::Address;
 use crate::api::wire::object::Object;
-use crate::change::summary::ANNOTATION;
+use crate::api::wire::outline::APPLIED_ANNOTATION;
 use crate::manifests::record::Record;
 use crate::manifests::standing::{Bid, Standing};
 use crate::manifests::{Bundle, Key, Patch, Wanted, patch_fields};
@@ -43,7 +43,7 @@ impl ApplyStep {
             return false;
         }
         self.wanted_at(address).is_some_and(|wanted| {
-            live.annotation(ANNOTATION) != Some(wanted.mark(address))
+            live.annotation(APPLIED_ANNOTATION) != Some(wanted.mark(address))
                 && !record.is_some_and(|record| has_applied(record, wanted))
         })
     }

@@ -11,8 +11,8 @@ use crate::api::resource::{Decoded, Item};
 /// Helm puts its release's name and namespace on each object.
 pub const RELEASE_ANNOTATIONS: [&str; 2] = ["meta.helm.sh/release-name", "meta.helm.sh/release-namespace"];
 
-/// Has the fingerprint of the manifest that we applied last.
-pub const APPLIED: &str = "nodestrap/applied";
+/// Has the fingerprint of the manifest that we applied last. The first release judges by it too.
+pub const APPLIED_ANNOTATION: &str = "nodestrap/applied";
 
 /// Kept as text, as a wait may cover thousands of nodes.
 #[derive(PartialEq)]
@@ -45,8 +45,10 @@ impl Outline {
         let conditions = conditions.map(|found| pick(Some(found), &of_condition));
         status.insert("conditions".into(), conditions.collect());
         let mut metadata = pick(whole.0.get("metadata"), &metadata);
-        let marks =
-            pick(whole.0.pointer("/metadata/annotations"), &[&RELEASE_ANNOTATIONS[..], &[APPLIED]].concat());
+        let marks = pick(
+            whole.0.pointer("/metadata/annotations"),
+            &[&RELEASE_ANNOTATIONS[..], &[APPLIED_ANNOTATION]].concat(),
+        );
         metadata.extend((!marks.is_empty()).then(|| ("annotations".into(), marks.into())));
         let outline = json!({ "metadata": metadata, "spec": spec, "status": status });
         Self(outline.to_string().into())

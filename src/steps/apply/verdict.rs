@@ -87,12 +87,13 @@ impl Verdict {
             let Some(checked) = context.rehearse_patch(address, &check).await? else { return Ok(None) };
             result = checked;
         }
-        let mut taken = plain.map_or_else(|| fields::lost(live, &result), |plain| plain.taken.clone());
+        let taken = plain.map_or_else(|| fields::lost(live, &result), |plain| plain.taken.clone());
         application.force = plain.is_some_and(|plain| plain.application.force) || !taken.is_empty();
         application.takeover = takeover.entries(live);
-        taken.retain(|taken| !takeover.overrules(taken));
         let differences = diff::between(live, &result);
-        Ok(Some(Self { application, result, differences, taken, unowned: Vec::new() }))
+        let mut verdict = Self { application, result, differences, taken, unowned: Vec::new() };
+        verdict.overrule(takeover);
+        Ok(Some(verdict))
     }
 
     /// The fields of the tools that are taken over are then no conflict.
