@@ -7,10 +7,10 @@ use kube::core::response::StatusCause;
 use super::schema;
 use crate::input::{PublicWords, text};
 
-const REQUIRED: &str = "Required value";
+const REQUIRED_VALUE: &str = "Required value";
 /// How Kubernetes starts each kind of validation error.
-const KINDS: [&str; 9] = [
-    REQUIRED,
+const ERROR_TYPES: [&str; 9] = [
+    REQUIRED_VALUE,
     "Invalid value",
     "Unsupported value",
     "Duplicate value",
@@ -95,10 +95,10 @@ impl fmt::Display for FieldError {
 impl FieldError {
     /// `message` is what follows the path, such as `Invalid value: "x": field is immutable`.
     fn new(path: &str, message: &str, words: &PublicWords) -> Self {
-        let kind = KINDS.into_iter().find(|kind| message.starts_with(kind)).unwrap_or("Invalid value");
+        let kind = ERROR_TYPES.into_iter().find(|kind| message.starts_with(kind)).unwrap_or("Invalid value");
         // The name of a field that is missing comes from the type.
         let start_of_name = path.rfind(if path.ends_with(']') { '[' } else { '.' }).unwrap_or_default();
-        let (outer, missing) = path.split_at(if kind == REQUIRED { start_of_name } else { path.len() });
+        let (outer, missing) = path.split_at(if kind == REQUIRED_VALUE { start_of_name } else { path.len() });
         let explanation = EXPLANATIONS.into_iter().find(|known| message.contains(known));
         Self { path: public_path(outer, words) + missing, kind, explanation }
     }
@@ -112,7 +112,8 @@ impl FieldError {
 
     /// From `PATH: KIND: ..., PATH: KIND: ...`, for a message that has come without its causes.
     pub fn of_list(list: &str, words: &PublicWords) -> Vec<Self> {
-        let is_before_kind = |at: &usize| KINDS.iter().any(|kind| list.split_at(at + 2).1.starts_with(kind));
+        let is_before_kind =
+            |at: &usize| ERROR_TYPES.iter().any(|kind| list.split_at(at + 2).1.starts_with(kind));
         let starts = Vec::from_iter(list.match_indices(": ").map(|(at, _)| at).filter(is_before_kind));
         let ends = starts.iter().copied().skip(1).chain([list.len()]);
         let error = |(start, end): (&usize, usize)| {

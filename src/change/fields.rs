@@ -10,7 +10,7 @@ use crate::config::field::FieldPath;
 /// Every agent and every step applies under this one name.
 pub const MANAGER: &str = "nodestrap";
 pub const LAST_APPLIED: &str = "kubectl.kubernetes.io/last-applied-configuration";
-pub(super) const ENTRIES: &str = "/metadata/managedFields";
+pub(super) const MANAGED_FIELDS: &str = "/metadata/managedFields";
 
 /// A field that an apply takes from another manager.
 #[derive(Clone)]
@@ -57,15 +57,15 @@ pub(super) fn is_client_side(entry: &Value) -> bool {
 }
 
 pub fn our_entry(object: &Object) -> Option<&Value> {
-    object.list(ENTRIES).iter().find(|entry| is_our_apply(entry))
+    object.list(MANAGED_FIELDS).iter().find(|entry| is_our_apply(entry))
 }
 
 pub fn is_tracked(object: &Object) -> bool {
-    !object.list(ENTRIES).is_empty()
+    !object.list(MANAGED_FIELDS).is_empty()
 }
 
 pub fn has_client_side_entry(object: &Object) -> bool {
-    object.list(ENTRIES).iter().any(is_client_side)
+    object.list(MANAGED_FIELDS).iter().any(is_client_side)
 }
 
 /// The outermost members of `set` that `without` lacks and, if it is given, `within` has.
@@ -97,14 +97,16 @@ pub fn lost(before: &Object, after: &Object) -> Vec<Taken> {
 
 fn lost_within(before: &Object, after: &Object, within: Option<&Value>) -> Vec<Taken> {
     let mut taken = Vec::new();
-    for (at, entry) in before.list(ENTRIES).iter().enumerate().filter(|(_, entry)| !is_our_apply(entry)) {
+    for (at, entry) in
+        before.list(MANAGED_FIELDS).iter().enumerate().filter(|(_, entry)| !is_our_apply(entry))
+    {
         let is_same = |other: &&Value| {
             ["manager", "operation", "subresource", "apiVersion"]
                 .iter()
                 .all(|key| text(other, key) == text(entry, key))
         };
         let (kept, mut paths) =
-            (after.list(ENTRIES).iter().find(is_same).map_or(&Value::Null, set), Vec::new());
+            (after.list(MANAGED_FIELDS).iter().find(is_same).map_or(&Value::Null, set), Vec::new());
         collect(set(entry), kept, within, &FieldPath::default(), &mut paths);
         let manager = text(entry, "manager");
         taken.extend(paths.into_iter().map(|path| Taken { path, manager: manager.into(), entry: at }));
@@ -135,7 +137,7 @@ pub fn controlled(object: &Object) -> Value {
 fn owned_by(object: &Object, is_meant: impl Fn(&Value) -> bool) -> Value {
     let mut all = json!({});
     object
-        .list(ENTRIES)
+        .list(MANAGED_FIELDS)
         .iter()
         .filter(|entry| is_meant(entry))
         .for_each(|entry| field_set::unite(&mut all, set(entry)));

@@ -8,7 +8,7 @@ use std::collections::BTreeMap;
 use serde_json::{Value, json};
 
 use super::field_set::{self, SetPath};
-use super::fields::{self, ENTRIES, MANAGER, Taken, is_client_side, is_our_apply, set, text};
+use super::fields::{self, MANAGED_FIELDS, MANAGER, Taken, is_client_side, is_our_apply, set, text};
 use crate::api::schema::{Field, Type};
 use crate::api::wire::object::Object;
 use crate::config::field::{FieldPath, Part};
@@ -30,14 +30,14 @@ pub enum Scope {
 
 /// What is known of the object's past.
 #[derive(Clone, Copy)]
-pub struct Past {
+pub struct ObjectHistory {
     /// The record does not have this object yet, so whatever a playbook's tool has set is from before our time.
     pub is_unrecorded: bool,
     /// The record says that client-side `kubectl apply` had fields in it before our first apply.
     pub had_kubectl: bool,
 }
 
-impl Past {
+impl ObjectHistory {
     fn predates_us(self, entry: &Value) -> bool {
         self.is_unrecorded || (self.had_kubectl && is_client_side(entry))
     }
@@ -83,8 +83,8 @@ fn is_our_patch(entry: &Value) -> bool {
 }
 
 impl Takeover {
-    pub fn new(live: &Object, manifest: &Value, past: Past, scope: Scope) -> Self {
-        let (entries, applied) = (live.list(ENTRIES), fields::our_entry(live));
+    pub fn new(live: &Object, manifest: &Value, past: ObjectHistory, scope: Scope) -> Self {
+        let (entries, applied) = (live.list(MANAGED_FIELDS), fields::our_entry(live));
         // A later Update becomes the only owner of what it changes, so an Update that shares a field with us is older.
         // A later Apply can share fields with us, so for an Apply we compare the times.
         let is_predecessor = |entry: &Value| {
@@ -172,7 +172,7 @@ impl Takeover {
         let entries = self.others.iter().map(|(_, entry)| entry).chain([&self.ours]);
         let entries =
             Vec::from_iter(entries.filter(|entry| field_set::children(set(entry)).next().is_some()));
-        let before = live.list(ENTRIES);
+        let before = live.list(MANAGED_FIELDS);
         let is_same = entries.len() == before.len() && entries.iter().all(|entry| before.contains(entry));
         (!is_same).then(|| entries.into_iter().cloned().collect())
     }
@@ -291,7 +291,8 @@ mod tests {
                 (live(owners), json!({ "apiVersion": "v1", "kind": kind, "data": { "a": "" } }));
             let is_unrecorded = fields::our_entry(&live).is_none();
             let scope = if is_unrecorded { Scope::AllFields } else { Scope::ManifestFields };
-            let takeover = Takeover::new(&live, &manifest, Past { is_unrecorded, had_kubectl: false }, scope);
+            let takeover =
+                Takeover::new(&live, &manifest, ObjectHistory { is_unrecorded, had_kubectl: false }, scope);
             takeover.remove_dropped(&mut live.0);
             let kept =
                 takeover.kept(&manifest).into_iter().map(|(manager, path)| format!("{manager} {path}"));

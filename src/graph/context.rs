@@ -6,7 +6,7 @@ use std::rc::Rc;
 use std::sync::Arc;
 use std::time::Duration;
 
-use super::dependency::{Basis, Dependency, Health, Items, Unwatched};
+use super::dependency::{Basis, Dependency, Health, Items, UnwatchedInput};
 use super::progress::StepStatus;
 use super::reason::Reason;
 use crate::api::resource::{Address, Item, Query, Resource};
@@ -144,8 +144,8 @@ impl StepContext {
     }
 
     /// Ask again before the goal counts as reached, as other steps may change what this decision has read.
-    pub fn recheck_before_ready(&self) -> Arc<Unwatched> {
-        let unwatched = Arc::<Unwatched>::default();
+    pub fn recheck_before_ready(&self) -> Arc<UnwatchedInput> {
+        let unwatched = Arc::<UnwatchedInput>::default();
         self.dependencies.borrow_mut().push(Box::new(unwatched.clone()));
         unwatched
     }

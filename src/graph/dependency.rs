@@ -49,16 +49,16 @@ impl<T: Item> Dependency for Items<T> {
 
 /// Something that a step does not watch, such as the types that the server has.
 #[derive(Default)]
-pub struct Unwatched(AtomicBool);
+pub struct UnwatchedInput(AtomicBool);
 
-impl Unwatched {
+impl UnwatchedInput {
     /// Whether the goal has asked for it to be read again.
     pub fn is_due(&self) -> bool {
         self.0.load(Relaxed)
     }
 }
 
-impl Dependency for Arc<Unwatched> {
+impl Dependency for Arc<UnwatchedInput> {
     fn is_outdated(&self) -> bool {
         self.is_due()
     }

@@ -16,7 +16,7 @@ mod wording;
 mod writer;
 
 pub use context::{Remark, StepContext, Trigger, View};
-pub use dependency::Unwatched;
+pub use dependency::UnwatchedInput;
 pub use obstacle::Obstacle;
 pub use order::{Entry, Graph, GraphError};
 pub use progress::{Observer, Progress, State, StepStatus};

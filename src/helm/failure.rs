@@ -44,7 +44,7 @@ const TEMPLATE_ERRORS: [&str; 16] = [
     "unexpected",
 ];
 /// Patterns of Helm's messages, each with ours. What a group captures is a name, and never a value.
-const MESSAGES: [(&str, &str); 17] = [
+const MESSAGE_PATTERNS: [(&str, &str); 17] = [
     (r#"Secret "sh\.helm\.release\.[^"]*" is invalid: data: Too long"#, TOO_LARGE),
     (r"create: failed to create: .*(too large|larger than max)", TOO_LARGE),
     (r#"^chart file "([^"]+)" is larger than the maximum"#, "the chart's file $1 is larger than Helm allows"),
@@ -77,7 +77,7 @@ const MESSAGES: [(&str, &str); 17] = [
     (r"^(helm reported success, but the cluster does not show its revision as deployed)$", "$1"),
 ];
 /// The ways in which Helm names the object that the server has refused.
-const OBJECTS: [&str; 4] = [
+const OBJECT_PATTERNS: [&str; 4] = [
     r"object [a-z0-9-]*/(?<name>[a-z0-9.:-]+) \S+, Kind=(?<kind>\w+):",
     r#"cannot patch "(?<name>[a-z0-9.:-]+)" with kind (?<kind>\w+):"#,
     r#"(?<kind>\w+)[a-z0-9.-]* "(?<name>[a-z0-9.:-]+)" is (invalid|forbidden):"#,
@@ -154,12 +154,13 @@ impl Failure {
 }
 
 fn known(message: &str) -> Option<String> {
-    MESSAGES.into_iter().find_map(|(pattern, ours)| text::rewrite(message, pattern, ours))
+    MESSAGE_PATTERNS.into_iter().find_map(|(pattern, ours)| text::rewrite(message, pattern, ours))
 }
 
 /// The object that is named first, as `kind/name`.
 fn object(message: &str) -> Option<String> {
-    let found = OBJECTS.into_iter().filter_map(|pattern| Regex::new(pattern).ok()?.captures(message).ok()?);
+    let found =
+        OBJECT_PATTERNS.into_iter().filter_map(|pattern| Regex::new(pattern).ok()?.captures(message).ok()?);
     let first = found.min_by_key(|found| found.get(0).map(|whole| whole.start()))?;
     let parts = ["kind", "name"].into_iter().filter_map(|part| first.name(part));
     Some(text::join(parts.map(|part| part.as_str().to_lowercase()), "/"))

@@ -4,9 +4,9 @@
 use crate::input::text;
 
 /// Such as `Secret.v1.[noGrp]/name.[noNs]`.
-const OBJECT: &str = r"(\w+)\.[^/\s]+/([a-z0-9.:-]+)\.[\w\[\]-]+";
+const RESOURCE_ID: &str = r"(\w+)\.[^/\s]+/([a-z0-9.:-]+)\.[\w\[\]-]+";
 /// Patterns of Kustomize's messages, each with ours. What a group captures is a name, and never a value.
-const MESSAGES: [(&str, &str); 17] = [
+const MESSAGE_PATTERNS: [(&str, &str); 17] = [
     (r"MalformedYAMLError: yaml: line (\d+):", "line $1 is no valid YAML"),
     (r"MalformedYAMLError|: yaml: ", "it is no valid YAML"),
     (r"missing (kind|metadata\.name) in object", "an object is missing $1"),
@@ -35,9 +35,9 @@ pub fn cause(complaint: &str) -> String {
     // Kustomize names the files on its way before it quotes any of them.
     let way = message.split(['{', '[', '`']).next().unwrap_or_default();
     let file = text::rewrite(way, r".*resources from '([\w./-]+)'", "$1: ").unwrap_or_default();
-    let known = MESSAGES
+    let known = MESSAGE_PATTERNS
         .into_iter()
-        .find_map(|(pattern, ours)| text::rewrite(message, &pattern.replace("OBJECT", OBJECT), ours));
+        .find_map(|(pattern, ours)| text::rewrite(message, &pattern.replace("OBJECT", RESOURCE_ID), ours));
     let cause = known.as_deref().unwrap_or("it failed with a message that we do not know");
     format!("{file}{cause} (render --show-secrets has the whole message)")
 }

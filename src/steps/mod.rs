@@ -44,7 +44,7 @@ use crate::scheduling::machineset;
 use crate::template::facts::Used;
 use apply_step::ApplyStep;
 use idle::Idle;
-use ordering::Order;
+use ordering::StepOrder;
 
 const API: &str = "api";
 pub const NODE: &str = "node";
@@ -62,7 +62,7 @@ pub fn awaiting(
 /// The `[tolerate]` steps. Each puts its tolerations into its DaemonSet's manifest, if we apply that, and into
 /// any patch that sets the DaemonSet's tolerations.
 pub fn tolerations(settings: &Settings, content: &mut Content) -> Vec<Entry> {
-    let order = Order::written(settings);
+    let order = StepOrder::written(settings);
     let mut entries = Vec::new();
     for (name, table) in &settings.tolerate {
         let name = format!("tolerate.{name}");
@@ -195,7 +195,7 @@ pub fn build(
     } else {
         writers
     });
-    let mut order = Order::written(settings);
+    let mut order = StepOrder::written(settings);
     entries.iter().for_each(|entry| order.add(&entry.name, &entry.after));
     disabled.iter().for_each(|(name, after)| order.add(name, after));
     let jobs = jobs.into();

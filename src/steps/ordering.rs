@@ -13,13 +13,13 @@ use crate::scheduling::machineset;
 
 /// Which steps come after which, so far.
 #[derive(Default)]
-pub struct Order {
+pub struct StepOrder {
     numbers: BTreeMap<String, usize>,
     /// From a step to each that it comes after.
     edges: DiGraphMap<usize, ()>,
 }
 
-impl Order {
+impl StepOrder {
     /// By the tables' own `after`.
     pub fn written(settings: &Settings) -> Self {
         let mut order = Self::default();
@@ -135,7 +135,7 @@ mod tests {
 
     #[test]
     fn a_step_comes_after_all_that_its_own_dependencies_come_after() {
-        let mut order = Order::default();
+        let mut order = StepOrder::default();
         order.add("apply.b", &["apply.a".into()]);
         order.add("apply.a", &["wait.x".into()]);
         assert!(order.comes_after("apply.b", "wait.x"));

@@ -16,7 +16,7 @@ use super::inputs::Inputs;
 use super::library::{self, arguments, python};
 use super::output::Output;
 use super::samples::{Fault, Sources};
-use super::source::{Refused, Source};
+use super::source::{Source, SourceError};
 use super::variables::{self, Deferred};
 use crate::input::secrecy::keys_of;
 use crate::input::{InputError, Place, PublicWords, file, text};
@@ -128,7 +128,7 @@ impl Scope {
     fn load(&self, path: &Path) -> Result<Source, InputError> {
         let text = self.inputs.files.read(path).map_err(|error| file::fault(path, &error))?;
         let source = Source::of_file(&text)
-            .map_err(|Refused { line, cause }| Place::file(path).line(line).error(cause))?;
+            .map_err(|SourceError { line, cause }| Place::file(path).line(line).error(cause))?;
         let mut memory = self.memory();
         if memory.lines_dropped.insert(path.display().to_string(), source.lines_dropped).is_none() {
             memory.size += text.len();

@@ -24,7 +24,7 @@ const HEADER: &str = "#jinja2:";
 const KEYWORDS: [&str; 11] = ["and", "elif", "else", "if", "in", "include", "is", "not", "or", "set", "do"];
 
 /// Why a template is refused before it runs.
-pub struct Refused {
+pub struct SourceError {
     pub line: usize,
     pub cause: String,
 }
@@ -37,26 +37,26 @@ pub struct Source {
 }
 
 impl Source {
-    pub fn of_file(text: &str) -> Result<Self, Refused> {
+    pub fn of_file(text: &str) -> Result<Self, SourceError> {
         Self::new(text, false)
     }
 
     /// There a backslash between `{{` and `}}` is no escape, as YAML has dealt with those.
-    pub fn of_variable(text: &str) -> Result<Self, Refused> {
+    pub fn of_variable(text: &str) -> Result<Self, SourceError> {
         Self::new(text, true)
     }
 
-    fn new(text: &str, is_variable: bool) -> Result<Self, Refused> {
+    fn new(text: &str, is_variable: bool) -> Result<Self, SourceError> {
         let text = text.replace("\r\n", "\n");
         let header = text.strip_prefix(HEADER).map(|rest| rest.split_once('\n').unwrap_or((rest, "")));
         let (options, body) = header.unwrap_or(("", &text));
-        let syntax = syntax(options).map_err(|cause| Refused { line: 1, cause })?;
+        let syntax = syntax(options).map_err(|cause| SourceError { line: 1, cause })?;
         let body = keep_backslashes(body, is_variable);
         // A fault in the syntax is left for the engine to report.
         let tokens: Vec<_> = tokenize(&body, false, syntax.clone()).map_while(Result::ok).collect();
         let lines_dropped = usize::from(header.is_some());
         let operators = rewrite_operators(&tokens)
-            .map_err(|(line, cause)| Refused { line: line + lines_dropped, cause })?;
+            .map_err(|(line, cause)| SourceError { line: line + lines_dropped, cause })?;
         // An assignment's brackets go around those of its operators.
         let (opening, closing): (Vec<_>, Vec<_>) =
             assignments(&tokens).into_iter().partition(|(_, text)| text == "(");

@@ -8,9 +8,9 @@ use std::ops::Range;
 use minijinja::machinery::{Span, Token};
 
 /// The filters that stand for the operators: `a + b` becomes `(a)|__calculate("+", b)`.
-pub const CALCULATE: &str = "__calculate";
+pub const CALCULATE_FILTER: &str = "__calculate";
 /// `a < b <= c` becomes `(a)|__compare("<", b, "<=", c)`.
-pub const COMPARE: &str = "__compare";
+pub const COMPARE_FILTER: &str = "__compare";
 /// The greatest depth of one expression, and the most `elif` in the blocks that are open.
 const CHAIN_LIMIT: usize = 1000;
 const COMPARISON: usize = 0;
@@ -20,7 +20,7 @@ pub type Tokens<'a> = [(Token<'a>, Span)];
 pub type Edit = (Range<u32>, String);
 
 /// What a token is to the expression around it.
-enum Role {
+enum TokenRole {
     Operand,
     /// With its precedence, from the comparisons up.
     Operator(usize, &'static str),
@@ -34,7 +34,7 @@ enum Role {
 
 /// The expression inside one pair of brackets.
 #[derive(Default)]
-struct Level {
+struct BracketLevel {
     /// For each precedence: where its first operand starts, and whether a filter's bracket is open.
     operands: [(Option<u32>, bool); 5],
     /// How deep the current item is, and the deepest item before the last comma.
@@ -42,7 +42,7 @@ struct Level {
     deepest: usize,
 }
 
-impl Level {
+impl BracketLevel {
     /// Ends the operands of this precedence and of higher ones.
     fn close(&mut self, precedence: usize, at: u32, edits: &mut Vec<Edit>) {
         for operand in self.operands.iter_mut().skip(precedence) {
@@ -56,8 +56,8 @@ impl Level {
         let Some((Some(start), is_open)) = self.operands.get_mut(precedence) else { return };
         let replacement = match (precedence, *is_open) {
             (COMPARISON, true) => format!(",\"{symbol}\","),
-            (COMPARISON, false) => format!(")|{COMPARE}(\"{symbol}\","),
-            _ => format!(")|{CALCULATE}(\"{symbol}\","),
+            (COMPARISON, false) => format!(")|{COMPARE_FILTER}(\"{symbol}\","),
+            _ => format!(")|{CALCULATE_FILTER}(\"{symbol}\","),
         };
         edits.extend((!*is_open).then(|| (*start..*start, "(".into())));
         edits.push((span, replacement));
@@ -65,7 +65,7 @@ impl Level {
     }
 }
 
-fn operator(token: &Token) -> Option<Role> {
+fn operator(token: &Token) -> Option<TokenRole> {
     let (precedence, symbol) = match token {
         Token::Eq => (COMPARISON, "=="),
         Token::Ne => (COMPARISON, "!="),
@@ -85,11 +85,11 @@ fn operator(token: &Token) -> Option<Role> {
         Token::Pow => (4, "**"),
         _ => return None,
     };
-    Some(Role::Operator(precedence, symbol))
+    Some(TokenRole::Operator(precedence, symbol))
 }
 
 /// `before` has the tag's earlier tokens. `follows_operand` is whether the last of them can end an operand.
-fn role(token: &Token, before: &Tokens, follows_operand: bool) -> Role {
+fn role(token: &Token, before: &Tokens, follows_operand: bool) -> TokenRole {
     let is_test_name = |before: &Tokens| {
         matches!(
             before,
@@ -103,32 +103,34 @@ fn role(token: &Token, before: &Tokens, follows_operand: bool) -> Role {
     }
     let follows_test = follows_operand && is_test_name(name);
     match (token, before) {
-        (Token::ParenOpen | Token::BracketOpen | Token::BraceOpen, _) => Role::Open,
-        (Token::ParenClose | Token::BracketClose | Token::BraceClose, _) => Role::Close,
-        (Token::Comma | Token::Colon | Token::Assign, _) | (_, [(Token::BlockStart, _)]) => Role::Separator,
-        (Token::Ident(_), [.., (Token::Dot | Token::Pipe, _)]) => Role::Operand,
+        (Token::ParenOpen | Token::BracketOpen | Token::BraceOpen, _) => TokenRole::Open,
+        (Token::ParenClose | Token::BracketClose | Token::BraceClose, _) => TokenRole::Close,
+        (Token::Comma | Token::Colon | Token::Assign, _) | (_, [(Token::BlockStart, _)]) => {
+            TokenRole::Separator
+        }
+        (Token::Ident(_), [.., (Token::Dot | Token::Pipe, _)]) => TokenRole::Operand,
         (Token::Ident("not"), [.., (Token::Ident("is"), _)])
-        | (Token::Dot | Token::Pipe | Token::Ident("is"), _) => Role::Link,
-        (Token::Ident(_), _) if is_test_name(before) => Role::Operand,
-        (Token::Ident("and" | "or" | "if" | "else"), _) => Role::Separator,
-        (Token::Minus, _) if follows_test || !follows_operand => Role::Link,
-        (Token::Ident(_), _) if follows_test => Role::Operand,
+        | (Token::Dot | Token::Pipe | Token::Ident("is"), _) => TokenRole::Link,
+        (Token::Ident(_), _) if is_test_name(before) => TokenRole::Operand,
+        (Token::Ident("and" | "or" | "if" | "else"), _) => TokenRole::Separator,
+        (Token::Minus, _) if follows_test || !follows_operand => TokenRole::Link,
+        (Token::Ident(_), _) if follows_test => TokenRole::Operand,
         (Token::Ident("in"), [_, (Token::Ident("for"), _), targets @ ..])
             if !targets.iter().any(|(token, _)| matches!(token, Token::Ident("in"))) =>
         {
-            Role::Separator
+            TokenRole::Separator
         }
         _ if follows_operand && let Some(operator) = operator(token) => operator,
         // These are `not`, the stars before arguments, and words such as `recursive`.
-        (Token::Ident("not") | Token::Mul | Token::Pow, _) => Role::Separator,
-        (Token::Ident(_), _) if follows_operand => Role::Separator,
-        _ => Role::Operand,
+        (Token::Ident("not") | Token::Mul | Token::Pow, _) => TokenRole::Separator,
+        (Token::Ident(_), _) if follows_operand => TokenRole::Separator,
+        _ => TokenRole::Operand,
     }
 }
 
 /// Adds the edits for one tag, from its opening mark up to its closing one. Returns its depth.
 fn rewrite_tag(tag: &Tokens, edits: &mut Vec<Edit>) -> usize {
-    let (mut level, mut outer) = (Level::default(), Vec::new());
+    let (mut level, mut outer) = (BracketLevel::default(), Vec::new());
     let (mut follows_operand, mut end) = (false, 0);
     for (at, (token, span)) in tag.iter().enumerate().skip(1) {
         let (before, span) = (tag.split_at(at).0, span.start_offset..span.end_offset);
@@ -137,30 +139,31 @@ fn rewrite_tag(tag: &Tokens, edits: &mut Vec<Edit>) -> usize {
             continue;
         }
         let role = role(token, before, follows_operand);
-        follows_operand = matches!(role, Role::Operand | Role::Close);
-        level.depth += usize::from(!matches!(role, Role::Operand));
+        follows_operand = matches!(role, TokenRole::Operand | TokenRole::Close);
+        level.depth += usize::from(!matches!(role, TokenRole::Operand));
         let after_last = std::mem::replace(&mut end, span.end);
-        if matches!(role, Role::Operand | Role::Link | Role::Open) {
+        if matches!(role, TokenRole::Operand | TokenRole::Link | TokenRole::Open) {
             level.operands.iter_mut().for_each(|(start, _)| *start = start.or(Some(span.start)));
         }
         match role {
-            Role::Operand | Role::Link => {}
-            Role::Operator(_, "not in") if !matches!(tag.get(at + 1), Some((Token::Ident("in"), _))) => {}
-            Role::Operator(precedence, symbol) => {
+            TokenRole::Operand | TokenRole::Link => {}
+            TokenRole::Operator(_, "not in") if !matches!(tag.get(at + 1), Some((Token::Ident("in"), _))) => {
+            }
+            TokenRole::Operator(precedence, symbol) => {
                 level.add_operator(precedence, symbol, span, edits);
                 if let Some((_, next)) = tag.get(at + 1).filter(|_| symbol == "not in") {
                     end = next.end_offset;
                     edits.push((next.start_offset..end, String::new()));
                 }
             }
-            Role::Separator => {
+            TokenRole::Separator => {
                 level.close(COMPARISON, after_last, edits);
                 if matches!(token, Token::Comma) {
                     level.deepest = level.deepest.max(std::mem::take(&mut level.depth));
                 }
             }
-            Role::Open => outer.push(std::mem::take(&mut level)),
-            Role::Close => {
+            TokenRole::Open => outer.push(std::mem::take(&mut level)),
+            TokenRole::Close => {
                 level.close(COMPARISON, after_last, edits);
                 let inner = std::mem::replace(&mut level, outer.pop().unwrap_or_default());
                 // The closing bracket and the last comma have been counted, and add no depth.
@@ -236,7 +239,8 @@ mod tests {
             let tokens = Vec::from_iter(tokenize(written, false, Default::default()).map(Result::unwrap));
             let text = edited(written, rewrite_operators(&tokens).unwrap()).replace('"', "");
             assert_eq!(
-                text.replace(&format!("|{CALCULATE}"), "#").replace(&format!("|{COMPARE}"), "?"),
+                text.replace(&format!("|{CALCULATE_FILTER}"), "#")
+                    .replace(&format!("|{COMPARE_FILTER}"), "?"),
                 rewritten
             );
         }

@@ -14,7 +14,7 @@ use crate::api::resource::{Address, Resource};
 use crate::api::wire::object::Object;
 use crate::change::applied::{Application, Guard, Purpose};
 use crate::change::summary::Summary;
-use crate::change::takeover::{Past, Scope, Takeover};
+use crate::change::takeover::{ObjectHistory, Scope, Takeover};
 use crate::change::{Change, Write};
 use crate::clock;
 use crate::config::field::FieldPath;
@@ -269,7 +269,8 @@ impl Case<'_> {
     ) -> Result<Option<Finding>, Reason> {
         let (context, address) = (self.round.context, self.address().clone());
         let manifest = self.wanted.application(&address, Some(live), Purpose::Update).body();
-        let past = Past { is_unrecorded: self.entry.uid != summary.uid, had_kubectl: self.entry.kubectl };
+        let past =
+            ObjectHistory { is_unrecorded: self.entry.uid != summary.uid, had_kubectl: self.entry.kubectl };
         // If the manifest is not valid without a tool's other fields, they stay.
         let scopes =
             summary.stamp.is_none().then_some(Scope::AllFields).into_iter().chain([Scope::ManifestFields]);

@@ -17,7 +17,7 @@ use crate::api::wire::outline::{Outline, Whole};
 use crate::clock::{self, Instant};
 use crate::config::{self, ResourceName};
 use crate::diagnosis;
-use crate::graph::{Decision, Reason, Root, Step, StepContext, Trigger, Unwatched};
+use crate::graph::{Decision, Reason, Root, Step, StepContext, Trigger, UnwatchedInput};
 use crate::input::text;
 use crate::scheduling::node::Node;
 use daemonset::{Placement, Standing};
@@ -33,7 +33,7 @@ pub struct Wait {
     jobs: Arc<[AppliedJob]>,
     holders: Holders,
     /// Set while it is done for now, and must look once more when all other steps hold.
-    provisional: RefCell<Option<(String, Arc<Unwatched>)>>,
+    provisional: RefCell<Option<(String, Arc<UnwatchedInput>)>>,
     has_looked_again: Cell<bool>,
     began: Cell<Option<Instant>>,
     done_elsewhere: RefCell<Option<Done>>,

@@ -21,7 +21,7 @@ use minijinja::{Environment, Error, State, UndefinedBehavior, Value, functions};
 
 use super::failure::{is_own, refuse};
 use super::source::{OWN, SHALLOW};
-use super::tokens::{CALCULATE, COMPARE};
+use super::tokens::{CALCULATE_FILTER, COMPARE_FILTER};
 use table::Function;
 
 /// Macros and includes. The engine counts several levels for each.
@@ -44,8 +44,8 @@ fn build() -> Environment<'static> {
     engine.add_function("range", functions::range);
     engine.add_function("dict", functions::dict);
     engine.add_function("namespace", functions::namespace);
-    engine.add_filter(CALCULATE, operators::calculate);
-    engine.add_filter(COMPARE, operators::compare);
+    engine.add_filter(CALCULATE_FILTER, operators::calculate);
+    engine.add_filter(COMPARE_FILTER, operators::compare);
     engine.add_filter(OWN, methods::own);
     engine.add_filter(SHALLOW, methods::shallow);
     let collections = [
