@@ -7,7 +7,7 @@ use super::Error;
 use super::client::Client;
 use super::error::found;
 use super::request::Request;
-use super::resource::Resource;
+use super::resource::ApiResource;
 use super::schema;
 
 /// Kubernetes has removed these from groups that it still serves. Each is the start of the singular and the plural.
@@ -47,13 +47,13 @@ struct Version {
 }
 
 /// The types of one group version, with their short and singular names. Empty if it is not served.
-pub async fn served(client: &Client, api_version: &str) -> Result<Vec<(Resource, Vec<String>)>, Error> {
-    let request = Request::get(format!("discover {api_version}"), Resource::root(api_version));
+pub async fn served(client: &Client, api_version: &str) -> Result<Vec<(ApiResource, Vec<String>)>, Error> {
+    let request = Request::get(format!("discover {api_version}"), ApiResource::root(api_version));
     let listed =
         found(client.json::<Resources>(&request).await)?.map(|list| list.resources).unwrap_or_default();
     let describe = |Listed { name, kind, namespaced, mut short_names, singular_name }| {
         short_names.push(singular_name);
-        (Resource { api_version: api_version.into(), kind, plural: name, namespaced }, short_names)
+        (ApiResource { api_version: api_version.into(), kind, plural: name, namespaced }, short_names)
     };
     Ok(listed.into_iter().filter(|listed| !listed.name.contains('/')).map(describe).collect())
 }
@@ -67,7 +67,7 @@ async fn versions(client: &Client) -> Result<Vec<String>, Error> {
 }
 
 /// The kind in the version of its group that the server prefers.
-pub async fn in_any_version(client: &Client, group: &str, kind: &str) -> Result<Option<Resource>, Error> {
+pub async fn in_any_version(client: &Client, group: &str, kind: &str) -> Result<Option<ApiResource>, Error> {
     for api_version in versions(client).await? {
         if group_of(&api_version) == group {
             let mut types = served(client, &api_version).await?.into_iter();
@@ -82,7 +82,7 @@ pub async fn in_any_version(client: &Client, group: &str, kind: &str) -> Result<
 /// Looks up `TYPE[.VERSION][.GROUP]`, where the type is a kind, or a plural, singular or short name, in lower case.
 /// As for kubectl, the start of a group will do if no group has just that name.
 /// A group's preferred version need not have all of its types: OpenShift's lacks MachineSets.
-pub async fn find(client: &Client, typed: &str) -> Result<Option<Resource>, Error> {
+pub async fn find(client: &Client, typed: &str) -> Result<Option<ApiResource>, Error> {
     let (name, qualifier) = typed.split_once('.').unwrap_or((typed, ""));
     let versions = versions(client).await?;
     let is_exact = |api_version: &&String| {
@@ -99,7 +99,7 @@ pub async fn find(client: &Client, typed: &str) -> Result<Option<Resource>, Erro
     }
     let mut failure = None;
     for api_version in candidates {
-        let is_named = |found: &(Resource, Vec<String>)| names(found).any(|known| known == name);
+        let is_named = |found: &(ApiResource, Vec<String>)| names(found).any(|known| known == name);
         match served(client, &api_version).await.map(|types| types.into_iter().find(is_named)) {
             Ok(Some((resource, _))) => return Ok(Some(resource)),
             Ok(None) => {}
@@ -120,7 +120,7 @@ fn group_of(api_version: &str) -> &str {
     api_version.split_once('/').map_or("", |(group, _)| group)
 }
 
-fn names((resource, short): &(Resource, Vec<String>)) -> impl Iterator<Item = String> {
+fn names((resource, short): &(ApiResource, Vec<String>)) -> impl Iterator<Item = String> {
     [resource.plural.clone(), resource.kind.to_lowercase()].into_iter().chain(short.iter().cloned())
 }
 

@@ -22,14 +22,14 @@ fn segment(text: &str) -> impl fmt::Display {
 
 /// A type of object, as the server serves it.
 #[derive(Debug, Clone, PartialEq)]
-pub struct Resource {
+pub struct ApiResource {
     pub api_version: String,
     pub kind: String,
     pub plural: String,
     pub namespaced: bool,
 }
 
-impl Resource {
+impl ApiResource {
     pub fn namespaced(api_version: &str, kind: &str, plural: &str) -> Self {
         Self { api_version: api_version.into(), kind: kind.into(), plural: plural.into(), namespaced: true }
     }
@@ -79,9 +79,9 @@ impl Resource {
         format!("{root}/{plural}")
     }
 
-    pub fn object(&self, namespace: &str, name: &str) -> Address {
+    pub fn object(&self, namespace: &str, name: &str) -> ObjectRef {
         let namespace = if self.namespaced { namespace } else { "" };
-        Address { resource: self.clone(), namespace: namespace.into(), name: name.into() }
+        ObjectRef { resource: self.clone(), namespace: namespace.into(), name: name.into() }
     }
 
     pub fn group(&self) -> &str {
@@ -98,8 +98,8 @@ impl Resource {
         if T::is_metadata(self) { request.metadata_only(is_list) } else { request }
     }
 
-    pub fn all(&self) -> Query {
-        Query {
+    pub fn all(&self) -> ListParams {
+        ListParams {
             resource: self.clone(),
             namespace: String::new(),
             labels: String::new(),
@@ -126,7 +126,7 @@ pub trait Item: PartialEq + Sized + 'static {
     const IS_CANONICAL: bool = false;
 
     /// Whether the metadata is all that it needs of this type.
-    fn is_metadata(_: &Resource) -> bool {
+    fn is_metadata(_: &ApiResource) -> bool {
         false
     }
 
@@ -148,25 +148,25 @@ pub struct Decoded<T> {
 
 /// One object.
 #[derive(Debug, Clone, PartialEq)]
-pub struct Address {
-    pub resource: Resource,
+pub struct ObjectRef {
+    pub resource: ApiResource,
     pub namespace: String,
     pub name: String,
 }
 
-impl Address {
+impl ObjectRef {
     pub fn path(&self) -> String {
         format!("{}/{}", self.resource.path(&self.namespace), segment(&self.name))
     }
 
     pub fn is_secret(&self) -> bool {
-        self.resource == Resource::secrets()
+        self.resource == ApiResource::secrets()
     }
 
     /// A query that matches this object alone, so that it can be watched before it exists.
-    pub fn query(&self) -> Query {
+    pub fn query(&self) -> ListParams {
         let name = self.name.replace('\\', r"\\").replace(',', r"\,").replace('=', r"\=");
-        Query {
+        ListParams {
             namespace: self.namespace.clone(),
             fields: format!("metadata.name={name}"),
             ..self.resource.all()
@@ -185,7 +185,7 @@ impl Address {
 }
 
 /// `node/cp-1` or `daemonset/kube-system/kube-proxy`.
-impl fmt::Display for Address {
+impl fmt::Display for ObjectRef {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let kind = self.resource.kind.to_lowercase();
         match self.namespace.as_str() {
@@ -197,8 +197,8 @@ impl fmt::Display for Address {
 
 /// Some objects of one type.
 #[derive(Debug, Clone, PartialEq)]
-pub struct Query {
-    pub resource: Resource,
+pub struct ListParams {
+    pub resource: ApiResource,
     pub namespace: String,
     pub labels: String,
     pub fields: String,
@@ -219,9 +219,9 @@ struct PageMeta {
     r#continue: String,
 }
 
-impl Query {
+impl ListParams {
     /// Whether it matches the object at that address, whatever the object holds.
-    pub fn covers(&self, address: &Address) -> bool {
+    pub fn covers(&self, address: &ObjectRef) -> bool {
         self.resource == address.resource
             && (self.namespace.is_empty() || self.namespace == address.namespace)
             && self.labels.is_empty()
@@ -301,7 +301,7 @@ mod tests {
 
     #[test]
     fn a_name_cannot_reach_another_path() {
-        let address = Resource::namespaced("apps/v1", "DaemonSet", "daemonsets").object("a/b", "x?y=1#");
+        let address = ApiResource::namespaced("apps/v1", "DaemonSet", "daemonsets").object("a/b", "x?y=1#");
         assert_eq!(address.path(), "/apis/apps/v1/namespaces/a%2Fb/daemonsets/x%3Fy%3D1%23");
     }
 }

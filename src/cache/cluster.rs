@@ -13,7 +13,7 @@ use super::binding::{Binding, Break};
 use super::reflector::{Reflector, Shared};
 use crate::api::client::Client;
 use crate::api::machine::Machine;
-use crate::api::resource::{Address, Item, Query, Resource};
+use crate::api::resource::{ApiResource, Item, ListParams, ObjectRef};
 use crate::api::retry::{Backoff, Pace};
 use crate::api::wakeup::Wakeup;
 use crate::api::wire::object::{self, Object};
@@ -25,7 +25,7 @@ use crate::scheduling::node::Node;
 const REPLACEMENT_MEMORY: Duration = Duration::from_secs(300);
 
 /// A discovery request that is under way.
-type Inquiry = OnceCell<Result<Vec<Resource>, Error>>;
+type Inquiry = OnceCell<Result<Vec<ApiResource>, Error>>;
 
 /// A reflector without its type.
 trait AnyReflector: Any {
@@ -54,7 +54,7 @@ pub struct Cluster {
     nodes: RefCell<Rc<Reflector<Node>>>,
     others: RefCell<Vec<Weak<dyn AnyReflector>>>,
     inquiries: RefCell<BTreeMap<String, Weak<Inquiry>>>,
-    pretended: RefCell<Vec<(Address, Value)>>,
+    planned_writes: RefCell<Vec<(ObjectRef, Value)>>,
     own_name: RefCell<Option<Rc<str>>>,
     binding: RefCell<Binding>,
     replacement: RefCell<Option<Replacement>>,
@@ -71,11 +71,11 @@ impl Cluster {
         let shared = Shared::new(Client::new(None));
         Rc::new(Self {
             machine: Box::new(machine),
-            nodes: Reflector::new(Resource::nodes().all(), &shared).into(),
+            nodes: Reflector::new(ApiResource::nodes().all(), &shared).into(),
             shared,
             others: RefCell::default(),
             inquiries: RefCell::default(),
-            pretended: RefCell::default(),
+            planned_writes: RefCell::default(),
             own_name: RefCell::default(),
             binding: RefCell::default(),
             replacement: RefCell::default(),
@@ -180,7 +180,7 @@ impl Cluster {
 
     fn start_over(&self) {
         self.invalidate_stores();
-        self.nodes.replace(Reflector::new(Resource::nodes().all(), &self.shared));
+        self.nodes.replace(Reflector::new(ApiResource::nodes().all(), &self.shared));
         self.others.take();
         self.inquiries.take();
         self.binding.take();
@@ -225,7 +225,7 @@ impl Cluster {
     }
 
     /// The reflector for a query, shared with any other step that holds it.
-    pub fn reflector<T: Item>(&self, query: &Query) -> Rc<Reflector<T>> {
+    pub fn reflector<T: Item>(&self, query: &ListParams) -> Rc<Reflector<T>> {
         self.reflectors(|reflector| reflector.query == *query).pop().unwrap_or_else(|| {
             let reflector = Reflector::new(query.clone(), &self.shared);
             self.others.borrow_mut().push(Rc::<Reflector<T>>::downgrade(&reflector));
@@ -234,7 +234,7 @@ impl Cluster {
     }
 
     /// The types of one group version. Steps that ask together share a request.
-    pub async fn served(&self, api_version: &str) -> Result<Vec<Resource>, Error> {
+    pub async fn served(&self, api_version: &str) -> Result<Vec<ApiResource>, Error> {
         let inquiry = {
             let mut inquiries = self.inquiries.borrow_mut();
             inquiries.retain(|_, inquiry| inquiry.upgrade().is_some_and(|answer| !answer.initialized()));
@@ -250,17 +250,17 @@ impl Cluster {
     }
 
     /// A fresh read. In a plan it includes the changes that earlier decisions would have made.
-    pub async fn read(&self, address: &Address) -> Result<Option<Object>, Error> {
+    pub async fn read(&self, address: &ObjectRef) -> Result<Option<Object>, Error> {
         let Some(mut read) = address.read::<Object>(self.client()).await? else { return Ok(None) };
-        for (_, patch) in self.pretended.borrow().iter().filter(|(changed, _)| changed == address) {
+        for (_, patch) in self.planned_writes.borrow().iter().filter(|(changed, _)| changed == address) {
             object::merge(&mut read.item.0, patch);
         }
         Ok(Some(read.item))
     }
 
     /// A fresh read that also updates the stores that hold the object.
-    pub async fn reread(&self, address: &Address) -> Result<Option<Object>, Error> {
-        let Address { resource, namespace, name } = address;
+    pub async fn reread(&self, address: &ObjectRef) -> Result<Option<Object>, Error> {
+        let ObjectRef { resource, namespace, name } = address;
         let holders = self.reflectors::<Object>(|reflector| {
             reflector.query.resource == *resource && reflector.store.get(namespace, name).is_some()
         });
@@ -274,7 +274,7 @@ impl Cluster {
     }
 
     /// A fresh read that also updates the stores that hold the object, or would if it existed.
-    pub async fn refresh<T: Item>(&self, address: &Address) -> Result<Option<Rc<T>>, Error> {
+    pub async fn refresh<T: Item>(&self, address: &ObjectRef) -> Result<Option<Rc<T>>, Error> {
         let holders =
             self.reflectors::<T>(|reflector| reflector.query.covers(address) && reflector.is_in_step());
         for reflector in &holders {
@@ -289,8 +289,8 @@ impl Cluster {
     }
 
     /// Makes later reads in a plan see the patch.
-    pub fn pretend(&self, address: &Address, patch: &Value) {
-        self.pretended.borrow_mut().push((address.clone(), patch.clone()));
+    pub fn plan_write(&self, address: &ObjectRef, patch: &Value) {
+        self.planned_writes.borrow_mut().push((address.clone(), patch.clone()));
     }
 
     /// Opens the watches, now and for later stores.

@@ -13,7 +13,7 @@ use super::store::{Key, Store};
 use super::watch::{SPAN, Watch};
 use crate::api::Error;
 use crate::api::client::Client;
-use crate::api::resource::{Item, PAGE, Query, Resource};
+use crate::api::resource::{ApiResource, Item, ListParams, PAGE};
 use crate::api::retry::{Backoff, Pace};
 use crate::clock::{self, Instant};
 use crate::random;
@@ -53,7 +53,7 @@ impl Shared {
 pub struct Reflector<T: Item>(Rc<Feed<T>>);
 
 impl<T: Item> Reflector<T> {
-    pub fn new(query: Query, shared: &Rc<Shared>) -> Rc<Self> {
+    pub fn new(query: ListParams, shared: &Rc<Shared>) -> Rc<Self> {
         Rc::new(Self(Rc::new(Feed {
             query,
             store: Store::new(&shared.client.wakeup),
@@ -106,7 +106,7 @@ impl<T: Item> Drop for Reflector<T> {
 
 /// The part of a reflector that its background task shares.
 pub struct Feed<T> {
-    pub query: Query,
+    pub query: ListParams,
     pub store: Store<T>,
     shared: Rc<Shared>,
     /// There is one for as long as the store can be trusted.
@@ -199,7 +199,8 @@ impl<T: Item> Feed<T> {
     /// Reads the objects that `labels` selects into the store, and returns their names.
     pub async fn reread_labelled(&self, labels: String) -> Result<Vec<String>, Error> {
         let mark = self.store.mark();
-        let (items, version) = Query { labels, ..self.query.clone() }.list::<T>(&self.shared.client).await?;
+        let (items, version) =
+            ListParams { labels, ..self.query.clone() }.list::<T>(&self.shared.client).await?;
         let names = items.iter().map(|read| read.meta.name.clone()).collect();
         let accepted = self.store.accept_revision(&version, mark);
         self.note_contradiction(
@@ -225,7 +226,7 @@ impl<T: Item> Feed<T> {
     }
 
     pub fn holds_nodes(&self) -> bool {
-        self.query == Resource::nodes().all()
+        self.query == ApiResource::nodes().all()
     }
 
     async fn follow(self: Rc<Self>, version: String) {

@@ -249,7 +249,7 @@ impl<T: Item> Store<T> {
     }
 
     /// Changes the copy alone, for a plan.
-    pub fn pretend(&self, name: &str, item: T) {
+    pub fn plan_write(&self, name: &str, item: T) {
         if let Some(entry) = self.entries.borrow_mut().get_mut(&(String::new(), name.to_owned())) {
             entry.item = Rc::new(item);
         }

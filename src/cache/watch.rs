@@ -11,7 +11,7 @@ use super::store::Store;
 use crate::api::Error;
 use crate::api::client::{BODY_LIMIT, Client};
 use crate::api::request::Request;
-use crate::api::resource::{Item, Query};
+use crate::api::resource::{Item, ListParams};
 use crate::api::wire::object::Object;
 use crate::clock;
 
@@ -27,7 +27,7 @@ struct Event<'a> {
 }
 
 pub struct Watch<'a, T> {
-    pub query: &'a Query,
+    pub query: &'a ListParams,
     pub store: &'a Store<T>,
     /// Where to resume.
     pub version: String,

@@ -8,11 +8,11 @@ use k8s_openapi::jiff::Timestamp;
 use serde_json::{Value, json};
 use tokio::time::{sleep, timeout_at};
 
-use super::applied::Guard;
+use super::apply_request::Preconditions;
 use super::fields;
 use crate::api::Error;
 use crate::api::request::{MERGE, Request};
-use crate::api::resource::{Address, Resource};
+use crate::api::resource::{ApiResource, ObjectRef};
 use crate::api::wire::object::{Object, merge};
 use crate::cache::Cluster;
 use crate::clock::{self, Instant};
@@ -25,8 +25,8 @@ const PATIENCE: Duration = Duration::from_secs(10);
 const RENEWAL: Duration = Duration::from_secs(2);
 const HOLDER: &str = "/spec/holderIdentity";
 
-pub fn address(name: &str) -> Address {
-    Resource::leases().object("kube-system", name)
+pub fn address(name: &str) -> ObjectRef {
+    ApiResource::leases().object("kube-system", name)
 }
 
 /// The node whose agent holds it, or held it when it died.
@@ -40,7 +40,7 @@ fn now() -> MicroTime {
 
 pub struct Held<'a> {
     cluster: &'a Cluster,
-    address: &'a Address,
+    address: &'a ObjectRef,
     /// Differs for each time that a Lease is taken.
     identity: String,
     taken: Instant,
@@ -50,8 +50,8 @@ impl<'a> Held<'a> {
     /// `guard` is the Lease as it was found free. `None` if another agent was quicker.
     pub async fn take(
         cluster: &'a Cluster,
-        address: &'a Address,
-        guard: Option<&Guard>,
+        address: &'a ObjectRef,
+        preconditions: Option<&Preconditions>,
     ) -> Result<Option<Self>, Error> {
         let identity = format!("{}_{}", cluster.own_name()?, random::token());
         let lease = Lease {
@@ -65,9 +65,9 @@ impl<'a> Held<'a> {
             }),
         };
         let (action, mut body) = (format!("take {address}"), serde_json::to_value(lease).unwrap_or_default());
-        let request = match guard {
-            Some(guard) => {
-                merge(&mut body, &json!({ "metadata": guard.to_json() }));
+        let request = match preconditions {
+            Some(preconditions) => {
+                merge(&mut body, &json!({ "metadata": preconditions.to_json() }));
                 Request::patch(action, address.path(), MERGE, &body)
             }
             None => Request::post(action, address.resource.path(&address.namespace), &body),
@@ -80,7 +80,7 @@ impl<'a> Held<'a> {
             _ if found.as_ref().is_some_and(|found| found.text(HOLDER) == identity) => {
                 Ok(Some(Self { cluster, address, identity, taken }))
             }
-            _ if found.as_ref().map(Guard::of).as_ref() != guard => Ok(None),
+            _ if found.as_ref().map(Preconditions::of).as_ref() != preconditions => Ok(None),
             Ok(_) => Err(Error::UnexpectedResponse { action: format!("take {address}") }),
             Err(error) => Err(error),
         }

@@ -1,20 +1,20 @@
 //! What a write is, its guard and its read-back.
 
-pub mod amendment;
-pub mod applied;
+pub mod apply_request;
 pub mod diff;
 pub mod field_set;
 pub mod fields;
 pub mod lease;
 mod node;
 mod outcome;
+pub mod patch_request;
 mod proposal;
 pub mod release;
-mod stake;
 pub mod summary;
 pub mod takeover;
 pub mod write;
+mod written_field;
 
 pub use outcome::Outcome;
-pub use proposal::{Change, Premise, Write};
-pub use stake::Stake;
+pub use proposal::{CachePrecondition, Change, Write};
+pub use written_field::WrittenField;

@@ -4,10 +4,10 @@ use std::rc::Rc;
 
 use serde_json::Value;
 
-use super::amendment::{Amendment, Forecast};
-use super::applied::{Application, Guard};
+use super::apply_request::{ApplyRequest, Preconditions};
+use super::patch_request::{DryRunResult, PatchRequest};
 use super::release::Operation;
-use crate::api::resource::{Address, Resource};
+use crate::api::resource::{ApiResource, ObjectRef};
 use crate::api::wire::node::CONDITION;
 use crate::api::wire::object::Object;
 use crate::scheduling::edit::Edit;
@@ -16,7 +16,7 @@ use crate::scheduling::owned::{self, Owned};
 
 #[derive(Clone)]
 pub struct Change {
-    pub object: Address,
+    pub object: ObjectRef,
     /// One word, the reason of the Event.
     pub reason: &'static str,
     /// Lines that start with `+`, `-` or `~`. They never hold a Secret's data.
@@ -47,30 +47,30 @@ pub enum Write {
         goal: String,
     },
     Apply {
-        application: Application,
+        request: ApplyRequest,
         /// The applies of one wave go out side by side.
         wave: u8,
-        premise: Premise,
+        cache_precondition: CachePrecondition,
     },
-    Amend {
-        amendment: Amendment,
-        forecast: Forecast,
-        premise: Premise,
+    UserPatch {
+        patch_request: PatchRequest,
+        dry_run_result: DryRunResult,
+        cache_precondition: CachePrecondition,
     },
     Delete {
-        guard: Guard,
-        premise: Premise,
+        preconditions: Preconditions,
+        cache_precondition: CachePrecondition,
     },
     Release(Box<Operation>),
     /// Stores a Secret that is a step's own record. Without a guard it creates it.
     Record {
         secret: Value,
-        guard: Option<Guard>,
+        preconditions: Option<Preconditions>,
     },
 }
 
 /// Asked just before a write: whether the step may still make it.
-pub type Premise = Rc<dyn Fn() -> bool>;
+pub type CachePrecondition = Rc<dyn Fn() -> bool>;
 
 impl Write {
     pub fn patch(live: &Object, field: &'static [&'static str], patch: Value, goal: &str) -> Self {
@@ -97,7 +97,7 @@ impl Change {
                 .map(|edit| format!("{} {edit}", if edit.adds() { added } else { removed }))
                 .collect::<Vec<_>>()
         };
-        let object = Resource::nodes().object("", &before.name);
+        let object = ApiResource::nodes().object("", &before.name);
         let owned = after.owned.clone();
         let write = Write::Node { before: before.clone(), after };
         let reason = match edits.first() {
@@ -125,7 +125,7 @@ impl Change {
     }
 
     /// One that changes only our record of who needs what.
-    pub fn of_claims(object: Address, write: Write) -> Self {
+    pub fn of_claims(object: ObjectRef, write: Write) -> Self {
         Self {
             object,
             reason: "Recorded",
@@ -139,7 +139,7 @@ impl Change {
     pub fn verdict(before: &Rc<Node>, verdict: Verdict) -> Self {
         let (reason, status) = if verdict.ready { (CONDITION, "True") } else { ("NotBootstrapped", "False") };
         Self {
-            object: Resource::nodes().object("", &before.name),
+            object: ApiResource::nodes().object("", &before.name),
             reason,
             diff: vec![format!("~ condition {CONDITION}={status}")],
             summary: format!("set {CONDITION}={status} ({})", verdict.message),
@@ -168,6 +168,6 @@ impl Change {
 
     /// The node that it changes, if it is a change to a node.
     pub fn node_name(&self) -> Option<&str> {
-        (self.object.resource == Resource::nodes()).then_some(&self.object.name)
+        (self.object.resource == ApiResource::nodes()).then_some(&self.object.name)
     }
 }

@@ -3,7 +3,7 @@
 use serde_json::{Value, json};
 
 use super::fields;
-use crate::api::resource::{Decoded, Item, Resource};
+use crate::api::resource::{ApiResource, Decoded, Item};
 use crate::api::wire::object::Object;
 use crate::api::wire::outline::APPLIED_ANNOTATION;
 use crate::input::text;
@@ -62,7 +62,7 @@ impl Summary {
 impl Item for Summary {
     type Wire = Value;
 
-    fn is_metadata(resource: &Resource) -> bool {
+    fn is_metadata(resource: &ApiResource) -> bool {
         (resource.group(), resource.kind.as_str()) != ("batch", "Job")
     }
 

@@ -2,14 +2,14 @@
 
 use serde_json::{Value, json};
 
-use super::applied::{Application, Guard};
+use super::apply_request::{ApplyRequest, Preconditions};
 use super::fields;
 use super::outcome::Outcome;
 use super::summary::Summary;
 use super::{Change, Write, node};
 use crate::api::Error;
 use crate::api::request::{MERGE, Request, STRATEGIC};
-use crate::api::resource::{Address, Item};
+use crate::api::resource::{Item, ObjectRef};
 use crate::api::wire::object::{Object, merge};
 use crate::cache::Cluster;
 use crate::input::PublicWords;
@@ -20,9 +20,9 @@ use crate::scheduling::node::Node;
 pub fn is_outdated(cluster: &Cluster, change: &Change) -> bool {
     match &change.write {
         Write::Node { before, .. } | Write::Verdict { before, .. } => version_of(cluster, before).is_none(),
-        Write::Apply { premise, .. } | Write::Delete { premise, .. } | Write::Amend { premise, .. } => {
-            !premise()
-        }
+        Write::Apply { cache_precondition, .. }
+        | Write::Delete { cache_precondition, .. }
+        | Write::UserPatch { cache_precondition, .. } => !cache_precondition(),
         Write::Patch { .. } | Write::Record { .. } | Write::Release(_) => false,
     }
 }
@@ -41,44 +41,47 @@ pub async fn write(cluster: &Cluster, change: &Change) -> Result<Outcome, Error>
             let shows = |now: &Node| now.verdict.as_ref() == Some(verdict);
             write_node(cluster, change, before, node::verdict_patch(before, verdict), shows).await
         }
-        Write::Apply { application, .. } => apply(cluster, &change.object, application).await,
+        Write::Apply { request, .. } => apply(cluster, &change.object, request).await,
         Write::Release(operation) => operation.carry_out(cluster).await,
-        Write::Delete { guard, .. } => delete(cluster, &change.object, guard).await,
-        Write::Record { secret, guard } => store_record(cluster, change, secret, guard.as_ref()).await,
+        Write::Delete { preconditions, .. } => delete(cluster, &change.object, preconditions).await,
+        Write::Record { secret, preconditions } => {
+            store_record(cluster, change, secret, preconditions.as_ref()).await
+        }
         Write::Patch { uid, version, patch, .. } => {
             let request =
                 guarded(cluster, change, patch.clone(), uid, version).confidential(&PublicWords::All);
             send_patch(cluster, &change.object, &request, version, |now| now.is_patched(patch)).await
         }
-        Write::Amend { amendment, forecast, .. } => {
-            let (request, version) = (amendment.request(cluster, &change.object), &amendment.guard.version);
-            send_patch(cluster, &change.object, &request, version, |now| forecast.shows_on(now)).await
+        Write::UserPatch { patch_request, dry_run_result, .. } => {
+            let (request, version) =
+                (patch_request.request(cluster, &change.object), &patch_request.preconditions.version);
+            send_patch(cluster, &change.object, &request, version, |now| dry_run_result.shows_on(now)).await
         }
     };
     result.map_err(Error::blaming_content)
 }
 
 /// Makes later reads in a plan see the change.
-pub fn pretend(cluster: &Cluster, change: &Change) {
+pub fn plan_write(cluster: &Cluster, change: &Change) {
     match &change.write {
         Write::Apply { .. }
-        | Write::Amend { .. }
+        | Write::UserPatch { .. }
         | Write::Delete { .. }
         | Write::Record { .. }
         | Write::Release(_) => {}
-        Write::Node { after, .. } => cluster.nodes().store.pretend(&after.name, after.clone()),
+        Write::Node { after, .. } => cluster.nodes().store.plan_write(&after.name, after.clone()),
         Write::Verdict { before, verdict } => {
             cluster
                 .nodes()
                 .store
-                .pretend(&before.name, Node { verdict: Some(verdict.clone()), ..(**before).clone() });
+                .plan_write(&before.name, Node { verdict: Some(verdict.clone()), ..(**before).clone() });
         }
-        Write::Patch { patch, .. } => cluster.pretend(&change.object, patch),
+        Write::Patch { patch, .. } => cluster.plan_write(&change.object, patch),
     }
 }
 
 /// The other field managers of a field, from a fresh read.
-pub async fn rivals(cluster: &Cluster, object: &Address, field: &[String]) -> Result<Vec<String>, Error> {
+pub async fn rivals(cluster: &Cluster, object: &ObjectRef, field: &[String]) -> Result<Vec<String>, Error> {
     let Some(now) = cluster.read(object).await? else { return Ok(Vec::new()) };
     let ours = fields::agent_manager(cluster);
     let others = now.writers(field).into_iter().filter(|&name| name != ours && name != fields::MANAGER);
@@ -120,7 +123,7 @@ async fn write_node(
 
 async fn send_patch(
     cluster: &Cluster,
-    object: &Address,
+    object: &ObjectRef,
     request: &Request,
     version: &str,
     shows: impl Fn(&Object) -> bool,
@@ -133,13 +136,13 @@ async fn send_patch(
     judge(sent.map(drop), now.map(|now| (shows(&now), now.text("/metadata/resourceVersion") != version)))
 }
 
-async fn apply(cluster: &Cluster, object: &Address, application: &Application) -> Result<Outcome, Error> {
-    let stored = application.send(cluster, object).await?;
+async fn apply(cluster: &Cluster, object: &ObjectRef, request: &ApplyRequest) -> Result<Outcome, Error> {
+    let stored = request.send(cluster, object).await?;
     let now = cluster.refresh::<Summary>(object).await?;
     let Some(stored) = stored else {
-        let has_moved = match &application.guard {
+        let has_moved = match &request.preconditions {
             None => now.is_some(),
-            guard => cluster.read(object).await?.as_ref().map(Guard::of) != *guard,
+            preconditions => cluster.read(object).await?.as_ref().map(Preconditions::of) != *preconditions,
         };
         // Otherwise a proxy that answers 409 to everything would be asked without a pause.
         let action = format!("apply {object}");
@@ -153,32 +156,36 @@ async fn apply(cluster: &Cluster, object: &Address, application: &Application) -
     });
     // A Job may have run and been cleaned up already.
     if shows || (now.is_none() && stored.outlives_deletion(true)) {
-        let _ = application.receipt.set(stored);
+        let _ = request.receipt.set(stored);
     }
     Ok(if shows { Outcome::Shown } else { Outcome::Undone })
 }
 
-async fn delete(cluster: &Cluster, object: &Address, guard: &Guard) -> Result<Outcome, Error> {
-    let options = json!({ "preconditions": guard.to_json(), "propagationPolicy": "Background" });
+async fn delete(
+    cluster: &Cluster,
+    object: &ObjectRef,
+    preconditions: &Preconditions,
+) -> Result<Outcome, Error> {
+    let options = json!({ "preconditions": preconditions.to_json(), "propagationPolicy": "Background" });
     let request = Request::delete(format!("delete {object}"), object.path(), &options);
     let sent = cluster.client().send(&request.confidential(&PublicWords::All)).await;
     if sent.as_ref().is_err_and(|error| error.code() == Some(404)) {
         return Ok(Outcome::Outdated);
     }
-    let now = cluster.read(object).await?.filter(|now| Guard::of(now).uid == guard.uid);
+    let now = cluster.read(object).await?.filter(|now| Preconditions::of(now).uid == preconditions.uid);
     let shows = now.as_ref().is_none_or(|now| Summary::of(now).is_terminating);
-    judge(sent.map(drop), Some((shows, now.is_none_or(|now| Guard::of(&now) != *guard))))
+    judge(sent.map(drop), Some((shows, now.is_none_or(|now| Preconditions::of(&now) != *preconditions))))
 }
 
 async fn store_record(
     cluster: &Cluster,
     change: &Change,
     secret: &Value,
-    guard: Option<&Guard>,
+    preconditions: Option<&Preconditions>,
 ) -> Result<Outcome, Error> {
-    let Address { resource, namespace, .. } = &change.object;
-    let request = match guard {
-        Some(Guard { uid, version }) => guarded(cluster, change, secret.clone(), uid, version),
+    let ObjectRef { resource, namespace, .. } = &change.object;
+    let request = match preconditions {
+        Some(Preconditions { uid, version }) => guarded(cluster, change, secret.clone(), uid, version),
         None => Request::post(format!("create {}", change.object), resource.path(namespace), secret)
             .query("fieldManager", &fields::agent_manager(cluster)),
     };
@@ -192,8 +199,8 @@ async fn store_record(
         now => now?,
     };
     let shows = now.as_ref().is_some_and(|now| now.is_patched(secret));
-    let moved = now.as_ref().map(Guard::of).as_ref() != guard;
-    match judge(sent.map(drop), (now.is_some() || guard.is_none()).then_some((shows, moved)))? {
+    let moved = now.as_ref().map(Preconditions::of).as_ref() != preconditions;
+    match judge(sent.map(drop), (now.is_some() || preconditions.is_none()).then_some((shows, moved)))? {
         // Another agent has built on it.
         Outcome::Undone => Ok(Outcome::Shown),
         outcome => Ok(outcome),

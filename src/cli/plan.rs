@@ -22,7 +22,7 @@ pub async fn run(flags: &Flags, json: bool, exit_code: bool, show_secrets: bool)
                 || step.state == State::Blocked
                 || (step.name == steps::NODE && step.state != State::Satisfied))
     };
-    let differs = |step: &Planned| !step.changes.is_empty() || !step.remarks.is_empty();
+    let differs = |step: &Planned| !step.changes.is_empty() || !step.notes.is_empty();
     let exit = Exit::done_if(!planned.iter().any(|step| stuck(step) || (exit_code && differs(step))));
     if json {
         let node = cluster.own_name().ok();
@@ -57,15 +57,15 @@ fn state(step: &Planned) -> State {
 
 fn to_json(step: &Planned) -> Value {
     let changes = step.changes.iter().map(|change| json!({ "object": change.object.to_string(), "diff": change.diff, "warning": change.warning }));
-    let remarks = |is_drift| -> Value {
-        let remarks = step.remarks.iter().filter(|remark| remark.is_drift == is_drift);
-        remarks
-            .map(|remark| json!({ "object": remark.object, "diff": remark.diff, "warning": remark.warning }))
+    let notes = |is_drift| -> Value {
+        let notes = step.notes.iter().filter(|note| note.is_drift == is_drift);
+        notes
+            .map(|note| json!({ "object": note.object, "diff": note.diff, "warning": note.warning }))
             .collect()
     };
     json!({
         "name": step.name, "state": state(step), "reason": step.reason, "code": step.code, "optional": step.optional,
-        "changes": changes.collect::<Value>(), "drift": remarks(true), "held_up": remarks(false),
+        "changes": changes.collect::<Value>(), "drift": notes(true), "held_up": notes(false),
         "messages": Vec::from_iter(step.withheld.iter().map(Withheld::reveal)),
     })
 }
@@ -89,9 +89,8 @@ fn render(planned: &[Planned]) -> String {
             .changes
             .iter()
             .map(|change| (change.object.to_string(), &change.diff, change.warning.as_ref()));
-        let remarks =
-            step.remarks.iter().map(|remark| (remark.object.clone(), &remark.diff, Some(&remark.warning)));
-        for (object, diff, warning) in changes.chain(remarks) {
+        let notes = step.notes.iter().map(|note| (note.object.clone(), &note.diff, Some(&note.warning)));
+        for (object, diff, warning) in changes.chain(notes) {
             push(Style::new().bold(), format!("    {object}"));
             for line in diff {
                 let style = match line.chars().next() {
@@ -113,7 +112,7 @@ fn render(planned: &[Planned]) -> String {
         0 if planned.iter().any(|step| step.state == State::Pending) => {
             "\nNo changes so far; pending steps cannot be planned yet.".into()
         }
-        0 if planned.iter().any(|step| !step.remarks.is_empty()) => {
+        0 if planned.iter().any(|step| !step.notes.is_empty()) => {
             "\nNo changes; what is shown stays as it is.".into()
         }
         0 => "\nNo changes.".into(),

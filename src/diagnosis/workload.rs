@@ -8,7 +8,7 @@ use super::cause::Cause;
 use super::evidence::{GRACE, Warnings, is_within};
 use super::quote;
 use crate::api::Refusal;
-use crate::api::resource::Resource;
+use crate::api::resource::ApiResource;
 use crate::api::wire::object::Object;
 use crate::input::PublicWords;
 
@@ -17,8 +17,8 @@ fn words<'a>(condition: &'a Value, field: &str) -> &'a str {
 }
 
 /// Why, if it is a Job that has failed for good.
-pub fn has_failed(resource: &Resource, workload: &Object) -> Option<String> {
-    let failed = workload.condition("Failed", "True").filter(|_| *resource == Resource::jobs())?;
+pub fn has_failed(resource: &ApiResource, workload: &Object) -> Option<String> {
+    let failed = workload.condition("Failed", "True").filter(|_| *resource == ApiResource::jobs())?;
     Some(match [words(failed, "reason"), words(failed, "message")] {
         ["", ""] => "it has failed".into(),
         [only, ""] | ["", only] => format!("it has failed: {}", quote::message(only)),
@@ -28,7 +28,7 @@ pub fn has_failed(resource: &Resource, workload: &Object) -> Option<String> {
 
 /// The refusal of its pods, or else its failure.
 pub fn of_workload(
-    resource: &Resource,
+    resource: &ApiResource,
     workload: &Object,
     warnings: &Warnings<'_>,
     now: SystemTime,
@@ -85,7 +85,7 @@ fn lacks_pods(kind: &str, workload: &Object) -> bool {
 
 /// Why its controller cannot create its pods.
 pub fn refusal(
-    resource: &Resource,
+    resource: &ApiResource,
     workload: &Object,
     warnings: &Warnings<'_>,
     now: SystemTime,

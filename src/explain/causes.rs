@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use super::finding::Finding;
 use super::snapshot::Snapshot;
-use crate::api::resource::Resource;
+use crate::api::resource::ApiResource;
 use crate::api::wire::object::Object;
 use crate::diagnosis::{self, Cause, Warnings};
 
@@ -16,7 +16,7 @@ pub fn findings(snapshot: &Snapshot) -> Vec<Finding> {
         nodes.filter_map(|node| diagnosis::of_node(node, &snapshot.pods_on(node), &warnings, now)).collect();
 
     let of_pods = diagnosis::of_pods(snapshot.placed.values().flatten(), &warnings, now);
-    let daemonset = Resource::workload("DaemonSet");
+    let daemonset = ApiResource::workload("DaemonSet");
     let daemonsets = snapshot.daemonsets.iter().map(|object| (&daemonset, object.clone()));
     let others = snapshot.workloads.iter().map(|(resource, outline)| (resource, outline.open()));
     let workloads: Vec<_> = daemonsets.chain(others).collect();
@@ -50,7 +50,7 @@ fn created(workload: &Object) -> &str {
 }
 
 /// For each CronJob, when its last good run began. It keeps a failed one long after that.
-fn last_successes<'a>(workloads: &'a [(&Resource, Object)]) -> BTreeMap<&'a str, &'a str> {
+fn last_successes<'a>(workloads: &'a [(&ApiResource, Object)]) -> BTreeMap<&'a str, &'a str> {
     let mut last = BTreeMap::new();
     for (_, job) in workloads
         .iter()

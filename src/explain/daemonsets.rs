@@ -6,7 +6,7 @@ use serde_json::json;
 
 use super::finding::{Finding, kubectl};
 use super::snapshot::Snapshot;
-use crate::api::resource::{Address, Resource};
+use crate::api::resource::{ApiResource, ObjectRef};
 use crate::api::wire::object::Object;
 use crate::api::wire::pod::Spec;
 use crate::input::text;
@@ -47,7 +47,7 @@ pub fn findings(snapshot: &Snapshot, imagined: &[Taint]) -> Vec<Finding> {
 }
 
 fn examine(snapshot: &Snapshot, daemonset: &Object, imagined: &[Taint]) -> Option<Vec<Finding>> {
-    let address = daemonset.address(&Resource::workload("DaemonSet"));
+    let address = daemonset.address(&ApiResource::workload("DaemonSet"));
     let spec = Spec::of(daemonset).filter(|spec| is_critical(&address.namespace, spec))?;
     let (host_network, demands) = (spec.host_network, spec.into_demands());
     let tolerations = toleration::of_daemon(&demands.tolerations, host_network);
@@ -79,11 +79,11 @@ fn examine(snapshot: &Snapshot, daemonset: &Object, imagined: &[Taint]) -> Optio
     Some(causes.into_iter().filter(|(_, cause)| !cause.is_empty()).map(describe).collect())
 }
 
-fn guard(code: &'static str, daemonset: &Address, cause: String, own: &[Toleration]) -> Finding {
+fn guard(code: &'static str, daemonset: &ObjectRef, cause: String, own: &[Toleration]) -> Finding {
     let (path, all) = ("/spec/template/spec/tolerations", Toleration::of_all());
     let (path, value) =
         if own.is_empty() { (path.into(), json!([all])) } else { (format!("{path}/0"), json!(all)) };
-    let (patch, Address { namespace, name, .. }) =
+    let (patch, ObjectRef { namespace, name, .. }) =
         (json!([{ "op": "add", "path": path, "value": value }]).to_string(), daemonset);
     let command =
         kubectl(&["patch", "-n", namespace, &format!("daemonset/{name}"), "--type=json", "-p", &patch]);

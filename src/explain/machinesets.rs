@@ -4,7 +4,7 @@ use serde_json::json;
 
 use super::finding::{Finding, kubectl};
 use super::snapshot::Snapshot;
-use crate::api::resource::Resource;
+use crate::api::resource::ApiResource;
 use crate::api::wire::machineset;
 use crate::api::wire::object::Object;
 use crate::input::text;
@@ -22,7 +22,7 @@ pub fn findings(snapshot: &Snapshot) -> Vec<Finding> {
     scalable.filter_map(|(resource, object)| examine(resource, object)).flatten().collect()
 }
 
-fn examine(resource: &Resource, object: &Object) -> Option<Vec<Finding>> {
+fn examine(resource: &ApiResource, object: &Object) -> Option<Vec<Finding>> {
     let (set, address) = (machineset::read(resource, object)?, object.address(resource));
     let target = format!("{}.{}/{}", resource.plural, resource.group(), address.name);
     let finding = |code, cause, command| Finding::new(code, vec![address.to_string()], cause, vec![command]);

@@ -5,7 +5,7 @@ use std::rc::Rc;
 use std::time::SystemTime;
 
 use crate::api::client::Client;
-use crate::api::resource::{Decoded, Item, Query, Resource};
+use crate::api::resource::{ApiResource, Decoded, Item, ListParams};
 use crate::api::validity::Lapse;
 use crate::api::wire::event::{self, Warning};
 use crate::api::wire::object::Object;
@@ -37,9 +37,9 @@ pub struct Snapshot {
     elsewhere: BTreeMap<String, Vec<PodHealth>>,
     pub warnings: Vec<Warning>,
     /// Deployments, StatefulSets and Jobs.
-    pub workloads: Vec<(Resource, Outline)>,
+    pub workloads: Vec<(ApiResource, Outline)>,
     pub daemonsets: Vec<Object>,
-    pub machinesets: Vec<(Resource, Object)>,
+    pub machinesets: Vec<(ApiResource, Object)>,
     /// OpenShift's Scheduler has `mastersSchedulable: false`.
     pub openshift_enforces: bool,
     pub unread: Vec<Error>,
@@ -47,7 +47,7 @@ pub struct Snapshot {
     pub has_core: bool,
 }
 
-async fn list<T: Item>(client: &Client, query: Query) -> Result<Vec<T>, Error> {
+async fn list<T: Item>(client: &Client, query: ListParams) -> Result<Vec<T>, Error> {
     Ok(query.list::<T>(client).await?.0.into_iter().map(|read| read.item).collect())
 }
 
@@ -65,10 +65,10 @@ async fn placed(client: &Client, namespace: &str) -> Result<BTreeMap<String, Vec
 
 async fn workloads(
     client: &Client,
-    resource: Resource,
+    resource: ApiResource,
     namespace: &str,
-) -> Result<Vec<(Resource, Outline)>, Error> {
-    let outlines = list(client, Query { namespace: namespace.into(), ..resource.all() }).await?;
+) -> Result<Vec<(ApiResource, Outline)>, Error> {
+    let outlines = list(client, ListParams { namespace: namespace.into(), ..resource.all() }).await?;
     Ok(outlines.into_iter().map(|outline| (resource.clone(), outline)).collect())
 }
 
@@ -83,22 +83,30 @@ async fn openshift_enforces(client: &Client) -> Result<bool, Error> {
         .is_some_and(|read| openshift::enforces_taint(&read.item)))
 }
 
-async fn machinesets(client: &Client, name: &str, namespace: &str) -> Result<Vec<(Resource, Object)>, Error> {
+async fn machinesets(
+    client: &Client,
+    name: &str,
+    namespace: &str,
+) -> Result<Vec<(ApiResource, Object)>, Error> {
     let Some(resource) = discovery::find(client, name).await? else { return Ok(Vec::new()) };
-    let objects = list(client, Query { namespace: namespace.into(), ..resource.all() }).await?;
+    let objects = list(client, ListParams { namespace: namespace.into(), ..resource.all() }).await?;
     Ok(objects.into_iter().map(|object| (resource.clone(), object)).collect())
 }
 
 impl Snapshot {
     /// An empty namespace stands for all of them.
     pub async fn read(client: &Client, namespace: &str) -> Self {
-        let kinds = [Resource::workload("Deployment"), Resource::workload("StatefulSet"), Resource::jobs()];
+        let kinds =
+            [ApiResource::workload("Deployment"), ApiResource::workload("StatefulSet"), ApiResource::jobs()];
         let (nodes, pods, placed, warnings, daemonsets, others, enforces, sets) = tokio::join!(
-            list::<Node>(client, Resource::nodes().all()),
+            list::<Node>(client, ApiResource::nodes().all()),
             list(client, pod::unscheduled(namespace)),
             placed(client, namespace),
             list(client, event::warnings(namespace)),
-            list(client, Query { namespace: namespace.into(), ..Resource::workload("DaemonSet").all() }),
+            list(
+                client,
+                ListParams { namespace: namespace.into(), ..ApiResource::workload("DaemonSet").all() }
+            ),
             futures::future::join_all(kinds.map(|resource| workloads(client, resource, namespace))),
             openshift_enforces(client),
             futures::future::join_all(machineset::TYPES.map(|name| machinesets(client, name, namespace))),
@@ -109,7 +117,7 @@ impl Snapshot {
         let mut tainted = Vec::new();
         for node in nodes.iter().filter(|node| node.taints.iter().any(Taint::marks_control_plane)) {
             tainted.extend(keep(
-                list(client, Resource::nodes().object("", &node.name).query()).await,
+                list(client, ApiResource::nodes().object("", &node.name).query()).await,
                 &mut unread,
             ));
         }

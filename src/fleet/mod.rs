@@ -11,7 +11,7 @@ use serde::Serialize;
 use tokio::time::timeout;
 
 use crate::api::client::Client;
-use crate::api::resource::{Query, Resource};
+use crate::api::resource::{ApiResource, ListParams};
 use crate::api::validity::Lapse;
 use crate::api::{Error, machine};
 use crate::graph::{Reason, Wording};
@@ -76,10 +76,10 @@ async fn ask(kubeconfig: &Path, site: String) -> Row {
 }
 
 async fn read_nodes(client: &Client) -> Result<Vec<Node>, Error> {
-    let all = Resource::nodes().all();
+    let all = ApiResource::nodes().all();
     let (mut nodes, has_more) = all.first::<Node>(client, SMALL_SITE).await?;
     for role in ROLE_KEYS.into_iter().filter(|_| has_more) {
-        let (labelled, _) = Query { labels: role.into(), ..all.clone() }.list::<Node>(client).await?;
+        let (labelled, _) = ListParams { labels: role.into(), ..all.clone() }.list::<Node>(client).await?;
         nodes.extend(labelled.into_iter().map(|read| read.item));
     }
     Ok(nodes)

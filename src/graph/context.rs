@@ -9,13 +9,13 @@ use std::time::Duration;
 use super::dependency::{Basis, Dependency, Health, Items, UnwatchedInput};
 use super::progress::StepStatus;
 use super::reason::Reason;
-use crate::api::resource::{Address, Item, Query, Resource};
+use crate::api::resource::{ApiResource, Item, ListParams, ObjectRef};
 use crate::api::wire::object::Object;
 use crate::api::{Error, Identity, discovery};
 use crate::cache::{Cluster, Reflector};
 use crate::change::Change;
-use crate::change::amendment::Amendment;
-use crate::change::applied::Application;
+use crate::change::apply_request::ApplyRequest;
+use crate::change::patch_request::PatchRequest;
 use crate::clock::{self, Instant};
 use crate::input::Withheld;
 use crate::scheduling::label::Labels;
@@ -38,12 +38,12 @@ pub enum Trigger {
 pub struct View<T: Item>(Rc<Reflector<T>>);
 
 impl<T: Item> View<T> {
-    pub fn get(&self, address: &Address) -> Option<Rc<T>> {
+    pub fn get(&self, address: &ObjectRef) -> Option<Rc<T>> {
         self.0.store.get(&address.namespace, &address.name).map(|(item, _)| item)
     }
 
     /// The last state of one that was deleted, if its type keeps that.
-    pub fn departed(&self, address: &Address) -> Option<Rc<T>> {
+    pub fn departed(&self, address: &ObjectRef) -> Option<Rc<T>> {
         self.0.store.departed(&address.namespace, &address.name)
     }
 
@@ -53,7 +53,7 @@ impl<T: Item> View<T> {
 }
 
 /// What a plan tells of an object that a run would leave as it is.
-pub struct Remark {
+pub struct Note {
     pub object: String,
     /// What applying it would change.
     pub diff: Vec<String>,
@@ -79,7 +79,7 @@ pub struct StepContext {
     failure: RefCell<Option<Reason>>,
     pub(super) drifted: Cell<usize>,
     pub(super) withheld: RefCell<Vec<Withheld>>,
-    pub(super) foreseen: RefCell<(Vec<Change>, Vec<Remark>)>,
+    pub(super) foreseen: RefCell<(Vec<Change>, Vec<Note>)>,
 }
 
 impl StepContext {
@@ -116,12 +116,12 @@ impl StepContext {
     }
 
     /// In a plan, for a step that knows at once both its changes and where it would stand after them.
-    pub fn foresee(&self, changes: Vec<Change>, remarks: Vec<Remark>) {
-        self.foreseen.replace((changes, remarks));
+    pub fn foresee(&self, changes: Vec<Change>, notes: Vec<Note>) {
+        self.foreseen.replace((changes, notes));
     }
 
     /// Whether a diff of this object must leave its values out.
-    pub fn hides_values_of(&self, object: &Address) -> bool {
+    pub fn hides_values_of(&self, object: &ObjectRef) -> bool {
         object.is_secret() && !self.shows_secrets
     }
 
@@ -173,12 +173,12 @@ impl StepContext {
     }
 
     /// The types of one group version.
-    pub async fn served(&self, api_version: &str) -> Result<Vec<Resource>, Error> {
+    pub async fn served(&self, api_version: &str) -> Result<Vec<ApiResource>, Error> {
         self.cluster.served(api_version).await
     }
 
     /// Looks up a type as kubectl does.
-    pub async fn find_type(&self, name: &str) -> Result<Option<Resource>, Error> {
+    pub async fn find_type(&self, name: &str) -> Result<Option<ApiResource>, Error> {
         discovery::find(self.cluster.client(), name).await
     }
 
@@ -188,38 +188,38 @@ impl StepContext {
     }
 
     /// Looks up a kind in any version of its group.
-    pub async fn find_kind(&self, group: &str, kind: &str) -> Result<Option<Resource>, Error> {
+    pub async fn find_kind(&self, group: &str, kind: &str) -> Result<Option<ApiResource>, Error> {
         discovery::in_any_version(self.cluster.client(), group, kind).await
     }
 
     /// A dry run: the object as the server would store it, or `None` if it has changed since it was read.
-    pub async fn rehearse(&self, address: &Address, apply: &Application) -> Result<Option<Object>, Error> {
+    pub async fn dry_run(&self, address: &ObjectRef, apply: &ApplyRequest) -> Result<Option<Object>, Error> {
         apply
-            .rehearse(&self.cluster, address)
+            .dry_run(&self.cluster, address)
             .await
             .inspect_err(|error| self.report_withheld(error.withheld()))
     }
 
     /// A dry run of creating an object anew that still exists.
-    pub async fn rehearse_replacement(&self, address: &Address, apply: &Application) -> Result<(), Error> {
-        let result = apply.rehearse_replacement(&self.cluster, address).await;
+    pub async fn dry_run_create(&self, address: &ObjectRef, apply: &ApplyRequest) -> Result<(), Error> {
+        let result = apply.dry_run_create(&self.cluster, address).await;
         result.inspect_err(|error| self.report_withheld(error.withheld()))
     }
 
-    /// A dry run of a user's patch, with the same result as [`Self::rehearse`].
-    pub async fn rehearse_patch(
+    /// A dry run of a user's patch, with the same result as [`Self::dry_run`].
+    pub async fn dry_run_patch(
         &self,
-        address: &Address,
-        patch: &Amendment,
+        address: &ObjectRef,
+        patch: &PatchRequest,
     ) -> Result<Option<Object>, Error> {
         patch
-            .rehearse(&self.cluster, address)
+            .dry_run(&self.cluster, address)
             .await
             .inspect_err(|error| self.report_withheld(error.withheld()))
     }
 
     /// A direct read. A later change to the object does not wake the step.
-    pub async fn read(&self, address: &Address) -> Result<Option<Object>, Error> {
+    pub async fn read(&self, address: &ObjectRef) -> Result<Option<Object>, Error> {
         self.cluster.read(address).await
     }
 
@@ -240,14 +240,14 @@ impl StepContext {
     }
 
     /// The objects that a query matches, from a watch.
-    pub async fn watch<T: Item>(&self, query: &Query) -> Result<Vec<Rc<T>>, Error> {
+    pub async fn watch<T: Item>(&self, query: &ListParams) -> Result<Vec<Rc<T>>, Error> {
         self.items(self.cluster.reflector(query), |_| true).await
     }
 
     /// The same, where only the items that it `concerns` wake the step.
     pub async fn view<T: Item>(
         &self,
-        query: &Query,
+        query: &ListParams,
         concerns: impl Fn(&T) -> bool + 'static,
     ) -> Result<View<T>, Error> {
         let reflector = self.cluster.reflector(query);
@@ -257,7 +257,7 @@ impl StepContext {
     }
 
     /// The objects that a query matches, from a list that is sent now.
-    pub async fn relist<T: Item>(&self, query: &Query) -> Result<Vec<Rc<T>>, Error> {
+    pub async fn relist<T: Item>(&self, query: &ListParams) -> Result<Vec<Rc<T>>, Error> {
         let reflector = self.cluster.reflector(query);
         reflector.relist().await?;
         self.items(reflector, |_| true).await

@@ -10,8 +10,8 @@ use std::time::Duration;
 
 use super::reason::{Fight, FightCause};
 use crate::api::retry::SLOW;
-use crate::change::applied::Purpose;
-use crate::change::{Change, Outcome, Stake, Write};
+use crate::change::apply_request::Purpose;
+use crate::change::{Change, Outcome, Write, WrittenField};
 use crate::clock::Instant;
 
 struct Rate {
@@ -57,14 +57,14 @@ struct Record {
 }
 
 impl Record {
-    fn is_undone(&self, stake: &Stake) -> bool {
-        !stake.is_new && self.wanted == digest(&stake.wanted)
+    fn is_undone(&self, written_field: &WrittenField) -> bool {
+        !written_field.is_new && self.wanted == digest(&written_field.wanted)
     }
 }
 
 pub struct Refusal {
     pub fight: Fight,
-    pub stake: Stake,
+    pub written_field: WrittenField,
     pub knows_rivals: bool,
 }
 
@@ -84,20 +84,20 @@ fn digest(value: impl Hash) -> u64 {
 }
 
 /// Steps that undo each other are fighting too, so each has its own records. The verdict is shared.
-fn key(step: &str, change: &Change, stake: &Stake) -> u64 {
+fn key(step: &str, change: &Change, written_field: &WrittenField) -> u64 {
     let (step, uid) = match &change.write {
         Write::Verdict { before, .. } => ("", before.uid.as_str()),
         Write::Node { before, .. } => (step, before.uid.as_str()),
         _ => (step, ""),
     };
-    digest((step, change.object.path(), uid, &stake.subject))
+    digest((step, change.object.path(), uid, &written_field.subject))
 }
 
 impl UndoLimiter {
     pub fn check(&self, step: &str, change: &Change, now: Instant) -> Option<Refusal> {
-        change.stakes().into_iter().find_map(|stake| {
-            let record = self.records.get(&key(step, change, &stake))?;
-            let undone = record.undone.next_try(&UNDONE, now).filter(|_| record.is_undone(&stake));
+        change.written_fields().into_iter().find_map(|written_field| {
+            let record = self.records.get(&key(step, change, &written_field))?;
+            let undone = record.undone.next_try(&UNDONE, now).filter(|_| record.is_undone(&written_field));
             // However often the verdict has turned, it must be possible to withdraw it.
             let flapping =
                 record.any.next_try(&ANY, now).filter(|_| !matches!(change.write, Write::Verdict { .. }));
@@ -110,9 +110,9 @@ impl UndoLimiter {
                 (None, _) => (flapping?, record.any, FightCause::Flapping),
             };
             let (object, what, span) =
-                (change.object.clone(), stake.description.clone(), record.last - tally.first);
+                (change.object.clone(), written_field.description.clone(), record.last - tally.first);
             let fight = Fight { object, what, writes: tally.writes, span, until, cause };
-            Some(Refusal { fight, stake, knows_rivals: record.rivals.is_some() })
+            Some(Refusal { fight, written_field, knows_rivals: record.rivals.is_some() })
         })
     }
 
@@ -121,12 +121,13 @@ impl UndoLimiter {
             self.records.retain(|_, record| record.undone.paid_off.max(record.any.paid_off) > now);
             self.next_sweep = Some(now + Duration::from_secs(5));
         }
-        for stake in change.stakes() {
-            let key = key(step, change, &stake);
+        for written_field in change.written_fields() {
+            let key = key(step, change, &written_field);
             let earlier = self.records.get(&key);
-            let undone = earlier.filter(|record| record.is_undone(&stake)).map(|record| record.undone);
+            let undone =
+                earlier.filter(|record| record.is_undone(&written_field)).map(|record| record.undone);
             let record = Record {
-                wanted: digest(&stake.wanted),
+                wanted: digest(&written_field.wanted),
                 undone: Tally::after(undone, &UNDONE, now),
                 any: Tally::after(earlier.map(|record| record.any), &ANY, now),
                 last: now,
@@ -140,16 +141,17 @@ impl UndoLimiter {
     /// Notes a change that was made. Returns whether it had been made before, however long ago.
     pub fn is_repair(&mut self, step: &str, change: &Change) -> bool {
         match &change.write {
-            Write::Apply { application, .. } => {
-                return matches!(application.purpose, Purpose::CreateAgain | Purpose::PutBack);
+            Write::Apply { request, .. } => {
+                return matches!(request.purpose, Purpose::CreateAgain | Purpose::PutBack);
             }
             Write::Verdict { .. } | Write::Record { .. } | Write::Release(_) => return false,
-            Write::Node { .. } | Write::Amend { .. } | Write::Delete { .. } | Write::Patch { .. } => {}
+            Write::Node { .. } | Write::UserPatch { .. } | Write::Delete { .. } | Write::Patch { .. } => {}
         }
         let mut is_repair = false;
-        for stake in change.stakes() {
-            let wanted = digest(&stake.wanted);
-            is_repair |= self.made.insert(key(step, change, &stake), wanted) == Some(wanted) && !stake.is_new;
+        for written_field in change.written_fields() {
+            let wanted = digest(&written_field.wanted);
+            is_repair |= self.made.insert(key(step, change, &written_field), wanted) == Some(wanted)
+                && !written_field.is_new;
             if self.made.len() > REMEMBERED {
                 self.made.pop_first();
             }
@@ -157,8 +159,14 @@ impl UndoLimiter {
         is_repair
     }
 
-    pub fn note_rivals(&mut self, step: &str, change: &Change, stake: &Stake, rivals: &[String]) {
-        if let Some(record) = self.records.get_mut(&key(step, change, stake)) {
+    pub fn note_rivals(
+        &mut self,
+        step: &str,
+        change: &Change,
+        written_field: &WrittenField,
+        rivals: &[String],
+    ) {
+        if let Some(record) = self.records.get_mut(&key(step, change, written_field)) {
             record.rivals = Some(rivals.to_vec());
         }
     }

@@ -15,7 +15,7 @@ mod step;
 mod wording;
 mod writer;
 
-pub use context::{Remark, StepContext, Trigger, View};
+pub use context::{Note, StepContext, Trigger, View};
 pub use dependency::UnwatchedInput;
 pub use obstacle::Obstacle;
 pub use order::{Entry, Graph, GraphError};

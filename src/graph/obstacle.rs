@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use crate::api::Error;
-use crate::api::resource::Address;
+use crate::api::resource::ObjectRef;
 use crate::helm::Failure;
 use crate::input::Place;
 
@@ -22,18 +22,18 @@ pub enum Obstacle {
         api_version: String,
         instead: Option<String>,
     },
-    Terminating(Address),
+    Terminating(ObjectRef),
     /// The watch may be about to tell how it ended.
-    JobVanished(Address),
+    JobVanished(ObjectRef),
     /// `fields` describes each field with its manager, and `ignore` is the line that would leave them.
     Conflict {
-        object: Address,
+        object: ObjectRef,
         fields: Vec<String>,
         ignore: String,
     },
     /// `bar` is why the object is not made anew although `recreate` is set.
     Immutable {
-        object: Address,
+        object: ObjectRef,
         error: Error,
         bar: Option<String>,
     },
@@ -45,52 +45,52 @@ pub enum Obstacle {
         is_recent: bool,
     },
     RecordUnreadable {
-        record: Address,
+        record: ObjectRef,
         cause: String,
     },
     /// The server takes the patch, and would not store this field of it.
     PatchDropped {
-        object: Address,
+        object: ObjectRef,
         field: String,
     },
     /// A step applies the object, which only the server could tell from how the patch names it.
-    PatchNotFolded(Address),
+    PatchNotFolded(ObjectRef),
     RestartDue {
-        object: Address,
+        object: ObjectRef,
         window: Duration,
     },
     /// An agent holds the release's Lease.
     ReleaseLeased {
-        release: Address,
+        release: ObjectRef,
         holder: String,
     },
     /// Someone else's `helm` is at work on it.
     ReleaseBusy {
-        release: Address,
+        release: ObjectRef,
         revision: u64,
         status: String,
     },
     /// It changed while it was being read.
-    ReleaseMoved(Address),
+    ReleaseMoved(ObjectRef),
     ReleaseFailed {
-        release: Address,
+        release: ObjectRef,
         failure: Failure,
         pause: Duration,
     },
     /// Deploying ours would be a downgrade. `revision` is the setting that would allow it.
     OthersReleaseFailed {
-        release: Address,
+        release: ObjectRef,
         state: String,
         revision: u64,
     },
-    RevisionUnreadable(Address),
+    RevisionUnreadable(ObjectRef),
     NotGone {
-        object: Address,
+        object: ObjectRef,
         finalizers: Vec<String>,
     },
     /// Deleting the object would take `lost` from `holder`, which is a step or a record.
     Held {
-        object: Address,
+        object: ObjectRef,
         holder: String,
         lost: String,
     },

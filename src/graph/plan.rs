@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 use std::rc::Rc;
 
-use super::context::{Remark, StepContext, Trigger};
+use super::context::{Note, StepContext, Trigger};
 use super::order::{Entry, Graph};
 use super::progress::State;
 use super::reason::{Kind, Reason};
@@ -22,7 +22,7 @@ pub struct Planned {
     /// Of a wait or a block.
     pub code: Option<&'static str>,
     pub changes: Vec<Change>,
-    pub remarks: Vec<Remark>,
+    pub notes: Vec<Note>,
     /// The cluster could not be read, so the plan is incomplete.
     pub failed: bool,
     /// Only with `--show-secrets`.
@@ -40,7 +40,7 @@ pub async fn plan(graph: &Graph, cluster: &Rc<Cluster>, shows_secrets: bool) -> 
             reason: format!("after {unmet}"),
             code: None,
             changes: Vec::new(),
-            remarks: Vec::new(),
+            notes: Vec::new(),
             failed: false,
             withheld: Vec::new(),
         };
@@ -92,9 +92,9 @@ async fn foresee(
     let (step, planned) = (entry.step.fresh(), &mut plan.changes);
     loop {
         let decision = step.decide(context).await;
-        let (foreseen, remarks) = context.foreseen.take();
+        let (foreseen, notes) = context.foreseen.take();
         planned.extend(foreseen);
-        plan.remarks.extend(remarks);
+        plan.notes.extend(notes);
         let mut changes = match decision? {
             Decision::Holds(what) | Decision::Done(what) => return Ok(what),
             Decision::Changes(changes) => changes,
@@ -106,7 +106,7 @@ async fn foresee(
         if changes.is_empty() {
             return obstacle.map_or(Ok(String::new()), Err);
         }
-        changes.iter().for_each(|change| write::pretend(cluster, change));
+        changes.iter().for_each(|change| write::plan_write(cluster, change));
         planned.append(&mut changes);
         context.trigger = Trigger::Written;
     }

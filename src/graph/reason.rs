@@ -4,7 +4,7 @@ use std::rc::Rc;
 use std::time::Duration;
 
 use super::obstacle::Obstacle;
-use crate::api::resource::{Address, Query};
+use crate::api::resource::{ListParams, ObjectRef};
 use crate::api::{Error, Identity};
 use crate::change::{Change, Write};
 use crate::clock::Instant;
@@ -18,7 +18,7 @@ pub enum Reason {
     /// A read failed, or could not be sent.
     Api(Error),
     WriteFailed {
-        object: Box<Address>,
+        object: Box<ObjectRef>,
         error: Error,
     },
     /// One of `wait_for_files` does not exist, or is being written.
@@ -69,8 +69,8 @@ pub enum Reason {
     TypeNotServed {
         name: String,
     },
-    ObjectAbsent(Box<Address>),
-    NoMatch(Box<Query>),
+    ObjectAbsent(Box<ObjectRef>),
+    NoMatch(Box<ListParams>),
     /// Each object with how it lags.
     NotDone {
         lags: Vec<(String, String)>,
@@ -126,7 +126,7 @@ pub struct InfraShortage {
 /// A change that has been made too often, and may not be made again yet.
 #[derive(Debug, Clone, PartialEq)]
 pub struct Fight {
-    pub object: Address,
+    pub object: ObjectRef,
     /// Such as `removal of taint x:NoSchedule`.
     pub what: String,
     pub writes: u32,

@@ -10,7 +10,7 @@ use super::limiter::UndoLimiter;
 use super::reason::{FightCause, Reason};
 use super::step::AnyStep;
 use super::wording::cause;
-use crate::api::resource::Address;
+use crate::api::resource::ObjectRef;
 use crate::cache::Cluster;
 use crate::change::{Change, Outcome, Write, write};
 use crate::clock;
@@ -31,7 +31,7 @@ pub struct Attempt {
 /// What a write goes to. The verdict has a lane of its own, as it must be able to report a write that hangs.
 #[derive(Clone, PartialEq)]
 struct Target {
-    object: Address,
+    object: ObjectRef,
     is_node: bool,
     is_verdict: bool,
 }
@@ -101,8 +101,9 @@ impl Writer {
             if let FightCause::Undone { rivals, remedy } = &mut refusal.fight.cause {
                 *remedy = step.fight_remedy();
                 if !refusal.knows_rivals {
-                    *rivals = write::rivals(&self.cluster, &change.object, &refusal.stake.field).await?;
-                    self.limiter.borrow_mut().note_rivals(name, change, &refusal.stake, rivals);
+                    *rivals =
+                        write::rivals(&self.cluster, &change.object, &refusal.written_field.field).await?;
+                    self.limiter.borrow_mut().note_rivals(name, change, &refusal.written_field, rivals);
                 }
             }
             return Err(Reason::Fight(refusal.fight.into()));

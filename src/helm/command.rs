@@ -11,7 +11,7 @@ use serde_json::Value;
 use super::chart::Chart;
 use super::failure::Failure;
 use super::history::{CHART_LABEL, COMMAND_LABEL, History, NUMBER_LABEL};
-use crate::api::resource::{Address, Resource};
+use crate::api::resource::{ApiResource, ObjectRef};
 use crate::input::PublicWords;
 use crate::input::secrecy::keys_of;
 use crate::program::{Call, Program};
@@ -39,8 +39,8 @@ pub struct Release {
 
 impl Release {
     /// How we name it. The server has no such type.
-    pub fn address(&self) -> Address {
-        Resource::namespaced("helm.sh/v3", "Release", "releases").object(&self.namespace, &self.name)
+    pub fn address(&self) -> ObjectRef {
+        ApiResource::namespaced("helm.sh/v3", "Release", "releases").object(&self.namespace, &self.name)
     }
 
     /// The words of the chart's templates, and the keys of its values. It unpacks the chart, so it may block.

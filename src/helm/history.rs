@@ -5,7 +5,7 @@ use std::time::SystemTime;
 
 use serde_json::Value;
 
-use crate::api::resource::{Address, Decoded, Item, Query, Resource};
+use crate::api::resource::{ApiResource, Decoded, Item, ListParams, ObjectRef};
 use crate::api::wire::object::Object;
 
 /// The number of the revision that we asked Helm for. Helm copies labels to later revisions, whoever makes
@@ -30,7 +30,7 @@ pub struct Revision {
     pub status: Status,
     /// Helm's own word for that.
     pub status_word: String,
-    pub secret: Address,
+    pub secret: ObjectRef,
     pub uid: String,
     pub resource_version: String,
     /// The digest of the chart, if an agent made this revision.
@@ -42,9 +42,9 @@ pub struct Revision {
 }
 
 impl Revision {
-    pub fn query(namespace: &str, release: &str) -> Query {
+    pub fn query(namespace: &str, release: &str) -> ListParams {
         let labels = format!("owner=helm,name={release}");
-        Query { namespace: namespace.into(), labels, ..Resource::secrets().all() }
+        ListParams { namespace: namespace.into(), labels, ..ApiResource::secrets().all() }
     }
 
     pub fn of(secret: &Object) -> Self {
@@ -64,7 +64,7 @@ impl Revision {
                 _ => Status::Pending,
             },
             status_word: status_word.into(),
-            secret: secret.address(&Resource::secrets()),
+            secret: secret.address(&ApiResource::secrets()),
             uid: secret.text("/metadata/uid").into(),
             resource_version: secret.text("/metadata/resourceVersion").into(),
             our_chart: our_label(CHART_LABEL).map(str::to_owned),
@@ -81,7 +81,7 @@ impl Revision {
 impl Item for Revision {
     type Wire = Value;
 
-    fn is_metadata(_: &Resource) -> bool {
+    fn is_metadata(_: &ApiResource) -> bool {
         true
     }
 

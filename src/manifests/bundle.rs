@@ -9,15 +9,15 @@ use super::content::Manifests;
 use super::key::Key;
 use super::source::Manifest;
 use super::{ignore, strategic};
-use crate::api::resource::Address;
+use crate::api::resource::ObjectRef;
 use crate::api::wire::object::{Object, annotate, merge};
 use crate::api::wire::outline::APPLIED_ANNOTATION;
-use crate::change::applied::{Application, Purpose};
+use crate::change::apply_request::{ApplyRequest, Purpose};
 use crate::change::summary::Summary;
 use crate::config::field::{FieldPath, Ignore};
 use crate::input::text;
 
-pub struct Wanted {
+pub struct Desired {
     pub key: Key,
     pub manifest: Manifest,
     /// Of the whole manifest, a Secret's data included. So it goes into the record alone.
@@ -34,7 +34,7 @@ pub struct Stamp(pub String, pub u64);
 
 #[derive(Default)]
 pub struct Bundle {
-    pub objects: BTreeMap<Key, Wanted>,
+    pub objects: BTreeMap<Key, Desired>,
     /// Comments, line ends, file names and the order of objects are no part of it.
     pub version: String,
     /// The lines of `ignore` that name an object which is not there.
@@ -43,10 +43,11 @@ pub struct Bundle {
 
 impl Bundle {
     pub fn new(manifests: Vec<Manifest>, ignores: &[Ignore]) -> Self {
-        let objects = manifests.into_iter().map(|manifest| Wanted::new(manifest, ignores));
-        let objects: BTreeMap<_, _> = objects.map(|wanted| (wanted.key.clone(), wanted)).collect();
+        let objects = manifests.into_iter().map(|manifest| Desired::new(manifest, ignores));
+        let objects: BTreeMap<_, _> = objects.map(|desired| (desired.key.clone(), desired)).collect();
         // An agent that ignores less would undo what the others leave alone, so that is another version.
-        let lines = objects.values().map(|wanted| wanted.digest.clone() + &text::join(&wanted.ignored, " "));
+        let lines =
+            objects.values().map(|desired| desired.digest.clone() + &text::join(&desired.ignored, " "));
         let is_idle = |ignore: &&Ignore| {
             ignore.is_scoped()
                 && !objects.keys().any(|key| ignore.applies_to(&key.kind, &key.namespace, &key.name))
@@ -79,7 +80,7 @@ fn remove_nulls(value: &mut Value) {
     }
 }
 
-impl Wanted {
+impl Desired {
     fn new(mut manifest: Manifest, ignores: &[Ignore]) -> Self {
         let key = manifest.key();
         manifest.body.sort_all_objects();
@@ -109,13 +110,13 @@ impl Wanted {
         Self { key, manifest, digest, marks, ignored }
     }
 
-    pub fn mark(&self, address: &Address) -> &str {
+    pub fn mark(&self, address: &ObjectRef) -> &str {
         let [global, namespaced] = &self.marks;
         if address.resource.namespaced { namespaced } else { global }
     }
 
     /// What to send. An ignored field has the value that it has in `live`.
-    fn body(&self, address: &Address, live: Option<&Object>) -> Value {
+    fn body(&self, address: &ObjectRef, live: Option<&Object>) -> Value {
         let mut body = self.manifest.body.clone();
         if self.key.is_custom() {
             remove_nulls(&mut body);
@@ -140,10 +141,10 @@ impl Wanted {
     }
 
     /// `live` is the object to update.
-    pub fn application(&self, address: &Address, live: Option<&Object>, purpose: Purpose) -> Application {
-        let mut application = Application::new(&self.body(address, live), live, purpose);
-        application.public_words = self.manifest.public_words.clone();
-        application
+    pub fn request(&self, address: &ObjectRef, live: Option<&Object>, purpose: Purpose) -> ApplyRequest {
+        let mut request = ApplyRequest::new(&self.body(address, live), live, purpose);
+        request.public_words = self.manifest.public_words.clone();
+        request
     }
 
     /// For each folded patch with `restart` that `live` lacks, the annotation that calls for that restart.
@@ -174,14 +175,15 @@ impl Wanted {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::api::resource::Resource;
+    use crate::api::resource::ApiResource;
     use crate::input::Place;
 
     /// Its mark and its version.
     fn secret(data: Value) -> (String, String) {
         let body = json!({ "apiVersion": "v1", "kind": "Secret", "metadata": { "name": "s" }, "data": data });
         let bundle = Bundle::new(vec![Manifest::new(&Place::named("a test"), body, "default").unwrap()], &[]);
-        let mark = bundle.objects.values().next().unwrap().mark(&Resource::secrets().object("default", "s"));
+        let mark =
+            bundle.objects.values().next().unwrap().mark(&ApiResource::secrets().object("default", "s"));
         (mark.into(), bundle.version)
     }
 

@@ -4,7 +4,7 @@ use std::fmt;
 
 use serde::{Deserialize, Serialize};
 
-use crate::api::resource::{Address, Resource};
+use crate::api::resource::{ApiResource, ObjectRef};
 use crate::api::schema::Type;
 use crate::config::Target;
 
@@ -82,7 +82,7 @@ pub struct Key {
 }
 
 impl Key {
-    pub fn of(Address { resource, namespace, name }: &Address) -> Self {
+    pub fn of(ObjectRef { resource, namespace, name }: &ObjectRef) -> Self {
         Self {
             group: resource.group().into(),
             kind: resource.kind.clone(),
@@ -104,12 +104,12 @@ impl Key {
     }
 
     /// Whether it stands for the object at that address.
-    pub fn is_at(&self, Address { resource, namespace, name }: &Address) -> bool {
+    pub fn is_at(&self, ObjectRef { resource, namespace, name }: &ObjectRef) -> bool {
         (self.group.as_str(), &self.kind, &self.name) == (resource.group(), &resource.kind, name)
             && (!resource.namespaced || self.namespace == *namespace)
     }
 
-    pub fn address(&self, resource: &Resource) -> Address {
+    pub fn address(&self, resource: &ApiResource) -> ObjectRef {
         resource.object(&self.namespace, &self.name)
     }
 

@@ -19,7 +19,7 @@ mod source;
 pub mod standing;
 pub mod strategic;
 
-pub use bundle::{Bundle, Wanted};
+pub use bundle::{Bundle, Desired};
 pub use content::{Content, Manifests};
 pub use key::Key;
 pub use overlay::{BuildError, Overlay};

@@ -11,9 +11,9 @@ use serde_json::Value;
 
 use super::bundle::Stamp;
 use super::key::Key;
-use crate::api::resource::{Address, Decoded, Item, Query, Resource};
+use crate::api::resource::{ApiResource, Decoded, Item, ListParams, ObjectRef};
 use crate::api::wire::object::Object;
-use crate::change::applied::Guard;
+use crate::change::apply_request::Preconditions;
 use crate::input::text;
 
 const FORMAT: u32 = 1;
@@ -99,7 +99,7 @@ pub struct Entry {
 }
 
 impl Entry {
-    pub fn is_wanted(&self) -> bool {
+    pub fn is_desired(&self) -> bool {
         !self.digest.is_empty()
     }
 
@@ -109,18 +109,18 @@ impl Entry {
 }
 
 /// Where a step's record is. A name that a Secret cannot have gets a digest to keep it apart.
-pub fn address(step: &str) -> Address {
+pub fn address(step: &str) -> ObjectRef {
     let plain = step.to_lowercase().replace('_', "-").replace(".-", ".0-");
     let name = match plain == step && !plain.ends_with('-') {
         true => format!("nodestrap.{step}"),
         false => format!("nodestrap.{plain}0.{}", text::fingerprint(step)),
     };
-    Resource::secrets().object(NAMESPACE, &name)
+    ApiResource::secrets().object(NAMESPACE, &name)
 }
 
 /// The records of all steps.
-pub fn all() -> Query {
-    Query { namespace: NAMESPACE.into(), fields: format!("type={TYPE}"), ..Resource::secrets().all() }
+pub fn all() -> ListParams {
+    ListParams { namespace: NAMESPACE.into(), fields: format!("type={TYPE}"), ..ApiResource::secrets().all() }
 }
 
 pub fn has_room_for<'a>(keys: impl Iterator<Item = &'a Key>) -> bool {
@@ -129,7 +129,7 @@ pub fn has_room_for<'a>(keys: impl Iterator<Item = &'a Key>) -> bool {
 }
 
 impl Record {
-    pub fn to_secret(&self, address: &Address) -> Value {
+    pub fn to_secret(&self, address: &ObjectRef) -> Value {
         let json = serde_json::to_vec(&Self { format: FORMAT, ..self.clone() }).unwrap_or_default();
         let secret = Secret {
             metadata: ObjectMeta { name: Some(address.name.clone()), ..ObjectMeta::default() },
@@ -161,14 +161,14 @@ impl Record {
 #[derive(Clone, PartialEq)]
 pub struct Stored {
     pub name: String,
-    pub guard: Guard,
+    pub preconditions: Preconditions,
     pub record: Result<Arc<Record>, &'static str>,
 }
 
 impl Stored {
     pub fn of(secret: &Object) -> Self {
         let record = Record::from_secret(secret).map(Arc::new);
-        Self { name: secret.text("/metadata/name").into(), guard: Guard::of(secret), record }
+        Self { name: secret.text("/metadata/name").into(), preconditions: Preconditions::of(secret), record }
     }
 }
 

@@ -10,7 +10,7 @@ use super::record::{Entry, Record};
 const SUPERSEDED_KEPT: usize = 2000;
 /// How long an object that has gone stays in the record, in seconds. An agent that has not yet heard of
 /// the new version may create it again, and it must not be an orphan then.
-pub const AFTERLIFE: u64 = 600;
+pub const DELETED_ENTRY_TTL_SECONDS: u64 = 600;
 
 /// An agent, with what it runs.
 pub struct Bid<'a> {
@@ -57,9 +57,9 @@ impl Record {
         let recorded = self
             .objects
             .iter()
-            .filter(|(_, entry)| entry.is_wanted())
+            .filter(|(_, entry)| entry.is_desired())
             .map(|(key, entry)| (key, &entry.digest));
-        recorded.eq(bundle.objects.iter().map(|(key, wanted)| (key, &wanted.digest)))
+        recorded.eq(bundle.objects.iter().map(|(key, desired)| (key, &desired.digest)))
     }
 
     /// Puts the bid's version in force and notes its objects, before any of them is created.
@@ -80,20 +80,20 @@ impl Record {
     }
 
     fn note_objects(&mut self, bundle: &Bundle, preceding: &str, now: u64) {
-        self.objects.retain(|_, entry| entry.gone.is_none_or(|at| now < at + AFTERLIFE));
+        self.objects.retain(|_, entry| entry.gone.is_none_or(|at| now < at + DELETED_ENTRY_TTL_SECONDS));
         for key in bundle.objects.keys() {
             self.objects.entry(key.clone()).or_default();
         }
         for (key, entry) in &mut self.objects {
-            let wanted = bundle.objects.get(key);
-            let digest = wanted.map_or("", |wanted| &wanted.digest);
+            let desired = bundle.objects.get(key);
+            let digest = desired.map_or("", |desired| &desired.digest);
             if entry.digest != digest {
                 entry.digest = digest.into();
-                entry.last_in = if wanted.is_some() { "" } else { preceding }.into();
+                entry.last_in = if desired.is_some() { "" } else { preceding }.into();
                 (entry.applied, entry.stamp, entry.end, entry.gone) = (false, None, None, None);
             }
-            if let Some(wanted) = wanted {
-                entry.api = wanted.manifest.api_version.rsplit('/').next().unwrap_or_default().into();
+            if let Some(desired) = desired {
+                entry.api = desired.manifest.api_version.rsplit('/').next().unwrap_or_default().into();
             }
         }
         let needed = BTreeSet::from_iter(self.objects.values().map(|entry| &entry.last_in));

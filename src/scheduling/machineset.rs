@@ -97,9 +97,9 @@ impl MachineSet {
     /// The entries and the record of ours, once in step with the taints. `None` if they are.
     pub fn mirrored(&self, agent: &str) -> Option<(Vec<String>, Owned)> {
         // A taint that cannot be read may be the one that an entry stands for.
-        let is_wanted = |entry: &str| self.has(entry) || !self.malformed.is_empty();
+        let is_desired = |entry: &str| self.has(entry) || !self.malformed.is_empty();
         let is_overridden = |entry: &str| entry.parse().is_ok_and(|taint| self.is_overridden(&taint));
-        let stays = |entry: &&String| !self.is_ours(entry) || (is_wanted(entry) && !is_overridden(entry));
+        let stays = |entry: &&String| !self.is_ours(entry) || (is_desired(entry) && !is_overridden(entry));
         let added: Vec<_> = self.missing().map(Taint::to_string).collect();
         let entries: Vec<_> = self.entries.iter().filter(stays).chain(&added).cloned().collect();
         if entries == self.entries {

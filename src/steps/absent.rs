@@ -6,9 +6,9 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use super::lookup::TypeLookup;
-use crate::api::resource::Address;
+use crate::api::resource::ObjectRef;
 use crate::api::wire::object::Object;
-use crate::change::applied::Guard;
+use crate::change::apply_request::Preconditions;
 use crate::change::{Change, Write};
 use crate::config::Target;
 use crate::graph::{Decision, Obstacle, Reason, Step, StepContext, Trigger};
@@ -59,7 +59,10 @@ impl Step for Absent {
             diff: vec!["- delete".into()],
             summary: "deleted".into(),
             warning: None,
-            write: Write::Delete { guard: Guard::of(&live), premise: Rc::new(|| true) },
+            write: Write::Delete {
+                preconditions: Preconditions::of(&live),
+                cache_precondition: Rc::new(|| true),
+            },
         }]))
     }
 }
@@ -73,7 +76,7 @@ impl Absent {
     async fn check_holders(
         &self,
         context: &StepContext,
-        address: &Address,
+        address: &ObjectRef,
         live: &Object,
     ) -> Result<(), Reason> {
         let own = Key::of(address);
@@ -92,7 +95,7 @@ impl Absent {
                 record: record::all().resource.object(&record::all().namespace, &stored.name),
                 cause: (*cause).into(),
             })?;
-            let mut wanted = record.objects.iter().filter(|(_, entry)| entry.is_wanted());
+            let mut wanted = record.objects.iter().filter(|(_, entry)| entry.is_desired());
             if let Some((key, _)) = wanted.find(|(key, _)| goes_with_it(key)) {
                 return held(format!("the record {}", stored.name), key);
             }

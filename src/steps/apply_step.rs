@@ -2,12 +2,12 @@
 
 use std::sync::Arc;
 
-use crate::api::resource::Address;
+use crate::api::resource::ObjectRef;
 use crate::api::wire::object::Object;
 use crate::api::wire::outline::APPLIED_ANNOTATION;
 use crate::manifests::record::Record;
 use crate::manifests::standing::{Bid, Standing};
-use crate::manifests::{Bundle, Key, Patch, Wanted, patch_fields};
+use crate::manifests::{Bundle, Desired, Key, Patch, patch_fields};
 
 #[derive(Clone)]
 pub struct ApplyStep {
@@ -17,8 +17,8 @@ pub struct ApplyStep {
     pub is_once: bool,
 }
 
-fn has_applied(record: &Record, wanted: &Wanted) -> bool {
-    record.objects.get(&wanted.key).is_some_and(|entry| entry.applied && entry.digest == wanted.digest)
+fn has_applied(record: &Record, desired: &Desired) -> bool {
+    record.objects.get(&desired.key).is_some_and(|entry| entry.applied && entry.digest == desired.digest)
 }
 
 /// Each `record` is this step's own.
@@ -34,7 +34,7 @@ impl ApplyStep {
         &self,
         record: Option<&Record>,
         agent: &str,
-        address: &Address,
+        address: &ObjectRef,
         live: &Object,
     ) -> bool {
         // This step may not have stored its version yet, as at a rollback.
@@ -42,25 +42,25 @@ impl ApplyStep {
         if self.is_once || record.is_some_and(|record| record.standing(&bid) == Standing::StandsDown) {
             return false;
         }
-        self.wanted_at(address).is_some_and(|wanted| {
-            live.annotation(APPLIED_ANNOTATION) != Some(wanted.mark(address))
-                && !record.is_some_and(|record| has_applied(record, wanted))
+        self.desired_at(address).is_some_and(|desired| {
+            live.annotation(APPLIED_ANNOTATION) != Some(desired.mark(address))
+                && !record.is_some_and(|record| has_applied(record, desired))
         })
     }
 
     /// For a plan: whether this step has yet to write the patch, so that the plan shows it already.
-    pub fn will_write(&self, record: &Record, patch: &Patch, address: &Address) -> bool {
-        self.wanted_at(address).is_some_and(|wanted| {
-            let is_patched = |path: &[_]| patch_fields::touches(&patch.body, path, wanted.manifest.schema());
-            !has_applied(record, wanted) && !wanted.ignored.iter().any(|path| is_patched(&path.0))
+    pub fn will_write(&self, record: &Record, patch: &Patch, address: &ObjectRef) -> bool {
+        self.desired_at(address).is_some_and(|desired| {
+            let is_patched = |path: &[_]| patch_fields::touches(&patch.body, path, desired.manifest.schema());
+            !has_applied(record, desired) && !desired.ignored.iter().any(|path| is_patched(&path.0))
         })
     }
 
     /// The key of an object without a namespace has whichever one its manifest or its step gave.
-    fn wanted_at(&self, address: &Address) -> Option<&Wanted> {
+    fn desired_at(&self, address: &ObjectRef) -> Option<&Desired> {
         match address.resource.namespaced {
             true => self.bundle.objects.get(&Key::of(address)),
-            false => self.bundle.objects.values().find(|wanted| wanted.key.is_at(address)),
+            false => self.bundle.objects.values().find(|desired| desired.key.is_at(address)),
         }
     }
 }

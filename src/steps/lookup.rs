@@ -3,22 +3,22 @@
 use std::cell::RefCell;
 
 use crate::api::Error;
-use crate::api::resource::Resource;
+use crate::api::resource::ApiResource;
 use crate::config::ResourceName;
 use crate::graph::{Reason, StepContext};
 
 #[derive(Clone)]
 pub struct TypeLookup {
     pub name: ResourceName,
-    found: RefCell<Option<Resource>>,
+    found: RefCell<Option<ApiResource>>,
 }
 
 impl TypeLookup {
     pub fn new(name: &ResourceName) -> Self {
-        Self { name: name.clone(), found: name.workload().map(Resource::workload).into() }
+        Self { name: name.clone(), found: name.workload().map(ApiResource::workload).into() }
     }
 
-    pub async fn resource(&self, context: &StepContext) -> Result<Resource, Reason> {
+    pub async fn resource(&self, context: &StepContext) -> Result<ApiResource, Reason> {
         if let Some(found) = self.found.borrow().clone() {
             return Ok(found);
         }

@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use serde_json::json;
 
-use crate::api::resource::{Address, Resource};
+use crate::api::resource::{ApiResource, ObjectRef};
 use crate::api::wire::machineset;
 use crate::api::wire::object::Object;
 use crate::change::{Change, Write};
@@ -20,10 +20,10 @@ const REDISCOVER: Duration = Duration::from_secs(600);
 
 #[derive(Clone, Default)]
 pub struct Mirror {
-    types: RefCell<Option<(Instant, Vec<Resource>)>>,
+    types: RefCell<Option<(Instant, Vec<ApiResource>)>>,
 }
 
-async fn discover(context: &StepContext) -> Result<(Instant, Vec<Resource>), Reason> {
+async fn discover(context: &StepContext) -> Result<(Instant, Vec<ApiResource>), Reason> {
     let mut types = Vec::new();
     for name in machineset::TYPES {
         types.extend(context.find_type(name).await?);
@@ -31,7 +31,7 @@ async fn discover(context: &StepContext) -> Result<(Instant, Vec<Resource>), Rea
     Ok((clock::now(), types))
 }
 
-fn change(object: Address, live: &Object, set: &MachineSet, agent: &str) -> Option<Change> {
+fn change(object: ObjectRef, live: &Object, set: &MachineSet, agent: &str) -> Option<Change> {
     let (entries, record) = set.mirrored(agent)?;
     let value = entries.join(",");
     let annotations =

@@ -13,7 +13,7 @@ mod files;
 mod helm;
 mod idle;
 mod infra;
-mod ledger;
+mod inventory;
 mod lookup;
 mod machinesets;
 mod node;

@@ -4,7 +4,7 @@ use serde::Deserialize;
 use serde_json::{Value, json};
 
 use crate::api::Error;
-use crate::api::resource::{Address, Resource};
+use crate::api::resource::{ApiResource, ObjectRef};
 use crate::api::wire::object::{Object, merge};
 use crate::api::wire::pod::Spec;
 use crate::change::{Change, Write};
@@ -22,7 +22,7 @@ const ALL: &str = "*";
 #[derive(Clone)]
 pub struct Tolerate {
     step: String,
-    daemonset: Address,
+    daemonset: ObjectRef,
     patterns: Vec<String>,
     /// An earlier step applies or patches the DaemonSet, with the tolerations.
     amended: bool,
@@ -74,7 +74,7 @@ impl Tolerate {
         let listed = table.taints.as_ref().map(|patterns| patterns.iter().map(ToString::to_string).collect());
         Self {
             step: step.into(),
-            daemonset: Resource::workload("DaemonSet")
+            daemonset: ApiResource::workload("DaemonSet")
                 .object(namespace.unwrap_or("default"), name.unwrap_or_default()),
             patterns: listed.unwrap_or_else(|| vec![ALL.into()]),
             amended: false,
@@ -110,7 +110,7 @@ impl Tolerate {
         let Target { resource, namespace, name } = &patch.target;
         let is_ours = resource
             .workload()
-            .is_some_and(|kind| Resource::workload(kind).object(namespace, name) == self.daemonset);
+            .is_some_and(|kind| ApiResource::workload(kind).object(namespace, name) == self.daemonset);
         let spec = patch.body.pointer_mut("/spec/template/spec");
         let Some(spec) = spec.filter(|spec| is_ours && spec.get("tolerations").is_some()) else {
             return false;

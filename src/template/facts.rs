@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use serde_json::Value;
 
-use crate::api::resource::{Address, Resource};
+use crate::api::resource::{ApiResource, ObjectRef};
 use crate::api::wire::object::Object;
 use crate::input::{Budget, InputError, Place, yaml};
 
@@ -43,8 +43,8 @@ pub fn samples() -> Facts {
     ALL.into_iter().map(|(name, _, sample)| (name, sample.into())).collect()
 }
 
-pub fn address() -> Address {
-    Resource::namespaced("v1", "ConfigMap", "configmaps").object("kube-system", "kubeadm-config")
+pub fn address() -> ObjectRef {
+    ApiResource::namespaced("v1", "ConfigMap", "configmaps").object("kube-system", "kubeadm-config")
 }
 
 pub fn read(configmap: &Object) -> Result<Facts, InputError> {

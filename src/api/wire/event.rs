@@ -4,20 +4,20 @@ use std::time::SystemTime;
 
 use serde::Deserialize;
 
-use crate::api::resource::{Decoded, Item, Meta, Query, Resource};
+use crate::api::resource::{ApiResource, Decoded, Item, ListParams, Meta};
 use crate::input::text;
 
 /// An empty namespace stands for all of them. The scheduler's Events only repeat a pod's condition, and can
 /// be thousands.
-pub fn warnings(namespace: &str) -> Query {
+pub fn warnings(namespace: &str) -> ListParams {
     let (events, fields) =
-        (Resource::namespaced("v1", "Event", "events"), "type=Warning,reason!=FailedScheduling");
-    Query { namespace: namespace.into(), fields: fields.into(), ..events.all() }
+        (ApiResource::namespaced("v1", "Event", "events"), "type=Warning,reason!=FailedScheduling");
+    ListParams { namespace: namespace.into(), fields: fields.into(), ..events.all() }
 }
 
 /// Those that say why a claim is not bound are mostly no warnings.
-pub fn of_claims(namespace: &str) -> Query {
-    Query { fields: "involvedObject.kind=PersistentVolumeClaim".into(), ..warnings(namespace) }
+pub fn of_claims(namespace: &str) -> ListParams {
+    ListParams { fields: "involvedObject.kind=PersistentVolumeClaim".into(), ..warnings(namespace) }
 }
 
 #[derive(PartialEq)]

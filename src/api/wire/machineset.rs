@@ -1,7 +1,7 @@
 //! MachineSets, OpenShift's and Cluster API's.
 
 use super::object::Object;
-use crate::api::resource::Resource;
+use crate::api::resource::ApiResource;
 use crate::scheduling::machineset::{ANNOTATION, Autoscaler, MachineSet};
 
 const OPENSHIFT: &str = "machine.openshift.io";
@@ -13,7 +13,7 @@ pub const TYPES: [&str; 3] = [
 ];
 
 /// `None` for one that a MachineDeployment owns: the autoscaler reads the owner in its place.
-pub fn read(resource: &Resource, object: &Object) -> Option<MachineSet> {
+pub fn read(resource: &ApiResource, object: &Object) -> Option<MachineSet> {
     let is_deployment =
         |owner: &serde_json::Value| owner.get("kind").is_some_and(|kind| kind == "MachineDeployment");
     (!object.list("/metadata/ownerReferences").iter().any(is_deployment)).then(|| MachineSet {
@@ -27,7 +27,7 @@ pub fn read(resource: &Resource, object: &Object) -> Option<MachineSet> {
 }
 
 /// The autoscaler manages a set whose greatest size is above 0. A size that is not given is 0.
-pub fn scales_from_zero(resource: &Resource, object: &Object) -> bool {
+pub fn scales_from_zero(resource: &ApiResource, object: &Object) -> bool {
     let size = |bound: &str| {
         let key = format!("{}/cluster-api-autoscaler-node-group-{bound}-size", resource.group());
         object.annotation(&key).unwrap_or("0").parse::<i64>()

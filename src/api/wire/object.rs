@@ -3,7 +3,7 @@
 use serde::Deserialize;
 use serde_json::Value;
 
-use crate::api::resource::{Address, Decoded, Item, Meta, Resource};
+use crate::api::resource::{ApiResource, Decoded, Item, Meta, ObjectRef};
 use crate::scheduling::owned::{self, Owned};
 
 /// An object as the server sent it. It may be a Secret, so it has no `Debug`.
@@ -29,7 +29,7 @@ impl Object {
         self.0.pointer(pointer).and_then(Value::as_str).unwrap_or_default()
     }
 
-    pub fn address(&self, resource: &Resource) -> Address {
+    pub fn address(&self, resource: &ApiResource) -> ObjectRef {
         resource.object(self.text("/metadata/namespace"), self.text("/metadata/name"))
     }
 

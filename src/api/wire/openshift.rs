@@ -3,10 +3,10 @@
 use serde_json::Value;
 
 use super::object::Object;
-use crate::api::resource::{Address, Resource};
+use crate::api::resource::{ApiResource, ObjectRef};
 
-pub fn scheduler() -> Address {
-    Resource::global("config.openshift.io/v1", "Scheduler", "schedulers").object("", "cluster")
+pub fn scheduler() -> ObjectRef {
+    ApiResource::global("config.openshift.io/v1", "Scheduler", "schedulers").object("", "cluster")
 }
 
 /// An unset field means false.

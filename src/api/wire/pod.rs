@@ -5,7 +5,7 @@ use serde::de::IgnoredAny;
 
 use super::node::Status;
 use super::object::Object;
-use crate::api::resource::{Decoded, Item, Meta, Query, Resource};
+use crate::api::resource::{ApiResource, Decoded, Item, ListParams, Meta};
 use crate::scheduling::fit::{Demands, Term};
 use crate::scheduling::label::LabelMap;
 use crate::scheduling::pending::Pod;
@@ -13,9 +13,13 @@ use crate::scheduling::selector::Selector;
 use crate::scheduling::toleration::Toleration;
 
 /// The pods that have no node yet. An empty namespace stands for all of them.
-pub fn unscheduled(namespace: &str) -> Query {
-    let pods = Resource::pods();
-    Query { namespace: namespace.into(), fields: "spec.nodeName=,status.phase=Pending".into(), ..pods.all() }
+pub fn unscheduled(namespace: &str) -> ListParams {
+    let pods = ApiResource::pods();
+    ListParams {
+        namespace: namespace.into(),
+        fields: "spec.nodeName=,status.phase=Pending".into(),
+        ..pods.all()
+    }
 }
 
 #[derive(Default, Deserialize)]

@@ -7,16 +7,16 @@ use serde::Deserialize;
 use super::node::Condition;
 use super::pod::Metadata;
 use super::time;
-use crate::api::resource::{Decoded, Item, Query, Resource};
+use crate::api::resource::{ApiResource, Decoded, Item, ListParams};
 
 /// The pods that have a node and have not succeeded. An empty namespace stands for all of them.
-pub fn placed(namespace: &str) -> Query {
+pub fn placed(namespace: &str) -> ListParams {
     let fields = "spec.nodeName!=,status.phase!=Succeeded".into();
-    Query { namespace: namespace.into(), fields, ..Resource::pods().all() }
+    ListParams { namespace: namespace.into(), fields, ..ApiResource::pods().all() }
 }
 
-pub fn on_node(name: &str) -> Query {
-    Query { fields: format!("spec.nodeName={name}"), ..Resource::pods().all() }
+pub fn on_node(name: &str) -> ListParams {
+    ListParams { fields: format!("spec.nodeName={name}"), ..ApiResource::pods().all() }
 }
 
 #[derive(PartialEq)]

@@ -3,11 +3,11 @@
 use serde_json::json;
 
 use crate::api::request::{MERGE, Request};
-use crate::api::resource::Address;
+use crate::api::resource::ObjectRef;
 use crate::api::wire::object::merge;
 use crate::api::{Error, discovery};
 use crate::cache::Cluster;
-use crate::change::applied::Guard;
+use crate::change::apply_request::Preconditions;
 use crate::change::fields;
 use crate::change::outcome::Outcome;
 use crate::helm::{Details, Failure, History, Hook, REVISIONS_KEPT, Revision, Status};
@@ -26,12 +26,12 @@ pub async fn mark_failed(
     let Some(secret) = cluster.read(address).await?.filter(|secret| Revision::of(secret) == *revision) else {
         return Ok(Outcome::Outdated);
     };
-    let (action, guard, description) =
-        (format!("mark {address} failed"), Guard::of(&secret), failure.description());
+    let (action, preconditions, description) =
+        (format!("mark {address} failed"), Preconditions::of(&secret), failure.description());
     let patch = tokio::task::spawn_blocking(move || Details::failed(&secret, &description)).await;
     let mut patch =
         patch.ok().flatten().ok_or_else(|| Error::UnexpectedResponse { action: action.clone() })?;
-    merge(&mut patch, &json!({ "metadata": guard.to_json() }));
+    merge(&mut patch, &json!({ "metadata": preconditions.to_json() }));
     let request = Request::patch(action, address.path(), MERGE, &patch).confidential(&PublicWords::All);
     let request = request.query("fieldManager", &fields::agent_manager(cluster));
     let sent = cluster.client().send(&request).await;
@@ -75,7 +75,7 @@ pub async fn trim(cluster: &Cluster, history: &History) -> Result<(), Error> {
     Ok(())
 }
 
-async fn delete(cluster: &Cluster, object: &Address, uid: &str) -> Result<(), Error> {
+async fn delete(cluster: &Cluster, object: &ObjectRef, uid: &str) -> Result<(), Error> {
     let options = json!({ "preconditions": { "uid": uid }, "propagationPolicy": "Background" });
     let request = Request::delete(format!("delete {object}"), object.path(), &options);
     match cluster.client().send(&request.confidential(&PublicWords::All)).await {

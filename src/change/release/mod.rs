@@ -5,11 +5,11 @@ mod cleanup;
 use std::rc::Rc;
 use std::sync::{Arc, OnceLock};
 
-use super::applied::Guard;
+use super::apply_request::Preconditions;
 use super::lease::{self, Held};
 use super::outcome::Outcome;
 use crate::api::Error;
-use crate::api::resource::{Address, Resource};
+use crate::api::resource::{ApiResource, ObjectRef};
 use crate::cache::Cluster;
 use crate::helm::{Failure, History, Release, Revision, Status};
 
@@ -27,14 +27,14 @@ pub struct Operation {
     pub release: Arc<Release>,
     /// What the decision saw: the revisions, the step's record, and the Lease if there was one.
     pub history: History,
-    pub record: (Address, Option<Guard>),
-    pub lease: Option<Guard>,
+    pub record: (ObjectRef, Option<Preconditions>),
+    pub lease: Option<Preconditions>,
     /// Gets Helm's failure. The step, not the runner, decides when to try again.
     pub failure: Arc<OnceLock<Failure>>,
 }
 
 /// A namespace has no dot, so no two releases share one.
-pub fn lease_of(release: &Release) -> Address {
+pub fn lease_of(release: &Release) -> ObjectRef {
     lease::address(&format!("nodestrap.helm.{}.{}", release.namespace, release.name))
 }
 
@@ -61,8 +61,8 @@ impl Operation {
     }
 
     async fn under_lease(&self, cluster: &Cluster) -> Result<Outcome, Error> {
-        let (record, guard) = &self.record;
-        if cluster.read(record).await?.as_ref().map(Guard::of) != *guard
+        let (record, preconditions) = &self.record;
+        if cluster.read(record).await?.as_ref().map(Preconditions::of) != *preconditions
             || self.read_history(cluster).await? != self.history
         {
             return Ok(Outcome::Outdated);
@@ -107,7 +107,8 @@ impl Operation {
 
     /// Helm 4 would also label one that exists.
     async fn lacks_namespace(&self, cluster: &Cluster) -> Result<bool, Error> {
-        let namespace = Resource::global("v1", "Namespace", "namespaces").object("", &self.release.namespace);
+        let namespace =
+            ApiResource::global("v1", "Namespace", "namespaces").object("", &self.release.namespace);
         match cluster.read(&namespace).await {
             Err(error) if error.is_forbidden() => Ok(false),
             found => Ok(found?.is_none()),

@@ -2,7 +2,7 @@ use std::rc::Rc;
 
 use super::*;
 use crate::change::Write;
-use crate::change::applied::{Application, Purpose};
+use crate::change::apply_request::{ApplyRequest, Purpose};
 use crate::clock;
 use crate::graph::wording::Wording;
 use crate::scheduling::node::Node;
@@ -28,16 +28,16 @@ fn event(word: &str) -> Event {
         "two-changes" => Event::Decided(Ok(Decision::Changes(vec![untaint("a"), untaint("b")]))),
         "two-waves" => {
             let waves = [("a", 0), ("b", 0), ("c", 1)].map(|(name, wave)| {
-                let application = Application::new(&().into(), None, Purpose::Create);
+                let request = ApplyRequest::new(&().into(), None, Purpose::Create);
                 Change {
-                    write: Write::Apply { application, wave, premise: Rc::new(|| true) },
+                    write: Write::Apply { request, wave, cache_precondition: Rc::new(|| true) },
                     ..untaint(name)
                 }
             });
             Event::Decided(Ok(Decision::Changes(waves.into())))
         }
         "record" => {
-            let write = Write::Record { secret: ().into(), guard: None };
+            let write = Write::Record { secret: ().into(), preconditions: None };
             Event::Decided(Ok(Decision::Changes(vec![Change { write, ..untaint("r") }])))
         }
         "waits" => Event::Decided(Err(Reason::NodeUnmarked { node })),

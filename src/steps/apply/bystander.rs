@@ -18,7 +18,7 @@ struct Census {
 /// It records the end of a Job too, as this may be the only agent to see it.
 fn census(context: &StepContext, record: &mut Record, sightings: &Sightings) -> Census {
     let mut census = Census::default();
-    for (key, entry) in record.objects.iter_mut().filter(|(_, entry)| entry.is_wanted()) {
+    for (key, entry) in record.objects.iter_mut().filter(|(_, entry)| entry.is_desired()) {
         match sightings.get(key) {
             Some(Ok(Some(sighting))) => {
                 let seen = entry.marks.last().and_then(|mark| trace::end_seen(sighting, entry, mark));

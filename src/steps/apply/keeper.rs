@@ -11,13 +11,13 @@ use super::object::Case;
 use super::round::{Finding, Findings, Round};
 use super::survey::{SIDE_BY_SIDE, Sighting, Sightings};
 use super::trace::Trace;
-use crate::api::resource::Resource;
-use crate::change::applied::Purpose;
+use crate::api::resource::ApiResource;
+use crate::change::apply_request::Purpose;
 use crate::change::{Change, Write};
 use crate::clock::{self, Instant};
 use crate::graph::{Kind, Obstacle, Reason};
 use crate::manifests::record::Record;
-use crate::manifests::{Bundle, Key, Manifest, Wanted};
+use crate::manifests::{Bundle, Desired, Key, Manifest};
 
 /// For this long after a change to a definition, the server may still judge by the old one.
 const REDEFINITION: Duration = Duration::from_secs(5);
@@ -55,30 +55,30 @@ impl Keeper {
             let entries = record.objects.iter_mut().filter(|(key, _)| key.is_definition() == definitions);
             let cases = entries
                 .filter_map(|(key, entry)| Some((bundle.objects.get(key)?, sightings.get(key)?, entry)));
-            let examined = stream::iter(cases).map(async |(wanted, sighting, entry)| {
-                let mut trace = self.traces.borrow_mut().remove(&wanted.key).unwrap_or_default();
+            let examined = stream::iter(cases).map(async |(desired, sighting, entry)| {
+                let mut trace = self.traces.borrow_mut().remove(&desired.key).unwrap_or_default();
                 // A decision can be dropped half-way, and must not take the memory with it.
-                self.traces.borrow_mut().insert(wanted.key.clone(), trace.clone());
+                self.traces.borrow_mut().insert(desired.key.clone(), trace.clone());
                 let finding = match sighting {
                     Ok(Some(sighting)) => {
-                        Case { round, wanted, sighting, entry, trace: &mut trace }.examine().await
+                        Case { round, desired, sighting, entry, trace: &mut trace }.examine().await
                     }
-                    Ok(None) => unserved(round, wanted).await,
+                    Ok(None) => unserved(round, desired).await,
                     Err(error) => Err(error.clone().into()),
                 };
                 let runs_again = trace.runs_again;
-                self.traces.borrow_mut().insert(wanted.key.clone(), trace);
-                (wanted, sighting.as_ref().ok().and_then(Option::as_ref), finding, runs_again)
+                self.traces.borrow_mut().insert(desired.key.clone(), trace);
+                (desired, sighting.as_ref().ok().and_then(Option::as_ref), finding, runs_again)
             });
             let mut examined = std::pin::pin!(examined.buffered(SIDE_BY_SIDE));
-            while let Some((wanted, sighting, finding, runs_again)) = examined.next().await {
+            while let Some((desired, sighting, finding, runs_again)) = examined.next().await {
                 if definitions
                     && matches!(&finding, Ok(Finding::Change(_)))
                     && sighting.is_some_and(|found| found.live.is_some())
                 {
                     self.redefined_at.set(Some(clock::now()));
                 }
-                note(round, &mut findings, &wanted.key, sighting, finding, runs_again);
+                note(round, &mut findings, &desired.key, sighting, finding, runs_again);
             }
         }
         findings.changes.sort_by_key(|change| match change.write {
@@ -94,12 +94,12 @@ impl Keeper {
 pub fn note_marks(bundle: &Bundle, record: &mut Record, sightings: &Sightings) -> bool {
     const KEPT: usize = 3;
     let mut has_changed = false;
-    for (key, wanted) in &bundle.objects {
+    for (key, desired) in &bundle.objects {
         let (Some(entry), Some(Ok(Some(sighting)))) = (record.objects.get_mut(key), sightings.get(key))
         else {
             continue;
         };
-        let mark = wanted.mark(&sighting.address);
+        let mark = desired.mark(&sighting.address);
         if entry.marks.last().is_none_or(|last| last != mark) {
             entry.marks.retain(|old| old != mark);
             entry.marks.push(mark.into());
@@ -137,11 +137,12 @@ fn note(
     }
 }
 
-async fn unserved(round: &Round<'_>, wanted: &Wanted) -> Result<Finding, Reason> {
-    let Manifest { place, kind, api_version, body, .. } = &wanted.manifest;
+async fn unserved(round: &Round<'_>, desired: &Desired) -> Result<Finding, Reason> {
+    let Manifest { place, kind, api_version, body, .. } = &desired.manifest;
     let (place, kind, api_version) = (place.clone(), kind.clone(), api_version.clone());
-    if !wanted.key.is_custom() && ["alpha", "beta"].iter().any(|stage| api_version.contains(stage)) {
-        let instead = round.context.find_kind(&wanted.key.group, &kind).await?.map(|found| found.api_version);
+    if !desired.key.is_custom() && ["alpha", "beta"].iter().any(|stage| api_version.contains(stage)) {
+        let instead =
+            round.context.find_kind(&desired.key.group, &kind).await?.map(|found| found.api_version);
         // A kind that a served version lacks may just be misspelt.
         if instead.is_some() || round.context.served(&api_version).await?.is_empty() {
             return Err(Obstacle::VersionRemoved { place, kind, api_version, instead }.into());
@@ -152,15 +153,20 @@ async fn unserved(round: &Round<'_>, wanted: &Wanted) -> Result<Finding, Reason>
     }
     // In a plan the definition may be among the changes that have not been made.
     let namespaced = body.pointer("/metadata/namespace").is_some();
-    let object = wanted.key.address(&Resource { namespaced, ..Resource::global(&api_version, &kind, "") });
-    let application = wanted.application(&object, None, Purpose::Create);
+    let object =
+        desired.key.address(&ApiResource { namespaced, ..ApiResource::global(&api_version, &kind, "") });
+    let request = desired.request(&object, None, Purpose::Create);
     Ok(Finding::Change(Box::new(Change {
         object,
         reason: "Applied",
         diff: vec![format!("+ create from {place}")],
         summary: "created".into(),
         warning: Some(format!("it waits until the server has {kind} in {api_version}")),
-        write: Write::Apply { application, wave: wanted.key.wave(), premise: round.premise.clone() },
+        write: Write::Apply {
+            request,
+            wave: desired.key.wave(),
+            cache_precondition: round.cache_precondition.clone(),
+        },
     })))
 }
 
@@ -172,7 +178,7 @@ pub async fn prune(
     findings: &mut Findings,
 ) -> Record {
     let mut record = pruning.record.clone();
-    let leftovers = pruning.record.objects.iter().filter(|(_, entry)| !entry.is_wanted());
+    let leftovers = pruning.record.objects.iter().filter(|(_, entry)| !entry.is_desired());
     let fates = stream::iter(leftovers.filter_map(|(key, entry)| Some((key, entry, sightings.get(key)?))));
     let fates = fates.map(async |(key, entry, sighting)| match sighting {
         Ok(Some(sighting)) => (key, sighting.address.to_string(), pruning.fate(key, entry, sighting).await),

@@ -5,7 +5,7 @@ use std::rc::Rc;
 
 use super::round::{Round, why_kept};
 use super::survey::Sighting;
-use crate::change::applied::Guard;
+use crate::change::apply_request::Preconditions;
 use crate::change::summary::Summary;
 use crate::change::{Change, Write};
 use crate::graph::Reason;
@@ -52,7 +52,7 @@ impl<'a> Pruning<'a> {
         others: &'a [Rc<Stored>],
         bar: Option<&str>,
     ) -> Result<Self, Reason> {
-        let leftovers = record.objects.iter().filter(|(_, entry)| !entry.is_wanted());
+        let leftovers = record.objects.iter().filter(|(_, entry)| !entry.is_desired());
         let mut holdings = BTreeMap::from_iter(leftovers.map(|(key, _)| (key.name.as_str(), Vec::new())));
         let readable = others
             .iter()
@@ -89,7 +89,10 @@ impl<'a> Pruning<'a> {
                 diff: vec!["- delete, as the manifests no longer have it".into()],
                 summary: "deleted, as the manifests no longer have it".into(),
                 warning: None,
-                write: Write::Delete { guard: Guard::of(&live), premise: self.round.premise.clone() },
+                write: Write::Delete {
+                    preconditions: Preconditions::of(&live),
+                    cache_precondition: self.round.cache_precondition.clone(),
+                },
             })),
         })
     }
@@ -109,9 +112,9 @@ impl<'a> Pruning<'a> {
         let mut rival = None;
         for &(holder, _, held) in holdings {
             match holder {
-                _ if held.is_wanted() && (holder.is_none() || is_configured) => return Some(Fate::NotOurs),
+                _ if held.is_desired() && (holder.is_none() || is_configured) => return Some(Fate::NotOurs),
                 // Both have dropped it. One of the two lets go, so that the other can prune it.
-                Some(other) if !held.is_wanted() && bar.is_none() && other < self.name => {
+                Some(other) if !held.is_desired() && bar.is_none() && other < self.name => {
                     return Some(Fate::NotOurs);
                 }
                 Some(other) => rival = Some(format!("the record {other} has it too")),

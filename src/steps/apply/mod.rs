@@ -14,7 +14,7 @@ use std::sync::Arc;
 use std::time::SystemTime;
 
 use super::facts;
-use super::ledger::{Ledger, Page};
+use super::inventory::{InventorySnapshot, StepInventory};
 use super::standby::Standby;
 use crate::change::Change;
 use crate::graph::{Decision, Reason, Step, StepContext};
@@ -34,7 +34,7 @@ pub struct Apply {
     table: config::Apply,
     bundle: Arc<Bundle>,
     configured: Arc<BTreeSet<Key>>,
-    ledger: Ledger,
+    inventory: StepInventory,
     survey: Survey,
     keeper: Keeper,
     standby: Standby,
@@ -50,29 +50,31 @@ impl Step for Apply {
     const REPAIRS_WHILE_FAILING: bool = true;
 
     async fn decide(&self, context: &StepContext) -> Result<Decision, Reason> {
-        let ended = self.ledger.begin(context).await?;
+        let ended = self.inventory.begin(context).await?;
         if ended.is_some() {
             self.survey.forget_refusals();
         }
-        let mut page = self.ledger.open(context, self.table.prune).await?;
+        let mut snapshot = self.inventory.open(context, self.table.prune).await?;
         let Outcome { findings, text, is_final } = loop {
-            let outcome = self.weigh(context, &page).await?;
+            let outcome = self.weigh(context, &snapshot).await?;
             // Read after the objects, the record vouches for them: an agent with a newer version would
             // have changed it before them, and from here on each write has its guard.
             let needs_proof =
                 !context.planning && !outcome.findings.changes.iter().all(Change::is_bookkeeping);
             match needs_proof {
-                true if let Some(newer) = self.ledger.newer_than(context, &page).await? => page = newer,
+                true if let Some(newer) = self.inventory.newer_than(context, &snapshot).await? => {
+                    snapshot = newer
+                }
                 _ => break outcome,
             }
         };
-        self.ledger.time_refusals(context, ended, self.survey.has_refusals());
+        self.inventory.time_refusals(context, ended, self.survey.has_refusals());
         let text = findings.text(text);
-        let Findings { mut changes, remarks, failure, .. } = findings;
-        context.report_drift(remarks.iter().filter(|remark| remark.is_drift).count());
+        let Findings { mut changes, notes, failure, .. } = findings;
+        context.report_drift(notes.iter().filter(|note| note.is_drift).count());
         if context.planning {
             changes.retain(|change| !change.diff.is_empty() || change.warning.is_some());
-            context.foresee(std::mem::take(&mut changes), remarks);
+            context.foresee(std::mem::take(&mut changes), notes);
         }
         match failure {
             _ if !changes.is_empty() => Ok(Decision::Changes(changes)),
@@ -83,7 +85,7 @@ impl Step for Apply {
     }
 
     fn works_around(&self, change: &Change, refusal: &str) -> bool {
-        self.ledger.works_around(change, refusal)
+        self.inventory.works_around(change, refusal)
     }
 }
 
@@ -99,7 +101,7 @@ impl Apply {
             table: table.clone(),
             bundle,
             configured: configured.clone(),
-            ledger: Ledger::new(step),
+            inventory: StepInventory::new(step),
             survey: Survey::default(),
             keeper: Keeper::default(),
             standby: Standby::default(),
@@ -107,12 +109,12 @@ impl Apply {
         }
     }
 
-    async fn weigh(&self, context: &StepContext, page: &Page) -> Result<Outcome, Reason> {
-        if let Some(cause) = page.unreadable.as_ref().filter(|_| self.table.once) {
-            return Err(self.ledger.unreadable(cause));
+    async fn weigh(&self, context: &StepContext, snapshot: &InventorySnapshot) -> Result<Outcome, Reason> {
+        if let Some(cause) = snapshot.unreadable.as_ref().filter(|_| self.table.once) {
+            return Err(self.inventory.unreadable(cause));
         }
-        let (agent, shared) = (context.own_name()?, page.shared.as_deref().cloned().unwrap_or_default());
-        let bid = self.ledger.bid(&agent, &self.bundle.version, self.table.revision, &shared);
+        let (agent, shared) = (context.own_name()?, snapshot.shared.as_deref().cloned().unwrap_or_default());
+        let bid = self.inventory.bid(&agent, &self.bundle.version, self.table.revision, &shared);
         let standing = shared.standing(&bid);
         let fits = record::has_room_for(
             self.bundle
@@ -121,7 +123,7 @@ impl Apply {
                 .chain(shared.objects.keys().filter(|key| !self.bundle.objects.contains_key(key))),
         );
         let too_large = (!fits).then(|| "the step has too many objects".to_owned());
-        let unstored = page.unreadable.clone().or(too_large).or(self.ledger.write_refusal());
+        let unstored = snapshot.unreadable.clone().or(too_large).or(self.inventory.write_refusal());
         let is_private = context.planning || unstored.is_some();
         let is_over = self.table.once && shared.ever_complete;
         let is_bystander = is_over || standing == Standing::StandsDown;
@@ -135,10 +137,10 @@ impl Apply {
             (shared, has_other_facts || (!is_bystander && standing == Standing::Wins));
         if must_win {
             record.put_in_force(&bid, &self.bundle, seconds_now());
-        } else if !is_over && (is_bystander || !self.ledger.was_shown.get()) {
+        } else if !is_over && (is_bystander || !self.inventory.was_shown.get()) {
             record.note_carried(&bid);
         }
-        let private = self.ledger.private().filter(|_| !is_bystander);
+        let private = self.inventory.private().filter(|_| !is_bystander);
         if let Some(private) = &private {
             record.objects.clone_from(&private.objects);
         }
@@ -157,14 +159,14 @@ impl Apply {
                 if (must_win || has_marked) && !is_private {
                     Outcome::default()
                 } else {
-                    self.keep(context, page, &mut record, &sightings, unstored.as_deref()).await?
+                    self.keep(context, snapshot, &mut record, &sightings, unstored.as_deref()).await?
                 }
             }
         };
-        let change = if is_private { None } else { self.ledger.change(page, &record) };
+        let change = if is_private { None } else { self.inventory.change(snapshot, &record) };
         // When a refused write is tried again, it may well be refused again.
         let stays_private = !is_bystander && (is_private || (private.is_some() && change.is_some()));
-        self.ledger.keep_privately(stays_private.then_some(record));
+        self.inventory.keep_privately(stays_private.then_some(record));
         outcome.is_final &= change.is_none();
         outcome.findings.changes.extend(change);
         Ok(outcome)
@@ -173,33 +175,38 @@ impl Apply {
     async fn keep(
         &self,
         context: &StepContext,
-        page: &Page,
+        snapshot: &InventorySnapshot,
         record: &mut Record,
         sightings: &Sightings,
         unstored: Option<&str>,
     ) -> Result<Outcome, Reason> {
-        let premise = self.ledger.premise(page);
-        let mut round =
-            Round { context, table: &self.table, configured: &self.configured, premise, redefines: false };
+        let cache_precondition = self.inventory.cache_precondition(snapshot);
+        let mut round = Round {
+            context,
+            table: &self.table,
+            configured: &self.configured,
+            cache_precondition,
+            redefines: false,
+        };
         let mut findings = self.keeper.keep(&mut round, &self.bundle, sightings, record).await;
         if let Some(cause) =
-            page.unreadable.as_ref().filter(|_| page.is_damaged() && !findings.changes.is_empty())
+            snapshot.unreadable.as_ref().filter(|_| snapshot.is_damaged() && !findings.changes.is_empty())
         {
-            return Err(self.ledger.unreadable(cause));
+            return Err(self.inventory.unreadable(cause));
         }
         let is_applied = findings.is_clear() || (context.planning && findings.failure.is_none());
         record.complete |= is_applied;
         record.ever_complete |= is_applied;
         if is_applied && !self.table.once {
-            let mut others = page.all.as_ref().map(|all| all.items()).unwrap_or_default();
-            others.retain(|other| other.name != self.ledger.address.name);
+            let mut others = snapshot.all.as_ref().map(|all| all.items()).unwrap_or_default();
+            others.retain(|other| other.name != self.inventory.address.name);
             let bar = match () {
                 () if !self.table.prune => Some("prune is off"),
                 () if unstored.is_some() => Some("there is no record"),
-                () if page.all.is_none() => Some("the other steps' records may not be listed"),
+                () if snapshot.all.is_none() => Some("the other steps' records may not be listed"),
                 () => None,
             };
-            let pruning = Pruning::new(&round, record, &self.ledger.address.name, &others, bar)?;
+            let pruning = Pruning::new(&round, record, &self.inventory.address.name, &others, bar)?;
             *record = keeper::prune(&pruning, sightings, seconds_now(), &mut findings).await;
         }
         for line in &self.bundle.idle_ignores {
@@ -214,7 +221,7 @@ impl Apply {
             true => format!("applied {objects} once"),
             false => format!("the cluster carries {objects}"),
         };
-        let is_final = self.table.once && unstored.is_some() && self.ledger.write_refusal().is_none();
+        let is_final = self.table.once && unstored.is_some() && self.inventory.write_refusal().is_none();
         Ok(Outcome { findings, text, is_final })
     }
 }

@@ -10,9 +10,9 @@ use super::survey::Sighting;
 use super::trace::Trace;
 use super::verdict::{ATTEMPTS, Verdict};
 use crate::api::Error;
-use crate::api::resource::{Address, Resource};
+use crate::api::resource::{ApiResource, ObjectRef};
 use crate::api::wire::object::Object;
-use crate::change::applied::{Application, Guard, Purpose};
+use crate::change::apply_request::{ApplyRequest, Preconditions, Purpose};
 use crate::change::summary::Summary;
 use crate::change::takeover::{ObjectHistory, Scope, Takeover};
 use crate::change::{Change, Write};
@@ -20,7 +20,7 @@ use crate::clock;
 use crate::config::field::FieldPath;
 use crate::graph::{Obstacle, Reason};
 use crate::input::text;
-use crate::manifests::Wanted;
+use crate::manifests::Desired;
 use crate::manifests::record::Entry;
 
 /// Time for the watch to tell how a Job ended that a read no longer finds.
@@ -31,7 +31,7 @@ const LATER: Duration = Duration::from_secs(60);
 
 pub struct Case<'a> {
     pub round: &'a Round<'a>,
-    pub wanted: &'a Wanted,
+    pub desired: &'a Desired,
     pub sighting: &'a Sighting,
     /// The record's entry and our memory, which the examination brings up to date.
     pub entry: &'a mut Entry,
@@ -39,12 +39,12 @@ pub struct Case<'a> {
 }
 
 impl Case<'_> {
-    fn address(&self) -> &Address {
+    fn address(&self) -> &ObjectRef {
         &self.sighting.address
     }
 
     fn mark(&self) -> &str {
-        self.wanted.mark(&self.sighting.address)
+        self.desired.mark(&self.sighting.address)
     }
 
     fn lines(&self, verdict: &Verdict) -> Vec<String> {
@@ -52,7 +52,7 @@ impl Case<'_> {
     }
 
     pub async fn examine(&mut self) -> Result<Finding, Reason> {
-        self.trace.settle(self.wanted, self.sighting, self.entry);
+        self.trace.settle(self.desired, self.sighting, self.entry);
         if let Some(finding) = self.without_dry_run(self.sighting.live.as_deref()).await? {
             return Ok(finding);
         }
@@ -89,7 +89,7 @@ impl Case<'_> {
             self.trace.note(self.entry, summary);
             return Ok(Some(Finding::Carried));
         }
-        if self.entry.applied && self.entry.stamp.is_some() && self.entry.stamp == self.wanted.stamp(summary)
+        if self.entry.applied && self.entry.stamp.is_some() && self.entry.stamp == self.desired.stamp(summary)
         {
             return Ok(Some(Finding::Carried));
         }
@@ -103,7 +103,7 @@ impl Case<'_> {
         let (context, is_again) = (self.round.context, self.entry.applied);
         let mut warning = None;
         self.await_service_account().await?;
-        if self.wanted.key.is_job() && is_again {
+        if self.desired.key.is_job() && is_again {
             let was_unfinished = self.sighting.departed.as_ref().is_some_and(|job| job.uid == self.entry.uid);
             if !self.sighting.is_watched && self.trace.has_seen_it {
                 return Ok(Finding::Carried);
@@ -120,32 +120,32 @@ impl Case<'_> {
             }
         }
         let purpose = if is_again { Purpose::CreateAgain } else { Purpose::Create };
-        let mut application = self.wanted.application(self.address(), None, purpose);
-        self.entry.restarts.iter().for_each(|(key, token)| application.annotate(key, token));
-        if (context.planning || self.round.may_be_redefined(&self.wanted.key))
-            && let Err(error) = context.rehearse(self.address(), &application).await
+        let mut request = self.desired.request(self.address(), None, purpose);
+        self.entry.restarts.iter().for_each(|(key, token)| request.annotate(key, token));
+        if (context.planning || self.round.may_be_redefined(&self.desired.key))
+            && let Err(error) = context.dry_run(self.address(), &request).await
         {
-            warning = Some(self.round.excuse(&self.wanted.key, self.address(), error)?);
+            warning = Some(self.round.excuse(&self.desired.key, self.address(), error)?);
         }
         let summary = match (is_again, &warning) {
             (false, _) => "created".into(),
             (true, None) => "created again".into(),
             (true, Some(why)) => format!("created again; {why}"),
         };
-        let diff = vec![format!("+ create from {}", self.wanted.manifest.place)];
-        Ok(self.apply(application, diff, summary, warning))
+        let diff = vec![format!("+ create from {}", self.desired.manifest.place)];
+        Ok(self.apply(request, diff, summary, warning))
     }
 
     /// The token controller deletes a token Secret whose ServiceAccount does not exist. The account may be in
     /// another step, or its creation may have failed.
     async fn await_service_account(&self) -> Result<(), Reason> {
-        let (context, secret) = (self.round.context, &self.wanted.manifest.body);
+        let (context, secret) = (self.round.context, &self.desired.manifest.body);
         let name = secret
             .pointer("/metadata/annotations/kubernetes.io~1service-account.name")
             .and_then(Value::as_str);
         let is_token = secret.get("type").is_some_and(|kind| kind == "kubernetes.io/service-account-token");
-        let Some(name) = name.filter(|_| is_token && self.wanted.key.is_secret()) else { return Ok(()) };
-        let account = Resource::namespaced("v1", "ServiceAccount", "serviceaccounts")
+        let Some(name) = name.filter(|_| is_token && self.desired.key.is_secret()) else { return Ok(()) };
+        let account = ApiResource::namespaced("v1", "ServiceAccount", "serviceaccounts")
             .object(&self.address().namespace, name);
         let is_planned = context.planning && self.round.configured.iter().any(|key| key.is_at(&account));
         match context.read(&account).await {
@@ -160,16 +160,16 @@ impl Case<'_> {
 
     fn apply(
         &mut self,
-        application: Application,
+        request: ApplyRequest,
         diff: Vec<String>,
         summary: String,
         warning: Option<String>,
     ) -> Finding {
-        self.trace.expect(&application);
+        self.trace.expect(&request);
         let write = Write::Apply {
-            application,
-            wave: self.wanted.key.wave(),
-            premise: Rc::clone(&self.round.premise),
+            request,
+            wave: self.desired.key.wave(),
+            cache_precondition: Rc::clone(&self.round.cache_precondition),
         };
         Finding::Change(
             Change { object: self.address().clone(), reason: "Applied", diff, summary, warning, write }
@@ -181,7 +181,7 @@ impl Case<'_> {
     /// `None` for a Secret that the record knows nothing about, as its mark leaves out the data.
     fn was_applied(&self, summary: &Summary) -> Option<bool> {
         let (entry, is_ours, is_secret) =
-            (&*self.entry, summary.stamp.is_some(), self.wanted.key.is_secret());
+            (&*self.entry, summary.stamp.is_some(), self.desired.key.is_secret());
         match (is_ours, summary.mark == self.mark()) {
             (true, true) if !is_secret => Some(true),
             (true, true) if entry.uid.is_empty() => None,
@@ -195,10 +195,10 @@ impl Case<'_> {
     /// `None` if the object has changed meanwhile.
     async fn judge(&mut self, live: &Object, summary: &Summary) -> Result<Option<Finding>, Reason> {
         let (round, was_applied) = (self.round, self.was_applied(summary));
-        let stamps = self.entry.stamp.as_ref().zip(self.wanted.stamp(summary));
+        let stamps = self.entry.stamp.as_ref().zip(self.desired.stamp(summary));
         let needs_verdict = round.table.force && stamps.is_none_or(|(then, now)| then.0 != now.0);
         let is_forced = round.table.force || was_applied == Some(true);
-        let verdict = match Verdict::ask(round.context, self.wanted, self.address(), live, is_forced).await {
+        let verdict = match Verdict::ask(round.context, self.desired, self.address(), live, is_forced).await {
             Ok(None) => return Ok(None),
             Ok(Some(verdict)) => verdict,
             Err(error) if was_applied == Some(true) && error.is_failed_validation() => {
@@ -237,7 +237,7 @@ impl Case<'_> {
         if verdict.differences.is_empty() {
             // A field that has our value and another owner could change without a new stamp.
             match self
-                .wanted
+                .desired
                 .stamp(summary)
                 .filter(|_| verdict.unowned.is_empty() && summary.mark == self.mark())
             {
@@ -249,9 +249,9 @@ impl Case<'_> {
         let (mut fields, diff) = (verdict.drift(summary, self.mark()), self.lines(&verdict));
         if self.round.table.force {
             if self.trace.may_put_back() {
-                verdict.application.purpose = Purpose::PutBack;
-                let warning = verdict.call_for_restarts(self.wanted);
-                return self.apply(verdict.application, diff, format!("put back {fields}"), warning);
+                verdict.request.purpose = Purpose::PutBack;
+                let warning = verdict.call_for_restarts(self.desired);
+                return self.apply(verdict.request, diff, format!("put back {fields}"), warning);
             }
             fields.push_str(" (put back three times, and now left)");
         }
@@ -268,7 +268,7 @@ impl Case<'_> {
         summary: &Summary,
     ) -> Result<Option<Finding>, Reason> {
         let (context, address) = (self.round.context, self.address().clone());
-        let manifest = self.wanted.application(&address, Some(live), Purpose::Update).body();
+        let manifest = self.desired.request(&address, Some(live), Purpose::Update).body();
         let past =
             ObjectHistory { is_unrecorded: self.entry.uid != summary.uid, had_kubectl: self.entry.kubectl };
         // If the manifest is not valid without a tool's other fields, they stay.
@@ -276,7 +276,7 @@ impl Case<'_> {
             summary.stamp.is_none().then_some(Scope::AllFields).into_iter().chain([Scope::ManifestFields]);
         for scope in scopes {
             let mut takeover = Takeover::new(live, &manifest, past, scope);
-            if let (Err(_), Some(schema)) = (&plain, self.wanted.manifest.schema()) {
+            if let (Err(_), Some(schema)) = (&plain, self.desired.manifest.schema()) {
                 takeover.remove_excluded(live, &manifest, schema);
             }
             if takeover.entries(live).is_none() {
@@ -284,7 +284,7 @@ impl Case<'_> {
             }
             match Verdict::with_takeover(
                 context,
-                self.wanted,
+                self.desired,
                 (&address, live),
                 plain.as_ref().ok(),
                 &takeover,
@@ -312,54 +312,49 @@ impl Case<'_> {
     fn propose(&mut self, mut verdict: Verdict, kept: &[(String, FieldPath)]) -> Finding {
         let diff = self.lines(&verdict);
         if let Some(conflict) =
-            verdict.conflict(self.wanted, self.address()).filter(|_| !self.round.table.force)
+            verdict.conflict(self.desired, self.address()).filter(|_| !self.round.table.force)
         {
             return Finding::HeldUp { reason: conflict.into(), diff };
         }
         let kept = text::some_of(kept.iter().map(|(manager, path)| format!("{path} ({manager})")), ", ");
         let note =
             (!kept.is_empty()).then(|| format!("these fields stay, as another tool has set them: {kept}"));
-        let warnings = verdict.call_for_restarts(self.wanted).into_iter().chain(note.clone());
+        let warnings = verdict.call_for_restarts(self.desired).into_iter().chain(note.clone());
         let warning = Some(text::join(warnings, "; ")).filter(|warning| !warning.is_empty());
         let summary = if diff.is_empty() { "taken over as it is" } else { "updated" };
-        self.apply(
-            verdict.application,
-            diff,
-            text::join([summary.into()].into_iter().chain(note), "; "),
-            warning,
-        )
+        self.apply(verdict.request, diff, text::join([summary.into()].into_iter().chain(note), "; "), warning)
     }
 
     /// The server would not take the manifest as an update.
     async fn refused(&mut self, live: &Object, error: Error) -> Result<Finding, Reason> {
         let (round, object) = (self.round, self.address().clone());
-        let application = self.wanted.application(&object, None, Purpose::Create);
+        let request = self.desired.request(&object, None, Purpose::Create);
         // A refusal of a new object can quote only the manifest, so its message need not be withheld.
         let error = match error.is_denial() {
-            true => match round.context.rehearse_replacement(&object, &application).await {
+            true => match round.context.dry_run_create(&object, &request).await {
                 Err(same) if same.refusal() == error.refusal() && same.withheld().is_none() => same,
                 _ => error,
             },
             false => error,
         };
-        if !error.is_failed_validation() || round.may_be_redefined(&self.wanted.key) {
-            let warning = round.excuse(&self.wanted.key, &object, error)?;
-            let diff = vec![format!("~ apply {}", self.wanted.manifest.place)];
-            return Ok(self.apply(application, diff, "updated".into(), Some(warning)));
+        if !error.is_failed_validation() || round.may_be_redefined(&self.desired.key) {
+            let warning = round.excuse(&self.desired.key, &object, error)?;
+            let diff = vec![format!("~ apply {}", self.desired.manifest.place)];
+            return Ok(self.apply(request, diff, "updated".into(), Some(warning)));
         }
         // What is valid in a new object and not in an update is immutable.
-        if let Err(refusal) = round.context.rehearse_replacement(&object, &application).await {
+        if let Err(refusal) = round.context.dry_run_create(&object, &request).await {
             let is_same = refusal.refusal() == error.refusal() && refusal.withheld().is_none();
             let error = if round.table.recreate || is_same { refusal } else { error };
             return Err(Reason::WriteFailed { object: object.into(), error });
         }
-        let bar = why_kept(&self.wanted.key, live);
+        let bar = why_kept(&self.desired.key, live);
         if !round.table.recreate || bar.is_some() {
             let bar = bar.map(str::to_owned);
             return Err(Obstacle::Immutable { object, error, bar }.into());
         }
         // The restarts are in the record before the object goes, so that a kill cannot lose them.
-        let restarts = self.wanted.restarts_on_replacing(live);
+        let restarts = self.desired.restarts_on_replacing(live);
         if std::mem::replace(&mut self.entry.restarts, restarts) != self.entry.restarts
             && !round.context.planning
         {
@@ -369,10 +364,13 @@ impl Case<'_> {
         Ok(Finding::Change(Box::new(Change {
             object,
             reason: "Deleted",
-            diff: vec!["- delete".into(), format!("+ create from {}", self.wanted.manifest.place)],
+            diff: vec!["- delete".into(), format!("+ create from {}", self.desired.manifest.place)],
             summary: "deleted, to be created anew".into(),
             warning: Some(format!("it is recreated: {error}")),
-            write: Write::Delete { guard: Guard::of(live), premise: Rc::clone(&round.premise) },
+            write: Write::Delete {
+                preconditions: Preconditions::of(live),
+                cache_precondition: Rc::clone(&round.cache_precondition),
+            },
         })))
     }
 }

@@ -2,12 +2,12 @@
 
 use std::collections::BTreeSet;
 
-use crate::api::resource::Address;
+use crate::api::resource::ObjectRef;
 use crate::api::wire::object::Object;
 use crate::api::{Error, Refusal};
-use crate::change::{Change, Premise};
+use crate::change::{CachePrecondition, Change};
 use crate::config;
-use crate::graph::{Reason, Remark, StepContext, explanation};
+use crate::graph::{Note, Reason, StepContext, explanation};
 use crate::input::text;
 use crate::manifests::Key;
 
@@ -16,7 +16,7 @@ pub struct Round<'a> {
     pub table: &'a config::Apply,
     /// The objects of all this agent's steps.
     pub configured: &'a BTreeSet<Key>,
-    pub premise: Premise,
+    pub cache_precondition: CachePrecondition,
     /// This step is changing a definition, or just has. The server takes a moment to follow.
     pub redefines: bool,
 }
@@ -28,7 +28,7 @@ impl Round<'_> {
 
     /// Takes a failed dry run. In a plan the cause may be a missing right, or a change that has not been
     /// made; the result is then the warning that says so.
-    pub fn excuse(&self, key: &Key, address: &Address, error: Error) -> Result<String, Reason> {
+    pub fn excuse(&self, key: &Key, address: &ObjectRef, error: Error) -> Result<String, Reason> {
         let error = match error {
             Error::Invalid(cause) if self.may_be_redefined(key) => *cause,
             error => error,
@@ -77,11 +77,11 @@ pub enum Finding {
 #[derive(Default)]
 pub struct Findings {
     pub changes: Vec<Change>,
-    pub remarks: Vec<Remark>,
+    pub notes: Vec<Note>,
     /// The gravest.
     pub failure: Option<Reason>,
     /// Each heading with what falls under it.
-    notes: Vec<(String, Vec<String>)>,
+    headings: Vec<(String, Vec<String>)>,
 }
 
 impl Findings {
@@ -92,25 +92,25 @@ impl Findings {
                 let object = object.to_string();
                 self.note("drift", format!("{object} has {fields}"));
                 let warning = format!("drift, which is left: {fields}");
-                self.remarks.push(Remark { object, diff, warning, is_drift: true });
+                self.notes.push(Note { object, diff, warning, is_drift: true });
             }
             Finding::Unchecked(error) => {
                 let warning = format!("it may have drifted: {error}");
-                self.remarks.push(Remark {
+                self.notes.push(Note {
                     object: object.to_string(),
                     diff: Vec::new(),
                     warning,
                     is_drift: true,
                 });
                 self.note("the server could not check for drift", object.to_string());
-                if self.notes.iter().all(|(heading, _)| heading != "because") {
+                if self.headings.iter().all(|(heading, _)| heading != "because") {
                     self.note("because", error.to_string());
                 }
             }
             Finding::Change(change) => self.changes.push(*change),
             Finding::HeldUp { reason, diff } => {
                 let warning = explanation(&reason);
-                self.remarks.push(Remark { object: object.to_string(), diff, warning, is_drift: false });
+                self.notes.push(Note { object: object.to_string(), diff, warning, is_drift: false });
                 if self.failure.as_ref().is_none_or(|earlier| reason.kind() > earlier.kind()) {
                     self.failure = Some(reason);
                 }
@@ -120,10 +120,10 @@ impl Findings {
 
     pub fn note(&mut self, heading: &str, item: impl Into<String>) {
         let item = item.into();
-        match self.notes.iter_mut().find(|(known, _)| known == heading) {
+        match self.headings.iter_mut().find(|(known, _)| known == heading) {
             Some((_, items)) if items.last() == Some(&item) => {}
             Some((_, items)) => items.push(item),
-            None => self.notes.push((heading.into(), vec![item])),
+            None => self.headings.push((heading.into(), vec![item])),
         }
     }
 
@@ -133,9 +133,9 @@ impl Findings {
 
     /// `first`, and then the notes.
     pub fn text(&self, first: String) -> String {
-        let notes =
-            self.notes.iter().map(|(heading, items)| format!("{heading}: {}", text::some_of(items, ", ")));
-        text::join([first].into_iter().chain(notes), "; ")
+        let headings =
+            self.headings.iter().map(|(heading, items)| format!("{heading}: {}", text::some_of(items, ", ")));
+        text::join([first].into_iter().chain(headings), "; ")
     }
 }
 

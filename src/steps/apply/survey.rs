@@ -7,12 +7,12 @@ use std::rc::Rc;
 use futures::{StreamExt, stream};
 
 use crate::api::Error;
-use crate::api::resource::{Address, Query, Resource};
+use crate::api::resource::{ApiResource, ListParams, ObjectRef};
 use crate::change::summary::Summary;
 use crate::graph::StepContext;
 use crate::manifests::Key;
 use crate::manifests::record::Record;
-use crate::manifests::standing::AFTERLIFE;
+use crate::manifests::standing::DELETED_ENTRY_TTL_SECONDS;
 
 /// Half of what the client lets through, so that other steps get their turn.
 pub const SIDE_BY_SIDE: usize = 8;
@@ -20,7 +20,7 @@ pub const SIDE_BY_SIDE: usize = 8;
 const NAMESPACES_WATCHED: usize = 8;
 
 pub struct Sighting {
-    pub address: Address,
+    pub address: ObjectRef,
     pub live: Option<Rc<Summary>>,
     /// How the last Job of this name ended, if the watch saw it go.
     pub departed: Option<Rc<Summary>>,
@@ -33,7 +33,7 @@ pub type Sightings = BTreeMap<Key, Result<Option<Sighting>, Error>>;
 #[derive(Clone, Default)]
 pub struct Survey {
     /// By API version and kind.
-    types: RefCell<BTreeMap<(String, String), Resource>>,
+    types: RefCell<BTreeMap<(String, String), ApiResource>>,
     forbidden: RefCell<BTreeSet<String>>,
 }
 
@@ -47,14 +47,14 @@ impl Survey {
         now: u64,
     ) -> Sightings {
         let matters = record.objects.iter().filter(|(key, entry)| match is_over {
-            true => key.is_job() && entry.is_wanted() && entry.end.is_none(),
-            false => entry.gone.is_none_or(|at| now < at + AFTERLIFE),
+            true => key.is_job() && entry.is_desired() && entry.end.is_none(),
+            false => entry.gone.is_none_or(|at| now < at + DELETED_ENTRY_TTL_SECONDS),
         });
         let mut sightings =
             self.look(context, matters.map(|(key, entry)| (key, entry.api_version(key))).collect()).await;
         // The server may have dropped the version in which a leftover was applied.
         let (mut moved, mut kinds) = (Vec::new(), BTreeMap::new());
-        for (key, _) in record.objects.iter().filter(|(_, entry)| !entry.is_wanted() && entry.gone.is_none())
+        for (key, _) in record.objects.iter().filter(|(_, entry)| !entry.is_desired() && entry.gone.is_none())
         {
             if let Some(sighting @ Ok(None)) = sightings.get_mut(key) {
                 let kind = (&key.group, &key.kind);
@@ -75,7 +75,7 @@ impl Survey {
     /// `objects` has each one's API version.
     async fn look(&self, context: &StepContext, objects: Vec<(&Key, String)>) -> Sightings {
         let failures = self.discover(context, &objects).await;
-        let (mut sightings, mut by_type) = (Sightings::new(), BTreeMap::<_, (Resource, Vec<&Key>)>::new());
+        let (mut sightings, mut by_type) = (Sightings::new(), BTreeMap::<_, (ApiResource, Vec<&Key>)>::new());
         for (key, api_version) in objects {
             let failure = failures.get(&api_version).cloned();
             let id = (api_version, key.kind.clone());
@@ -122,7 +122,7 @@ impl Survey {
     async fn look_at(
         &self,
         context: &StepContext,
-        query: Query,
+        query: ListParams,
         keys: Vec<&Key>,
     ) -> Vec<(Key, Result<Option<Sighting>, Error>)> {
         let (resource, id) = (&query.resource, format!("{query:?}"));
@@ -169,7 +169,7 @@ impl Survey {
 }
 
 /// The watches for some objects of one type. A lone object is watched by its name.
-fn groups<'a>(resource: &Resource, keys: Vec<&'a Key>) -> Vec<(Query, Vec<&'a Key>)> {
+fn groups<'a>(resource: &ApiResource, keys: Vec<&'a Key>) -> Vec<(ListParams, Vec<&'a Key>)> {
     let mut by_namespace = BTreeMap::<_, Vec<_>>::new();
     for key in &keys {
         by_namespace.entry(key.address(resource).namespace).or_default().push(*key);
@@ -179,7 +179,7 @@ fn groups<'a>(resource: &Resource, keys: Vec<&'a Key>) -> Vec<(Query, Vec<&'a Ke
     }
     let group = |(namespace, keys): (String, Vec<&'a Key>)| match keys.as_slice() {
         [key] => (key.address(resource).query(), keys),
-        _ => (Query { namespace, ..resource.all() }, keys),
+        _ => (ListParams { namespace, ..resource.all() }, keys),
     };
     by_namespace.into_iter().map(group).collect()
 }

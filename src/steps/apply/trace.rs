@@ -3,10 +3,10 @@
 use std::time::Duration;
 
 use super::survey::Sighting;
-use crate::change::applied::{Application, Purpose, Receipt};
+use crate::change::apply_request::{ApplyRequest, Purpose, Receipt};
 use crate::change::summary::Summary;
 use crate::clock::{self, Instant};
-use crate::manifests::Wanted;
+use crate::manifests::Desired;
 use crate::manifests::record::Entry;
 
 const PUT_BACKS: u8 = 3;
@@ -30,12 +30,12 @@ pub struct Trace {
 }
 
 impl Trace {
-    pub fn expect(&mut self, application: &Application) {
-        self.expected = Some((application.receipt.clone(), application.purpose));
+    pub fn expect(&mut self, request: &ApplyRequest) {
+        self.expected = Some((request.receipt.clone(), request.purpose));
     }
 
     /// Brings the entry up to date with our last write and with what the watch has seen of a Job.
-    pub fn settle(&mut self, wanted: &Wanted, sighting: &Sighting, entry: &mut Entry) {
+    pub fn settle(&mut self, desired: &Desired, sighting: &Sighting, entry: &mut Entry) {
         let landed = self.expected.take_if(|(receipt, _)| receipt.get().is_some());
         if let Some((receipt, purpose)) = landed {
             (self.stored, self.verdict, self.missed_since) = (receipt.get().cloned(), None, None);
@@ -44,10 +44,10 @@ impl Trace {
             }
         }
         if let Some(stored) = self.stored.take() {
-            let stamp = wanted.stamp(&stored);
+            let stamp = desired.stamp(&stored);
             let is_recorded = entry.applied && entry.stamp == stamp;
             // Otherwise someone has changed it since, and another agent may have recorded that.
-            let is_latest = sighting.live.as_ref().is_some_and(|live| wanted.stamp(live) == stamp);
+            let is_latest = sighting.live.as_ref().is_some_and(|live| desired.stamp(live) == stamp);
             if !is_recorded && (is_latest || !entry.applied || sighting.live.is_none()) {
                 self.note_applied(entry, &stored);
                 entry.stamp = stamp;
@@ -55,7 +55,7 @@ impl Trace {
             }
             self.has_seen_it = true;
         }
-        self.end = self.end.take().or_else(|| end_seen(sighting, entry, wanted.mark(&sighting.address)));
+        self.end = self.end.take().or_else(|| end_seen(sighting, entry, desired.mark(&sighting.address)));
         if entry.end.is_none() && self.end.is_some() {
             (entry.end, entry.applied) = (self.end.clone(), true);
         }

@@ -3,25 +3,25 @@
 use serde_json::json;
 
 use crate::api::Error;
-use crate::api::resource::Address;
+use crate::api::resource::ObjectRef;
 use crate::api::wire::object::{Object, merge, merge_patch};
-use crate::change::amendment::Amendment;
-use crate::change::applied::{Application, Guard, Purpose};
+use crate::change::apply_request::{ApplyRequest, Preconditions, Purpose};
 use crate::change::diff::{self, Difference};
 use crate::change::field_set;
 use crate::change::fields::{self, LAST_APPLIED, MANAGER, Taken};
+use crate::change::patch_request::PatchRequest;
 use crate::change::summary::Summary;
 use crate::change::takeover::Takeover;
 use crate::config::field::FieldPath;
 use crate::graph::{Obstacle, StepContext};
 use crate::input::text;
-use crate::manifests::{Wanted, patch_fields};
+use crate::manifests::{Desired, patch_fields};
 
 /// An object that changes between the read and the dry run is read again, this often.
 pub const ATTEMPTS: usize = 5;
 
 pub struct Verdict {
-    pub application: Application,
+    pub request: ApplyRequest,
     result: Object,
     pub differences: Vec<Difference>,
     taken: Vec<Taken>,
@@ -33,21 +33,21 @@ impl Verdict {
     /// `None` if the object is no longer `live`.
     pub async fn ask(
         context: &StepContext,
-        wanted: &Wanted,
-        address: &Address,
+        desired: &Desired,
+        address: &ObjectRef,
         live: &Object,
         force: bool,
     ) -> Result<Option<Self>, Error> {
-        let mut application = wanted.application(address, Some(live), Purpose::Update);
+        let mut request = desired.request(address, Some(live), Purpose::Update);
         // Without `managedFields` the result does not show the conflicts, so the server must refuse them.
-        application.force = force || fields::is_tracked(live) || live.annotation(LAST_APPLIED).is_some();
-        let Some(result) = context.rehearse(address, &application).await? else { return Ok(None) };
+        request.force = force || fields::is_tracked(live) || live.annotation(LAST_APPLIED).is_some();
+        let Some(result) = context.dry_run(address, &request).await? else { return Ok(None) };
         let (differences, taken) = (diff::between(live, &result), fields::taken(live, &result));
         let mut unowned = fields::gained(live, &result);
-        unowned.retain(|field| !wanted.ignores(field));
+        unowned.retain(|field| !desired.ignores(field));
         // The server then still refuses a conflict that we could not see, as across versions of a type.
-        application.force = force || !taken.is_empty() || (application.force && !fields::is_tracked(live));
-        Ok(Some(Self { application, result, differences, taken, unowned }))
+        request.force = force || !taken.is_empty() || (request.force && !fields::is_tracked(live));
+        Ok(Some(Self { request, result, differences, taken, unowned }))
     }
 
     /// Whether every difference is in a field that another manager has set.
@@ -62,36 +62,36 @@ impl Verdict {
     /// server checks that in the dry run of a patch.
     pub async fn with_takeover(
         context: &StepContext,
-        wanted: &Wanted,
-        (address, live): (&Address, &Object),
+        desired: &Desired,
+        (address, live): (&ObjectRef, &Object),
         plain: Option<&Self>,
         takeover: &Takeover,
     ) -> Result<Option<Self>, Error> {
-        let mut application = wanted.application(address, Some(live), Purpose::Update);
+        let mut request = desired.request(address, Some(live), Purpose::Update);
         let mut result = plain.map_or_else(|| live.clone(), |plain| plain.result.clone());
         if plain.is_none() {
-            field_set::overlay(&mut result.0, &application.body(), Some(&fields::all_owned(live)));
+            field_set::overlay(&mut result.0, &request.body(), Some(&fields::all_owned(live)));
         }
         takeover.remove_dropped(&mut result.0);
         if plain.is_none_or(|plain| plain.result != result) {
             let mut patch = merge_patch(&live.0, &result.0);
             merge(&mut patch, &json!({ "metadata": { "managedFields": null, "generation": null } }));
-            let public_words = wanted.manifest.public_words.clone();
-            let check = Amendment {
+            let public_words = desired.manifest.public_words.clone();
+            let check = PatchRequest {
                 patch,
                 is_strategic: false,
                 is_folded: true,
-                guard: Guard::of(live),
+                preconditions: Preconditions::of(live),
                 public_words,
             };
-            let Some(checked) = context.rehearse_patch(address, &check).await? else { return Ok(None) };
+            let Some(checked) = context.dry_run_patch(address, &check).await? else { return Ok(None) };
             result = checked;
         }
         let taken = plain.map_or_else(|| fields::lost(live, &result), |plain| plain.taken.clone());
-        application.force = plain.is_some_and(|plain| plain.application.force) || !taken.is_empty();
-        application.takeover = takeover.entries(live);
+        request.force = plain.is_some_and(|plain| plain.request.force) || !taken.is_empty();
+        request.takeover = takeover.entries(live);
         let differences = diff::between(live, &result);
-        let mut verdict = Self { application, result, differences, taken, unowned: Vec::new() };
+        let mut verdict = Self { request, result, differences, taken, unowned: Vec::new() };
         verdict.overrule(takeover);
         Ok(Some(verdict))
     }
@@ -107,17 +107,19 @@ impl Verdict {
 
     /// If the apply changes what a patch with `restart` sets, it also marks that restart as due. Returns
     /// the warning about any pods that will restart.
-    pub fn call_for_restarts(&mut self, wanted: &Wanted) -> Option<String> {
+    pub fn call_for_restarts(&mut self, desired: &Desired) -> Option<String> {
         let in_template = |difference: &Difference| difference.path.to_string().starts_with("spec.template.");
-        let mut warning = (wanted.key.group == "apps" && self.differences.iter().any(in_template))
+        let mut warning = (desired.key.group == "apps" && self.differences.iter().any(in_template))
             .then_some("its pods will restart");
-        for (key, patch) in &wanted.manifest.restarts {
+        for (key, patch) in &desired.manifest.restarts {
             let is_changed = self
                 .differences
                 .iter()
-                .any(|found| patch_fields::touches(patch, &found.path.0, wanted.manifest.schema()));
-            if let Some(token) = self.application.guard.as_ref().filter(|_| is_changed).map(Guard::token) {
-                self.application.annotate(key, &token);
+                .any(|found| patch_fields::touches(patch, &found.path.0, desired.manifest.schema()));
+            if let Some(token) =
+                self.request.preconditions.as_ref().filter(|_| is_changed).map(Preconditions::token)
+            {
+                self.request.annotate(key, &token);
                 warning.get_or_insert("the workloads that its patch names will restart");
             }
         }
@@ -125,10 +127,10 @@ impl Verdict {
     }
 
     /// What keeps an apply without `force` from going ahead, if anything.
-    pub fn conflict(&self, wanted: &Wanted, address: &Address) -> Option<Obstacle> {
+    pub fn conflict(&self, desired: &Desired, address: &ObjectRef) -> Option<Obstacle> {
         let theirs: Vec<_> = self.taken.iter().filter(|taken| !taken.is_ours()).collect();
         // Text may be a credential, and this goes into the log.
-        let may_show = !wanted.key.is_secret() && wanted.manifest.public_words.is_all();
+        let may_show = !desired.key.is_secret() && desired.manifest.public_words.is_all();
         let values = |path: &FieldPath| {
             let found = self.differences.iter().find(|found| found.path == *path && may_show)?;
             let [theirs, ours] = [&found.before, &found.after]

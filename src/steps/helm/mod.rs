@@ -9,13 +9,13 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use super::facts;
-use super::ledger::{Ledger, Page};
+use super::inventory::{InventorySnapshot, StepInventory};
 use super::standby::Standby;
-use crate::api::resource::Query;
+use crate::api::resource::ListParams;
 use crate::change::release::{Action, Operation};
 use crate::change::{Change, Write};
 use crate::config;
-use crate::graph::{Decision, Obstacle, Reason, Remark, Step, StepContext, Trigger};
+use crate::graph::{Decision, Note, Obstacle, Reason, Step, StepContext, Trigger};
 use crate::helm::{History, Release, Revision, Status};
 use crate::manifests::record::{Adopted, Record};
 use crate::manifests::standing::Standing;
@@ -31,7 +31,7 @@ pub struct Helm {
     revision: u64,
     once: bool,
     facts: Used,
-    ledger: Ledger,
+    inventory: StepInventory,
     standby: Standby,
     judge: Judge,
     turn: Turn,
@@ -42,10 +42,10 @@ impl Step for Helm {
         "stop whatever else changes the release, or hand it over with once = true";
 
     async fn decide(&self, context: &StepContext) -> Result<Decision, Reason> {
-        let ended = self.ledger.begin(context).await?;
-        let page = self.ledger.open(context, false).await?;
-        let decision = self.weigh(context, &page).await;
-        self.ledger.time_refusals(context, ended, false);
+        let ended = self.inventory.begin(context).await?;
+        let snapshot = self.inventory.open(context, false).await?;
+        let decision = self.weigh(context, &snapshot).await;
+        self.inventory.time_refusals(context, ended, false);
         match decision {
             Err(Reason::Api(error)) if context.planning && error.is_forbidden() => {
                 Ok(Decision::Holds(format!("not checked: {error}")))
@@ -62,7 +62,7 @@ impl Helm {
             revision: table.revision,
             once: table.once,
             facts,
-            ledger: Ledger::new(step),
+            inventory: StepInventory::new(step),
             standby: Standby::default(),
             judge: Judge::new(&content.wanted, table.once),
             turn: Turn::default(),
@@ -71,19 +71,22 @@ impl Helm {
     }
 
     /// The change that stores the record, if that is due.
-    fn store(&self, context: &StepContext, page: &Page, record: &Record) -> Vec<Change> {
+    fn store(&self, context: &StepContext, snapshot: &InventorySnapshot, record: &Record) -> Vec<Change> {
         Vec::from_iter(
-            self.ledger.change(page, record).filter(|_| page.unreadable.is_none() && !context.planning),
+            self.inventory
+                .change(snapshot, record)
+                .filter(|_| snapshot.unreadable.is_none() && !context.planning),
         )
     }
 
-    async fn weigh(&self, context: &StepContext, page: &Page) -> Result<Decision, Reason> {
-        let (agent, mut record) = (context.own_name()?, page.shared.as_deref().cloned().unwrap_or_default());
+    async fn weigh(&self, context: &StepContext, snapshot: &InventorySnapshot) -> Result<Decision, Reason> {
+        let (agent, mut record) =
+            (context.own_name()?, snapshot.shared.as_deref().cloned().unwrap_or_default());
         if self.once && record.ever_complete {
             let what = format!("deployed once by {}, and left alone since", record.agent);
-            return Ok(Decision::changes_or_holds(self.store(context, page, &record), what));
+            return Ok(Decision::changes_or_holds(self.store(context, snapshot, &record), what));
         }
-        let bid = self.ledger.bid(&agent, &self.version, self.revision, &record);
+        let bid = self.inventory.bid(&agent, &self.version, self.revision, &record);
         let standing = record.standing(&bid);
         match standing {
             Standing::Wins => {
@@ -91,10 +94,10 @@ impl Helm {
                 // So a higher revision also takes the release back from whoever has changed it.
                 record.complete = false;
             }
-            Standing::InForce if self.ledger.was_shown.get() => {}
+            Standing::InForce if self.inventory.was_shown.get() => {}
             _ => record.note_carried(&bid),
         }
-        let stores = self.store(context, page, &record);
+        let stores = self.store(context, snapshot, &record);
         if !stores.is_empty() {
             return Ok(Decision::Changes(stores));
         }
@@ -109,23 +112,23 @@ impl Helm {
                 Vec::from_iter((!is_deployed).then(|| format!("a deployed {}", self.release.address())));
             return self.standby.judge(context, &record, self.revision, &missing).map(Decision::Holds);
         }
-        self.keep(context, page, record, history).await
+        self.keep(context, snapshot, record, history).await
     }
 
     async fn keep(
         &self,
         context: &StepContext,
-        page: &Page,
+        snapshot: &InventorySnapshot,
         mut record: Record,
         history: History,
     ) -> Result<Decision, Reason> {
         let (release, number) = (self.release.address(), history.latest().map_or(0, |latest| latest.number));
         let what = match self.judge.ask(context, &history, &record).await? {
             Verdict::Deploy(reasons) => {
-                return self.propose(context, page, history, Action::Deploy, reasons).await;
+                return self.propose(context, snapshot, history, Action::Deploy, reasons).await;
             }
             Verdict::Recover => {
-                return self.propose(context, page, history, Action::Recover, Vec::new()).await;
+                return self.propose(context, snapshot, history, Action::Recover, Vec::new()).await;
             }
             Verdict::Matches => {
                 let adopted = history.latest().filter(|latest| !latest.is_ours());
@@ -142,8 +145,8 @@ impl Helm {
                 };
                 let warning = format!("revision {number} has another chart or other values; {remedy}");
                 let what = format!("{release} is deployed; drift: {warning}");
-                let remark = Remark { object: release.to_string(), diff, warning, is_drift: true };
-                context.foresee(Vec::new(), vec![remark]);
+                let note = Note { object: release.to_string(), diff, warning, is_drift: true };
+                context.foresee(Vec::new(), vec![note]);
                 what
             }
         };
@@ -151,7 +154,7 @@ impl Helm {
             self.confirm(context, &history).await?;
         }
         (record.complete, record.ever_complete) = (true, true);
-        Ok(Decision::changes_or_holds(self.store(context, page, &record), what))
+        Ok(Decision::changes_or_holds(self.store(context, snapshot, &record), what))
     }
 
     /// The `helm` of the version before ours may be running, and not have stored its revision yet.
@@ -164,7 +167,7 @@ impl Helm {
         Ok(())
     }
 
-    fn revisions(&self) -> Query {
+    fn revisions(&self) -> ListParams {
         Revision::query(&self.release.namespace, &self.release.name)
     }
 
@@ -175,13 +178,15 @@ impl Helm {
     async fn propose(
         &self,
         context: &StepContext,
-        page: &Page,
+        snapshot: &InventorySnapshot,
         history: History,
         action: Action,
         reasons: Vec<String>,
     ) -> Result<Decision, Reason> {
-        if let Some(cause) = page.unreadable.as_ref().filter(|_| page.is_damaged() || !context.planning) {
-            return Err(self.ledger.unreadable(cause));
+        if let Some(cause) =
+            snapshot.unreadable.as_ref().filter(|_| snapshot.is_damaged() || !context.planning)
+        {
+            return Err(self.inventory.unreadable(cause));
         }
         let lease = self.turn.wait(context, &self.release, context.trigger == Trigger::Written).await?;
         facts::confirm(context, &self.facts).await?;
@@ -209,7 +214,10 @@ impl Helm {
             action,
             release: self.release.clone(),
             history,
-            record: (self.ledger.address.clone(), page.stored.as_ref().map(|stored| stored.guard.clone())),
+            record: (
+                self.inventory.address.clone(),
+                snapshot.stored.as_ref().map(|stored| stored.preconditions.clone()),
+            ),
             lease,
             failure: self.judge.attempt(),
         };

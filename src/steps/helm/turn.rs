@@ -3,7 +3,7 @@
 use std::cell::RefCell;
 
 use crate::api::wire::object::Object;
-use crate::change::applied::Guard;
+use crate::change::apply_request::Preconditions;
 use crate::change::lease;
 use crate::change::release::lease_of;
 use crate::clock::{self, Instant};
@@ -13,7 +13,7 @@ use crate::helm::Release;
 #[derive(Clone, Default)]
 pub struct Turn {
     /// The Lease as someone holds it, and since when we have seen it so.
-    held: RefCell<Option<(Guard, Instant)>>,
+    held: RefCell<Option<(Preconditions, Instant)>>,
 }
 
 impl Turn {
@@ -23,7 +23,7 @@ impl Turn {
         context: &StepContext,
         release: &Release,
         afresh: bool,
-    ) -> Result<Option<Guard>, Reason> {
+    ) -> Result<Option<Preconditions>, Reason> {
         let query = lease_of(release).query();
         let found = if afresh { context.relist::<Object>(&query).await } else { context.watch(&query).await };
         let lease = match found {
@@ -31,11 +31,11 @@ impl Turn {
             found => found?.pop(),
         };
         let Some(lease) = lease else { return Ok(None) };
-        let guard = Guard::of(&lease);
+        let preconditions = Preconditions::of(&lease);
         if let Some(holder) = lease::holder(&lease) {
-            let earlier = self.held.take().filter(|(seen, _)| *seen == guard);
+            let earlier = self.held.take().filter(|(seen, _)| *seen == preconditions);
             let since = earlier.map_or_else(clock::now, |(_, since)| since);
-            self.held.replace(Some((guard.clone(), since)));
+            self.held.replace(Some((preconditions.clone(), since)));
             let left = lease::DURATION.saturating_sub(clock::since(since));
             if !left.is_zero() {
                 context.recheck_in(left);
@@ -44,6 +44,6 @@ impl Turn {
                 );
             }
         }
-        Ok(Some(guard))
+        Ok(Some(preconditions))
     }
 }

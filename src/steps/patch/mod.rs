@@ -8,10 +8,10 @@ use std::rc::Rc;
 use std::sync::Arc;
 
 use super::apply_step::ApplyStep;
-use super::ledger::{Ledger, Page};
+use super::inventory::{InventorySnapshot, StepInventory};
 use super::lookup::TypeLookup;
 use super::standby::Standby;
-use crate::api::resource::Address;
+use crate::api::resource::ObjectRef;
 use crate::api::wire::object::Object;
 use crate::change::Change;
 use crate::config;
@@ -31,7 +31,7 @@ pub struct Patch {
     kept: Arc<BTreeSet<Key>>,
     /// Set if the patch is part of that step's manifest. The ledger is then that step's too.
     applier: Option<ApplyStep>,
-    ledger: Ledger,
+    inventory: StepInventory,
     standby: Standby,
     judge: Judge,
     restart: Restart,
@@ -42,26 +42,28 @@ impl Step for Patch {
     const FIGHT_REMEDY: &'static str = "give that value to the other writer in its own settings";
 
     async fn decide(&self, context: &StepContext) -> Result<Decision, Reason> {
-        let ended = self.ledger.begin(context).await?;
-        let mut page = self.ledger.open(context, false).await?;
+        let ended = self.inventory.begin(context).await?;
+        let mut snapshot = self.inventory.open(context, false).await?;
         let decision = loop {
             let decision = match &self.applier {
-                Some(applier) => self.follow_manifest(context, &page, applier).await,
-                None => self.weigh(context, &page).await,
+                Some(applier) => self.follow_manifest(context, &snapshot, applier).await,
+                None => self.weigh(context, &snapshot).await,
             };
             // As for manifests, the record vouches for the object only if it is read after it.
             let needs_proof = matches!(&decision, Ok(Decision::Changes(changes)) if !changes.iter().all(Change::is_bookkeeping));
             match needs_proof {
-                true if let Some(newer) = self.ledger.newer_than(context, &page).await? => page = newer,
+                true if let Some(newer) = self.inventory.newer_than(context, &snapshot).await? => {
+                    snapshot = newer
+                }
                 _ => break decision,
             }
         };
-        self.ledger.time_refusals(context, ended, false);
+        self.inventory.time_refusals(context, ended, false);
         decision
     }
 
     fn works_around(&self, change: &Change, refusal: &str) -> bool {
-        self.ledger.works_around(change, refusal)
+        self.inventory.works_around(change, refusal)
     }
 }
 
@@ -78,7 +80,7 @@ impl Patch {
             revision: table.revision,
             kind: TypeLookup::new(&content.target.resource),
             kept: kept.clone(),
-            ledger: Ledger::new(applier.as_ref().map_or(step, |applier| &applier.name)),
+            inventory: StepInventory::new(applier.as_ref().map_or(step, |applier| &applier.name)),
             applier,
             standby: Standby::default(),
             judge: Judge::default(),
@@ -87,7 +89,7 @@ impl Patch {
         }
     }
 
-    async fn find(&self, context: &StepContext) -> Result<(Address, Option<Rc<Object>>), Reason> {
+    async fn find(&self, context: &StepContext) -> Result<(ObjectRef, Option<Rc<Object>>), Reason> {
         let target = &self.content.target;
         let address = self.kind.resource(context).await?.object(&target.namespace, &target.name);
         let live = match context.watch::<Object>(&address.query()).await {
@@ -105,11 +107,11 @@ impl Patch {
     async fn follow_manifest(
         &self,
         context: &StepContext,
-        page: &Page,
+        snapshot: &InventorySnapshot,
         applier: &ApplyStep,
     ) -> Result<Decision, Reason> {
         let what = format!("it is part of the manifest in {}", applier.name);
-        let record = page.shared.clone().unwrap_or_default();
+        let record = snapshot.shared.clone().unwrap_or_default();
         if applier.stands_down(&record, &context.own_name()?) {
             return Ok(Decision::Holds(what));
         }
@@ -121,21 +123,23 @@ impl Patch {
         if live.is_none() || (context.planning && applier.will_write(&record, &self.content, &address)) {
             return Ok(Decision::Holds(what));
         }
-        Ok(Decision::changes_or_holds(self.changes(context, page, &address, live).await?, what))
+        Ok(Decision::changes_or_holds(self.changes(context, snapshot, &address, live).await?, what))
     }
 
-    async fn weigh(&self, context: &StepContext, page: &Page) -> Result<Decision, Reason> {
-        let (agent, mut record) = (context.own_name()?, page.shared.as_deref().cloned().unwrap_or_default());
-        let bid = self.ledger.bid(&agent, &self.version, self.revision, &record);
+    async fn weigh(&self, context: &StepContext, snapshot: &InventorySnapshot) -> Result<Decision, Reason> {
+        let (agent, mut record) =
+            (context.own_name()?, snapshot.shared.as_deref().cloned().unwrap_or_default());
+        let bid = self.inventory.bid(&agent, &self.version, self.revision, &record);
         let standing = record.standing(&bid);
         match standing {
             Standing::Wins => record.put_in_force(&bid, &Bundle::default(), 0),
-            Standing::InForce if self.ledger.was_shown.get() => {}
+            Standing::InForce if self.inventory.was_shown.get() => {}
             _ => record.note_carried(&bid),
         }
-        let unstored = page.unreadable.clone().or(self.ledger.write_refusal());
-        let store =
-            |record: &_| self.ledger.change(page, record).filter(|_| unstored.is_none() && !context.planning);
+        let unstored = snapshot.unreadable.clone().or(self.inventory.write_refusal());
+        let store = |record: &_| {
+            self.inventory.change(snapshot, record).filter(|_| unstored.is_none() && !context.planning)
+        };
         if let Some(change) = store(&record) {
             return Ok(Decision::Changes(vec![change]));
         }
@@ -144,7 +148,7 @@ impl Patch {
             let missing = Vec::from_iter(live.is_none().then(|| address.to_string()));
             return self.standby.judge(context, &record, self.revision, &missing).map(Decision::Holds);
         }
-        let changes = self.changes(context, page, &address, live).await?;
+        let changes = self.changes(context, snapshot, &address, live).await?;
         let note =
             unstored.as_ref().map(|why| format!("; without a record it cannot stop a downgrade: {why}"));
         let what = format!("{address} has the patch{}", note.unwrap_or_default());
@@ -159,16 +163,19 @@ impl Patch {
     async fn changes(
         &self,
         context: &StepContext,
-        page: &Page,
-        address: &Address,
+        snapshot: &InventorySnapshot,
+        address: &ObjectRef,
         live: Option<Rc<Object>>,
     ) -> Result<Vec<Change>, Reason> {
         if self.applier.is_none() && self.kept.iter().any(|key| key.is_at(address)) {
             return Err(Obstacle::PatchNotFolded(address.clone()).into());
         }
-        let premise = self.ledger.premise(page);
+        let cache_precondition = self.inventory.cache_precondition(snapshot);
         let restarts = self.restart.has_workloads();
-        let changes = match self.judge.ask(context, &self.content, address, live, (restarts, premise)).await?
+        let changes = match self
+            .judge
+            .ask(context, &self.content, address, live, (restarts, cache_precondition))
+            .await?
         {
             (_, Some(change)) if context.planning => {
                 [vec![change], self.restart.foresee(context).await].concat()
@@ -176,8 +183,10 @@ impl Patch {
             (_, Some(change)) => vec![change],
             (live, None) => self.restart.pursue(context, address, &live).await?,
         };
-        if let Some(cause) = page.unreadable.as_ref().filter(|_| page.is_damaged() && !changes.is_empty()) {
-            return Err(self.ledger.unreadable(cause));
+        if let Some(cause) =
+            snapshot.unreadable.as_ref().filter(|_| snapshot.is_damaged() && !changes.is_empty())
+        {
+            return Err(self.inventory.unreadable(cause));
         }
         if context.planning {
             context.foresee(changes, Vec::new());

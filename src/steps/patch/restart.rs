@@ -8,7 +8,7 @@ use std::time::Duration;
 
 use serde_json::{Value, json};
 
-use crate::api::resource::{Address, Resource};
+use crate::api::resource::{ApiResource, ObjectRef};
 use crate::api::wire::object::Object;
 use crate::change::{Change, Write, diff};
 use crate::clock::{self, Instant};
@@ -25,7 +25,7 @@ const PEACE: Duration = Duration::from_secs(600);
 #[derive(Clone)]
 pub struct Restart {
     annotation: String,
-    workloads: Vec<Address>,
+    workloads: Vec<ObjectRef>,
     /// The last token, when it was first seen, and how many came shortly before it.
     seen: RefCell<Option<(String, Instant, usize)>>,
 }
@@ -34,7 +34,7 @@ impl Restart {
     pub fn new(patch: &Patch, workloads: &[ResourceName]) -> Self {
         let address = |workload: &ResourceName| {
             Some(
-                Resource::workload(workload.workload()?)
+                ApiResource::workload(workload.workload()?)
                     .object(&patch.target.namespace, workload.name.as_ref()?),
             )
         };
@@ -61,7 +61,7 @@ impl Restart {
     pub async fn pursue(
         &self,
         context: &StepContext,
-        address: &Address,
+        address: &ObjectRef,
         live: &Object,
     ) -> Result<Vec<Change>, Reason> {
         let Some(token) = live.annotation(&self.annotation) else { return Ok(Vec::new()) };
@@ -120,7 +120,7 @@ impl Restart {
         (window, window.saturating_sub(clock::since(since)))
     }
 
-    fn roll(&self, workload: &Address, live: &Object, token: &str) -> Change {
+    fn roll(&self, workload: &ObjectRef, live: &Object, token: &str) -> Change {
         let patch =
             json!({ "spec": { "template": { "metadata": { "annotations": { &self.annotation: token } } } } });
         Change {

@@ -7,12 +7,12 @@ use serde_json::Value;
 
 use crate::api::Error;
 use crate::api::refusal::public_path;
-use crate::api::resource::{Address, Resource};
+use crate::api::resource::{ApiResource, ObjectRef};
 use crate::api::schema::Type;
 use crate::api::wire::object::{Object, annotate};
-use crate::change::amendment::{Amendment, Forecast};
-use crate::change::applied::Guard;
-use crate::change::{Change, Premise, Write, diff};
+use crate::change::apply_request::Preconditions;
+use crate::change::patch_request::{DryRunResult, PatchRequest};
+use crate::change::{CachePrecondition, Change, Write, diff};
 use crate::graph::{Obstacle, Reason, StepContext};
 use crate::input::text;
 use crate::manifests::{Key, Patch, patch_fields, strategic};
@@ -33,9 +33,9 @@ impl Judge {
         &self,
         context: &StepContext,
         patch: &Patch,
-        address: &Address,
+        address: &ObjectRef,
         mut found: Option<Rc<Object>>,
-        (restarts, premise): (bool, Premise),
+        (restarts, cache_precondition): (bool, CachePrecondition),
     ) -> Result<(Rc<Object>, Option<Change>), Reason> {
         let schema = Key::of(address).schema(&address.resource.api_version);
         for _ in 0..ATTEMPTS {
@@ -49,14 +49,14 @@ impl Judge {
             if has_passed || predict(&live, &needed, schema).is_some_and(|result| result == *live) {
                 return Ok((live, None));
             }
-            let mut amendment = Amendment {
+            let mut patch_request = PatchRequest {
                 patch: needed,
                 is_strategic: !Key::of(address).is_custom(),
                 is_folded: patch.folded_into.is_some(),
-                guard: Guard::of(&live),
+                preconditions: Preconditions::of(&live),
                 public_words: patch.public_words.clone(),
             };
-            let Some((result, warning)) = rehearse(context, address, &live, &amendment).await? else {
+            let Some((result, warning)) = dry_run(context, address, &live, &patch_request).await? else {
                 found = context.read(address).await?.map(Rc::new);
                 continue;
             };
@@ -73,13 +73,17 @@ impl Judge {
                 self.passed.replace(Some((*live).clone()));
                 return Ok((live, None));
             }
-            if address.resource == Resource::nodes()
+            if address.resource == ApiResource::nodes()
                 && context.node(&address.name).await?.is_some_and(|node| node.paused)
             {
                 return Err(Reason::Paused { node: address.name.clone() });
             }
             if restarts {
-                annotate(&mut amendment.patch, &patch.restart_annotation, &amendment.guard.token());
+                annotate(
+                    &mut patch_request.patch,
+                    &patch.restart_annotation,
+                    &patch_request.preconditions.token(),
+                );
             }
             let rolls = address.resource.group() == "apps"
                 && fields.iter().any(|path| path.to_string().starts_with("spec.template."));
@@ -89,7 +93,11 @@ impl Judge {
                 diff: differences.iter().map(|found| found.line(context.hides_values_of(address))).collect(),
                 summary: format!("patched {}", text::some_of(&fields, ", ")),
                 warning: warning.or(rolls.then(|| "its pods will restart".into())),
-                write: Write::Amend { amendment, forecast: Forecast { result, fields }, premise },
+                write: Write::UserPatch {
+                    patch_request,
+                    dry_run_result: DryRunResult { result, fields },
+                    cache_precondition,
+                },
             };
             return Ok((live, Some(change)));
         }
@@ -104,15 +112,15 @@ fn predict(live: &Object, patch: &Value, schema: Option<Type>) -> Option<Object>
 }
 
 /// The object as it would be stored. A plan with read-only rights works that out for itself, and warns.
-async fn rehearse(
+async fn dry_run(
     context: &StepContext,
-    address: &Address,
+    address: &ObjectRef,
     live: &Object,
-    amendment: &Amendment,
+    patch_request: &PatchRequest,
 ) -> Result<Option<(Object, Option<String>)>, Reason> {
     let predicted =
-        || predict(live, &amendment.patch, Key::of(address).schema(&address.resource.api_version));
-    match context.rehearse_patch(address, amendment).await {
+        || predict(live, &patch_request.patch, Key::of(address).schema(&address.resource.api_version));
+    match context.dry_run_patch(address, patch_request).await {
         Ok(result) => Ok(result.map(|result| (result, None))),
         Err(error)
             if context.planning

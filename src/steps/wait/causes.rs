@@ -4,7 +4,7 @@ use std::rc::Rc;
 
 use serde::Deserialize;
 
-use crate::api::resource::{Query, Resource};
+use crate::api::resource::{ApiResource, ListParams};
 use crate::api::wire::object::Object;
 use crate::api::wire::outline::Outline;
 use crate::api::wire::pod_health::PodHealth;
@@ -37,12 +37,17 @@ pub fn selector(workload: &Object) -> Option<Selector> {
 }
 
 /// What `explain` would say of the objects that are `named`, as in `job/default/migrate`.
-pub async fn root(context: &StepContext, query: &Query, objects: &[Rc<Outline>], named: &[&String]) -> Root {
-    let roots = if query.resource == Resource::nodes() {
+pub async fn root(
+    context: &StepContext,
+    query: &ListParams,
+    objects: &[Rc<Outline>],
+    named: &[&String],
+) -> Root {
+    let roots = if query.resource == ApiResource::nodes() {
         let name = named.first().and_then(|name| name.strip_prefix("node/")).unwrap_or_default();
         let Ok(Some(node)) = context.node(name).await else { return Root::default() };
         Vec::from_iter(causes::of_node(context, &node).await.map(Root::from))
-    } else if query.resource == Resource::pods() {
+    } else if query.resource == ApiResource::pods() {
         let is_named = |pod: &Pod| named.contains(&&format!("pod/{}/{}", pod.namespace, pod.name));
         of_pods(context, query, None, is_named).await
     } else {
@@ -52,10 +57,10 @@ pub async fn root(context: &StepContext, query: &Query, objects: &[Rc<Outline>],
         for (selector, workload) in
             lagging.filter_map(|object| Some((selector(&object)?, object))).take(WORKLOADS_EXAMINED)
         {
-            let pods = Query {
+            let pods = ListParams {
                 namespace: query.namespace.clone(),
                 labels: selector.to_string(),
-                ..Resource::pods().all()
+                ..ApiResource::pods().all()
             };
             roots.extend(
                 of_pods(context, &pods, Some((&query.resource, &workload)), |pod| {
@@ -75,8 +80,8 @@ pub async fn root(context: &StepContext, query: &Query, objects: &[Rc<Outline>],
 
 async fn of_pods(
     context: &StepContext,
-    query: &Query,
-    workload: Option<(&Resource, &Object)>,
+    query: &ListParams,
+    workload: Option<(&ApiResource, &Object)>,
     is_concerned: impl Fn(&Pod) -> bool,
 ) -> Vec<Root> {
     let pods = context.watch::<PodHealth>(query).await.unwrap_or_default();

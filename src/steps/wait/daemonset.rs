@@ -4,7 +4,7 @@
 use std::rc::Rc;
 
 use super::{causes, judge};
-use crate::api::resource::{Query, Resource};
+use crate::api::resource::{ApiResource, ListParams};
 use crate::api::wire::object::Object;
 use crate::api::wire::outline::Outline;
 use crate::api::wire::pod::Spec;
@@ -28,11 +28,11 @@ pub struct Placement {
 
 /// How one node stands to a DaemonSet.
 #[derive(Debug, PartialEq)]
-pub enum Standing<'a> {
-    Wanted,
+pub enum NodeFit<'a> {
+    Fits,
     /// Only a taint that is on its way out keeps the pod off.
-    WantedSoon(&'a Taint),
-    Unwanted,
+    FitsSoon(&'a Taint),
+    DoesNotFit,
 }
 
 impl Placement {
@@ -56,18 +56,18 @@ impl Placement {
         self.node_name.is_empty() || self.node_name == node.name
     }
 
-    pub fn standing<'a>(&'a self, own: &'a Node, untaint: &Untaint) -> Standing<'a> {
+    pub fn fit<'a>(&'a self, own: &'a Node, untaint: &Untaint) -> NodeFit<'a> {
         let is_passing = |taint: &Taint| {
             taint.follows_node_state() || (untaint.covers(&own.name) && untaint.removes(&taint.key))
         };
-        let mut standing = if self.admits_name(own) { Standing::Wanted } else { return Standing::Unwanted };
+        let mut fit = if self.admits_name(own) { NodeFit::Fits } else { return NodeFit::DoesNotFit };
         for misfit in self.demands.misfits(own) {
             match misfit {
-                Misfit::Taint(taint) if is_passing(taint) => standing = Standing::WantedSoon(taint),
-                _ => return Standing::Unwanted,
+                Misfit::Taint(taint) if is_passing(taint) => fit = NodeFit::FitsSoon(taint),
+                _ => return NodeFit::DoesNotFit,
             }
         }
-        standing
+        fit
     }
 
     /// Whether the status has counted every node that the DaemonSet fits.
@@ -87,7 +87,7 @@ impl Placement {
 /// For DaemonSets that have rolled out by their own status. Returns those that did so without this node.
 pub async fn weigh_this_node(
     context: &StepContext,
-    resource: &Resource,
+    resource: &ApiResource,
     daemonsets: &[Rc<Outline>],
     untaint: &Untaint,
 ) -> Result<Vec<Placement>, Reason> {
@@ -95,16 +95,16 @@ pub async fn weigh_this_node(
     let (mut lags, mut elsewhere) = (Vec::new(), Vec::new());
     for live in daemonsets.iter().map(|outline| outline.open()) {
         let Some(placement) = Placement::of(&live) else { continue };
-        let lag = match own.as_ref().map(|own| (&own.name, placement.standing(own, untaint))) {
+        let lag = match own.as_ref().map(|own| (&own.name, placement.fit(own, untaint))) {
             None if placement.counted == 0 => Some("this node has not registered yet".into()),
-            None | Some((_, Standing::Unwanted)) => {
+            None | Some((_, NodeFit::DoesNotFit)) => {
                 elsewhere.push(placement.clone());
                 None
             }
-            Some((name, Standing::WantedSoon(taint))) => {
+            Some((name, NodeFit::FitsSoon(taint))) => {
                 Some(format!("{name} does not count yet, as it has the taint {}", taint.with_prospect()))
             }
-            Some((name, Standing::Wanted)) => lag_on(context, name, &live, &placement).await?,
+            Some((name, NodeFit::Fits)) => lag_on(context, name, &live, &placement).await?,
         };
         lags.extend(lag.map(|why| (live.address(resource).to_string(), why)));
     }
@@ -125,7 +125,9 @@ async fn lag_on(
         if labels.is_empty() {
             return Ok(Vec::new());
         }
-        match context.watch::<Outline>(&Query { namespace, labels, fields, resource: Resource::pods() }).await
+        match context
+            .watch::<Outline>(&ListParams { namespace, labels, fields, resource: ApiResource::pods() })
+            .await
         {
             Err(error) if error.is_forbidden() => Ok(Vec::new()),
             pods => pods,
@@ -173,10 +175,10 @@ mod tests {
             let daemonset = json!({ "spec": { "template": { "spec": pod } }, "status": { "desiredNumberScheduled": counted } });
             let nodes = [own, "other"].map(|words| Rc::new(Node::sketch(words)));
             let placement = Placement::of(&Object(daemonset)).unwrap();
-            let counts = match placement.standing(&nodes[0], &Untaint::default()) {
-                Standing::Wanted => placement.check_count(&nodes).ok().map(|()| true),
-                Standing::WantedSoon(_) => None,
-                Standing::Unwanted => Some(false),
+            let counts = match placement.fit(&nodes[0], &Untaint::default()) {
+                NodeFit::Fits => placement.check_count(&nodes).ok().map(|()| true),
+                NodeFit::FitsSoon(_) => None,
+                NodeFit::DoesNotFit => Some(false),
             };
             assert_eq!(counts, expected, "{pod} counting {counted}, on {own}");
         }

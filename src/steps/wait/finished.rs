@@ -5,20 +5,20 @@ use std::rc::Rc;
 use serde_json::json;
 
 use crate::api::Error;
-use crate::api::resource::{Address, Query};
+use crate::api::resource::{ListParams, ObjectRef};
 use crate::api::wire::object::Object;
 use crate::api::wire::outline::Outline;
 use crate::config;
 use crate::graph::StepContext;
 use crate::manifests::record::{self, Record, Stored};
 use crate::manifests::standing::{Bid, Standing};
-use crate::manifests::{Bundle, Key, Wanted};
+use crate::manifests::{Bundle, Desired, Key};
 use crate::scheduling::label::LabelMap;
 use crate::scheduling::selector::Selector;
 
 /// A Job in one of this agent's `[apply.NAME]`.
 pub struct AppliedJob {
-    record: Address,
+    record: ObjectRef,
     key: Key,
     digest: String,
     labels: LabelMap,
@@ -29,8 +29,8 @@ pub struct AppliedJob {
 }
 
 impl AppliedJob {
-    pub fn of(step: &str, table: &config::Apply, bundle: &Bundle, wanted: &Wanted) -> Option<Self> {
-        let (key, manifest) = (Some(&wanted.key).filter(|key| key.is_job())?.clone(), &wanted.manifest);
+    pub fn of(step: &str, table: &config::Apply, bundle: &Bundle, desired: &Desired) -> Option<Self> {
+        let (key, manifest) = (Some(&desired.key).filter(|key| key.is_job())?.clone(), &desired.manifest);
         let labels = |at| serde_json::from_value::<LabelMap>(manifest.body.pointer(at)?.clone()).ok();
         // A Job without labels gets those of its pods.
         let own = labels("/metadata/labels").filter(|labels| !labels.is_empty());
@@ -38,7 +38,7 @@ impl AppliedJob {
         Some(Self {
             record: record::address(step),
             key,
-            digest: wanted.digest.clone(),
+            digest: desired.digest.clone(),
             labels,
             version: bundle.version.clone(),
             revision: table.revision,
@@ -59,13 +59,13 @@ impl AppliedJob {
 pub async fn add_cleaned_up(
     context: &StepContext,
     jobs: &[AppliedJob],
-    (query, selector): (&Query, Option<&Selector>),
+    (query, selector): (&ListParams, Option<&Selector>),
     mut found: Vec<Rc<Outline>>,
 ) -> Result<Vec<Rc<Outline>>, Error> {
     for job in jobs {
         let address = job.key.address(&query.resource);
         let is_covered = job.key.is_at(&address)
-            && Query { labels: String::new(), ..query.clone() }.covers(&address)
+            && ListParams { labels: String::new(), ..query.clone() }.covers(&address)
             && selector.is_none_or(|selector| selector.matches(&job.labels));
         if !is_covered || found.iter().any(|live| live.open().text("/metadata/name") == job.key.name) {
             continue;

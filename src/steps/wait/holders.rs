@@ -8,7 +8,7 @@ use std::rc::Rc;
 use std::sync::Arc;
 
 use crate::api::Error;
-use crate::api::resource::Resource;
+use crate::api::resource::ApiResource;
 use crate::api::wire::object::Object;
 use crate::api::wire::outline::{Outline, RELEASE_ANNOTATIONS};
 use crate::config;
@@ -94,7 +94,7 @@ impl Holders {
         &self,
         context: &StepContext,
         records: &Records,
-        resource: &Resource,
+        resource: &ApiResource,
         objects: &[Rc<Outline>],
     ) -> Result<(), Reason> {
         for object in objects.iter().filter(|_| !records.is_empty()).map(|outline| outline.open()) {

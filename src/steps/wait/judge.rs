@@ -2,7 +2,7 @@
 
 use serde_json::{Value, json};
 
-use crate::api::resource::Resource;
+use crate::api::resource::ApiResource;
 use crate::api::wire::object::{Object, merge};
 use crate::config::{Condition, JsonPath, Mismatch};
 use crate::input::text;
@@ -48,21 +48,21 @@ pub fn condition(object: &Object, Condition { kind, status }: &Condition) -> Res
     }
 }
 
-pub fn shown(value: Option<&str>, resource: &Resource) -> String {
+pub fn shown(value: Option<&str>, resource: &ApiResource) -> String {
     match value {
         None => "set".into(),
-        Some(_) if *resource == Resource::secrets() => "(hidden)".into(),
+        Some(_) if *resource == ApiResource::secrets() => "(hidden)".into(),
         Some(value) => format!("{:?}", text::clip(value, 80)),
     }
 }
 
-pub fn value(Object(mut object): Object, path: &JsonPath, resource: &Resource) -> Result<(), Lag> {
+pub fn value(Object(mut object): Object, path: &JsonPath, resource: &ApiResource) -> Result<(), Lag> {
     // The items of a list lack these.
     merge(&mut object, &json!({ "apiVersion": resource.api_version, "kind": resource.kind }));
     let JsonPath { path: written, value, .. } = path;
     path.check(&object).map_err(|mismatch| match mismatch {
         Mismatch::Missing => Lag::Behind(format!("it has no {written} yet")),
-        Mismatch::Other(_) if *resource == Resource::secrets() => {
+        Mismatch::Other(_) if *resource == ApiResource::secrets() => {
             Lag::Behind(format!("{written} has another value"))
         }
         Mismatch::Other(found) => Lag::Behind(format!(

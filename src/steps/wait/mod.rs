@@ -12,7 +12,7 @@ use std::sync::Arc;
 
 use super::lookup::TypeLookup;
 use crate::api::Error;
-use crate::api::resource::{Item, Query, Resource};
+use crate::api::resource::{ApiResource, Item, ListParams};
 use crate::api::wire::outline::{Outline, Whole};
 use crate::clock::{self, Instant};
 use crate::config::{self, ResourceName};
@@ -20,7 +20,7 @@ use crate::diagnosis;
 use crate::graph::{Decision, Reason, Root, Step, StepContext, Trigger, UnwatchedInput};
 use crate::input::text;
 use crate::scheduling::node::Node;
-use daemonset::{Placement, Standing};
+use daemonset::{NodeFit, Placement};
 pub use finished::AppliedJob;
 pub use holders::{HelmStep, Holders};
 use judge::Lag;
@@ -68,13 +68,13 @@ impl Wait {
         }
     }
 
-    async fn query(&self, context: &StepContext) -> Result<Query, Reason> {
+    async fn query(&self, context: &StepContext) -> Result<ListParams, Reason> {
         let resource = self.target.resource(context).await?;
         let namespace = self.settings.namespace.as_deref().unwrap_or("default");
         let mut query = match (&self.target.name.name, &self.settings.selector) {
             (Some(name), _) => resource.object(namespace, name).query(),
             (None, selector) => {
-                Query { namespace: namespace.into(), labels: text::join(selector, ""), ..resource.all() }
+                ListParams { namespace: namespace.into(), labels: text::join(selector, ""), ..resource.all() }
             }
         };
         if self.settings.this_node {
@@ -88,12 +88,12 @@ impl Wait {
     async fn objects(
         &self,
         context: &StepContext,
-        query: &Query,
+        query: &ListParams,
         is_fresh: bool,
     ) -> Result<Vec<Rc<Outline>>, Reason> {
         async fn get<T: Item>(
             context: &StepContext,
-            query: &Query,
+            query: &ListParams,
             is_fresh: bool,
         ) -> Result<Vec<Rc<T>>, Error> {
             if is_fresh { context.relist(query).await } else { context.watch(query).await }
@@ -113,7 +113,7 @@ impl Wait {
     }
 
     /// What was reached, if every object is done.
-    fn judge(&self, query: &Query, objects: &[Rc<Outline>]) -> Result<String, Reason> {
+    fn judge(&self, query: &ListParams, objects: &[Rc<Outline>]) -> Result<String, Reason> {
         if objects.is_empty() {
             return Err(match self.target.name.name.as_ref().filter(|_| !self.settings.this_node) {
                 Some(name) => Reason::ObjectAbsent(query.resource.object(&query.namespace, name).into()),
@@ -125,7 +125,7 @@ impl Wait {
             let live = outline.open();
             let object = live.address(&query.resource).to_string();
             // A Job's end still counts while the Job is being cleaned up.
-            let has_ended = query.resource == Resource::jobs() && self.settings.condition.is_some();
+            let has_ended = query.resource == ApiResource::jobs() && self.settings.condition.is_some();
             let is_leaving = live.is_terminating() && !has_ended;
             let failure = diagnosis::has_failed(&query.resource, &live);
             let verdict = match (&self.settings.condition, &self.settings.jsonpath) {
@@ -169,19 +169,22 @@ impl Wait {
     async fn still_done_elsewhere(&self, context: &StepContext) -> Result<Option<String>, Reason> {
         let Some(done) = self.done_elsewhere.borrow().clone() else { return Ok(None) };
         let own = context.node(&context.own_name()?).await?;
-        let is_unwanted = |own: &Node| {
-            done.elsewhere
-                .iter()
-                .all(|placement| placement.standing(own, &self.untaint) == Standing::Unwanted)
+        let does_not_fit = |own: &Node| {
+            done.elsewhere.iter().all(|placement| placement.fit(own, &self.untaint) == NodeFit::DoesNotFit)
         };
-        if own.as_deref().is_none_or(is_unwanted) {
+        if own.as_deref().is_none_or(does_not_fit) {
             return Ok(Some(done.reached));
         }
         self.done_elsewhere.take();
         Ok(None)
     }
 
-    async fn examine(&self, context: &StepContext, query: &Query, is_fresh: bool) -> Result<Done, Reason> {
+    async fn examine(
+        &self,
+        context: &StepContext,
+        query: &ListParams,
+        is_fresh: bool,
+    ) -> Result<Done, Reason> {
         let records = self.holders.records(context).await?;
         let objects = self.objects(context, query, is_fresh).await?;
         self.holders.check(context, &records, &query.resource, &objects)?;

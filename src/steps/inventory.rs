@@ -7,9 +7,9 @@ use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::time::Duration;
 
 use crate::api::Error;
-use crate::api::resource::Address;
-use crate::change::applied::Guard;
-use crate::change::{Change, Premise, Write};
+use crate::api::resource::ObjectRef;
+use crate::change::apply_request::Preconditions;
+use crate::change::{CachePrecondition, Change, Write};
 use crate::clock::{self, Instant};
 use crate::graph::{Obstacle, Reason, StepContext, Trigger, View};
 use crate::manifests::record::{self, Record, Stored};
@@ -19,7 +19,7 @@ use crate::manifests::standing::Bid;
 const REFUSALS_LAST: [Duration; 2] = [Duration::from_secs(5), Duration::from_secs(300)];
 
 /// The record as one decision finds it.
-pub struct Page {
+pub struct InventorySnapshot {
     pub stored: Option<Stored>,
     /// What is stored or, if that has been deleted, what was.
     pub shared: Option<Arc<Record>>,
@@ -29,9 +29,9 @@ pub struct Page {
     pub all: Option<Rc<View<Stored>>>,
 }
 
-impl Page {
-    fn guard(&self) -> Option<&Guard> {
-        self.stored.as_ref().map(|stored| &stored.guard)
+impl InventorySnapshot {
+    fn preconditions(&self) -> Option<&Preconditions> {
+        self.stored.as_ref().map(|stored| &stored.preconditions)
     }
 
     pub fn is_damaged(&self) -> bool {
@@ -45,15 +45,15 @@ struct Memory {
     may_not_read: bool,
     write_refusal: Option<String>,
     /// The last direct read, with what the watch had at the time. It counts until the watch has news.
-    direct: Option<(Option<Stored>, Option<Guard>)>,
+    direct: Option<(Option<Stored>, Option<Preconditions>)>,
     last_seen: Option<Arc<Record>>,
     /// Stands in for a record that cannot be stored.
     private: Option<Arc<Record>>,
 }
 
 #[derive(Clone)]
-pub struct Ledger {
-    pub address: Address,
+pub struct StepInventory {
+    pub address: ObjectRef,
     memory: RefCell<Memory>,
     /// The record has shown that this process carries its version. Unlike the rest, this outlives new credentials.
     was_ever_shown: Arc<AtomicBool>,
@@ -63,7 +63,7 @@ pub struct Ledger {
     refusals_end: Cell<Option<(Instant, Duration)>>,
 }
 
-impl Ledger {
+impl StepInventory {
     pub fn new(step: &str) -> Self {
         Self {
             address: record::address(step),
@@ -117,19 +117,30 @@ impl Ledger {
     }
 
     /// `is_nosy` makes the other steps' records wake this one too.
-    pub async fn open(&self, context: &StepContext, is_nosy: bool) -> Result<Page, Reason> {
-        match self.watched(context, is_nosy).await? {
-            page if context.trigger == Trigger::Written && page.all.is_some() => {
-                self.read(context, page.all).await
+    pub async fn open(
+        &self,
+        context: &StepContext,
+        watch_all_records: bool,
+    ) -> Result<InventorySnapshot, Reason> {
+        match self.watched(context, watch_all_records).await? {
+            snapshot if context.trigger == Trigger::Written && snapshot.all.is_some() => {
+                self.read(context, snapshot.all).await
             }
-            page => Ok(page),
+            snapshot => Ok(snapshot),
         }
     }
 
-    async fn watched(&self, context: &StepContext, is_nosy: bool) -> Result<Page, Reason> {
+    async fn watched(
+        &self,
+        context: &StepContext,
+        watch_all_records: bool,
+    ) -> Result<InventorySnapshot, Reason> {
         let (name, mut all) = (self.address.name.clone(), None);
         if !self.memory.borrow().may_not_list {
-            match context.view(&record::all(), move |stored: &Stored| is_nosy || stored.name == name).await {
+            match context
+                .view(&record::all(), move |stored: &Stored| watch_all_records || stored.name == name)
+                .await
+            {
                 Err(error) if error.is_forbidden() => self.memory.borrow_mut().may_not_list = true,
                 view => all = Some(Rc::new(view?)),
             }
@@ -138,12 +149,17 @@ impl Ledger {
         let Some(view) = all.clone().filter(|_| !may_not_read) else { return self.read(context, all).await };
         let watched = view.get(&self.address).map(|stored| (*stored).clone());
         let direct = self.memory.borrow().direct.clone();
-        let direct = direct.filter(|(_, then)| then.as_ref() == watched.as_ref().map(|stored| &stored.guard));
-        self.page(context, direct.map_or(watched, |(stored, _)| stored), Some(view)).await
+        let direct =
+            direct.filter(|(_, then)| then.as_ref() == watched.as_ref().map(|stored| &stored.preconditions));
+        self.snapshot(context, direct.map_or(watched, |(stored, _)| stored), Some(view)).await
     }
 
     /// From a direct read.
-    async fn read(&self, context: &StepContext, all: Option<Rc<View<Stored>>>) -> Result<Page, Reason> {
+    async fn read(
+        &self,
+        context: &StepContext,
+        all: Option<Rc<View<Stored>>>,
+    ) -> Result<InventorySnapshot, Reason> {
         let watched = all.as_ref().and_then(|view| view.get(&self.address));
         // A server that is starting refuses everything for a moment. So a refusal to read is never taken
         // to last, and does not free an agent from a record that it has seen.
@@ -153,19 +169,20 @@ impl Ledger {
         self.memory.borrow_mut().may_not_read = is_refused;
         if is_refused {
             let unreadable = Some("reading it is forbidden".to_owned());
-            return Ok(Page { stored: None, shared: None, unreadable, all });
+            return Ok(InventorySnapshot { stored: None, shared: None, unreadable, all });
         }
         let stored = secret?.as_ref().map(Stored::of);
-        self.memory.borrow_mut().direct = Some((stored.clone(), watched.map(|stored| stored.guard.clone())));
-        self.page(context, stored, all).await
+        self.memory.borrow_mut().direct =
+            Some((stored.clone(), watched.map(|stored| stored.preconditions.clone())));
+        self.snapshot(context, stored, all).await
     }
 
-    async fn page(
+    async fn snapshot(
         &self,
         context: &StepContext,
         stored: Option<Stored>,
         all: Option<Rc<View<Stored>>>,
-    ) -> Result<Page, Reason> {
+    ) -> Result<InventorySnapshot, Reason> {
         let (mut shared, mut unreadable) = (None, None);
         match stored.as_ref().map(|stored| &stored.record) {
             Some(Ok(record)) => shared = Some(record.clone()),
@@ -182,34 +199,42 @@ impl Ledger {
         if shared.is_some() {
             self.memory.borrow_mut().last_seen.clone_from(&shared);
         }
-        Ok(Page { stored, shared, unreadable, all })
+        Ok(InventorySnapshot { stored, shared, unreadable, all })
     }
 
     /// The page from a direct read, if that shows that `page` is out of date.
-    pub async fn newer_than(&self, context: &StepContext, page: &Page) -> Result<Option<Page>, Reason> {
-        let fresh = self.read(context, page.all.clone()).await?;
-        Ok((fresh.guard() != page.guard() || fresh.unreadable != page.unreadable).then_some(fresh))
+    pub async fn newer_than(
+        &self,
+        context: &StepContext,
+        snapshot: &InventorySnapshot,
+    ) -> Result<Option<InventorySnapshot>, Reason> {
+        let fresh = self.read(context, snapshot.all.clone()).await?;
+        Ok((fresh.preconditions() != snapshot.preconditions() || fresh.unreadable != snapshot.unreadable)
+            .then_some(fresh))
     }
 
     /// Holds until the watch shows another version or revision in force than it does now or than `page` does.
-    pub fn premise(&self, page: &Page) -> Premise {
+    pub fn cache_precondition(&self, snapshot: &InventorySnapshot) -> CachePrecondition {
         let in_force = |record: &Record| (record.version.clone(), record.revision);
-        let (view, address) = (page.all.clone(), self.address.clone());
+        let (view, address) = (snapshot.all.clone(), self.address.clone());
         let watched = move || Some(in_force(view.as_ref()?.get(&address)?.record.as_ref().ok()?));
-        let known = [watched(), page.shared.as_deref().map(in_force)];
+        let known = [watched(), snapshot.shared.as_deref().map(in_force)];
         Rc::new(move || known.contains(&watched()))
     }
 
     /// `None` if that is what is stored.
-    pub fn change(&self, page: &Page, record: &Record) -> Option<Change> {
-        let is_stored = page.stored.is_some() && page.shared.as_deref() == Some(record);
+    pub fn change(&self, snapshot: &InventorySnapshot, record: &Record) -> Option<Change> {
+        let is_stored = snapshot.stored.is_some() && snapshot.shared.as_deref() == Some(record);
         (!is_stored).then(|| Change {
             object: self.address.clone(),
             reason: "Recorded",
             diff: Vec::new(),
             summary: "updated the record".into(),
             warning: None,
-            write: Write::Record { secret: record.to_secret(&self.address), guard: page.guard().cloned() },
+            write: Write::Record {
+                secret: record.to_secret(&self.address),
+                preconditions: snapshot.preconditions().cloned(),
+            },
         })
     }
 

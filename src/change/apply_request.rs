@@ -7,7 +7,7 @@ use serde_json::{Value, json};
 use super::fields::MANAGER;
 use super::summary::Summary;
 use crate::api::request::Request;
-use crate::api::resource::Address;
+use crate::api::resource::ObjectRef;
 use crate::api::wire::object::{Object, annotate, merge};
 use crate::api::{Error, Refusal};
 use crate::cache::Cluster;
@@ -18,12 +18,12 @@ const NO_OBJECT: &str = "1";
 
 /// The state of an object on which a write was decided. The write fails if it is no longer so.
 #[derive(Clone, PartialEq)]
-pub struct Guard {
+pub struct Preconditions {
     pub uid: String,
     pub version: String,
 }
 
-impl Guard {
+impl Preconditions {
     pub fn of(live: &Object) -> Self {
         Self {
             uid: live.text("/metadata/uid").into(),
@@ -54,11 +54,11 @@ pub enum Purpose {
 }
 
 #[derive(Clone)]
-pub struct Application {
+pub struct ApplyRequest {
     /// As text, which takes a quarter of the memory: thousands may be waiting for their turn.
     body: Box<str>,
     /// Without one it only creates.
-    pub guard: Option<Guard>,
+    pub preconditions: Option<Preconditions>,
     pub force: bool,
     /// The `managedFields` to store first.
     pub takeover: Option<Value>,
@@ -67,13 +67,13 @@ pub struct Application {
     pub public_words: PublicWords,
 }
 
-impl Application {
+impl ApplyRequest {
     /// `live` is the object to update.
     pub fn new(body: &Value, live: Option<&Object>, purpose: Purpose) -> Self {
-        let guard = live.map(Guard::of);
+        let preconditions = live.map(Preconditions::of);
         Self {
             body: body.to_string().into(),
-            guard,
+            preconditions,
             force: false,
             takeover: None,
             purpose,
@@ -92,12 +92,13 @@ impl Application {
         self.body = body.to_string().into();
     }
 
-    fn request(&self, object: &Address, guard: Option<&Guard>) -> Request {
-        let guard = guard.map_or_else(|| json!({ "resourceVersion": NO_OBJECT }), Guard::to_json);
-        self.request_with(object, guard)
+    fn request(&self, object: &ObjectRef, preconditions: Option<&Preconditions>) -> Request {
+        let preconditions =
+            preconditions.map_or_else(|| json!({ "resourceVersion": NO_OBJECT }), Preconditions::to_json);
+        self.request_with(object, preconditions)
     }
 
-    fn request_with(&self, object: &Address, metadata: Value) -> Request {
+    fn request_with(&self, object: &ObjectRef, metadata: Value) -> Request {
         let mut body = self.body();
         merge(&mut body, &json!({ "metadata": metadata }));
         let request =
@@ -108,20 +109,20 @@ impl Application {
     }
 
     /// The server's message is shown only if all that it can quote is a manifest without a secret.
-    fn protect(&self, request: Request, object: &Address) -> Request {
-        let is_public = self.guard.is_none() && !object.is_secret() && self.public_words.is_all();
+    fn protect(&self, request: Request, object: &ObjectRef) -> Request {
+        let is_public = self.preconditions.is_none() && !object.is_secret() && self.public_words.is_all();
         if is_public { request } else { request.confidential(&self.public_words) }
     }
 
     /// The object as it would be stored. `None` if it is no longer as the guard has it.
-    pub async fn rehearse(&self, cluster: &Cluster, object: &Address) -> Result<Option<Object>, Error> {
-        let request = self.request(object, self.guard.as_ref()).query("dryRun", "All");
+    pub async fn dry_run(&self, cluster: &Cluster, object: &ObjectRef) -> Result<Option<Object>, Error> {
+        let request = self.request(object, self.preconditions.as_ref()).query("dryRun", "All");
         stored(cluster, object, &request).await
     }
 
     /// Fails unless the server would accept the object in place of the one that exists. It checks
     /// everything else before it looks whether the name is taken.
-    pub async fn rehearse_replacement(&self, cluster: &Cluster, object: &Address) -> Result<(), Error> {
+    pub async fn dry_run_create(&self, cluster: &Cluster, object: &ObjectRef) -> Result<(), Error> {
         let path = object.resource.path(&object.namespace);
         let request =
             Request::post(format!("create {object} anew"), path, &self.body()).query("dryRun", "All");
@@ -132,9 +133,9 @@ impl Application {
     }
 
     /// The object as the server says that it stored it. `None` if it was no longer as the guard has it.
-    pub(super) async fn send(&self, cluster: &Cluster, object: &Address) -> Result<Option<Summary>, Error> {
-        let mut guard = self.guard.clone();
-        if let Some((entries, before)) = self.takeover.as_ref().zip(guard.as_ref()) {
+    pub(super) async fn send(&self, cluster: &Cluster, object: &ObjectRef) -> Result<Option<Summary>, Error> {
+        let mut preconditions = self.preconditions.clone();
+        if let Some((entries, before)) = self.takeover.as_ref().zip(preconditions.as_ref()) {
             let mut patch = json!({ "metadata": before.to_json() });
             merge(&mut patch, &json!({ "metadata": { "managedFields": entries } }));
             let request = Request::patch(
@@ -145,15 +146,15 @@ impl Application {
             );
             let request = request.query("fieldManager", MANAGER).confidential(&self.public_words);
             let Some(now) = stored(cluster, object, &request).await? else { return Ok(None) };
-            guard = Some(Guard::of(&now));
+            preconditions = Some(Preconditions::of(&now));
         }
         let apply = async |request| {
             let stored = stored(cluster, object, &object.resource.narrow::<Summary>(request, false)).await?;
             Ok::<_, Error>(stored.as_ref().map(Summary::of))
         };
-        match apply(self.request(object, guard.as_ref())).await {
+        match apply(self.request(object, preconditions.as_ref())).await {
             // Old servers do not overlook the version of a new Service. This answer shows that there is none.
-            Err(error) if guard.is_none() && error.refusal() == Some(&Refusal::VersionOnCreate) => {
+            Err(error) if preconditions.is_none() && error.refusal() == Some(&Refusal::VersionOnCreate) => {
                 apply(self.request_with(object, json!({}))).await
             }
             result => result,
@@ -163,7 +164,7 @@ impl Application {
 
 pub(super) async fn stored(
     cluster: &Cluster,
-    object: &Address,
+    object: &ObjectRef,
     request: &Request,
 ) -> Result<Option<Object>, Error> {
     match cluster.client().json(request).await.map(Object) {

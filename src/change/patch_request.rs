@@ -2,35 +2,35 @@
 
 use serde_json::{Value, json};
 
-use super::applied::{Guard, stored};
+use super::apply_request::{Preconditions, stored};
 use super::{diff, fields};
 use crate::api::Error;
 use crate::api::request::{MERGE, Request, STRATEGIC};
-use crate::api::resource::Address;
+use crate::api::resource::ObjectRef;
 use crate::api::wire::object::{Object, merge};
 use crate::cache::Cluster;
 use crate::config::field::FieldPath;
 use crate::input::PublicWords;
 
 #[derive(Clone)]
-pub struct Amendment {
+pub struct PatchRequest {
     pub patch: Value,
     /// Only built-in types take a strategic merge patch.
     pub is_strategic: bool,
     /// The patch is part of one of our manifests, so the next apply takes over what it sets.
     pub is_folded: bool,
-    pub guard: Guard,
+    pub preconditions: Preconditions,
     pub public_words: PublicWords,
 }
 
 /// What a dry run has shown that the patch will do.
 #[derive(Clone)]
-pub struct Forecast {
+pub struct DryRunResult {
     pub result: Object,
     pub fields: Vec<FieldPath>,
 }
 
-impl Forecast {
+impl DryRunResult {
     pub fn shows_on(&self, now: &Object) -> bool {
         let is_ours =
             |path: &FieldPath| self.fields.iter().any(|field| field.covers(path) || path.covers(field));
@@ -38,10 +38,10 @@ impl Forecast {
     }
 }
 
-impl Amendment {
-    pub(super) fn request(&self, cluster: &Cluster, object: &Address) -> Request {
+impl PatchRequest {
+    pub(super) fn request(&self, cluster: &Cluster, object: &ObjectRef) -> Request {
         let mut patch = self.patch.clone();
-        merge(&mut patch, &json!({ "metadata": self.guard.to_json() }));
+        merge(&mut patch, &json!({ "metadata": self.preconditions.to_json() }));
         let manager = if self.is_folded { fields::MANAGER.into() } else { fields::agent_manager(cluster) };
         Request::patch(
             format!("patch {object}"),
@@ -55,7 +55,7 @@ impl Amendment {
     }
 
     /// The object as it would be stored. `None` if it is no longer as the guard has it.
-    pub async fn rehearse(&self, cluster: &Cluster, object: &Address) -> Result<Option<Object>, Error> {
+    pub async fn dry_run(&self, cluster: &Cluster, object: &ObjectRef) -> Result<Option<Object>, Error> {
         stored(cluster, object, &self.request(cluster, object).query("dryRun", "All")).await
     }
 }

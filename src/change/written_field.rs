@@ -1,0 +1,130 @@
+//! The things that a change sets, which another writer might undo.
+
+use super::apply_request::Purpose;
+use super::proposal::{Change, Write};
+use super::release::Action;
+use crate::api::wire::node::CONDITION;
+use crate::config::field::Part;
+use crate::scheduling::edit::Edit;
+use crate::scheduling::node::Node;
+use crate::scheduling::owned;
+
+pub struct WrittenField {
+    /// Which part of the object, whatever its value.
+    pub subject: String,
+    /// Equal for two changes that aim at the same thing.
+    pub wanted: String,
+    /// Our own claims change with it, so it is no repair of something that we still claim.
+    pub is_new: bool,
+    /// Such as `removal of taint x:NoSchedule`.
+    pub description: String,
+    /// The path of the field, to look up in `managedFields`.
+    pub field: Vec<String>,
+}
+
+impl WrittenField {
+    fn new(description: impl Into<String>, wanted: impl Into<String>, field: &[&str]) -> Self {
+        Self {
+            subject: field.join("."),
+            wanted: wanted.into(),
+            is_new: false,
+            description: description.into(),
+            field: field.iter().map(ToString::to_string).collect(),
+        }
+    }
+}
+
+impl Change {
+    pub fn written_fields(&self) -> Vec<WrittenField> {
+        match &self.write {
+            Write::Node { before, after } => on_node(before, after),
+            Write::Verdict { .. } => {
+                vec![WrittenField::new(
+                    format!("condition {CONDITION}"),
+                    &self.summary,
+                    &["status", "conditions"],
+                )]
+            }
+            Write::Apply { request, .. } => vec![match request.purpose {
+                Purpose::Create => WrittenField::new("manifest", "created", &[]),
+                Purpose::CreateAgain => WrittenField::new("manifest", "created again", &[]),
+                Purpose::Update => WrittenField::new("manifest", "updated", &[]),
+                // The step itself gives up after a few of these.
+                Purpose::PutBack => WrittenField { is_new: true, ..WrittenField::new("manifest", "", &[]) },
+            }],
+            Write::UserPatch { dry_run_result, .. } => {
+                let keys = dry_run_result.fields.first().into_iter().flat_map(|field| &field.0);
+                let keys =
+                    keys.map_while(|part| if let Part::Key(key) = part { Some(key.as_str()) } else { None });
+                vec![WrittenField {
+                    subject: "patch".into(),
+                    ..WrittenField::new("patch", "", &Vec::from_iter(keys))
+                }]
+            }
+            Write::Release(operation) => vec![match operation.action {
+                Action::Deploy => WrittenField::new("deployment", "", &[]),
+                Action::Recover => WrittenField {
+                    subject: "recovery".into(),
+                    ..WrittenField::new("recovery", operation.history.next_number().to_string(), &[])
+                },
+            }],
+            Write::Delete { .. } => {
+                vec![WrittenField { subject: "deletion".into(), ..WrittenField::new("deletion", "", &[]) }]
+            }
+            // It may change as often as the objects do. Only the same content again has been undone.
+            Write::Record { secret, .. } => {
+                vec![WrittenField {
+                    subject: secret.to_string(),
+                    ..WrittenField::new("record", "", &["data"])
+                }]
+            }
+            // An object that was created anew has had nothing undone.
+            Write::Patch { field, goal, uid, .. } => {
+                vec![WrittenField::new(
+                    format!("change to {}", field.join(".")),
+                    format!("{uid} {goal}"),
+                    field,
+                )]
+            }
+        }
+    }
+}
+
+fn on_node(before: &Node, after: &Node) -> Vec<WrittenField> {
+    let is_new = before.owned.claims != after.owned.claims;
+    let written_field = |edit: Edit| {
+        let (description, wanted) = if edit.adds() {
+            (edit.to_string(), edit.to_string())
+        } else {
+            (format!("removal of {edit}"), String::new())
+        };
+        let written_field = match &edit {
+            Edit::AddTaint(taint) | Edit::RemoveTaint(taint) => WrittenField {
+                subject: taint.slot(),
+                ..WrittenField::new(description, wanted, &["spec", "taints"])
+            },
+            Edit::AddLabel(key, _) | Edit::RemoveLabel(key, _) => {
+                WrittenField::new(description, wanted, &["metadata", "labels", key])
+            }
+        };
+        WrittenField { is_new, ..written_field }
+    };
+    // A taint that displaces another is one stake: the addition, which comes last.
+    let mut written_fields: Vec<WrittenField> = Vec::new();
+    for written_field in Edit::between(before, after).into_iter().map(written_field) {
+        written_fields.retain(|earlier| earlier.subject != written_field.subject);
+        written_fields.push(written_field);
+    }
+    // A rival that strips our claim along with the label makes us write the same claims each time.
+    if is_new || written_fields.is_empty() {
+        let claims = after.owned.render().unwrap_or_default();
+        let mut written_field =
+            WrittenField::new(owned::ANNOTATION, claims, &["metadata", "annotations", owned::ANNOTATION]);
+        if let Some(first) = written_fields.first() {
+            written_field.description.clone_from(&first.description);
+            written_field.field.clone_from(&first.field);
+        }
+        written_fields.push(written_field);
+    }
+    written_fields
+}
