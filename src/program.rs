@@ -36,7 +36,7 @@ pub struct Call {
     pub deadline: Duration,
 }
 
-pub enum Failure {
+pub enum ProgramError {
     /// It ended with an error. Its standard error may quote its input.
     Complained(String),
     /// Someone else ended it.
@@ -71,32 +71,32 @@ impl Drop for Group {
 
 impl Call {
     /// Returns the standard output. Dropping the future kills the program, and all that it started.
-    pub async fn run(self) -> Result<Vec<u8>, Failure> {
+    pub async fn run(self) -> Result<Vec<u8>, ProgramError> {
         let (name, limit) = (self.program.name, self.deadline);
         let late = || format!("{name} did not end within {}", humantime::format_duration(limit));
         let ended =
-            tokio::time::timeout(limit, self.exchange()).await.map_err(|_| Failure::Stopped(late()))?;
-        let output = ended.map_err(|error| Failure::Stopped(format!("cannot run {name}: {error}")))?;
+            tokio::time::timeout(limit, self.exchange()).await.map_err(|_| ProgramError::Stopped(late()))?;
+        let output = ended.map_err(|error| ProgramError::Stopped(format!("cannot run {name}: {error}")))?;
         let complaint = String::from_utf8_lossy(&output.stderr);
         match output.status.signal() {
             _ if output.status.success() => Ok(output.stdout),
-            Some(signal) => Err(Failure::Killed(format!("{name} was killed by signal {signal}"))),
+            Some(signal) => Err(ProgramError::Killed(format!("{name} was killed by signal {signal}"))),
             None if complaint.trim().is_empty() => {
-                Err(Failure::Stopped(format!("{name} failed with no message ({})", output.status)))
+                Err(ProgramError::Stopped(format!("{name} failed with no message ({})", output.status)))
             }
-            None => Err(Failure::Complained(complaint.trim().into())),
+            None => Err(ProgramError::Complained(complaint.trim().into())),
         }
     }
 
     /// For a caller that may block. The program is tied to the thread that starts it, so it gets one.
-    pub fn run_blocking(self) -> Result<Vec<u8>, Failure> {
+    pub fn run_blocking(self) -> Result<Vec<u8>, ProgramError> {
         let stopped = format!("cannot run {}", self.program.name);
         let work = move || {
             let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build().ok()?;
             Some(runtime.block_on(self.run()))
         };
         let thread = std::thread::Builder::new().spawn(work).ok();
-        thread.and_then(|thread| thread.join().ok()?).unwrap_or(Err(Failure::Stopped(stopped)))
+        thread.and_then(|thread| thread.join().ok()?).unwrap_or(Err(ProgramError::Stopped(stopped)))
     }
 
     async fn exchange(self) -> io::Result<std::process::Output> {

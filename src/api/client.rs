@@ -14,7 +14,7 @@ use serde::de::DeserializeOwned;
 use tokio::sync::Semaphore;
 use tokio::time::{sleep_until, timeout};
 
-use super::error::{Error, Hold};
+use super::error::{Error, RetryAfter};
 use super::lanes::Lanes;
 use super::request::Request;
 use super::transport::{Body, Endpoint};
@@ -24,7 +24,7 @@ use crate::clock::{self, Instant};
 
 pub const BODY_LIMIT: usize = 128 << 20;
 const PROBE_DEADLINE: Duration = Duration::from_secs(5);
-const LONGEST_HOLD: Duration = Duration::from_secs(300);
+const MAX_RETRY_AFTER: Duration = Duration::from_secs(300);
 /// Nodes and Leases have a share of their own, so that no other type can keep the untaint or a renewal waiting.
 const NODE_REQUESTS: usize = 8;
 const OTHER_REQUESTS: usize = 16;
@@ -238,8 +238,9 @@ impl Client {
         let seconds =
             head.headers.get(RETRY_AFTER).and_then(|value| value.to_str().ok()?.trim().parse().ok());
         if let (Error::Refused { hold, .. }, Some(seconds @ 1..)) = (&mut error, seconds) {
-            let length = Duration::from_secs(seconds).min(LONGEST_HOLD);
-            *hold = Some(Hold { subject: request.subject(), length, until: clock::now() + length }.into());
+            let length = Duration::from_secs(seconds).min(MAX_RETRY_AFTER);
+            *hold =
+                Some(RetryAfter { subject: request.subject(), length, until: clock::now() + length }.into());
         }
         Err(error)
     }

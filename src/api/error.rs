@@ -38,7 +38,7 @@ pub enum Error {
         message: String,
         /// The server's own message, if `message` is ours.
         withheld: Option<Withheld>,
-        hold: Option<Box<Hold>>,
+        hold: Option<Box<RetryAfter>>,
     },
     #[error("cannot {action}: the answer is not what was asked for")]
     UnexpectedResponse { action: String },
@@ -53,7 +53,7 @@ pub enum Error {
 /// A `Retry-After`. It holds back one type only, as one broken conversion webhook is enough to cause it.
 #[derive(Debug, Clone, PartialEq, thiserror::Error)]
 #[error("; as the server asks, requests for {subject} wait {}s", .length.as_secs())]
-pub struct Hold {
+pub struct RetryAfter {
     pub subject: String,
     pub length: Duration,
     pub until: Instant,
@@ -97,7 +97,7 @@ impl Error {
         matches!(self.refusal(), Some(Refusal::Denied { .. } | Refusal::PodSecurity { .. }))
     }
 
-    pub fn hold(&self) -> Option<&Hold> {
+    pub fn hold(&self) -> Option<&RetryAfter> {
         match self {
             Self::Refused { hold, .. } => hold.as_deref(),
             _ => None,

@@ -8,7 +8,7 @@ use tokio::time::timeout;
 
 const FIRST_LANES: usize = 4;
 /// A read that has queued for this long goes ahead, and adds a lane.
-const QUEUEING: Duration = Duration::from_millis(50);
+const MAX_QUEUE_TIME: Duration = Duration::from_millis(50);
 
 pub struct Lanes(Semaphore);
 
@@ -21,7 +21,7 @@ impl Default for Lanes {
 impl Lanes {
     /// The client lets only so many reads get here, so the number of lanes stays near that.
     pub async fn enter(&self) -> Option<SemaphorePermit<'_>> {
-        let lane = timeout(QUEUEING, self.0.acquire()).await;
+        let lane = timeout(MAX_QUEUE_TIME, self.0.acquire()).await;
         lane.inspect_err(|_| self.0.add_permits(1)).ok()?.ok()
     }
 }

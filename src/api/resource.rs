@@ -12,7 +12,7 @@ use super::error::found;
 use super::request::Request;
 
 /// Small enough that a page of nodes with long image lists stays near two megabytes.
-pub const PAGE: usize = 200;
+pub const PAGE_SIZE: usize = 200;
 const METADATA: &str = "PartialObjectMetadata";
 
 fn segment(text: &str) -> impl fmt::Display {
@@ -253,7 +253,7 @@ impl ListParams {
     ) -> Result<String, Error> {
         let mut token = String::new();
         loop {
-            let (items, metadata) = self.items(client, PAGE, &token).await?;
+            let (items, metadata) = self.items(client, PAGE_SIZE, &token).await?;
             take(items, &metadata.resource_version)?;
             token = metadata.r#continue;
             if token.is_empty() {

@@ -8,16 +8,16 @@ use backoff::backoff::Backoff as _;
 use crate::clock::Instant;
 
 /// The pause before a blocked step tries again.
-pub const SLOW: Duration = Duration::from_secs(60);
+pub const MAX_RETRY_INTERVAL: Duration = Duration::from_secs(60);
 const FIRST_PAUSE: Duration = Duration::from_millis(50);
-/// By then the pauses have passed [`SLOW`].
+/// By then the pauses have passed [`MAX_RETRY_INTERVAL`].
 const LAST_GROWTH: u32 = 20;
 
 #[derive(Debug, Clone, Copy, PartialEq)]
 pub enum Pace {
     /// For the probe that must notice the API at once: never more than 300 ms, with jitter.
     Eager,
-    /// For everything else: about 5 s, and later a tenth of the time spent failing, up to [`SLOW`].
+    /// For everything else: about 5 s, and later a tenth of the time spent failing, up to [`MAX_RETRY_INTERVAL`].
     Patient,
 }
 
@@ -25,7 +25,7 @@ impl Pace {
     fn longest(self, failing_for: Duration) -> Duration {
         match self {
             Self::Eager => Duration::from_millis(200),
-            Self::Patient => (failing_for / 10).clamp(Duration::from_secs(5), SLOW),
+            Self::Patient => (failing_for / 10).clamp(Duration::from_secs(5), MAX_RETRY_INTERVAL),
         }
     }
 }

@@ -13,16 +13,16 @@ pub enum Binding {
     NoNode,
     Node {
         uid: String,
-        verdict_time: Option<SystemTime>,
+        condition_time: Option<SystemTime>,
     },
 }
 
 #[derive(Debug, PartialEq)]
 pub enum Break {
     NewNode,
-    /// Only we write the verdict, each time with a later stamp. This shows a restore even when
+    /// Only we write the condition, each time with a later stamp. This shows a restore even when
     /// etcd's revision has caught up.
-    OlderVerdict,
+    OlderCondition,
 }
 
 impl Binding {
@@ -34,12 +34,15 @@ impl Binding {
             }
             return None;
         };
-        match std::mem::replace(self, Self::Node { uid: node.uid.clone(), verdict_time: node.verdict_time }) {
+        match std::mem::replace(
+            self,
+            Self::Node { uid: node.uid.clone(), condition_time: node.condition_time },
+        ) {
             Self::Unknown => None,
-            Self::Node { uid, verdict_time } if uid == node.uid => {
-                // With a clock that has been set back, our own next verdict looks older.
-                let is_clock_behind = node.verdict_time.is_some() && verdict_time > Some(now);
-                (node.verdict_time < verdict_time && !is_clock_behind).then_some(Break::OlderVerdict)
+            Self::Node { uid, condition_time } if uid == node.uid => {
+                // With a clock that has been set back, our own next condition looks older.
+                let is_clock_behind = node.condition_time.is_some() && condition_time > Some(now);
+                (node.condition_time < condition_time && !is_clock_behind).then_some(Break::OlderCondition)
             }
             Self::Node { .. } | Self::NoNode => Some(Break::NewNode),
         }
@@ -54,8 +57,8 @@ mod tests {
     fn only_a_new_node_or_an_older_verdict_breaks_it() {
         let at = |second| SystemTime::UNIX_EPOCH + std::time::Duration::from_secs(second);
         let node = |uid: &str, second: Option<u64>| {
-            let verdict_time = second.map(at);
-            Some(Node { uid: uid.into(), verdict_time, ..Node::default() })
+            let condition_time = second.map(at);
+            Some(Node { uid: uid.into(), condition_time, ..Node::default() })
         };
         for (history, expected) in [
             (vec![node("a", None), node("a", Some(1)), node("a", Some(2))], None),
@@ -63,8 +66,8 @@ mod tests {
             (vec![node("a", Some(9)), node("a", Some(5))], None),
             (vec![None, node("a", None)], Some(Break::NewNode)),
             (vec![node("a", Some(1)), None, node("b", None)], Some(Break::NewNode)),
-            (vec![node("a", Some(2)), node("a", Some(1))], Some(Break::OlderVerdict)),
-            (vec![node("a", Some(2)), node("a", None)], Some(Break::OlderVerdict)),
+            (vec![node("a", Some(2)), node("a", Some(1))], Some(Break::OlderCondition)),
+            (vec![node("a", Some(2)), node("a", None)], Some(Break::OlderCondition)),
         ] {
             let mut binding = Binding::default();
             let breaks: Vec<_> =

@@ -22,10 +22,10 @@ use crate::clock::{self, Instant};
 use crate::scheduling::node::Node;
 
 /// Replacements that are closer together than this are met with ever longer pauses.
-const REPLACEMENT_MEMORY: Duration = Duration::from_secs(300);
+const REPLACEMENT_BACKOFF_RESET: Duration = Duration::from_secs(300);
 
 /// A discovery request that is under way.
-type Inquiry = OnceCell<Result<Vec<ApiResource>, Error>>;
+type SharedDiscovery = OnceCell<Result<Vec<ApiResource>, Error>>;
 
 /// A reflector without its type.
 trait AnyReflector: Any {
@@ -53,7 +53,7 @@ pub struct Cluster {
     /// It outlives an outage, so that what comes back can be compared with what was.
     nodes: RefCell<Rc<Reflector<Node>>>,
     others: RefCell<Vec<Weak<dyn AnyReflector>>>,
-    inquiries: RefCell<BTreeMap<String, Weak<Inquiry>>>,
+    discoveries: RefCell<BTreeMap<String, Weak<SharedDiscovery>>>,
     planned_writes: RefCell<Vec<(ObjectRef, Value)>>,
     own_name: RefCell<Option<Rc<str>>>,
     binding: RefCell<Binding>,
@@ -74,7 +74,7 @@ impl Cluster {
             nodes: Reflector::new(ApiResource::nodes().all(), &shared).into(),
             shared,
             others: RefCell::default(),
-            inquiries: RefCell::default(),
+            discoveries: RefCell::default(),
             planned_writes: RefCell::default(),
             own_name: RefCell::default(),
             binding: RefCell::default(),
@@ -160,7 +160,7 @@ impl Cluster {
                 self.binding.borrow_mut().update(own.as_ref().map(|(node, _)| &**node), clock::wall());
             match broken {
                 Some(Break::NewNode) => self.generation.update(|generation| generation + 1),
-                Some(Break::OlderVerdict) => {
+                Some(Break::OlderCondition) => {
                     self.note_replacement(Error::Replaced("this node's last verdict is gone".into()));
                 }
                 None => {}
@@ -171,7 +171,7 @@ impl Cluster {
 
     fn note_replacement(&self, evidence: Error) {
         let now = clock::now();
-        let recent = self.replacement.take().filter(|last| now - last.resume_at < REPLACEMENT_MEMORY);
+        let recent = self.replacement.take().filter(|last| now - last.resume_at < REPLACEMENT_BACKOFF_RESET);
         let mut backoff = recent.map_or(Backoff::new(now), |last| last.backoff);
         let resume_at = now + backoff.pause(Pace::Patient, now);
         self.replacement.replace(Some(Replacement { evidence, resume_at, backoff }));
@@ -182,7 +182,7 @@ impl Cluster {
         self.invalidate_stores();
         self.nodes.replace(Reflector::new(ApiResource::nodes().all(), &self.shared));
         self.others.take();
-        self.inquiries.take();
+        self.discoveries.take();
         self.binding.take();
         self.healthy_after.set(None);
         self.generation.update(|generation| generation + 1);
@@ -235,18 +235,20 @@ impl Cluster {
 
     /// The types of one group version. Steps that ask together share a request.
     pub async fn served(&self, api_version: &str) -> Result<Vec<ApiResource>, Error> {
-        let inquiry = {
-            let mut inquiries = self.inquiries.borrow_mut();
-            inquiries.retain(|_, inquiry| inquiry.upgrade().is_some_and(|answer| !answer.initialized()));
-            let inquiry = inquiries.get(api_version).and_then(Weak::upgrade).unwrap_or_default();
-            inquiries.insert(api_version.into(), Rc::downgrade(&inquiry));
-            inquiry
+        let discovery_cell = {
+            let mut discoveries = self.discoveries.borrow_mut();
+            discoveries.retain(|_, discovery_cell| {
+                discovery_cell.upgrade().is_some_and(|answer| !answer.initialized())
+            });
+            let discovery_cell = discoveries.get(api_version).and_then(Weak::upgrade).unwrap_or_default();
+            discoveries.insert(api_version.into(), Rc::downgrade(&discovery_cell));
+            discovery_cell
         };
         let ask = async || {
             let types = discovery::served(self.client(), api_version).await?;
             Ok(types.into_iter().map(|(resource, _)| resource).collect())
         };
-        inquiry.get_or_init(ask).await.clone()
+        discovery_cell.get_or_init(ask).await.clone()
     }
 
     /// A fresh read. In a plan it includes the changes that earlier decisions would have made.

@@ -10,23 +10,23 @@ use tokio::task::JoinHandle;
 use tokio::time::{sleep, sleep_until};
 
 use super::store::{Key, Store};
-use super::watch::{SPAN, Watch};
+use super::watch::{WATCH_TIMEOUT, Watch};
 use crate::api::Error;
 use crate::api::client::Client;
-use crate::api::resource::{ApiResource, Item, ListParams, PAGE};
+use crate::api::resource::{ApiResource, Item, ListParams, PAGE_SIZE};
 use crate::api::retry::{Backoff, Pace};
 use crate::clock::{self, Instant};
 use crate::random;
 
 /// A watch that lasted this long worked, even if a load balancer then cut it.
-const HEALTHY: Duration = Duration::from_secs(5);
+const MIN_HEALTHY_WATCH: Duration = Duration::from_secs(5);
 /// Once the pauses between failures are this long, the store is listed again after each. If watching
 /// is forbidden, that turns into slow polling.
-const PATIENCE: Duration = Duration::from_secs(1);
+const RELIST_BACKOFF_THRESHOLD: Duration = Duration::from_secs(1);
 /// Each watch takes a connection. Stores past this many are polled; that of the nodes does not count.
-const WATCHES: usize = 64;
-const POLL: Duration = Duration::from_secs(10);
-const JUST_LISTED: Duration = Duration::from_secs(1);
+const MAX_WATCHES: usize = 64;
+const POLL_INTERVAL: Duration = Duration::from_secs(10);
+const FRESH_LIST_AGE: Duration = Duration::from_secs(1);
 
 /// What the reflectors of one agent share.
 pub struct Shared {
@@ -44,17 +44,17 @@ impl Shared {
             client,
             following: SetOnce::new(),
             has_written: Cell::default(),
-            watches: Semaphore::new(WATCHES),
+            watches: Semaphore::new(MAX_WATCHES),
         })
     }
 }
 
 /// Dropping it closes the watch.
-pub struct Reflector<T: Item>(Rc<Feed<T>>);
+pub struct Reflector<T: Item>(Rc<ReflectorState<T>>);
 
 impl<T: Item> Reflector<T> {
     pub fn new(query: ListParams, shared: &Rc<Shared>) -> Rc<Self> {
-        Rc::new(Self(Rc::new(Feed {
+        Rc::new(Self(Rc::new(ReflectorState {
             query,
             store: Store::new(&shared.client.wakeup),
             shared: shared.clone(),
@@ -91,9 +91,9 @@ impl<T: Item> Reflector<T> {
 }
 
 impl<T: Item> std::ops::Deref for Reflector<T> {
-    type Target = Feed<T>;
+    type Target = ReflectorState<T>;
 
-    fn deref(&self) -> &Feed<T> {
+    fn deref(&self) -> &ReflectorState<T> {
         &self.0
     }
 }
@@ -105,7 +105,7 @@ impl<T: Item> Drop for Reflector<T> {
 }
 
 /// The part of a reflector that its background task shares.
-pub struct Feed<T> {
+pub struct ReflectorState<T> {
     pub query: ListParams,
     pub store: Store<T>,
     shared: Rc<Shared>,
@@ -121,7 +121,7 @@ pub struct Feed<T> {
     contradiction: RefCell<Option<Error>>,
 }
 
-impl<T: Item> Feed<T> {
+impl<T: Item> ReflectorState<T> {
     pub fn is_in_step(&self) -> bool {
         self.follower.borrow().is_some()
     }
@@ -134,7 +134,7 @@ impl<T: Item> Feed<T> {
     pub fn is_just_listed(&self) -> bool {
         !self.shared.following.initialized()
             && !self.shared.has_written.get()
-            && self.listed_at.get().is_some_and(|at| clock::since(at) < JUST_LISTED)
+            && self.listed_at.get().is_some_and(|at| clock::since(at) < FRESH_LIST_AGE)
     }
 
     /// The store can no longer be trusted. Wakes its readers, the first of which will list again.
@@ -235,7 +235,7 @@ impl<T: Item> Feed<T> {
         let must_watch = self.holds_nodes() || self.query.resource.kind == "Job";
         let permit = (!must_watch).then(|| self.shared.watches.try_acquire());
         match permit {
-            Some(Err(_)) => sleep(random::jitter(POLL)).await,
+            Some(Err(_)) => sleep(random::jitter(POLL_INTERVAL)).await,
             _ => self.watch_until_stale(version).await,
         }
         self.invalidate();
@@ -247,19 +247,23 @@ impl<T: Item> Feed<T> {
         loop {
             let (lasted, error) = watch.run(&self.shared.client).await;
             // An early end is a failure even without an error, or an empty answer would spin this loop.
-            let pause = self.pause_after(lasted >= HEALTHY && !matches!(error, Some(Error::TimedOut { .. })));
+            let pause = self
+                .pause_after(lasted >= MIN_HEALTHY_WATCH && !matches!(error, Some(Error::TimedOut { .. })));
             let resume_at = error.as_ref().and_then(Error::held_until).unwrap_or_else(clock::now);
             // The readers should say that they are held up, rather than go on with an old copy.
-            if resume_at > clock::now() + HEALTHY {
+            if resume_at > clock::now() + MIN_HEALTHY_WATCH {
                 return;
             }
             sleep_until(resume_at.max(clock::now() + pause)).await;
-            if pause > PATIENCE || error.as_ref().and_then(Error::code) == Some(410) {
+            if pause > RELIST_BACKOFF_THRESHOLD || error.as_ref().and_then(Error::code) == Some(410) {
                 return;
             }
             // The nodes stand guard for all. Other stores may be many, and skip every second quiet end.
-            let is_quiet = error.is_none() && lasted >= SPAN - HEALTHY && !self.holds_nodes();
-            if clock::since(checked_at) >= if is_quiet { SPAN + HEALTHY } else { HEALTHY } {
+            let is_quiet =
+                error.is_none() && lasted >= WATCH_TIMEOUT - MIN_HEALTHY_WATCH && !self.holds_nodes();
+            if clock::since(checked_at)
+                >= if is_quiet { WATCH_TIMEOUT + MIN_HEALTHY_WATCH } else { MIN_HEALTHY_WATCH }
+            {
                 match self.check_history().await {
                     Ok(Some(version)) => watch.version = version,
                     Ok(None) => {}
@@ -290,8 +294,8 @@ impl<T: Item> Feed<T> {
             self.age_reads();
         }
         // On average that is a page for each watch, however large the store is.
-        let further_pages = u32::try_from(self.store.len() / PAGE).unwrap_or(u32::MAX);
-        if self.listed_at.get().is_some_and(|at| clock::since(at) < SPAN * further_pages) {
+        let further_pages = u32::try_from(self.store.len() / PAGE_SIZE).unwrap_or(u32::MAX);
+        if self.listed_at.get().is_some_and(|at| clock::since(at) < WATCH_TIMEOUT * further_pages) {
             return self.check_revision().await.map(|()| None);
         }
         self.relist().await.map(Some)

@@ -19,7 +19,7 @@ fn revision(version: &str) -> Option<u64> {
     version.parse().ok()
 }
 
-struct Entry<T> {
+struct CachedItem<T> {
     item: Rc<T>,
     uid: String,
     version: String,
@@ -50,7 +50,7 @@ impl<T> Interest<T> {
 }
 
 pub struct Store<T> {
-    entries: RefCell<BTreeMap<Key, Entry<T>>>,
+    entries: RefCell<BTreeMap<Key, CachedItem<T>>>,
     /// The last states that outlive a deletion.
     departed: RefCell<BTreeMap<Key, Rc<T>>>,
     /// Every change up to this revision is in the store.
@@ -198,7 +198,7 @@ impl<T: Item> Store<T> {
 
     /// Drops what the list did not have, unless it is newer than the list.
     pub fn finish_list(&self, version: &str, mark: Mark) {
-        let is_gone = |entry: &Entry<T>| {
+        let is_gone = |entry: &CachedItem<T>| {
             entry.listed != mark.tick && revision(&entry.version) <= revision(version).or(Some(u64::MAX))
         };
         let gone: Vec<_> = self
@@ -268,7 +268,13 @@ impl<T: Item> Store<T> {
         let arrived = self.next_tick();
         entries.insert(
             key,
-            Entry { item: Rc::new(item), uid: meta.uid, version: meta.resource_version, arrived, listed },
+            CachedItem {
+                item: Rc::new(item),
+                uid: meta.uid,
+                version: meta.resource_version,
+                arrived,
+                listed,
+            },
         );
     }
 

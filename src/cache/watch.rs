@@ -16,8 +16,8 @@ use crate::api::wire::object::Object;
 use crate::clock;
 
 /// The server ends each watch after this long, which is how we know that the connection lives.
-pub const SPAN: Duration = Duration::from_secs(45);
-const GRACE: Duration = Duration::from_secs(3);
+pub const WATCH_TIMEOUT: Duration = Duration::from_secs(45);
+const DEAD_WATCH_MARGIN: Duration = Duration::from_secs(3);
 
 #[derive(Deserialize)]
 struct Event<'a> {
@@ -39,7 +39,7 @@ impl<T: Item> Watch<'_, T> {
         let request = (self.query.request("watch").query("watch", "true"))
             .query("allowWatchBookmarks", "true")
             .query("resourceVersion", &self.version)
-            .query("timeoutSeconds", &SPAN.as_secs().to_string());
+            .query("timeoutSeconds", &WATCH_TIMEOUT.as_secs().to_string());
         let request = self.query.resource.narrow::<T>(request, false);
         let mut body = match client.stream(&request).await {
             Ok(body) => body,
@@ -62,8 +62,9 @@ impl<T: Item> Watch<'_, T> {
             }
             Ok(())
         };
-        let result = timeout_at(opened + SPAN + GRACE, read).await;
-        let error = result.unwrap_or_else(|_| Err(request.timed_out(SPAN + GRACE))).err();
+        let result = timeout_at(opened + WATCH_TIMEOUT + DEAD_WATCH_MARGIN, read).await;
+        let error =
+            result.unwrap_or_else(|_| Err(request.timed_out(WATCH_TIMEOUT + DEAD_WATCH_MARGIN))).err();
         (clock::since(opened), error.inspect(|error| client.note_failure(error)))
     }
 

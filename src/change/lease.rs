@@ -19,10 +19,10 @@ use crate::clock::{self, Instant};
 use crate::random;
 
 /// Others may take a Lease that they have seen unchanged for this long. No two clocks are compared.
-pub const DURATION: Duration = Duration::from_secs(15);
+pub const LEASE_DURATION: Duration = Duration::from_secs(15);
 /// The holder stops its work this long after it sent the last renewal that got through.
-const PATIENCE: Duration = Duration::from_secs(10);
-const RENEWAL: Duration = Duration::from_secs(2);
+const LEASE_RENEW_DEADLINE: Duration = Duration::from_secs(10);
+const LEASE_RETRY_PERIOD: Duration = Duration::from_secs(2);
 const HOLDER: &str = "/spec/holderIdentity";
 
 pub fn address(name: &str) -> ObjectRef {
@@ -58,7 +58,7 @@ impl<'a> Held<'a> {
             metadata: ObjectMeta { name: Some(address.name.clone()), ..ObjectMeta::default() },
             spec: Some(LeaseSpec {
                 holder_identity: Some(identity.clone()),
-                lease_duration_seconds: DURATION.as_secs().try_into().ok(),
+                lease_duration_seconds: LEASE_DURATION.as_secs().try_into().ok(),
                 acquire_time: Some(now()),
                 renew_time: Some(now()),
                 ..LeaseSpec::default()
@@ -101,13 +101,13 @@ impl<'a> Held<'a> {
     /// Returns when the Lease is lost.
     async fn keep(&self) {
         let mut renewed = self.taken;
-        while clock::since(renewed) < PATIENCE {
+        while clock::since(renewed) < LEASE_RENEW_DEADLINE {
             let renewal = async {
-                sleep(RENEWAL).await;
+                sleep(LEASE_RETRY_PERIOD).await;
                 let sent = clock::now();
                 self.set("/spec/renewTime", json!(now())).await.map(|()| sent)
             };
-            match timeout_at(renewed + PATIENCE, renewal).await {
+            match timeout_at(renewed + LEASE_RENEW_DEADLINE, renewal).await {
                 Ok(Ok(sent)) => renewed = sent,
                 Ok(Err(error)) if !matches!(error.code(), Some(404 | 422)) => {}
                 _ => return,
@@ -122,7 +122,8 @@ impl<'a> Held<'a> {
             { "op": "replace", "path": path, "value": value },
         ]);
         let (action, kind) = (format!("renew {}", self.address), "application/json-patch+json");
-        let request = Request::patch(action, self.address.path(), kind, &patch).within(RENEWAL * 2);
+        let request =
+            Request::patch(action, self.address.path(), kind, &patch).within(LEASE_RETRY_PERIOD * 2);
         let request = request.query("fieldManager", &fields::agent_manager(self.cluster));
         self.cluster.client().send(&request).await.map(drop)
     }

@@ -6,7 +6,7 @@ use crate::api::wire::node::CONDITION;
 use crate::api::wire::object::merge;
 use crate::clock;
 use crate::scheduling::edit::Edit;
-use crate::scheduling::node::{Node, Verdict};
+use crate::scheduling::node::{Node, NodeCondition};
 use crate::scheduling::{owned, replaced};
 
 /// A merge patch of just what differs. The taints are one list to the API, so they go whole.
@@ -40,17 +40,17 @@ pub fn patch(before: &Node, after: &Node) -> Value {
 }
 
 /// A strategic merge patch, which the server merges into the kubelet's conditions by type.
-pub fn verdict_patch(before: &Node, verdict: &Verdict) -> Value {
+pub fn condition_patch(before: &Node, condition: &NodeCondition) -> Value {
     let now = humantime::format_rfc3339_seconds(clock::wall()).to_string();
-    let mut condition = json!({
+    let mut fields = json!({
         "type": CONDITION,
-        "status": if verdict.ready { "True" } else { "False" },
-        "reason": verdict.reason,
-        "message": verdict.message,
+        "status": if condition.ready { "True" } else { "False" },
+        "reason": condition.reason,
+        "message": condition.message,
         "lastHeartbeatTime": now,
     });
-    if before.verdict.as_ref().is_none_or(|stored| stored.ready != verdict.ready) {
-        merge(&mut condition, &json!({ "lastTransitionTime": now }));
+    if before.condition.as_ref().is_none_or(|stored| stored.ready != condition.ready) {
+        merge(&mut fields, &json!({ "lastTransitionTime": now }));
     }
-    json!({ "status": { "conditions": [condition] } })
+    json!({ "status": { "conditions": [fields] } })
 }

@@ -11,7 +11,7 @@ use crate::api::resource::{ApiResource, ObjectRef};
 use crate::api::wire::node::CONDITION;
 use crate::api::wire::object::Object;
 use crate::scheduling::edit::Edit;
-use crate::scheduling::node::{Node, Verdict};
+use crate::scheduling::node::{Node, NodeCondition};
 use crate::scheduling::owned::{self, Owned};
 
 #[derive(Clone)]
@@ -33,9 +33,9 @@ pub enum Write {
         before: Rc<Node>,
         after: Node,
     },
-    Verdict {
+    Condition {
         before: Rc<Node>,
-        verdict: Verdict,
+        condition: NodeCondition,
     },
     /// A merge patch of `field`, guarded by `uid` and `version`.
     Patch {
@@ -136,15 +136,16 @@ impl Change {
         }
     }
 
-    pub fn verdict(before: &Rc<Node>, verdict: Verdict) -> Self {
-        let (reason, status) = if verdict.ready { (CONDITION, "True") } else { ("NotBootstrapped", "False") };
+    pub fn condition(before: &Rc<Node>, condition: NodeCondition) -> Self {
+        let (reason, status) =
+            if condition.ready { (CONDITION, "True") } else { ("NotBootstrapped", "False") };
         Self {
             object: ApiResource::nodes().object("", &before.name),
             reason,
             diff: vec![format!("~ condition {CONDITION}={status}")],
-            summary: format!("set {CONDITION}={status} ({})", verdict.message),
+            summary: format!("set {CONDITION}={status} ({})", condition.message),
             warning: None,
-            write: Write::Verdict { before: before.clone(), verdict },
+            write: Write::Condition { before: before.clone(), condition },
         }
     }
 

@@ -19,7 +19,7 @@ use crate::scheduling::node::Node;
 /// Whether a watch has seen the grounds for the decision change.
 pub fn is_outdated(cluster: &Cluster, change: &Change) -> bool {
     match &change.write {
-        Write::Node { before, .. } | Write::Verdict { before, .. } => version_of(cluster, before).is_none(),
+        Write::Node { before, .. } | Write::Condition { before, .. } => version_of(cluster, before).is_none(),
         Write::Apply { cache_precondition, .. }
         | Write::Delete { cache_precondition, .. }
         | Write::UserPatch { cache_precondition, .. } => !cache_precondition(),
@@ -37,9 +37,9 @@ pub async fn write(cluster: &Cluster, change: &Change) -> Result<Outcome, Error>
             };
             write_node(cluster, change, before, node::patch(before, after), shows).await
         }
-        Write::Verdict { before, verdict } => {
-            let shows = |now: &Node| now.verdict.as_ref() == Some(verdict);
-            write_node(cluster, change, before, node::verdict_patch(before, verdict), shows).await
+        Write::Condition { before, condition } => {
+            let shows = |now: &Node| now.condition.as_ref() == Some(condition);
+            write_node(cluster, change, before, node::condition_patch(before, condition), shows).await
         }
         Write::Apply { request, .. } => apply(cluster, &change.object, request).await,
         Write::Release(operation) => operation.carry_out(cluster).await,
@@ -70,11 +70,11 @@ pub fn plan_write(cluster: &Cluster, change: &Change) {
         | Write::Record { .. }
         | Write::Release(_) => {}
         Write::Node { after, .. } => cluster.nodes().store.plan_write(&after.name, after.clone()),
-        Write::Verdict { before, verdict } => {
+        Write::Condition { before, condition } => {
             cluster
                 .nodes()
                 .store
-                .plan_write(&before.name, Node { verdict: Some(verdict.clone()), ..(**before).clone() });
+                .plan_write(&before.name, Node { condition: Some(condition.clone()), ..(**before).clone() });
         }
         Write::Patch { patch, .. } => cluster.plan_write(&change.object, patch),
     }
@@ -91,7 +91,7 @@ pub async fn rivals(cluster: &Cluster, object: &ObjectRef, field: &[String]) -> 
 /// The uid is in the guard because another cluster's object can have the same name and version.
 fn guarded(cluster: &Cluster, change: &Change, mut patch: Value, uid: &str, version: &str) -> Request {
     let (path, kind) = match change.write {
-        Write::Verdict { .. } => (format!("{}/status", change.object.path()), STRATEGIC),
+        Write::Condition { .. } => (format!("{}/status", change.object.path()), STRATEGIC),
         _ => (change.object.path(), MERGE),
     };
     merge(&mut patch, &json!({ "metadata": { "uid": uid, "resourceVersion": version } }));

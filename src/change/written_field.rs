@@ -38,7 +38,7 @@ impl Change {
     pub fn written_fields(&self) -> Vec<WrittenField> {
         match &self.write {
             Write::Node { before, after } => on_node(before, after),
-            Write::Verdict { .. } => {
+            Write::Condition { .. } => {
                 vec![WrittenField::new(
                     format!("condition {CONDITION}"),
                     &self.summary,

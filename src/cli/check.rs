@@ -19,7 +19,7 @@ pub async fn run(flags: &Flags) -> Result<Exit, InputError> {
         [] => "none".into(),
         files => text::join(files, ", "),
     };
-    let steps = graph.entries().iter().filter(|entry| entry.role != Role::Chore).map(|entry| &entry.name);
+    let steps = graph.specs().iter().filter(|spec| spec.role != Role::Chore).map(|spec| &spec.name);
     let lines = [
         "The configuration is valid.".into(),
         format!("Files: {files}"),

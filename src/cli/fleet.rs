@@ -36,11 +36,11 @@ pub async fn run(flags: &Flags, named: Vec<PathBuf>, json: bool) -> Exit {
 }
 
 fn table(rows: &[Row]) -> Vec<String> {
-    let cells = |Row { site, standing, warning, .. }: &Row| {
+    let cells = |Row { site, status, warning, .. }: &Row| {
         let warning = warning.iter().map(|warning| format!("warning: {warning}"));
-        let cause = text::join(standing.cause.clone().into_iter().chain(warning), " | ");
-        let [node, step] = [&standing.node, &standing.step].map(|cell| cell.as_deref().unwrap_or("-"));
-        [site.as_str(), standing.verdict.into(), node, step, &cause].map(text::one_line)
+        let cause = text::join(status.cause.clone().into_iter().chain(warning), " | ");
+        let [node, step] = [&status.node, &status.step].map(|cell| cell.as_deref().unwrap_or("-"));
+        [site.as_str(), status.verdict.into(), node, step, &cause].map(text::one_line)
     };
     let heading = ["SITE", "VERDICT", "NODE", "STEP", "CAUSE"].map(String::from);
     let rows = Vec::from_iter([heading].into_iter().chain(rows.iter().map(cells)));

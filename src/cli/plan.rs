@@ -39,13 +39,9 @@ pub async fn draw(flags: &Flags) -> Result<Exit, InputError> {
     let (site, content) = setup::read(flags.clone()).await?;
     let graph = site.stage(content)?.graph;
     let mut lines = vec!["flowchart LR".to_owned()];
-    for (at, entry) in graph.entries().iter().enumerate() {
-        lines.push(format!(
-            "    s{at}[\"{}{}\"]",
-            entry.name,
-            if entry.optional { " (optional)" } else { "" }
-        ));
-        lines.extend(graph.parents(entry).map(|parent| format!("    s{parent} --> s{at}")));
+    for (at, spec) in graph.specs().iter().enumerate() {
+        lines.push(format!("    s{at}[\"{}{}\"]", spec.name, if spec.optional { " (optional)" } else { "" }));
+        lines.extend(graph.parents(spec).map(|parent| format!("    s{parent} --> s{at}")));
     }
     Ok(output::print(lines, Exit::Done))
 }

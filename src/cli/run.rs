@@ -19,11 +19,11 @@ use crate::report::journal::{self, Kind};
 use crate::steps::aside;
 
 /// How long Events that are under way may delay the exit, after a signal and otherwise.
-const HASTY: Duration = Duration::from_millis(300);
-const CALM: Duration = Duration::from_secs(3);
+const EVENT_FLUSH_AFTER_SIGNAL: Duration = Duration::from_millis(300);
+const EVENT_FLUSH_TIMEOUT: Duration = Duration::from_secs(3);
 
 /// The entry with which a run ends that is not ready.
-type Failure = Option<(Kind, String)>;
+type ExitMessage = Option<(Kind, String)>;
 
 /// What can end a run from outside.
 struct Interruptions {
@@ -57,7 +57,7 @@ impl Interruptions {
 
 impl Interruption {
     /// For a run that is not ready. To a script, exit 0 from a single run means ready.
-    fn failure(&self, once: bool, headline: &str) -> Failure {
+    fn failure(&self, once: bool, headline: &str) -> ExitMessage {
         match self {
             Self::Timeout(limit) => {
                 Some((Kind::NotConverged, format!("not ready after {limit}: {headline}")))
@@ -98,13 +98,13 @@ pub async fn run(flags: &Flags, once: bool, timeout: Option<Span>) -> Result<Exi
                 End::Ready => None,
                 End::Blocked => Some((Kind::NotConverged, format!("not ready: {}", runner.progress().headline()))),
                 End::Fatal(error) => Some((Kind::Worker, error.to_string())),
-            }, CALM),
+            }, EVENT_FLUSH_TIMEOUT),
             interruption = interruptions.next() => {
                 let progress = runner.progress();
                 // A single run that is ready has only optional steps left, and does not wait for them.
                 let is_ready = if once { progress.ready.is_some() } else { reporter.has_been_ready() };
                 if once || !is_ready || matches!(interruption, Interruption::Signal) {
-                    break (interruption.failure(once, &progress.headline()).filter(|_| !is_ready), HASTY);
+                    break (interruption.failure(once, &progress.headline()).filter(|_| !is_ready), EVENT_FLUSH_AFTER_SIGNAL);
                 }
             }
             // A load that is still under way is given up: it may be reading what has since been mended.
@@ -117,7 +117,7 @@ pub async fn run(flags: &Flags, once: bool, timeout: Option<Span>) -> Result<Exi
                 Err(error) => journal::note(Kind::BadInput, &format!("not reloaded, the old configuration stays in force: {error}")),
             },
             Some(stage) = successors.recv() => {
-                let _ = tokio::time::timeout(HASTY, runner.wind_down(&mut reporter)).await;
+                let _ = tokio::time::timeout(EVENT_FLUSH_AFTER_SIGNAL, runner.wind_down(&mut reporter)).await;
                 successors = switch(stage, &mut runner, &mut reporter);
             }
         }
@@ -126,7 +126,7 @@ pub async fn run(flags: &Flags, once: bool, timeout: Option<Span>) -> Result<Exi
     Ok(end(failure))
 }
 
-fn end(failure: Failure) -> Exit {
+fn end(failure: ExitMessage) -> Exit {
     failure.as_ref().inspect(|(kind, message)| journal::note(*kind, message));
     Exit::done_if(failure.is_none())
 }

@@ -67,7 +67,9 @@ impl Site {
     fn of(flags: &Flags, read: impl FnOnce() -> Texts) -> Result<Arc<Self>, InputError> {
         let read_at = clock::now();
         let texts = read();
-        if let Some(absent) = texts.outlook().wait_for_files.iter().flatten().find(|path| !path.exists()) {
+        if let Some(absent) =
+            texts.early_settings().wait_for_files.iter().flatten().find(|path| !path.exists())
+        {
             return Err(Place::file(absent).error("it does not exist yet, and wait_for_files names it"));
         }
         let config = Config::load(&texts, flags)?;
@@ -135,12 +137,13 @@ fn hand_over(next: Stage, growing: Option<PathBuf>, sender: &UnboundedSender<Sta
 /// For the start of `run`.
 pub fn start(flags: &Flags) -> Result<Stage, InputError> {
     let texts = Texts::read(flags.config.as_deref());
-    let outlook = texts.outlook();
-    let Some(paths) = outlook.wait_for_files.filter(|paths| !paths.is_empty()) else {
+    let early_settings = texts.early_settings();
+    let Some(paths) = early_settings.wait_for_files.filter(|paths| !paths.is_empty()) else {
         return Site::of(flags, || texts)?.first_stage();
     };
     let from_environment = std::env::var_os("NODESTRAP_KUBECONFIG").filter(|path| !path.is_empty());
-    let kubeconfig = flags.kubeconfig.clone().or(from_environment.map(PathBuf::from)).or(outlook.kubeconfig);
+    let kubeconfig =
+        flags.kubeconfig.clone().or(from_environment.map(PathBuf::from)).or(early_settings.kubeconfig);
     let ((sender, successors), flags) = (unbounded_channel(), flags.clone());
     let quiet = Mutex::default();
     let load = move || {

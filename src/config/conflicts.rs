@@ -136,7 +136,7 @@ mod tests {
     }
 
     #[test]
-    fn it_finds_what_comparing_all_pairs_finds() {
+    fn the_conflict_check_finds_what_comparing_all_pairs_finds() {
         let targets = [
             "",
             "names = ['n']",

@@ -32,7 +32,7 @@ mod tests {
     use super::*;
 
     #[test]
-    fn it_takes_the_usual_short_forms_and_no_host_name() {
+    fn listen_takes_the_usual_short_forms_and_no_host_name() {
         let read =
             |text: &str| text.parse::<Listen>().map(|listen| listen.0.map(|address| address.to_string()));
         for (text, address) in [(":1", "0.0.0.0:1"), ("localhost:2", "127.0.0.1:2"), (" [::1]:3", "[::1]:3")]

@@ -19,7 +19,7 @@ pub struct Texts {
 
 /// The keys that are needed while `wait_for_files` is not met.
 #[derive(Default, Deserialize)]
-pub struct Outlook {
+pub struct EarlySettings {
     pub wait_for_files: Option<Vec<PathBuf>>,
     pub kubeconfig: Option<PathBuf>,
 }
@@ -76,16 +76,16 @@ impl Texts {
     }
 
     /// A file that does not parse may be half written, and is passed over.
-    pub fn outlook(&self) -> Outlook {
-        let mut outlook = Outlook::default();
+    pub fn early_settings(&self) -> EarlySettings {
+        let mut early_settings = EarlySettings::default();
         for (path, text) in self.files.iter().flatten() {
-            let Outlook { wait_for_files, kubeconfig } = toml::from_str(text).unwrap_or_default();
+            let EarlySettings { wait_for_files, kubeconfig } = toml::from_str(text).unwrap_or_default();
             let beside = |relative: PathBuf| path.parent().unwrap_or(Path::new("")).join(relative);
-            outlook.wait_for_files = wait_for_files
+            early_settings.wait_for_files = wait_for_files
                 .map(|paths| paths.into_iter().map(beside).collect())
-                .or(outlook.wait_for_files);
-            outlook.kubeconfig = kubeconfig.map(beside).or(outlook.kubeconfig);
+                .or(early_settings.wait_for_files);
+            early_settings.kubeconfig = kubeconfig.map(beside).or(early_settings.kubeconfig);
         }
-        outlook
+        early_settings
     }
 }

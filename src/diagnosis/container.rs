@@ -3,7 +3,7 @@
 use std::time::{Duration, SystemTime};
 
 use super::cause::Cause;
-use super::evidence::{GRACE, is_within};
+use super::evidence::{STARTUP_GRACE_PERIOD, is_within};
 use super::quote;
 use crate::api::wire::event::Warning;
 use crate::api::wire::pod_health::{Container, Exit, PodHealth};
@@ -11,7 +11,7 @@ use crate::api::wire::pod_health::{Container, Exit, PodHealth};
 /// A probe that has failed this often is no slow start.
 const PROBE_FAILURES: u32 = 10;
 /// The kubelet too forgives a container's restarts after a run of this length.
-const GOOD_RUN: Duration = Duration::from_secs(600);
+const RESTART_RESET_PERIOD: Duration = Duration::from_secs(600);
 
 pub fn of_container(
     pod: &PodHealth,
@@ -105,13 +105,14 @@ fn crash(
 ) -> Option<Cause> {
     let exit = container.exit.as_ref();
     let is_held_back = container.waiting.reason == "CrashLoopBackOff";
-    let was_short =
-        |exit: &Exit| exit.ended.is_none_or(|end| exit.started.is_none_or(|start| start + GOOD_RUN > end));
+    let was_short = |exit: &Exit| {
+        exit.ended.is_none_or(|end| exit.started.is_none_or(|start| start + RESTART_RESET_PERIOD > end))
+    };
     let loops = (is_held_back && !container.has_lost_exit)
         || (container.restarts >= 3 && exit.is_some_and(was_short));
     // One that runs again may be past its trouble, and then a probe says why it is not Ready.
     let is_past_it = container.running_since.is_some_and(|since| {
-        !is_within(GRACE, Some(since), now)
+        !is_within(STARTUP_GRACE_PERIOD, Some(since), now)
             || events.iter().any(|event| event.reason == "Unhealthy" && event.last > Some(since))
     });
     if is_past_it || !(is_held_back || exit.is_some_and(|exit| exit.code != 0)) {
@@ -156,6 +157,7 @@ fn failed_probe(
     let remedy = "see what it waits for in its log, or correct the probe";
     let cause = Cause::new("probe-failing", format!("{who} fails its {kind} probe{result}"), remedy);
     // A startup probe is meant to fail for a while. The kubelet restarts the container when that is over.
-    let is_starting = event.count < PROBE_FAILURES && is_within(GRACE, container.running_since, now);
+    let is_starting =
+        event.count < PROBE_FAILURES && is_within(STARTUP_GRACE_PERIOD, container.running_since, now);
     Some(cause.tentative_if(is_starting || (kind == "startup" && container.exit.is_none())))
 }

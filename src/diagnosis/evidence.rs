@@ -6,7 +6,7 @@ use std::time::{Duration, SystemTime};
 use crate::api::wire::event::Warning;
 
 /// What may be no more than a slow start counts as a fault after this long.
-pub const GRACE: Duration = Duration::from_secs(60);
+pub const STARTUP_GRACE_PERIOD: Duration = Duration::from_secs(60);
 
 /// Whether less than `span` has passed. A time that lies ahead comes from another clock, and counts as recent.
 pub fn is_within(span: Duration, since: Option<SystemTime>, now: SystemTime) -> bool {

@@ -11,7 +11,7 @@ mod volume;
 mod workload;
 
 pub use cause::Cause;
-pub use evidence::{GRACE, Warnings, is_within};
+pub use evidence::{STARTUP_GRACE_PERIOD, Warnings, is_within};
 pub use node::{is_starting, of_node};
 pub use pod::of_pods;
 pub use volume::of_claims;

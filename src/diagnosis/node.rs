@@ -3,14 +3,14 @@
 use std::time::{Duration, SystemTime};
 
 use super::cause::Cause;
-use super::evidence::{GRACE, Warnings, is_within};
+use super::evidence::{STARTUP_GRACE_PERIOD, Warnings, is_within};
 use super::pod::{of_pod, of_pods};
 use super::quote;
 use crate::api::wire::pod_health::PodHealth;
 use crate::scheduling::node::Node;
 
 /// Long enough to pull a network plugin's images over a slow link.
-const PLUGIN_START: Duration = Duration::from_secs(600);
+const PLUGIN_STARTUP_TIME: Duration = Duration::from_secs(600);
 
 /// The pods that can bring a node up, as a network plugin or a cloud's controller does. They need no pod network.
 fn helpers<'a>(node: &Node, pods: &[&'a PodHealth]) -> Vec<&'a PodHealth> {
@@ -29,7 +29,7 @@ pub fn is_starting(node: &Node, pods: &[&PodHealth], warnings: &Warnings<'_>, no
     let helpers = helpers(node, pods);
     let is_new = |pod: &&PodHealth| {
         is_within(
-            if pod.is_ready { GRACE } else { PLUGIN_START },
+            if pod.is_ready { STARTUP_GRACE_PERIOD } else { PLUGIN_STARTUP_TIME },
             pod.ready_since.or(pod.since.max(pod.last_exit)),
             now,
         )
@@ -66,7 +66,7 @@ pub fn of_node(node: &Node, pods: &[&PodHealth], warnings: &Warnings<'_>, now: S
             (None, _) => "install a network plugin, or mend the one that is there".into(),
         }
     } else if says("may not have completed yet") || says("CSINode is not yet initialized") {
-        is_tentative = is_within(GRACE, ailment.since, now);
+        is_tentative = is_within(STARTUP_GRACE_PERIOD, ailment.since, now);
         format!("wait for the kubelet to start, or read `journalctl -u kubelet` on {name}")
     } else if says("container runtime") || says("PLEG") {
         format!("restart the container runtime on {name}")

@@ -2,7 +2,7 @@
 
 use crate::input::text;
 
-const LONGEST: usize = 400;
+const MAX_QUOTE_LENGTH: usize = 400;
 
 /// A registry's download links carry their credentials in the query, and runc can quote a variable's value.
 pub fn message(words: &str) -> String {
@@ -20,8 +20,8 @@ pub fn message(words: &str) -> String {
     }
     kept += rest;
     // Go puts the first cause at the end.
-    match kept.get(kept.ceil_char_boundary(kept.len().saturating_sub(LONGEST / 2))..) {
-        Some(end) if kept.len() > LONGEST => text::clip(&kept, LONGEST / 2) + end,
+    match kept.get(kept.ceil_char_boundary(kept.len().saturating_sub(MAX_QUOTE_LENGTH / 2))..) {
+        Some(end) if kept.len() > MAX_QUOTE_LENGTH => text::clip(&kept, MAX_QUOTE_LENGTH / 2) + end,
         _ => kept,
     }
 }
@@ -88,7 +88,7 @@ mod tests {
     #[test]
     fn a_long_message_keeps_both_ends() {
         let kept = message(&format!("first {} last", "é".repeat(1000)));
-        assert!(kept.len() <= LONGEST && kept.starts_with("first") && kept.ends_with("last"));
+        assert!(kept.len() <= MAX_QUOTE_LENGTH && kept.starts_with("first") && kept.ends_with("last"));
     }
 
     #[test]

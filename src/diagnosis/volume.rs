@@ -5,7 +5,7 @@ use std::time::{Duration, SystemTime};
 
 use super::cause::Cause;
 use super::container::missing_reference;
-use super::evidence::{GRACE, Warnings, is_within};
+use super::evidence::{STARTUP_GRACE_PERIOD, Warnings, is_within};
 use super::quote;
 use crate::api::wire::event::Warning;
 use crate::api::wire::pod_health::PodHealth;
@@ -18,7 +18,7 @@ const PASSING: [&str; 4] =
     ["kube-root-ca.crt", "failed to sync", "not registered", "not found in the list of registered"];
 
 pub fn before_containers(pod: &PodHealth, events: &[&Warning], now: SystemTime) -> Option<Cause> {
-    let is_new = is_within(GRACE, pod.since, now);
+    let is_new = is_within(STARTUP_GRACE_PERIOD, pod.since, now);
     // That one only repeats that the others have gone on for two minutes.
     let is_summary = |event: &Warning| {
         event.message.starts_with("Unable to attach or mount") && event.message.contains("timed out")
@@ -92,7 +92,10 @@ pub fn of_claims<'a>(
         let mut cause =
             Cause::new("volume-unavailable", text, "provide its storage class, or start its storage driver")
                 .shown_by(&["describe", "-n", &pod.namespace, &format!("pvc/{claim}")])
-                .tentative_if(event.reason == "ExternalProvisioning" && is_within(GRACE, pod.created, now));
+                .tentative_if(
+                    event.reason == "ExternalProvisioning"
+                        && is_within(STARTUP_GRACE_PERIOD, pod.created, now),
+                );
         cause.objects.push(format!("persistentvolumeclaim/{}/{claim}", pod.namespace));
         causes.insert((&pod.namespace, claim), cause);
     }

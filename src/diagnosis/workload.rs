@@ -5,7 +5,7 @@ use std::time::SystemTime;
 use serde_json::Value;
 
 use super::cause::Cause;
-use super::evidence::{GRACE, Warnings, is_within};
+use super::evidence::{STARTUP_GRACE_PERIOD, Warnings, is_within};
 use super::quote;
 use crate::api::Refusal;
 use crate::api::resource::ApiResource;
@@ -123,5 +123,5 @@ pub fn refusal(
         }
         () => Cause::new("pods-refused", text, "change the pod template, or the policy that refuses it"),
     };
-    Some(cause.tentative_if(may_pass && is_within(GRACE, created, now)))
+    Some(cause.tentative_if(may_pass && is_within(STARTUP_GRACE_PERIOD, created, now)))
 }

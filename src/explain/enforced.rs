@@ -50,10 +50,10 @@ fn evidence(snapshot: &Snapshot, node: &Node, whole: &Object, taint: &Taint) -> 
         return Some("OpenShift's machine-config controller puts it back while the Scheduler has mastersSchedulable: false".into());
     }
     let fight = node
-        .verdict
+        .condition
         .as_ref()
-        .filter(|verdict| verdict.reason == "Blocked")
-        .and_then(|verdict| verdict.message.strip_prefix(&format!("{UNTAINT}: ")));
+        .filter(|condition| condition.reason == "Blocked")
+        .and_then(|condition| condition.message.strip_prefix(&format!("{UNTAINT}: ")));
     // An installer sets the role label too, and a writer of other taints has its own business.
     let installers = writers(whole, &["metadata", "labels", &taint.key]);
     let alone = node.taints.iter().all(|taint| taint.marks_control_plane() || taint.follows_node_state());

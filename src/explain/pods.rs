@@ -6,14 +6,14 @@ use super::enforced;
 use super::finding::{Finding, kubectl};
 use super::snapshot::Snapshot;
 use crate::config::Untaint;
-use crate::diagnosis::{GRACE, is_within};
+use crate::diagnosis::{STARTUP_GRACE_PERIOD, is_within};
 use crate::scheduling::fit::Misfit;
 use crate::scheduling::node::Node;
 use crate::scheduling::pending::{self, Diagnosis, Pod};
 use crate::scheduling::toleration::Toleration;
 
 /// Commands are given for this many pods of a group.
-const PODS_MENDED: usize = 8;
+const PODS_WITH_COMMANDS: usize = 8;
 
 pub fn findings(snapshot: &Snapshot, untaint: &Untaint) -> Vec<Finding> {
     pending::diagnose(&snapshot.pods, &snapshot.nodes)
@@ -47,7 +47,8 @@ fn describe(snapshot: &Snapshot, untaint: &Untaint, found: Diagnosis<'_>) -> Opt
 }
 
 fn is_merely_starting(snapshot: &Snapshot, found: &Diagnosis<'_>) -> bool {
-    let is_new = |pod: &&Pod| pod.refusal.is_none() && is_within(GRACE, pod.created, snapshot.taken);
+    let is_new =
+        |pod: &&Pod| pod.refusal.is_none() && is_within(STARTUP_GRACE_PERIOD, pod.created, snapshot.taken);
     match found.nearest {
         Some(node) => !found.passing_taints().is_empty() && snapshot.is_starting(node),
         None => found.pods.iter().all(is_new),
@@ -122,7 +123,9 @@ fn tolerate(pod: &Pod, group: &[&Pod], added: &[Toleration]) -> Vec<String> {
             json!({ "spec": { "template": { "spec": { "tolerations": all } } } }),
         ));
     }
-    for pod in group.iter().take(if matches!(workload, Some(("deployment", _))) { 0 } else { PODS_MENDED }) {
+    for pod in
+        group.iter().take(if matches!(workload, Some(("deployment", _))) { 0 } else { PODS_WITH_COMMANDS })
+    {
         let all: Vec<_> = pod.demands.tolerations.iter().chain(added).collect();
         commands.push(patch(format!("pod/{}", pod.name), json!({ "spec": { "tolerations": all } })));
     }

@@ -17,13 +17,13 @@ use crate::api::{Error, machine};
 use crate::graph::{Reason, Wording};
 use crate::scheduling::label::ROLE_KEYS;
 use crate::scheduling::node::Node;
-use verdict::{Standing, Verdict};
+use verdict::{SiteStatus, Verdict};
 
 const DEADLINE: Duration = Duration::from_secs(10);
 /// Each takes a file descriptor or two, of the usual 1,024.
-const AT_ONCE: usize = 256;
+const MAX_CONCURRENT_SITES: usize = 256;
 /// A small site is read whole, in one request. With hundreds of answers under way, each must be short.
-const SMALL_SITE: usize = 8;
+const FIRST_PAGE_SIZE: usize = 8;
 
 #[derive(Serialize)]
 pub struct Row {
@@ -31,14 +31,14 @@ pub struct Row {
     pub kubeconfig: String,
     pub server: Option<String>,
     #[serde(flatten)]
-    pub standing: Standing,
+    pub status: SiteStatus,
     /// About the certificate with which the site was asked.
     pub warning: Option<String>,
 }
 
 impl Row {
     pub fn is_ready(&self) -> bool {
-        self.standing.verdict == Verdict::Ready
+        self.status.verdict == Verdict::Ready
     }
 }
 
@@ -51,8 +51,9 @@ pub async fn survey(kubeconfigs: &BTreeSet<PathBuf>, answered: impl Fn()) -> Vec
         let name = path.file_name().filter(|_| is_distinct).unwrap_or(path.as_os_str());
         ask(path, name.display().to_string())
     });
-    let mut rows: Vec<_> = rows.buffer_unordered(AT_ONCE).inspect(|_| answered()).collect().await;
-    rows.sort_by_cached_key(|row| (row.standing.verdict, row.warning.is_none(), row.site.clone()));
+    let mut rows: Vec<_> =
+        rows.buffer_unordered(MAX_CONCURRENT_SITES).inspect(|_| answered()).collect().await;
+    rows.sort_by_cached_key(|row| (row.status.verdict, row.warning.is_none(), row.site.clone()));
     rows
 }
 
@@ -67,17 +68,17 @@ async fn ask(kubeconfig: &Path, site: String) -> Row {
             client.server().map_or("read the kubeconfig, or run its credential plugin", |_| "list nodes");
         Err(Error::TimedOut { action: action.into(), after: DEADLINE })
     });
-    let standing = match nodes {
-        Ok(nodes) => Standing::of(&nodes),
-        Err(error) => Standing::unreachable(Wording::of(&Reason::Api(error)).text),
+    let status = match nodes {
+        Ok(nodes) => SiteStatus::of(&nodes),
+        Err(error) => SiteStatus::unreachable(Wording::of(&Reason::Api(error)).text),
     };
     let warning = client.warning().map(Lapse::cause);
-    Row { site, kubeconfig: kubeconfig.display().to_string(), server: client.server(), standing, warning }
+    Row { site, kubeconfig: kubeconfig.display().to_string(), server: client.server(), status, warning }
 }
 
 async fn read_nodes(client: &Client) -> Result<Vec<Node>, Error> {
     let all = ApiResource::nodes().all();
-    let (mut nodes, has_more) = all.first::<Node>(client, SMALL_SITE).await?;
+    let (mut nodes, has_more) = all.first::<Node>(client, FIRST_PAGE_SIZE).await?;
     for role in ROLE_KEYS.into_iter().filter(|_| has_more) {
         let (labelled, _) = ListParams { labels: role.into(), ..all.clone() }.list::<Node>(client).await?;
         nodes.extend(labelled.into_iter().map(|read| read.item));

@@ -32,7 +32,7 @@ impl From<Verdict> for &str {
 }
 
 #[derive(Serialize)]
-pub struct Standing {
+pub struct SiteStatus {
     pub verdict: Verdict,
     /// The worst of the control-plane nodes.
     pub node: Option<String>,
@@ -40,7 +40,7 @@ pub struct Standing {
     pub cause: Option<String>,
 }
 
-impl Standing {
+impl SiteStatus {
     fn new(verdict: Verdict, step: Option<&str>, cause: impl Into<String>) -> Self {
         Self { verdict, node: None, step: step.map(str::to_owned), cause: Some(cause.into()) }
     }
@@ -50,8 +50,8 @@ impl Standing {
     }
 
     pub fn of(nodes: &[Node]) -> Self {
-        let agents = nodes.iter().filter(|node| node.is_control_plane() || node.verdict.is_some());
-        let worst = agents.map(Self::of_node).min_by_key(|standing| standing.verdict);
+        let agents = nodes.iter().filter(|node| node.is_control_plane() || node.condition.is_some());
+        let worst = agents.map(Self::of_node).min_by_key(|status| status.verdict);
         worst.unwrap_or_else(|| Self::new(Verdict::NotReady, Some("node"), "it has no control-plane node"))
     }
 
@@ -62,7 +62,7 @@ impl Standing {
             None => format!("{name} is not Ready"),
         };
         let is_silent = node.ailment.as_ref().is_some_and(|ailment| ailment.is_silent);
-        let standing = match (&node.verdict, node.returned_taint()) {
+        let status = match (&node.condition, node.returned_taint()) {
             // The agent has probably gone with the kubelet, and its last words are old.
             _ if is_silent => Self::new(Verdict::NotReady, Some("node"), ailment()),
             (None, _) => {
@@ -86,6 +86,6 @@ impl Standing {
             }
             _ => return Self { verdict: Verdict::Ready, node: None, step: None, cause: None },
         };
-        Self { node: Some(name.clone()), ..standing }
+        Self { node: Some(name.clone()), ..status }
     }
 }

@@ -6,7 +6,7 @@ use std::rc::Rc;
 use std::sync::Arc;
 use std::time::Duration;
 
-use super::dependency::{Basis, Dependency, Health, Items, UnwatchedInput};
+use super::dependency::{Dependencies, Dependency, Health, Items, UnwatchedInput};
 use super::progress::StepStatus;
 use super::reason::Reason;
 use crate::api::resource::{ApiResource, Item, ListParams, ObjectRef};
@@ -101,8 +101,8 @@ impl StepContext {
         }
     }
 
-    pub(super) fn take_basis(&self) -> Basis {
-        Basis { dependencies: self.dependencies.take(), expires: self.expires.get() }
+    pub(super) fn take_dependencies(&self) -> Dependencies {
+        Dependencies { dependencies: self.dependencies.take(), expires: self.expires.get() }
     }
 
     pub(super) fn take_failure(&self) -> Option<Reason> {

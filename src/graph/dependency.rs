@@ -69,12 +69,12 @@ impl Dependency for Arc<UnwatchedInput> {
 }
 
 #[derive(Default)]
-pub struct Basis {
+pub struct Dependencies {
     pub dependencies: Vec<Box<dyn Dependency>>,
     pub expires: Option<Instant>,
 }
 
-impl Basis {
+impl Dependencies {
     pub fn is_outdated(&self) -> bool {
         self.dependencies.iter().any(|dependency| dependency.is_outdated())
     }

@@ -23,12 +23,12 @@ use super::context::Trigger;
 use super::reason::{Kind, Reason};
 use super::step::Decision;
 use crate::api::Error;
-use crate::api::retry::{Backoff, Pace, SLOW};
+use crate::api::retry::{Backoff, MAX_RETRY_INTERVAL, Pace};
 use crate::change::Change;
 use crate::clock::Instant;
 
 /// A step that has been failing or writing for this long sets `Bootstrapped` to False.
-const GRACE: Duration = Duration::from_secs(5);
+const FAILURE_GRACE_PERIOD: Duration = Duration::from_secs(5);
 
 #[derive(Default)]
 pub enum Phase {
@@ -147,7 +147,9 @@ impl Phase {
     pub fn counts_from(&self, now: Instant) -> Option<Instant> {
         match self.known()? {
             Known::Nothing | Known::Holds(_) => None,
-            Known::Changing { since, .. } | Known::Failing(_, Backoff { since, .. }) => Some(*since + GRACE),
+            Known::Changing { since, .. } | Known::Failing(_, Backoff { since, .. }) => {
+                Some(*since + FAILURE_GRACE_PERIOD)
+            }
             Known::Unmet(reason) => (reason.kind() != Kind::Settling).then_some(now),
         }
     }
@@ -255,7 +257,9 @@ fn go_idle(known: Known, reason: Reason, now: Instant, pace: Pace) -> Next {
                 Effect::Retry { pause: backoff.pause(pace, now) * factor, not_before: reason.ends_at() };
             return (Phase::Idle(Known::Failing(reason, backoff)), Some(effect));
         }
-        (Kind::Rejected, _) => Effect::Retry { pause: Duration::ZERO, not_before: Some(now + SLOW) },
+        (Kind::Rejected, _) => {
+            Effect::Retry { pause: Duration::ZERO, not_before: Some(now + MAX_RETRY_INTERVAL) }
+        }
         (Kind::Fatal, Some(error)) => Effect::Exit(error.clone()),
         _ => Effect::Watch { until: reason.ends_at() },
     };

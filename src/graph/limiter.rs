@@ -9,7 +9,7 @@ use std::hash::{DefaultHasher, Hash, Hasher};
 use std::time::Duration;
 
 use super::reason::{Fight, FightCause};
-use crate::api::retry::SLOW;
+use crate::api::retry::MAX_RETRY_INTERVAL;
 use crate::change::apply_request::Purpose;
 use crate::change::{Change, Outcome, Write, WrittenField};
 use crate::clock::Instant;
@@ -19,9 +19,9 @@ struct Rate {
     interval: Duration,
 }
 
-const UNDONE: Rate = Rate { burst: 3, interval: SLOW };
-const ANY: Rate = Rate { burst: 30, interval: SLOW };
-const REMEMBERED: usize = 20_000;
+const UNDONE: Rate = Rate { burst: 3, interval: MAX_RETRY_INTERVAL };
+const ANY: Rate = Rate { burst: 30, interval: MAX_RETRY_INTERVAL };
+const MAX_REMEMBERED_WRITES: usize = 20_000;
 
 /// Writes counted against a [`Rate`].
 #[derive(Clone, Copy)]
@@ -83,10 +83,10 @@ fn digest(value: impl Hash) -> u64 {
     hasher.finish()
 }
 
-/// Steps that undo each other are fighting too, so each has its own records. The verdict is shared.
+/// Steps that undo each other are fighting too, so each has its own records. The condition is shared.
 fn key(step: &str, change: &Change, written_field: &WrittenField) -> u64 {
     let (step, uid) = match &change.write {
-        Write::Verdict { before, .. } => ("", before.uid.as_str()),
+        Write::Condition { before, .. } => ("", before.uid.as_str()),
         Write::Node { before, .. } => (step, before.uid.as_str()),
         _ => (step, ""),
     };
@@ -98,9 +98,9 @@ impl UndoLimiter {
         change.written_fields().into_iter().find_map(|written_field| {
             let record = self.records.get(&key(step, change, &written_field))?;
             let undone = record.undone.next_try(&UNDONE, now).filter(|_| record.is_undone(&written_field));
-            // However often the verdict has turned, it must be possible to withdraw it.
+            // However often the condition has turned, it must be possible to withdraw it.
             let flapping =
-                record.any.next_try(&ANY, now).filter(|_| !matches!(change.write, Write::Verdict { .. }));
+                record.any.next_try(&ANY, now).filter(|_| !matches!(change.write, Write::Condition { .. }));
             let (until, tally, cause) = match (undone, record.outcome) {
                 (Some(until), Outcome::Ignored) => (until, record.undone, FightCause::NeverStored),
                 (Some(until), _) => {
@@ -144,7 +144,7 @@ impl UndoLimiter {
             Write::Apply { request, .. } => {
                 return matches!(request.purpose, Purpose::CreateAgain | Purpose::PutBack);
             }
-            Write::Verdict { .. } | Write::Record { .. } | Write::Release(_) => return false,
+            Write::Condition { .. } | Write::Record { .. } | Write::Release(_) => return false,
             Write::Node { .. } | Write::UserPatch { .. } | Write::Delete { .. } | Write::Patch { .. } => {}
         }
         let mut is_repair = false;
@@ -152,7 +152,7 @@ impl UndoLimiter {
             let wanted = digest(&written_field.wanted);
             is_repair |= self.made.insert(key(step, change, &written_field), wanted) == Some(wanted)
                 && !written_field.is_new;
-            if self.made.len() > REMEMBERED {
+            if self.made.len() > MAX_REMEMBERED_WRITES {
                 self.made.pop_first();
             }
         }
@@ -178,7 +178,7 @@ mod tests {
 
     use super::*;
     use crate::clock;
-    use crate::scheduling::node::{Node, Verdict};
+    use crate::scheduling::node::{Node, NodeCondition};
 
     /// The seconds at which a change that is wanted every `period` seconds gets made. `change` is
     /// given the number of writes so far.
@@ -241,8 +241,9 @@ mod tests {
     #[test]
     fn our_own_changes_of_verdict_are_no_fight() {
         let flip = |round| {
-            let verdict = Verdict { ready: round % 2 == 0, reason: String::new(), message: String::new() };
-            Change::verdict(&Rc::new(Node::sketch("n")), verdict)
+            let condition =
+                NodeCondition { ready: round % 2 == 0, reason: String::new(), message: String::new() };
+            Change::condition(&Rc::new(Node::sketch("n")), condition)
         };
         assert_eq!(writes(1, flip).len(), 200);
     }

@@ -18,7 +18,7 @@ mod writer;
 pub use context::{Note, StepContext, Trigger, View};
 pub use dependency::UnwatchedInput;
 pub use obstacle::Obstacle;
-pub use order::{Entry, Graph, GraphError};
+pub use order::{Graph, GraphError, StepSpec};
 pub use progress::{Observer, Progress, State, StepStatus};
 pub use reason::{InfraShortage, Kind, Reason, Root};
 pub use runner::{End, Runner};

@@ -9,7 +9,7 @@ use super::step::{self, Role, Step};
 use crate::input::text;
 
 /// A step with its name and its place in the graph.
-pub struct Entry {
+pub struct StepSpec {
     pub name: String,
     pub after: Vec<String>,
     /// The goal does not wait for it.
@@ -20,7 +20,7 @@ pub struct Entry {
     pub(super) parents: BTreeSet<usize>,
 }
 
-impl Entry {
+impl StepSpec {
     pub fn new<S: Step>(name: &str, after: &[&str], step: S) -> Self {
         Self {
             name: name.to_owned(),
@@ -49,55 +49,54 @@ pub enum GraphError {
 
 /// Steps in an order in which each follows its dependencies.
 pub struct Graph {
-    entries: Vec<Entry>,
+    specs: Vec<StepSpec>,
     goal: Option<usize>,
     needed: BTreeSet<usize>,
 }
 
 impl Graph {
     /// Keeps the given order as far as the dependencies allow.
-    pub fn new(entries: Vec<Entry>) -> Result<Self, GraphError> {
+    pub fn new(specs: Vec<StepSpec>) -> Result<Self, GraphError> {
         let given: BTreeMap<_, _> =
-            entries.iter().zip(0..).map(|(entry, at)| (entry.name.as_str(), at)).collect();
-        let mut children = vec![Vec::new(); entries.len()];
-        for (at, entry) in entries.iter().enumerate() {
-            for name in &entry.after {
+            specs.iter().zip(0..).map(|(spec, at)| (spec.name.as_str(), at)).collect();
+        let mut children = vec![Vec::new(); specs.len()];
+        for (at, spec) in specs.iter().enumerate() {
+            for name in &spec.after {
                 let siblings = given.get(name.as_str()).and_then(|&parent: &usize| children.get_mut(parent));
-                siblings.ok_or_else(|| unknown(entry, name, &entries))?.push(at);
+                siblings.ok_or_else(|| unknown(spec, name, &specs))?.push(at);
             }
         }
         let mut free: BTreeSet<_> =
-            entries.iter().zip(0..).filter(|(entry, _)| entry.after.is_empty()).map(|(_, at)| at).collect();
+            specs.iter().zip(0..).filter(|(spec, _)| spec.after.is_empty()).map(|(_, at)| at).collect();
         // Each with the number of its dependencies that have no position yet.
-        let mut unplaced: Vec<_> =
-            entries.into_iter().map(|entry| Some((entry.after.len(), entry))).collect();
+        let mut unplaced: Vec<_> = specs.into_iter().map(|spec| Some((spec.after.len(), spec))).collect();
         let mut ordered = Vec::new();
         while let Some(at) = free.pop_first() {
             for &child in children.get(at).into_iter().flatten() {
-                if let Some(Some((missing, entry))) = unplaced.get_mut(child) {
-                    entry.parents.insert(ordered.len());
+                if let Some(Some((missing, spec))) = unplaced.get_mut(child) {
+                    spec.parents.insert(ordered.len());
                     *missing -= 1;
                     free.extend((*missing == 0).then_some(child));
                 }
             }
-            ordered.extend(unplaced.get_mut(at).and_then(Option::take).map(|(_, entry)| entry));
+            ordered.extend(unplaced.get_mut(at).and_then(Option::take).map(|(_, spec)| spec));
         }
-        let stuck: Vec<_> = unplaced.into_iter().flatten().map(|(_, entry)| entry).collect();
+        let stuck: Vec<_> = unplaced.into_iter().flatten().map(|(_, spec)| spec).collect();
         if !stuck.is_empty() {
             return Err(cycle(&stuck));
         }
-        let goal = ordered.iter().position(|entry| entry.role == Role::Goal);
-        let mut graph = Self { entries: ordered, goal, needed: BTreeSet::new() };
+        let goal = ordered.iter().position(|spec| spec.role == Role::Goal);
+        let mut graph = Self { specs: ordered, goal, needed: BTreeSet::new() };
         graph.needed = graph.goal().map(|(_, goal)| graph.ancestors(&goal.parents)).unwrap_or_default();
         Ok(graph)
     }
 
-    pub fn entries(&self) -> &[Entry] {
-        &self.entries
+    pub fn specs(&self) -> &[StepSpec] {
+        &self.specs
     }
 
-    pub(super) fn goal(&self) -> Option<(usize, &Entry)> {
-        self.goal.and_then(|at| Some((at, self.entries.get(at)?)))
+    pub(super) fn goal(&self) -> Option<(usize, &StepSpec)> {
+        self.goal.and_then(|at| Some((at, self.specs.get(at)?)))
     }
 
     /// The positions of all that the goal depends on.
@@ -109,30 +108,30 @@ impl Graph {
     fn ancestors<'a>(&self, parents: impl IntoIterator<Item = &'a usize>) -> BTreeSet<usize> {
         let (mut found, mut unvisited) = (BTreeSet::new(), Vec::from_iter(parents.into_iter().copied()));
         while let Some(at) = unvisited.pop() {
-            if let Some(entry) = self.entries.get(at).filter(|_| found.insert(at)) {
-                unvisited.extend(&entry.parents);
+            if let Some(spec) = self.specs.get(at).filter(|_| found.insert(at)) {
+                unvisited.extend(&spec.parents);
             }
         }
         found
     }
 
     /// The positions of the step's dependencies, less those that the others imply.
-    pub fn parents(&self, entry: &Entry) -> impl Iterator<Item = usize> {
-        let parents = entry.parents.iter().filter_map(|&at| self.entries.get(at));
+    pub fn parents(&self, spec: &StepSpec) -> impl Iterator<Item = usize> {
+        let parents = spec.parents.iter().filter_map(|&at| self.specs.get(at));
         let implied = self.ancestors(parents.flat_map(|parent| &parent.parents));
-        (&entry.parents - &implied).into_iter()
+        (&spec.parents - &implied).into_iter()
     }
 }
 
-fn unknown(entry: &Entry, missing: &str, all: &[Entry]) -> GraphError {
-    let known = text::join(all.iter().map(|entry| &entry.name), ", ");
-    GraphError::Unknown { step: entry.name.clone(), missing: missing.into(), known }
+fn unknown(spec: &StepSpec, missing: &str, all: &[StepSpec]) -> GraphError {
+    let known = text::join(all.iter().map(|spec| &spec.name), ", ");
+    GraphError::Unknown { step: spec.name.clone(), missing: missing.into(), known }
 }
 
 /// Names only the steps on a cycle, not those that merely wait behind one.
-fn cycle(stuck: &[Entry]) -> GraphError {
+fn cycle(stuck: &[StepSpec]) -> GraphError {
     let edges =
-        stuck.iter().flat_map(|entry| entry.after.iter().map(|name| (entry.name.as_str(), name.as_str())));
+        stuck.iter().flat_map(|spec| spec.after.iter().map(|name| (spec.name.as_str(), name.as_str())));
     let graph = DiGraphMap::<_, ()>::from_edges(edges);
     let looped =
         |group: &Vec<&str>| group.len() > 1 || group.iter().any(|name| graph.contains_edge(name, name));
@@ -157,12 +156,9 @@ mod tests {
     }
 
     fn order(steps: &[(&str, &[&str])]) -> Result<String, GraphError> {
-        let graph = Graph::new(steps.iter().map(|(name, after)| Entry::new(name, after, Idle)).collect())?;
+        let graph = Graph::new(steps.iter().map(|(name, after)| StepSpec::new(name, after, Idle)).collect())?;
         Ok(text::join(
-            graph
-                .entries()
-                .iter()
-                .map(|entry| format!("{}{:?}", entry.name, graph.ancestors(&entry.parents))),
+            graph.specs().iter().map(|spec| format!("{}{:?}", spec.name, graph.ancestors(&spec.parents))),
             " ",
         ))
     }

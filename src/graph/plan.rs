@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 use std::rc::Rc;
 
 use super::context::{Note, StepContext, Trigger};
-use super::order::{Entry, Graph};
+use super::order::{Graph, StepSpec};
 use super::progress::State;
 use super::reason::{Kind, Reason};
 use super::step::{Decision, Role};
@@ -31,11 +31,11 @@ pub struct Planned {
 
 pub async fn plan(graph: &Graph, cluster: &Rc<Cluster>, shows_secrets: bool) -> Vec<Planned> {
     let (mut steps, mut passable) = (Vec::new(), BTreeSet::new());
-    for entry in graph.entries() {
-        let unmet = text::join(entry.after.iter().filter(|name| !passable.contains(name)), ", ");
+    for spec in graph.specs() {
+        let unmet = text::join(spec.after.iter().filter(|name| !passable.contains(name)), ", ");
         let mut step = Planned {
-            name: entry.name.clone(),
-            optional: entry.optional,
+            name: spec.name.clone(),
+            optional: spec.optional,
             state: State::Pending,
             reason: format!("after {unmet}"),
             code: None,
@@ -48,16 +48,16 @@ pub async fn plan(graph: &Graph, cluster: &Rc<Cluster>, shows_secrets: bool) -> 
             let mut context = StepContext::new(cluster, Trigger::Start);
             context.planning = true;
             context.shows_secrets = shows_secrets;
-            let outcome = foresee(entry, &mut context, cluster, &mut step).await;
+            let outcome = foresee(spec, &mut context, cluster, &mut step).await;
             context.report_withheld(outcome.as_ref().err().and_then(Reason::withheld));
             step.withheld = context.withheld.take();
             if outcome.as_ref().err().is_none_or(|reason| reason.kind() == Kind::Settling) {
-                passable.insert(&entry.name);
+                passable.insert(&spec.name);
             }
             step.conclude(outcome);
         }
         let is_idle = step.changes.is_empty() && matches!(step.state, State::Pending | State::Satisfied);
-        if entry.role != Role::Chore || !is_idle {
+        if spec.role != Role::Chore || !is_idle {
             steps.push(step);
         }
     }
@@ -84,12 +84,12 @@ impl Planned {
 
 /// Asks the step as a run would, until it wants nothing that is not in the plan already.
 async fn foresee(
-    entry: &Entry,
+    spec: &StepSpec,
     context: &mut StepContext,
     cluster: &Rc<Cluster>,
     plan: &mut Planned,
 ) -> Result<String, Reason> {
-    let (step, planned) = (entry.step.fresh(), &mut plan.changes);
+    let (step, planned) = (spec.step.fresh(), &mut plan.changes);
     loop {
         let decision = step.decide(context).await;
         let (foreseen, notes) = context.foreseen.take();

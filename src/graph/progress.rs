@@ -97,5 +97,5 @@ pub trait Observer {
     fn repaired(&mut self, _step: &str) {}
 
     /// The longest that the runner may go without calling `progress`.
-    fn pulse(&self) -> Duration;
+    fn report_interval(&self) -> Duration;
 }

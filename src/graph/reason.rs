@@ -176,7 +176,7 @@ impl Reason {
     pub fn against(change: &Change) -> Option<Self> {
         let node = change.object.name.clone();
         match &change.write {
-            Write::Node { before, .. } | Write::Verdict { before, .. } if before.paused => {
+            Write::Node { before, .. } | Write::Condition { before, .. } if before.paused => {
                 Some(Self::Paused { node })
             }
             Write::Node { before, after } if before.owned != after.owned => {

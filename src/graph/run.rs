@@ -11,16 +11,16 @@ use futures::FutureExt;
 use futures::future::LocalBoxFuture;
 
 use super::context::{StepContext, Trigger};
-use super::dependency::Basis;
+use super::dependency::Dependencies;
 use super::lifecycle::{Effect, Event, Known, Phase};
-use super::order::Entry;
+use super::order::StepSpec;
 use super::progress::{Observer, State, StepStatus};
 use super::reason::Reason;
 use super::step::{AnyStep, Decision};
 use super::wording::Wording;
 use super::writer::{Attempt, Writer};
 use crate::api::Error;
-use crate::api::retry::SLOW;
+use crate::api::retry::MAX_RETRY_INTERVAL;
 use crate::cache::Cluster;
 use crate::change::Change;
 use crate::clock::{self, Instant};
@@ -29,9 +29,9 @@ use crate::random;
 
 /// A step that computes for longer than this, as one over thousands of nodes does, rests before it is
 /// asked again. Otherwise a change to every node would cost time in the square of their number.
-const COSTLY: Duration = Duration::from_millis(1);
-const LONGEST_REST: Duration = Duration::from_secs(1);
-const LOOKAHEAD: usize = 64;
+const SLOW_ASSESSMENT: Duration = Duration::from_millis(1);
+const MAX_REST: Duration = Duration::from_secs(1);
+const WRITE_LOOKAHEAD: usize = 64;
 
 /// The effect that is being carried out.
 enum Task {
@@ -69,21 +69,21 @@ pub struct StepRun {
     /// Writes that were under way at a stop. They are seen through, so that they are counted.
     abandoned: Vec<LocalBoxFuture<'static, Attempt>>,
     step: Rc<dyn AnyStep>,
-    basis: Basis,
+    basis: Dependencies,
     rests_until: Instant,
     cluster: Rc<Cluster>,
     writer: Rc<Writer>,
 }
 
 impl StepRun {
-    pub fn new(entry: &Entry, cluster: &Rc<Cluster>, writer: &Rc<Writer>) -> Self {
+    pub fn new(spec: &StepSpec, cluster: &Rc<Cluster>, writer: &Rc<Writer>) -> Self {
         let status = StepStatus {
-            name: entry.name.clone(),
+            name: spec.name.clone(),
             state: State::Pending,
             reason: String::new(),
             wording: None,
             since: clock::wall(),
-            optional: entry.optional,
+            optional: spec.optional,
             drifted: 0,
         };
         Self {
@@ -94,8 +94,8 @@ impl StepRun {
             has_held: false,
             task: Task::None,
             abandoned: Vec::new(),
-            step: entry.step.fresh(),
-            basis: Basis::default(),
+            step: spec.step.fresh(),
+            basis: Dependencies::default(),
             rests_until: clock::now(),
             cluster: cluster.clone(),
             writer: writer.clone(),
@@ -103,8 +103,8 @@ impl StepRun {
     }
 
     /// Forgets everything, as the cluster or the Node was replaced.
-    pub fn restart(&mut self, entry: &Entry) {
-        self.step = entry.step.fresh();
+    pub fn restart(&mut self, spec: &StepSpec) {
+        self.step = spec.step.fresh();
         self.has_held = false;
         self.handle(Event::Restart);
     }
@@ -128,11 +128,11 @@ impl StepRun {
                 let began = clock::now();
                 let Poll::Ready(decided) = work.poll_unpin(cx) else { return has_freed_room };
                 let cost = clock::since(began);
-                if cost > COSTLY && !matches!(decided, Ok(Decision::Changes(_))) {
-                    self.rests_until = clock::now() + (cost * 4).min(LONGEST_REST);
+                if cost > SLOW_ASSESSMENT && !matches!(decided, Ok(Decision::Changes(_))) {
+                    self.rests_until = clock::now() + (cost * 4).min(MAX_REST);
                 }
                 // The old basis is dropped only now, which keeps its watches open across the decision.
-                self.basis = context.take_basis();
+                self.basis = context.take_dependencies();
                 self.status.drifted = context.drifted.get();
                 Event::Decided(decided)
             }
@@ -180,7 +180,7 @@ impl StepRun {
 
     /// Starts the first change for which the writer has room, among the next few.
     fn start_next(&self, wave: &mut Wave) -> bool {
-        let at = wave.queued.iter().take(LOOKAHEAD).position(|change| self.writer.has_room(change));
+        let at = wave.queued.iter().take(WRITE_LOOKAHEAD).position(|change| self.writer.has_room(change));
         let change = at.and_then(|at| wave.queued.remove(at));
         change
             .map(|change| wave.under_way.push(self.writer.start(&self.status.name, &self.step, change)))
@@ -200,14 +200,14 @@ impl StepRun {
             Some(Effect::Write(changes)) => Task::Writing(Wave { queued: changes.into(), ..Wave::default() }),
             Some(Effect::Watch { until }) => Task::Sleeping { until: earliest(until), wakes_on_change: true },
             Some(Effect::Retry { pause, not_before }) => {
-                let at = (now + random::jitter(pause).min(SLOW)).max(not_before.unwrap_or(now));
+                let at = (now + random::jitter(pause).min(MAX_RETRY_INTERVAL)).max(not_before.unwrap_or(now));
                 Task::Sleeping {
                     until: earliest(Some(at)),
                     wakes_on_change: self.step.repairs_while_failing(),
                 }
             }
             Some(Effect::Stop) => {
-                self.basis = Basis::default();
+                self.basis = Dependencies::default();
                 if let Task::Writing(wave) = std::mem::replace(&mut self.task, Task::None) {
                     self.abandoned.extend(wave.under_way);
                 }

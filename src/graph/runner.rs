@@ -50,9 +50,9 @@ pub struct Runner {
 impl Runner {
     pub fn new(graph: Graph, cluster: Rc<Cluster>) -> Self {
         let writer = Writer::new(&cluster);
-        let run = |entry| StepRun::new(entry, &cluster, &writer);
-        let runs = graph.entries().iter().map(|entry| (run(entry), Gate::Closed)).collect();
-        let recorder = graph.goal().map(|(_, entry)| run(entry));
+        let run = |spec| StepRun::new(spec, &cluster, &writer);
+        let runs = graph.specs().iter().map(|spec| (run(spec), Gate::Closed)).collect();
+        let recorder = graph.goal().map(|(_, spec)| run(spec));
         Self { graph, runs, recorder, generation: cluster.generation(), cluster }
     }
 
@@ -75,7 +75,7 @@ impl Runner {
                 observer.progress(&self.progress());
                 reported_at = now;
                 reported_ready = self.is_ready();
-                next_report = now + observer.pulse();
+                next_report = now + observer.report_interval();
             }
             if let Some(end) = end {
                 return Poll::Ready(end);
@@ -125,16 +125,16 @@ impl Runner {
         // Once the stores have changed, the earlier steps' answers may be out of date. The later steps
         // then wait for the next turn.
         let (changes, now) = (self.cluster.wakeup().count(), clock::now());
-        let mut verdicts: Vec<Gate> = Vec::with_capacity(self.runs.len());
-        for (entry, (run, gate)) in self.graph.entries().iter().zip(&mut self.runs) {
-            let parents = entry.parents.iter().filter_map(|&parent| verdicts.get(parent));
+        let mut gates: Vec<Gate> = Vec::with_capacity(self.runs.len());
+        for (spec, (run, gate)) in self.graph.specs().iter().zip(&mut self.runs) {
+            let parents = spec.parents.iter().filter_map(|&parent| gates.get(parent));
             *gate = parents.copied().max().unwrap_or(Gate::Open);
             moved |= match gate {
                 Gate::Open => advance(run, &self.cluster, changes, now, observer, cx),
                 Gate::Unsure => false,
                 Gate::Closed => run.stop(),
             };
-            verdicts.push((*gate).max(match run.status.state {
+            gates.push((*gate).max(match run.status.state {
                 State::Satisfied if run.is_busy(now) => Gate::Unsure,
                 State::Satisfied => Gate::Open,
                 _ => Gate::Closed,
@@ -161,8 +161,8 @@ impl Runner {
         if std::mem::replace(&mut self.generation, generation) == generation {
             return false;
         }
-        for (entry, (run, _)) in self.graph.entries().iter().zip(&mut self.runs) {
-            run.restart(entry);
+        for (spec, (run, _)) in self.graph.specs().iter().zip(&mut self.runs) {
+            run.restart(spec);
         }
         if let Some((recorder, (_, goal))) = self.recorder.as_mut().zip(self.graph.goal()) {
             recorder.restart(goal);
@@ -195,8 +195,8 @@ impl Runner {
         let now = clock::now();
         // A step whose gate is not open gets its turn when a dependency answers.
         let free = self.runs.iter().filter(|(_, gate)| *gate == Gate::Open).map(|(run, _)| run);
-        let verdicts = self.needed().filter_map(move |run| run.counts_from(now).filter(|&at| at > now));
-        free.chain(&self.recorder).filter_map(StepRun::alarm).chain(verdicts)
+        let gates = self.needed().filter_map(move |run| run.counts_from(now).filter(|&at| at > now));
+        free.chain(&self.recorder).filter_map(StepRun::alarm).chain(gates)
     }
 
     /// A single run needs watches only if a step waits, or if optional steps outlast the goal.
@@ -210,7 +210,7 @@ impl Runner {
         if let Some(error) = all.clone().find_map(StepRun::fatal_error) {
             return Some(End::Fatal(error.clone()));
         }
-        // Optional steps get their turn, and a verdict is stored, before a single run ends.
+        // Optional steps get their turn, and a condition is stored, before a single run ends.
         if !once || all.any(|run| run.has_work(now)) {
             return None;
         }
@@ -222,9 +222,9 @@ impl Runner {
     }
 
     pub fn progress(&self) -> Progress {
-        let steps = self.graph.entries().iter().zip(&self.runs).filter_map(|(entry, (run, _))| {
+        let steps = self.graph.specs().iter().zip(&self.runs).filter_map(|(spec, (run, _))| {
             let is_idle = matches!(run.status.state, State::Pending | State::Satisfied);
-            (entry.role != Role::Chore || !is_idle).then(|| run.status.clone())
+            (spec.role != Role::Chore || !is_idle).then(|| run.status.clone())
         });
         let ready = self.goal().filter(|goal| goal.status.state == State::Satisfied);
         let client = self.cluster.client();

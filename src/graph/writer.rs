@@ -28,18 +28,18 @@ pub struct Attempt {
     pub result: Result<(), Reason>,
 }
 
-/// What a write goes to. The verdict has a lane of its own, as it must be able to report a write that hangs.
+/// What a write goes to. The condition has a lane of its own, as it must be able to report a write that hangs.
 #[derive(Clone, PartialEq)]
 struct Target {
     object: ObjectRef,
     is_node: bool,
-    is_verdict: bool,
+    is_condition: bool,
 }
 
 impl Target {
     fn of(change: &Change) -> Self {
-        let is_verdict = matches!(change.write, Write::Verdict { .. });
-        Self { object: change.object.clone(), is_node: change.node_name().is_some(), is_verdict }
+        let is_condition = matches!(change.write, Write::Condition { .. });
+        Self { object: change.object.clone(), is_node: change.node_name().is_some(), is_condition }
     }
 }
 
@@ -57,7 +57,7 @@ impl Writer {
     pub fn has_room(&self, change: &Change) -> bool {
         let (target, under_way) = (Target::of(change), self.under_way.borrow());
         let mut same_type = under_way.iter().filter(|other| {
-            other.is_verdict == target.is_verdict && other.object.resource == change.object.resource
+            other.is_condition == target.is_condition && other.object.resource == change.object.resource
         });
         (target.is_node || under_way.iter().filter(|other| !other.is_node).count() < WRITES_APART_FROM_NODES)
             && same_type.clone().count() < WRITES_PER_TYPE

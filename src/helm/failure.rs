@@ -98,12 +98,12 @@ impl Failure {
         Self { cause: cause.into(), may_pass: true, withheld: None }
     }
 
-    pub fn of_run(failure: program::Failure, words: &PublicWords) -> Self {
+    pub fn of_run(failure: program::ProgramError, words: &PublicWords) -> Self {
         match failure {
-            program::Failure::Killed(cause) => Self::interrupted(&cause),
-            program::Failure::Stopped(cause) => Self { cause, may_pass: false, withheld: None },
+            program::ProgramError::Killed(cause) => Self::interrupted(&cause),
+            program::ProgramError::Stopped(cause) => Self { cause, may_pass: false, withheld: None },
             // Warnings come first.
-            program::Failure::Complained(said) => {
+            program::ProgramError::Complained(said) => {
                 let error =
                     said.strip_prefix("Error: ").or(said.split_once("\nError: ").map(|(_, error)| error));
                 Self::of_message(error.unwrap_or(&said), words)
@@ -268,7 +268,7 @@ mod tests {
             ("Error: hunter2", "helm failed with a message that we do not know", false),
         ] {
             let words = PublicWords::Among([chart.into()].into());
-            let failure = Failure::of_run(program::Failure::Complained(said.into()), &words);
+            let failure = Failure::of_run(program::ProgramError::Complained(said.into()), &words);
             assert_eq!((&*failure.cause, failure.may_pass), (cause, may_pass));
             assert!(said.ends_with(failure.withheld.unwrap().reveal()));
         }

@@ -10,7 +10,7 @@ use serde_json::Value;
 use super::kustomize;
 use crate::input::yaml::{self, Dialect};
 use crate::input::{Budget, InputError, Place, Withheld, file};
-use crate::program::{Call, Failure, Program};
+use crate::program::{Call, Program, ProgramError};
 
 const DEADLINE: Duration = Duration::from_secs(60);
 const LIMIT_MIB: u64 = 16;
@@ -87,7 +87,7 @@ impl Overlay {
         }
     }
 
-    fn keep(&self, result: Result<Vec<u8>, Failure>) -> Result<(), BuildError> {
+    fn keep(&self, result: Result<Vec<u8>, ProgramError>) -> Result<(), BuildError> {
         let place = Place::file(&self.folder);
         let (error, may_pass) = match result.map(String::from_utf8) {
             Ok(Ok(output)) => {
@@ -95,11 +95,11 @@ impl Overlay {
                 return Ok(());
             }
             Ok(Err(_)) => (place.error("the output of kubectl kustomize is not UTF-8"), false),
-            Err(Failure::Complained(said)) => {
+            Err(ProgramError::Complained(said)) => {
                 let error = place.error(format!("kubectl kustomize: {}", kustomize::cause(&said)));
                 (InputError { withheld: Some(Withheld::new(&said)), ..error }, false)
             }
-            Err(Failure::Killed(cause) | Failure::Stopped(cause)) => (place.error(cause), true),
+            Err(ProgramError::Killed(cause) | ProgramError::Stopped(cause)) => (place.error(cause), true),
         };
         Err(BuildError { error, may_pass })
     }

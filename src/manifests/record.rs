@@ -48,7 +48,7 @@ pub struct Record {
     pub carried: BTreeMap<String, String>,
     /// For each version that has left objects behind, the agents that carried it when it was superseded.
     pub may_prune: BTreeMap<String, BTreeSet<String>>,
-    pub objects: BTreeMap<Key, Entry>,
+    pub objects: BTreeMap<Key, RecordEntry>,
     #[serde(default, skip_serializing_if = "is_unset")]
     pub adopted: Option<Adopted>,
 }
@@ -64,7 +64,7 @@ pub struct Adopted {
 
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase", default)]
-pub struct Entry {
+pub struct RecordEntry {
     /// The version of its type, without the group.
     pub api: String,
     /// Of its manifest. Empty once the version in force no longer has it.
@@ -98,7 +98,7 @@ pub struct Entry {
     pub gone: Option<u64>,
 }
 
-impl Entry {
+impl RecordEntry {
     pub fn is_desired(&self) -> bool {
         !self.digest.is_empty()
     }
@@ -198,7 +198,7 @@ mod tests {
     #[test]
     fn the_largest_entry_is_within_its_allowance() {
         let digest = text::fingerprint("");
-        let entry = Entry {
+        let entry = RecordEntry {
             api: "v1alpha1".into(),
             digest: digest.clone(),
             last_in: String::new(),

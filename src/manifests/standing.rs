@@ -4,7 +4,7 @@ use std::cmp::Ordering;
 use std::collections::BTreeSet;
 
 use super::bundle::Bundle;
-use super::record::{Entry, Record};
+use super::record::{Record, RecordEntry};
 
 /// Beyond these the oldest are forgotten, and would count as new.
 const SUPERSEDED_KEPT: usize = 2000;
@@ -101,7 +101,7 @@ impl Record {
     }
 
     /// An agent that never had the object cannot mean to drop it: its folder may be half filled.
-    pub fn lets_prune(&self, agent: &str, entry: &Entry) -> bool {
+    pub fn lets_prune(&self, agent: &str, entry: &RecordEntry) -> bool {
         self.may_prune.get(&entry.last_in).is_some_and(|agents| agents.contains(agent))
     }
 }

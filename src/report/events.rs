@@ -20,61 +20,63 @@ use crate::clock::{self, Instant};
 use crate::input::text;
 use crate::random;
 
-const BACKLOG: usize = 1000;
-const RETRIES: u32 = 4;
+const QUEUE_LENGTH: usize = 1000;
+const MAX_RETRIES: u32 = 4;
 const MESSAGE_LIMIT: usize = 1000;
 /// For this long after an Event about objects, the next one waits to be filled.
-const GATHERING: Duration = Duration::from_millis(250);
+const MERGE_WINDOW: Duration = Duration::from_millis(250);
 
-struct Letter {
+struct QueuedEvent {
     cluster: Rc<Cluster>,
     event: Event,
     is_about_a_node: bool,
 }
 
-impl Letter {
+impl QueuedEvent {
     /// An Event costs the server as much as a small object does, so changes to objects may share one.
-    fn absorb(&mut self, next: &Self) -> bool {
-        let (Some(told), Some(more)) = (&mut self.event.message, &next.event.message) else { return false };
+    fn merge(&mut self, next: &Self) -> bool {
+        let (Some(message), Some(more)) = (&mut self.event.message, &next.event.message) else {
+            return false;
+        };
         let fits = !self.is_about_a_node
             && !next.is_about_a_node
             && Rc::ptr_eq(&self.cluster, &next.cluster)
             && self.event.reason == next.event.reason
-            && told.len() + more.len() + 2 <= MESSAGE_LIMIT;
+            && message.len() + more.len() + 2 <= MESSAGE_LIMIT;
         if fits {
-            told.extend(["; ", more]);
+            message.extend(["; ", more]);
         }
         fits
     }
 
     /// Absorbs what has piled up and what comes in time. Returns the first letter that does not fit.
-    async fn gather(&mut self, backlog: &mut Receiver<Self>, until: Instant) -> Option<Self> {
+    async fn merge_until(&mut self, backlog: &mut Receiver<Self>, until: Instant) -> Option<Self> {
         loop {
             let later = match backlog.try_recv() {
                 Ok(later) => later,
                 Err(_) if until <= clock::now() => return None,
                 Err(_) => timeout_at(until, backlog.recv()).await.ok()??,
             };
-            if !self.absorb(&later) {
+            if !self.merge(&later) {
                 return Some(later);
             }
         }
     }
 }
 
-pub struct Outbox {
-    queue: Sender<Letter>,
-    courier: JoinHandle<()>,
+pub struct EventQueue {
+    queue: Sender<QueuedEvent>,
+    sender: JoinHandle<()>,
 }
 
-impl Default for Outbox {
+impl Default for EventQueue {
     fn default() -> Self {
-        let (queue, backlog) = mpsc::channel(BACKLOG);
-        Self { queue, courier: tokio::task::spawn_local(deliver(backlog)) }
+        let (queue, backlog) = mpsc::channel(QUEUE_LENGTH);
+        Self { queue, sender: tokio::task::spawn_local(send_all(backlog)) }
     }
 }
 
-impl Outbox {
+impl EventQueue {
     /// A change to something other than a node is told on our own node.
     pub fn send(&self, cluster: &Rc<Cluster>, step: &str, change: &Change) {
         let Ok(own) = cluster.own_name() else { return };
@@ -83,7 +85,7 @@ impl Outbox {
             None => (&*own, super::log::describe(step, change)),
         };
         let now = Timestamp::try_from(clock::wall()).unwrap_or_default();
-        let trouble = matches!(&change.write, Write::Verdict { verdict, .. } if !verdict.ready);
+        let trouble = matches!(&change.write, Write::Condition { condition, .. } if !condition.ready);
         let event = Event {
             // The name is fixed here, so that a retry after a lost reply makes no second Event.
             metadata: ObjectMeta {
@@ -109,24 +111,24 @@ impl Outbox {
         };
         // When the backlog is full the Event is dropped; the log has the change.
         let is_about_a_node = change.node_name().is_some();
-        let _ = self.queue.try_send(Letter { cluster: cluster.clone(), event, is_about_a_node });
+        let _ = self.queue.try_send(QueuedEvent { cluster: cluster.clone(), event, is_about_a_node });
     }
 
     pub async fn flush(self, grace: Duration) {
         drop(self.queue);
-        let _ = tokio::time::timeout(grace, self.courier).await;
+        let _ = tokio::time::timeout(grace, self.sender).await;
     }
 }
 
-async fn deliver(mut backlog: Receiver<Letter>) {
+async fn send_all(mut backlog: Receiver<QueuedEvent>) {
     let (mut failing, mut next, mut due) = (false, None, clock::now());
-    while let Some(mut letter) = if next.is_some() { next } else { backlog.recv().await } {
+    while let Some(mut queued) = if next.is_some() { next } else { backlog.recv().await } {
         next = None;
-        if !letter.is_about_a_node {
-            next = letter.gather(&mut backlog, due).await;
-            due = clock::now() + GATHERING;
+        if !queued.is_about_a_node {
+            next = queued.merge_until(&mut backlog, due).await;
+            due = clock::now() + MERGE_WINDOW;
         }
-        let result = post(&letter.cluster, &letter.event).await;
+        let result = post(&queued.cluster, &queued.event).await;
         if let (Err(error), false) = (&result, failing) {
             journal::note(Kind::Unreported, &error.to_string());
         }
@@ -141,7 +143,7 @@ async fn post(cluster: &Cluster, event: &Event) -> Result<(), Error> {
     loop {
         match cluster.client().send(&request).await {
             Err(error) if error.code() == Some(409) => return Ok(()),
-            Err(error) if !error.is_forbidden() && backoff.retries < RETRIES => {
+            Err(error) if !error.is_forbidden() && backoff.retries < MAX_RETRIES => {
                 let at = clock::now() + random::jitter(backoff.pause(Pace::Patient, clock::now()));
                 tokio::time::sleep_until(error.held_until().map_or(at, |until| until.max(at))).await;
             }
@@ -158,30 +160,30 @@ mod tests {
     #[tokio::test(start_paused = true)]
     async fn an_event_waits_to_be_filled_until_its_time_a_nodes_event_or_the_exit() {
         let cluster = Cluster::new(ThisMachine::new(None, None));
-        let letter = |message: &str| Letter {
+        let queued = |message: &str| QueuedEvent {
             cluster: cluster.clone(),
             event: Event { message: Some(message.into()), ..Default::default() },
             is_about_a_node: message == "node",
         };
         // The later messages come 100 ms apart, and the exit 100 ms after the last.
-        for (later, told, left, waited) in [
+        for (later, message, left, waited) in [
             (&["b", "c", "d"][..], "a; b; c", None, 250),
             (&["b", "node"], "a; b", Some("node"), 200),
             (&["b"], "a; b", None, 200),
         ] {
-            let ((queue, mut backlog), mut first, began) = (mpsc::channel(9), letter("a"), clock::now());
+            let ((queue, mut backlog), mut first, began) = (mpsc::channel(9), queued("a"), clock::now());
             let sending = async {
                 let (queue, pause) = (queue, || tokio::time::sleep(Duration::from_millis(100)));
                 for message in later {
                     pause().await;
-                    queue.try_send(letter(message)).ok().unwrap();
+                    queue.try_send(queued(message)).ok().unwrap();
                 }
                 pause().await;
             };
             let gathering =
-                async { (first.gather(&mut backlog, began + GATHERING).await, clock::since(began)) };
+                async { (first.merge_until(&mut backlog, began + MERGE_WINDOW).await, clock::since(began)) };
             let ((), (next, took)) = tokio::join!(sending, gathering);
-            assert_eq!((first.event.message.unwrap(), took.as_millis()), (told.into(), waited));
+            assert_eq!((first.event.message.unwrap(), took.as_millis()), (message.into(), waited));
             assert_eq!(next.and_then(|next| next.event.message).as_deref(), left);
         }
     }

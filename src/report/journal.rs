@@ -65,7 +65,7 @@ pub struct Fields<'a> {
     pub reason: &'a str,
 }
 
-struct Entry {
+struct LogEntry {
     kind: Kind,
     step: Option<String>,
     node: Option<String>,
@@ -73,12 +73,12 @@ struct Entry {
     message: String,
 }
 
-static BACKLOG: Backlog<Entry> = Backlog::new();
+static BACKLOG: Backlog<LogEntry> = Backlog::new();
 static HAS_WRITER: AtomicBool = AtomicBool::new(false);
 
 pub fn record(kind: Kind, fields: Fields<'_>, message: &str) {
     let clean = |text: &str| (!text.is_empty()).then(|| text::one_line(text));
-    let entry = Entry {
+    let entry = LogEntry {
         kind,
         step: clean(fields.step),
         node: clean(fields.node),
@@ -95,7 +95,7 @@ pub fn write_in_background() {
             let (entry, dropped) = BACKLOG.next();
             if dropped > 0 {
                 let message = format!("{dropped} log entries were dropped, as the log was not being read");
-                write(Entry {
+                write(LogEntry {
                     kind: Kind::Unreported,
                     step: None,
                     node: None,
@@ -118,7 +118,7 @@ pub fn finish() {
     BACKLOG.flush(Duration::from_millis(500), true);
 }
 
-fn write(Entry { kind, step, node, reason, message }: Entry) {
+fn write(LogEntry { kind, step, node, reason, message }: LogEntry) {
     let (message_id, level) = kind.describe();
     macro_rules! emit {
         ($level:expr) => {

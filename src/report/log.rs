@@ -9,13 +9,13 @@ use crate::clock::{self, Instant};
 use crate::graph::{Progress, State, StepStatus};
 
 /// A reason that keeps changing is logged at most this often.
-const REWORD: Duration = Duration::from_secs(1);
+const MIN_REWORD_INTERVAL: Duration = Duration::from_secs(1);
 const FIRST_REMINDER: Duration = Duration::from_secs(60);
 const LAST_REMINDER: Duration = Duration::from_secs(1800);
-const WARN_AGAIN: Duration = Duration::from_hours(24);
+const WARNING_INTERVAL: Duration = Duration::from_hours(24);
 
 /// The last entry about a step.
-struct Said {
+struct LastEntry {
     state: State,
     reason: String,
     at: Instant,
@@ -26,7 +26,7 @@ struct Said {
 
 #[derive(Default)]
 pub struct Log {
-    said: BTreeMap<String, Said>,
+    said: BTreeMap<String, LastEntry>,
     ready: bool,
     warned: Option<(String, Instant)>,
 }
@@ -34,8 +34,9 @@ pub struct Log {
 impl Log {
     pub fn progress(&mut self, progress: &Progress) {
         let fields = Fields { node: progress.node.as_deref().unwrap_or_default(), ..Fields::default() };
-        self.warned
-            .take_if(|(said, at)| progress.warning.as_ref() != Some(said) || clock::since(*at) >= WARN_AGAIN);
+        self.warned.take_if(|(said, at)| {
+            progress.warning.as_ref() != Some(said) || clock::since(*at) >= WARNING_INTERVAL
+        });
         if let (Some(warning), None) = (&progress.warning, &self.warned) {
             journal::record(
                 Kind::CredentialsExpiring,
@@ -81,7 +82,7 @@ impl Log {
         };
         let message = format!("{name}: {prefix}{reason}");
         let Some(said) = self.said.get_mut(name).filter(|said| said.state == *state) else {
-            let said = Said {
+            let said = LastEntry {
                 state: *state,
                 reason: reason.clone(),
                 at: now,
@@ -100,7 +101,7 @@ impl Log {
                 format!("{name}: still {} after {waited}: {reason}", state.word()),
             ));
         }
-        if said.reason == *reason || now - said.at < REWORD {
+        if said.reason == *reason || now - said.at < MIN_REWORD_INTERVAL {
             return None;
         }
         (said.reason, said.at) = (reason.clone(), now);

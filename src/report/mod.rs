@@ -20,14 +20,14 @@ use crate::clock::Instant;
 use crate::graph::{Graph, Observer, Progress};
 
 /// The runner reports at least this often, which paces reminders and the status file's heartbeat.
-const PULSE: Duration = Duration::from_secs(2);
+const REPORT_INTERVAL: Duration = Duration::from_secs(2);
 
 pub struct Reporter {
     systemd: systemd::Notifier,
     log: log::Log,
     terminal: Option<terminal::Terminal>,
     status: Option<status::Publisher>,
-    events: events::Outbox,
+    events: events::EventQueue,
     metrics: Option<metrics::Metrics>,
     cluster: Rc<Cluster>,
     has_been_ready: bool,
@@ -44,7 +44,7 @@ impl Reporter {
             log: log::Log::default(),
             terminal: steerable.then(terminal::Terminal::start).flatten(),
             status: service.then(status::Publisher::new).flatten(),
-            events: events::Outbox::default(),
+            events: events::EventQueue::default(),
             metrics: service.then(|| metrics::Metrics::new(started)),
             cluster: cluster.clone(),
             has_been_ready: false,
@@ -55,7 +55,7 @@ impl Reporter {
     pub fn switch_to(&mut self, cluster: &Rc<Cluster>, graph: &Graph, listen: Option<SocketAddr>) {
         self.cluster = cluster.clone();
         if let Some(metrics) = &mut self.metrics {
-            metrics.keep_steps(&graph.entries().iter().map(|entry| entry.name.as_str()).collect());
+            metrics.keep_steps(&graph.specs().iter().map(|spec| spec.name.as_str()).collect());
             metrics.listen_on(listen);
         }
     }
@@ -104,7 +104,7 @@ impl Observer for Reporter {
         self.metrics.iter_mut().for_each(|metrics| metrics.repaired(step));
     }
 
-    fn pulse(&self) -> Duration {
-        self.systemd.pulse().map_or(PULSE, |interval| interval.min(PULSE))
+    fn report_interval(&self) -> Duration {
+        self.systemd.report_interval().map_or(REPORT_INTERVAL, |interval| interval.min(REPORT_INTERVAL))
     }
 }

@@ -16,7 +16,7 @@ use crate::graph::{Progress, State};
 
 /// Beside the status file, with each step's withheld message. Only its owner may read it.
 const MESSAGES_FILE: &str = "messages.json";
-const HEARTBEAT: Duration = Duration::from_secs(5);
+const HEARTBEAT_INTERVAL: Duration = Duration::from_secs(5);
 const FROZEN_AFTER: Duration = Duration::from_secs(20);
 
 #[derive(Debug, Default, Serialize, Deserialize)]
@@ -149,7 +149,7 @@ impl Publisher {
     }
 
     pub fn publish(&mut self, progress: &Progress) {
-        let due = clock::since(self.touched) >= HEARTBEAT;
+        let due = clock::since(self.touched) >= HEARTBEAT_INTERVAL;
         let unchanged = self.published.as_ref() == Some(progress);
         let result = match &self.file {
             _ if unchanged && !due => return,

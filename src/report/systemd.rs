@@ -17,7 +17,7 @@ use crate::input::text;
 /// systemd drops a message of more than 4 KiB, and READY=1 with it.
 const STATUS_LIMIT: usize = 2000;
 /// How soon a message is tried again when the socket is full.
-const RESEND: Duration = Duration::from_millis(50);
+const RESEND_INTERVAL: Duration = Duration::from_millis(50);
 
 pub struct Notifier {
     socket: Option<SocketAddr>,
@@ -47,8 +47,8 @@ impl Notifier {
     }
 
     /// The longest that the runner may go without calling `progress`.
-    pub fn pulse(&self) -> Option<Duration> {
-        if self.is_full { Some(RESEND) } else { self.ping_interval }
+    pub fn report_interval(&self) -> Option<Duration> {
+        if self.is_full { Some(RESEND_INTERVAL) } else { self.ping_interval }
     }
 
     /// The runner's own loop calls this, so a ping proves that the loop turns.

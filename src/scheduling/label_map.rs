@@ -105,7 +105,7 @@ mod tests {
     use super::*;
 
     #[test]
-    fn it_acts_as_a_map_however_its_texts_collide() {
+    fn a_label_map_acts_as_a_map_however_its_texts_collide() {
         let (mut rng, mut ours, mut plain) =
             (fastrand::Rng::with_seed(1), LabelMap::default(), BTreeMap::new());
         for _ in 0..20_000 {

@@ -13,7 +13,7 @@ pub const PAUSED: &str = "nodestrap/paused";
 /// The step whose claim records that a control-plane taint was removed from the node.
 pub const UNTAINT: &str = "untaint";
 
-/// The message of a True verdict. With these endings it says what the claim of [`UNTAINT`] cannot, so that a reader
+/// The message of a True condition. With these endings it says what the claim of [`UNTAINT`] cannot, so that a reader
 /// can tell a taint that is back from a dedicated control plane.
 const VERIFIED: &str = "every step was read back from the API";
 const FOUND_UNTAINTED: &str = "; it had no control-plane taint";
@@ -49,7 +49,7 @@ pub fn lookalikes<'a>(
 
 /// The Node condition `Bootstrapped`.
 #[derive(Debug, Clone, PartialEq)]
-pub struct Verdict {
+pub struct NodeCondition {
     pub ready: bool,
     pub reason: String,
     pub message: String,
@@ -84,9 +84,9 @@ pub struct Node {
     pub deleting: bool,
     pub paused: bool,
     pub owned: Owned,
-    pub verdict: Option<Verdict>,
-    /// When the verdict was last written, by the writer's clock.
-    pub verdict_time: Option<SystemTime>,
+    pub condition: Option<NodeCondition>,
+    /// When the condition was last written, by the writer's clock.
+    pub condition_time: Option<SystemTime>,
 }
 
 /// Why a node is not schedulable.
@@ -139,22 +139,22 @@ impl Node {
     }
 
     pub fn is_bootstrapped(&self) -> bool {
-        self.verdict.as_ref().is_some_and(|verdict| verdict.ready)
+        self.condition.as_ref().is_some_and(|condition| condition.ready)
     }
 
-    /// The verdict for this node as it is. `untaints` is whether its agent keeps it untainted.
-    pub fn verified(&self, untaints: bool) -> Verdict {
+    /// The condition for this node as it is. `untaints` is whether its agent keeps it untainted.
+    pub fn verified(&self, untaints: bool) -> NodeCondition {
         let ending = match (self.taints.iter().any(Taint::marks_control_plane), self.was_untainted()) {
             (true, true) => TAINT_IS_MEANT,
             (false, false) if untaints => FOUND_UNTAINTED,
             _ => "",
         };
-        Verdict { ready: true, reason: "Verified".into(), message: format!("{VERIFIED}{ending}") }
+        NodeCondition { ready: true, reason: "Verified".into(), message: format!("{VERIFIED}{ending}") }
     }
 
-    /// A control-plane taint that a True verdict says is gone.
+    /// A control-plane taint that a True condition says is gone.
     pub fn returned_taint(&self) -> Option<&Taint> {
-        let message = &self.verdict.as_ref().filter(|verdict| verdict.ready)?.message;
+        let message = &self.condition.as_ref().filter(|condition| condition.ready)?.message;
         let was_gone = message.ends_with(FOUND_UNTAINTED)
             || (self.was_untainted() && !message.ends_with(TAINT_IS_MEANT));
         self.taints.iter().find(|taint| was_gone && taint.marks_control_plane())

@@ -16,7 +16,7 @@ use crate::manifests::Key;
 use crate::manifests::record::{self, Stored};
 
 /// No watch tells of a new type.
-const TYPE_CHECK: Duration = Duration::from_secs(60);
+const DISCOVERY_INTERVAL: Duration = Duration::from_secs(60);
 
 #[derive(Clone)]
 pub struct Absent {
@@ -33,7 +33,7 @@ impl Step for Absent {
         let Target { resource, namespace, name } = &self.target;
         let address = match self.kind.resource(context).await {
             Err(Reason::TypeNotServed { .. }) if !context.may_be_misspelt(&resource.kind).await? => {
-                context.recheck_in(TYPE_CHECK);
+                context.recheck_in(DISCOVERY_INTERVAL);
                 context.recheck_before_ready();
                 return Ok(Decision::Holds(format!("the server has no resource type {:?}", resource.kind)));
             }

@@ -6,7 +6,7 @@ use crate::api::retry::Pace;
 use crate::graph::{Decision, Reason, Step, StepContext};
 
 /// How often the credential files are checked for a change. It costs no request.
-const FILE_CHECK: Duration = Duration::from_secs(2);
+const CREDENTIAL_CHECK_INTERVAL: Duration = Duration::from_secs(2);
 
 #[derive(Clone)]
 pub struct Api;
@@ -15,7 +15,7 @@ impl Step for Api {
     const PACE: Pace = Pace::Eager;
 
     async fn decide(&self, context: &StepContext) -> Result<Decision, Reason> {
-        context.recheck_in(FILE_CHECK);
+        context.recheck_in(CREDENTIAL_CHECK_INTERVAL);
         Ok(Decision::Holds(format!("{} is ready", context.connect().await?)))
     }
 }

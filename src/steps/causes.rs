@@ -36,7 +36,7 @@ pub async fn of_node(context: &StepContext, node: &Node) -> Option<Cause> {
         diagnosis::of_node(node, &Vec::from_iter(pods.iter().map(Rc::as_ref)), &warnings, clock::wall())?;
     // Time alone turns a start into a fault.
     if cause.is_tentative {
-        context.recheck_in(diagnosis::GRACE);
+        context.recheck_in(diagnosis::STARTUP_GRACE_PERIOD);
     }
     Some(cause)
 }

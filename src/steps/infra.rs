@@ -7,7 +7,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use super::causes;
-use crate::api::retry::SLOW;
+use crate::api::retry::MAX_RETRY_INTERVAL;
 use crate::change::{Change, Write};
 use crate::clock::{self, Instant};
 use crate::config::Settings;
@@ -20,9 +20,9 @@ use crate::scheduling::node::{Node, Obstacle, lookalikes};
 use crate::scheduling::rules::Rules;
 
 /// If this many nodes refuse the labels, the cause is not in the nodes.
-const MOST_REFUSALS: usize = 16;
+const MAX_REFUSALS: usize = 16;
 /// While `min` is met, a node that has refused is left alone for this long.
-const REFUSAL_LASTS: Duration = Duration::from_secs(600);
+const REFUSAL_TTL: Duration = Duration::from_secs(600);
 
 #[derive(Clone)]
 pub struct Infra {
@@ -100,7 +100,7 @@ impl Infra {
     }
 
     fn refusal_lasts(&self) -> Duration {
-        if self.unmet_since.get().is_some() { SLOW } else { REFUSAL_LASTS }
+        if self.unmet_since.get().is_some() { MAX_RETRY_INTERVAL } else { REFUSAL_TTL }
     }
 }
 
@@ -169,7 +169,7 @@ impl Step for Infra {
         let is_our_pick = policy.names.is_empty()
             && policy.labels.are_on(&after.labels)
             && !policy.labels.are_on(&before.labels);
-        if !is_our_pick || refusals.contains_key(&before.name) || refusals.len() >= MOST_REFUSALS {
+        if !is_our_pick || refusals.contains_key(&before.name) || refusals.len() >= MAX_REFUSALS {
             return false;
         }
         refusals.insert(before.name.clone(), (clock::now(), refusal.to_string()));

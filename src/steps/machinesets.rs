@@ -16,7 +16,7 @@ use crate::scheduling::machineset::{ANNOTATION, MachineSet};
 use crate::scheduling::owned;
 
 /// How often to ask whether the types have been installed since.
-const REDISCOVER: Duration = Duration::from_secs(600);
+const DISCOVERY_INTERVAL: Duration = Duration::from_secs(600);
 
 #[derive(Clone, Default)]
 pub struct Mirror {
@@ -56,11 +56,12 @@ impl Step for Mirror {
     async fn decide(&self, context: &StepContext) -> Result<Decision, Reason> {
         let agent = context.own_name()?;
         // Taken, and put back only on success: a type that fails may have been removed.
-        let (since, types) = match self.types.take().filter(|(since, _)| clock::since(*since) < REDISCOVER) {
-            Some(known) => known,
-            None => discover(context).await?,
-        };
-        context.recheck_in(REDISCOVER.saturating_sub(clock::since(since)));
+        let (since, types) =
+            match self.types.take().filter(|(since, _)| clock::since(*since) < DISCOVERY_INTERVAL) {
+                Some(known) => known,
+                None => discover(context).await?,
+            };
+        context.recheck_in(DISCOVERY_INTERVAL.saturating_sub(clock::since(since)));
         let (mut changes, mut total, mut faults) = (Vec::new(), 0, Vec::new());
         for resource in &types {
             for live in context.watch::<Object>(&resource.all()).await? {

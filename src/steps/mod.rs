@@ -37,7 +37,7 @@ use std::sync::Arc;
 pub use facts::{Loaded, Renderer, aside};
 
 use crate::config::{Config, MachineSets, Settings, Target};
-use crate::graph::{Entry, Graph, GraphError};
+use crate::graph::{Graph, GraphError, StepSpec};
 use crate::input::{InputError, Place};
 use crate::manifests::{Bundle, Content};
 use crate::scheduling::machineset;
@@ -55,15 +55,15 @@ pub fn awaiting(
     kubeconfig: Option<PathBuf>,
     load: files::Load,
 ) -> Result<Graph, InputError> {
-    let entry = Entry::new("files", &[], files::Files::new(paths, kubeconfig, load));
-    Graph::new(vec![entry]).map_err(|error| Place::named("wait_for_files").error(error))
+    let spec = StepSpec::new("files", &[], files::Files::new(paths, kubeconfig, load));
+    Graph::new(vec![spec]).map_err(|error| Place::named("wait_for_files").error(error))
 }
 
 /// The `[tolerate]` steps. Each puts its tolerations into its DaemonSet's manifest, if we apply that, and into
 /// any patch that sets the DaemonSet's tolerations.
-pub fn tolerations(settings: &Settings, content: &mut Content) -> Vec<Entry> {
+pub fn tolerations(settings: &Settings, content: &mut Content) -> Vec<StepSpec> {
     let order = StepOrder::written(settings);
-    let mut entries = Vec::new();
+    let mut specs = Vec::new();
     for (name, table) in &settings.tolerate {
         let name = format!("tolerate.{name}");
         let (mut step, mut after) = (tolerate::Tolerate::new(&name, table), table.after.clone());
@@ -74,19 +74,19 @@ pub fn tolerations(settings: &Settings, content: &mut Content) -> Vec<Entry> {
             let patcher = step.amend_patch(patch).then(|| format!("patch.{source}"));
             after.extend(patcher.filter(|patcher| !order.comes_after(patcher, &name)));
         }
-        entries.push(Entry::new(&name, &[NODE], step).placed(&after, table.optional));
+        specs.push(StepSpec::new(&name, &[NODE], step).placed(&after, table.optional));
     }
-    entries
+    specs
 }
 
 /// The steps that write objects other than nodes, the Jobs among those objects, and the apply steps by name.
 fn writers(
     settings: &Settings,
     mut content: Content,
-) -> (Vec<Entry>, Vec<wait::AppliedJob>, BTreeMap<String, ApplyStep>) {
+) -> (Vec<StepSpec>, Vec<wait::AppliedJob>, BTreeMap<String, ApplyStep>) {
     const NOTHING: Idle = Idle("its template gives nothing here");
     let mut guards = tolerations(settings, &mut content);
-    let (mut entries, mut jobs, mut appliers) = (Vec::new(), Vec::new(), BTreeMap::new());
+    let (mut specs, mut jobs, mut appliers) = (Vec::new(), Vec::new(), BTreeMap::new());
     let keys = |with_once: bool| {
         let counts = |name| with_once || settings.apply.get(name).is_some_and(|table| !table.once);
         Arc::new(
@@ -109,53 +109,53 @@ fn writers(
         jobs.extend(
             bundle.objects.values().filter_map(|wanted| wait::AppliedJob::of(&name, table, &bundle, wanted)),
         );
-        let entry = match bundle.objects.is_empty() {
-            true => Entry::new(&name, &[], NOTHING),
-            false => Entry::new(
+        let spec = match bundle.objects.is_empty() {
+            true => StepSpec::new(&name, &[], NOTHING),
+            false => StepSpec::new(
                 &name,
                 &[API],
                 apply::Apply::new(&name, table, bundle, &configured, used.unwrap_or_default()),
             ),
         };
-        entries.push(entry.placed(&table.after, table.optional));
+        specs.push(spec.placed(&table.after, table.optional));
     }
     for ((name, table), patch) in settings.patch.iter().zip(content.patches.into_values()) {
         let (name, after) = (format!("patch.{name}"), [&table.after, patch.applied_by.as_slice()].concat());
         let applier = patch.folded_into.as_ref().and_then(|step| appliers.get(step)).cloned();
-        let entry = match patch.body.is_null() {
-            true => Entry::new(&name, &[], NOTHING),
-            false => Entry::new(&name, &[API], patch::Patch::new(&name, table, patch, &kept, applier)),
+        let spec = match patch.body.is_null() {
+            true => StepSpec::new(&name, &[], NOTHING),
+            false => StepSpec::new(&name, &[API], patch::Patch::new(&name, table, patch, &kept, applier)),
         };
-        entries.push(entry.placed(&after, table.optional));
+        specs.push(spec.placed(&after, table.optional));
     }
     for ((name, table), release) in settings.helm.iter().zip(content.releases.into_values()) {
         let name = format!("helm.{name}");
         let used = content.facts.as_ref().map(|facts| Used::of(release.recipe.facts.clone(), facts));
         let step = helm::Helm::new(&name, table, release, used.unwrap_or_default());
-        entries.push(Entry::new(&name, &[API], step).placed(&table.after, table.optional));
+        specs.push(StepSpec::new(&name, &[API], step).placed(&table.after, table.optional));
     }
     for (name, table) in &settings.absent {
         let step = Target::new(table.resource.as_ref(), table.namespace.as_deref())
             .map(|target| absent::Absent::new(target, &configured));
-        entries.extend(step.map(|step| {
-            Entry::new(&format!("absent.{name}"), &[API], step).placed(&table.after, table.optional)
+        specs.extend(step.map(|step| {
+            StepSpec::new(&format!("absent.{name}"), &[API], step).placed(&table.after, table.optional)
         }));
     }
-    entries.append(&mut guards);
-    (entries, jobs, appliers)
+    specs.append(&mut guards);
+    (specs, jobs, appliers)
 }
 
 /// Each of `writers` goes by what the others hold, so if one needs the cluster's facts or Kustomize, all wait.
-fn behind(first: Entry, is_rendered: bool, writers: Vec<Entry>) -> Vec<Entry> {
-    let (optional, name) = (writers.iter().all(|entry| entry.optional), [first.name.clone()]);
-    let behind = writers.into_iter().map(|entry| {
-        let optional = entry.optional;
-        let entry = if is_rendered {
-            entry
+fn behind(first: StepSpec, is_rendered: bool, writers: Vec<StepSpec>) -> Vec<StepSpec> {
+    let (optional, name) = (writers.iter().all(|spec| spec.optional), [first.name.clone()]);
+    let behind = writers.into_iter().map(|spec| {
+        let optional = spec.optional;
+        let spec = if is_rendered {
+            spec
         } else {
-            Entry::new(&entry.name, &[], facts::Unrendered).placed(&entry.after, optional)
+            StepSpec::new(&spec.name, &[], facts::Unrendered).placed(&spec.after, optional)
         };
-        entry.placed(&name, optional)
+        spec.placed(&name, optional)
     });
     [first.placed(&[], optional)].into_iter().chain(behind).collect()
 }
@@ -166,17 +166,17 @@ pub fn build(
     renderer: Renderer,
 ) -> Result<Graph, InputError> {
     let (taint_seen, rules) = (Arc::default(), Arc::new(settings.rules()));
-    let mut entries = vec![
-        Entry::new(API, &[], api::Api),
-        Entry::new(NODE, &[API], node::OwnNode),
-        Entry::new("untaint", &[NODE], untaint::Untaint::new(settings, &taint_seen)),
-        Entry::new("verify", &["untaint"], verify::Verify::new(settings, &taint_seen)),
-        Entry::new("infra", &["verify"], infra::Infra::new(settings, &rules)),
-        Entry::new("prune", &[NODE], prune::Prune::new(&rules)),
+    let mut specs = vec![
+        StepSpec::new(API, &[], api::Api),
+        StepSpec::new(NODE, &[API], node::OwnNode),
+        StepSpec::new("untaint", &[NODE], untaint::Untaint::new(settings, &taint_seen)),
+        StepSpec::new("verify", &["untaint"], verify::Verify::new(settings, &taint_seen)),
+        StepSpec::new("infra", &["verify"], infra::Infra::new(settings, &rules)),
+        StepSpec::new("prune", &[NODE], prune::Prune::new(&rules)),
     ];
     for (table, rule) in settings.nodes.values().zip(&rules.rules) {
         let step = rule::NodeRule { rule: rule.clone().into(), rules: rules.clone() };
-        entries.push(Entry::new(&rule.step, &[NODE], step).placed(&table.after, table.optional));
+        specs.push(StepSpec::new(&rule.step, &[NODE], step).placed(&table.after, table.optional));
     }
     let wanted = content.used_facts();
     let used = content.facts.as_ref().map(|facts| Used::of(wanted.clone(), facts));
@@ -187,16 +187,16 @@ pub fn build(
         charts.map(|((name, table), release)| wait::HelmStep::new(&format!("helm.{name}"), table, release)),
     );
     let (writers, jobs, appliers) = writers(settings, content);
-    entries.extend(if !unbuilt.is_empty() {
-        behind(Entry::new("overlays", &[], overlays::Overlays { unbuilt, renderer }), false, writers)
+    specs.extend(if !unbuilt.is_empty() {
+        behind(StepSpec::new("overlays", &[], overlays::Overlays { unbuilt, renderer }), false, writers)
     } else if !wanted.is_empty() {
         let is_rendered = used.is_some();
-        behind(Entry::new("facts", &[API], facts::ClusterFacts { used, renderer }), is_rendered, writers)
+        behind(StepSpec::new("facts", &[API], facts::ClusterFacts { used, renderer }), is_rendered, writers)
     } else {
         writers
     });
     let mut order = StepOrder::written(settings);
-    entries.iter().for_each(|entry| order.add(&entry.name, &entry.after));
+    specs.iter().for_each(|spec| order.add(&spec.name, &spec.after));
     disabled.iter().for_each(|(name, after)| order.add(name, after));
     let jobs = jobs.into();
     for (name, table) in &settings.wait {
@@ -212,26 +212,25 @@ pub fn build(
             .resource
             .as_ref()
             .map(|target| wait::Wait::new(target, table, &settings.untaint, &jobs, holders));
-        entries.extend(step.map(|step| {
-            Entry::new(&name, &[if table.this_node { NODE } else { API }], step)
+        specs.extend(step.map(|step| {
+            StepSpec::new(&name, &[if table.this_node { NODE } else { API }], step)
                 .placed(&table.after, table.optional)
         }));
     }
     if let MachineSets { mirror_taints: true, after, optional, .. } = &settings.machinesets {
-        entries.push(
-            Entry::new(machineset::STEP, &[NODE], machinesets::Mirror::default()).placed(after, *optional),
+        specs.push(
+            StepSpec::new(machineset::STEP, &[NODE], machinesets::Mirror::default()).placed(after, *optional),
         );
     }
     for (name, after) in disabled {
-        entries.push(Entry::new(name, &[], Idle("disabled")).placed(after, true));
+        specs.push(StepSpec::new(name, &[], Idle("disabled")).placed(after, true));
     }
-    let needed: Vec<_> =
-        entries.iter().filter(|entry| !entry.optional).map(|entry| entry.name.as_str()).collect();
-    entries.push(Entry::new("ready", &needed, ready::Ready::new(settings)));
+    let needed: Vec<_> = specs.iter().filter(|spec| !spec.optional).map(|spec| spec.name.as_str()).collect();
+    specs.push(StepSpec::new("ready", &needed, ready::Ready::new(settings)));
     if !settings.nodes.is_empty() {
-        entries.push(Entry::new("claims", &[NODE], claims::Claims(rules)).placed(&[], true));
+        specs.push(StepSpec::new("claims", &[NODE], claims::Claims(rules)).placed(&[], true));
     }
-    Graph::new(entries).map_err(|error| {
+    Graph::new(specs).map_err(|error| {
         let steps = match &error {
             GraphError::Unknown { step, .. } => std::slice::from_ref(step),
             GraphError::Cycle(steps) => steps,

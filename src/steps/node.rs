@@ -6,7 +6,7 @@ use crate::graph::{Decision, Reason, Step, StepContext};
 use crate::scheduling::node::PAUSED;
 
 /// The name can still change while we wait: the kubelet's certificate or a new host name may arrive.
-const NAME_CHECK: Duration = Duration::from_millis(250);
+const NAME_CHECK_INTERVAL: Duration = Duration::from_millis(250);
 
 #[derive(Clone)]
 pub struct OwnNode;
@@ -18,7 +18,7 @@ impl Step for OwnNode {
             let paused = if node.paused { format!(", paused by {PAUSED}") } else { String::new() };
             return Ok(Decision::Holds(format!("{} (from {}){paused}", identity.name, identity.origin)));
         }
-        context.recheck_in(NAME_CHECK);
+        context.recheck_in(NAME_CHECK_INTERVAL);
         let others = context.nodes().await?.iter().map(|node| node.name.clone()).collect();
         Err(Reason::NodeAbsent { identity, others })
     }

@@ -10,7 +10,7 @@ use crate::config::{Settings, Untaint};
 use crate::graph::{Decision, Reason, Role, STILL_CHANGING, State, Step, StepContext, StepStatus, Trigger};
 use crate::input::text;
 use crate::scheduling::label::Labels;
-use crate::scheduling::node::{Node, PAUSED, Verdict};
+use crate::scheduling::node::{Node, NodeCondition, PAUSED};
 use crate::scheduling::taint::Taint;
 
 /// A cause that keeps changing is written to the Node at most this often, after the first few times.
@@ -42,21 +42,21 @@ impl Ready {
         }
     }
 
-    /// A verdict is which step holds ready back, how, and the root cause. Other new wording is not written.
+    /// A condition is which step holds ready back, how, and the root cause. Other new wording is not written.
     fn withhold(&self, context: &StepContext, node: &Rc<Node>, holdup: &StepStatus) -> Option<Change> {
         let reason = if holdup.state == State::Blocked { "Blocked" } else { "Waiting" };
         let step = format!("{}: ", holdup.name);
         let message = text::clip(&format!("{step}{}", holdup.reason), 900);
-        let same = |stored: &&Verdict| {
+        let same = |stored: &&NodeCondition| {
             !stored.ready
                 && stored.reason == reason
                 && stored.message.strip_prefix(&step).is_some_and(|why| !why.starts_with(STILL_CHANGING))
         };
-        // Slow writes only withdraw a verdict. A new one could be what makes them conflict.
+        // Slow writes only withdraw a condition. A new one could be what makes them conflict.
         if holdup.state == State::Changing && !node.is_bootstrapped() {
             return None;
         }
-        if let Some(stored) = node.verdict.as_ref().filter(same) {
+        if let Some(stored) = node.condition.as_ref().filter(same) {
             let (root, told) = (holdup.root(), self.told.borrow().clone());
             let is_current = if root.is_empty() { told.is_empty() } else { stored.message.contains(root) };
             if is_current || stored.message == message {
@@ -67,11 +67,11 @@ impl Ready {
                 return None;
             }
         }
-        Some(Change::verdict(node, Verdict { ready: false, reason: reason.into(), message }))
+        Some(Change::condition(node, NodeCondition { ready: false, reason: reason.into(), message }))
     }
 
     /// A control plane that has been made a dedicated one must say so, or `fleet` would take its taint for a fault.
-    fn needs_verdict(&self, node: &Node) -> bool {
+    fn needs_condition(&self, node: &Node) -> bool {
         let is_meant = |taint: &Taint| !(self.untaint.covers(&node.name) && self.untaint.removes(&taint.key));
         !node.is_bootstrapped() || (!node.paused && node.returned_taint().is_some_and(is_meant))
     }
@@ -89,7 +89,7 @@ impl Ready {
 
     /// Reads what the other steps know only from a watch. Those that were misled decide again.
     async fn read_back(&self, context: &StepContext, own: &Node) -> Result<(), Reason> {
-        // After a repair that left the verdict standing, nothing new is claimed. Otherwise each node that
+        // After a repair that left the condition standing, nothing new is claimed. Otherwise each node that
         // joins under a rule would cost a list of all.
         let is_new_claim = !(context.has_held && own.is_bootstrapped());
         if is_new_claim {
@@ -103,7 +103,7 @@ impl Ready {
         let Some(labels) = self.infra_labels.clone().filter(|_| has_others) else {
             return Ok(context.reread_nodes(None).await?);
         };
-        // Other nodes matter if they hold the labels, and before the verdict also if a racing agent
+        // Other nodes matter if they hold the labels, and before the condition also if a racing agent
         // may have labelled them.
         let holders = context.nodes_where(move |node| labels.are_on(&node.labels)).await?;
         let others_matter = !own.is_bootstrapped() || holders.iter().any(|node| node.name != own.name);
@@ -120,23 +120,23 @@ impl Step for Ready {
             return Ok(Decision::changes_or_holds(Vec::from_iter(change), String::new()));
         }
         let own = context.own_node().await?;
-        let needs_reads = if !self.needs_verdict(&own) {
+        let needs_reads = if !self.needs_condition(&own) {
             matches!(context.trigger, Trigger::Start | Trigger::Retry)
         } else {
             !own.paused
         };
         if needs_reads {
             self.read_back(context, &own).await?;
-            // If that read shows the verdict withdrawn, the claim is a new one after all.
+            // If that read shows the condition withdrawn, the claim is a new one after all.
             let read = context.own_node().await?;
             if own.is_bootstrapped() && !read.is_bootstrapped() {
                 self.read_back(context, &read).await?;
             }
         }
         let node = context.own_node().await?;
-        if self.needs_verdict(&node) {
-            let verdict = node.verified(self.untaint.covers(&node.name));
-            return Ok(Decision::Changes(vec![Change::verdict(&node, verdict)]));
+        if self.needs_condition(&node) {
+            let condition = node.verified(self.untaint.covers(&node.name));
+            return Ok(Decision::Changes(vec![Change::condition(&node, condition)]));
         }
         let paused = context.nodes_where(|node| node.paused).await?;
         Ok(Decision::Holds(match text::some_of(paused.iter().map(|node| &node.name), ", ") {

@@ -10,7 +10,7 @@ use crate::input::text;
 use crate::manifests::record::Record;
 
 /// How long another agent may take over an upgrade or a repair before that counts against this node.
-pub const PATIENCE: Duration = Duration::from_secs(5);
+pub const STANDBY_GRACE_PERIOD: Duration = Duration::from_secs(5);
 
 #[derive(Clone, Default)]
 pub struct Standby {
@@ -37,7 +37,7 @@ impl Standby {
         };
         let since = earlier.unwrap_or_else(clock::now);
         self.lacking_since.set(Some(since));
-        let left = PATIENCE.saturating_sub(clock::since(since));
+        let left = STANDBY_GRACE_PERIOD.saturating_sub(clock::since(since));
         let is_recent = context.has_held && !left.is_zero();
         if is_recent {
             context.recheck_in(left);

@@ -15,7 +15,7 @@ use crate::config::{self, Settings};
 use crate::graph::{Decision, Reason, Step, StepContext, lookalike_note};
 use crate::input::text;
 use crate::scheduling::label::ROLE_KEYS;
-use crate::scheduling::node::{Node, UNTAINT, Verdict, lookalikes, short_name};
+use crate::scheduling::node::{Node, NodeCondition, UNTAINT, lookalikes, short_name};
 use crate::scheduling::owned::Claim;
 
 #[derive(Clone)]
@@ -57,8 +57,8 @@ impl Untaint {
         if node.is_bootstrapped() {
             // First, so that a restart at any instant cannot skip the settle window.
             let message = format!("{UNTAINT}: {} is back", text::join(&found, ", "));
-            let verdict = Verdict { ready: false, reason: "Waiting".into(), message };
-            return Ok(Decision::Changes(vec![Change::verdict(node, verdict)]));
+            let condition = NodeCondition { ready: false, reason: "Waiting".into(), message };
+            return Ok(Decision::Changes(vec![Change::condition(node, condition)]));
         }
         let mut after = Node { taints: kept, ..(**node).clone() };
         // The taint may be kubeadm's only mark, and we must not wait for that a second time.

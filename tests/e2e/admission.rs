@@ -62,7 +62,7 @@ fn the_first_of_ninety_failing_writes_is_shown_and_the_verdict_goes_long_before_
 }
 
 #[test]
-fn so_is_the_first_of_thirty_failing_reads() {
+fn the_first_of_thirty_failing_reads_is_shown_long_before_the_last() {
     let lab = Lab::borrow();
     lab.add_node("cp-1 marked");
     (0..30).for_each(|number| drop(lab.create(CONFIGMAPS, configmap(&format!("m{number}")))));
@@ -116,7 +116,7 @@ fn a_node_that_refuses_the_infra_label_is_named_and_the_next_one_taken() {
 }
 
 #[test]
-fn so_is_a_node_on_which_the_label_is_accepted_and_dropped() {
+fn a_node_that_drops_the_infra_label_is_named_and_the_next_one_taken() {
     let lab = Lab::borrow();
     lab.add_nodes(&["cp-1 marked", "w1", "w2", "w3"]);
     let proxy = Proxy::start(&lab, |seen| {

@@ -98,7 +98,7 @@ fn a_full_notify_socket_holds_nothing_up_and_gets_ready_once_it_has_room() {
 }
 
 #[test]
-fn nor_does_a_log_that_nobody_reads() {
+fn a_log_that_nobody_reads_holds_nothing_up() {
     let lab = Lab::borrow();
     lab.add_node("cp-1 marked");
     let (_reader, mut writer) = std::io::pipe().unwrap();
@@ -112,7 +112,7 @@ fn nor_does_a_log_that_nobody_reads() {
 }
 
 #[test]
-fn nor_does_a_terminal_that_has_been_stopped() {
+fn a_stopped_terminal_holds_nothing_up() {
     let lab = Lab::borrow();
     lab.add_node("cp-1 marked");
     let terminal = nix::pty::openpty(None, None).unwrap();

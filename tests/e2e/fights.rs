@@ -38,7 +38,7 @@ fn a_taint_that_returns_with_a_new_value_each_time_is_one_fight() {
 }
 
 #[test]
-fn so_is_a_label() {
+fn a_label_that_returns_with_a_new_value_each_time_is_one_fight() {
     let (log, writes) = fight("remove_labels = ['stamp']", |rival, round| {
         if !rival.labels("cp-1").contains_key("stamp") {
             rival.label("cp-1", "stamp", Some(&round.to_string()));
@@ -72,7 +72,7 @@ fn a_user_who_keeps_editing_a_machineset_undoes_nothing() {
 }
 
 #[test]
-fn nor_does_a_node_that_keeps_entering_and_leaving_a_selector() {
+fn a_node_that_keeps_entering_and_leaving_a_selector_undoes_nothing() {
     let lab = Lab::borrow();
     lab.add_nodes(&["cp-1 marked", "w1"]);
     let agent =
@@ -87,7 +87,7 @@ fn nor_does_a_node_that_keeps_entering_and_leaving_a_selector() {
 }
 
 #[test]
-fn nor_does_one_who_keeps_recreating_a_daemonset() {
+fn a_user_who_keeps_recreating_a_daemonset_undoes_nothing() {
     let lab = Lab::borrow();
     lab.add_node("cp-1 marked");
     let agent = lab
@@ -104,7 +104,7 @@ fn nor_does_one_who_keeps_recreating_a_daemonset() {
 }
 
 #[test]
-fn agents_that_keep_changing_each_others_premises_are_slowed_down() {
+fn agents_that_keep_changing_each_others_input_are_slowed_down() {
     let lab = Lab::borrow();
     lab.add_nodes(&["cp-1 marked", "cp-2 marked", "w1 it="]);
     let config = |rule: &str| format!("untaint.settle = '0s'\ninfra.enabled = false\nnodes.chase = {rule}");

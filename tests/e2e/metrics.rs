@@ -44,7 +44,7 @@ fn ports_of(agent: &Agent) -> usize {
 }
 
 #[test]
-fn they_follow_the_service_and_pass_promtool() {
+fn the_metrics_follow_the_service_and_pass_promtool() {
     let (lab, port) = (Lab::borrow(), free_port());
     lab.add_node("cp-1 marked not-ready");
     let (kubeconfig, [_, end]) = lab.dated_kubeconfig([-60, 9_000_000]);

@@ -27,7 +27,7 @@ fn a_label_and_a_taint_that_a_rule_overwrote_are_back_when_it_goes() {
 }
 
 #[test]
-fn so_is_a_label_that_infra_overwrote() {
+fn a_label_that_infra_overwrote_is_put_back() {
     let lab = Lab::borrow();
     lab.add_nodes(&["cp-1 marked", "w1 region=east", "w2"]);
     for name in ["w1", "w2"] {

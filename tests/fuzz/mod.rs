@@ -102,7 +102,7 @@ macro_rules! tests {
 
             #[test]
             #[ignore = "takes ten minutes: make fuzz"]
-            fn nor_does_any_in_minutes() {
+            fn no_input_breaks_the_parser_in_ten_minutes() {
                 super::at_length(stringify!($name), &super::targets::$target);
             }
         }

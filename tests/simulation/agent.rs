@@ -131,7 +131,7 @@ impl Observer for Reports {
 
     fn changed(&mut self, _: &str, _: &Change) {}
 
-    fn pulse(&self) -> Duration {
+    fn report_interval(&self) -> Duration {
         Duration::from_secs(10)
     }
 }

@@ -8,7 +8,7 @@ use serde::de::IgnoredAny;
 use crate::api::resource::{Decoded, Item, Meta};
 use crate::input::text;
 use crate::scheduling::label::LabelMap;
-use crate::scheduling::node::{Ailment, Node, Verdict};
+use crate::scheduling::node::{Ailment, Node, NodeCondition};
 use crate::scheduling::owned::Owned;
 use crate::scheduling::taint::Taint;
 
@@ -105,10 +105,10 @@ impl Item for Node {
             deleting: deletion_timestamp.is_some(),
             paused: annotations.paused.is_some_and(|value| !value.eq_ignore_ascii_case("false")),
             owned: Owned::parse(annotations.owned.as_deref()).with_replaced(annotations.replaced.as_deref()),
-            verdict_time: status
+            condition_time: status
                 .condition(CONDITION)
                 .and_then(|stored| super::time(stored.last_heartbeat_time.as_deref())),
-            verdict: status.condition(CONDITION).map(|stored| Verdict {
+            condition: status.condition(CONDITION).map(|stored| NodeCondition {
                 ready: stored.status == "True",
                 reason: stored.reason.clone(),
                 message: stored.message.clone(),

@@ -9,7 +9,7 @@ use serde_json::{Map, Value, json};
 use super::dialect::{Dialect, LARGE, is_large};
 use crate::input::{Budget, InputError, Place};
 
-pub enum Failure {
+pub enum JsonError {
     Syntax(InputError),
     Limit(InputError),
 }
@@ -20,13 +20,13 @@ pub fn documents(
     dialect: Dialect,
     file: &Place,
     budget: &Budget,
-) -> Result<Vec<(usize, Value)>, Failure> {
+) -> Result<Vec<(usize, Value)>, JsonError> {
     let text = if dialect == Dialect::Variables { &mark_large(text) } else { text };
     let mut values = serde_json::Deserializer::from_str(text).into_iter::<&RawValue>();
     let (mut documents, mut last_line, mut counted) = (Vec::new(), 1, 0);
     while let Some(raw) = values.next() {
         let invalid =
-            |line, error| Failure::Syntax(file.line(line).error(format!("not valid JSON: {error}")));
+            |line, error| JsonError::Syntax(file.line(line).error(format!("not valid JSON: {error}")));
         let raw = raw.map_err(|error| invalid(error.line(), error))?.get();
         last_line += text.get(counted..values.byte_offset()).unwrap_or_default().matches('\n').count();
         counted = values.byte_offset();
@@ -36,7 +36,7 @@ pub fn documents(
             let line = line + error.line().saturating_sub(1);
             overdrawn
                 .take()
-                .map_or(invalid(line, error), |cause| Failure::Limit(file.line(line).error(cause)))
+                .map_or(invalid(line, error), |cause| JsonError::Limit(file.line(line).error(cause)))
         })?;
         documents.push((line, value));
     }

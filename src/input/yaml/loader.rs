@@ -18,7 +18,7 @@ pub const POINTER_LIMIT: usize = 100;
 /// For each JSON pointer: its line, and how its scalar was typed.
 pub type Outline = BTreeMap<String, (usize, String)>;
 
-pub enum Failure {
+pub enum LoadError {
     Syntax(Box<ScanError>),
     /// A line and a cause.
     Refused(usize, String),
@@ -77,7 +77,7 @@ impl<'a> Loader<'a> {
     }
 
     /// Those that are not empty, each with its first line.
-    pub fn documents(&mut self) -> Result<Vec<(usize, Value)>, Failure> {
+    pub fn documents(&mut self) -> Result<Vec<(usize, Value)>, LoadError> {
         let mut documents = Vec::new();
         loop {
             match self.next()? {
@@ -92,13 +92,13 @@ impl<'a> Loader<'a> {
         }
     }
 
-    fn refuse(&self, cause: impl Into<String>) -> Failure {
-        Failure::Refused(self.line, cause.into())
+    fn refuse(&self, cause: impl Into<String>) -> LoadError {
+        LoadError::Refused(self.line, cause.into())
     }
 
-    fn next(&mut self) -> Result<Event<'a>, Failure> {
+    fn next(&mut self) -> Result<Event<'a>, LoadError> {
         let Some(next) = self.events.next_event() else { return Ok(Event::StreamEnd) };
-        let (event, span) = next.map_err(|error| Failure::Syntax(error.into()))?;
+        let (event, span) = next.map_err(|error| LoadError::Syntax(error.into()))?;
         self.span = span;
         self.line = span.start.line();
         self.check_gap(&event)?;
@@ -113,29 +113,29 @@ impl<'a> Loader<'a> {
     }
 
     /// What stands between two events: comments, anchors and punctuation.
-    fn check_gap(&mut self, event: &Event<'_>) -> Result<(), Failure> {
+    fn check_gap(&mut self, event: &Event<'_>) -> Result<(), LoadError> {
         let range = self.span.byte_range().unwrap_or_default();
         let gap = self.text.get(self.passed..range.start).filter(|_| self.is_typed).unwrap_or_default();
         self.passed = self.passed.max(if event.scalar().is_some() { range.end } else { range.start });
         let Some((at, cause)) = doubt::in_gap(gap) else { return Ok(()) };
         let before = self.text.split_at(range.start - gap.len() + at).0;
-        Err(Failure::Refused(before.matches('\n').count() + 1, cause.into()))
+        Err(LoadError::Refused(before.matches('\n').count() + 1, cause.into()))
     }
 
-    fn copy(&self, (value, size): (&Value, Size)) -> Result<(Value, Size), Failure> {
+    fn copy(&self, (value, size): (&Value, Size)) -> Result<(Value, Size), LoadError> {
         let spent = self.budget.spend(size.values, size.bytes);
         spent.map_err(|limit| self.refuse(format!("aliases expand past {limit}")))?;
         Ok((value.clone(), size))
     }
 
-    fn check_depth(&self, depth: usize) -> Result<(), Failure> {
+    fn check_depth(&self, depth: usize) -> Result<(), LoadError> {
         match depth > DEPTH_LIMIT {
             true => Err(self.refuse(format!("nested past the limit of {DEPTH_LIMIT} levels"))),
             false => Ok(()),
         }
     }
 
-    fn node(&mut self, event: Event<'a>, depth: usize) -> Result<(Value, Size), Failure> {
+    fn node(&mut self, event: Event<'a>, depth: usize) -> Result<(Value, Size), LoadError> {
         self.check_depth(depth)?;
         let is_unsafe =
             self.dialect == Dialect::Variables && event.tag().is_some_and(|tag| tag.suffix() == "unsafe");
@@ -169,7 +169,7 @@ impl<'a> Loader<'a> {
         Ok((value, size))
     }
 
-    fn child(&mut self, event: Event<'a>, depth: usize, parent: &mut Size) -> Result<Value, Failure> {
+    fn child(&mut self, event: Event<'a>, depth: usize, parent: &mut Size) -> Result<Value, LoadError> {
         let (value, size) = self.node(event, depth + 1)?;
         parent.values += size.values;
         parent.bytes += size.bytes;
@@ -184,7 +184,7 @@ impl<'a> Loader<'a> {
         event: Event<'a>,
         depth: usize,
         parent: &mut Size,
-    ) -> Result<Value, Failure> {
+    ) -> Result<Value, LoadError> {
         self.budget.spend(1, 0).map_err(|overdrawn| self.refuse(overdrawn.cause()))?;
         let length = self.pointer.len();
         if let Some(outline) = &mut self.outline {
@@ -199,7 +199,7 @@ impl<'a> Loader<'a> {
         value
     }
 
-    fn sequence(&mut self, depth: usize, size: &mut Size) -> Result<Value, Failure> {
+    fn sequence(&mut self, depth: usize, size: &mut Size) -> Result<Value, LoadError> {
         let mut items = Vec::new();
         loop {
             match self.next()? {
@@ -213,7 +213,7 @@ impl<'a> Loader<'a> {
 
     /// The last of two equal keys wins. For kubectl what `<<` brings counts where it stands, and for
     /// Ansible it comes first.
-    fn mapping(&mut self, depth: usize, size: &mut Size) -> Result<Value, Failure> {
+    fn mapping(&mut self, depth: usize, size: &mut Size) -> Result<Value, LoadError> {
         let (mut inherited, mut own) = (Vec::new(), Vec::new());
         loop {
             let event = self.next()?;
@@ -242,7 +242,7 @@ impl<'a> Loader<'a> {
         }
     }
 
-    fn key(&mut self, event: Event<'a>, depth: usize, size: &mut Size) -> Result<String, Failure> {
+    fn key(&mut self, event: Event<'a>, depth: usize, size: &mut Size) -> Result<String, LoadError> {
         let typed = match &event {
             Event::Scalar(text, ..) => Some(text.clone()),
             _ => None,
@@ -257,7 +257,7 @@ impl<'a> Loader<'a> {
         }
     }
 
-    fn scalar(&self, text: &str, style: ScalarStyle, tag: Option<&Tag>) -> Result<Value, Failure> {
+    fn scalar(&self, text: &str, style: ScalarStyle, tag: Option<&Tag>) -> Result<Value, LoadError> {
         let range = self.span.byte_range().unwrap_or_default();
         let (typed, after) = (self.text.get(range.clone()), self.text.get(range.end..));
         let is_in_brackets = self.brackets > 0;

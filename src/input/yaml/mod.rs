@@ -26,8 +26,8 @@ pub fn read(text: &str, dialect: Dialect, file: &Place, budget: &Budget) -> Resu
     if text.trim_start().starts_with(['{', '[', '"']) {
         match json::documents(text, dialect, file, budget) {
             Ok(documents) => return Ok(documents),
-            Err(json::Failure::Limit(error)) => return Err(error),
-            Err(json::Failure::Syntax(error)) => json_error = Some(error),
+            Err(json::JsonError::Limit(error)) => return Err(error),
+            Err(json::JsonError::Syntax(error)) => json_error = Some(error),
         }
         budget.rewind(&spent);
     }
@@ -71,7 +71,7 @@ pub fn outlined(text: &str, file: &Place) -> Result<Vec<Document>, InputError> {
 pub fn json_value(text: &str) -> Result<Value, String> {
     match json::documents(text, Dialect::Variables, &Place::named(""), &Budget::default()) {
         Ok(mut documents) if documents.len() == 1 => Ok(documents.remove(0).1),
-        Err(json::Failure::Limit(error)) => Err(error.cause),
+        Err(json::JsonError::Limit(error)) => Err(error.cause),
         _ => Err("the text is not JSON".into()),
     }
 }

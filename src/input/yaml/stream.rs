@@ -10,7 +10,7 @@ use serde_json::Value;
 
 use super::dialect::Dialect;
 use super::doubt::{OLD_BREAK, OLD_BREAKS};
-use super::loader::{Failure, Loader, Outline};
+use super::loader::{LoadError, Loader, Outline};
 use crate::input::{Budget, InputError, Place};
 
 /// After each mend its document is read again.
@@ -97,8 +97,8 @@ impl Stream<'_> {
             loader.is_typed = self.is_typed;
             loader.outline = self.has_outline.then(Outline::new);
             let error = match loader.documents() {
-                Err(Failure::Refused(line, cause)) => return Err(refuse(line, cause)),
-                Err(Failure::Syntax(error)) => error,
+                Err(LoadError::Refused(line, cause)) => return Err(refuse(line, cause)),
+                Err(LoadError::Syntax(error)) => error,
                 Ok(found) => {
                     let mut outline = loader.outline.take().unwrap_or_default();
                     outline.values_mut().for_each(|(line, _)| *line += lines_before);

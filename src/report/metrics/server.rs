@@ -21,7 +21,7 @@ use crate::report::journal::{self, Kind};
 const CONNECTIONS: usize = 16;
 const CONNECTION_LIFE: Duration = Duration::from_secs(10);
 const REQUEST_BYTES: usize = 8192;
-const RETRY: Duration = Duration::from_secs(1);
+const RETRY_INTERVAL: Duration = Duration::from_secs(1);
 
 /// Dropping it closes the port.
 pub struct Server {
@@ -57,7 +57,7 @@ async fn bind(address: SocketAddr) -> TcpListener {
         match TcpListener::bind(address).await {
             Ok(listener) => return listener,
             Err(error) if !std::mem::replace(&mut has_warned, true) => report(address, &error),
-            Err(_) => sleep(RETRY).await,
+            Err(_) => sleep(RETRY_INTERVAL).await,
         }
     }
 }
@@ -66,7 +66,7 @@ async fn serve(address: SocketAddr, figures: watch::Receiver<Figures>) {
     let (listener, mut open) = (bind(address).await, VecDeque::<JoinHandle<()>>::new());
     loop {
         let Ok((stream, _)) = listener.accept().await else {
-            sleep(RETRY).await;
+            sleep(RETRY_INTERVAL).await;
             continue;
         };
         open.retain(|connection| !connection.is_finished());

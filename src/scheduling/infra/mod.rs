@@ -60,7 +60,7 @@ pub struct Choice {
 }
 
 /// One node, weighed against the policy.
-struct Standing<'a> {
+struct RatedNode<'a> {
     node: &'a Node,
     labelled: bool,
     /// An agent put the labels there, even if they have since been stripped.
@@ -94,7 +94,7 @@ impl<'a> Chooser<'a> {
         } else {
             standings.iter().filter(|s| s.eligible && (s.schedulable || s.labelled)).collect()
         };
-        let names = |keep: &dyn Fn(&Standing) -> bool| {
+        let names = |keep: &dyn Fn(&RatedNode) -> bool| {
             standings.iter().filter(|s| s.labelled && keep(s)).map(|s| s.node.name.clone()).collect()
         };
         let mut choice = Choice {
@@ -106,8 +106,8 @@ impl<'a> Chooser<'a> {
         // Nothing is removed until every addition has been read back.
         if choice.changes.is_empty() {
             let short = chosen.iter().filter(|s| s.schedulable).count() < self.policy.min;
-            let stays = |s: &Standing| s.node.is_frozen() || (short && s.labelled && s.schedulable);
-            for Standing { node, .. } in
+            let stays = |s: &RatedNode| s.node.is_frozen() || (short && s.labelled && s.schedulable);
+            for RatedNode { node, .. } in
                 standings.iter().filter(|s| !s.node.owned.claims.is_empty() && !stays(s))
             {
                 let after = self.tidy(node, chosen.iter().any(|s| s.node.name == node.name));
@@ -136,12 +136,12 @@ impl<'a> Chooser<'a> {
         absent.chain(present).collect()
     }
 
-    fn weigh<'n>(&self, candidate: Candidate<'n>) -> Standing<'n> {
+    fn weigh<'n>(&self, candidate: Candidate<'n>) -> RatedNode<'n> {
         let Candidate { now, ruled } = candidate;
         let Policy { labels, tolerate, names, .. } = self.policy;
         let ours =
             |claim: &Claim| claim.step == STEP && claim.labels.iter().any(|(k, v)| labels.get(k) == Some(v));
-        Standing {
+        RatedNode {
             node: now,
             labelled: labels.are_on(&now.labels),
             claimed: now.owned.claims.iter().any(ours),
@@ -189,9 +189,9 @@ impl<'a> Chooser<'a> {
         })
     }
 
-    fn pick<'s, 'n>(&self, standings: &'s [Standing<'n>], replace: bool) -> Vec<&'s Standing<'n>> {
+    fn pick<'s, 'n>(&self, standings: &'s [RatedNode<'n>], replace: bool) -> Vec<&'s RatedNode<'n>> {
         // Labels that we may not move take their places first.
-        let fixed = |s: &Standing| s.labelled && if s.claimed { s.node.is_frozen() } else { s.schedulable };
+        let fixed = |s: &RatedNode| s.labelled && if s.claimed { s.node.is_frozen() } else { s.schedulable };
         let mut chosen: Vec<_> = standings.iter().filter(|s| fixed(s)).collect();
         let immovable = chosen.len();
         let mut pool: Vec<_> = standings
@@ -256,7 +256,10 @@ impl<'a> Chooser<'a> {
 }
 
 /// Workers first, then present holders, then the least used zone, then the name.
-fn take_best<'s, 'n>(pool: &mut Vec<&'s Standing<'n>>, chosen: &[&Standing<'_>]) -> Option<&'s Standing<'n>> {
+fn take_best<'s, 'n>(
+    pool: &mut Vec<&'s RatedNode<'n>>,
+    chosen: &[&RatedNode<'_>],
+) -> Option<&'s RatedNode<'n>> {
     let mut used = BTreeMap::new();
     for standing in chosen {
         *used.entry(standing.node.zone()).or_insert(0) += 1;

@@ -5,7 +5,7 @@ use super::survey::Sightings;
 use super::trace;
 use crate::graph::StepContext;
 use crate::manifests::record::Record;
-use crate::steps::standby::{PATIENCE, Standby};
+use crate::steps::standby::{STANDBY_GRACE_PERIOD, Standby};
 
 #[derive(Default)]
 struct Census {
@@ -28,13 +28,13 @@ fn census(context: &StepContext, record: &mut Record, sightings: &Sightings) -> 
                 if entry.end.is_none() && !is_there {
                     census.missing.push(sighting.address.to_string());
                     if !sighting.is_watched {
-                        context.recheck_in(PATIENCE);
+                        context.recheck_in(STANDBY_GRACE_PERIOD);
                     }
                 }
             }
             Some(Ok(None)) => {
                 census.missing.push(key.to_string());
-                context.recheck_in(PATIENCE);
+                context.recheck_in(STANDBY_GRACE_PERIOD);
             }
             Some(Err(error)) => census.findings.failure = Some(error.clone().into()),
             None => {}

@@ -9,7 +9,7 @@ use futures::{StreamExt, stream};
 use super::leftover::{Fate, Pruning};
 use super::object::Case;
 use super::round::{Finding, Findings, Round};
-use super::survey::{SIDE_BY_SIDE, Sighting, Sightings};
+use super::survey::{MAX_CONCURRENT_READS, Sighting, Sightings};
 use super::trace::Trace;
 use crate::api::resource::ApiResource;
 use crate::change::apply_request::Purpose;
@@ -70,7 +70,7 @@ impl Keeper {
                 self.traces.borrow_mut().insert(desired.key.clone(), trace);
                 (desired, sighting.as_ref().ok().and_then(Option::as_ref), finding, runs_again)
             });
-            let mut examined = std::pin::pin!(examined.buffered(SIDE_BY_SIDE));
+            let mut examined = std::pin::pin!(examined.buffered(MAX_CONCURRENT_READS));
             while let Some((desired, sighting, finding, runs_again)) = examined.next().await {
                 if definitions
                     && matches!(&finding, Ok(Finding::Change(_)))
@@ -185,7 +185,7 @@ pub async fn prune(
         Ok(None) => (key, key.to_string(), Ok(Fate::Gone)),
         Err(error) => (key, key.to_string(), Err(error.clone().into())),
     });
-    for (key, name, fate) in fates.buffered(SIDE_BY_SIDE).collect::<Vec<_>>().await {
+    for (key, name, fate) in fates.buffered(MAX_CONCURRENT_READS).collect::<Vec<_>>().await {
         if let (Some(entry), Ok(fate)) = (record.objects.get_mut(key), &fate) {
             entry.gone = matches!(fate, Fate::Gone).then(|| entry.gone.unwrap_or(now));
         }

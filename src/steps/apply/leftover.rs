@@ -10,7 +10,7 @@ use crate::change::summary::Summary;
 use crate::change::{Change, Write};
 use crate::graph::Reason;
 use crate::manifests::Key;
-use crate::manifests::record::{Entry, Record, Stored};
+use crate::manifests::record::{Record, RecordEntry, Stored};
 
 pub enum Fate {
     Gone,
@@ -24,7 +24,7 @@ pub enum Fate {
 }
 
 /// An entry of this step's record, or of the named other one.
-type Holding<'a> = (Option<&'a str>, &'a Key, &'a Entry);
+type Holding<'a> = (Option<&'a str>, &'a Key, &'a RecordEntry);
 
 pub struct Pruning<'a> {
     round: &'a Round<'a>,
@@ -40,7 +40,7 @@ pub struct Pruning<'a> {
 }
 
 /// The uid is missing or old if an agent was killed between creating the object and recording that.
-fn is_ours(entry: &Entry, live: &Summary) -> bool {
+fn is_ours(entry: &RecordEntry, live: &Summary) -> bool {
     live.stamp.is_some() && (live.uid == entry.uid || entry.marks.contains(&live.mark))
 }
 
@@ -73,7 +73,7 @@ impl<'a> Pruning<'a> {
         Ok(Self { round, record, name, agent: round.context.own_name()?, bar, holdings, configured })
     }
 
-    pub async fn fate(&self, key: &Key, entry: &Entry, sighting: &Sighting) -> Result<Fate, Reason> {
+    pub async fn fate(&self, key: &Key, entry: &RecordEntry, sighting: &Sighting) -> Result<Fate, Reason> {
         if let Some(fate) = self.spared(key, entry, sighting, sighting.live.as_deref()) {
             return Ok(fate);
         }
@@ -97,7 +97,13 @@ impl<'a> Pruning<'a> {
         })
     }
 
-    fn spared(&self, key: &Key, entry: &Entry, sighting: &Sighting, live: Option<&Summary>) -> Option<Fate> {
+    fn spared(
+        &self,
+        key: &Key,
+        entry: &RecordEntry,
+        sighting: &Sighting,
+        live: Option<&Summary>,
+    ) -> Option<Fate> {
         let Some(live) = live.filter(|live| !live.is_terminating) else { return Some(Fate::Gone) };
         // One object can have two keys: under two groups, or with a namespace that its kind does not use.
         let holdings = self.holdings.get(key.name.as_str()).into_iter().flatten();

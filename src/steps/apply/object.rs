@@ -8,7 +8,7 @@ use serde_json::Value;
 use super::round::{Finding, Round, why_kept};
 use super::survey::Sighting;
 use super::trace::Trace;
-use super::verdict::{ATTEMPTS, Verdict};
+use super::verdict::{MAX_DRY_RUNS, Verdict};
 use crate::api::Error;
 use crate::api::resource::{ApiResource, ObjectRef};
 use crate::api::wire::object::Object;
@@ -21,7 +21,7 @@ use crate::config::field::FieldPath;
 use crate::graph::{Obstacle, Reason};
 use crate::input::text;
 use crate::manifests::Desired;
-use crate::manifests::record::Entry;
+use crate::manifests::record::RecordEntry;
 
 /// Time for the watch to tell how a Job ended that a read no longer finds.
 const JOB_GRACE: Duration = Duration::from_secs(1);
@@ -34,7 +34,7 @@ pub struct Case<'a> {
     pub desired: &'a Desired,
     pub sighting: &'a Sighting,
     /// The record's entry and our memory, which the examination brings up to date.
-    pub entry: &'a mut Entry,
+    pub entry: &'a mut RecordEntry,
     pub trace: &'a mut Trace,
 }
 
@@ -56,7 +56,7 @@ impl Case<'_> {
         if let Some(finding) = self.without_dry_run(self.sighting.live.as_deref()).await? {
             return Ok(finding);
         }
-        for _ in 0..ATTEMPTS {
+        for _ in 0..MAX_DRY_RUNS {
             let live = self.round.context.read(self.address()).await?;
             let summary = live.as_ref().map(Summary::of);
             let mut finding = self.without_dry_run(summary.as_ref()).await?;

@@ -15,7 +15,7 @@ use crate::manifests::record::Record;
 use crate::manifests::standing::DELETED_ENTRY_TTL_SECONDS;
 
 /// Half of what the client lets through, so that other steps get their turn.
-pub const SIDE_BY_SIDE: usize = 8;
+pub const MAX_CONCURRENT_READS: usize = 8;
 /// A type whose objects lie in more namespaces than this gets one watch across all of them.
 const NAMESPACES_WATCHED: usize = 8;
 
@@ -88,7 +88,7 @@ impl Survey {
         }
         let groups = by_type.into_values().flat_map(|(resource, keys)| groups(&resource, keys));
         let found = stream::iter(groups).map(|(query, keys)| self.look_at(context, query, keys));
-        sightings.extend(found.buffered(SIDE_BY_SIDE).concat().await);
+        sightings.extend(found.buffered(MAX_CONCURRENT_READS).concat().await);
         sightings
     }
 
@@ -104,7 +104,7 @@ impl Survey {
         let answers =
             stream::iter(unknown).map(async |api_version| (api_version, context.served(api_version).await));
         let mut failures = BTreeMap::new();
-        for (api_version, served) in answers.buffered(SIDE_BY_SIDE).collect::<Vec<_>>().await {
+        for (api_version, served) in answers.buffered(MAX_CONCURRENT_READS).collect::<Vec<_>>().await {
             match served {
                 Ok(served) => {
                     let served =
@@ -156,7 +156,7 @@ impl Survey {
                 live.map(|live| Some(Sighting { address, live, departed: None, is_watched: false })),
             )
         });
-        reads.buffered(SIDE_BY_SIDE).collect().await
+        reads.buffered(MAX_CONCURRENT_READS).collect().await
     }
 
     pub fn has_refusals(&self) -> bool {

@@ -7,7 +7,7 @@ use crate::change::apply_request::{ApplyRequest, Purpose, Receipt};
 use crate::change::summary::Summary;
 use crate::clock::{self, Instant};
 use crate::manifests::Desired;
-use crate::manifests::record::Entry;
+use crate::manifests::record::RecordEntry;
 
 const PUT_BACKS: u8 = 3;
 /// A field that stayed put for this long was not being fought over.
@@ -35,7 +35,7 @@ impl Trace {
     }
 
     /// Brings the entry up to date with our last write and with what the watch has seen of a Job.
-    pub fn settle(&mut self, desired: &Desired, sighting: &Sighting, entry: &mut Entry) {
+    pub fn settle(&mut self, desired: &Desired, sighting: &Sighting, entry: &mut RecordEntry) {
         let landed = self.expected.take_if(|(receipt, _)| receipt.get().is_some());
         if let Some((receipt, purpose)) = landed {
             (self.stored, self.verdict, self.missed_since) = (receipt.get().cloned(), None, None);
@@ -62,13 +62,13 @@ impl Trace {
     }
 
     /// Notes which object has the name.
-    pub fn note(&mut self, entry: &mut Entry, summary: &Summary) {
+    pub fn note(&mut self, entry: &mut RecordEntry, summary: &Summary) {
         entry.kubectl = summary.is_kubectls && (entry.uid.is_empty() || entry.kubectl);
         entry.uid.clone_from(&summary.uid);
         self.has_seen_it = true;
     }
 
-    pub fn note_applied(&mut self, entry: &mut Entry, summary: &Summary) {
+    pub fn note_applied(&mut self, entry: &mut RecordEntry, summary: &Summary) {
         // One that someone else has made in its place does not become ours to prune.
         if summary.stamp.is_some() {
             self.note(entry, summary);
@@ -99,7 +99,7 @@ impl Trace {
 }
 
 /// How the Job that was made from the manifest with this mark has ended, if it has.
-pub fn end_seen(sighting: &Sighting, entry: &Entry, mark: &str) -> Option<String> {
+pub fn end_seen(sighting: &Sighting, entry: &RecordEntry, mark: &str) -> Option<String> {
     // One that ran before the manifest last changed does not count, even if that was there and back.
     let departed = sighting.departed.iter().filter(|job| entry.applied || job.uid != entry.uid);
     sighting.live.iter().chain(departed).find(|job| job.mark == mark)?.end.clone()

@@ -18,7 +18,7 @@ use crate::input::text;
 use crate::manifests::{Desired, patch_fields};
 
 /// An object that changes between the read and the dry run is read again, this often.
-pub const ATTEMPTS: usize = 5;
+pub const MAX_DRY_RUNS: usize = 5;
 
 pub struct Verdict {
     pub request: ApplyRequest,

@@ -36,7 +36,7 @@ impl Turn {
             let earlier = self.held.take().filter(|(seen, _)| *seen == preconditions);
             let since = earlier.map_or_else(clock::now, |(_, since)| since);
             self.held.replace(Some((preconditions.clone(), since)));
-            let left = lease::DURATION.saturating_sub(clock::since(since));
+            let left = lease::LEASE_DURATION.saturating_sub(clock::since(since));
             if !left.is_zero() {
                 context.recheck_in(left);
                 return Err(

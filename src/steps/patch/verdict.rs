@@ -18,7 +18,7 @@ use crate::input::text;
 use crate::manifests::{Key, Patch, patch_fields, strategic};
 
 /// An object that changes between the read and the dry run is read again, this often.
-const ATTEMPTS: usize = 5;
+const MAX_DRY_RUNS: usize = 5;
 
 #[derive(Clone, Default)]
 pub struct Judge {
@@ -38,7 +38,7 @@ impl Judge {
         (restarts, cache_precondition): (bool, CachePrecondition),
     ) -> Result<(Rc<Object>, Option<Change>), Reason> {
         let schema = Key::of(address).schema(&address.resource.api_version);
-        for _ in 0..ATTEMPTS {
+        for _ in 0..MAX_DRY_RUNS {
             let live = found.ok_or_else(|| Reason::ObjectAbsent(address.clone().into()))?;
             let has_passed =
                 self.passed.borrow().as_ref().is_some_and(|then| diff::between(then, &live).is_empty());

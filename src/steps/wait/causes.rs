@@ -20,7 +20,7 @@ use crate::steps::causes;
 
 /// Each costs a watch, and the status has one line.
 const WORKLOADS_EXAMINED: usize = 4;
-const CAUSES_TOLD: usize = 3;
+const MAX_CAUSES: usize = 3;
 
 #[derive(Default, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
@@ -73,7 +73,7 @@ pub async fn root(
     };
     let remedy = roots.iter().map(|root| &root.remedy).find(|remedy| !remedy.is_empty()).cloned();
     Root {
-        cause: text::join(roots.iter().take(CAUSES_TOLD).map(|root| &root.cause), "; "),
+        cause: text::join(roots.iter().take(MAX_CAUSES).map(|root| &root.cause), "; "),
         remedy: remedy.unwrap_or_default(),
     }
 }
@@ -106,7 +106,7 @@ async fn of_pods(
         );
     }
     let nodes = if unscheduled.is_empty() { Vec::new() } else { context.nodes().await.unwrap_or_default() };
-    for found in pending::diagnose(unscheduled, &nodes).into_iter().take(CAUSES_TOLD) {
+    for found in pending::diagnose(unscheduled, &nodes).into_iter().take(MAX_CAUSES) {
         let taint = found.passing_taints().into_iter().find_map(causes::of_taint);
         let ailment = match found.nearest.filter(|_| taint.is_some()) {
             Some(node) => causes::of_node(context, node).await,

@@ -16,7 +16,7 @@ fn validate(config: &str) -> Result<(), String> {
 }
 
 #[test]
-fn it_takes_every_example() {
+fn the_schema_takes_every_example() {
     let site = include_str!("../../../examples/edge-site/config.toml");
     let spellings = "infra.labels = ['a=b']\nuntaint.settle = '1m 30s'\nnodes.a = { labels = 'a=b', remove_taints = ['x.io/a=b:NoExecute-'] }";
     for example in crate::manual::examples().iter().map(String::as_str).chain([site, spellings]) {
@@ -25,7 +25,7 @@ fn it_takes_every_example() {
 }
 
 #[test]
-fn it_refuses_the_mistakes_that_check_refuses_in_one_key() {
+fn the_schema_refuses_the_mistakes_that_check_refuses_in_one_key() {
     for mistake in [
         "untiant.enabled = true",
         "untaint.enabled = 'yes'",

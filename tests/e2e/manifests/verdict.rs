@@ -241,7 +241,7 @@ fn an_unchanged_restart_writes_nothing_and_passes_while_a_webhook_is_down() {
 }
 
 #[test]
-fn it_passes_too_when_a_field_that_is_not_ours_has_changed() {
+fn a_restart_passes_while_a_webhook_is_down_and_another_writers_field_has_changed() {
     let lab = site();
     let proxy =
         Proxy::start(

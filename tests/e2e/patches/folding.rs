@@ -11,7 +11,7 @@ pub fn applying(lab: &Lab, config: &str, keys: &str, object: &Value) -> Host {
 }
 
 #[test]
-fn it_is_created_as_kubectl_patch_would_leave_it_in_a_single_write() {
+fn an_object_with_a_folded_patch_is_created_in_one_write_as_kubectl_patch_would_leave_it() {
     let (lab, (object, patches)) = (site(), strategic_cases());
     for patch in patches {
         let expected = patched_by_kubectl(&lab, &object, &patch);
@@ -25,7 +25,7 @@ fn it_is_created_as_kubectl_patch_would_leave_it_in_a_single_write() {
 }
 
 #[test]
-fn it_restarts_only_when_an_apply_changes_one_of_its_fields() {
+fn a_folded_patch_restarts_only_when_an_apply_changes_one_of_its_fields() {
     let lab = site();
     lab.delete(IT);
     let run = |patched: &str, other: &str| {

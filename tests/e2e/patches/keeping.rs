@@ -20,7 +20,7 @@ fn a_patch_leaves_what_kubectl_patch_leaves_and_is_made_once() {
 }
 
 #[test]
-fn it_waits_for_the_type_and_the_object_and_merges_into_a_custom_resource() {
+fn a_patch_waits_for_the_type_and_the_object_and_merges_into_a_custom_resource() {
     let lab = Lab::start(&V1_24);
     lab.add_node("cp-1 marked");
     let host = lab.host(
