@@ -8,8 +8,7 @@ use std::time::Duration;
 
 use bytes::Bytes;
 use futures::TryStreamExt;
-use http::Method;
-use http::header::{ACCEPT, CONTENT_TYPE, DATE, RETRY_AFTER, USER_AGENT};
+use http::header::{ACCEPT, DATE, HeaderValue, RETRY_AFTER, USER_AGENT};
 use serde::de::DeserializeOwned;
 use tokio::sync::Semaphore;
 use tokio::time::{sleep_until, timeout};
@@ -152,7 +151,7 @@ impl Client {
     }
 
     pub async fn send(&self, request: &Request) -> Result<Vec<u8>, Error> {
-        self.in_turn(request, request.method == Method::GET, |body| collect(request, body)).await
+        self.in_turn(request, request.is_read(), |body| collect(request, body)).await
     }
 
     /// Returns as soon as the headers are in. The caller sets a deadline for the body.
@@ -212,13 +211,14 @@ impl Client {
 
     /// The body of a successful response.
     async fn open(&self, endpoint: &Endpoint, request: &Request) -> Result<Body, Error> {
-        let head = http::Request::builder().method(&request.method).uri(&request.path);
-        let head = head.header(USER_AGENT, AGENT).header(ACCEPT, request.accept);
-        let built = match &request.content {
-            Some((kind, body)) => head.header(CONTENT_TYPE, *kind).body(body.clone()),
-            None => head.body(Bytes::new()),
-        };
-        let sent = endpoint.transport.send(built.map_err(|error| request.broken(&error))?);
+        let built = request.http.as_ref().map_err(|error| request.broken(error))?;
+        let mut http = built.clone().map(Bytes::from);
+        // kube starts every query with an empty parameter, which only clutters the audit log.
+        let uri = built.uri().to_string().replacen("?&", "?", 1);
+        *http.uri_mut() = uri.trim_end_matches('?').parse().map_err(|error| request.broken(&error))?;
+        http.headers_mut().insert(USER_AGENT, HeaderValue::from_static(AGENT));
+        http.headers_mut().insert(ACCEPT, HeaderValue::from_static(request.accept));
+        let sent = endpoint.transport.send(http);
         let (head, body) = sent.await.map_err(|error| request.broken(&*error))?.into_parts();
         // The server judges the certificate by its own clock, and does not say what it holds against it.
         let lapse = endpoint.validity.filter(|_| head.status == 401).and_then(|validity| {

@@ -2,28 +2,21 @@
 
 use std::time::Duration;
 
-use bytes::Bytes;
-use http::Method;
 use kube::core::Status;
-use serde_json::Value;
 
 use super::{Error, Refusal};
 use crate::input::{PublicWords, Withheld, text};
 
-pub const MERGE: &str = "application/merge-patch+json";
-pub const STRATEGIC: &str = "application/strategic-merge-patch+json";
-
 const MESSAGE_LIMIT_BYTES: usize = 1000;
-const DEADLINE: Duration = Duration::from_secs(10);
+const READ_DEADLINE: Duration = Duration::from_secs(10);
 /// However slow its admission webhooks are, the server itself ends a write after 34 seconds.
 const WRITE_DEADLINE: Duration = Duration::from_secs(40);
 
 pub struct Request {
     /// Completes "cannot ..." in an error.
     action: String,
-    pub(super) method: Method,
-    pub(super) path: String,
-    pub(super) content: Option<(&'static str, Bytes)>,
+    /// The error is why `kube::core` would not build it.
+    pub(super) http: Result<http::Request<Vec<u8>>, kube::core::request::Error>,
     pub(super) accept: &'static str,
     pub(super) deadline: Duration,
     /// Set if the server's message may quote a secret.
@@ -31,30 +24,29 @@ pub struct Request {
 }
 
 impl Request {
-    pub fn get(action: String, path: String) -> Self {
-        let accept = "application/json, */*";
-        Self {
+    pub(super) fn new(
+        action: String,
+        http: Result<http::Request<Vec<u8>>, kube::core::request::Error>,
+    ) -> Self {
+        let request = Self {
             action,
-            method: Method::GET,
-            path,
-            content: None,
-            accept,
-            deadline: DEADLINE,
+            http,
+            accept: "application/json, */*",
+            deadline: WRITE_DEADLINE,
             confidential: None,
-        }
+        };
+        if request.is_read() { request.within(READ_DEADLINE) } else { request }
     }
 
-    pub fn post(action: String, path: String, body: &Value) -> Self {
-        Self { method: Method::POST, ..Self::patch(action, path, "application/json", body) }
+    pub fn get(action: String, path: String) -> Self {
+        Self::new(
+            action,
+            http::Request::get(path).body(Vec::new()).map_err(kube::core::request::Error::BuildRequest),
+        )
     }
 
-    pub fn patch(action: String, path: String, kind: &'static str, body: &Value) -> Self {
-        let content = Some((kind, body.to_string().into()));
-        Self { method: Method::PATCH, content, deadline: WRITE_DEADLINE, ..Self::get(action, path) }
-    }
-
-    pub fn delete(action: String, path: String, options: &Value) -> Self {
-        Self { method: Method::DELETE, ..Self::post(action, path, options) }
+    pub(super) fn is_read(&self) -> bool {
+        self.http.as_ref().is_ok_and(|http| http.method() == http::Method::GET)
     }
 
     /// A server that cannot leave the rest out sends the whole object, or list.
@@ -77,18 +69,9 @@ impl Request {
         Self { confidential: Some(words.clone()), ..self }
     }
 
-    pub fn query(mut self, key: &str, value: &str) -> Self {
-        if !value.is_empty() {
-            self.path.push(if self.path.contains('?') { '&' } else { '?' });
-            self.path
-                .push_str(&form_urlencoded::Serializer::new(String::new()).append_pair(key, value).finish());
-        }
-        self
-    }
-
     /// The type that it is for, such as `deployments.apps`, or else its path.
     pub(super) fn subject(&self) -> String {
-        let path = self.path.split('?').next().unwrap_or_default();
+        let path = self.http.as_ref().map_or("", |http| http.uri().path());
         match path.split('/').skip(1).collect::<Vec<_>>().as_slice() {
             ["api", _, "namespaces", _, plural, ..] | ["api", _, plural, ..] => (*plural).to_owned(),
             ["apis", group, _, "namespaces", _, plural, ..] | ["apis", group, _, plural, ..] => {

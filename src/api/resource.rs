@@ -1,15 +1,20 @@
-//! Addresses in the API, and reading what stands at them.
+//! Types, objects and lists in the API, and the requests for them.
 
 use std::fmt;
+use std::time::Duration;
 
+use kube::core::params::{self, DeleteParams, Patch, PatchParams, PostParams, WatchParams};
+use kube::core::{DynamicObject, GroupVersionKind, Resource};
 use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
 use serde::Deserialize;
 use serde::de::{DeserializeOwned, IgnoredAny};
+use serde_json::Value;
 
 use super::Error;
 use super::client::Client;
 use super::error::found;
 use super::request::Request;
+use crate::input::{PublicWords, text};
 
 /// Small enough that a page of nodes with long image lists stays near two megabytes.
 pub const PAGE_SIZE: usize = 200;
@@ -72,11 +77,10 @@ impl ApiResource {
 
     /// An empty namespace stands for all of them.
     pub fn path(&self, namespace: &str) -> String {
-        let (root, plural) = (Self::root(&self.api_version), segment(&self.plural));
-        if self.namespaced && !namespace.is_empty() {
-            return format!("{root}/namespaces/{}/{plural}", segment(namespace));
-        }
-        format!("{root}/{plural}")
+        let version = self.api_version.rsplit('/').next().unwrap_or_default();
+        let kind = GroupVersionKind::gvk(self.group(), version, &self.kind);
+        let resource = kube::core::ApiResource::from_gvk_with_plural(&kind, &self.plural);
+        DynamicObject::url_path(&resource, Some(namespace).filter(|name| self.namespaced && !name.is_empty()))
     }
 
     pub fn object(&self, namespace: &str, name: &str) -> ObjectRef {
@@ -173,6 +177,35 @@ impl ObjectRef {
         }
     }
 
+    fn collection(&self) -> kube::core::Request {
+        kube::core::Request::new(self.resource.path(&self.namespace))
+    }
+
+    pub fn create(&self, action: String, params: &PostParams, body: &Value) -> Request {
+        Request::new(action, self.collection().create(params, body.to_string().into()))
+    }
+
+    /// `verb` names the write in an error, as in "cannot apply configmap/default/a".
+    pub fn patch(&self, verb: &str, params: &PatchParams, patch: &Patch<Value>) -> Request {
+        Request::new(format!("{verb} {self}"), self.collection().patch(&self.name, params, patch))
+    }
+
+    pub fn patch_status(&self, params: &PatchParams, patch: &Patch<Value>) -> Request {
+        Request::new(
+            format!("patch {self}"),
+            self.collection().patch_subresource("status", &self.name, params, patch),
+        )
+    }
+
+    /// The server refuses it unless the object has this uid, and this resourceVersion if one is given.
+    pub fn delete(&self, uid: &str, version: Option<&str>) -> Request {
+        let preconditions =
+            params::Preconditions { uid: Some(uid.into()), resource_version: version.map(Into::into) };
+        let params = DeleteParams::background().preconditions(preconditions);
+        Request::new(format!("delete {self}"), self.collection().delete(&self.name, &params))
+            .confidential(&PublicWords::All)
+    }
+
     /// A read from storage, not from the server's cache.
     pub async fn read<T: Item>(&self, client: &Client) -> Result<Option<Decoded<T>>, Error> {
         let request = self.resource.narrow::<T>(Request::get(format!("read {self}"), self.path()), false);
@@ -228,10 +261,28 @@ impl ListParams {
             && (self.fields.is_empty() || self.fields == address.query().fields)
     }
 
-    pub fn request(&self, verb: &str) -> Request {
-        Request::get(format!("{verb} {}", self.resource.plural), self.resource.path(&self.namespace))
-            .query("labelSelector", &self.labels)
-            .query("fieldSelector", &self.fields)
+    /// `token` says where the previous page ended.
+    fn list_request<T: Item>(&self, limit: usize, token: &str) -> Request {
+        let params = params::ListParams {
+            label_selector: text::non_empty(&self.labels),
+            field_selector: text::non_empty(&self.fields),
+            limit: limit.try_into().ok(),
+            continue_token: text::non_empty(token),
+            ..Default::default()
+        };
+        let http = kube::core::Request::new(self.resource.path(&self.namespace)).list(&params);
+        self.resource.narrow::<T>(Request::new(format!("list {}", self.resource.plural), http), true)
+    }
+
+    pub fn watch_request<T: Item>(&self, version: &str, timeout: Duration) -> Request {
+        let params = WatchParams {
+            label_selector: text::non_empty(&self.labels),
+            field_selector: text::non_empty(&self.fields),
+            timeout: timeout.as_secs().try_into().ok(),
+            ..Default::default()
+        };
+        let http = kube::core::Request::new(self.resource.path(&self.namespace)).watch(&params, version);
+        self.resource.narrow::<T>(Request::new(format!("watch {}", self.resource.plural), http), false)
     }
 
     /// Reads every page from storage. Returns the items and the version to watch from.
@@ -274,8 +325,7 @@ impl ListParams {
         limit: usize,
         token: &str,
     ) -> Result<(Vec<Decoded<T>>, PageMeta), Error> {
-        let request = self.request("list").query("limit", &limit.to_string()).query("continue", token);
-        let request = self.resource.narrow::<T>(request, true);
+        let request = self.list_request::<T>(limit, token);
         let Page { metadata, items, .. } = self.page::<T::Wire>(client, &request).await?;
         let items: Option<_> = items.unwrap_or_default().into_iter().map(T::unpack).collect();
         Ok((items.ok_or_else(|| request.unexpected_response())?, metadata))
@@ -283,7 +333,7 @@ impl ListParams {
 
     /// The version at which a list would be answered now.
     pub async fn revision<T: Item>(&self, client: &Client) -> Result<String, Error> {
-        let request = self.resource.narrow::<T>(self.request("list").query("limit", "1"), true);
+        let request = self.list_request::<T>(1, "");
         Ok(self.page::<IgnoredAny>(client, &request).await?.metadata.resource_version)
     }
 

@@ -36,11 +36,7 @@ pub struct Watch<'a, T> {
 impl<T: Item> Watch<'_, T> {
     /// Returns how long it was open, and why it ended if not by the server's choice.
     pub async fn run(&mut self, client: &Client) -> (Duration, Option<Error>) {
-        let request = (self.query.request("watch").query("watch", "true"))
-            .query("allowWatchBookmarks", "true")
-            .query("resourceVersion", &self.version)
-            .query("timeoutSeconds", &WATCH_TIMEOUT.as_secs().to_string());
-        let request = self.query.resource.narrow::<T>(request, false);
+        let request = self.query.watch_request::<T>(&self.version, WATCH_TIMEOUT);
         let mut body = match client.stream(&request).await {
             Ok(body) => body,
             Err(error) => return (Duration::ZERO, Some(error)),

@@ -2,6 +2,7 @@
 
 use std::sync::{Arc, OnceLock};
 
+use kube::core::params::{Patch, PatchParams, PostParams};
 use serde_json::{Value, json};
 
 use super::fields::MANAGER;
@@ -36,7 +37,14 @@ impl Preconditions {
         crate::input::text::fingerprint(&self.to_json().to_string())
     }
 
-    pub fn to_json(&self) -> Value {
+    /// Makes a patch fail unless the object is still in this state. Another cluster's object can have the same
+    /// name and resourceVersion, so the uid is part of it.
+    pub fn added_to(&self, mut patch: Value) -> Value {
+        merge(&mut patch, &json!({ "metadata": self.to_json() }));
+        patch
+    }
+
+    fn to_json(&self) -> Value {
         json!({ "uid": self.uid, "resourceVersion": self.version })
     }
 }
@@ -92,20 +100,18 @@ impl ApplyRequest {
         self.body = body.to_string().into();
     }
 
-    fn request(&self, object: &ObjectRef, preconditions: Option<&Preconditions>) -> Request {
-        let preconditions =
+    /// Without preconditions, the apply may only create the object.
+    fn guarded_body(&self, preconditions: Option<&Preconditions>) -> Value {
+        let mut body = self.body();
+        let metadata =
             preconditions.map_or_else(|| json!({ "resourceVersion": NO_OBJECT }), Preconditions::to_json);
-        self.request_with(object, preconditions)
+        merge(&mut body, &json!({ "metadata": metadata }));
+        body
     }
 
-    fn request_with(&self, object: &ObjectRef, metadata: Value) -> Request {
-        let mut body = self.body();
-        merge(&mut body, &json!({ "metadata": metadata }));
-        let request =
-            Request::patch(format!("apply {object}"), object.path(), "application/apply-patch+yaml", &body)
-                .query("fieldManager", MANAGER)
-                .query("force", if self.force { "true" } else { "" });
-        self.protect(request, object)
+    fn request(&self, object: &ObjectRef, body: Value, dry_run: bool) -> Request {
+        let params = PatchParams { dry_run, force: self.force, ..PatchParams::apply(MANAGER) };
+        self.protect(object.patch("apply", &params, &Patch::Apply(body)), object)
     }
 
     /// The server's message is shown only if all that it can quote is a manifest without a secret.
@@ -116,16 +122,15 @@ impl ApplyRequest {
 
     /// The object as it would be stored. `None` if it is no longer as the guard has it.
     pub async fn dry_run(&self, cluster: &Cluster, object: &ObjectRef) -> Result<Option<Object>, Error> {
-        let request = self.request(object, self.preconditions.as_ref()).query("dryRun", "All");
+        let request = self.request(object, self.guarded_body(self.preconditions.as_ref()), true);
         stored(cluster, object, &request).await
     }
 
     /// Fails unless the server would accept the object in place of the one that exists. It checks
     /// everything else before it looks whether the name is taken.
     pub async fn dry_run_create(&self, cluster: &Cluster, object: &ObjectRef) -> Result<(), Error> {
-        let path = object.resource.path(&object.namespace);
-        let request =
-            Request::post(format!("create {object} anew"), path, &self.body()).query("dryRun", "All");
+        let params = PostParams { dry_run: true, field_manager: None };
+        let request = object.create(format!("create {object} anew"), &params, &self.body());
         match cluster.client().send(&self.protect(request, object)).await {
             Err(error) if !error.is_stale() => Err(error.blaming_content()),
             _ => Ok(()),
@@ -136,26 +141,22 @@ impl ApplyRequest {
     pub(super) async fn send(&self, cluster: &Cluster, object: &ObjectRef) -> Result<Option<Summary>, Error> {
         let mut preconditions = self.preconditions.clone();
         if let Some((entries, before)) = self.takeover.as_ref().zip(preconditions.as_ref()) {
-            let mut patch = json!({ "metadata": before.to_json() });
-            merge(&mut patch, &json!({ "metadata": { "managedFields": entries } }));
-            let request = Request::patch(
-                format!("take over {object}"),
-                object.path(),
-                "application/merge-patch+json",
-                &patch,
-            );
-            let request = request.query("fieldManager", MANAGER).confidential(&self.public_words);
+            let patch = Patch::Merge(before.added_to(json!({ "metadata": { "managedFields": entries } })));
+            let request = object
+                .patch("take over", &PatchParams::apply(MANAGER), &patch)
+                .confidential(&self.public_words);
             let Some(now) = stored(cluster, object, &request).await? else { return Ok(None) };
             preconditions = Some(Preconditions::of(&now));
         }
-        let apply = async |request| {
-            let stored = stored(cluster, object, &object.resource.narrow::<Summary>(request, false)).await?;
+        let apply = async |body| {
+            let request = object.resource.narrow::<Summary>(self.request(object, body, false), false);
+            let stored = stored(cluster, object, &request).await?;
             Ok::<_, Error>(stored.as_ref().map(Summary::of))
         };
-        match apply(self.request(object, preconditions.as_ref())).await {
+        match apply(self.guarded_body(preconditions.as_ref())).await {
             // Old servers do not overlook the version of a new Service. This answer shows that there is none.
             Err(error) if preconditions.is_none() && error.refusal() == Some(&Refusal::VersionOnCreate) => {
-                apply(self.request_with(object, json!({}))).await
+                apply(self.body()).await
             }
             result => result,
         }

@@ -1,5 +1,6 @@
 //! `managedFields`: who owns which field of an object.
 
+use kube::core::params::{PatchParams, PostParams};
 use serde_json::{Map, Value, json};
 
 use super::field_set;
@@ -30,10 +31,17 @@ impl Taken {
 
 /// Each agent writes under its own name, so that agents that disagree can name each other.
 pub fn agent_manager(cluster: &Cluster) -> String {
-    cluster.own_name().map_or_else(
-        |_| "nodestrap".into(),
-        |node| crate::input::text::clip(&format!("nodestrap@{node}"), 128),
-    )
+    cluster
+        .own_name()
+        .map_or(MANAGER.into(), |node| crate::input::text::clip(&format!("{MANAGER}@{node}"), 128))
+}
+
+pub(super) fn agent_patch(cluster: &Cluster) -> PatchParams {
+    PatchParams::apply(&agent_manager(cluster))
+}
+
+pub(super) fn agent_post(cluster: &Cluster) -> PostParams {
+    PostParams { field_manager: Some(agent_manager(cluster)), dry_run: false }
 }
 
 pub(super) fn text<'a>(entry: &'a Value, key: &str) -> &'a str {

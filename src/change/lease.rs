@@ -2,18 +2,20 @@
 
 use std::time::Duration;
 
+use json_patch::jsonptr::PointerBuf;
+use json_patch::{PatchOperation, ReplaceOperation, TestOperation};
 use k8s_openapi::api::coordination::v1::{Lease, LeaseSpec};
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::{MicroTime, ObjectMeta};
 use k8s_openapi::jiff::Timestamp;
+use kube::core::params::Patch;
 use serde_json::{Value, json};
 use tokio::time::{sleep, timeout_at};
 
 use super::apply_request::Preconditions;
 use super::fields;
 use crate::api::Error;
-use crate::api::request::{MERGE, Request};
 use crate::api::resource::{ApiResource, ObjectRef};
-use crate::api::wire::object::{Object, merge};
+use crate::api::wire::object::Object;
 use crate::cache::Cluster;
 use crate::clock::{self, Instant};
 use crate::random;
@@ -23,6 +25,7 @@ pub const LEASE_DURATION: Duration = Duration::from_secs(15);
 /// The holder stops its work this long after it sent the last renewal that got through.
 const LEASE_RENEW_DEADLINE: Duration = Duration::from_secs(10);
 const LEASE_RETRY_PERIOD: Duration = Duration::from_secs(2);
+const HOLDER_KEY: &str = "holderIdentity";
 const HOLDER: &str = "/spec/holderIdentity";
 
 pub fn address(name: &str) -> ObjectRef {
@@ -64,17 +67,15 @@ impl<'a> Held<'a> {
                 ..LeaseSpec::default()
             }),
         };
-        let (action, mut body) = (format!("take {address}"), serde_json::to_value(lease).unwrap_or_default());
+        let body = serde_json::to_value(lease).unwrap_or_default();
         let request = match preconditions {
-            Some(preconditions) => {
-                merge(&mut body, &json!({ "metadata": preconditions.to_json() }));
-                Request::patch(action, address.path(), MERGE, &body)
+            Some(free) => {
+                address.patch("take", &fields::agent_patch(cluster), &Patch::Merge(free.added_to(body)))
             }
-            None => Request::post(action, address.resource.path(&address.namespace), &body),
+            None => address.create(format!("take {address}"), &fields::agent_post(cluster), &body),
         };
         let taken = clock::now();
-        let sent =
-            cluster.client().send(&request.query("fieldManager", &fields::agent_manager(cluster))).await;
+        let sent = cluster.client().send(&request).await;
         let found = cluster.read(address).await?;
         match sent {
             _ if found.as_ref().is_some_and(|found| found.text(HOLDER) == identity) => {
@@ -94,7 +95,7 @@ impl<'a> Held<'a> {
             result = work => result,
         };
         // If this fails, the Lease runs out.
-        let _ = self.set(HOLDER, json!("")).await;
+        let _ = self.set(HOLDER_KEY, json!("")).await;
         Some(result)
     }
 
@@ -105,7 +106,7 @@ impl<'a> Held<'a> {
             let renewal = async {
                 sleep(LEASE_RETRY_PERIOD).await;
                 let sent = clock::now();
-                self.set("/spec/renewTime", json!(now())).await.map(|()| sent)
+                self.set("renewTime", json!(now())).await.map(|()| sent)
             };
             match timeout_at(renewed + LEASE_RENEW_DEADLINE, renewal).await {
                 Ok(Ok(sent)) => renewed = sent,
@@ -116,15 +117,14 @@ impl<'a> Held<'a> {
     }
 
     /// The server refuses it unless we are the holder. So a reply that was lost does no harm.
-    async fn set(&self, path: &str, value: Value) -> Result<(), Error> {
-        let patch = json!([
-            { "op": "test", "path": HOLDER, "value": self.identity },
-            { "op": "replace", "path": path, "value": value },
-        ]);
-        let (action, kind) = (format!("renew {}", self.address), "application/json-patch+json");
-        let request =
-            Request::patch(action, self.address.path(), kind, &patch).within(LEASE_RETRY_PERIOD * 2);
-        let request = request.query("fieldManager", &fields::agent_manager(self.cluster));
-        self.cluster.client().send(&request).await.map(drop)
+    async fn set(&self, key: &str, value: Value) -> Result<(), Error> {
+        let test = TestOperation {
+            path: PointerBuf::from_tokens(["spec", HOLDER_KEY]),
+            value: json!(self.identity),
+        };
+        let replace = ReplaceOperation { path: PointerBuf::from_tokens(["spec", key]), value };
+        let patch = json_patch::Patch(vec![PatchOperation::Test(test), PatchOperation::Replace(replace)]);
+        let request = self.address.patch("renew", &fields::agent_patch(self.cluster), &Patch::Json(patch));
+        self.cluster.client().send(&request.within(LEASE_RETRY_PERIOD * 2)).await.map(drop)
     }
 }

@@ -1,13 +1,14 @@
 //! A patch that a user wrote: for real, or as the dry run by which the server judges the object.
 
-use serde_json::{Value, json};
+use kube::core::params::{Patch, PatchParams};
+use serde_json::Value;
 
 use super::apply_request::{Preconditions, stored};
 use super::{diff, fields};
 use crate::api::Error;
-use crate::api::request::{MERGE, Request, STRATEGIC};
+use crate::api::request::Request;
 use crate::api::resource::ObjectRef;
-use crate::api::wire::object::{Object, merge};
+use crate::api::wire::object::Object;
 use crate::cache::Cluster;
 use crate::config::field::FieldPath;
 use crate::input::PublicWords;
@@ -39,23 +40,16 @@ impl DryRunResult {
 }
 
 impl PatchRequest {
-    pub(super) fn request(&self, cluster: &Cluster, object: &ObjectRef) -> Request {
-        let mut patch = self.patch.clone();
-        merge(&mut patch, &json!({ "metadata": self.preconditions.to_json() }));
+    pub(super) fn request(&self, cluster: &Cluster, object: &ObjectRef, dry_run: bool) -> Request {
         let manager = if self.is_folded { fields::MANAGER.into() } else { fields::agent_manager(cluster) };
-        Request::patch(
-            format!("patch {object}"),
-            object.path(),
-            if self.is_strategic { STRATEGIC } else { MERGE },
-            &patch,
-        )
-        .query("fieldManager", &manager)
-        .query("fieldValidation", "Strict")
-        .confidential(&self.public_words)
+        let params = PatchParams { dry_run, ..PatchParams::apply(&manager).validation_strict() };
+        let body = self.preconditions.added_to(self.patch.clone());
+        let patch = if self.is_strategic { Patch::Strategic(body) } else { Patch::Merge(body) };
+        object.patch("patch", &params, &patch).confidential(&self.public_words)
     }
 
     /// The object as it would be stored. `None` if it is no longer as the guard has it.
     pub async fn dry_run(&self, cluster: &Cluster, object: &ObjectRef) -> Result<Option<Object>, Error> {
-        stored(cluster, object, &self.request(cluster, object).query("dryRun", "All")).await
+        stored(cluster, object, &self.request(cluster, object, true)).await
     }
 }

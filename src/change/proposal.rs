@@ -37,10 +37,9 @@ pub enum Write {
         before: Rc<Node>,
         condition: NodeCondition,
     },
-    /// A merge patch of `field`, guarded by `uid` and `version`.
+    /// A merge patch of `field`.
     Patch {
-        uid: String,
-        version: String,
+        preconditions: Preconditions,
         field: &'static [&'static str],
         patch: Value,
         /// Stays the same for as long as the step wants the same, whatever others do to the field.
@@ -74,13 +73,7 @@ pub type CachePrecondition = Rc<dyn Fn() -> bool>;
 
 impl Write {
     pub fn patch(live: &Object, field: &'static [&'static str], patch: Value, goal: &str) -> Self {
-        Self::Patch {
-            uid: live.text("/metadata/uid").into(),
-            version: live.text("/metadata/resourceVersion").into(),
-            field,
-            patch,
-            goal: goal.into(),
-        }
+        Self::Patch { preconditions: Preconditions::of(live), field, patch, goal: goal.into() }
     }
 }
 

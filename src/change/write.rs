@@ -1,6 +1,7 @@
 //! Guarded writes. The reply to a write is never believed: the object is read again.
 
-use serde_json::{Value, json};
+use kube::core::params::Patch;
+use serde_json::Value;
 
 use super::apply_request::{ApplyRequest, Preconditions};
 use super::fields;
@@ -8,9 +9,9 @@ use super::outcome::Outcome;
 use super::summary::Summary;
 use super::{Change, Write, node};
 use crate::api::Error;
-use crate::api::request::{MERGE, Request, STRATEGIC};
+use crate::api::request::Request;
 use crate::api::resource::{Item, ObjectRef};
-use crate::api::wire::object::{Object, merge};
+use crate::api::wire::object::Object;
 use crate::cache::Cluster;
 use crate::input::PublicWords;
 use crate::scheduling::edit::Edit;
@@ -47,15 +48,15 @@ pub async fn write(cluster: &Cluster, change: &Change) -> Result<Outcome, Error>
         Write::Record { secret, preconditions } => {
             store_record(cluster, change, secret, preconditions.as_ref()).await
         }
-        Write::Patch { uid, version, patch, .. } => {
-            let request =
-                guarded(cluster, change, patch.clone(), uid, version).confidential(&PublicWords::All);
-            send_patch(cluster, &change.object, &request, version, |now| now.is_patched(patch)).await
+        Write::Patch { preconditions, patch, .. } => {
+            let request = merge_patch(cluster, &change.object, preconditions.added_to(patch.clone()));
+            let request = request.confidential(&PublicWords::All);
+            send_patch(cluster, &change.object, &request, preconditions, |now| now.is_patched(patch)).await
         }
         Write::UserPatch { patch_request, dry_run_result, .. } => {
-            let (request, version) =
-                (patch_request.request(cluster, &change.object), &patch_request.preconditions.version);
-            send_patch(cluster, &change.object, &request, version, |now| dry_run_result.shows_on(now)).await
+            let request = patch_request.request(cluster, &change.object, false);
+            let shows = |now: &Object| dry_run_result.shows_on(now);
+            send_patch(cluster, &change.object, &request, &patch_request.preconditions, shows).await
         }
     };
     result.map_err(Error::blaming_content)
@@ -88,15 +89,8 @@ pub async fn rivals(cluster: &Cluster, object: &ObjectRef, field: &[String]) -> 
     Ok(others.map(str::to_owned).collect())
 }
 
-/// The uid is in the guard because another cluster's object can have the same name and version.
-fn guarded(cluster: &Cluster, change: &Change, mut patch: Value, uid: &str, version: &str) -> Request {
-    let (path, kind) = match change.write {
-        Write::Condition { .. } => (format!("{}/status", change.object.path()), STRATEGIC),
-        _ => (change.object.path(), MERGE),
-    };
-    merge(&mut patch, &json!({ "metadata": { "uid": uid, "resourceVersion": version } }));
-    Request::patch(format!("patch {}", change.object), path, kind, &patch)
-        .query("fieldManager", &fields::agent_manager(cluster))
+fn merge_patch(cluster: &Cluster, object: &ObjectRef, patch: Value) -> Request {
+    object.patch("patch", &fields::agent_patch(cluster), &Patch::Merge(patch))
 }
 
 /// The version at which the copy still equals the node that was decided on. With that as the guard, a
@@ -113,7 +107,14 @@ async fn write_node(
     shows: impl Fn(&Node) -> bool,
 ) -> Result<Outcome, Error> {
     let Some(version) = version_of(cluster, before) else { return Ok(Outcome::Outdated) };
-    let sent = cluster.client().send(&guarded(cluster, change, patch, &before.uid, &version)).await;
+    let patch = Preconditions { uid: before.uid.clone(), version: version.clone() }.added_to(patch);
+    let request = match change.write {
+        Write::Condition { .. } => {
+            change.object.patch_status(&fields::agent_patch(cluster), &Patch::Strategic(patch))
+        }
+        _ => merge_patch(cluster, &change.object, patch),
+    };
+    let sent = cluster.client().send(&request).await;
     if let Err(error) = cluster.nodes().reread("", &before.name).await {
         return Err(sent.err().unwrap_or(error));
     }
@@ -125,7 +126,7 @@ async fn send_patch(
     cluster: &Cluster,
     object: &ObjectRef,
     request: &Request,
-    version: &str,
+    before: &Preconditions,
     shows: impl Fn(&Object) -> bool,
 ) -> Result<Outcome, Error> {
     let sent = cluster.client().send(request).await;
@@ -133,7 +134,7 @@ async fn send_patch(
         Ok(now) => now,
         Err(error) => return Err(sent.err().unwrap_or(error)),
     };
-    judge(sent.map(drop), now.map(|now| (shows(&now), now.text("/metadata/resourceVersion") != version)))
+    judge(sent.map(drop), now.map(|now| (shows(&now), Preconditions::of(&now) != *before)))
 }
 
 async fn apply(cluster: &Cluster, object: &ObjectRef, request: &ApplyRequest) -> Result<Outcome, Error> {
@@ -166,9 +167,7 @@ async fn delete(
     object: &ObjectRef,
     preconditions: &Preconditions,
 ) -> Result<Outcome, Error> {
-    let options = json!({ "preconditions": preconditions.to_json(), "propagationPolicy": "Background" });
-    let request = Request::delete(format!("delete {object}"), object.path(), &options);
-    let sent = cluster.client().send(&request.confidential(&PublicWords::All)).await;
+    let sent = cluster.client().send(&object.delete(&preconditions.uid, Some(&preconditions.version))).await;
     if sent.as_ref().is_err_and(|error| error.code() == Some(404)) {
         return Ok(Outcome::Outdated);
     }
@@ -183,11 +182,11 @@ async fn store_record(
     secret: &Value,
     preconditions: Option<&Preconditions>,
 ) -> Result<Outcome, Error> {
-    let ObjectRef { resource, namespace, .. } = &change.object;
     let request = match preconditions {
-        Some(Preconditions { uid, version }) => guarded(cluster, change, secret.clone(), uid, version),
-        None => Request::post(format!("create {}", change.object), resource.path(namespace), secret)
-            .query("fieldManager", &fields::agent_manager(cluster)),
+        Some(stored) => merge_patch(cluster, &change.object, stored.added_to(secret.clone())),
+        None => {
+            change.object.create(format!("create {}", change.object), &fields::agent_post(cluster), secret)
+        }
     };
     let sent = match cluster.client().send(&request.confidential(&PublicWords::All)).await {
         Err(error) if error.is_forbidden() => return Err(error),

@@ -1,6 +1,6 @@
 //! The things that a change sets, which another writer might undo.
 
-use super::apply_request::Purpose;
+use super::apply_request::{Preconditions, Purpose};
 use super::proposal::{Change, Write};
 use super::release::Action;
 use crate::api::wire::node::CONDITION;
@@ -79,7 +79,7 @@ impl Change {
                 }]
             }
             // An object that was created anew has had nothing undone.
-            Write::Patch { field, goal, uid, .. } => {
+            Write::Patch { field, goal, preconditions: Preconditions { uid, .. }, .. } => {
                 vec![WrittenField::new(
                     format!("change to {}", field.join(".")),
                     format!("{uid} {goal}"),

@@ -24,6 +24,10 @@ pub fn clip(text: &str, bytes: usize) -> String {
     format!("{kept}...")
 }
 
+pub fn non_empty(text: impl Into<String>) -> Option<String> {
+    Some(text.into()).filter(|text| !text.is_empty())
+}
+
 /// Joins the first few items and counts the rest, so that a large cluster still gives one line.
 pub fn some_of<T: Display>(items: impl IntoIterator<Item = T>, separator: &str) -> String {
     const SHOWN: usize = 8;

@@ -16,22 +16,12 @@ pub fn directive(patch: &Value) -> Option<&str> {
 }
 
 pub fn merge(target: &mut Value, patch: &Value, schema: Option<Type>) -> Result<(), String> {
-    let Some(changes) = patch.as_object() else {
-        *target = patch.clone();
+    let (Some(changes), Some(schema)) = (patch.as_object(), schema) else {
+        json_patch::merge(target, patch);
         return Ok(());
     };
     let mut fields = if let Value::Object(fields) = target.take() { fields } else { Map::new() };
-    match schema {
-        Some(schema) => merge_fields(&mut fields, changes, schema)?,
-        None => {
-            for (key, change) in changes {
-                match change {
-                    Value::Null => drop(fields.remove(key)),
-                    _ => merge(fields.entry(key).or_insert(Value::Null), change, None)?,
-                }
-            }
-        }
-    }
+    merge_fields(&mut fields, changes, schema)?;
     *target = fields.into();
     Ok(())
 }

@@ -12,7 +12,7 @@ use tokio::time::timeout_at;
 
 use super::journal::{self, Kind};
 use crate::api::Error;
-use crate::api::request::Request;
+use crate::api::resource::ApiResource;
 use crate::api::retry::{Backoff, Pace};
 use crate::cache::Cluster;
 use crate::change::{Change, Write};
@@ -138,7 +138,8 @@ async fn send_all(mut backlog: Receiver<QueuedEvent>) {
 
 async fn post(cluster: &Cluster, event: &Event) -> Result<(), Error> {
     let body = serde_json::to_value(event).unwrap_or_default();
-    let request = Request::post("record an Event".into(), "/api/v1/namespaces/default/events".into(), &body);
+    let object = ApiResource::namespaced("v1", "Event", "events").object("default", "");
+    let request = object.create("record an Event".into(), &Default::default(), &body);
     let mut backoff = Backoff::new(clock::now());
     loop {
         match cluster.client().send(&request).await {

@@ -1,5 +1,6 @@
 //! Objects of any type, as JSON.
 
+pub use json_patch::merge;
 use serde::Deserialize;
 use serde_json::Value;
 
@@ -86,21 +87,6 @@ impl Object {
             .filter(owns)
             .filter_map(|entry| entry.get("manager")?.as_str())
             .collect()
-    }
-}
-
-/// Applies a JSON merge patch.
-pub fn merge(target: &mut Value, patch: &Value) {
-    let (Some(fields), Some(changes)) = (target.as_object_mut(), patch.as_object()) else {
-        *target = patch.clone();
-        return;
-    };
-    for (key, change) in changes {
-        if change.is_null() {
-            fields.remove(key);
-        } else {
-            merge(fields.entry(key).or_insert(Value::Null), change);
-        }
     }
 }
 

@@ -1,10 +1,8 @@
 //! What Helm leaves undone when it is killed, or when it fails again and again to install.
 
-use serde_json::json;
+use kube::core::params::Patch;
 
-use crate::api::request::{MERGE, Request};
 use crate::api::resource::ObjectRef;
-use crate::api::wire::object::merge;
 use crate::api::{Error, discovery};
 use crate::cache::Cluster;
 use crate::change::apply_request::Preconditions;
@@ -26,14 +24,17 @@ pub async fn mark_failed(
     let Some(secret) = cluster.read(address).await?.filter(|secret| Revision::of(secret) == *revision) else {
         return Ok(Outcome::Outdated);
     };
-    let (action, preconditions, description) =
-        (format!("mark {address} failed"), Preconditions::of(&secret), failure.description());
+    let preconditions = Preconditions::of(&secret);
+    let description = failure.description();
     let patch = tokio::task::spawn_blocking(move || Details::failed(&secret, &description)).await;
-    let mut patch =
-        patch.ok().flatten().ok_or_else(|| Error::UnexpectedResponse { action: action.clone() })?;
-    merge(&mut patch, &json!({ "metadata": preconditions.to_json() }));
-    let request = Request::patch(action, address.path(), MERGE, &patch).confidential(&PublicWords::All);
-    let request = request.query("fieldManager", &fields::agent_manager(cluster));
+    let patch = patch
+        .ok()
+        .flatten()
+        .ok_or_else(|| Error::UnexpectedResponse { action: format!("mark {address} failed") })?;
+    let patch = Patch::Merge(preconditions.added_to(patch));
+    let request = address
+        .patch("record the failure in", &fields::agent_patch(cluster), &patch)
+        .confidential(&PublicWords::All);
     let sent = cluster.client().send(&request).await;
     match cluster.read(address).await?.as_ref().map(Revision::of) {
         Some(now) if now == *revision => sent.map(|_| Outcome::Ignored),
@@ -76,9 +77,7 @@ pub async fn trim(cluster: &Cluster, history: &History) -> Result<(), Error> {
 }
 
 async fn delete(cluster: &Cluster, object: &ObjectRef, uid: &str) -> Result<(), Error> {
-    let options = json!({ "preconditions": { "uid": uid }, "propagationPolicy": "Background" });
-    let request = Request::delete(format!("delete {object}"), object.path(), &options);
-    match cluster.client().send(&request.confidential(&PublicWords::All)).await {
+    match cluster.client().send(&object.delete(uid, None)).await {
         Err(error) if error.code() != Some(404) && !error.is_stale() => Err(error),
         _ => Ok(()),
     }
