@@ -6,17 +6,16 @@ use tokio::sync::Mutex;
 use tokio::task::{JoinHandle, spawn_blocking};
 use tokio::time::timeout;
 
-use crate::clock::{self, Instant};
+use super::retry::{Backoff, Policy};
+use crate::clock;
 
 const DEADLINE: Duration = Duration::from_secs(10);
-const LONGEST_PATIENCE: Duration = Duration::from_secs(3600);
+/// A thread that hangs cannot be ended. So each is waited for twice as long as the last, before another is started.
+const AFTER_HANG: Policy = Policy::new(DEADLINE, 2.0, Duration::from_secs(3600));
 
 struct Job<T> {
     result: JoinHandle<T>,
-    started: Instant,
-    /// A thread that hangs cannot be ended. So each is waited for twice as long as the last, before
-    /// another is started.
-    patience: Duration,
+    backoff: Backoff,
 }
 
 pub struct Background<T>(Mutex<Option<Job<T>>>);
@@ -29,11 +28,13 @@ impl<T: Send + 'static> Background<T> {
     /// `None` if it has not ended within ten seconds. The next call may then go on waiting for it.
     pub async fn run(&self, work: impl FnOnce() -> T + Send + 'static) -> Option<T> {
         let mut slot = self.0.lock().await;
-        let given_up =
-            slot.take_if(|job| job.result.is_finished() || clock::since(job.started) >= job.patience);
-        let patience = given_up.map_or(DEADLINE, |job| (job.patience * 2).min(LONGEST_PATIENCE));
-        let job =
-            slot.get_or_insert_with(|| Job { result: spawn_blocking(work), started: clock::now(), patience });
+        let now = clock::now();
+        let abandoned = slot.take_if(|job| job.result.is_finished() || now >= job.backoff.until);
+        let job = slot.get_or_insert_with(|| {
+            let mut backoff = abandoned.map_or_else(|| Backoff::new(AFTER_HANG, now), |job| job.backoff);
+            backoff.pause(now);
+            Job { result: spawn_blocking(work), backoff }
+        });
         let result = timeout(DEADLINE, &mut job.result).await.ok()?;
         *slot = None;
         result.ok()

@@ -14,15 +14,15 @@ use super::reflector::{Reflector, Shared};
 use crate::api::client::Client;
 use crate::api::machine::Machine;
 use crate::api::resource::{ApiResource, Item, ListParams, ObjectRef};
-use crate::api::retry::{Backoff, Pace};
+use crate::api::retry::{Backoff, Policy};
 use crate::api::wakeup::Wakeup;
 use crate::api::wire::object::{self, Object};
 use crate::api::{Error, Identity, discovery};
-use crate::clock::{self, Instant};
+use crate::clock;
 use crate::scheduling::node::Node;
 
-/// Replacements that are closer together than this are met with ever longer pauses.
-const REPLACEMENT_BACKOFF_RESET: Duration = Duration::from_secs(300);
+/// An API server that was not restarted after a restore contradicts itself for good, and must not be asked in a tight loop.
+const AFTER_REPLACEMENT: Policy = Policy::REQUEST.reset_after(Duration::from_secs(300));
 
 /// A discovery request that is under way.
 type SharedDiscovery = OnceCell<Result<Vec<ApiResource>, Error>>;
@@ -38,15 +38,6 @@ impl<T: Item> AnyReflector for Reflector<T> {
     }
 }
 
-/// The last time that the cluster turned out to be another.
-struct Replacement {
-    evidence: Error,
-    /// Until then the API counts as not ready. An API server that was not restarted after a restore
-    /// contradicts itself for good, and must not be asked in a tight loop.
-    resume_at: Instant,
-    backoff: Backoff,
-}
-
 pub struct Cluster {
     machine: Box<dyn Machine>,
     shared: Rc<Shared>,
@@ -57,7 +48,8 @@ pub struct Cluster {
     planned_writes: RefCell<Vec<(ObjectRef, Value)>>,
     own_name: RefCell<Option<Rc<str>>>,
     binding: RefCell<Binding>,
-    replacement: RefCell<Option<Replacement>>,
+    /// The evidence that the cluster was last replaced. The API counts as not ready during the pause that follows.
+    replacement: RefCell<Option<(Error, Backoff)>>,
     generation: Cell<u64>,
     /// Signs of an outage up to this count were followed by a healthy `/readyz`.
     healthy_after: Cell<Option<u64>>,
@@ -102,10 +94,10 @@ impl Cluster {
             client.set_endpoint(None);
             self.start_over();
         }
-        if let Some(replacement) =
-            self.replacement.borrow().as_ref().filter(|last| last.resume_at > clock::now())
+        if let Some((evidence, backoff)) = &*self.replacement.borrow()
+            && backoff.until > clock::now()
         {
-            return Err(replacement.evidence.clone());
+            return Err(evidence.clone());
         }
         if client.server().is_none() {
             client.set_endpoint(Some(self.machine.endpoint().await?));
@@ -171,10 +163,10 @@ impl Cluster {
 
     fn note_replacement(&self, evidence: Error) {
         let now = clock::now();
-        let recent = self.replacement.take().filter(|last| now - last.resume_at < REPLACEMENT_BACKOFF_RESET);
-        let mut backoff = recent.map_or(Backoff::new(now), |last| last.backoff);
-        let resume_at = now + backoff.pause(Pace::Patient, now);
-        self.replacement.replace(Some(Replacement { evidence, resume_at, backoff }));
+        let earlier = self.replacement.take().map(|(_, backoff)| backoff);
+        let mut backoff = earlier.unwrap_or_else(|| Backoff::new(AFTER_REPLACEMENT, now));
+        backoff.pause(now);
+        self.replacement.replace(Some((evidence, backoff)));
         self.start_over();
     }
 

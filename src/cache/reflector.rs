@@ -14,7 +14,7 @@ use super::watch::{WATCH_TIMEOUT, Watch};
 use crate::api::Error;
 use crate::api::client::Client;
 use crate::api::resource::{ApiResource, Item, ListParams, PAGE_SIZE};
-use crate::api::retry::{Backoff, Pace};
+use crate::api::retry::{Backoff, Policy};
 use crate::clock::{self, Instant};
 use crate::random;
 
@@ -258,7 +258,7 @@ impl<T: Item> ReflectorState<T> {
             if pause > RELIST_BACKOFF_THRESHOLD || error.as_ref().and_then(Error::code) == Some(410) {
                 return;
             }
-            // The nodes stand guard for all. Other stores may be many, and skip every second quiet end.
+            // A restore shows in the Node list, so other stores can check less often.
             let is_quiet =
                 error.is_none() && lasted >= WATCH_TIMEOUT - MIN_HEALTHY_WATCH && !self.holds_nodes();
             if clock::since(checked_at)
@@ -279,8 +279,8 @@ impl<T: Item> ReflectorState<T> {
         if worked {
             return Duration::ZERO;
         }
-        let mut backoff = earlier.unwrap_or(Backoff::new(clock::now()));
-        let pause = backoff.pause(Pace::Patient, clock::now());
+        let mut backoff = earlier.unwrap_or_else(|| Backoff::new(Policy::REQUEST, clock::now()));
+        let pause = backoff.pause(clock::now());
         self.watch_backoff.set(Some(backoff));
         random::jitter(pause)
     }

@@ -23,7 +23,7 @@ use super::context::Trigger;
 use super::reason::{Kind, Reason};
 use super::step::Decision;
 use crate::api::Error;
-use crate::api::retry::{Backoff, MAX_RETRY_INTERVAL, Pace};
+use crate::api::retry::{Backoff, MAX_RETRY_INTERVAL, Policy};
 use crate::change::Change;
 use crate::clock::Instant;
 
@@ -45,7 +45,6 @@ pub enum Phase {
 }
 
 /// What is known of the step. It stays on show while the step works on a new answer.
-#[derive(Debug, Clone, PartialEq)]
 pub enum Known {
     /// It has not answered yet.
     Nothing,
@@ -108,7 +107,7 @@ pub enum Effect {
 type Next = (Phase, Option<Effect>);
 
 impl Phase {
-    pub fn next(self, event: Event, now: Instant, pace: Pace) -> Next {
+    pub fn next(self, event: Event, now: Instant, retry_policy: Policy) -> Next {
         match (self, event) {
             (Self::Done(what), Event::DependencyLost) => (Self::Done(what), None),
             (_, Event::DependencyLost | Event::Restart) => (Self::Pending, Some(Effect::Stop)),
@@ -118,18 +117,20 @@ impl Phase {
             (Self::Idle(known), Event::Wake) => decide(known, Trigger::Retry),
 
             (Self::Deciding(known), Event::ReadFailed(reason)) => {
-                (Self::Deciding(known.failing(reason, now)), None)
+                (Self::Deciding(known.failing(reason, now, retry_policy)), None)
             }
             (Self::Deciding(known), Event::Decided(decision)) => match decision {
                 Ok(Decision::Holds(what)) => {
                     (Self::Idle(Known::Holds(what)), Some(Effect::Watch { until: None }))
                 }
                 Ok(Decision::Done(what)) => (Self::Done(what), Some(Effect::Stop)),
-                Ok(Decision::Changes(changes)) => start_writing(known, changes, now, pace),
-                Err(reason) => go_idle(known, reason, now, pace),
+                Ok(Decision::Changes(changes)) => start_writing(known, changes, now, retry_policy),
+                Err(reason) => go_idle(known, reason, now, retry_policy),
             },
 
-            (Self::Writing(known, batch), Event::Written(result)) => written(known, batch, result, now, pace),
+            (Self::Writing(known, batch), Event::Written(result)) => {
+                written(known, batch, result, now, retry_policy)
+            }
 
             // The event cannot come in this phase.
             (phase, _) => (phase, None),
@@ -164,19 +165,19 @@ impl Known {
     }
 
     /// The failures so far. Time spent writing counts, as the step did not hold then either.
-    fn backoff(&self, now: Instant) -> Backoff {
+    fn backoff(&self, now: Instant, policy: Policy) -> Backoff {
         match self {
-            Self::Failing(_, backoff) => *backoff,
-            Self::Changing { since, .. } => Backoff::new(*since),
-            Self::Nothing | Self::Holds(_) | Self::Unmet(_) => Backoff::new(now),
+            Self::Failing(_, backoff) => backoff.clone(),
+            Self::Changing { since, .. } => Backoff::new(policy, *since),
+            Self::Nothing | Self::Holds(_) | Self::Unmet(_) => Backoff::new(policy, now),
         }
     }
 
     /// Shows a failure while the work goes on. A block says more, and stays.
-    fn failing(self, reason: Reason, now: Instant) -> Self {
+    fn failing(self, reason: Reason, now: Instant, policy: Policy) -> Self {
         match self {
             Self::Unmet(block) if block.kind().blocks() => Self::Unmet(block),
-            known => Self::Failing(reason, known.backoff(now)),
+            known => Self::Failing(reason, known.backoff(now, policy)),
         }
     }
 }
@@ -186,7 +187,7 @@ fn decide(known: Known, trigger: Trigger) -> Next {
 }
 
 /// A wait or a block stays on show during the writes, as they may well end in the same one.
-fn start_writing(known: Known, changes: Vec<Change>, now: Instant, pace: Pace) -> Next {
+fn start_writing(known: Known, changes: Vec<Change>, now: Instant, retry_policy: Policy) -> Next {
     let known = match known {
         Known::Holds(_) if changes.iter().all(Change::is_bookkeeping) => known,
         Known::Nothing | Known::Holds(_) => Known::changing(&changes, now),
@@ -196,10 +197,21 @@ fn start_writing(known: Known, changes: Vec<Change>, now: Instant, pace: Pace) -
         }
         other => other,
     };
-    write_next(known, Batch { left: changes.into(), under_way: 0, setback: None, advanced: false }, now, pace)
+    write_next(
+        known,
+        Batch { left: changes.into(), under_way: 0, setback: None, advanced: false },
+        now,
+        retry_policy,
+    )
 }
 
-fn written(mut known: Known, mut batch: Batch, result: Result<(), Reason>, now: Instant, pace: Pace) -> Next {
+fn written(
+    mut known: Known,
+    mut batch: Batch,
+    result: Result<(), Reason>,
+    now: Instant,
+    retry_policy: Policy,
+) -> Next {
     match result {
         Ok(()) => {
             batch.advanced = true;
@@ -215,7 +227,7 @@ fn written(mut known: Known, mut batch: Batch, result: Result<(), Reason>, now: 
             // The first failure is shown at once, however many changes are left.
             let is_gravest = batch.setback.as_ref().is_none_or(|earlier| reason.kind() > earlier.kind());
             if is_gravest && reason.error().is_some() {
-                known = known.failing(reason.clone(), now);
+                known = known.failing(reason.clone(), now, retry_policy);
             }
             if is_gravest {
                 batch.setback = Some(reason);
@@ -226,11 +238,11 @@ fn written(mut known: Known, mut batch: Batch, result: Result<(), Reason>, now: 
     if batch.under_way > 0 {
         (Phase::Writing(known, batch), None)
     } else {
-        write_next(known, batch, now, pace)
+        write_next(known, batch, now, retry_policy)
     }
 }
 
-fn write_next(known: Known, mut batch: Batch, now: Instant, pace: Pace) -> Next {
+fn write_next(known: Known, mut batch: Batch, now: Instant, retry_policy: Policy) -> Next {
     match (batch.left.pop_front(), &batch.setback) {
         (Some(first), _) => {
             let more =
@@ -240,21 +252,20 @@ fn write_next(known: Known, mut batch: Batch, now: Instant, pace: Pace) -> Next 
             batch.under_way = 1 + more;
             (Phase::Writing(known, batch), Some(Effect::Write(wave)))
         }
-        (None, Some(setback)) if !batch.advanced => go_idle(known, setback.clone(), now, pace),
+        (None, Some(setback)) if !batch.advanced => go_idle(known, setback.clone(), now, retry_policy),
         // What did succeed may have cleared the way for the rest.
         (None, _) => decide(known, Trigger::Written),
     }
 }
 
 /// The step does not hold, and can do nothing more for now.
-fn go_idle(known: Known, reason: Reason, now: Instant, pace: Pace) -> Next {
+fn go_idle(known: Known, reason: Reason, now: Instant, retry_policy: Policy) -> Next {
     let effect = match (reason.kind(), reason.error()) {
         (Kind::Failed, error) => {
-            let mut backoff = known.backoff(now);
+            let mut backoff = known.backoff(now, retry_policy);
             // Expired credentials stay so for long, and the server logs each use of them.
             let factor = if error.and_then(Error::code) == Some(401) { 10 } else { 1 };
-            let effect =
-                Effect::Retry { pause: backoff.pause(pace, now) * factor, not_before: reason.ends_at() };
+            let effect = Effect::Retry { pause: backoff.pause(now) * factor, not_before: reason.ends_at() };
             return (Phase::Idle(Known::Failing(reason, backoff)), Some(effect));
         }
         (Kind::Rejected, _) => {

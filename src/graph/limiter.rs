@@ -8,48 +8,21 @@ use std::collections::BTreeMap;
 use std::hash::{DefaultHasher, Hash, Hasher};
 use std::time::Duration;
 
+use super::rate_limit::{Rate, RateLimiter};
 use super::reason::{Fight, FightCause};
 use crate::api::retry::MAX_RETRY_INTERVAL;
 use crate::change::apply_request::Purpose;
 use crate::change::{Change, Outcome, Write, WrittenField};
 use crate::clock::Instant;
 
-struct Rate {
-    burst: u32,
-    interval: Duration,
-}
-
-const UNDONE: Rate = Rate { burst: 3, interval: MAX_RETRY_INTERVAL };
-const ANY: Rate = Rate { burst: 30, interval: MAX_RETRY_INTERVAL };
+const UNDONE: Rate = Rate { burst: 3, interval: MAX_RETRY_INTERVAL, refills_at_once: false };
+const ANY: Rate = Rate { burst: 30, ..UNDONE };
 const MAX_REMEMBERED_WRITES: usize = 20_000;
-
-/// Writes counted against a [`Rate`].
-#[derive(Clone, Copy)]
-struct Tally {
-    writes: u32,
-    first: Instant,
-    /// Each write moves this on by the rate's interval. The tally ends once it has passed.
-    paid_off: Instant,
-}
-
-impl Tally {
-    fn after(earlier: Option<Self>, rate: &Rate, now: Instant) -> Self {
-        let fresh = Self { writes: 0, first: now, paid_off: now };
-        let Self { writes, first, paid_off } = earlier.filter(|tally| tally.paid_off > now).unwrap_or(fresh);
-        Self { writes: writes + 1, first, paid_off: paid_off + rate.interval }
-    }
-
-    /// When the next write may be made, if not now.
-    fn next_try(&self, rate: &Rate, now: Instant) -> Option<Instant> {
-        let wait = (self.paid_off - now).saturating_sub(rate.interval * (rate.burst - 1));
-        (!wait.is_zero()).then(|| now + wait)
-    }
-}
 
 struct Record {
     wanted: u64,
-    undone: Tally,
-    any: Tally,
+    undone: RateLimiter,
+    any: RateLimiter,
     last: Instant,
     outcome: Outcome,
     /// Kept until the next write, so that staying blocked costs no request.
@@ -97,10 +70,12 @@ impl UndoLimiter {
     pub fn check(&self, step: &str, change: &Change, now: Instant) -> Option<Refusal> {
         change.written_fields().into_iter().find_map(|written_field| {
             let record = self.records.get(&key(step, change, &written_field))?;
-            let undone = record.undone.next_try(&UNDONE, now).filter(|_| record.is_undone(&written_field));
+            let undone =
+                UNDONE.next_allowed(&record.undone, now).filter(|_| record.is_undone(&written_field));
             // However often the condition has turned, it must be possible to withdraw it.
-            let flapping =
-                record.any.next_try(&ANY, now).filter(|_| !matches!(change.write, Write::Condition { .. }));
+            let flapping = ANY
+                .next_allowed(&record.any, now)
+                .filter(|_| !matches!(change.write, Write::Condition { .. }));
             let (until, tally, cause) = match (undone, record.outcome) {
                 (Some(until), Outcome::Ignored) => (until, record.undone, FightCause::NeverStored),
                 (Some(until), _) => {
@@ -118,7 +93,7 @@ impl UndoLimiter {
 
     pub fn note(&mut self, step: &str, change: &Change, outcome: Outcome, now: Instant) {
         if self.next_sweep.is_none_or(|at| at <= now) {
-            self.records.retain(|_, record| record.undone.paid_off.max(record.any.paid_off) > now);
+            self.records.retain(|_, record| record.undone.refilled_at.max(record.any.refilled_at) > now);
             self.next_sweep = Some(now + Duration::from_secs(5));
         }
         for written_field in change.written_fields() {
@@ -128,8 +103,8 @@ impl UndoLimiter {
                 earlier.filter(|record| record.is_undone(&written_field)).map(|record| record.undone);
             let record = Record {
                 wanted: digest(&written_field.wanted),
-                undone: Tally::after(undone, &UNDONE, now),
-                any: Tally::after(earlier.map(|record| record.any), &ANY, now),
+                undone: UNDONE.count(undone, now),
+                any: ANY.count(earlier.map(|record| record.any), now),
                 last: now,
                 outcome,
                 rivals: None,

@@ -189,7 +189,7 @@ impl StepRun {
 
     fn handle(&mut self, event: Event) {
         let now = clock::now();
-        let (phase, effect) = std::mem::take(&mut self.phase).next(event, now, self.step.pace());
+        let (phase, effect) = std::mem::take(&mut self.phase).next(event, now, self.step.retry_policy());
         self.phase = phase;
         self.update_status();
         self.has_held |= self.status.state == State::Satisfied;

@@ -6,7 +6,7 @@ use futures::future::LocalBoxFuture;
 
 use super::context::StepContext;
 use super::reason::Reason;
-use crate::api::retry::Pace;
+use crate::api::retry::Policy;
 use crate::change::Change;
 
 pub enum Decision {
@@ -38,7 +38,7 @@ pub trait Step: Clone + Send + 'static {
     }
 
     const ROLE: Role = Role::Work;
-    const PACE: Pace = Pace::Patient;
+    const RETRY_POLICY: Policy = Policy::REQUEST;
     /// Whether a change to what it read wakes it even in the pause after a failure.
     const REPAIRS_WHILE_FAILING: bool = false;
     /// How to stop another writer from undoing this step's changes.
@@ -60,7 +60,7 @@ pub(super) trait AnyStep: Send {
     fn decide<'a>(&'a self, context: &'a StepContext) -> LocalBoxFuture<'a, Result<Decision, Reason>>;
     fn works_around(&self, change: &Change, refusal: &str) -> bool;
     fn fresh(&self) -> Rc<dyn AnyStep>;
-    fn pace(&self) -> Pace;
+    fn retry_policy(&self) -> Policy;
     fn repairs_while_failing(&self) -> bool;
     fn fight_remedy(&self) -> &'static str;
 }
@@ -78,8 +78,8 @@ impl<S: Step> AnyStep for S {
         Rc::new(self.clone())
     }
 
-    fn pace(&self) -> Pace {
-        S::PACE
+    fn retry_policy(&self) -> Policy {
+        S::RETRY_POLICY
     }
 
     fn repairs_while_failing(&self) -> bool {

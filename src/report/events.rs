@@ -13,7 +13,7 @@ use tokio::time::timeout_at;
 use super::journal::{self, Kind};
 use crate::api::Error;
 use crate::api::resource::ApiResource;
-use crate::api::retry::{Backoff, Pace};
+use crate::api::retry::{Backoff, Policy};
 use crate::cache::Cluster;
 use crate::change::{Change, Write};
 use crate::clock::{self, Instant};
@@ -140,12 +140,12 @@ async fn post(cluster: &Cluster, event: &Event) -> Result<(), Error> {
     let body = serde_json::to_value(event).unwrap_or_default();
     let object = ApiResource::namespaced("v1", "Event", "events").object("default", "");
     let request = object.create("record an Event".into(), &Default::default(), &body);
-    let mut backoff = Backoff::new(clock::now());
+    let mut backoff = Backoff::new(Policy::REQUEST, clock::now());
     loop {
         match cluster.client().send(&request).await {
             Err(error) if error.code() == Some(409) => return Ok(()),
             Err(error) if !error.is_forbidden() && backoff.retries < MAX_RETRIES => {
-                let at = clock::now() + random::jitter(backoff.pause(Pace::Patient, clock::now()));
+                let at = clock::now() + random::jitter(backoff.pause(clock::now()));
                 tokio::time::sleep_until(error.held_until().map_or(at, |until| until.max(at))).await;
             }
             other => return other.map(drop),

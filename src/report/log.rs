@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 use std::time::Duration;
 
 use super::journal::{self, Fields, Kind};
+use crate::api::retry::{Backoff, Policy};
 use crate::change::Change;
 use crate::clock::{self, Instant};
 use crate::graph::{Progress, State, StepStatus};
@@ -11,7 +12,7 @@ use crate::graph::{Progress, State, StepStatus};
 /// A reason that keeps changing is logged at most this often.
 const MIN_REWORD_INTERVAL: Duration = Duration::from_secs(1);
 const FIRST_REMINDER: Duration = Duration::from_secs(60);
-const LAST_REMINDER: Duration = Duration::from_secs(1800);
+const LATER_REMINDERS: Policy = Policy::new(FIRST_REMINDER, 2.0, Duration::from_secs(1800));
 const WARNING_INTERVAL: Duration = Duration::from_hours(24);
 
 /// The last entry about a step.
@@ -19,9 +20,8 @@ struct LastEntry {
     state: State,
     reason: String,
     at: Instant,
-    entered: Instant,
-    /// How long into the wait the next reminder is due.
-    remind_after: Duration,
+    /// It began when the step entered the state.
+    reminders: Backoff,
 }
 
 #[derive(Default)]
@@ -86,15 +86,14 @@ impl Log {
                 state: *state,
                 reason: reason.clone(),
                 at: now,
-                entered: now,
-                remind_after: FIRST_REMINDER,
+                reminders: Backoff::new(LATER_REMINDERS, now),
             };
             self.said.insert(name.clone(), said);
             return Some((kind, message));
         };
-        let waited = now - said.entered;
-        if *state != State::Satisfied && waited >= said.remind_after {
-            said.remind_after = waited + waited.min(LAST_REMINDER);
+        let waited = now - said.reminders.since;
+        if *state != State::Satisfied && waited >= FIRST_REMINDER && now >= said.reminders.until {
+            said.reminders.pause(now);
             let waited = humantime::format_duration(Duration::from_secs(waited.as_secs()));
             return Some((
                 Kind::StillWaiting,

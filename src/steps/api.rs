@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use crate::api::retry::Pace;
+use crate::api::retry::Policy;
 use crate::graph::{Decision, Reason, Step, StepContext};
 
 /// How often the credential files are checked for a change. It costs no request.
@@ -12,7 +12,7 @@ const CREDENTIAL_CHECK_INTERVAL: Duration = Duration::from_secs(2);
 pub struct Api;
 
 impl Step for Api {
-    const PACE: Pace = Pace::Eager;
+    const RETRY_POLICY: Policy = Policy::PROBE;
 
     async fn decide(&self, context: &StepContext) -> Result<Decision, Reason> {
         context.recheck_in(CREDENTIAL_CHECK_INTERVAL);

@@ -68,7 +68,7 @@ impl Walk {
         let mut walk = Self { phase: Phase::Pending, effect: None, start, now: start };
         for word in events.split_whitespace() {
             walk.now += Duration::from_secs(1);
-            (walk.phase, walk.effect) = walk.phase.next(event(word), walk.now, Pace::Patient);
+            (walk.phase, walk.effect) = walk.phase.next(event(word), walk.now, Policy::REQUEST);
         }
         walk
     }
