@@ -24,6 +24,7 @@ mod fuzz;
 mod graph;
 mod helm;
 mod input;
+mod loader;
 mod manifests;
 mod program;
 mod random;

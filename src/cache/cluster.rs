@@ -19,6 +19,7 @@ use crate::api::wakeup::Wakeup;
 use crate::api::wire::object::{self, Object};
 use crate::api::{Error, Identity, discovery};
 use crate::clock;
+use crate::scheduling::label::Labels;
 use crate::scheduling::node::Node;
 
 /// An API server that was not restarted after a restore contradicts itself for good, and must not be asked in a tight loop.
@@ -45,7 +46,9 @@ pub struct Cluster {
     nodes: RefCell<Rc<Reflector<Node>>>,
     others: RefCell<Vec<Weak<dyn AnyReflector>>>,
     discoveries: RefCell<BTreeMap<String, Weak<SharedDiscovery>>>,
-    planned_writes: RefCell<Vec<(ObjectRef, Value)>>,
+    /// It is set in a plan: the objects that would have been written by now, by their path, each with the merge
+    /// patches that later reads must show.
+    planned_writes: RefCell<Option<BTreeMap<String, Vec<Value>>>>,
     own_name: RefCell<Option<Rc<str>>>,
     binding: RefCell<Binding>,
     /// The evidence that the cluster was last replaced. The API counts as not ready during the pause that follows.
@@ -184,6 +187,9 @@ impl Cluster {
     /// Binds what is read next to this Node and to the cluster's present revision, so that a restore
     /// to an earlier one will show. Steps that ask together share a request.
     pub async fn checkpoint(&self) -> Result<(), Error> {
+        if self.is_plan() {
+            return Ok(());
+        }
         let begun_before = self.checkpoints_begun.get();
         let nodes = self.nodes();
         let was_in_step = nodes.is_in_step();
@@ -207,6 +213,30 @@ impl Cluster {
 
     pub fn nodes(&self) -> Rc<Reflector<Node>> {
         self.nodes.borrow().clone()
+    }
+
+    /// Reads this node, and all that carry or carried `labels`, from the API.
+    pub async fn reread_nodes(&self, labels: Option<&Labels>) -> Result<(), Error> {
+        if self.is_plan() {
+            return Ok(());
+        }
+        let nodes = self.nodes();
+        let mut unread = vec![self.own_name()?.to_string()];
+        if let Some(labels) = labels {
+            let read = nodes.reread_labelled(labels.to_string()).await?;
+            let holders =
+                nodes.store.items(|node| labels.are_on(&node.labels) && !unread.contains(&node.name));
+            unread.extend(holders.iter().map(|node| node.name.clone()));
+            unread.retain(|name| !read.contains(name));
+        }
+        for name in unread.iter().filter(|name| !nodes.is_fresh(name)) {
+            nodes.reread("", name).await?;
+        }
+        Ok(())
+    }
+
+    pub async fn relist_nodes(&self) -> Result<(), Error> {
+        if self.is_plan() { Ok(()) } else { self.nodes().relist().await }
     }
 
     fn reflectors<T: Item>(&self, wanted: impl Fn(&Reflector<T>) -> bool) -> Vec<Rc<Reflector<T>>> {
@@ -245,11 +275,13 @@ impl Cluster {
 
     /// A fresh read. In a plan it includes the changes that earlier decisions would have made.
     pub async fn read(&self, address: &ObjectRef) -> Result<Option<Object>, Error> {
-        let Some(mut read) = address.read::<Object>(self.client()).await? else { return Ok(None) };
-        for (_, patch) in self.planned_writes.borrow().iter().filter(|(changed, _)| changed == address) {
-            object::merge(&mut read.item.0, patch);
+        let mut live = address.read::<Object>(self.client()).await?.map(|read| read.item);
+        for patch in
+            self.planned_writes.borrow().iter().filter_map(|writes| writes.get(&address.path())).flatten()
+        {
+            object::merge(&mut live.get_or_insert(Object(Value::Null)).0, patch);
         }
-        Ok(Some(read.item))
+        Ok(live)
     }
 
     /// A fresh read that also updates the stores that hold the object.
@@ -282,9 +314,24 @@ impl Cluster {
         }
     }
 
-    /// Makes later reads in a plan see the patch.
-    pub fn plan_write(&self, address: &ObjectRef, patch: &Value) {
-        self.planned_writes.borrow_mut().push((address.clone(), patch.clone()));
+    /// From now on the nodes are listed only once, as a second read would undo the changes that are planned.
+    pub fn start_plan(&self) {
+        self.planned_writes.replace(Some(BTreeMap::new()));
+    }
+
+    fn is_plan(&self) -> bool {
+        self.planned_writes.borrow().is_some()
+    }
+
+    /// Notes that a run would write the object. Later reads show `patch`.
+    pub fn plan_write(&self, object: &ObjectRef, patch: Option<&Value>) {
+        if let Some(writes) = &mut *self.planned_writes.borrow_mut() {
+            writes.entry(object.path()).or_default().extend(patch.cloned());
+        }
+    }
+
+    pub fn is_planned(&self, object: &ObjectRef) -> bool {
+        self.planned_writes.borrow().as_ref().is_some_and(|writes| writes.contains_key(&object.path()))
     }
 
     /// Opens the watches, now and for later stores.

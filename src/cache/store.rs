@@ -3,7 +3,7 @@
 //! Lists, direct reads and a watch all feed it, and any of them can arrive late. Versions are etcd's
 //! revisions, so they say which is the newer, and also when the server's history is no longer ours.
 
-use std::cell::{Cell, RefCell};
+use std::cell::{Cell, OnceCell, RefCell};
 use std::collections::BTreeMap;
 use std::rc::{Rc, Weak};
 
@@ -40,12 +40,13 @@ pub struct Mark {
 /// One reader's concern for some of the items.
 pub struct Interest<T> {
     concerns: Box<dyn Fn(&T) -> bool>,
-    is_outdated: Cell<bool>,
+    /// The first item that changed. Its name is empty if the whole store must be listed again.
+    outdated_by: OnceCell<Key>,
 }
 
 impl<T> Interest<T> {
-    pub fn is_outdated(&self) -> bool {
-        self.is_outdated.get()
+    pub fn outdated_by(&self) -> Option<&Key> {
+        self.outdated_by.get()
     }
 }
 
@@ -114,7 +115,7 @@ impl<T: Item> Store<T> {
     /// It turns outdated when an item that it concerns, before or after, changes in a field that we keep.
     /// So a heartbeat wakes nobody.
     pub fn subscribe(&self, concerns: impl Fn(&T) -> bool + 'static) -> Rc<Interest<T>> {
-        let interest = Rc::new(Interest { concerns: Box::new(concerns), is_outdated: Cell::new(false) });
+        let interest = Rc::new(Interest { concerns: Box::new(concerns), outdated_by: OnceCell::new() });
         let mut interests = self.interests.borrow_mut();
         if interests.len() == interests.capacity() {
             interests.retain(|interest| interest.strong_count() > 0);
@@ -124,17 +125,17 @@ impl<T: Item> Store<T> {
     }
 
     pub fn wake_all(&self) {
-        self.wake(|_| true);
+        self.wake(&Key::default(), |_| true);
     }
 
-    fn wake(&self, is_concerned: impl Fn(&Interest<T>) -> bool) {
+    fn wake(&self, key: &Key, is_concerned: impl Fn(&Interest<T>) -> bool) {
         self.interests.borrow_mut().retain(|interest| {
             let Some(interest) = interest.upgrade() else { return false };
             if is_concerned(&interest) {
-                interest.is_outdated.set(true);
+                interest.outdated_by.get_or_init(|| key.clone());
                 self.wakeup.raise();
             }
-            !interest.is_outdated()
+            interest.outdated_by().is_none()
         });
     }
 
@@ -222,7 +223,7 @@ impl<T: Item> Store<T> {
             _ if deleted => {
                 self.remove(&key);
                 if read.item.outlives_deletion(true) {
-                    self.wake(|interest| (interest.concerns)(&read.item));
+                    self.wake(&key, |interest| (interest.concerns)(&read.item));
                     self.departed.borrow_mut().insert(key, read.item.into());
                 }
             }
@@ -261,7 +262,7 @@ impl<T: Item> Store<T> {
         let old = entries.get(&key);
         let listed = old.map_or(0, |old| old.listed);
         if old.is_none_or(|old| *old.item != item) {
-            self.wake(|interest| {
+            self.wake(&key, |interest| {
                 (interest.concerns)(&item) || old.is_some_and(|old| (interest.concerns)(&old.item))
             });
         }
@@ -281,7 +282,7 @@ impl<T: Item> Store<T> {
     fn remove(&self, key: &Key) {
         self.last_removal.set(self.next_tick());
         if let Some(old) = self.entries.borrow_mut().remove(key) {
-            self.wake(|interest| (interest.concerns)(&old.item));
+            self.wake(key, |interest| (interest.concerns)(&old.item));
             if old.item.outlives_deletion(false) {
                 self.departed.borrow_mut().insert(key.clone(), old.item);
             }

@@ -1,7 +1,5 @@
 //! Server-side apply: for real, or as the dry run by which the server judges an object.
 
-use std::sync::{Arc, OnceLock};
-
 use kube::core::params::{Patch, PatchParams, PostParams};
 use serde_json::{Value, json};
 
@@ -49,9 +47,6 @@ impl Preconditions {
     }
 }
 
-/// Gets the object as the server stored it, once that has been read back.
-pub type Receipt = Arc<OnceLock<Summary>>;
-
 /// Why an object is applied, which says how often that may happen.
 #[derive(Clone, Copy, PartialEq)]
 pub enum Purpose {
@@ -71,7 +66,10 @@ pub struct ApplyRequest {
     /// The `managedFields` to store first.
     pub takeover: Option<Value>,
     pub purpose: Purpose,
-    pub receipt: Receipt,
+    /// The object's definition is changing, and the server may still judge by the old one.
+    pub is_being_redefined: bool,
+    /// One of this agent's manifests is the object's Namespace.
+    pub has_managed_namespace: bool,
     pub public_words: PublicWords,
 }
 
@@ -85,7 +83,8 @@ impl ApplyRequest {
             force: false,
             takeover: None,
             purpose,
-            receipt: Receipt::default(),
+            is_being_redefined: false,
+            has_managed_namespace: false,
             public_words: PublicWords::All,
         }
     }
@@ -98,6 +97,27 @@ impl ApplyRequest {
         let mut body = self.body();
         annotate(&mut body, key, value);
         self.body = body.to_string().into();
+    }
+
+    /// Marks the refusals that no retry can mend.
+    pub fn classify(&self, error: Error) -> Error {
+        match error.blaming_content() {
+            Error::Invalid(cause) if self.is_being_redefined => *cause,
+            error => error,
+        }
+    }
+
+    /// A dry run can fail where the write will not: for want of a right, or of an earlier change. If this failure
+    /// may be such a one, the result is the warning that says so.
+    pub fn unchecked_warning(&self, error: &Error) -> Option<String> {
+        let why = match error.refusal() {
+            Some(Refusal::NamespaceMissing) => {
+                self.has_managed_namespace.then(|| "its namespace does not exist yet".into())
+            }
+            _ if error.is_denial() => None,
+            _ => error.code().map(|_| error.to_string()),
+        };
+        Some(format!("the server could not check this: {}", why?))
     }
 
     /// Without preconditions, the apply may only create the object.

@@ -15,6 +15,6 @@ pub mod takeover;
 pub mod write;
 mod written_field;
 
-pub use outcome::Outcome;
+pub use outcome::{Outcome, WriteOutput};
 pub use proposal::{CachePrecondition, Change, Write};
 pub use written_field::WrittenField;

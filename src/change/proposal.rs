@@ -25,6 +25,8 @@ pub struct Change {
     pub summary: String,
     pub warning: Option<String>,
     pub write: Write,
+    /// The step can do without it, so a refusal by the server is no failure.
+    pub is_optional: bool,
 }
 
 #[derive(Clone)]
@@ -72,12 +74,30 @@ pub enum Write {
 pub type CachePrecondition = Rc<dyn Fn() -> bool>;
 
 impl Write {
+    pub fn delete(live: &Object, cache_precondition: CachePrecondition) -> Self {
+        Self::Delete { preconditions: Preconditions::of(live), cache_precondition }
+    }
+
     pub fn patch(live: &Object, field: &'static [&'static str], patch: Value, goal: &str) -> Self {
         Self::Patch { preconditions: Preconditions::of(live), field, patch, goal: goal.into() }
     }
 }
 
 impl Change {
+    pub fn new(
+        object: ObjectRef,
+        reason: &'static str,
+        diff: Vec<String>,
+        summary: impl Into<String>,
+        write: Write,
+    ) -> Self {
+        Self { object, reason, diff, summary: summary.into(), warning: None, write, is_optional: false }
+    }
+
+    pub fn with_warning(self, warning: impl Into<Option<String>>) -> Self {
+        Self { warning: warning.into(), ..self }
+    }
+
     /// `None` if there is nothing to change.
     pub fn node(before: &Rc<Node>, after: Node) -> Option<Self> {
         if **before == after {
@@ -101,10 +121,7 @@ impl Change {
             Some(Edit::AddLabel(..)) => "Labelled",
         };
         let summary = lines("added", "removed").join(", ");
-        Some(
-            Self { object, reason, diff: lines("+", "-"), summary, warning: None, write }
-                .noting(&before.owned, &owned),
-        )
+        Some(Self::new(object, reason, lines("+", "-"), summary, write).noting(&before.owned, &owned))
     }
 
     /// Says what is given up and yet stays. If the other agent never runs again, a person must remove it.
@@ -119,27 +136,17 @@ impl Change {
 
     /// One that changes only our record of who needs what.
     pub fn of_claims(object: ObjectRef, write: Write) -> Self {
-        Self {
-            object,
-            reason: "Recorded",
-            diff: vec![format!("~ annotation {}", owned::ANNOTATION)],
-            summary: format!("updated {}", owned::ANNOTATION),
-            warning: None,
-            write,
-        }
+        let diff = vec![format!("~ annotation {}", owned::ANNOTATION)];
+        Self::new(object, "Recorded", diff, format!("updated {}", owned::ANNOTATION), write)
     }
 
     pub fn condition(before: &Rc<Node>, condition: NodeCondition) -> Self {
         let (reason, status) =
             if condition.ready { (CONDITION, "True") } else { ("NotBootstrapped", "False") };
-        Self {
-            object: ApiResource::nodes().object("", &before.name),
-            reason,
-            diff: vec![format!("~ condition {CONDITION}={status}")],
-            summary: format!("set {CONDITION}={status} ({})", condition.message),
-            warning: None,
-            write: Write::Condition { before: before.clone(), condition },
-        }
+        let diff = vec![format!("~ condition {CONDITION}={status}")];
+        let summary = format!("set {CONDITION}={status} ({})", condition.message);
+        let write = Write::Condition { before: before.clone(), condition };
+        Self::new(ApiResource::nodes().object("", &before.name), reason, diff, summary, write)
     }
 
     /// Changes of one wave that follow each other need not wait for each other.

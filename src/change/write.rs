@@ -3,9 +3,9 @@
 use kube::core::params::Patch;
 use serde_json::Value;
 
-use super::apply_request::{ApplyRequest, Preconditions};
+use super::apply_request::{ApplyRequest, Preconditions, Purpose};
 use super::fields;
-use super::outcome::Outcome;
+use super::outcome::{Outcome, WriteOutput};
 use super::summary::Summary;
 use super::{Change, Write, node};
 use crate::api::Error;
@@ -28,7 +28,7 @@ pub fn is_outdated(cluster: &Cluster, change: &Change) -> bool {
     }
 }
 
-pub async fn write(cluster: &Cluster, change: &Change) -> Result<Outcome, Error> {
+pub async fn write(cluster: &Cluster, change: &Change) -> Result<WriteOutput, Error> {
     cluster.note_write();
     let result = match &change.write {
         Write::Node { before, after } => {
@@ -42,8 +42,12 @@ pub async fn write(cluster: &Cluster, change: &Change) -> Result<Outcome, Error>
             let shows = |now: &Node| now.condition.as_ref() == Some(condition);
             write_node(cluster, change, before, node::condition_patch(before, condition), shows).await
         }
-        Write::Apply { request, .. } => apply(cluster, &change.object, request).await,
-        Write::Release(operation) => operation.carry_out(cluster).await,
+        Write::Apply { request, .. } => {
+            return apply(cluster, &change.object, request).await.map_err(|error| request.classify(error));
+        }
+        Write::Release(operation) => {
+            return operation.carry_out(cluster).await.map_err(Error::blaming_content);
+        }
         Write::Delete { preconditions, .. } => delete(cluster, &change.object, preconditions).await,
         Write::Record { secret, preconditions } => {
             store_record(cluster, change, secret, preconditions.as_ref()).await
@@ -59,26 +63,39 @@ pub async fn write(cluster: &Cluster, change: &Change) -> Result<Outcome, Error>
             send_patch(cluster, &change.object, &request, &patch_request.preconditions, shows).await
         }
     };
-    result.map_err(Error::blaming_content)
+    result.map(WriteOutput::from).map_err(Error::blaming_content)
 }
 
-/// Makes later reads in a plan see the change.
+/// For a plan: makes the change visible to later reads, as far as its result is known.
 pub fn plan_write(cluster: &Cluster, change: &Change) {
+    let store = &cluster.nodes().store;
     match &change.write {
-        Write::Apply { .. }
-        | Write::UserPatch { .. }
-        | Write::Delete { .. }
-        | Write::Record { .. }
-        | Write::Release(_) => {}
-        Write::Node { after, .. } => cluster.nodes().store.plan_write(&after.name, after.clone()),
+        Write::Node { after, .. } => store.plan_write(&after.name, after.clone()),
         Write::Condition { before, condition } => {
-            cluster
-                .nodes()
-                .store
-                .plan_write(&before.name, Node { condition: Some(condition.clone()), ..(**before).clone() });
+            store.plan_write(&before.name, Node { condition: Some(condition.clone()), ..(**before).clone() });
         }
-        Write::Patch { patch, .. } => cluster.plan_write(&change.object, patch),
+        Write::Patch { patch, .. } | Write::Record { secret: patch, .. } => {
+            cluster.plan_write(&change.object, Some(patch))
+        }
+        _ => cluster.plan_write(&change.object, None),
     }
+}
+
+/// For a plan: fails if the change creates an object that the server would refuse. It gets a warning if that is unknown.
+pub async fn dry_run_creation(cluster: &Cluster, change: &mut Change) -> Result<(), Error> {
+    let Write::Apply { request, .. } = &change.write else { return Ok(()) };
+    // A type that the server does not have yet has no plural.
+    if !matches!(request.purpose, Purpose::Create | Purpose::CreateAgain)
+        || change.object.resource.plural.is_empty()
+    {
+        return Ok(());
+    }
+    if let Err(error) =
+        request.dry_run(cluster, &change.object).await.map_err(|error| request.classify(error))
+    {
+        change.warning = Some(request.unchecked_warning(&error).ok_or(error)?);
+    }
+    Ok(())
 }
 
 /// The other field managers of a field, from a fresh read.
@@ -137,7 +154,7 @@ async fn send_patch(
     judge(sent.map(drop), now.map(|now| (shows(&now), Preconditions::of(&now) != *before)))
 }
 
-async fn apply(cluster: &Cluster, object: &ObjectRef, request: &ApplyRequest) -> Result<Outcome, Error> {
+async fn apply(cluster: &Cluster, object: &ObjectRef, request: &ApplyRequest) -> Result<WriteOutput, Error> {
     let stored = request.send(cluster, object).await?;
     let now = cluster.refresh::<Summary>(object).await?;
     let Some(stored) = stored else {
@@ -147,7 +164,11 @@ async fn apply(cluster: &Cluster, object: &ObjectRef, request: &ApplyRequest) ->
         };
         // Otherwise a proxy that answers 409 to everything would be asked without a pause.
         let action = format!("apply {object}");
-        return if has_moved { Ok(Outcome::Outdated) } else { Err(Error::UnexpectedResponse { action }) };
+        return if has_moved {
+            Ok(Outcome::Outdated.into())
+        } else {
+            Err(Error::UnexpectedResponse { action })
+        };
     };
     // Someone may have changed a field already. That is drift, which the next decision finds by the stamp.
     // A Secret's mark does not cover its data, so it must be just as it was stored.
@@ -156,10 +177,8 @@ async fn apply(cluster: &Cluster, object: &ObjectRef, request: &ApplyRequest) ->
             && (now.state == stored.state || !object.is_secret())
     });
     // A Job may have run and been cleaned up already.
-    if shows || (now.is_none() && stored.outlives_deletion(true)) {
-        let _ = request.receipt.set(stored);
-    }
-    Ok(if shows { Outcome::Shown } else { Outcome::Undone })
+    let applied = (shows || (now.is_none() && stored.outlives_deletion(true))).then_some(stored);
+    Ok(WriteOutput { applied, ..if shows { Outcome::Shown } else { Outcome::Undone }.into() })
 }
 
 async fn delete(

@@ -19,7 +19,7 @@ pub struct WrittenField {
     /// Such as `removal of taint x:NoSchedule`.
     pub description: String,
     /// The path of the field, to look up in `managedFields`.
-    pub field: Vec<String>,
+    pub path: Vec<String>,
 }
 
 impl WrittenField {
@@ -29,7 +29,7 @@ impl WrittenField {
             wanted: wanted.into(),
             is_new: false,
             description: description.into(),
-            field: field.iter().map(ToString::to_string).collect(),
+            path: field.iter().map(ToString::to_string).collect(),
         }
     }
 }
@@ -92,13 +92,13 @@ impl Change {
 
 fn on_node(before: &Node, after: &Node) -> Vec<WrittenField> {
     let is_new = before.owned.claims != after.owned.claims;
-    let written_field = |edit: Edit| {
+    let field = |edit: Edit| {
         let (description, wanted) = if edit.adds() {
             (edit.to_string(), edit.to_string())
         } else {
             (format!("removal of {edit}"), String::new())
         };
-        let written_field = match &edit {
+        let field = match &edit {
             Edit::AddTaint(taint) | Edit::RemoveTaint(taint) => WrittenField {
                 subject: taint.slot(),
                 ..WrittenField::new(description, wanted, &["spec", "taints"])
@@ -107,24 +107,24 @@ fn on_node(before: &Node, after: &Node) -> Vec<WrittenField> {
                 WrittenField::new(description, wanted, &["metadata", "labels", key])
             }
         };
-        WrittenField { is_new, ..written_field }
+        WrittenField { is_new, ..field }
     };
-    // A taint that displaces another is one stake: the addition, which comes last.
+    // A taint that displaces another is one field: the addition, which comes last.
     let mut written_fields: Vec<WrittenField> = Vec::new();
-    for written_field in Edit::between(before, after).into_iter().map(written_field) {
-        written_fields.retain(|earlier| earlier.subject != written_field.subject);
-        written_fields.push(written_field);
+    for field in Edit::between(before, after).into_iter().map(field) {
+        written_fields.retain(|earlier| earlier.subject != field.subject);
+        written_fields.push(field);
     }
     // A rival that strips our claim along with the label makes us write the same claims each time.
     if is_new || written_fields.is_empty() {
         let claims = after.owned.render().unwrap_or_default();
-        let mut written_field =
+        let mut field =
             WrittenField::new(owned::ANNOTATION, claims, &["metadata", "annotations", owned::ANNOTATION]);
         if let Some(first) = written_fields.first() {
-            written_field.description.clone_from(&first.description);
-            written_field.field.clone_from(&first.field);
+            field.description.clone_from(&first.description);
+            field.path.clone_from(&first.path);
         }
-        written_fields.push(written_field);
+        written_fields.push(field);
     }
     written_fields
 }

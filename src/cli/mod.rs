@@ -10,7 +10,6 @@ mod output;
 mod plan;
 mod render;
 mod run;
-mod setup;
 mod status;
 
 use std::process::ExitCode;

@@ -4,25 +4,25 @@ use console::Style;
 use serde_json::{Value, json};
 
 use super::output::{self, Exit};
-use super::setup::{self, Stage};
 use crate::config::Flags;
 use crate::graph::State;
-use crate::graph::plan::{Planned, plan};
+use crate::graph::plan::{PlannedStep, plan};
 use crate::input::{InputError, Withheld, text};
+use crate::loader::{Site, Stage};
 use crate::steps;
 
 pub async fn run(flags: &Flags, json: bool, exit_code: bool, show_secrets: bool) -> Result<Exit, InputError> {
-    let (site, content) = setup::read(flags.clone()).await?;
-    let Stage { graph, access, .. } = setup::with_facts(site, content).await?;
-    let cluster = access.cluster();
+    let (site, content) = Site::load(flags.clone()).await?;
+    let cluster = site.access().cluster();
+    let graph = Stage::with_facts(site, content, &cluster).await?.graph;
     let planned = plan(&graph, &cluster, show_secrets).await;
-    let stuck = |step: &Planned| {
+    let stuck = |step: &PlannedStep| {
         !step.optional
-            && (step.failed
+            && (step.reason.as_ref().is_some_and(|reason| reason.error.is_some())
                 || step.state == State::Blocked
                 || (step.name == steps::NODE && step.state != State::Satisfied))
     };
-    let differs = |step: &Planned| !step.changes.is_empty() || !step.notes.is_empty();
+    let differs = |step: &PlannedStep| !step.changes.is_empty() || !step.notes.is_empty();
     let exit = Exit::done_if(!planned.iter().any(|step| stuck(step) || (exit_code && differs(step))));
     if json {
         let node = cluster.own_name().ok();
@@ -36,8 +36,8 @@ pub async fn run(flags: &Flags, json: bool, exit_code: bool, show_secrets: bool)
 
 /// The graph as Mermaid. Step names hold nothing that would need escaping.
 pub async fn draw(flags: &Flags) -> Result<Exit, InputError> {
-    let (site, content) = setup::read(flags.clone()).await?;
-    let graph = site.stage(content)?.graph;
+    let (site, content) = Site::load(flags.clone()).await?;
+    let graph = Stage::new(&site, content)?.graph;
     let mut lines = vec!["flowchart LR".to_owned()];
     for (at, spec) in graph.specs().iter().enumerate() {
         lines.push(format!("    s{at}[\"{}{}\"]", spec.name, if spec.optional { " (optional)" } else { "" }));
@@ -47,11 +47,11 @@ pub async fn draw(flags: &Flags) -> Result<Exit, InputError> {
 }
 
 /// A step that would write is shown as changing, unless it would still not be done afterwards.
-fn state(step: &Planned) -> State {
+fn state(step: &PlannedStep) -> State {
     if step.state == State::Satisfied && !step.changes.is_empty() { State::Changing } else { step.state }
 }
 
-fn to_json(step: &Planned) -> Value {
+fn to_json(step: &PlannedStep) -> Value {
     let changes = step.changes.iter().map(|change| json!({ "object": change.object.to_string(), "diff": change.diff, "warning": change.warning }));
     let notes = |is_drift| -> Value {
         let notes = step.notes.iter().filter(|note| note.is_drift == is_drift);
@@ -60,13 +60,13 @@ fn to_json(step: &Planned) -> Value {
             .collect()
     };
     json!({
-        "name": step.name, "state": state(step), "reason": step.reason, "code": step.code, "optional": step.optional,
+        "name": step.name, "state": state(step), "reason": step.text, "code": step.reason.as_ref().map(|reason| reason.code), "optional": step.optional,
         "changes": changes.collect::<Value>(), "drift": notes(true), "held_up": notes(false),
         "messages": Vec::from_iter(step.withheld.iter().map(Withheld::reveal)),
     })
 }
 
-fn render(planned: &[Planned]) -> String {
+fn render(planned: &[PlannedStep]) -> String {
     let width = planned.iter().map(|step| step.name.len()).max().unwrap_or(0);
     let mut lines = Vec::new();
     let mut push =
@@ -74,11 +74,11 @@ fn render(planned: &[Planned]) -> String {
     for step in planned {
         // What will hold goes without saying. Any notes follow it.
         let notes = step
-            .reason
+            .text
             .split_once("; ")
             .filter(|_| step.name.starts_with("apply."))
             .map_or("", |(_, notes)| notes);
-        let reason = if state(step) == State::Changing { notes } else { &step.reason };
+        let reason = if state(step) == State::Changing { notes } else { &step.text };
         let style = if step.state == State::Blocked { Style::new().red() } else { Style::new() };
         push(style, format!("{:width$}  {:9}  {reason}", step.name, state(step).word()));
         let changes = step

@@ -3,15 +3,15 @@
 use serde_json::{Map, Value, json};
 
 use super::output::{self, Exit};
-use super::setup;
 use crate::api::wire::object::merge;
 use crate::config::Flags;
 use crate::input::{InputError, Place, text};
+use crate::loader::{self, Site};
 use crate::manifests::Key;
 use crate::{steps, template};
 
 pub async fn run(flags: &Flags, chosen: Option<&str>, show_secrets: bool) -> Result<Exit, InputError> {
-    let (site, mut content) = setup::read(flags.clone()).await?;
+    let (site, mut content) = Site::load(flags.clone()).await?;
     let settings = &site.config.settings;
     let is_chosen = |step: &str| match chosen {
         Some(chosen) => step == chosen || step.strip_prefix("apply.") == Some(chosen),
@@ -27,10 +27,10 @@ pub async fn run(flags: &Flags, chosen: Option<&str>, show_secrets: bool) -> Res
         );
     }
     if content.recipes().any(|(step, recipe)| is_chosen(&step) && !recipe.facts.is_empty()) {
-        match site.access().read_facts().await {
+        match loader::read_facts(&site.access().cluster()).await {
             Ok(facts) => {
                 let site = site.clone();
-                content = steps::aside(move || site.content(Some(&facts))).await?;
+                content = loader::in_background(move || site.content(Some(&facts))).await?;
             }
             Err(cause) => return Ok(output::fail(&format!("a template needs the cluster's facts: {cause}"))),
         }

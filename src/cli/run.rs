@@ -3,24 +3,24 @@
 use std::future::pending;
 use std::time::Duration;
 
-use futures::FutureExt;
 use tokio::signal::unix::{Signal, SignalKind, signal};
-use tokio::sync::mpsc::UnboundedReceiver;
 use tokio::time::sleep_until;
 
 use super::output::{self, Exit};
-use super::setup::{self, Stage};
 use crate::clock::{self, Instant};
 use crate::config::{Flags, Span};
 use crate::graph::{End, Runner};
 use crate::input::InputError;
+use crate::loader::{Loaded, Loader, Update};
 use crate::report::Reporter;
 use crate::report::journal::{self, Kind};
-use crate::steps::aside;
 
 /// How long Events that are under way may delay the exit, after a signal and otherwise.
 const EVENT_FLUSH_AFTER_SIGNAL: Duration = Duration::from_millis(300);
 const EVENT_FLUSH_TIMEOUT: Duration = Duration::from_secs(3);
+
+/// How long writes that are under way may delay the switch to a new graph.
+const SWITCH_TIMEOUT: Duration = Duration::from_millis(300);
 
 /// The entry with which a run ends that is not ready.
 type ExitMessage = Option<(Kind, String)>;
@@ -76,18 +76,16 @@ pub async fn run(flags: &Flags, once: bool, timeout: Option<Span>) -> Result<Exi
     };
     let mut interruptions =
         Interruptions { terminate, interrupt, timeout: timeout.map(|limit| (limit, clock::now() + limit.0)) };
-    let (first, started) = (flags.clone(), clock::now());
-    let mut loading = aside(move || setup::start(&first)).boxed_local().fuse();
+    let started = clock::now();
     journal::write_in_background();
-    let Stage { graph, access, metrics, mut successors } = tokio::select! {
+    let (mut loader, Loaded { graph, cluster, metrics }) = tokio::select! {
         biased;
-        loaded = &mut loading => loaded?,
+        loaded = Loader::start(flags.clone()) => loaded?,
         interruption = interruptions.next() => return Ok(end(interruption.failure(once, "reading the configuration"))),
     };
     if !once {
         journal::note(Kind::Started, concat!("nodestrap ", env!("CARGO_PKG_VERSION"), " started"));
     }
-    let cluster = access.cluster();
     let mut reporter = Reporter::new(&cluster, !once, started);
     reporter.switch_to(&cluster, &graph, metrics);
     let mut runner = Runner::new(graph, cluster);
@@ -107,19 +105,8 @@ pub async fn run(flags: &Flags, once: bool, timeout: Option<Span>) -> Result<Exi
                     break (interruption.failure(once, &progress.headline()).filter(|_| !is_ready), EVENT_FLUSH_AFTER_SIGNAL);
                 }
             }
-            // A load that is still under way is given up: it may be reading what has since been mended.
-            _ = hangup.recv() => loading = setup::reload(flags.clone()).boxed_local().fuse(),
-            loaded = &mut loading => match loaded {
-                Ok(stage) => {
-                    successors = switch(stage, &mut runner, &mut reporter);
-                    journal::note(Kind::Reloaded, "reloaded the configuration");
-                }
-                Err(error) => journal::note(Kind::BadInput, &format!("not reloaded, the old configuration stays in force: {error}")),
-            },
-            Some(stage) = successors.recv() => {
-                let _ = tokio::time::timeout(EVENT_FLUSH_AFTER_SIGNAL, runner.wind_down(&mut reporter)).await;
-                successors = switch(stage, &mut runner, &mut reporter);
-            }
+            _ = hangup.recv() => loader.reload(),
+            update = loader.next_update() => take_up(update, &mut runner, &mut reporter).await,
         }
     };
     reporter.finish(failure.as_ref().map_or("stopped", |(_, message)| message), grace).await;
@@ -131,9 +118,22 @@ fn end(failure: ExitMessage) -> Exit {
     Exit::done_if(failure.is_none())
 }
 
-fn switch(stage: Stage, runner: &mut Runner, reporter: &mut Reporter) -> UnboundedReceiver<Stage> {
-    let cluster = stage.access.cluster();
-    reporter.switch_to(&cluster, &stage.graph, stage.metrics);
-    *runner = Runner::new(stage.graph, cluster);
-    stage.successors
+async fn take_up(update: Update, runner: &mut Runner, reporter: &mut Reporter) {
+    let is_reload = matches!(update, Update::Reloaded(_));
+    match update {
+        Update::Waiting(step, reason) => runner.set_loader_reason(step, reason),
+        Update::Reloaded(Err(error)) => journal::note(
+            Kind::BadInput,
+            &format!("not reloaded, the old configuration stays in force: {error}"),
+        ),
+        Update::Loaded(Loaded { graph, cluster, metrics })
+        | Update::Reloaded(Ok(Loaded { graph, cluster, metrics })) => {
+            runner.stop(reporter, SWITCH_TIMEOUT).await;
+            reporter.switch_to(&cluster, &graph, metrics);
+            runner.switch_to(graph, cluster);
+            if is_reload {
+                journal::note(Kind::Reloaded, "reloaded the configuration");
+            }
+        }
+    }
 }

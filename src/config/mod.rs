@@ -24,9 +24,7 @@ pub use layers::Origins;
 pub use resource_name::{ResourceName, Target};
 pub use settings::{Infra, Settings, Untaint};
 pub use span::Span;
-pub use tables::{
-    Apply, Condition, Helm, MachineSets, NodeRule, ObjectName, Patch, StepName, Tolerate, Wait,
-};
+pub use tables::{Apply, Condition, Helm, NodeRule, ObjectName, Patch, StepName, Tolerate, Wait};
 pub use texts::Texts;
 
 use crate::input::{InputError, Place};

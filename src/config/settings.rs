@@ -10,7 +10,7 @@ use serde::Deserialize;
 use super::data::Data;
 use super::listen::Listen;
 use super::span::Span;
-use super::tables::{Absent, Apply, Helm, MachineSets, NodeRule, Patch, StepName, Tolerate, Wait};
+use super::tables::{self, MachineSets, StepName};
 use crate::scheduling::infra::{Policy, ROLE};
 use crate::scheduling::label::{LabelKey, Labels, ROLE_KEYS};
 use crate::scheduling::machineset;
@@ -19,66 +19,84 @@ use crate::scheduling::rules::Rules;
 use crate::scheduling::selector::Selector;
 use crate::scheduling::taint::TaintPattern;
 
-/// The configuration of nodestrap.
-#[derive(Debug, Default, Deserialize)]
-#[cfg_attr(test, derive(schemars::JsonSchema))]
-#[serde(default, deny_unknown_fields, expecting = "a table")]
-pub struct Settings {
-    /// The credentials. The default is $KUBECONFIG, then /etc/kubernetes/admin.conf.
-    pub kubeconfig: Option<PathBuf>,
-    /// This node. The default is the name in the kubelet's certificate, then the host name.
-    pub node_name: Option<NodeName>,
-    /// `run` waits until these exist, and only then reads the rest.
-    pub wait_for_files: Vec<PathBuf>,
-    /// YAML files of variables for templates. A later one wins.
-    pub vars_files: Vec<PathBuf>,
-    /// Variables for templates. They win over `vars_files`.
-    pub vars: Data,
-    #[serde(skip)]
-    pub vars_from_environment: Data,
-    /// Removes the control-plane taint from this node.
-    pub untaint: Untaint,
-    /// Labels schedulable nodes for infra workloads.
-    pub infra: Infra,
-    /// What may be changed on OpenShift.
-    pub openshift: OpenShift,
-    /// Labels and taints for nodes.
-    pub nodes: BTreeMap<StepName, NodeRule>,
-    /// Manifests to apply and to keep.
-    pub apply: BTreeMap<StepName, Apply>,
-    /// Charts to install.
-    pub helm: BTreeMap<StepName, Helm>,
-    /// Patches to objects that someone else owns.
-    pub patch: BTreeMap<StepName, Patch>,
-    /// Objects to delete and to keep away.
-    pub absent: BTreeMap<StepName, Absent>,
-    /// What ready waits for.
-    pub wait: BTreeMap<StepName, Wait>,
-    /// DaemonSets that must tolerate taints.
-    pub tolerate: BTreeMap<StepName, Tolerate>,
-    /// The autoscaler's annotation on MachineSets.
-    pub machinesets: MachineSets,
-    /// Metrics for Prometheus.
-    pub metrics: Metrics,
+/// Declares [`Settings`]. Each field under `steps` holds the tables of one kind of step, such as `[apply.NAME]`.
+macro_rules! settings {
+    (keys { $($keys:tt)* } steps { $($(#[$doc:meta])* $kind:ident: $table:ident,)* }) => {
+        /// The configuration of nodestrap.
+        #[derive(Debug, Default, Deserialize)]
+        #[cfg_attr(test, derive(schemars::JsonSchema))]
+        #[serde(default, deny_unknown_fields, expecting = "a table")]
+        pub struct Settings {
+            $($keys)*
+            $($(#[$doc])* pub $kind: BTreeMap<StepName, tables::$table>,)*
+        }
+
+        impl Settings {
+            /// The step of each table, with its `after`.
+            pub fn step_tables(&self) -> impl Iterator<Item = (String, &Vec<String>)> {
+                std::iter::once((machineset::STEP.into(), &self.machinesets.after))
+                    $(.chain(self.$kind.iter().map(|(name, table)| (format!("{}.{name}", stringify!($kind)), &table.after))))*
+            }
+
+            /// Removes the tables with `enabled = false`. Returns each one's step with its `after`.
+            pub(super) fn take_disabled(&mut self) -> Vec<(String, Vec<String>)> {
+                let mut disabled = Vec::new();
+                $(for (name, table) in self.$kind.extract_if(.., |_, table| !table.enabled) {
+                    disabled.push((format!("{}.{name}", stringify!($kind)), table.after));
+                })*
+                if !self.machinesets.enabled {
+                    disabled.push((machineset::STEP.into(), std::mem::take(&mut self.machinesets).after));
+                }
+                disabled
+            }
+        }
+    };
+}
+
+settings! {
+    keys {
+        /// The credentials. The default is $KUBECONFIG, then /etc/kubernetes/admin.conf.
+        pub kubeconfig: Option<PathBuf>,
+        /// This node. The default is the name in the kubelet's certificate, then the host name.
+        pub node_name: Option<NodeName>,
+        /// `run` waits until these exist, and only then reads the rest.
+        pub wait_for_files: Vec<PathBuf>,
+        /// YAML files of variables for templates. A later one wins.
+        pub vars_files: Vec<PathBuf>,
+        /// Variables for templates. They win over `vars_files`.
+        pub vars: Data,
+        #[serde(skip)]
+        pub vars_from_environment: Data,
+        /// Removes the control-plane taint from this node.
+        pub untaint: Untaint,
+        /// Labels schedulable nodes for infra workloads.
+        pub infra: Infra,
+        /// What may be changed on OpenShift.
+        pub openshift: OpenShift,
+        /// The autoscaler's annotation on MachineSets.
+        pub machinesets: MachineSets,
+        /// Metrics for Prometheus.
+        pub metrics: Metrics,
+    }
+    steps {
+        /// Labels and taints for nodes.
+        nodes: NodeRule,
+        /// Manifests to apply and to keep.
+        apply: Apply,
+        /// Charts to install.
+        helm: Helm,
+        /// Patches to objects that someone else owns.
+        patch: Patch,
+        /// Objects to delete and to keep away.
+        absent: Absent,
+        /// What ready waits for.
+        wait: Wait,
+        /// DaemonSets that must tolerate taints.
+        tolerate: Tolerate,
+    }
 }
 
 impl Settings {
-    /// Removes the tables with `enabled = false`. Returns each one's step with its `after`.
-    pub(super) fn take_disabled(&mut self) -> Vec<(String, Vec<String>)> {
-        let mut disabled = Vec::new();
-        macro_rules! take {
-            ($($group:ident),*) => {$(
-                let tables = self.$group.extract_if(.., |_, table| !table.enabled);
-                disabled.extend(tables.map(|(name, table)| (format!("{}.{name}", stringify!($group)), table.after)));
-            )*};
-        }
-        take!(nodes, apply, helm, patch, absent, wait, tolerate);
-        if !self.machinesets.enabled {
-            disabled.push((machineset::STEP.into(), std::mem::take(&mut self.machinesets).after));
-        }
-        disabled
-    }
-
     pub fn rules(&self) -> Rules {
         let rules = self.nodes.iter().map(|(name, table)| table.rule(name)).collect();
         Rules::new(rules, self.infra.labels.clone(), self.infra.tolerate.clone())

@@ -180,6 +180,12 @@ impl Apply {
     }
 }
 
+impl Wait {
+    pub fn is_rollout(&self) -> bool {
+        self.condition.is_none() && self.jsonpath.is_none() && self.exists.is_none()
+    }
+}
+
 impl Helm {
     /// `name` is the table's.
     pub fn release<'a>(&'a self, name: &'a str) -> &'a str {

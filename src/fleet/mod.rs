@@ -14,7 +14,7 @@ use crate::api::client::Client;
 use crate::api::resource::{ApiResource, ListParams};
 use crate::api::validity::Lapse;
 use crate::api::{Error, machine};
-use crate::graph::{Reason, Wording};
+use crate::graph::Reason;
 use crate::scheduling::label::ROLE_KEYS;
 use crate::scheduling::node::Node;
 use verdict::{SiteStatus, Verdict};
@@ -70,7 +70,7 @@ async fn ask(kubeconfig: &Path, site: String) -> Row {
     });
     let status = match nodes {
         Ok(nodes) => SiteStatus::of(&nodes),
-        Err(error) => SiteStatus::unreachable(Wording::of(&Reason::Api(error)).text),
+        Err(error) => SiteStatus::unreachable(Reason::from(error).text()),
     };
     let warning = client.warning().map(Lapse::cause);
     Row { site, kubeconfig: kubeconfig.display().to_string(), server: client.server(), status, warning }

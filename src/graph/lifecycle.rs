@@ -16,12 +16,11 @@
 //! | not Done | DependencyLost                | Pending    | Stop                     |
 
 use std::collections::VecDeque;
-use std::rc::Rc;
 use std::time::Duration;
 
-use super::context::Trigger;
-use super::reason::{Kind, Reason};
-use super::step::Decision;
+use super::assessment::Decision;
+use super::reason::{Reason, ReasonKind};
+use super::step::Trigger;
 use crate::api::Error;
 use crate::api::retry::{Backoff, MAX_RETRY_INTERVAL, Policy};
 use crate::change::Change;
@@ -48,10 +47,10 @@ pub enum Phase {
 pub enum Known {
     /// It has not answered yet.
     Nothing,
-    /// For now: unlike a step that is `Done`, it is asked again when something changes.
+    /// Unlike a step that is `Done`, it is assessed again when something changes.
     Holds(String),
     Changing {
-        objects: Rc<[String]>,
+        objects: Vec<String>,
         since: Instant,
     },
     /// We could not tell, or could not write. That may well pass.
@@ -65,9 +64,9 @@ pub struct Batch {
     left: VecDeque<Change>,
     under_way: usize,
     /// The gravest reason so far for which one was not made.
-    setback: Option<Reason>,
+    failure: Option<Reason>,
     /// One was made, or turned out to rest on an old read. Deciding again may then give another answer.
-    advanced: bool,
+    has_progress: bool,
 }
 
 pub enum Event {
@@ -80,14 +79,14 @@ pub enum Event {
     Wake,
     /// A read has failed, and the decision goes on without it.
     ReadFailed(Reason),
-    Decided(Result<Decision, Reason>),
-    /// `Ok` also if the object had changed since the decision, so that nothing was written.
+    Decided(Decision),
+    /// It is also `Ok` if the object had changed since the decision, so that nothing was written.
     Written(Result<(), Reason>),
 }
 
 pub enum Effect {
     Decide(Trigger),
-    /// Side by side. Each gives an event.
+    /// Make these changes side by side. Each gives an event.
     Write(Vec<Change>),
     /// Wake the step when something that it read changes, or at this time.
     Watch {
@@ -99,7 +98,7 @@ pub enum Effect {
         pause: Duration,
         not_before: Option<Instant>,
     },
-    /// Drop the decision under way and the watches. A write is seen through, so that it is counted.
+    /// Drop the decision under way and the watches. A write is finished, so that it is counted.
     Stop,
     Exit(Error),
 }
@@ -120,12 +119,12 @@ impl Phase {
                 (Self::Deciding(known.failing(reason, now, retry_policy)), None)
             }
             (Self::Deciding(known), Event::Decided(decision)) => match decision {
-                Ok(Decision::Holds(what)) => {
+                Decision::Holds(what) => {
                     (Self::Idle(Known::Holds(what)), Some(Effect::Watch { until: None }))
                 }
-                Ok(Decision::Done(what)) => (Self::Done(what), Some(Effect::Stop)),
-                Ok(Decision::Changes(changes)) => start_writing(known, changes, now, retry_policy),
-                Err(reason) => go_idle(known, reason, now, retry_policy),
+                Decision::Done(what) => (Self::Done(what), Some(Effect::Stop)),
+                Decision::Write(changes) => start_writing(known, changes, now, retry_policy),
+                Decision::Unmet(reason) => go_idle(known, reason, now, retry_policy),
             },
 
             (Self::Writing(known, batch), Event::Written(result)) => {
@@ -151,7 +150,7 @@ impl Phase {
             Known::Changing { since, .. } | Known::Failing(_, Backoff { since, .. }) => {
                 Some(*since + FAILURE_GRACE_PERIOD)
             }
-            Known::Unmet(reason) => (reason.kind() != Kind::Settling).then_some(now),
+            Known::Unmet(reason) => (reason.kind != ReasonKind::Settling).then_some(now),
         }
     }
 }
@@ -176,7 +175,7 @@ impl Known {
     /// Shows a failure while the work goes on. A block says more, and stays.
     fn failing(self, reason: Reason, now: Instant, policy: Policy) -> Self {
         match self {
-            Self::Unmet(block) if block.kind().blocks() => Self::Unmet(block),
+            Self::Unmet(block) if block.kind.blocks() => Self::Unmet(block),
             known => Self::Failing(reason, known.backoff(now, policy)),
         }
     }
@@ -192,14 +191,14 @@ fn start_writing(known: Known, changes: Vec<Change>, now: Instant, retry_policy:
         Known::Holds(_) if changes.iter().all(Change::is_bookkeeping) => known,
         Known::Nothing | Known::Holds(_) => Known::changing(&changes, now),
         // It may take minutes, and what it waited for is over.
-        Known::Unmet(wait) if !wait.kind().blocks() && changes.iter().any(Change::is_lengthy) => {
+        Known::Unmet(wait) if !wait.kind.blocks() && changes.iter().any(Change::is_lengthy) => {
             Known::changing(&changes, now)
         }
         other => other,
     };
     write_next(
         known,
-        Batch { left: changes.into(), under_way: 0, setback: None, advanced: false },
+        Batch { left: changes.into(), under_way: 0, failure: None, has_progress: false },
         now,
         retry_policy,
     )
@@ -214,9 +213,9 @@ fn written(
 ) -> Next {
     match result {
         Ok(()) => {
-            batch.advanced = true;
+            batch.has_progress = true;
             // A failure from before this batch is over, and the rest of the batch may take long.
-            let goes_on_well = batch.setback.is_none() && !batch.left.is_empty();
+            let goes_on_well = batch.failure.is_none() && !batch.left.is_empty();
             if let Known::Failing(_, backoff) = &known
                 && goes_on_well
             {
@@ -225,12 +224,12 @@ fn written(
         }
         Err(reason) => {
             // The first failure is shown at once, however many changes are left.
-            let is_gravest = batch.setback.as_ref().is_none_or(|earlier| reason.kind() > earlier.kind());
-            if is_gravest && reason.error().is_some() {
+            let is_gravest = batch.failure.as_ref().is_none_or(|earlier| reason.kind > earlier.kind);
+            if is_gravest && reason.error.is_some() {
                 known = known.failing(reason.clone(), now, retry_policy);
             }
             if is_gravest {
-                batch.setback = Some(reason);
+                batch.failure = Some(reason);
             }
         }
     }
@@ -243,7 +242,7 @@ fn written(
 }
 
 fn write_next(known: Known, mut batch: Batch, now: Instant, retry_policy: Policy) -> Next {
-    match (batch.left.pop_front(), &batch.setback) {
+    match (batch.left.pop_front(), &batch.failure) {
         (Some(first), _) => {
             let more =
                 batch.left.iter().take_while(|next| first.wave().is_some() && next.wave() == first.wave());
@@ -252,7 +251,7 @@ fn write_next(known: Known, mut batch: Batch, now: Instant, retry_policy: Policy
             batch.under_way = 1 + more;
             (Phase::Writing(known, batch), Some(Effect::Write(wave)))
         }
-        (None, Some(setback)) if !batch.advanced => go_idle(known, setback.clone(), now, retry_policy),
+        (None, Some(failure)) if !batch.has_progress => go_idle(known, failure.clone(), now, retry_policy),
         // What did succeed may have cleared the way for the rest.
         (None, _) => decide(known, Trigger::Written),
     }
@@ -260,19 +259,22 @@ fn write_next(known: Known, mut batch: Batch, now: Instant, retry_policy: Policy
 
 /// The step does not hold, and can do nothing more for now.
 fn go_idle(known: Known, reason: Reason, now: Instant, retry_policy: Policy) -> Next {
-    let effect = match (reason.kind(), reason.error()) {
-        (Kind::Failed, error) => {
+    let effect = match (reason.kind, reason.error.as_ref()) {
+        (ReasonKind::Failed, error) => {
             let mut backoff = known.backoff(now, retry_policy);
             // Expired credentials stay so for long, and the server logs each use of them.
             let factor = if error.and_then(Error::code) == Some(401) { 10 } else { 1 };
-            let effect = Effect::Retry { pause: backoff.pause(now) * factor, not_before: reason.ends_at() };
+            let effect = Effect::Retry {
+                pause: backoff.pause(now) * factor,
+                not_before: error.and_then(Error::held_until),
+            };
             return (Phase::Idle(Known::Failing(reason, backoff)), Some(effect));
         }
-        (Kind::Rejected, _) => {
+        (ReasonKind::Rejected, _) => {
             Effect::Retry { pause: Duration::ZERO, not_before: Some(now + MAX_RETRY_INTERVAL) }
         }
-        (Kind::Fatal, Some(error)) => Effect::Exit(error.clone()),
-        _ => Effect::Watch { until: reason.ends_at() },
+        (ReasonKind::Fatal, Some(error)) => Effect::Exit(error.clone()),
+        _ => Effect::Watch { until: reason.recheck_at },
     };
     (Phase::Idle(Known::Unmet(reason)), Some(effect))
 }

@@ -1,11 +1,13 @@
 //! Steps in the order of their dependencies.
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::sync::Arc;
 
 use petgraph::algo::tarjan_scc;
 use petgraph::graphmap::DiGraphMap;
 
 use super::step::{self, Role, Step};
+use crate::api::retry::Policy;
 use crate::input::text;
 
 /// A step with its name and its place in the graph.
@@ -16,6 +18,9 @@ pub struct StepSpec {
     pub optional: bool,
     pub role: Role,
     pub(super) step: Box<dyn step::AnyStep>,
+    pub(super) retry_policy: Policy,
+    pub(super) wakes_while_failing: bool,
+    pub(super) fight_remedy: &'static str,
     /// The positions of `after` in the graph.
     pub(super) parents: BTreeSet<usize>,
 }
@@ -28,11 +33,14 @@ impl StepSpec {
             optional: false,
             role: S::ROLE,
             step: Box::new(step),
+            retry_policy: S::RETRY_POLICY,
+            wakes_while_failing: S::WAKES_WHILE_FAILING,
+            fight_remedy: S::FIGHT_REMEDY,
             parents: BTreeSet::new(),
         }
     }
 
-    /// With the user's own ordering.
+    /// Adds the ordering that the user gave in the step's table.
     pub fn placed(mut self, after: &[String], optional: bool) -> Self {
         self.after.extend_from_slice(after);
         Self { optional, ..self }
@@ -49,8 +57,11 @@ pub enum GraphError {
 
 /// Steps in an order in which each follows its dependencies.
 pub struct Graph {
-    specs: Vec<StepSpec>,
-    goal: Option<usize>,
+    specs: Vec<Arc<StepSpec>>,
+    /// It runs while another step keeps the goal from holding, and gets that step as `Context::holdup`. It is not listed.
+    pub(super) reporter: Option<Arc<StepSpec>>,
+    /// The position of the goal.
+    pub(super) goal: Option<usize>,
     needed: BTreeSet<usize>,
 }
 
@@ -86,17 +97,23 @@ impl Graph {
             return Err(cycle(&stuck));
         }
         let goal = ordered.iter().position(|spec| spec.role == Role::Goal);
-        let mut graph = Self { specs: ordered, goal, needed: BTreeSet::new() };
-        graph.needed = graph.goal().map(|(_, goal)| graph.ancestors(&goal.parents)).unwrap_or_default();
+        let mut graph = Self {
+            specs: ordered.into_iter().map(Arc::new).collect(),
+            reporter: None,
+            goal,
+            needed: BTreeSet::new(),
+        };
+        graph.needed = graph
+            .ancestors(goal.and_then(|at| graph.specs.get(at)).into_iter().flat_map(|goal| &goal.parents));
         Ok(graph)
     }
 
-    pub fn specs(&self) -> &[StepSpec] {
+    pub fn specs(&self) -> &[Arc<StepSpec>] {
         &self.specs
     }
 
-    pub(super) fn goal(&self) -> Option<(usize, &StepSpec)> {
-        self.goal.and_then(|at| Some((at, self.specs.get(at)?)))
+    pub fn with_reporter(self, reporter: StepSpec) -> Self {
+        Self { reporter: Some(reporter.into()), ..self }
     }
 
     /// The positions of all that the goal depends on.
@@ -144,14 +161,20 @@ fn cycle(stuck: &[StepSpec]) -> GraphError {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::graph::{Decision, Reason, StepContext};
+    use crate::graph::{Assessment, Context, Reader, Reason};
 
     #[derive(Clone)]
     struct Idle;
 
     impl Step for Idle {
-        async fn decide(&self, _: &StepContext) -> Result<Decision, Reason> {
-            Ok(Decision::Holds(String::new()))
+        type Observed = ();
+
+        async fn observe(&mut self, _: &Reader, _: &Context) -> Result<(), Reason> {
+            Ok(())
+        }
+
+        fn assess(&mut self, (): (), _: &Context) -> Assessment {
+            Assessment::holds("")
         }
     }
 

@@ -1,60 +1,52 @@
-//! The decisions that a run would carry out, without the writes.
+//! The steps' assessments, in the graph's order, with no write.
 
 use std::collections::BTreeSet;
 use std::rc::Rc;
 
-use super::context::{Note, StepContext, Trigger};
+use futures::{StreamExt, stream};
+
+use super::assessment::{AssessedState, Assessment, Note};
 use super::order::{Graph, StepSpec};
 use super::progress::State;
-use super::reason::{Kind, Reason};
-use super::step::{Decision, Role};
-use super::wording::Wording;
+use super::reader::{MAX_CONCURRENT_READS, Reader};
+use super::reason::{Reason, ReasonKind};
+use super::step::{Context, Role, Trigger};
 use crate::cache::Cluster;
-use crate::change::{Change, write};
+use crate::change::{Change, Write, write};
 use crate::input::{Withheld, text};
 
-pub struct Planned {
+#[derive(Default)]
+pub struct PlannedStep {
     pub name: String,
     pub optional: bool,
     /// Where the step would stand once its changes are made.
     pub state: State,
-    pub reason: String,
-    /// Of a wait or a block.
-    pub code: Option<&'static str>,
+    pub text: String,
+    /// Why it would then wait or be blocked.
+    pub reason: Option<Reason>,
     pub changes: Vec<Change>,
     pub notes: Vec<Note>,
-    /// The cluster could not be read, so the plan is incomplete.
-    pub failed: bool,
-    /// Only with `--show-secrets`.
+    /// It is empty without `--show-secrets`.
     pub withheld: Vec<Withheld>,
 }
 
-pub async fn plan(graph: &Graph, cluster: &Rc<Cluster>, shows_secrets: bool) -> Vec<Planned> {
-    let (mut steps, mut passable) = (Vec::new(), BTreeSet::new());
+pub async fn plan(graph: &Graph, cluster: &Rc<Cluster>, shows_secrets: bool) -> Vec<PlannedStep> {
+    cluster.start_plan();
+    let mut steps = Vec::new();
+    let mut passed = BTreeSet::new();
     for spec in graph.specs() {
-        let unmet = text::join(spec.after.iter().filter(|name| !passable.contains(name)), ", ");
-        let mut step = Planned {
-            name: spec.name.clone(),
-            optional: spec.optional,
-            state: State::Pending,
-            reason: format!("after {unmet}"),
-            code: None,
-            changes: Vec::new(),
-            notes: Vec::new(),
-            failed: false,
-            withheld: Vec::new(),
-        };
+        let mut step =
+            PlannedStep { name: spec.name.clone(), optional: spec.optional, ..PlannedStep::default() };
+        let unmet = text::join(spec.after.iter().filter(|name| !passed.contains(name)), ", ");
         if unmet.is_empty() {
-            let mut context = StepContext::new(cluster, Trigger::Start);
-            context.planning = true;
-            context.shows_secrets = shows_secrets;
-            let outcome = foresee(spec, &mut context, cluster, &mut step).await;
-            context.report_withheld(outcome.as_ref().err().and_then(Reason::withheld));
-            step.withheld = context.withheld.take();
-            if outcome.as_ref().err().is_none_or(|reason| reason.kind() == Kind::Settling) {
-                passable.insert(&spec.name);
+            let mut assessment = assess(spec, cluster, shows_secrets).await;
+            dry_run_creations(&mut assessment, cluster).await;
+            step.fill(assessment, shows_secrets);
+            if step.reason.as_ref().is_none_or(|reason| reason.kind == ReasonKind::Settling) {
+                passed.insert(&spec.name);
             }
-            step.conclude(outcome);
+        } else {
+            step.text = format!("after {unmet}");
         }
         let is_idle = step.changes.is_empty() && matches!(step.state, State::Pending | State::Satisfied);
         if spec.role != Role::Chore || !is_idle {
@@ -64,50 +56,76 @@ pub async fn plan(graph: &Graph, cluster: &Rc<Cluster>, shows_secrets: bool) -> 
     steps
 }
 
-impl Planned {
-    fn conclude(&mut self, outcome: Result<String, Reason>) {
-        match outcome {
-            Ok(what) => {
-                self.state = State::Satisfied;
-                self.reason = what;
+impl PlannedStep {
+    fn fill(&mut self, assessment: Assessment, shows_secrets: bool) {
+        self.notes = assessment.notes;
+        self.changes = assessment.changes;
+        self.changes.extend(assessment.deferred);
+        self.changes.retain(|change| !change.diff.is_empty() || change.warning.is_some());
+        for message in assessment.withheld {
+            if shows_secrets && !self.withheld.contains(&message) {
+                self.withheld.push(message);
             }
-            Err(reason) => {
-                let wording = Wording::of(&reason);
-                self.state = if reason.kind().blocks() { State::Blocked } else { State::Waiting };
-                self.reason = wording.text;
-                self.code = Some(wording.code);
-                self.failed = reason.error().is_some();
+        }
+        self.state = State::Satisfied;
+        match assessment.state {
+            AssessedState::Holds(what) | AssessedState::Done(what) => self.text = what,
+            AssessedState::Changing => {}
+            AssessedState::Unmet(reason) => {
+                self.state = if reason.kind.blocks() { State::Blocked } else { State::Waiting };
+                self.text = reason.text();
+                self.reason = Some(reason);
             }
         }
     }
 }
 
-/// Asks the step as a run would, until it wants nothing that is not in the plan already.
-async fn foresee(
-    spec: &StepSpec,
-    context: &mut StepContext,
-    cluster: &Rc<Cluster>,
-    plan: &mut Planned,
-) -> Result<String, Reason> {
-    let (step, planned) = (spec.step.fresh(), &mut plan.changes);
+/// Assesses the step as a run would, until it knows where it would stand. The result has the changes of all rounds.
+async fn assess(spec: &StepSpec, cluster: &Rc<Cluster>, shows_secrets: bool) -> Assessment {
+    let mut step = spec.step.boxed_clone();
+    let mut planned: Vec<Change> = Vec::new();
+    let reader = Reader::new(cluster, Rc::default());
     loop {
-        let decision = step.decide(context).await;
-        let (foreseen, notes) = context.foreseen.take();
-        planned.extend(foreseen);
-        plan.notes.extend(notes);
-        let mut changes = match decision? {
-            Decision::Holds(what) | Decision::Done(what) => return Ok(what),
-            Decision::Changes(changes) => changes,
-        };
-        let obstacle = changes.iter().find_map(Reason::against);
-        let is_new =
-            |new: &Change| !planned.iter().any(|old| old.object == new.object && old.diff == new.diff);
-        changes.retain(|change| Reason::against(change).is_none() && is_new(change));
-        if changes.is_empty() {
-            return obstacle.map_or(Ok(String::new()), Err);
+        let trigger = if planned.is_empty() { Trigger::Start } else { Trigger::Written };
+        let mut assessment = step.evaluate(&reader, Context { shows_secrets, ..Context::new(trigger) }).await;
+        let obstacle = assessment.changes.iter().find_map(Reason::against);
+        let is_planned =
+            |new: &Change| planned.iter().any(|old| old.object == new.object && old.diff == new.diff);
+        assessment.changes.retain(|change| Reason::against(change).is_none() && !is_planned(change));
+        assessment
+            .changes
+            .iter()
+            .chain(&assessment.deferred)
+            .for_each(|change| write::plan_write(cluster, change));
+        let goes_on = matches!(assessment.state, AssessedState::Changing) && !assessment.changes.is_empty();
+        planned.append(&mut assessment.changes);
+        if !goes_on {
+            obstacle.into_iter().for_each(|reason| assessment.fail(reason));
+            return Assessment { changes: planned, ..assessment };
         }
-        changes.iter().for_each(|change| write::plan_write(cluster, change));
-        planned.append(&mut changes);
-        context.trigger = Trigger::Written;
+    }
+}
+
+/// A run learns from the write itself that the server refuses a new object. A plan must ask.
+async fn dry_run_creations(assessment: &mut Assessment, cluster: &Cluster) {
+    let mut refused = Vec::new();
+    for changes in [&mut assessment.changes, &mut assessment.deferred] {
+        let dry_runs = stream::iter(std::mem::take(changes)).map(async |mut change| {
+            let result = write::dry_run_creation(cluster, &mut change).await;
+            (change, result)
+        });
+        for (change, result) in dry_runs.buffered(MAX_CONCURRENT_READS).collect::<Vec<_>>().await {
+            match result {
+                Ok(()) => changes.push(change),
+                Err(error) => refused.push((change.object, error)),
+            }
+        }
+    }
+    if !refused.is_empty() {
+        // A deferred deletion waits until all else is written.
+        assessment.deferred.retain(|change| !matches!(change.write, Write::Delete { .. }));
+    }
+    for (object, error) in refused {
+        assessment.hold_up(object.to_string(), Vec::new(), Reason::write_failed(&object, error));
     }
 }

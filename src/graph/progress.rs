@@ -4,14 +4,16 @@ use std::time::{Duration, SystemTime};
 
 use serde::{Deserialize, Serialize};
 
-use super::wording::Wording;
+use super::reason::Reason;
 use crate::change::Change;
+use crate::clock;
 use crate::input::text;
 
-#[derive(Debug, Clone, Copy, PartialEq, Serialize, Deserialize)]
+#[derive(Debug, Clone, Copy, Default, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "lowercase")]
 pub enum State {
     /// A dependency does not hold yet.
+    #[default]
     Pending,
     Changing,
     Waiting,
@@ -39,8 +41,8 @@ pub struct StepStatus {
     pub state: State,
     /// One line. For a blocked step it ends with the remedy.
     pub reason: String,
-    /// The same in its parts, while the step waits or is blocked.
-    pub wording: Option<Wording>,
+    /// The parts of that line, while the step waits or is blocked.
+    pub detail: Option<Reason>,
     /// When the step entered this state.
     pub since: SystemTime,
     pub optional: bool,
@@ -49,9 +51,21 @@ pub struct StepStatus {
 }
 
 impl StepStatus {
+    pub fn pending(name: &str, optional: bool) -> Self {
+        Self {
+            name: name.into(),
+            state: State::Pending,
+            reason: String::new(),
+            detail: None,
+            since: clock::wall(),
+            optional,
+            drifted: 0,
+        }
+    }
+
     /// The part of its reason that a diagnosis gave, if any.
-    pub fn root(&self) -> &str {
-        self.wording.as_ref().map_or("", |wording| &wording.root)
+    pub fn root_cause(&self) -> &str {
+        self.detail.as_ref().map_or("", |reason| &reason.root_cause)
     }
 }
 

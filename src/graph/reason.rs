@@ -1,296 +1,242 @@
-//! Why a step does not hold. `wording.rs` gives each reason its code and its text.
+//! Why a step does not hold. Each step builds its own reasons. Those here are about requests, which any step makes.
 
-use std::rc::Rc;
-use std::time::Duration;
+use std::ops::{Deref, DerefMut};
 
-use super::obstacle::Obstacle;
-use crate::api::resource::{ListParams, ObjectRef};
-use crate::api::{Error, Identity};
+use crate::api::Error;
+use crate::api::resource::ObjectRef;
 use crate::change::{Change, Write};
 use crate::clock::Instant;
-use crate::config::Span;
-use crate::input::{InputError, Place, Withheld};
-use crate::scheduling::rules::Clash;
-use crate::scheduling::taint::Taint;
+use crate::input::{Withheld, text};
+use crate::scheduling::node::PAUSED;
 
-#[derive(Debug, Clone, PartialEq)]
-pub enum Reason {
-    /// A read failed, or could not be sent.
-    Api(Error),
-    WriteFailed {
-        object: Box<ObjectRef>,
-        error: Error,
-    },
-    /// One of `wait_for_files` does not exist, or is being written.
-    FileAwaited {
-        file: Place,
-        exists: bool,
-    },
-    /// The files may be half written, and are read again.
-    LoadFailed(Box<InputError>),
-    /// Kustomize is at work on this folder.
-    Building(Place),
-    /// The graph is about to be replaced by one that has the overlays, or the cluster's facts.
-    Rendering,
-    RenderFailed(Box<InputError>),
-    StillChanging {
-        objects: Rc<[String]>,
-    },
-    NodeAbsent {
-        identity: Identity,
-        others: Vec<String>,
-    },
-    NodeGone {
-        node: String,
-    },
-    NodeUnmarked {
-        node: String,
-    },
-    Paused {
-        node: String,
-    },
-    AnnotationUnreadable {
-        node: String,
-        annotation: &'static str,
-    },
-    OpenShiftEnforces,
-    Settling {
-        node: String,
-        window: Span,
-    },
-    TaintReturned {
-        node: String,
-        taint: Taint,
-    },
-    InfraShort(InfraShortage),
-    RulesClash(Clash),
-    Fight(Box<Fight>),
-    Manifests(Box<Obstacle>),
-    TypeNotServed {
-        name: String,
-    },
-    ObjectAbsent(Box<ObjectRef>),
-    NoMatch(Box<ListParams>),
-    /// Each object with how it lags.
-    NotDone {
-        lags: Vec<(String, String)>,
-        root: Root,
-    },
-    NoRollout {
-        object: String,
-        root: Root,
-    },
-    ProgressDeadline {
-        object: String,
-        root: Root,
-    },
-    JobFailed {
-        object: String,
-        why: String,
-        root: Root,
-    },
-    /// It leads to several values, or to a list or a map.
-    JsonPathUnusable {
-        object: String,
-        cause: String,
-    },
-    TimedOut {
-        limit: Span,
-        cause: Box<Reason>,
-    },
-}
+/// A wait on thousands of objects still gives a short status.
+const MAX_OBJECTS: usize = 20;
+pub const STILL_CHANGING: &str = "still changing";
 
-/// What lies behind a wait. Either part is empty if it is not known.
-#[derive(Debug, Clone, Default, PartialEq)]
-pub struct Root {
-    pub cause: String,
-    pub remedy: String,
-}
-
-#[derive(Debug, Clone, PartialEq)]
-pub struct InfraShortage {
-    pub serving: usize,
-    pub min: usize,
-    /// Each node that does not serve, and why.
-    pub obstacles: Vec<(String, String)>,
-    /// Set if there is a node that the labels can move to.
-    pub replace_after: Option<Duration>,
-    /// Labelled by someone else, and not schedulable.
-    pub stranded: Vec<String>,
-    /// Of a node that only its own state keeps from serving. `obstacles` has its cause too.
-    pub root: Box<Root>,
-    /// That is so for all of them, and no setting of ours is a way out.
-    pub are_all_ailing: bool,
-}
-
-/// A change that has been made too often, and may not be made again yet.
-#[derive(Debug, Clone, PartialEq)]
-pub struct Fight {
-    pub object: ObjectRef,
-    /// Such as `removal of taint x:NoSchedule`.
-    pub what: String,
-    pub writes: u32,
-    /// From the first of those writes to the last.
-    pub span: Duration,
-    pub until: Instant,
-    pub cause: FightCause,
-}
-
-#[derive(Debug, Clone, PartialEq)]
-pub enum FightCause {
-    Undone {
-        rivals: Vec<String>,
-        remedy: &'static str,
-    },
-    NeverStored,
-    /// Nothing was undone, but what the step wants keeps changing.
-    Flapping,
-}
-
-/// How a reason is shown, and when the step is asked again.
+/// How a reason is shown, and when the step is assessed again. A later kind is graver.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
-pub enum Kind {
-    /// Waiting for a short time to pass, which says nothing against the node.
+pub enum ReasonKind {
+    /// The step waits for a short time to pass, which says nothing against the node.
     Settling,
-    /// Waiting, until something that the step read changes.
+    /// It waits until something that it read changes.
     Waiting,
-    /// Waiting, and asked again with backoff.
+    /// It waits, and is tried again with backoff.
     Failed,
-    /// Blocked, until something that the step read changes.
+    /// It is blocked until something that it read changes.
     Blocked,
-    /// Blocked, and asked again after a minute.
+    /// It is blocked, and is tried again after a minute.
     Rejected,
     /// The process must end.
     Fatal,
 }
 
-impl Kind {
+impl ReasonKind {
     /// Whether a person must act.
     pub fn blocks(self) -> bool {
         matches!(self, Self::Blocked | Self::Rejected)
     }
+
+    /// `code` is public. `docs/reasons.md` lists every code, and none may change.
+    pub fn reason(self, code: &'static str, cause: impl Into<String>, remedy: impl Into<String>) -> Reason {
+        Reason(Box::new(ReasonParts {
+            kind: self,
+            code,
+            cause: cause.into(),
+            remedy: remedy.into(),
+            shows_remedy: self.blocks(),
+            objects: Vec::new(),
+            root_cause: String::new(),
+            error: None,
+            withheld: None,
+            recheck_at: None,
+        }))
+    }
+}
+
+/// It is boxed, as it is the error of most results in a step.
+#[derive(Debug, Clone, PartialEq)]
+pub struct Reason(Box<ReasonParts>);
+
+#[derive(Debug, Clone, PartialEq)]
+pub struct ReasonParts {
+    pub kind: ReasonKind,
+    pub code: &'static str,
+    pub cause: String,
+    pub remedy: String,
+    /// Most waits end by themselves, so their text leaves the remedy out.
+    shows_remedy: bool,
+    /// Such as `node/cp-1`.
+    pub objects: Vec<String>,
+    /// The part of the cause that a diagnosis gave, if any.
+    pub root_cause: String,
+    /// The request that failed, if that is the cause.
+    pub error: Option<Error>,
+    /// The message of the server, Helm or Kustomize that the cause stands for.
+    pub withheld: Option<Withheld>,
+    /// When the reason may have ended with no change to what the step read.
+    pub recheck_at: Option<Instant>,
+}
+
+/// What a diagnosis found behind a wait. A text is empty if it is not known.
+#[derive(Debug, Clone, Default, PartialEq)]
+pub struct RootCause {
+    pub cause: String,
+    pub remedy: String,
+    /// When time alone may have changed the diagnosis.
+    pub recheck_at: Option<Instant>,
+}
+
+impl Deref for Reason {
+    type Target = ReasonParts;
+
+    fn deref(&self) -> &ReasonParts {
+        &self.0
+    }
+}
+
+impl DerefMut for Reason {
+    fn deref_mut(&mut self) -> &mut ReasonParts {
+        &mut self.0
+    }
 }
 
 impl Reason {
-    /// Why the change must not be made for now, if so.
-    pub fn against(change: &Change) -> Option<Self> {
-        let node = change.object.name.clone();
+    pub fn about<T: ToString>(mut self, objects: impl IntoIterator<Item = T>) -> Self {
+        self.objects = objects.into_iter().take(MAX_OBJECTS).map(|object| object.to_string()).collect();
+        self
+    }
+
+    pub fn about_node(self, name: &str) -> Self {
+        self.about([format!("node/{name}")])
+    }
+
+    /// For a wait that often needs a person.
+    pub fn showing_remedy(mut self) -> Self {
+        self.shows_remedy = true;
+        self
+    }
+
+    pub fn withholding(mut self, message: Option<&Withheld>) -> Self {
+        self.withheld = message.cloned();
+        self
+    }
+
+    pub fn until(mut self, at: impl Into<Option<Instant>>) -> Self {
+        self.recheck_at = self.recheck_at.into_iter().chain(at.into()).min();
+        self
+    }
+
+    /// The root cause's remedy, if it has one, replaces the reason's own.
+    pub fn because_of(mut self, root: RootCause) -> Self {
+        if !self.cause.contains(&root.cause) {
+            self.cause = format!("{}; {}", self.cause, root.cause);
+        }
+        if !root.remedy.is_empty() {
+            self.remedy = root.remedy;
+        }
+        self.shows_remedy |= !root.cause.is_empty();
+        self.root_cause = text::one_line(&root.cause);
+        self.until(root.recheck_at)
+    }
+
+    /// Of two reasons of one kind, `earlier` wins.
+    pub fn or_graver(self, earlier: Option<Self>) -> Self {
+        earlier.filter(|earlier| earlier.kind >= self.kind).unwrap_or(self)
+    }
+
+    pub fn is_forbidden(&self) -> bool {
+        self.error.as_ref().is_some_and(Error::is_forbidden)
+    }
+
+    /// One line, as the status shows it.
+    pub fn text(&self) -> String {
+        let remedy = Some(self.remedy.as_str()).filter(|_| self.shows_remedy);
+        let hint = self
+            .withheld
+            .as_ref()
+            .map(|_| "status --show-secrets or plan --show-secrets has the whole message");
+        text::one_line(&text::join([self.cause.as_str()].into_iter().chain(remedy).chain(hint), "; "))
+    }
+
+    pub fn write_failed(object: &ObjectRef, error: Error) -> Self {
+        Self::from(error).about([object])
+    }
+
+    pub fn object_absent(object: &ObjectRef) -> Self {
+        let remedy = "create it, or correct its name or namespace";
+        ReasonKind::Waiting
+            .reason("object-absent", format!("{object} does not exist yet"), remedy)
+            .about([object])
+    }
+
+    pub fn still_changing(objects: &[String]) -> Self {
+        let cause = format!("{STILL_CHANGING} {}", text::some_of(objects, ", "));
+        ReasonKind::Waiting
+            .reason("still-changing", cause, "look for a slow admission webhook")
+            .about(objects)
+    }
+
+    pub fn node_paused(node: &str) -> Self {
+        let cause = format!("{node} is paused by the annotation {PAUSED}");
+        ReasonKind::Waiting.reason("node-paused", cause, "remove that annotation").about_node(node)
+    }
+
+    /// Why no step may make this change for now, if so.
+    pub(super) fn against(change: &Change) -> Option<Self> {
+        let node = &change.object.name;
         match &change.write {
             Write::Node { before, .. } | Write::Condition { before, .. } if before.paused => {
-                Some(Self::Paused { node })
+                Some(Self::node_paused(node))
             }
             Write::Node { before, after } if before.owned != after.owned => {
-                before.owned.unreadable.map(|annotation| Self::AnnotationUnreadable { node, annotation })
+                let cause = format!(
+                    "the annotation {} on {node} is damaged or from a later release",
+                    before.owned.unreadable?
+                );
+                let reason =
+                    ReasonKind::Waiting.reason("annotation-unreadable", cause, "upgrade, or remove it");
+                Some(reason.about_node(node).showing_remedy())
             }
             _ => None,
-        }
-    }
-
-    pub fn kind(&self) -> Kind {
-        match self {
-            Self::Api(error) | Self::WriteFailed { error, .. } => match error {
-                Error::Worker => Kind::Fatal,
-                Error::Invalid(_) | Error::Conflict(_) => Kind::Rejected,
-                _ => Kind::Failed,
-            },
-            // No watch tells of a new type.
-            Self::TypeNotServed { .. } | Self::LoadFailed(_) => Kind::Failed,
-            Self::Manifests(obstacle) => match **obstacle {
-                Obstacle::ReleaseLeased { .. } | Obstacle::ReleaseBusy { .. } => Kind::Waiting,
-                Obstacle::ReleaseMoved(_) => Kind::Settling,
-                Obstacle::ReleaseFailed { ref failure, .. } if failure.may_pass => Kind::Waiting,
-                Obstacle::ReleaseFailed { .. }
-                | Obstacle::OthersReleaseFailed { .. }
-                | Obstacle::RevisionUnreadable(_) => Kind::Blocked,
-                Obstacle::KindNotServed { .. } => Kind::Failed,
-                Obstacle::JobVanished(_)
-                | Obstacle::RestartDue { .. }
-                | Obstacle::Superseded { is_recent: true, .. } => Kind::Settling,
-                Obstacle::Terminating(_) | Obstacle::NotGone { .. } | Obstacle::Superseded { .. } => {
-                    Kind::Waiting
-                }
-                Obstacle::PatchNotFolded(_) | Obstacle::Held { .. } => Kind::Blocked,
-                Obstacle::VersionRemoved { .. }
-                | Obstacle::Conflict { .. }
-                | Obstacle::Immutable { .. }
-                | Obstacle::PatchDropped { .. }
-                | Obstacle::RecordUnreadable { .. } => Kind::Rejected,
-            },
-            Self::Settling { .. } | Self::TaintReturned { .. } | Self::Building(_) | Self::Rendering => {
-                Kind::Settling
-            }
-            Self::StillChanging { .. }
-            | Self::FileAwaited { .. }
-            | Self::NodeAbsent { .. }
-            | Self::NodeGone { .. }
-            | Self::NodeUnmarked { .. }
-            | Self::Paused { .. }
-            | Self::AnnotationUnreadable { .. }
-            | Self::InfraShort(_)
-            | Self::ObjectAbsent(_)
-            | Self::NoMatch(_)
-            | Self::NotDone { .. } => Kind::Waiting,
-            Self::TimedOut { cause, .. } if cause.kind() == Kind::Failed => Kind::Rejected,
-            Self::TimedOut { .. }
-            | Self::RenderFailed(_)
-            | Self::JsonPathUnusable { .. }
-            | Self::OpenShiftEnforces
-            | Self::RulesClash(_)
-            | Self::Fight(_)
-            | Self::NoRollout { .. }
-            | Self::JobFailed { .. }
-            | Self::ProgressDeadline { .. } => Kind::Blocked,
-        }
-    }
-
-    /// Whether the server will not store a change, as with an admission policy against it.
-    pub fn is_refusal(&self) -> bool {
-        match self {
-            Self::WriteFailed { error, .. } => {
-                matches!(error, Error::Invalid(_) | Error::Refused { code: 403, .. })
-            }
-            Self::Fight(fight) => fight.cause == FightCause::NeverStored,
-            _ => false,
-        }
-    }
-
-    pub fn error(&self) -> Option<&Error> {
-        match self {
-            Self::Api(error) | Self::WriteFailed { error, .. } => Some(error),
-            _ => None,
-        }
-    }
-
-    /// The message of the server, Helm or Kustomize for which this reason's text stands.
-    pub fn withheld(&self) -> Option<&Withheld> {
-        match self {
-            Self::LoadFailed(error) | Self::RenderFailed(error) => error.withheld.as_ref(),
-            Self::Manifests(obstacle) => match &**obstacle {
-                Obstacle::Immutable { error, .. } => error.withheld(),
-                Obstacle::ReleaseFailed { failure, .. } => failure.withheld.as_ref(),
-                _ => None,
-            },
-            _ => self.error()?.withheld(),
-        }
-    }
-
-    /// When the reason ends by itself, if that is known.
-    pub fn ends_at(&self) -> Option<Instant> {
-        match self {
-            Self::Fight(fight) => Some(fight.until),
-            _ => self.error()?.held_until(),
         }
     }
 }
 
 impl From<Error> for Reason {
     fn from(error: Error) -> Self {
-        Self::Api(error)
-    }
-}
-
-impl From<Obstacle> for Reason {
-    fn from(obstacle: Obstacle) -> Self {
-        Self::Manifests(obstacle.into())
+        use ReasonKind::{Failed, Fatal, Rejected};
+        const CHECK_SERVER: &str = "check the API server, and the way to it";
+        let (kind, code, remedy) = match &error {
+            Error::Credentials(_) => {
+                (Failed, "credentials-unusable", "let kubeadm write the kubeconfig, or correct it")
+            }
+            Error::Identity(_) => (Failed, "node-name-unknown", "set node_name"),
+            Error::Worker => (Fatal, "not-control-plane", "disable the service on this machine"),
+            Error::Replaced(_) => (
+                Failed,
+                "cluster-replaced",
+                "if this repeats after a restore of etcd, restart the API servers",
+            ),
+            Error::Disconnected | Error::Unreachable { .. } => (Failed, "api-unreachable", CHECK_SERVER),
+            Error::TimedOut { .. } => (Failed, "api-timeout", CHECK_SERVER),
+            Error::Refused { code: 401, .. } => (Failed, "api-unauthorized", "renew the credentials"),
+            Error::Refused { code: 403, .. } => {
+                (Failed, "api-forbidden", "grant the right, or change the policy that refuses")
+            }
+            Error::Refused { code: 429, .. } => {
+                (Failed, "api-throttled", "check the server's load, and the type's conversion webhook")
+            }
+            Error::Refused { .. } => (Failed, "api-error", "mend what the server names"),
+            Error::UnexpectedResponse { .. } => {
+                (Failed, "api-unexpected-response", "look for a proxy in the way")
+            }
+            Error::Invalid(_) => (Rejected, "write-invalid", "correct what the server objects to"),
+            Error::Conflict(_) => {
+                (Rejected, "field-conflict", "set force = true on this step to take those fields over")
+            }
+        };
+        let mut reason = kind.reason(code, error.to_string(), remedy).withholding(error.withheld());
+        reason.error = Some(error);
+        reason
     }
 }

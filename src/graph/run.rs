@@ -1,45 +1,48 @@
-//! One step in a run: it carries out the effects of the step's state machine, and turns what comes of
-//! them into events.
+//! One step in a run. It carries out the effects of the step's state machine, and turns their results into events.
 
 use std::cell::Cell;
 use std::collections::VecDeque;
 use std::rc::Rc;
-use std::task::{Context, Poll};
+use std::sync::Arc;
+use std::task::{self, Poll};
 use std::time::Duration;
 
 use futures::FutureExt;
 use futures::future::LocalBoxFuture;
+use futures::lock::Mutex;
 
-use super::context::{StepContext, Trigger};
-use super::dependency::Dependencies;
+use super::assessment::{Assessment, Decision};
+use super::dependency::Dependency;
 use super::lifecycle::{Effect, Event, Known, Phase};
 use super::order::StepSpec;
 use super::progress::{Observer, State, StepStatus};
+use super::reader::Reader;
 use super::reason::Reason;
-use super::step::{AnyStep, Decision};
-use super::wording::Wording;
-use super::writer::{Attempt, Writer};
+use super::step::{AnyStep, Context, Role, Trigger, WriteResult};
+use super::writer::Writer;
 use crate::api::Error;
 use crate::api::retry::MAX_RETRY_INTERVAL;
 use crate::cache::Cluster;
-use crate::change::Change;
+use crate::change::{Change, Outcome};
 use crate::clock::{self, Instant};
 use crate::input::text;
 use crate::random;
 
 /// A step that computes for longer than this, as one over thousands of nodes does, rests before it is
-/// asked again. Otherwise a change to every node would cost time in the square of their number.
+/// assessed again. Otherwise a change to every node would cost time in the square of their number.
 const SLOW_ASSESSMENT: Duration = Duration::from_millis(1);
 const MAX_REST: Duration = Duration::from_secs(1);
+/// How many queued changes are searched for one that the writer has room for.
 const WRITE_LOOKAHEAD: usize = 64;
+const WOKEN_BY_TIMER: &str = "its timer";
 
 /// The effect that is being carried out.
 enum Task {
     None,
-    Deciding(Rc<StepContext>, LocalBoxFuture<'static, Result<Decision, Reason>>),
+    Deciding(Rc<Reader>, LocalBoxFuture<'static, Assessment>),
+    /// The state machine gets the decision once no dependency is busy.
+    Decided(Decision),
     Writing(Wave),
-    /// The machine gets the event once no dependency is busy.
-    Finished(Event),
     Sleeping {
         until: Option<Instant>,
         wakes_on_change: bool,
@@ -50,52 +53,63 @@ enum Task {
 /// Changes that go out side by side.
 #[derive(Default)]
 struct Wave {
-    /// Until the writer has room for them.
+    /// The writer has had no room for these yet.
     queued: VecDeque<Change>,
-    under_way: Vec<LocalBoxFuture<'static, Attempt>>,
-    /// The machine gets them once no dependency is busy.
+    /// The state machine gets these once no dependency is busy.
     results: VecDeque<Result<(), Reason>>,
+}
+
+struct PendingWrite {
+    result: LocalBoxFuture<'static, WriteResult>,
+    /// The step has stopped since. The write is still finished, so that it is reported and counted.
+    is_abandoned: bool,
+    /// The step has restarted since, and must not hear of a write to the old cluster.
+    is_from_before_restart: bool,
 }
 
 pub struct StepRun {
     pub status: StepStatus,
-    /// For the run that records what holds the goal up.
-    pub holdup: Option<StepStatus>,
-    /// Set when the step wants its dependencies to read anew.
-    pub distrusts_watches: Rc<Cell<bool>>,
+    /// The runner sets its `holdup`. The other fields are kept here.
+    pub context: Context,
+    /// The step sets this to make its dependencies list again.
+    pub wants_relist: Rc<Cell<bool>>,
+    pub dependencies: Vec<Box<dyn Dependency>>,
+    spec: Arc<StepSpec>,
+    /// An assessment holds the lock. It can be cancelled, and the step must survive that.
+    step: Rc<Mutex<Box<dyn AnyStep>>>,
     phase: Phase,
-    has_held: bool,
     task: Task,
-    /// Writes that were under way at a stop. They are seen through, so that they are counted.
-    abandoned: Vec<LocalBoxFuture<'static, Attempt>>,
-    step: Rc<dyn AnyStep>,
-    basis: Dependencies,
+    writes: Vec<PendingWrite>,
+    /// The step gets these before its next assessment.
+    write_results: Vec<WriteResult>,
+    recheck_at: Option<Instant>,
+    rechecks_before_ready: bool,
+    /// Why the runner wants another assessment, if it does.
+    wake_request: Option<&'static str>,
+    /// What started the present assessment, for the debug log.
+    woken_by: String,
     rests_until: Instant,
     cluster: Rc<Cluster>,
     writer: Rc<Writer>,
 }
 
 impl StepRun {
-    pub fn new(spec: &StepSpec, cluster: &Rc<Cluster>, writer: &Rc<Writer>) -> Self {
-        let status = StepStatus {
-            name: spec.name.clone(),
-            state: State::Pending,
-            reason: String::new(),
-            wording: None,
-            since: clock::wall(),
-            optional: spec.optional,
-            drifted: 0,
-        };
+    pub fn new(spec: Arc<StepSpec>, cluster: &Rc<Cluster>, writer: &Rc<Writer>) -> Self {
         Self {
-            status,
-            holdup: None,
-            distrusts_watches: Rc::default(),
+            status: StepStatus::pending(&spec.name, spec.optional),
+            context: Context::new(Trigger::Start),
+            wants_relist: Rc::default(),
+            dependencies: Vec::new(),
+            step: Rc::new(spec.step.boxed_clone().into()),
+            spec,
             phase: Phase::Pending,
-            has_held: false,
             task: Task::None,
-            abandoned: Vec::new(),
-            step: spec.step.fresh(),
-            basis: Dependencies::default(),
+            writes: Vec::new(),
+            write_results: Vec::new(),
+            recheck_at: None,
+            rechecks_before_ready: false,
+            wake_request: None,
+            woken_by: String::new(),
             rests_until: clock::now(),
             cluster: cluster.clone(),
             writer: writer.clone(),
@@ -103,10 +117,13 @@ impl StepRun {
     }
 
     /// Forgets everything, as the cluster or the Node was replaced.
-    pub fn restart(&mut self, spec: &StepSpec) {
-        self.step = spec.step.fresh();
-        self.has_held = false;
+    pub fn restart(&mut self) {
         self.handle(Event::Restart);
+        self.step = Rc::new(self.spec.step.boxed_clone().into());
+        self.context.has_held = false;
+        self.context.is_before_ready = false;
+        self.write_results.clear();
+        self.writes.iter_mut().for_each(|write| write.is_from_before_restart = true);
     }
 
     /// Returns whether it was running.
@@ -118,163 +135,218 @@ impl StepRun {
         is_running
     }
 
-    /// Lets a decision or a write make headway. Returns whether it has finished.
-    pub fn poll(&mut self, observer: &mut dyn Observer, cx: &mut Context<'_>) -> bool {
-        let before = self.abandoned.len();
-        self.abandoned.retain_mut(|work| poll_write(&self.status.name, work, observer, cx).is_pending());
-        let has_freed_room = self.abandoned.len() < before;
-        let event = match &mut self.task {
-            Task::Deciding(context, work) => {
-                let began = clock::now();
-                let Poll::Ready(decided) = work.poll_unpin(cx) else { return has_freed_room };
-                let cost = clock::since(began);
-                if cost > SLOW_ASSESSMENT && !matches!(decided, Ok(Decision::Changes(_))) {
-                    self.rests_until = clock::now() + (cost * 4).min(MAX_REST);
-                }
-                // The old basis is dropped only now, which keeps its watches open across the decision.
-                self.basis = context.take_dependencies();
-                self.status.drifted = context.drifted.get();
-                Event::Decided(decided)
+    pub fn set_loader_reason(&mut self, reason: Reason) {
+        self.context.loader_reason = Some(reason);
+        self.wake_request = Some("the loader");
+    }
+
+    /// Makes the step read from the API what it has known only from watches.
+    pub fn recheck_for_goal(&mut self) {
+        self.dependencies.iter().for_each(|dependency| dependency.invalidate());
+        if self.rechecks_before_ready {
+            self.context.is_before_ready = true;
+            self.wake_request = Some("the last check before ready");
+        }
+    }
+
+    /// Lets the assessment and the writes go on. Returns whether any of them has finished.
+    pub fn poll(&mut self, observer: &mut dyn Observer, cx: &mut task::Context<'_>) -> bool {
+        let mut writes = std::mem::take(&mut self.writes);
+        let before = writes.len();
+        writes.retain_mut(|write| {
+            let polled = write.result.poll_unpin(cx);
+            polled.map(|result| self.finish_write(write, result, observer)).is_pending()
+        });
+        self.writes = writes;
+        self.poll_assessment(cx) || self.writes.len() < before
+    }
+
+    fn finish_write(&mut self, write: &PendingWrite, result: WriteResult, observer: &mut dyn Observer) {
+        let step = &self.status.name;
+        let outcome = result.output.as_ref().map(|output| output.outcome);
+        if outcome == Ok(Outcome::Shown) && !result.change.is_bookkeeping() {
+            observer.changed(step, &result.change);
+            if self.writer.limiter.borrow_mut().is_repair(step, &result.change) {
+                observer.repaired(step);
             }
-            Task::Writing(Wave { under_way, results, .. }) => {
-                let before = results.len();
-                under_way.retain_mut(|work| {
-                    poll_write(&self.status.name, work, observer, cx)
-                        .map(|result| results.push_back(result))
-                        .is_pending()
-                });
-                return has_freed_room || results.len() > before;
-            }
-            _ => return has_freed_room,
-        };
-        self.task = Task::Finished(event);
+        }
+        tracing::debug!(
+            "{step}: write to {}: {}",
+            result.change.object,
+            outcome.map_or_else(Reason::text, |outcome| outcome.describe().into())
+        );
+        if let (Task::Writing(wave), false) = (&mut self.task, write.is_abandoned) {
+            let failure = outcome.err().filter(|_| !result.is_skipped);
+            wave.results.push_back(failure.cloned().map_or(Ok(()), Err));
+        }
+        if !write.is_from_before_restart {
+            self.write_results.push(result);
+        }
+    }
+
+    fn poll_assessment(&mut self, cx: &mut task::Context<'_>) -> bool {
+        let Task::Deciding(reader, work) = &mut self.task else { return false };
+        let began = clock::now();
+        let Poll::Ready(assessment) = work.poll_unpin(cx) else { return false };
+        let cost = clock::since(began);
+        if cost > SLOW_ASSESSMENT && assessment.changes.is_empty() {
+            self.rests_until = clock::now() + (cost * 4).min(MAX_REST);
+        }
+        // The old dependencies are dropped only now, which keeps their watches open during the assessment.
+        self.dependencies = reader.take_dependencies();
+        self.recheck_at = assessment.recheck_at;
+        self.rechecks_before_ready = assessment.recheck_before_ready;
+        self.context.is_before_ready &= self.wake_request.is_some();
+        self.status.drifted = assessment.notes.iter().filter(|note| note.is_drift).count();
+        let decision = assessment.into_decision();
+        self.log_decision(&decision);
+        self.task = Task::Decided(decision);
         true
+    }
+
+    /// Some steps check a file every few seconds. While that changes nothing, only `-vv` shows it.
+    fn log_decision(&self, decision: &Decision) {
+        let is_same = matches!(decision, Decision::Holds(what) if *what == self.status.reason);
+        if is_same && self.woken_by == WOKEN_BY_TIMER {
+            tracing::trace!("{}: woken by {}: {decision}", self.status.name, self.woken_by);
+        } else {
+            tracing::debug!("{}: woken by {}: {decision}", self.status.name, self.woken_by);
+        }
     }
 
     /// Takes the step one event further, if it has one. All its dependencies must hold, and be at rest.
     pub fn advance(&mut self, now: Instant) -> bool {
-        let event = match std::mem::replace(&mut self.task, Task::None) {
-            Task::None if matches!(self.phase, Phase::Pending) => Event::Start,
-            Task::Finished(event) => event,
-            Task::Writing(mut wave) => {
-                let result = wave.results.pop_front();
-                let has_started = result.is_none() && self.start_next(&mut wave);
-                self.task = Task::Writing(wave);
-                let Some(result) = result else { return has_started };
-                Event::Written(result)
+        let may_start = self.spec.role != Role::Placeholder || self.context.loader_reason.is_some();
+        let is_due = self.alarm().is_some_and(|at| at <= now);
+        let event = match &mut self.task {
+            Task::None if may_start && matches!(self.phase, Phase::Pending) => Event::Start,
+            Task::Deciding(reader, _) if let Some(reason) = reader.take_failure() => {
+                Event::ReadFailed(reason)
             }
-            task => {
-                self.task = task;
-                match &self.task {
-                    Task::Deciding(context, _) if let Some(reason) = context.take_failure() => {
-                        Event::ReadFailed(reason)
-                    }
-                    _ if self.alarm().is_some_and(|at| at <= now) => Event::Wake,
-                    _ => return false,
-                }
+            Task::Decided(decision) => {
+                Event::Decided(std::mem::replace(decision, Decision::Write(Vec::new())))
             }
+            Task::Writing(wave) => match wave.results.pop_front() {
+                Some(result) => Event::Written(result),
+                None => return self.start_next_write(),
+            },
+            _ if is_due => Event::Wake,
+            _ => return false,
         };
         self.handle(event);
         true
     }
 
     /// Starts the first change for which the writer has room, among the next few.
-    fn start_next(&self, wave: &mut Wave) -> bool {
+    fn start_next_write(&mut self) -> bool {
+        let Task::Writing(wave) = &mut self.task else { return false };
         let at = wave.queued.iter().take(WRITE_LOOKAHEAD).position(|change| self.writer.has_room(change));
-        let change = at.and_then(|at| wave.queued.remove(at));
-        change
-            .map(|change| wave.under_way.push(self.writer.start(&self.status.name, &self.step, change)))
-            .is_some()
+        let Some(change) = at.and_then(|at| wave.queued.remove(at)) else { return false };
+        let result = self.writer.clone().start(self.status.name.clone(), self.spec.fight_remedy, change);
+        self.writes.push(PendingWrite { result, is_abandoned: false, is_from_before_restart: false });
+        true
     }
 
     fn handle(&mut self, event: Event) {
         let now = clock::now();
-        let (phase, effect) = std::mem::take(&mut self.phase).next(event, now, self.step.retry_policy());
+        let (phase, effect) = std::mem::take(&mut self.phase).next(event, now, self.spec.retry_policy);
         self.phase = phase;
         self.update_status();
-        self.has_held |= self.status.state == State::Satisfied;
-        let earliest = |at: Option<Instant>| at.into_iter().chain(self.basis.expires).min();
+        self.context.has_held |= self.status.state == State::Satisfied;
+        let earliest = |at: Option<Instant>| at.into_iter().chain(self.recheck_at).min();
         self.task = match effect {
             None => return,
-            Some(Effect::Decide(trigger)) => self.decide(trigger),
+            Some(Effect::Decide(trigger)) => self.start_assessment(trigger),
             Some(Effect::Write(changes)) => Task::Writing(Wave { queued: changes.into(), ..Wave::default() }),
             Some(Effect::Watch { until }) => Task::Sleeping { until: earliest(until), wakes_on_change: true },
             Some(Effect::Retry { pause, not_before }) => {
                 let at = (now + random::jitter(pause).min(MAX_RETRY_INTERVAL)).max(not_before.unwrap_or(now));
-                Task::Sleeping {
-                    until: earliest(Some(at)),
-                    wakes_on_change: self.step.repairs_while_failing(),
-                }
+                Task::Sleeping { until: earliest(Some(at)), wakes_on_change: self.spec.wakes_while_failing }
             }
             Some(Effect::Stop) => {
-                self.basis = Dependencies::default();
-                if let Task::Writing(wave) = std::mem::replace(&mut self.task, Task::None) {
-                    self.abandoned.extend(wave.under_way);
-                }
+                self.dependencies.clear();
+                self.rechecks_before_ready = false;
+                self.writes.iter_mut().for_each(|write| write.is_abandoned = true);
                 Task::None
             }
             Some(Effect::Exit(error)) => Task::Exiting(error),
         };
     }
 
-    fn decide(&self, trigger: Trigger) -> Task {
-        let mut context = StepContext::new(&self.cluster, trigger);
-        context.has_held = self.has_held;
-        context.holdup.clone_from(&self.holdup);
-        context.distrusts_watches = self.distrusts_watches.clone();
-        let (context, step) = (Rc::new(context), self.step.clone());
-        Task::Deciding(context.clone(), Box::pin(async move { step.decide(&context).await }))
+    fn start_assessment(&mut self, trigger: Trigger) -> Task {
+        let changed = self.dependencies.iter().find(|dependency| dependency.is_outdated());
+        self.woken_by = match (trigger, self.wake_request.take(), changed) {
+            (Trigger::Start, ..) => "its start".into(),
+            (Trigger::Written, ..) => "the end of its writes".into(),
+            (_, Some(request), _) => request.into(),
+            (_, _, Some(changed)) => changed.describe_change(),
+            _ => WOKEN_BY_TIMER.into(),
+        };
+        let results = std::mem::take(&mut self.write_results);
+        let context =
+            Context { trigger, now: clock::now(), wall_time: clock::wall(), ..self.context.clone() };
+        let reader = Rc::new(Reader::new(&self.cluster, self.wants_relist.clone()));
+        let step = self.step.clone();
+        let shared_reader = reader.clone();
+        let work = async move {
+            let mut step = step.lock().await;
+            results.into_iter().for_each(|result| step.on_written(result));
+            step.evaluate(&shared_reader, context).await
+        };
+        Task::Deciding(reader, Box::pin(work))
     }
 
     fn update_status(&mut self) {
-        let (state, reason, wording) = match (&self.phase, self.phase.known()) {
+        let (state, text, detail) = match (&self.phase, self.phase.known()) {
             (Phase::Done(what), _) | (_, Some(Known::Holds(what))) => {
                 (State::Satisfied, text::one_line(what), None)
             }
             (_, None | Some(Known::Nothing)) => (State::Pending, String::new(), None),
             (_, Some(Known::Changing { objects, .. })) => {
-                (State::Changing, text::one_line(&text::some_of(objects.iter(), ", ")), None)
+                (State::Changing, text::one_line(&text::some_of(objects, ", ")), None)
             }
-            (_, Some(known @ (Known::Failing(reason, _) | Known::Unmet(reason)))) => {
-                let is_blocked = matches!(known, Known::Unmet(_)) && reason.kind().blocks();
-                let wording = Wording::of(reason);
-                (
-                    if is_blocked { State::Blocked } else { State::Waiting },
-                    wording.text.clone(),
-                    Some(wording),
-                )
+            (_, Some(Known::Unmet(reason))) if reason.kind.blocks() => {
+                (State::Blocked, reason.text(), Some(reason))
+            }
+            (_, Some(Known::Unmet(reason) | Known::Failing(reason, _))) => {
+                (State::Waiting, reason.text(), Some(reason))
             }
         };
         if self.status.state != state {
             self.status.state = state;
             self.status.since = clock::wall();
         }
-        self.status.reason = reason;
-        self.status.wording = wording;
+        self.status.reason = text;
+        self.status.detail = detail.cloned();
+    }
+
+    /// Whether it sleeps, and has a cause to wake other than its timer.
+    fn is_woken(&self) -> bool {
+        let Task::Sleeping { wakes_on_change, .. } = self.task else { return false };
+        self.wake_request.is_some()
+            || (wakes_on_change && self.dependencies.iter().any(|dependency| dependency.is_outdated()))
     }
 
     /// When a sleeping step is due.
     pub fn alarm(&self) -> Option<Instant> {
-        let Task::Sleeping { until, wakes_on_change } = self.task else { return None };
-        if wakes_on_change && self.basis.is_outdated() { Some(self.rests_until) } else { until }
+        let Task::Sleeping { until, .. } = self.task else { return None };
+        if self.is_woken() { Some(self.rests_until) } else { until }
     }
 
     /// Whether its answer may be about to change: work is under way, or something that it read has changed.
     pub fn is_busy(&self, now: Instant) -> bool {
         match self.task {
             Task::None | Task::Exiting(_) => false,
-            Task::Sleeping { until, wakes_on_change } => {
-                (wakes_on_change && self.basis.is_outdated()) || until.is_some_and(|at| at <= now)
-            }
+            Task::Sleeping { until, .. } => self.is_woken() || until.is_some_and(|at| at <= now),
             _ => true,
         }
     }
 
-    /// Whether a single run should wait for it. It does not wait for the retries of a failure.
+    /// Whether `run --once` should wait for it. That does not wait for the retries of a failure.
     pub fn has_work(&self, now: Instant) -> bool {
         let is_retrying =
             matches!(self.phase.known(), Some(Known::Failing(_, backoff)) if backoff.retries > 0);
-        (self.is_busy(now) && !is_retrying) || !self.abandoned.is_empty()
+        (self.is_busy(now) && !is_retrying) || self.writes.iter().any(|write| write.is_abandoned)
     }
 
     /// From when on it counts against the node.
@@ -286,31 +358,12 @@ impl StepRun {
     pub fn as_holdup(&self) -> StepStatus {
         let mut status = self.status.clone();
         if let Some(Known::Changing { objects, .. }) = self.phase.known() {
-            status.reason = Wording::of(&Reason::StillChanging { objects: objects.clone() }).text;
+            status.reason = Reason::still_changing(objects).text();
         }
         status
-    }
-
-    pub fn distrust_watches(&self) {
-        self.basis.dependencies.iter().for_each(|dependency| dependency.distrust());
     }
 
     pub fn fatal_error(&self) -> Option<&Error> {
         if let Task::Exiting(error) = &self.task { Some(error) } else { None }
     }
-}
-
-fn poll_write(
-    step: &str,
-    work: &mut LocalBoxFuture<'static, Attempt>,
-    observer: &mut dyn Observer,
-    cx: &mut Context<'_>,
-) -> Poll<Result<(), Reason>> {
-    work.poll_unpin(cx).map(|Attempt { shown, is_repair, result }| {
-        shown.filter(|change| !change.is_bookkeeping()).inspect(|change| observer.changed(step, change));
-        if is_repair {
-            observer.repaired(step);
-        }
-        result
-    })
 }

@@ -3,13 +3,16 @@
 use std::future::poll_fn;
 use std::pin::pin;
 use std::rc::Rc;
+use std::sync::Arc;
 use std::task::{Context, Poll};
 use std::time::Duration;
 
 use tokio::time::sleep_until;
 
-use super::order::Graph;
+use super::dependency::Dependency;
+use super::order::{Graph, StepSpec};
 use super::progress::{Observer, Progress, State, StepStatus};
+use super::reason::Reason;
 use super::run::StepRun;
 use super::step::Role;
 use super::writer::Writer;
@@ -39,10 +42,11 @@ enum Gate {
 
 pub struct Runner {
     graph: Graph,
-    /// One for each entry of the graph, with its gate as of the last turn.
+    /// There is one for each step of the graph, with its gate as of the last turn.
     runs: Vec<(StepRun, Gate)>,
-    /// The goal's second clone, which records what holds the goal up. It is not listed.
-    recorder: Option<StepRun>,
+    reporter: Option<StepRun>,
+    /// These keep the previous graph's watches open until this graph's steps have had their turn.
+    inherited: Vec<Box<dyn Dependency>>,
     cluster: Rc<Cluster>,
     generation: u64,
 }
@@ -50,10 +54,41 @@ pub struct Runner {
 impl Runner {
     pub fn new(graph: Graph, cluster: Rc<Cluster>) -> Self {
         let writer = Writer::new(&cluster);
-        let run = |spec| StepRun::new(spec, &cluster, &writer);
+        let run = |spec: &Arc<StepSpec>| StepRun::new(spec.clone(), &cluster, &writer);
         let runs = graph.specs().iter().map(|spec| (run(spec), Gate::Closed)).collect();
-        let recorder = graph.goal().map(|(_, spec)| run(spec));
-        Self { graph, runs, recorder, generation: cluster.generation(), cluster }
+        let reporter = graph.reporter.as_ref().map(run);
+        Self { graph, runs, reporter, inherited: Vec::new(), generation: cluster.generation(), cluster }
+    }
+
+    /// Stops every step. Writes that are under way get `grace` to finish, so that they are reported.
+    pub async fn stop(&mut self, observer: &mut dyn Observer, grace: Duration) {
+        self.inherited.extend(self.runs.iter_mut().flat_map(|(run, _)| run.dependencies.drain(..)));
+        let stopped = poll_fn(|cx| {
+            let mut has_work = false;
+            for run in self.all_runs() {
+                run.stop();
+                run.poll(observer, cx);
+                has_work |= run.has_work(clock::now());
+            }
+            if has_work { Poll::Pending } else { Poll::Ready(()) }
+        });
+        let _ = tokio::time::timeout(grace, stopped).await;
+    }
+
+    /// After [`Self::stop`], it runs this graph. A watch stays open if one of the new steps needs it.
+    pub fn switch_to(&mut self, graph: Graph, cluster: Rc<Cluster>) {
+        *self = Self { inherited: std::mem::take(&mut self.inherited), ..Self::new(graph, cluster) };
+    }
+
+    /// Gives the step of this name the reason for which the loader waits.
+    pub fn set_loader_reason(&mut self, step: &str, reason: Reason) {
+        if let Some(run) = self.all_runs().find(|run| run.status.name == step) {
+            run.set_loader_reason(reason);
+        }
+    }
+
+    fn all_runs(&mut self) -> impl Iterator<Item = &mut StepRun> {
+        self.runs.iter_mut().map(|(run, _)| run).chain(&mut self.reporter)
     }
 
     /// With `once`, returns when the graph is ready or blocked. It may be cancelled and called again.
@@ -87,6 +122,9 @@ impl Runner {
             if !once || self.has_to_wait() {
                 self.cluster.follow();
             }
+            if !self.inherited.is_empty() && !self.all_runs().any(|run| run.has_work(now)) {
+                self.inherited.clear();
+            }
             self.cluster.age_reads();
             timer.as_mut().reset(self.alarms().fold(next_report, Instant::min));
             if timer.as_mut().poll(cx).is_ready() {
@@ -97,29 +135,16 @@ impl Runner {
         .await
     }
 
-    /// Stops every step, and sees the writes through that are under way, so that they are reported.
-    pub async fn wind_down(&mut self, observer: &mut dyn Observer) {
-        poll_fn(|cx| {
-            let mut has_work = false;
-            for run in self.runs.iter_mut().map(|(run, _)| run).chain(&mut self.recorder) {
-                run.stop();
-                run.poll(observer, cx);
-                has_work |= run.has_work(clock::now());
-            }
-            if has_work { Poll::Pending } else { Poll::Ready(()) }
-        })
-        .await;
-    }
-
     /// Gives every step a turn, dependencies first. Returns whether anything happened.
     fn turn(&mut self, observer: &mut dyn Observer, cx: &mut Context<'_>) -> bool {
         let mut moved = false;
-        for run in self.runs.iter_mut().map(|(run, _)| run).chain(&mut self.recorder) {
+        for run in self.all_runs() {
             moved |= run.poll(observer, cx);
         }
         moved |= self.restart_if_replaced();
-        if self.goal().is_some_and(|goal| goal.distrusts_watches.take()) {
-            self.needed().for_each(StepRun::distrust_watches);
+        if self.goal().is_some_and(|goal| goal.wants_relist.take()) {
+            let needed = self.runs.iter_mut().enumerate().filter(|(at, _)| self.graph.needed().contains(at));
+            needed.for_each(|(_, (run, _))| run.recheck_for_goal());
         }
 
         // Once the stores have changed, the earlier steps' answers may be out of date. The later steps
@@ -142,16 +167,16 @@ impl Runner {
         }
 
         let holdup = self.holdup();
-        if let Some(recorder) = &mut self.recorder {
-            let gist = |holdup: &Option<StepStatus>| {
-                holdup.as_ref().map(|step| (step.name.clone(), step.state, step.root().to_owned()))
+        if let Some(reporter) = &mut self.reporter {
+            let summary = |holdup: &Option<StepStatus>| {
+                holdup.as_ref().map(|step| (step.name.clone(), step.state, step.root_cause().to_owned()))
             };
-            if gist(&holdup) != gist(&recorder.holdup) {
-                moved |= recorder.stop();
+            if summary(&holdup) != summary(&reporter.context.holdup) {
+                moved |= reporter.stop();
             }
-            recorder.holdup = holdup;
-            moved |=
-                recorder.holdup.is_some() && advance(recorder, &self.cluster, changes, now, observer, cx);
+            reporter.context.holdup = holdup;
+            moved |= reporter.context.holdup.is_some()
+                && advance(reporter, &self.cluster, changes, now, observer, cx);
         }
         moved || self.cluster.wakeup().count() != changes
     }
@@ -161,17 +186,12 @@ impl Runner {
         if std::mem::replace(&mut self.generation, generation) == generation {
             return false;
         }
-        for (spec, (run, _)) in self.graph.specs().iter().zip(&mut self.runs) {
-            run.restart(spec);
-        }
-        if let Some((recorder, (_, goal))) = self.recorder.as_mut().zip(self.graph.goal()) {
-            recorder.restart(goal);
-        }
+        self.all_runs().for_each(StepRun::restart);
         true
     }
 
     fn goal(&self) -> Option<&StepRun> {
-        self.runs.get(self.graph.goal()?.0).map(|(run, _)| run)
+        self.runs.get(self.graph.goal?).map(|(run, _)| run)
     }
 
     fn is_ready(&self) -> bool {
@@ -195,8 +215,8 @@ impl Runner {
         let now = clock::now();
         // A step whose gate is not open gets its turn when a dependency answers.
         let free = self.runs.iter().filter(|(_, gate)| *gate == Gate::Open).map(|(run, _)| run);
-        let gates = self.needed().filter_map(move |run| run.counts_from(now).filter(|&at| at > now));
-        free.chain(&self.recorder).filter_map(StepRun::alarm).chain(gates)
+        let grace_ends = self.needed().filter_map(move |run| run.counts_from(now).filter(|&at| at > now));
+        free.chain(&self.reporter).filter_map(StepRun::alarm).chain(grace_ends)
     }
 
     /// A single run needs watches only if a step waits, or if optional steps outlast the goal.
@@ -206,7 +226,7 @@ impl Runner {
     }
 
     fn end(&self, once: bool, now: Instant) -> Option<End> {
-        let mut all = self.runs.iter().map(|(run, _)| run).chain(&self.recorder);
+        let mut all = self.runs.iter().map(|(run, _)| run).chain(&self.reporter);
         if let Some(error) = all.clone().find_map(StepRun::fatal_error) {
             return Some(End::Fatal(error.clone()));
         }

@@ -1,92 +1,139 @@
-//! What a step is: something that looks at the cluster and decides.
+//! What a step is. It observes the cluster, and a function without I/O turns that into an [`Assessment`].
 
-use std::rc::Rc;
+use std::time::SystemTime;
 
 use futures::future::LocalBoxFuture;
 
-use super::context::StepContext;
+use super::assessment::Assessment;
+use super::progress::StepStatus;
+use super::reader::Reader;
 use super::reason::Reason;
 use crate::api::retry::Policy;
-use crate::change::Change;
+use crate::change::{Change, WriteOutput};
+use crate::clock::{self, Instant};
 
-pub enum Decision {
-    /// The text says what holds. The step is asked again when something that it read changes.
-    Holds(String),
-    /// It holds, and is not asked again for this cluster and Node. Call [`StepContext::checkpoint`]
-    /// before the reads on which this rests.
-    Done(String),
-    /// The runner makes each of these, whether or not the others succeed, and then asks again.
-    Changes(Vec<Change>),
-}
-
-impl Decision {
-    pub fn changes_or_holds(changes: Vec<Change>, what: String) -> Self {
-        if changes.is_empty() { Self::Holds(what) } else { Self::Changes(changes) }
-    }
-}
-
-/// The runner asks a clone, and takes a new one when the cluster or the Node is replaced. So what a
-/// step remembers in a `Cell` never outlives the cluster on which it was found.
-pub trait Step: Clone + Send + 'static {
-    /// A step never writes and never sleeps. If it does not hold and has nothing to change, it says why.
-    fn decide(&self, context: &StepContext) -> impl Future<Output = Result<Decision, Reason>>;
-
-    /// The server has refused a change, or keeps dropping it. Returns whether the step will do without it, in which case it is
-    /// asked again at once.
-    fn works_around(&self, _change: &Change, _refusal: &str) -> bool {
-        false
-    }
+/// A step never writes and never sleeps. It may remember things in its own fields. The runner works on a
+/// clone, and takes a new one when the cluster or the Node is replaced, so no memory outlives its cluster.
+pub trait Step: Clone + Send + Sync + 'static {
+    type Observed;
 
     const ROLE: Role = Role::Work;
     const RETRY_POLICY: Policy = Policy::REQUEST;
     /// Whether a change to what it read wakes it even in the pause after a failure.
-    const REPAIRS_WHILE_FAILING: bool = false;
+    const WAKES_WHILE_FAILING: bool = false;
     /// How to stop another writer from undoing this step's changes.
     const FIGHT_REMEDY: &'static str = "stop the other writer, or make this step agree with it";
+
+    /// Reads all that `assess` needs. It can be cancelled at any `await`. An error becomes the step's state.
+    fn observe(
+        &mut self,
+        reader: &Reader,
+        context: &Context,
+    ) -> impl Future<Output = Result<Self::Observed, Reason>>;
+
+    /// Decides, with no I/O and no clock. `plan` prints the result, and `run` carries it out.
+    fn assess(&mut self, observed: Self::Observed, context: &Context) -> Assessment;
+
+    /// Gets the result of each of the step's changes, once. That happens before the next `observe`, because
+    /// what must be read can depend on it.
+    fn on_written(&mut self, _result: WriteResult, _now: Instant) {}
 }
 
 #[derive(Debug, Clone, Copy, PartialEq)]
 pub enum Role {
     Work,
-    /// Listed only while it has something to say.
+    /// It is listed only while it has work to do.
     Chore,
-    /// The graph is ready when this step holds. While another step holds it up, a second clone is asked
-    /// with [`StepContext::holdup`] set, so that it can record that.
+    /// It shows what the loader waits for, and stays pending until the loader has given a reason.
+    Placeholder,
+    /// The graph is ready when this step holds.
     Goal,
 }
 
+/// Why a step is assessed.
+#[derive(Debug, Clone, Copy, PartialEq)]
+pub enum Trigger {
+    /// Its dependencies have come to hold.
+    Start,
+    /// It held, and something that it read has changed.
+    Recheck,
+    /// It did not hold.
+    Retry,
+    /// Its changes have just been tried.
+    Written,
+}
+
+/// What the runner knows about one assessment.
+#[derive(Clone)]
+pub struct Context {
+    pub trigger: Trigger,
+    pub now: Instant,
+    pub wall_time: SystemTime,
+    /// The step has held before, on this cluster and Node.
+    pub has_held: bool,
+    /// This is the assessment that [`Assessment::recheck_before_ready`] asked for.
+    pub is_before_ready: bool,
+    /// Diffs may show the values of Secrets.
+    pub shows_secrets: bool,
+    /// For the graph's reporter: the step that keeps the goal from holding.
+    pub holdup: Option<StepStatus>,
+    /// What the loader last reported under this step's name.
+    pub loader_reason: Option<Reason>,
+}
+
+impl Context {
+    pub fn new(trigger: Trigger) -> Self {
+        Self {
+            trigger,
+            now: clock::now(),
+            wall_time: clock::wall(),
+            has_held: false,
+            is_before_ready: false,
+            shows_secrets: false,
+            holdup: None,
+            loader_reason: None,
+        }
+    }
+}
+
+pub struct WriteResult {
+    pub change: Change,
+    pub output: Result<WriteOutput, Reason>,
+    /// The server refused an optional change. That is no failure of the step, which is assessed again at once.
+    pub is_skipped: bool,
+}
+
+impl WriteResult {
+    /// The server's refusal, if the change was skipped.
+    pub fn skipped_because(&self) -> Option<String> {
+        Some(self.output.as_ref().err().filter(|_| self.is_skipped)?.cause.clone())
+    }
+}
+
 /// [`Step`] without its type.
-pub(super) trait AnyStep: Send {
-    fn decide<'a>(&'a self, context: &'a StepContext) -> LocalBoxFuture<'a, Result<Decision, Reason>>;
-    fn works_around(&self, change: &Change, refusal: &str) -> bool;
-    fn fresh(&self) -> Rc<dyn AnyStep>;
-    fn retry_policy(&self) -> Policy;
-    fn repairs_while_failing(&self) -> bool;
-    fn fight_remedy(&self) -> &'static str;
+pub(super) trait AnyStep: Send + Sync {
+    fn evaluate<'a>(&'a mut self, reader: &'a Reader, context: Context) -> LocalBoxFuture<'a, Assessment>;
+    fn on_written(&mut self, result: WriteResult);
+    fn boxed_clone(&self) -> Box<dyn AnyStep>;
 }
 
 impl<S: Step> AnyStep for S {
-    fn decide<'a>(&'a self, context: &'a StepContext) -> LocalBoxFuture<'a, Result<Decision, Reason>> {
-        Box::pin(Step::decide(self, context))
+    fn evaluate<'a>(&'a mut self, reader: &'a Reader, context: Context) -> LocalBoxFuture<'a, Assessment> {
+        Box::pin(async move {
+            match self.observe(reader, &context).await {
+                Ok(observed) => {
+                    self.assess(observed, &Context { now: clock::now(), wall_time: clock::wall(), ..context })
+                }
+                Err(reason) => reason.into(),
+            }
+        })
     }
 
-    fn works_around(&self, change: &Change, refusal: &str) -> bool {
-        Step::works_around(self, change, refusal)
+    fn on_written(&mut self, result: WriteResult) {
+        Step::on_written(self, result, clock::now());
     }
 
-    fn fresh(&self) -> Rc<dyn AnyStep> {
-        Rc::new(self.clone())
-    }
-
-    fn retry_policy(&self) -> Policy {
-        S::RETRY_POLICY
-    }
-
-    fn repairs_while_failing(&self) -> bool {
-        S::REPAIRS_WHILE_FAILING
-    }
-
-    fn fight_remedy(&self) -> &'static str {
-        S::FIGHT_REMEDY
+    fn boxed_clone(&self) -> Box<dyn AnyStep> {
+        Box::new(self.clone())
     }
 }

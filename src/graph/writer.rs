@@ -6,37 +6,29 @@ use std::rc::Rc;
 
 use futures::future::LocalBoxFuture;
 
-use super::limiter::UndoLimiter;
-use super::reason::{FightCause, Reason};
-use super::step::AnyStep;
-use super::wording::cause;
+use super::fights::{CHANGE_DROPPED, FightLimiter};
+use super::reason::Reason;
+use super::step::WriteResult;
+use crate::api::Error;
 use crate::api::resource::ObjectRef;
 use crate::cache::Cluster;
-use crate::change::{Change, Outcome, Write, write};
+use crate::change::{Change, Outcome, Write, WriteOutput, write};
 use crate::clock;
 
-/// Fewer than the client lets through, so that reads need not queue behind slow writes. The runner
+/// These are fewer than the client lets through, so that reads need not queue behind slow writes. The runner
 /// offers room in the graph's order, so a thousand rules cannot keep the untaint waiting.
 const WRITES_PER_TYPE: usize = 6;
 const WRITES_APART_FROM_NODES: usize = 10;
 
-pub struct Attempt {
-    /// The change, if it was made and read back.
-    pub shown: Option<Box<Change>>,
-    /// It was shown, and puts back what someone had undone.
-    pub is_repair: bool,
-    pub result: Result<(), Reason>,
-}
-
-/// What a write goes to. The condition has a lane of its own, as it must be able to report a write that hangs.
+/// What a write goes to. The condition counts apart from its Node, as it must be able to report a write that hangs.
 #[derive(Clone, PartialEq)]
-struct Target {
+struct WriteTarget {
     object: ObjectRef,
     is_node: bool,
     is_condition: bool,
 }
 
-impl Target {
+impl WriteTarget {
     fn of(change: &Change) -> Self {
         let is_condition = matches!(change.write, Write::Condition { .. });
         Self { object: change.object.clone(), is_node: change.node_name().is_some(), is_condition }
@@ -45,8 +37,8 @@ impl Target {
 
 pub struct Writer {
     cluster: Rc<Cluster>,
-    limiter: RefCell<UndoLimiter>,
-    under_way: RefCell<Vec<Target>>,
+    pub limiter: RefCell<FightLimiter>,
+    under_way: RefCell<Vec<WriteTarget>>,
 }
 
 impl Writer {
@@ -55,7 +47,8 @@ impl Writer {
     }
 
     pub fn has_room(&self, change: &Change) -> bool {
-        let (target, under_way) = (Target::of(change), self.under_way.borrow());
+        let target = WriteTarget::of(change);
+        let under_way = self.under_way.borrow();
         let mut same_type = under_way.iter().filter(|other| {
             other.is_condition == target.is_condition && other.object.resource == change.object.resource
         });
@@ -64,56 +57,48 @@ impl Writer {
             && same_type.all(|other| other.object != change.object)
     }
 
-    /// There must be room for it. The future must be polled to its end.
+    /// There must be room for the change. The future must be polled to its end.
     pub fn start(
-        self: &Rc<Self>,
-        name: &str,
-        step: &Rc<dyn AnyStep>,
+        self: Rc<Self>,
+        step: String,
+        fight_remedy: &'static str,
         change: Change,
-    ) -> LocalBoxFuture<'static, Attempt> {
-        let (target, change) = (Target::of(&change), Box::new(change));
+    ) -> LocalBoxFuture<'static, WriteResult> {
+        let target = WriteTarget::of(&change);
         self.under_way.borrow_mut().push(target.clone());
-        let (writer, name, step) = (self.clone(), name.to_owned(), step.clone());
         Box::pin(async move {
-            let outcome = match writer.attempt(&name, &*step, &change).await {
-                Err(reason) if reason.is_refusal() && step.works_around(&change, &cause(&reason)) => {
-                    Ok(Outcome::Outdated)
-                }
-                outcome => outcome,
-            };
-            writer.under_way.borrow_mut().retain(|other| *other != target);
-            let shown = (outcome == Ok(Outcome::Shown)).then_some(change);
-            let is_repair =
-                shown.as_ref().is_some_and(|change| writer.limiter.borrow_mut().is_repair(&name, change));
-            Attempt { shown, is_repair, result: outcome.map(drop) }
+            let output = self.attempt(&step, fight_remedy, &change).await;
+            self.under_way.borrow_mut().retain(|other| *other != target);
+            let is_skipped = change.is_optional && output.as_ref().is_err_and(is_refusal);
+            WriteResult { change, output, is_skipped }
         })
     }
 
-    async fn attempt(&self, name: &str, step: &dyn AnyStep, change: &Change) -> Result<Outcome, Reason> {
+    async fn attempt(&self, step: &str, fight_remedy: &str, change: &Change) -> Result<WriteOutput, Reason> {
         if let Some(reason) = Reason::against(change) {
             return Err(reason);
         }
         if write::is_outdated(&self.cluster, change) {
-            return Ok(Outcome::Outdated);
+            return Ok(Outcome::Outdated.into());
         }
-        let refusal = self.limiter.borrow().check(name, change, clock::now());
-        if let Some(mut refusal) = refusal {
-            if let FightCause::Undone { rivals, remedy } = &mut refusal.fight.cause {
-                *remedy = step.fight_remedy();
-                if !refusal.knows_rivals {
-                    *rivals =
-                        write::rivals(&self.cluster, &change.object, &refusal.written_field.field).await?;
-                    self.limiter.borrow_mut().note_rivals(name, change, &refusal.written_field, rivals);
-                }
+        let fight = self.limiter.borrow().check(step, change, clock::now());
+        if let Some(mut fight) = fight {
+            if fight.needs_rivals() {
+                let rivals = write::rivals(&self.cluster, &change.object, &fight.field.path).await?;
+                self.limiter.borrow_mut().note_rivals(&mut fight, rivals);
             }
-            return Err(Reason::Fight(refusal.fight.into()));
+            return Err(fight.reason(&change.object, fight_remedy));
         }
-        let outcome = write::write(&self.cluster, change).await;
-        let outcome =
-            outcome.map_err(|error| Reason::WriteFailed { object: change.object.clone().into(), error })?;
-        if outcome != Outcome::Outdated {
-            self.limiter.borrow_mut().note(name, change, outcome, clock::now());
+        let output = write::write(&self.cluster, change).await;
+        let output = output.map_err(|error| Reason::write_failed(&change.object, error))?;
+        if output.outcome != Outcome::Outdated {
+            self.limiter.borrow_mut().note(step, change, output.outcome, clock::now());
         }
-        Ok(outcome)
+        Ok(output)
     }
+}
+
+/// Whether the server will not store a change, as with an admission policy against it.
+fn is_refusal(reason: &Reason) -> bool {
+    reason.is_forbidden() || matches!(reason.error, Some(Error::Invalid(_))) || reason.code == CHANGE_DROPPED
 }

@@ -14,7 +14,7 @@ use crate::api::refusal::public_path;
 use crate::config::{self, Config, StepName, Target};
 use crate::input::{Budget, InputError, Place, PublicWords, file};
 use crate::template::Inputs;
-use crate::template::facts::Facts;
+use crate::template::facts::{Facts, Used};
 
 /// Each is compared with each other.
 const PATCH_LIMIT: usize = 100;
@@ -117,6 +117,11 @@ impl Content {
 
     pub fn used_facts(&self) -> BTreeSet<&'static str> {
         self.recipes().flat_map(|(_, recipe)| recipe.facts.clone()).collect()
+    }
+
+    /// These facts with their values. It is `None` if samples stood in for the facts.
+    pub fn facts_named(&self, names: &BTreeSet<&'static str>) -> Option<Used> {
+        self.facts.as_ref().map(|facts| Used::of(names.clone(), facts))
     }
 
     pub fn objects(&self) -> impl Iterator<Item = (&StepName, &Manifest)> {

@@ -115,7 +115,12 @@ pub fn address(step: &str) -> ObjectRef {
         true => format!("nodestrap.{step}"),
         false => format!("nodestrap.{plain}0.{}", text::fingerprint(step)),
     };
-    ApiResource::secrets().object(NAMESPACE, &name)
+    named(&name)
+}
+
+/// The record in the Secret of this name.
+pub fn named(secret: &str) -> ObjectRef {
+    ApiResource::secrets().object(NAMESPACE, secret)
 }
 
 /// The records of all steps.

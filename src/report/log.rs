@@ -122,15 +122,7 @@ mod tests {
     use super::*;
 
     fn seconds_with_entries(state: State) -> Vec<u64> {
-        let step = StepStatus {
-            name: "a".into(),
-            state,
-            reason: "b".into(),
-            wording: None,
-            since: clock::wall(),
-            optional: false,
-            drifted: 0,
-        };
+        let step = StepStatus { state, reason: "b".into(), ..StepStatus::pending("a", false) };
         let (mut log, start) = (Log::default(), clock::now());
         (0..6000).filter(|&second| log.news(&step, start + Duration::from_secs(second)).is_some()).collect()
     }

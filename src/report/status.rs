@@ -187,9 +187,9 @@ impl Publisher {
             name: step.name.clone(),
             state: step.state,
             reason: step.reason.clone(),
-            code: step.wording.as_ref().map(|wording| wording.code.to_owned()),
-            objects: step.wording.iter().flat_map(|wording| wording.objects.clone()).collect(),
-            remedy: step.wording.as_ref().map(|wording| wording.remedy.clone()),
+            code: step.detail.as_ref().map(|detail| detail.code.to_owned()),
+            objects: step.detail.iter().flat_map(|detail| detail.objects.clone()).collect(),
+            remedy: step.detail.as_ref().map(|detail| detail.remedy.clone()),
             since: humantime::format_rfc3339_seconds(step.since).to_string(),
             optional: step.optional,
             messages: Vec::new(),
@@ -219,7 +219,7 @@ impl Publisher {
         let messages = progress
             .steps
             .iter()
-            .filter_map(|step| Some((&step.name, step.wording.as_ref()?.withheld.as_ref()?.reveal())));
+            .filter_map(|step| Some((&step.name, step.detail.as_ref()?.withheld.as_ref()?.reveal())));
         let (messages, path) = (BTreeMap::from_iter(messages), self.path.with_file_name(MESSAGES_FILE));
         if messages.is_empty() {
             return fs::remove_file(&path).or_else(|error| if path.exists() { Err(error) } else { Ok(()) });

@@ -5,18 +5,30 @@ use std::rc::Rc;
 use std::sync::Arc;
 use std::time::Duration;
 
-use super::lookup::TypeLookup;
+use super::apply_step::ApplySteps;
+use super::inventory::record_unreadable;
+use super::lookup::{TypeLookup, type_not_served};
 use crate::api::resource::ObjectRef;
 use crate::api::wire::object::Object;
-use crate::change::apply_request::Preconditions;
 use crate::change::{Change, Write};
-use crate::config::Target;
-use crate::graph::{Decision, Obstacle, Reason, Step, StepContext, Trigger};
+use crate::config::{Settings, Target};
+use crate::graph::{Assessment, Context, Reader, Reason, ReasonKind, Step, StepSpec, Trigger};
+use crate::input::text;
 use crate::manifests::Key;
 use crate::manifests::record::{self, Stored};
 
 /// No watch tells of a new type.
 const DISCOVERY_INTERVAL: Duration = Duration::from_secs(60);
+
+pub fn steps(settings: &Settings, applies: &ApplySteps) -> impl Iterator<Item = StepSpec> {
+    settings.absent.iter().filter_map(|(name, table)| {
+        let step = Absent::new(Target::new(table.resource.as_ref(), table.namespace.as_deref())?, applies);
+        Some(
+            StepSpec::new(&format!("absent.{name}"), &[super::API], step)
+                .placed(&table.after, table.optional),
+        )
+    })
+}
 
 #[derive(Clone)]
 pub struct Absent {
@@ -26,83 +38,117 @@ pub struct Absent {
     configured: Arc<BTreeSet<Key>>,
 }
 
+pub enum Observed {
+    /// The server lacks the type, and its name is no slip for another.
+    NoSuchType,
+    Gone(ObjectRef),
+    Live {
+        address: ObjectRef,
+        live: Rc<Object>,
+        records: Vec<Rc<Stored>>,
+    },
+}
+
 impl Step for Absent {
+    type Observed = Observed;
     const FIGHT_REMEDY: &'static str = "stop whatever creates it";
 
-    async fn decide(&self, context: &StepContext) -> Result<Decision, Reason> {
+    async fn observe(&mut self, reader: &Reader, context: &Context) -> Result<Observed, Reason> {
         let Target { resource, namespace, name } = &self.target;
-        let address = match self.kind.resource(context).await {
-            Err(Reason::TypeNotServed { .. }) if !context.may_be_misspelt(&resource.kind).await? => {
-                context.recheck_in(DISCOVERY_INTERVAL);
-                context.recheck_before_ready();
-                return Ok(Decision::Holds(format!("the server has no resource type {:?}", resource.kind)));
+        let address = match self.kind.find(reader).await? {
+            Some(found) => found.object(namespace, name),
+            None if reader.may_be_misspelt(&resource.kind).await? => return Err(type_not_served(resource)),
+            None => return Ok(Observed::NoSuchType),
+        };
+        let found = reader.list::<Object>(&address.query(), context.trigger == Trigger::Written).await;
+        let Some(live) = found.inspect_err(|error| self.kind.forget_if_gone(error))?.pop() else {
+            return Ok(Observed::Gone(address));
+        };
+        // An agent records an object before it creates it. So a list that follows the read has any holder.
+        let records =
+            if live.is_terminating() { Vec::new() } else { reader.list(&record::all(), true).await? };
+        Ok(Observed::Live { address, live, records })
+    }
+
+    fn assess(&mut self, observed: Observed, context: &Context) -> Assessment {
+        match observed {
+            Observed::NoSuchType => {
+                let holds = Assessment::holds(format!(
+                    "the server has no resource type {:?}",
+                    self.target.resource.kind
+                ));
+                Assessment {
+                    recheck_before_ready: true,
+                    ..holds.with_recheck(context.now + DISCOVERY_INTERVAL)
+                }
             }
-            found => found?.object(namespace, name),
-        };
-        let live = match context.trigger {
-            Trigger::Written => context.relist::<Object>(&address.query()).await,
-            _ => context.watch(&address.query()).await,
-        };
-        let Some(live) = live.map_err(|error| self.kind.explain(error))?.pop() else {
-            return Ok(Decision::Holds(format!("{address} does not exist")));
-        };
-        if live.is_terminating() {
-            let finalizers =
-                ["/metadata/finalizers", "/spec/finalizers"].into_iter().flat_map(|at| live.list(at));
-            let finalizers = finalizers.filter_map(|name| Some(name.as_str()?.to_owned())).collect();
-            return Err(Obstacle::NotGone { object: address, finalizers }.into());
-        }
-        self.check_holders(context, &address, &live).await?;
-        Ok(Decision::Changes(vec![Change {
-            object: address,
-            reason: "Deleted",
-            diff: vec!["- delete".into()],
-            summary: "deleted".into(),
-            warning: None,
-            write: Write::Delete {
-                preconditions: Preconditions::of(&live),
-                cache_precondition: Rc::new(|| true),
+            Observed::Gone(address) => Assessment::holds(format!("{address} does not exist")),
+            Observed::Live { address, live, .. } if live.is_terminating() => not_gone(&address, &live).into(),
+            Observed::Live { address, live, records } => match self.find_holder(&address, &live, &records) {
+                Some(reason) => reason.into(),
+                None => {
+                    let write = Write::delete(&live, Rc::new(|| true));
+                    let holds = Assessment::holds(format!("{address} does not exist"));
+                    holds.with_changes([Change::new(
+                        address,
+                        "Deleted",
+                        vec!["- delete".into()],
+                        "deleted",
+                        write,
+                    )])
+                }
             },
-        }]))
+        }
     }
 }
 
 impl Absent {
-    pub fn new(target: Target, configured: &Arc<BTreeSet<Key>>) -> Self {
-        Self { kind: TypeLookup::new(&target.resource), target, configured: configured.clone() }
+    pub fn new(target: Target, applies: &ApplySteps) -> Self {
+        Self { kind: TypeLookup::new(&target.resource), target, configured: applies.keys.clone() }
     }
 
-    /// An agent records an object before it creates it. So a list that follows the read has any holder.
-    async fn check_holders(
-        &self,
-        context: &StepContext,
-        address: &ObjectRef,
-        live: &Object,
-    ) -> Result<(), Reason> {
+    /// The reason not to delete the object, if an apply step holds it or something that would go with it.
+    fn find_holder(&self, address: &ObjectRef, live: &Object, records: &[Rc<Stored>]) -> Option<Reason> {
         let own = Key::of(address);
-        let goes_with_it = |key: &Key| {
+        let goes_with_it = |key: &&Key| {
             key.is_at(address)
                 || (own.is("", "Namespace") && key.namespace == own.name && !key.is_global())
                 || (own.is_definition() && key.is(live.text("/spec/group"), live.text("/spec/names/kind")))
         };
-        let held = |holder: String, key: &Key| {
-            let lost =
-                if key.is_at(address) { "it".into() } else { format!("{key}, which would go with it") };
-            Err(Obstacle::Held { object: address.clone(), holder, lost }.into())
-        };
-        for stored in context.relist::<Stored>(&record::all()).await? {
-            let record = stored.record.as_ref().map_err(|cause| Obstacle::RecordUnreadable {
-                record: record::all().resource.object(&record::all().namespace, &stored.name),
-                cause: (*cause).into(),
-            })?;
-            let mut wanted = record.objects.iter().filter(|(_, entry)| entry.is_desired());
-            if let Some((key, _)) = wanted.find(|(key, _)| goes_with_it(key)) {
-                return held(format!("the record {}", stored.name), key);
+        let in_record = |stored: &Rc<Stored>| match &stored.record {
+            Err(cause) => Some(record_unreadable(&record::named(&stored.name), cause)),
+            Ok(record) => {
+                let mut desired =
+                    record.objects.iter().filter(|(_, entry)| entry.is_desired()).map(|(key, _)| key);
+                Some(object_held(
+                    address,
+                    &format!("the record {}", stored.name),
+                    desired.find(goes_with_it)?,
+                ))
             }
-        }
-        self.configured
-            .iter()
-            .find(|key| goes_with_it(key))
-            .map_or(Ok(()), |key| held("an apply step".into(), key))
+        };
+        let in_files =
+            || Some(object_held(address, "an apply step", self.configured.iter().find(goes_with_it)?));
+        records.iter().find_map(in_record).or_else(in_files)
     }
+}
+
+fn object_held(object: &ObjectRef, holder: &str, held: &Key) -> Reason {
+    let held = if held.is_at(object) { "it".into() } else { format!("{held}, which would go with it") };
+    let remedy =
+        "take it out of that step's manifests, or delete the record of a step that no node has any more";
+    ReasonKind::Blocked
+        .reason("object-held", format!("{object} is not deleted, as {holder} holds {held}"), remedy)
+        .about([object])
+}
+
+fn not_gone(object: &ObjectRef, live: &Object) -> Reason {
+    let finalizers = ["/metadata/finalizers", "/spec/finalizers"].into_iter().flat_map(|at| live.list(at));
+    let cause = match text::non_empty(text::some_of(finalizers.filter_map(|name| name.as_str()), " and ")) {
+        None => format!("{object} is being deleted"),
+        Some(names) => format!("{object} is being deleted, and is held by the finalizer {names}"),
+    };
+    ReasonKind::Waiting
+        .reason("not-gone", cause, "start the controller that lifts its finalizers, or remove them")
+        .about([object])
 }

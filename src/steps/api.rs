@@ -2,8 +2,9 @@
 
 use std::time::Duration;
 
+use crate::api::Error;
 use crate::api::retry::Policy;
-use crate::graph::{Decision, Reason, Step, StepContext};
+use crate::graph::{Assessment, Context, Reader, Reason, Step};
 
 /// How often the credential files are checked for a change. It costs no request.
 const CREDENTIAL_CHECK_INTERVAL: Duration = Duration::from_secs(2);
@@ -12,10 +13,19 @@ const CREDENTIAL_CHECK_INTERVAL: Duration = Duration::from_secs(2);
 pub struct Api;
 
 impl Step for Api {
+    /// The server's address.
+    type Observed = Result<String, Error>;
     const RETRY_POLICY: Policy = Policy::PROBE;
 
-    async fn decide(&self, context: &StepContext) -> Result<Decision, Reason> {
-        context.recheck_in(CREDENTIAL_CHECK_INTERVAL);
-        Ok(Decision::Holds(format!("{} is ready", context.connect().await?)))
+    async fn observe(&mut self, reader: &Reader, _: &Context) -> Result<Self::Observed, Reason> {
+        Ok(reader.connect().await)
+    }
+
+    fn assess(&mut self, server: Self::Observed, context: &Context) -> Assessment {
+        let assessment = match server {
+            Ok(server) => Assessment::holds(format!("{server} is ready")),
+            Err(error) => Reason::from(error).into(),
+        };
+        assessment.with_recheck(context.now + CREDENTIAL_CHECK_INTERVAL)
     }
 }

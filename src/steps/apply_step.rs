@@ -1,13 +1,16 @@
-//! What a patch or a wait knows of the apply step that has its object.
+//! What the other steps know of the apply steps.
 
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
 use crate::api::resource::ObjectRef;
 use crate::api::wire::object::Object;
 use crate::api::wire::outline::APPLIED_ANNOTATION;
+use crate::config::Settings;
 use crate::manifests::record::Record;
 use crate::manifests::standing::{Bid, Standing};
-use crate::manifests::{Bundle, Desired, Key, Patch, patch_fields};
+use crate::manifests::{Bundle, Content, Desired, Key, Patch, patch_fields};
+use crate::template::facts::Used;
 
 #[derive(Clone)]
 pub struct ApplyStep {
@@ -15,6 +18,34 @@ pub struct ApplyStep {
     pub bundle: Arc<Bundle>,
     pub revision: u64,
     pub is_once: bool,
+    /// The facts that its objects were rendered with.
+    pub facts: Used,
+}
+
+pub struct ApplySteps {
+    pub by_name: BTreeMap<String, ApplyStep>,
+    /// The objects of all of them.
+    pub keys: Arc<BTreeSet<Key>>,
+}
+
+impl ApplySteps {
+    /// Takes the manifests out of `content`.
+    pub fn take_from(settings: &Settings, content: &mut Content) -> Self {
+        let keys = Arc::new(content.objects().map(|(_, manifest)| manifest.key()).collect());
+        let mut by_name = BTreeMap::new();
+        for ((name, table), manifests) in
+            settings.apply.iter().zip(std::mem::take(&mut content.applies).into_values())
+        {
+            let name = format!("apply.{name}");
+            let facts = content.facts_named(&manifests.recipe.facts).unwrap_or_default();
+            let bundle = Arc::new(Bundle::of(manifests, &table.ignore));
+            by_name.insert(
+                name.clone(),
+                ApplyStep { name, bundle, revision: table.revision, is_once: table.once, facts },
+            );
+        }
+        Self { by_name, keys }
+    }
 }
 
 fn has_applied(record: &Record, desired: &Desired) -> bool {
@@ -48,11 +79,13 @@ impl ApplyStep {
         })
     }
 
-    /// For a plan: whether this step has yet to write the patch, so that the plan shows it already.
-    pub fn will_write(&self, record: &Record, patch: &Patch, address: &ObjectRef) -> bool {
+    /// Whether an apply of the object writes the whole patch. It does not if the patch sets an ignored field.
+    pub fn writes_all_of(&self, patch: &Patch, address: &ObjectRef) -> bool {
         self.desired_at(address).is_some_and(|desired| {
-            let is_patched = |path: &[_]| patch_fields::touches(&patch.body, path, desired.manifest.schema());
-            !has_applied(record, desired) && !desired.ignored.iter().any(|path| is_patched(&path.0))
+            !desired
+                .ignored
+                .iter()
+                .any(|path| patch_fields::touches(&patch.body, &path.0, desired.manifest.schema()))
         })
     }
 

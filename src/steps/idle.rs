@@ -1,14 +1,22 @@
 //! A step with nothing to do, such as a table with `enabled = false`. It keeps its place, so that other
 //! steps may still come after it.
 
-use crate::graph::{Decision, Reason, Step, StepContext};
+use crate::graph::{Assessment, Context, Reader, Reason, Step};
 
-/// With the reason.
+/// The text says why there is nothing to do.
 #[derive(Clone)]
 pub struct Idle(pub &'static str);
 
+pub const EMPTY_TEMPLATE: Idle = Idle("its template gives nothing here");
+
 impl Step for Idle {
-    async fn decide(&self, _: &StepContext) -> Result<Decision, Reason> {
-        Ok(Decision::Holds(self.0.into()))
+    type Observed = ();
+
+    async fn observe(&mut self, _: &Reader, _: &Context) -> Result<(), Reason> {
+        Ok(())
+    }
+
+    fn assess(&mut self, (): (), _: &Context) -> Assessment {
+        Assessment::holds(self.0)
     }
 }

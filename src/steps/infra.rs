@@ -1,19 +1,19 @@
 //! `infra`: enough schedulable nodes carry the infra labels.
 
-use std::cell::{Cell, RefCell};
 use std::collections::BTreeMap;
 use std::rc::Rc;
 use std::sync::Arc;
 use std::time::Duration;
 
+use humantime::format_duration;
+
 use super::causes;
+use super::rule::lookalike_note;
 use crate::api::retry::MAX_RETRY_INTERVAL;
-use crate::change::{Change, Write};
-use crate::clock::{self, Instant};
+use crate::change::Change;
+use crate::clock::Instant;
 use crate::config::Settings;
-use crate::graph::{
-    Decision, InfraShortage, Reason, Root, Step, StepContext, Trigger, lookalike_note, stranded_note,
-};
+use crate::graph::{Assessment, Context, Reader, Reason, ReasonKind, RootCause, Step, Trigger, WriteResult};
 use crate::input::text;
 use crate::scheduling::infra::{Candidate, Choice, Chooser, Policy};
 use crate::scheduling::node::{Node, Obstacle, lookalikes};
@@ -23,156 +23,190 @@ use crate::scheduling::rules::Rules;
 const MAX_REFUSALS: usize = 16;
 /// While `min` is met, a node that has refused is left alone for this long.
 const REFUSAL_TTL: Duration = Duration::from_secs(600);
+const MAX_NODES_DIAGNOSED: usize = 8;
 
 #[derive(Clone)]
 pub struct Infra {
-    policy: Option<Policy>,
+    policy: Policy,
+    is_enabled: bool,
     rules: Arc<Rules>,
-    unmet_since: Cell<Option<Instant>>,
+    /// Since when fewer than `min` nodes have served.
+    short_since: Option<Instant>,
     /// When each node refused the labels, and in which words.
-    refusals: RefCell<BTreeMap<String, (Instant, String)>>,
+    refusals: BTreeMap<String, (Instant, String)>,
+}
+
+pub struct Observed {
+    nodes: Vec<Rc<Node>>,
+    /// It is made while observing, as it says what else must be read.
+    choice: Choice,
+    /// While too few serve: each node that does not, and why.
+    obstacles: Vec<(String, String)>,
+    /// For the first of those: what keeps it from serving, if that is its own state rather than our settings.
+    root_causes: Vec<Option<RootCause>>,
+}
+
+impl Step for Infra {
+    /// It is `None` if the step is disabled.
+    type Observed = Option<Observed>;
+
+    async fn observe(&mut self, reader: &Reader, context: &Context) -> Result<Self::Observed, Reason> {
+        if !self.is_enabled {
+            return Ok(None);
+        }
+        self.short_since.take_if(|_| context.trigger == Trigger::Start);
+        // No refusal expires in the middle of a search, or slow refusals could keep that from ending.
+        if context.trigger != Trigger::Written {
+            let ttl = self.refusal_ttl();
+            self.refusals.retain(|node, (at, _)| context.now < *at + ttl && reader.has_node(node));
+        }
+        let agent = reader.own_name()?;
+        let mut observed = self.choose(reader.nodes().await?, &agent, context.now);
+        if observed.choice.removes {
+            reader.reread_nodes(Some(&self.policy.labels)).await?;
+            observed = self.choose(reader.nodes().await?, &agent, context.now);
+        }
+        for (name, _) in observed.obstacles.iter().take(MAX_NODES_DIAGNOSED) {
+            let node = reader.node(name).await?.unwrap_or_default();
+            let has_root_cause = observed.root_causes.iter().any(Option::is_some);
+            observed.root_causes.push(match node.obstacle(&self.policy.tolerate) {
+                // Only the first is shown, and each costs watches.
+                Some(Obstacle::NotReady) if has_root_cause => Some(RootCause::default()),
+                Some(Obstacle::NotReady) => causes::of_node(reader, &node).await,
+                Some(Obstacle::Taint(taint)) => causes::of_taint(taint),
+                _ => None,
+            });
+        }
+        Ok(Some(observed))
+    }
+
+    fn assess(&mut self, observed: Self::Observed, context: &Context) -> Assessment {
+        let Some(mut observed) = observed else { return Assessment::holds("disabled") };
+        let is_short = observed.choice.serving.len() < self.policy.min;
+        self.short_since = is_short.then(|| self.short_since.unwrap_or(context.now));
+        let changes = std::mem::take(&mut observed.choice.changes);
+        let changes =
+            Vec::from_iter(changes.into_iter().filter_map(|after| self.change(&observed.nodes, after)));
+        let assessment = if !changes.is_empty() {
+            Assessment::changing(changes)
+        } else if is_short {
+            self.shortage(observed).into()
+        } else {
+            Assessment::holds(self.describe(&observed))
+        };
+        let replacement =
+            self.short_since.map(|since| since + self.policy.replace_after).filter(|&at| at > context.now);
+        let second_chance = self.refusals.values().map(|(at, _)| *at + self.refusal_ttl()).min();
+        assessment.with_recheck(replacement).with_recheck(second_chance)
+    }
+
+    fn on_written(&mut self, result: WriteResult, now: Instant) {
+        if let Some(refusal) = result.skipped_because() {
+            self.refusals.insert(result.change.object.name, (now, refusal));
+        }
+    }
 }
 
 impl Infra {
     pub fn new(settings: &Settings, rules: &Arc<Rules>) -> Self {
         Self {
+            policy: settings.infra.policy(),
+            is_enabled: settings.infra.enabled,
             rules: rules.clone(),
-            policy: settings.infra.enabled.then(|| settings.infra.policy()),
-            unmet_since: Cell::default(),
-            refusals: RefCell::default(),
+            short_since: None,
+            refusals: BTreeMap::new(),
         }
     }
 
-    /// The decision, and whether it takes labels away.
-    fn judge(&self, policy: &Policy, agent: &str, nodes: &[Rc<Node>]) -> (Result<Decision, Reason>, bool) {
-        let ruled: Vec<_> = nodes.iter().map(|node| self.rules.foresee(node, agent).map(Rc::new)).collect();
-        let candidates: Vec<_> = nodes
+    fn refusal_ttl(&self) -> Duration {
+        if self.short_since.is_some() { MAX_RETRY_INTERVAL } else { REFUSAL_TTL }
+    }
+
+    fn choose(&self, nodes: Vec<Rc<Node>>, agent: &str, now: Instant) -> Observed {
+        let ruled = Vec::from_iter(nodes.iter().map(|node| self.rules.after_all(node, agent).map(Rc::new)));
+        let candidates = nodes
             .iter()
             .zip(&ruled)
-            .map(|(now, ruled)| Candidate { now, ruled: ruled.as_ref().unwrap_or(now) })
-            .collect();
-        let since = self.unmet_since.take().unwrap_or_else(clock::now);
-        let choose = |chooser: &Chooser| chooser.choose(&candidates, Some(clock::since(since)));
-        let refusals = self.refusals.borrow();
-        let mut chooser = Chooser::new(policy, agent).passing_over(refusals.keys().cloned().collect());
-        let mut choice = choose(&chooser);
-        if choice.changes.is_empty() && choice.serving.len() < policy.min && !refusals.is_empty() {
-            // There is no way round them, so they are tried again, and their refusal is the step's.
-            chooser = Chooser::new(policy, agent);
-            choice = choose(&chooser);
+            .map(|(now, ruled)| Candidate { now, ruled: ruled.as_ref().unwrap_or(now) });
+        let candidates = Vec::from_iter(candidates);
+        let short_for = Some(now - self.short_since.unwrap_or(now));
+        let is_stuck = |choice: &Choice| choice.changes.is_empty() && choice.serving.len() < self.policy.min;
+        let mut chooser =
+            Chooser::new(&self.policy, agent).passing_over(self.refusals.keys().cloned().collect());
+        let mut choice = chooser.choose(&candidates, short_for);
+        if is_stuck(&choice) && !self.refusals.is_empty() {
+            // Only the nodes that refused are left. They are tried again, and their refusal is the step's.
+            chooser = Chooser::new(&self.policy, agent);
+            choice = chooser.choose(&candidates, short_for);
         }
-        let Choice { changes, removes, serving, stranded } = choice;
-        self.unmet_since.set((serving.len() < policy.min).then_some(since));
-
-        let before = |after: &Node| nodes.iter().find(|node| node.name == after.name);
-        let changes: Vec<_> =
-            changes.into_iter().filter_map(|after| Change::node(before(&after)?, after)).collect();
-        if !changes.is_empty() {
-            return (Ok(Decision::Changes(changes)), removes);
-        }
-        if serving.len() >= policy.min {
-            let holders =
-                if serving.is_empty() { "no schedulable node".into() } else { text::some_of(&serving, ", ") };
-            let mut holds = format!("{} is on {holders}{}", policy.labels, stranded_note(&stranded));
-            let meant = lookalikes(&policy.names, nodes.iter().map(|node| node.name.as_str()));
-            holds += &lookalike_note(meant);
-            if !refusals.is_empty() {
-                holds += &format!(
-                    "; passed over: {}",
-                    text::some_of(refusals.values().map(|(_, words)| words), "; ")
-                );
-            }
-            return (Ok(Decision::Holds(holds)), false);
-        }
-        let obstacles = chooser.obstacles(&candidates);
-        let has_spare = policy.names.is_empty() && candidates.len() > obstacles.len() + serving.len();
-        let replace_after = has_spare.then_some(policy.replace_after);
-        let shortage = InfraShortage {
-            serving: serving.len(),
-            min: policy.min,
-            obstacles,
-            replace_after,
-            stranded,
-            root: Box::default(),
-            are_all_ailing: false,
-        };
-        (Err(Reason::InfraShort(shortage)), false)
+        let obstacles = if is_stuck(&choice) { chooser.obstacles(&candidates) } else { Vec::new() };
+        Observed { nodes, choice, obstacles, root_causes: Vec::new() }
     }
 
-    fn refusal_lasts(&self) -> Duration {
-        if self.unmet_since.get().is_some() { MAX_RETRY_INTERVAL } else { REFUSAL_TTL }
+    /// If we picked the node and it refuses the labels, another one can take its place.
+    fn change(&self, nodes: &[Rc<Node>], after: Node) -> Option<Change> {
+        let Policy { names, labels, .. } = &self.policy;
+        let before = nodes.iter().find(|node| node.name == after.name)?;
+        let is_our_pick = names.is_empty() && labels.are_on(&after.labels) && !labels.are_on(&before.labels);
+        let is_optional =
+            is_our_pick && !self.refusals.contains_key(&before.name) && self.refusals.len() < MAX_REFUSALS;
+        Some(Change { is_optional, ..Change::node(before, after)? })
     }
-}
 
-/// Our own settings are no remedy for a node that is not Ready, or that waits for a controller.
-async fn find_root(
-    context: &StepContext,
-    policy: &Policy,
-    shortage: &mut InfraShortage,
-) -> Result<(), Reason> {
-    shortage.are_all_ailing = true;
-    for (name, why) in shortage.obstacles.iter_mut().take(8) {
-        let node = context.node(name).await?.unwrap_or_default();
-        let is_told = !shortage.root.cause.is_empty();
-        let root = match node.obstacle(&policy.tolerate) {
-            Some(Obstacle::NotReady) if is_told => continue,
-            Some(Obstacle::NotReady) => causes::of_node(context, &node).await.map(Root::from),
-            Some(Obstacle::Taint(taint)) => causes::of_taint(taint),
-            _ => None,
-        };
-        shortage.are_all_ailing &= root.is_some();
-        if let Some(root) = root.filter(|_| !is_told) {
+    fn describe(&self, Observed { nodes, choice, .. }: &Observed) -> String {
+        let holders =
+            text::non_empty(text::some_of(&choice.serving, ", ")).unwrap_or("no schedulable node".into());
+        let mut holds = format!("{} is on {holders}{}", self.policy.labels, stranded_note(&choice.stranded));
+        holds += &lookalike_note(lookalikes(&self.policy.names, nodes.iter().map(|node| node.name.as_str())));
+        if !self.refusals.is_empty() {
+            holds += &format!(
+                "; passed over: {}",
+                text::some_of(self.refusals.values().map(|(_, words)| words), "; ")
+            );
+        }
+        holds
+    }
+
+    fn shortage(&self, Observed { nodes, choice, mut obstacles, root_causes }: Observed) -> Reason {
+        const REMEDY: &str =
+            "make a node schedulable, list its taints in infra.tolerate, or set infra.min = 0";
+        let settings_can_help = root_causes.iter().any(Option::is_none);
+        let first_diagnosed = obstacles.iter_mut().zip(root_causes).find_map(|((name, why), root)| {
+            let root = root?;
             if let Some(words) = root.cause.strip_prefix(&format!("{name} ")) {
                 *why = words.into();
             }
-            *shortage.root = root;
+            Some(root)
+        });
+        let mut root = first_diagnosed.unwrap_or_default();
+        if !root.remedy.is_empty() && settings_can_help {
+            root.remedy += &format!("; or else {REMEDY}");
         }
+        let serving = choice.serving.len();
+        let has_spare = self.policy.names.is_empty() && nodes.len() > obstacles.len() + serving;
+        let replacement = has_spare.then(|| {
+            format!("a replacement is labelled after {}", format_duration(self.policy.replace_after))
+        });
+        let causes =
+            replacement.into_iter().chain(obstacles.iter().map(|(node, why)| format!("{node} {why}")));
+        let causes =
+            text::non_empty(text::some_of(causes, ", ")).unwrap_or("there are no other nodes".into());
+        let cause = format!(
+            "{serving} of {} schedulable infra nodes: {causes}{}",
+            self.policy.min,
+            stranded_note(&choice.stranded)
+        );
+        let reason = ReasonKind::Waiting.reason("infra-short", cause, REMEDY).showing_remedy();
+        reason.because_of(root).about(obstacles.iter().map(|(node, _)| format!("node/{node}")))
     }
-    Ok(())
 }
 
-impl Step for Infra {
-    async fn decide(&self, context: &StepContext) -> Result<Decision, Reason> {
-        let Some(policy) = &self.policy else { return Ok(Decision::Holds("disabled".into())) };
-        if context.trigger == Trigger::Start {
-            self.unmet_since.set(None);
-        }
-        // Not in the middle of a search, which slow refusals could otherwise keep from ever ending.
-        if context.trigger != Trigger::Written {
-            self.refusals
-                .borrow_mut()
-                .retain(|node, (at, _)| clock::since(*at) < self.refusal_lasts() && context.has_node(node));
-        }
-        let agent = context.own_name()?;
-        let (mut decision, removes) = self.judge(policy, &agent, &context.nodes().await?);
-        if removes {
-            context.reread_nodes(Some(&policy.labels)).await?;
-            (decision, _) = self.judge(policy, &agent, &context.nodes().await?);
-        }
-        if let Err(Reason::InfraShort(shortage)) = &mut decision {
-            find_root(context, policy, shortage).await?;
-        }
-        let replacement =
-            self.unmet_since.get().map(|since| since + policy.replace_after).filter(|&at| at > clock::now());
-        let second_chance = self.refusals.borrow().values().map(|(at, _)| *at + self.refusal_lasts()).min();
-        for at in replacement.into_iter().chain(second_chance) {
-            context.recheck_in(at - clock::now());
-        }
-        decision
+fn stranded_note(nodes: &[String]) -> String {
+    if nodes.is_empty() {
+        return String::new();
     }
-
-    fn works_around(&self, change: &Change, refusal: &str) -> bool {
-        let (Some(policy), Write::Node { before, after }) = (&self.policy, &change.write) else {
-            return false;
-        };
-        let mut refusals = self.refusals.borrow_mut();
-        let is_our_pick = policy.names.is_empty()
-            && policy.labels.are_on(&after.labels)
-            && !policy.labels.are_on(&before.labels);
-        if !is_our_pick || refusals.contains_key(&before.name) || refusals.len() >= MAX_REFUSALS {
-            return false;
-        }
-        refusals.insert(before.name.clone(), (clock::now(), refusal.to_string()));
-        true
-    }
+    format!(
+        "; not counted, as someone else labelled them and they are not schedulable: {}",
+        text::some_of(nodes, ", ")
+    )
 }

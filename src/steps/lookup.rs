@@ -1,37 +1,41 @@
 //! The type that a table names, as the server serves it.
 
-use std::cell::RefCell;
-
 use crate::api::Error;
 use crate::api::resource::ApiResource;
 use crate::config::ResourceName;
-use crate::graph::{Reason, StepContext};
+use crate::graph::{Reader, Reason, ReasonKind};
 
 #[derive(Clone)]
 pub struct TypeLookup {
     pub name: ResourceName,
-    found: RefCell<Option<ApiResource>>,
+    found: Option<ApiResource>,
 }
 
 impl TypeLookup {
     pub fn new(name: &ResourceName) -> Self {
-        Self { name: name.clone(), found: name.workload().map(ApiResource::workload).into() }
+        Self { name: name.clone(), found: name.workload().map(ApiResource::workload) }
     }
 
-    pub async fn resource(&self, context: &StepContext) -> Result<ApiResource, Reason> {
-        if let Some(found) = self.found.borrow().clone() {
-            return Ok(found);
+    pub async fn find(&mut self, reader: &Reader) -> Result<Option<ApiResource>, Error> {
+        if self.found.is_none() {
+            self.found = reader.find_type(&self.name.kind).await?;
         }
-        let found = context.find_type(&self.name.kind).await?;
-        self.found.replace(found.clone());
-        found.ok_or_else(|| Reason::TypeNotServed { name: self.name.kind.clone() })
+        Ok(self.found.clone())
     }
 
     /// Takes the failure of a list. A 404 means that the type's definition has gone, or its version has.
-    pub fn explain(&self, error: Error) -> Reason {
+    pub fn forget_if_gone(&mut self, error: &Error) {
         if error.code() == Some(404) && self.name.workload().is_none() {
-            self.found.take();
+            self.found = None;
         }
-        error.into()
     }
+}
+
+pub fn type_not_served(name: &ResourceName) -> Reason {
+    no_such_type(format!("the server has no resource type {:?} yet", name.kind))
+}
+
+/// No watch tells of a new type, so the step is tried again with backoff.
+pub fn no_such_type(cause: String) -> Reason {
+    ReasonKind::Failed.reason("type-not-served", cause, "install its definition, or correct its name")
 }

@@ -1,6 +1,6 @@
 //! `machinesets`: the autoscaler's annotation on each MachineSet lists the set's taints.
 
-use std::cell::RefCell;
+use std::rc::Rc;
 use std::time::Duration;
 
 use serde_json::json;
@@ -9,26 +9,25 @@ use crate::api::resource::{ApiResource, ObjectRef};
 use crate::api::wire::machineset;
 use crate::api::wire::object::Object;
 use crate::change::{Change, Write};
-use crate::clock::{self, Instant};
-use crate::graph::{Decision, Reason, Step, StepContext};
+use crate::clock::Instant;
+use crate::config::Settings;
+use crate::graph::{Assessment, Context, Reader, Reason, Step, StepSpec};
 use crate::input::text;
-use crate::scheduling::machineset::{ANNOTATION, MachineSet};
+use crate::scheduling::machineset::{ANNOTATION, MachineSet, STEP};
 use crate::scheduling::owned;
 
 /// How often to ask whether the types have been installed since.
 const DISCOVERY_INTERVAL: Duration = Duration::from_secs(600);
 
-#[derive(Clone, Default)]
-pub struct Mirror {
-    types: RefCell<Option<(Instant, Vec<ApiResource>)>>,
+pub fn step(settings: &Settings) -> Option<StepSpec> {
+    let table = Some(&settings.machinesets).filter(|table| table.mirror_taints)?;
+    Some(StepSpec::new(STEP, &[super::NODE], MirrorTaints::default()).placed(&table.after, table.optional))
 }
 
-async fn discover(context: &StepContext) -> Result<(Instant, Vec<ApiResource>), Reason> {
-    let mut types = Vec::new();
-    for name in machineset::TYPES {
-        types.extend(context.find_type(name).await?);
-    }
-    Ok((clock::now(), types))
+#[derive(Clone, Default)]
+struct MirrorTaints {
+    /// The types of MachineSet that the server has, and when to look them up again.
+    types: Option<(Vec<ApiResource>, Instant)>,
 }
 
 fn change(object: ObjectRef, live: &Object, set: &MachineSet, agent: &str) -> Option<Change> {
@@ -36,57 +35,64 @@ fn change(object: ObjectRef, live: &Object, set: &MachineSet, agent: &str) -> Op
     let value = entries.join(",");
     let annotations =
         json!({ ANNOTATION: (!value.is_empty()).then_some(&value), owned::ANNOTATION: record.render() });
-    Some(Change {
+    // An edit of the spec is a new goal, even if it goes back to earlier taints.
+    let goal = live.0.pointer("/metadata/generation").map(ToString::to_string).unwrap_or_default();
+    let patch = json!({ "metadata": { "annotations": annotations } });
+    let write = Write::patch(live, &["metadata", "annotations", ANNOTATION], patch, &goal);
+    let diff = vec![format!("~ annotation {ANNOTATION}={value}")];
+    Some(Change::new(
         object,
-        reason: "MirroredTaints",
-        diff: vec![format!("~ annotation {ANNOTATION}={value}")],
-        summary: format!("set the autoscaler's taints to {value:?}"),
-        warning: None,
-        write: Write::patch(
-            live,
-            &["metadata", "annotations", ANNOTATION],
-            json!({ "metadata": { "annotations": annotations } }),
-            // An edit of the spec is a new goal, even if it goes back to earlier taints.
-            &live.0.pointer("/metadata/generation").map(ToString::to_string).unwrap_or_default(),
-        ),
-    })
+        "MirroredTaints",
+        diff,
+        format!("set the autoscaler's taints to {value:?}"),
+        write,
+    ))
 }
 
-impl Step for Mirror {
-    async fn decide(&self, context: &StepContext) -> Result<Decision, Reason> {
-        let agent = context.own_name()?;
-        // Taken, and put back only on success: a type that fails may have been removed.
-        let (since, types) =
-            match self.types.take().filter(|(since, _)| clock::since(*since) < DISCOVERY_INTERVAL) {
-                Some(known) => known,
-                None => discover(context).await?,
-            };
-        context.recheck_in(DISCOVERY_INTERVAL.saturating_sub(clock::since(since)));
-        let (mut changes, mut total, mut faults) = (Vec::new(), 0, Vec::new());
+impl Step for MirrorTaints {
+    /// Our name, and each type with its objects.
+    type Observed = (Rc<str>, Vec<(ApiResource, Vec<Rc<Object>>)>);
+
+    async fn observe(&mut self, reader: &Reader, context: &Context) -> Result<Self::Observed, Reason> {
+        // The types are kept only if all of them can be listed, as one that fails may have been removed.
+        let known = self.types.take().filter(|(_, expiry)| context.now < *expiry);
+        let (mut types, expiry) = known.clone().unwrap_or((Vec::new(), context.now + DISCOVERY_INTERVAL));
+        for name in machineset::TYPES.into_iter().filter(|_| known.is_none()) {
+            types.extend(reader.find_type(name).await?);
+        }
+        let mut objects = Vec::new();
         for resource in &types {
-            for live in context.watch::<Object>(&resource.all()).await? {
-                let (Some(set), address) = (machineset::read(resource, &live), live.address(resource)) else {
-                    continue;
-                };
-                total += 1;
-                faults.extend(set.malformed.first().map(|fault| format!("{address} ({fault})")));
-                if set.owned.unreadable.is_some() {
-                    faults.push(format!("{address} (its {} is unreadable)", owned::ANNOTATION));
-                } else {
-                    changes.extend(change(address, &live, &set, &agent));
-                }
+            objects.push((resource.clone(), reader.watch(&resource.all()).await?));
+        }
+        self.types = Some((types, expiry));
+        Ok((reader.own_name()?, objects))
+    }
+
+    fn assess(&mut self, (agent, types): Self::Observed, _: &Context) -> Assessment {
+        let mut changes = Vec::new();
+        let mut faults = Vec::new();
+        let mut total = 0;
+        for (resource, live) in
+            types.iter().flat_map(|(resource, objects)| objects.iter().map(move |live| (resource, live)))
+        {
+            let Some(set) = machineset::read(resource, live) else { continue };
+            let address = live.address(resource);
+            total += 1;
+            faults.extend(set.malformed.first().map(|fault| format!("{address} ({fault})")));
+            if set.owned.unreadable.is_some() {
+                faults.push(format!("{address} (its {} is unreadable)", owned::ANNOTATION));
+            } else {
+                changes.extend(change(address, live, &set, &agent));
             }
         }
-        let said = match (types.is_empty(), text::some_of(faults, ", ")) {
-            (true, _) => "this cluster has no MachineSet resources".into(),
-            (false, faults) if faults.is_empty() => {
-                format!("mirrored on {}", text::count(total, "MachineSet"))
-            }
-            (false, faults) => {
-                format!("mirrored on {}, apart from {faults}", text::count(total, "MachineSet"))
-            }
+        let mirrored = format!("mirrored on {}", text::count(total, "MachineSet"));
+        let holds = match text::non_empty(text::some_of(faults, ", ")) {
+            _ if types.is_empty() => "this cluster has no MachineSet resources".into(),
+            Some(faults) => format!("{mirrored}, apart from {faults}"),
+            None => mirrored,
         };
-        self.types.replace(Some((since, types)));
-        Ok(Decision::changes_or_holds(changes, said))
+        Assessment::holds(holds)
+            .with_changes(changes)
+            .with_recheck(self.types.as_ref().map(|(_, expiry)| *expiry))
     }
 }

@@ -1,4 +1,4 @@
-//! The steps, one to a file, and the graph that a configuration makes of them.
+//! The steps, one to a file or folder, and the graph that a configuration makes of them.
 
 #![deny(clippy::disallowed_types)]
 
@@ -8,8 +8,8 @@ mod apply;
 mod apply_step;
 mod causes;
 mod claims;
+mod condition;
 mod facts;
-mod files;
 mod helm;
 mod idle;
 mod infra;
@@ -19,223 +19,125 @@ mod machinesets;
 mod node;
 mod openshift;
 mod ordering;
-mod overlays;
 mod patch;
+mod placeholder;
 mod prune;
 mod ready;
 mod rule;
 mod standby;
+#[cfg(test)]
+#[path = "../../tests/decisions/mod.rs"]
+mod tables;
 mod tolerate;
 mod untaint;
 mod verify;
 mod wait;
 
-use std::collections::BTreeMap;
-use std::path::PathBuf;
 use std::sync::Arc;
 
-pub use facts::{Loaded, Renderer, aside};
+pub use facts::{FACTS, render_failed};
+pub use placeholder::rendering;
+pub use tolerate::steps as tolerations;
 
-use crate::config::{Config, MachineSets, Settings, Target};
+use crate::config::Config;
 use crate::graph::{Graph, GraphError, StepSpec};
 use crate::input::{InputError, Place};
-use crate::manifests::{Bundle, Content};
-use crate::scheduling::machineset;
-use crate::template::facts::Used;
-use apply_step::ApplyStep;
+use crate::manifests::Content;
+use apply_step::ApplySteps;
 use idle::Idle;
-use ordering::StepOrder;
+use placeholder::Placeholder;
 
 const API: &str = "api";
 pub const NODE: &str = "node";
+pub const FILES: &str = "files";
+pub const OVERLAYS: &str = "overlays";
+const READY: &str = "ready";
 
 /// The graph that runs while `wait_for_files` is not met.
-pub fn awaiting(
-    paths: Vec<PathBuf>,
-    kubeconfig: Option<PathBuf>,
-    load: files::Load,
-) -> Result<Graph, InputError> {
-    let spec = StepSpec::new("files", &[], files::Files::new(paths, kubeconfig, load));
-    Graph::new(vec![spec]).map_err(|error| Place::named("wait_for_files").error(error))
+pub fn awaiting_files() -> Result<Graph, InputError> {
+    Graph::new(vec![StepSpec::new(FILES, &[], Placeholder)])
+        .map_err(|error| Place::named("wait_for_files").error(error))
 }
 
-/// The `[tolerate]` steps. Each puts its tolerations into its DaemonSet's manifest, if we apply that, and into
-/// any patch that sets the DaemonSet's tolerations.
-pub fn tolerations(settings: &Settings, content: &mut Content) -> Vec<StepSpec> {
-    let order = StepOrder::written(settings);
-    let mut specs = Vec::new();
-    for (name, table) in &settings.tolerate {
-        let name = format!("tolerate.{name}");
-        let (mut step, mut after) = (tolerate::Tolerate::new(&name, table), table.after.clone());
-        for (source, manifests) in &mut content.applies {
-            after.extend(step.amend(manifests).then(|| format!("apply.{source}")));
-        }
-        for (source, patch) in &mut content.patches {
-            let patcher = step.amend_patch(patch).then(|| format!("patch.{source}"));
-            after.extend(patcher.filter(|patcher| !order.comes_after(patcher, &name)));
-        }
-        specs.push(StepSpec::new(&name, &[NODE], step).placed(&after, table.optional));
+pub fn build(config: &Config, mut content: Content) -> Result<Graph, InputError> {
+    let settings = &config.settings;
+    let rules = Arc::new(settings.rules());
+    let has_seen_taint = Arc::default();
+    let mut specs = vec![
+        StepSpec::new(API, &[], api::Api),
+        StepSpec::new(NODE, &[API], node::OwnNode),
+        StepSpec::new("untaint", &[NODE], untaint::Untaint::new(settings, &has_seen_taint)),
+        StepSpec::new("verify", &["untaint"], verify::Verify::new(settings, &has_seen_taint)),
+        StepSpec::new("infra", &["verify"], infra::Infra::new(settings, &rules)),
+        StepSpec::new("prune", &[NODE], prune::Prune::new(&rules)),
+    ];
+    specs.extend(rule::steps(settings, &rules));
+
+    let holders_of_waits = ordering::holders_of_waits(settings, &content);
+    let first_writer = loading_step(&content);
+    let tolerations = tolerate::steps(settings, &mut content);
+    let applies = ApplySteps::take_from(settings, &mut content);
+    let mut writers = apply::steps(settings, &applies);
+    writers.extend(patch::steps(settings, &content, &applies));
+    writers.extend(helm::steps(settings, &content));
+    writers.extend(absent::steps(settings, &applies));
+    writers.extend(tolerations);
+    specs.extend(match first_writer {
+        Some(first) => behind(first, content.unbuilt.is_empty() && content.facts.is_some(), writers),
+        None => writers,
+    });
+
+    let order = ordering::StepOrder::of(config, &specs);
+    specs.extend(wait::steps(settings, &content, &applies, holders_of_waits, &order));
+    specs.extend(machinesets::step(settings));
+    specs.extend(
+        config
+            .disabled
+            .iter()
+            .map(|(name, after)| StepSpec::new(name, &[], Idle("disabled")).placed(after, true)),
+    );
+    let needed = Vec::from_iter(specs.iter().filter(|spec| !spec.optional).map(|spec| spec.name.as_str()));
+    specs.push(StepSpec::new(READY, &needed, ready::Ready::new(settings)));
+    if !settings.nodes.is_empty() {
+        specs.push(StepSpec::new("claims", &[NODE], claims::Claims(rules)).placed(&[], true));
+    }
+    let graph = Graph::new(specs).map_err(|error| locate(error, config))?;
+    Ok(graph.with_reporter(StepSpec::new(READY, &[], condition::NotReadyCondition::default())))
+}
+
+/// The step that shows the wait for Kustomize or for the cluster's facts, if the content needs either.
+fn loading_step(content: &Content) -> Option<StepSpec> {
+    if !content.unbuilt.is_empty() {
+        return Some(StepSpec::new(OVERLAYS, &[], Placeholder));
+    }
+    let names = content.used_facts();
+    let step = facts::ClusterFacts(content.facts_named(&names));
+    (!names.is_empty()).then(|| StepSpec::new(FACTS, &[API], step))
+}
+
+/// Each of the `writers` depends on what the others hold, so all of them wait for `first`. Until the content is
+/// final, placeholders stand in for them, so that nothing made from samples can be sent.
+fn behind(first: StepSpec, is_final: bool, writers: Vec<StepSpec>) -> Vec<StepSpec> {
+    let first_name = [first.name.clone()];
+    let mut specs = vec![first.placed(&[], writers.iter().all(|spec| spec.optional))];
+    for writer in writers {
+        let optional = writer.optional;
+        let spec = if is_final {
+            writer
+        } else {
+            StepSpec::new(&writer.name, &[], Placeholder).placed(&writer.after, optional)
+        };
+        specs.push(spec.placed(&first_name, optional));
     }
     specs
 }
 
-/// The steps that write objects other than nodes, the Jobs among those objects, and the apply steps by name.
-fn writers(
-    settings: &Settings,
-    mut content: Content,
-) -> (Vec<StepSpec>, Vec<wait::AppliedJob>, BTreeMap<String, ApplyStep>) {
-    const NOTHING: Idle = Idle("its template gives nothing here");
-    let mut guards = tolerations(settings, &mut content);
-    let (mut specs, mut jobs, mut appliers) = (Vec::new(), Vec::new(), BTreeMap::new());
-    let keys = |with_once: bool| {
-        let counts = |name| with_once || settings.apply.get(name).is_some_and(|table| !table.once);
-        Arc::new(
-            content.objects().filter(|(name, _)| counts(*name)).map(|(_, object)| object.key()).collect(),
-        )
+/// Finds the `after` that the error is about.
+fn locate(error: GraphError, config: &Config) -> InputError {
+    let steps = match &error {
+        GraphError::Unknown { step, .. } => std::slice::from_ref(step),
+        GraphError::Cycle(steps) => steps,
     };
-    let (configured, kept) =
-        (keys(true), if settings.patch.is_empty() { Arc::default() } else { keys(false) });
-    for ((name, table), manifests) in settings.apply.iter().zip(content.applies.into_values()) {
-        let name = format!("apply.{name}");
-        let used = content.facts.as_ref().map(|facts| Used::of(manifests.recipe.facts.clone(), facts));
-        let bundle = Arc::new(Bundle::of(manifests, &table.ignore));
-        let applier = ApplyStep {
-            name: name.clone(),
-            bundle: bundle.clone(),
-            revision: table.revision,
-            is_once: table.once,
-        };
-        appliers.insert(name.clone(), applier);
-        jobs.extend(
-            bundle.objects.values().filter_map(|wanted| wait::AppliedJob::of(&name, table, &bundle, wanted)),
-        );
-        let spec = match bundle.objects.is_empty() {
-            true => StepSpec::new(&name, &[], NOTHING),
-            false => StepSpec::new(
-                &name,
-                &[API],
-                apply::Apply::new(&name, table, bundle, &configured, used.unwrap_or_default()),
-            ),
-        };
-        specs.push(spec.placed(&table.after, table.optional));
-    }
-    for ((name, table), patch) in settings.patch.iter().zip(content.patches.into_values()) {
-        let (name, after) = (format!("patch.{name}"), [&table.after, patch.applied_by.as_slice()].concat());
-        let applier = patch.folded_into.as_ref().and_then(|step| appliers.get(step)).cloned();
-        let spec = match patch.body.is_null() {
-            true => StepSpec::new(&name, &[], NOTHING),
-            false => StepSpec::new(&name, &[API], patch::Patch::new(&name, table, patch, &kept, applier)),
-        };
-        specs.push(spec.placed(&after, table.optional));
-    }
-    for ((name, table), release) in settings.helm.iter().zip(content.releases.into_values()) {
-        let name = format!("helm.{name}");
-        let used = content.facts.as_ref().map(|facts| Used::of(release.recipe.facts.clone(), facts));
-        let step = helm::Helm::new(&name, table, release, used.unwrap_or_default());
-        specs.push(StepSpec::new(&name, &[API], step).placed(&table.after, table.optional));
-    }
-    for (name, table) in &settings.absent {
-        let step = Target::new(table.resource.as_ref(), table.namespace.as_deref())
-            .map(|target| absent::Absent::new(target, &configured));
-        specs.extend(step.map(|step| {
-            StepSpec::new(&format!("absent.{name}"), &[API], step).placed(&table.after, table.optional)
-        }));
-    }
-    specs.append(&mut guards);
-    (specs, jobs, appliers)
-}
-
-/// Each of `writers` goes by what the others hold, so if one needs the cluster's facts or Kustomize, all wait.
-fn behind(first: StepSpec, is_rendered: bool, writers: Vec<StepSpec>) -> Vec<StepSpec> {
-    let (optional, name) = (writers.iter().all(|spec| spec.optional), [first.name.clone()]);
-    let behind = writers.into_iter().map(|spec| {
-        let optional = spec.optional;
-        let spec = if is_rendered {
-            spec
-        } else {
-            StepSpec::new(&spec.name, &[], facts::Unrendered).placed(&spec.after, optional)
-        };
-        spec.placed(&name, optional)
-    });
-    [first.placed(&[], optional)].into_iter().chain(behind).collect()
-}
-
-pub fn build(
-    Config { settings, origins, disabled }: &Config,
-    mut content: Content,
-    renderer: Renderer,
-) -> Result<Graph, InputError> {
-    let (taint_seen, rules) = (Arc::default(), Arc::new(settings.rules()));
-    let mut specs = vec![
-        StepSpec::new(API, &[], api::Api),
-        StepSpec::new(NODE, &[API], node::OwnNode),
-        StepSpec::new("untaint", &[NODE], untaint::Untaint::new(settings, &taint_seen)),
-        StepSpec::new("verify", &["untaint"], verify::Verify::new(settings, &taint_seen)),
-        StepSpec::new("infra", &["verify"], infra::Infra::new(settings, &rules)),
-        StepSpec::new("prune", &[NODE], prune::Prune::new(&rules)),
-    ];
-    for (table, rule) in settings.nodes.values().zip(&rules.rules) {
-        let step = rule::NodeRule { rule: rule.clone().into(), rules: rules.clone() };
-        specs.push(StepSpec::new(&rule.step, &[NODE], step).placed(&table.after, table.optional));
-    }
-    let wanted = content.used_facts();
-    let used = content.facts.as_ref().map(|facts| Used::of(wanted.clone(), facts));
-    let unbuilt = std::mem::take(&mut content.unbuilt);
-    let mut changers = ordering::holders_of_waits(settings, &content);
-    let charts = settings.helm.iter().zip(content.releases.values());
-    let charts = Vec::from_iter(
-        charts.map(|((name, table), release)| wait::HelmStep::new(&format!("helm.{name}"), table, release)),
-    );
-    let (writers, jobs, appliers) = writers(settings, content);
-    specs.extend(if !unbuilt.is_empty() {
-        behind(StepSpec::new("overlays", &[], overlays::Overlays { unbuilt, renderer }), false, writers)
-    } else if !wanted.is_empty() {
-        let is_rendered = used.is_some();
-        behind(StepSpec::new("facts", &[API], facts::ClusterFacts { used, renderer }), is_rendered, writers)
-    } else {
-        writers
-    });
-    let mut order = StepOrder::written(settings);
-    specs.iter().for_each(|spec| order.add(&spec.name, &spec.after));
-    disabled.iter().for_each(|(name, after)| order.add(name, after));
-    let jobs = jobs.into();
-    for (name, table) in &settings.wait {
-        let name = format!("wait.{name}");
-        let mut changers = changers.remove(&name).unwrap_or_default();
-        changers.retain(|step| !order.comes_after(step, &name));
-        let holders = wait::Holders {
-            applies: changers.iter().filter_map(|step| appliers.get(step).cloned()).collect(),
-            charts: charts.iter().filter(|chart| !order.comes_after(&chart.name, &name)).cloned().collect(),
-            may_change_later: !changers.is_empty(),
-        };
-        let step = table
-            .resource
-            .as_ref()
-            .map(|target| wait::Wait::new(target, table, &settings.untaint, &jobs, holders));
-        specs.extend(step.map(|step| {
-            StepSpec::new(&name, &[if table.this_node { NODE } else { API }], step)
-                .placed(&table.after, table.optional)
-        }));
-    }
-    if let MachineSets { mirror_taints: true, after, optional, .. } = &settings.machinesets {
-        specs.push(
-            StepSpec::new(machineset::STEP, &[NODE], machinesets::Mirror::default()).placed(after, *optional),
-        );
-    }
-    for (name, after) in disabled {
-        specs.push(StepSpec::new(name, &[], Idle("disabled")).placed(after, true));
-    }
-    let needed: Vec<_> = specs.iter().filter(|spec| !spec.optional).map(|spec| spec.name.as_str()).collect();
-    specs.push(StepSpec::new("ready", &needed, ready::Ready::new(settings)));
-    if !settings.nodes.is_empty() {
-        specs.push(StepSpec::new("claims", &[NODE], claims::Claims(rules)).placed(&[], true));
-    }
-    Graph::new(specs).map_err(|error| {
-        let steps = match &error {
-            GraphError::Unknown { step, .. } => std::slice::from_ref(step),
-            GraphError::Cycle(steps) => steps,
-        };
-        let keys: Vec<_> = steps.iter().map(|step| format!("{step}.after")).collect();
-        origins.of(&keys.iter().map(String::as_str).collect::<Vec<_>>()).error(error)
-    })
+    let keys = Vec::from_iter(steps.iter().map(|step| format!("{step}.after")));
+    config.origins.of(&Vec::from_iter(keys.iter().map(String::as_str))).error(error)
 }

@@ -1,9 +1,12 @@
 //! `node`: we know which node we are, and it has registered.
 
+use std::rc::Rc;
 use std::time::Duration;
 
-use crate::graph::{Decision, Reason, Step, StepContext};
-use crate::scheduling::node::PAUSED;
+use crate::api::Identity;
+use crate::graph::{Assessment, Context, Reader, Reason, ReasonKind, Step};
+use crate::input::text;
+use crate::scheduling::node::{Node, PAUSED};
 
 /// The name can still change while we wait: the kubelet's certificate or a new host name may arrive.
 const NAME_CHECK_INTERVAL: Duration = Duration::from_millis(250);
@@ -12,14 +15,34 @@ const NAME_CHECK_INTERVAL: Duration = Duration::from_millis(250);
 pub struct OwnNode;
 
 impl Step for OwnNode {
-    async fn decide(&self, context: &StepContext) -> Result<Decision, Reason> {
-        let identity = context.identify().await?;
-        if let Some(node) = context.node(&identity.name).await? {
-            let paused = if node.paused { format!(", paused by {PAUSED}") } else { String::new() };
-            return Ok(Decision::Holds(format!("{} (from {}){paused}", identity.name, identity.origin)));
+    /// Our Node or, if there is none, all the others.
+    type Observed = (Identity, Result<Rc<Node>, Vec<Rc<Node>>>);
+
+    async fn observe(&mut self, reader: &Reader, _: &Context) -> Result<Self::Observed, Reason> {
+        let identity = reader.identify().await?;
+        match reader.node(&identity.name).await? {
+            Some(node) => Ok((identity, Ok(node))),
+            None => Ok((identity, Err(reader.nodes().await?))),
         }
-        context.recheck_in(NAME_CHECK_INTERVAL);
-        let others = context.nodes().await?.iter().map(|node| node.name.clone()).collect();
-        Err(Reason::NodeAbsent { identity, others })
+    }
+
+    fn assess(
+        &mut self,
+        (Identity { name, origin }, found): Self::Observed,
+        context: &Context,
+    ) -> Assessment {
+        let others = match found {
+            Ok(node) if node.paused => {
+                return Assessment::holds(format!("{name} (from {origin}), paused by {PAUSED}"));
+            }
+            Ok(_) => return Assessment::holds(format!("{name} (from {origin})")),
+            Err(others) if others.is_empty() => "there are no nodes yet".into(),
+            Err(others) => {
+                format!("the nodes are {}", text::some_of(others.iter().map(|node| &node.name), ", "))
+            }
+        };
+        let cause = format!("no node is named {name} (from {origin}); {others}");
+        let reason = ReasonKind::Waiting.reason("node-absent", cause, "start the kubelet, or set node_name");
+        reason.about_node(&name).until(context.now + NAME_CHECK_INTERVAL).into()
     }
 }

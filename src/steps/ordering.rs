@@ -6,10 +6,10 @@ use petgraph::algo::has_path_connecting;
 use petgraph::graphmap::DiGraphMap;
 
 use crate::api::schema::Type;
-use crate::config::{self, ResourceName, Settings, Target};
+use crate::config::{self, Config, ResourceName, Settings, Target};
+use crate::graph::StepSpec;
 use crate::manifests::{Content, Key, Manifest};
 use crate::scheduling::label::LabelMap;
-use crate::scheduling::machineset;
 
 /// Which steps come after which, so far.
 #[derive(Default)]
@@ -21,19 +21,17 @@ pub struct StepOrder {
 
 impl StepOrder {
     /// By the tables' own `after`.
-    pub fn written(settings: &Settings) -> Self {
+    pub fn of_tables(settings: &Settings) -> Self {
         let mut order = Self::default();
-        settings.nodes.iter().for_each(|(name, table)| order.add(&format!("nodes.{name}"), &table.after));
-        settings.apply.iter().for_each(|(name, table)| order.add(&format!("apply.{name}"), &table.after));
-        settings.helm.iter().for_each(|(name, table)| order.add(&format!("helm.{name}"), &table.after));
-        settings.patch.iter().for_each(|(name, table)| order.add(&format!("patch.{name}"), &table.after));
-        settings.absent.iter().for_each(|(name, table)| order.add(&format!("absent.{name}"), &table.after));
-        settings
-            .tolerate
-            .iter()
-            .for_each(|(name, table)| order.add(&format!("tolerate.{name}"), &table.after));
-        settings.wait.iter().for_each(|(name, table)| order.add(&format!("wait.{name}"), &table.after));
-        order.add(machineset::STEP, &settings.machinesets.after);
+        settings.step_tables().for_each(|(step, after)| order.add(&step, after));
+        order
+    }
+
+    /// That, with the disabled tables and with the dependencies that we have given these steps.
+    pub fn of(config: &Config, specs: &[StepSpec]) -> Self {
+        let mut order = Self::of_tables(&config.settings);
+        specs.iter().for_each(|spec| order.add(&spec.name, &spec.after));
+        config.disabled.iter().for_each(|(name, after)| order.add(name, after));
         order
     }
 
@@ -42,7 +40,7 @@ impl StepOrder {
         self.edges.add_node(*self.numbers.entry(step.into()).or_insert(next))
     }
 
-    pub fn add(&mut self, step: &str, after: &[String]) {
+    fn add(&mut self, step: &str, after: &[String]) {
         for earlier in after {
             let (step, earlier) = (self.number(step), self.number(earlier));
             self.edges.add_edge(step, earlier, ());

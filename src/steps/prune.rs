@@ -1,10 +1,11 @@
 //! `prune`: takes back what this agent added under node rules that its configuration no longer has.
 
 use std::collections::BTreeSet;
+use std::rc::Rc;
 use std::sync::Arc;
 
-use crate::change::Change;
-use crate::graph::{Decision, Reason, Role, Step, StepContext};
+use super::rule::ObservedNodes;
+use crate::graph::{Assessment, Context, Reader, Reason, Role, Step};
 use crate::scheduling::node::Node;
 use crate::scheduling::rules::{Rules, STEP_PREFIX};
 
@@ -29,16 +30,19 @@ impl Prune {
 }
 
 impl Step for Prune {
+    type Observed = ObservedNodes;
     const ROLE: Role = Role::Chore;
 
-    async fn decide(&self, context: &StepContext) -> Result<Decision, Reason> {
-        let agent = context.own_name()?;
-        let (step, us) = (self.clone(), agent.clone());
-        let nodes = context.nodes_where(move |node| step.orphan(node, &us).is_some()).await?;
-        let changes = nodes.iter().filter_map(|node| {
-            let orphan = self.orphan(node, &agent)?;
-            Change::node(node, self.rules.enforce(orphan, node, &agent, &|name| context.has_node(name)))
-        });
-        Ok(Decision::changes_or_holds(changes.collect(), String::new()))
+    async fn observe(&mut self, reader: &Reader, _: &Context) -> Result<ObservedNodes, Reason> {
+        let step = self.clone();
+        ObservedNodes::read(reader, move |node, agent| step.orphan(node, agent).is_some()).await
+    }
+
+    fn assess(&mut self, observed: ObservedNodes, _: &Context) -> Assessment {
+        let prune =
+            |node: &Rc<Node>| observed.enforce(&self.rules, self.orphan(node, &observed.agent)?, node);
+        let changes = Vec::from_iter(observed.nodes.iter().filter_map(prune));
+        // A node may have the claims of several deleted rules, and loses one at a time.
+        if changes.is_empty() { Assessment::holds("") } else { Assessment::changing(changes) }
     }
 }

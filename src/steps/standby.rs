@@ -1,11 +1,10 @@
 //! An agent that stands down holds only while the version in force has been applied in full, and its
 //! objects exist.
 
-use std::cell::Cell;
 use std::time::Duration;
 
-use crate::clock::{self, Instant};
-use crate::graph::{Obstacle, Reason, StepContext};
+use crate::clock::Instant;
+use crate::graph::{Assessment, Context, ReasonKind};
 use crate::input::text;
 use crate::manifests::record::Record;
 
@@ -14,34 +13,38 @@ pub const STANDBY_GRACE_PERIOD: Duration = Duration::from_secs(5);
 
 #[derive(Clone, Default)]
 pub struct Standby {
-    lacking_since: Cell<Option<Instant>>,
+    lacking_since: Option<Instant>,
 }
 
 impl Standby {
-    pub fn judge(
-        &self,
-        context: &StepContext,
+    pub fn assess(
+        &mut self,
         record: &Record,
         own_revision: u64,
         missing: &[String],
-    ) -> Result<String, Reason> {
+        context: &Context,
+    ) -> Assessment {
         let Record { agent, revision, .. } = record;
         let at = if *revision == own_revision { String::new() } else { format!(" at revision {revision}") };
         // The version itself is not shown: it would let a reader test guesses at a Secret's data.
         let standing = format!("stands down, as the version of {agent}{at} is in force");
-        let earlier = self.lacking_since.take();
+        let since = self.lacking_since.take().unwrap_or(context.now);
         let lack = match (record.complete, missing) {
-            (true, []) => return Ok(standing),
+            (true, []) => return Assessment::holds(standing),
             (true, _) => format!("it lacks {}", text::some_of(missing, ", ")),
             (false, _) => "it has not been applied in full".to_owned(),
         };
-        let since = earlier.unwrap_or_else(clock::now);
-        self.lacking_since.set(Some(since));
-        let left = STANDBY_GRACE_PERIOD.saturating_sub(clock::since(since));
-        let is_recent = context.has_held && !left.is_zero();
-        if is_recent {
-            context.recheck_in(left);
-        }
-        Err(Obstacle::Superseded { standing, lack, revision: revision.saturating_add(1), is_recent }.into())
+        self.lacking_since = Some(since);
+        let grace_end =
+            Some(since + STANDBY_GRACE_PERIOD).filter(|end| context.has_held && context.now < *end);
+        let kind = if grace_end.is_some() { ReasonKind::Settling } else { ReasonKind::Waiting };
+        let remedy = format!(
+            "start or mend that agent, or set revision = {} here to put this version in force",
+            revision.saturating_add(1)
+        );
+        kind.reason("version-superseded", format!("{standing}, but {lack}"), remedy)
+            .showing_remedy()
+            .until(grace_end)
+            .into()
     }
 }

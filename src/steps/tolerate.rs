@@ -1,17 +1,22 @@
 //! `tolerate.NAME`: a DaemonSet tolerates all taints, or the listed ones.
 
+use std::collections::BTreeSet;
+use std::rc::Rc;
+
 use serde::Deserialize;
 use serde_json::{Value, json};
 
+use super::ordering::StepOrder;
+use super::rule::departed_agents;
 use crate::api::Error;
 use crate::api::resource::{ApiResource, ObjectRef};
 use crate::api::wire::object::{Object, merge};
 use crate::api::wire::pod::Spec;
 use crate::change::{Change, Write};
-use crate::config::{self, Target};
-use crate::graph::{Decision, Reason, Step, StepContext};
+use crate::config::{self, Settings, Target};
+use crate::graph::{Assessment, Context, Reader, Reason, Step, StepSpec};
 use crate::input::text;
-use crate::manifests::{Manifest, Manifests, Patch};
+use crate::manifests::{Content, Manifest, Manifests, Patch};
 use crate::scheduling::owned::{self, Owned};
 use crate::scheduling::taint::TaintPattern;
 use crate::scheduling::toleration::{self, Toleration};
@@ -19,14 +24,42 @@ use crate::scheduling::toleration::{self, Toleration};
 /// Stands for every taint where patterns are stored.
 const ALL: &str = "*";
 
+/// Each step also puts its tolerations into its DaemonSet's manifest, if we apply that, and into any patch that
+/// sets the DaemonSet's tolerations.
+pub fn steps(settings: &Settings, content: &mut Content) -> Vec<StepSpec> {
+    let order = StepOrder::of_tables(settings);
+    let mut specs = Vec::new();
+    for (name, table) in &settings.tolerate {
+        let name = format!("tolerate.{name}");
+        let mut step = Tolerate::new(&name, table);
+        let mut after = table.after.clone();
+        for (source, manifests) in &mut content.applies {
+            after.extend(step.amend(manifests).then(|| format!("apply.{source}")));
+        }
+        for (source, patch) in &mut content.patches {
+            let patcher = step.amend_patch(patch).then(|| format!("patch.{source}"));
+            after.extend(patcher.filter(|patcher| !order.comes_after(patcher, &name)));
+        }
+        specs.push(StepSpec::new(&name, &[super::NODE], step).placed(&after, table.optional));
+    }
+    specs
+}
+
+struct ObservedDaemonSet {
+    agent: Rc<str>,
+    live: Rc<Object>,
+    spec: Spec,
+    departed_agents: BTreeSet<String>,
+}
+
 #[derive(Clone)]
-pub struct Tolerate {
+struct Tolerate {
     step: String,
     daemonset: ObjectRef,
     patterns: Vec<String>,
     /// An earlier step applies or patches the DaemonSet, with the tolerations.
     amended: bool,
-    /// As its manifest has it.
+    /// It is taken from the manifest.
     host_network: bool,
 }
 
@@ -69,7 +102,7 @@ fn claimed(owned: &Owned) -> Vec<String> {
 }
 
 impl Tolerate {
-    pub fn new(step: &str, table: &config::Tolerate) -> Self {
+    fn new(step: &str, table: &config::Tolerate) -> Self {
         let (namespace, name) = (table.namespace.as_deref(), table.daemonset.as_deref());
         let listed = table.taints.as_ref().map(|patterns| patterns.iter().map(ToString::to_string).collect());
         Self {
@@ -84,7 +117,7 @@ impl Tolerate {
 
     /// If the DaemonSet's manifest is among these, puts the tolerations into it and returns true. They are one
     /// field to the server, so the manifest and a later patch would otherwise be in conflict.
-    pub fn amend(&mut self, Manifests { objects, recipe }: &mut Manifests) -> bool {
+    fn amend(&mut self, Manifests { objects, recipe }: &mut Manifests) -> bool {
         let has_it = objects.iter_mut().fold(false, |found, manifest| self.amend_manifest(manifest) | found);
         if has_it {
             recipe.add(&format!("{} {:?}", self.daemonset, self.patterns));
@@ -106,7 +139,7 @@ impl Tolerate {
     }
 
     /// The same for a patch that sets the DaemonSet's tolerations, which replaces the whole list.
-    pub fn amend_patch(&mut self, patch: &mut Patch) -> bool {
+    fn amend_patch(&mut self, patch: &mut Patch) -> bool {
         let Target { resource, namespace, name } = &patch.target;
         let is_ours = resource
             .workload()
@@ -157,13 +190,11 @@ impl Tolerate {
 
     fn change(
         &self,
-        live: &Object,
-        spec: Spec,
-        agent: &str,
-        exists: &dyn Fn(&str) -> bool,
+        ObservedDaemonSet { agent, live, spec, departed_agents }: ObservedDaemonSet,
     ) -> Option<Change> {
         let mut owned = live.owned();
-        let mut removed = self.update_claims(&mut owned, &spec, agent, exists);
+        let mut removed =
+            self.update_claims(&mut owned, &spec, &agent, &|name| !departed_agents.contains(name));
         let mut tolerations = spec.tolerations;
         let mut covered_before = claimed(&owned);
         covered_before.retain(|pattern| {
@@ -184,7 +215,7 @@ impl Tolerate {
         };
         if removed.is_empty() && added.is_empty() {
             let write =
-                Write::patch(live, &["metadata", "annotations", owned::ANNOTATION], patch, &self.step);
+                Write::patch(&live, &["metadata", "annotations", owned::ANNOTATION], patch, &self.step);
             return (!is_recorded)
                 .then(|| Change::of_claims(self.daemonset.clone(), write).noting(&live.owned(), &owned));
         }
@@ -197,33 +228,38 @@ impl Tolerate {
             let removals = removed.iter().map(|pattern| line(removal, pattern));
             removals.chain(added.iter().map(|pattern| line(addition, pattern))).collect::<Vec<_>>()
         };
-        let change = Change {
-            object: self.daemonset.clone(),
-            reason: "Tolerated",
-            diff: lines("-", "+"),
-            summary: lines("removed a", "added a").join(", "),
-            warning: Some("its pods will restart".into()),
-            write: Write::patch(live, &["spec", "template", "spec", "tolerations"], patch, &self.step),
-        };
-        Some(change.noting(&live.owned(), &owned))
+        let write = Write::patch(&live, &["spec", "template", "spec", "tolerations"], patch, &self.step);
+        let summary = lines("removed a", "added a").join(", ");
+        let change = Change::new(self.daemonset.clone(), "Tolerated", lines("-", "+"), summary, write);
+        Some(change.with_warning("its pods will restart".to_owned()).noting(&live.owned(), &owned))
     }
 }
 
 impl Step for Tolerate {
+    /// It is `None` if a plan already has the write that brings the tolerations.
+    type Observed = Option<ObservedDaemonSet>;
     const FIGHT_REMEDY: &'static str =
         "an operator that owns the DaemonSet must be given the toleration in its own settings";
 
-    async fn decide(&self, context: &StepContext) -> Result<Decision, Reason> {
+    async fn observe(&mut self, reader: &Reader, _: &Context) -> Result<Self::Observed, Reason> {
         let daemonset = &self.daemonset;
-        if context.planning && self.amended {
-            return Ok(Decision::Holds(format!("the tolerations are applied with {daemonset}")));
+        if self.amended && reader.is_planned(daemonset) {
+            return Ok(None);
         }
-        let live = context.watch::<Object>(&daemonset.query()).await?.pop();
-        let live = live.ok_or_else(|| Reason::ObjectAbsent(daemonset.clone().into()))?;
+        let live = reader.watch::<Object>(&daemonset.query()).await?.pop();
+        let live = live.ok_or_else(|| Reason::object_absent(daemonset))?;
         let spec = Spec::of(&live)
             .ok_or_else(|| Error::UnexpectedResponse { action: format!("read {daemonset}") })?;
-        let change = self.change(&live, spec, &context.own_name()?, &|name| context.has_node(name));
+        let departed_agents = departed_agents(reader, &live.owned()).collect();
+        Ok(Some(ObservedDaemonSet { agent: reader.own_name()?, live, spec, departed_agents }))
+    }
+
+    fn assess(&mut self, observed: Self::Observed, _: &Context) -> Assessment {
+        let daemonset = &self.daemonset;
+        let Some(observed) = observed else {
+            return Assessment::holds(format!("the tolerations are applied with {daemonset}"));
+        };
         let tolerated = text::join(self.patterns.iter().map(|pattern| describe(pattern)), ", ");
-        Ok(Decision::changes_or_holds(Vec::from_iter(change), format!("{daemonset} tolerates {tolerated}")))
+        Assessment::holds(format!("{daemonset} tolerates {tolerated}")).with_changes(self.change(observed))
     }
 }

@@ -1,6 +1,5 @@
 //! `untaint`: once kubeadm has marked this node, it carries none of the configured taints.
 
-use std::cell::Cell;
 use std::rc::Rc;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
@@ -8,11 +7,12 @@ use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use serde_json::json;
 
 use super::openshift::read_scheduler;
+use super::rule::lookalike_note;
 use crate::api::wire::object::Object;
 use crate::api::wire::openshift;
 use crate::change::{Change, Write};
 use crate::config::{self, Settings};
-use crate::graph::{Decision, Reason, Step, StepContext, lookalike_note};
+use crate::graph::{Assessment, Context, Reader, Reason, ReasonKind, Step};
 use crate::input::text;
 use crate::scheduling::label::ROLE_KEYS;
 use crate::scheduling::node::{Node, NodeCondition, UNTAINT, lookalikes, short_name};
@@ -22,128 +22,164 @@ use crate::scheduling::owned::Claim;
 pub struct Untaint {
     settings: config::Untaint,
     may_set_scheduler: bool,
-    /// Tells `verify` that it cannot skip the settle window.
-    taint_seen: Arc<AtomicBool>,
-    blocked_by_scheduler: Cell<bool>,
+    /// It tells `verify` that it cannot skip the settle window.
+    has_seen_taint: Arc<AtomicBool>,
+    is_blocked_by_scheduler: bool,
+}
+
+#[derive(Default)]
+pub struct Observed {
+    node: Rc<Node>,
+    /// If `untaint.names` lacks this node: the nodes that have its short name.
+    namesakes: Vec<Rc<Node>>,
+    /// OpenShift's Scheduler, if it would put the master taint back.
+    enforcing_scheduler: Option<Rc<Object>>,
 }
 
 impl Untaint {
-    pub fn new(settings: &Settings, taint_seen: &Arc<AtomicBool>) -> Self {
-        let may_set_scheduler = settings.openshift.masters_schedulable;
+    pub fn new(settings: &Settings, has_seen_taint: &Arc<AtomicBool>) -> Self {
         Self {
             settings: settings.untaint.clone(),
-            may_set_scheduler,
-            taint_seen: taint_seen.clone(),
-            blocked_by_scheduler: Cell::new(false),
+            may_set_scheduler: settings.openshift.masters_schedulable,
+            has_seen_taint: has_seen_taint.clone(),
+            is_blocked_by_scheduler: false,
         }
     }
 
-    fn judge(&self, node: &Rc<Node>) -> Result<Decision, Reason> {
-        let name = &node.name;
-        // Also where we do not untaint: until the mark, a joining node looks like a worker.
-        if self.settings.wait_for_role && !node.is_control_plane() {
-            return Err(Reason::NodeUnmarked { node: name.clone() });
-        }
-        if !self.settings.covers(name) {
-            let why = if self.settings.enabled { "not in untaint.names" } else { "disabled" };
-            return Ok(Decision::Holds(why.into()));
-        }
-        let (found, kept): (Vec<_>, _) =
-            node.taints.iter().cloned().partition(|taint| self.settings.removes(&taint.key));
-        if found.is_empty() {
-            return Ok(Decision::Holds(format!("{name} has none of the taints")));
-        }
-        self.taint_seen.store(true, Relaxed);
-        if node.is_bootstrapped() {
-            // First, so that a restart at any instant cannot skip the settle window.
-            let message = format!("{UNTAINT}: {} is back", text::join(&found, ", "));
-            let condition = NodeCondition { ready: false, reason: "Waiting".into(), message };
-            return Ok(Decision::Changes(vec![Change::condition(node, condition)]));
-        }
-        let mut after = Node { taints: kept, ..(**node).clone() };
-        // The taint may be kubeadm's only mark, and we must not wait for that a second time.
-        if node.is_control_plane() && !node.was_untainted() && node.owned.unreadable.is_none() {
-            after.owned.claims.push(Claim::new(UNTAINT, name));
-        }
-        Ok(Decision::Changes(Change::node(node, after).into_iter().collect()))
+    /// This also applies where we do not untaint, as a joining node looks like a worker until it has the mark.
+    fn awaits_mark(&self, node: &Node) -> bool {
+        self.settings.wait_for_role && !node.is_control_plane()
     }
 
-    /// OpenShift's Scheduler, if it would put the master taint back.
-    async fn enforcing_scheduler(&self, context: &StepContext) -> Result<Option<Object>, Reason> {
-        let address = openshift::scheduler();
+    async fn enforcing_scheduler(&self, reader: &Reader) -> Result<Option<Rc<Object>>, Reason> {
+        let watched = async || {
+            let found = reader.watch::<Object>(&openshift::scheduler().query()).await?.pop();
+            Ok::<_, Reason>(found.filter(|scheduler| openshift::enforces_taint(scheduler)))
+        };
         // Once it blocks us it is watched, so staying blocked costs no request.
-        if self.blocked_by_scheduler.take() {
-            let watched = context.watch::<Object>(&address.query()).await?.pop();
-            if let Some(scheduler) = watched.filter(|scheduler| openshift::enforces_taint(scheduler)) {
-                return Ok(Some(Rc::unwrap_or_clone(scheduler)));
-            }
+        if self.is_blocked_by_scheduler
+            && let Some(scheduler) = watched().await?
+        {
+            return Ok(Some(scheduler));
         }
         // If it is OpenShift and we may not read this, the fight that follows is bounded.
-        Ok(read_scheduler(context).await?.filter(openshift::enforces_taint))
-    }
-}
-
-fn make_masters_schedulable(scheduler: &Object) -> Change {
-    let patch = json!({ "spec": { "mastersSchedulable": true } });
-    Change {
-        object: openshift::scheduler(),
-        reason: "MastersSchedulable",
-        diff: vec!["~ spec.mastersSchedulable: true".into()],
-        summary: "set mastersSchedulable: true".into(),
-        warning: Some("every control-plane node becomes schedulable".into()),
-        write: Write::patch(scheduler, &["spec", "mastersSchedulable"], patch, "true"),
+        match read_scheduler(reader).await?.filter(openshift::enforces_taint) {
+            Some(_) if !self.may_set_scheduler => watched().await,
+            scheduler => Ok(scheduler.map(Rc::new)),
+        }
     }
 }
 
 impl Step for Untaint {
+    type Observed = Observed;
     const FIGHT_REMEDY: &'static str = "stop that writer, or set untaint.enabled = false";
 
-    async fn decide(&self, context: &StepContext) -> Result<Decision, Reason> {
-        let node = context.own_node().await?;
-        let decision = self.judge(&node)?;
-        if let (Decision::Holds(why), true) =
-            (&decision, self.settings.enabled && !self.settings.covers(&node.name))
-        {
-            let short = short_name(&node.name).to_owned();
-            let alike = context.nodes_where(move |other| short_name(&other.name) == short).await?;
-            let meant = lookalikes(&self.settings.names, alike.iter().map(|node| node.name.as_str()));
-            return Ok(Decision::Holds(format!("{why}{}", lookalike_note(meant))));
-        }
+    async fn observe(&mut self, reader: &Reader, _: &Context) -> Result<Observed, Reason> {
+        let node = reader.own_node().await?;
+        let mut observed = Observed { node: node.clone(), ..Observed::default() };
         let [master, _] = ROLE_KEYS;
-        let removes_master = matches!(decision, Decision::Changes(_))
-            && self.settings.removes(master)
-            && node.taints.iter().any(|taint| taint.key == master);
-        if !removes_master || node.paused || node.is_bootstrapped() {
-            return Ok(decision);
+        let removes_master =
+            self.settings.removes(master) && node.taints.iter().any(|taint| taint.key == master);
+        if !self.settings.enabled || self.awaits_mark(&node) {
+            return Ok(observed);
         }
-        match self.enforcing_scheduler(context).await? {
-            None => Ok(decision),
-            Some(scheduler) if self.may_set_scheduler => {
-                Ok(Decision::Changes(vec![make_masters_schedulable(&scheduler)]))
-            }
-            Some(_) => {
-                // It may have changed between the read and this list, and the watch would not tell.
-                let watched = context.watch::<Object>(&openshift::scheduler().query()).await?;
-                if !watched.iter().any(|scheduler| openshift::enforces_taint(scheduler)) {
-                    return Ok(decision);
-                }
-                self.blocked_by_scheduler.set(true);
-                Err(Reason::OpenShiftEnforces)
-            }
+        if !self.settings.covers(&node.name) {
+            observed.namesakes =
+                reader.nodes_where(move |other| short_name(&other.name) == short_name(&node.name)).await?;
+        } else if removes_master && !node.paused && !node.is_bootstrapped() {
+            let scheduler = self.enforcing_scheduler(reader).await;
+            self.is_blocked_by_scheduler = false;
+            observed.enforcing_scheduler = scheduler?;
         }
+        Ok(observed)
     }
+
+    fn assess(
+        &mut self,
+        Observed { node, namesakes, enforcing_scheduler }: Observed,
+        _: &Context,
+    ) -> Assessment {
+        let name = &node.name;
+        if self.awaits_mark(&node) {
+            return node_unmarked(name).into();
+        }
+        if !self.settings.covers(name) {
+            let why = if self.settings.enabled { "not in untaint.names" } else { "disabled" };
+            let meant = lookalikes(&self.settings.names, namesakes.iter().map(|node| node.name.as_str()));
+            return Assessment::holds(format!("{why}{}", lookalike_note(meant)));
+        }
+        let (found, kept): (Vec<_>, _) =
+            node.taints.iter().cloned().partition(|taint| self.settings.removes(&taint.key));
+        if found.is_empty() {
+            return Assessment::holds(format!("{name} has none of the taints"));
+        }
+        self.has_seen_taint.store(true, Relaxed);
+        if node.is_bootstrapped() {
+            // The condition goes first, so that a restart at any instant cannot skip the settle window.
+            let message = format!("{UNTAINT}: {} is back", text::join(&found, ", "));
+            let condition = NodeCondition { ready: false, reason: "Waiting".into(), message };
+            return Assessment::changing([Change::condition(&node, condition)]);
+        }
+        if let Some(scheduler) = enforcing_scheduler {
+            self.is_blocked_by_scheduler = !self.may_set_scheduler;
+            return if self.may_set_scheduler {
+                Assessment::changing([make_masters_schedulable(&scheduler)])
+            } else {
+                openshift_enforces_taint().into()
+            };
+        }
+        let mut after = Node { taints: kept, ..(*node).clone() };
+        // The taint may be kubeadm's only mark, and we must not wait for that a second time.
+        if node.is_control_plane() && !node.was_untainted() && node.owned.unreadable.is_none() {
+            after.owned.claims.push(Claim::new(UNTAINT, name));
+        }
+        Assessment::changing(Change::node(&node, after))
+    }
+}
+
+fn make_masters_schedulable(scheduler: &Object) -> Change {
+    let write = Write::patch(
+        scheduler,
+        &["spec", "mastersSchedulable"],
+        json!({ "spec": { "mastersSchedulable": true } }),
+        "true",
+    );
+    let diff = vec!["~ spec.mastersSchedulable: true".into()];
+    Change::new(openshift::scheduler(), "MastersSchedulable", diff, "set mastersSchedulable: true", write)
+        .with_warning("every control-plane node becomes schedulable".to_owned())
+}
+
+fn node_unmarked(node: &str) -> Reason {
+    let cause = format!(
+        "kubeadm has not marked {node} as a control-plane node yet (untaint.wait_for_role = false skips this)"
+    );
+    ReasonKind::Waiting
+        .reason("node-unmarked", cause, "let kubeadm finish, or set untaint.wait_for_role = false")
+        .about_node(node)
+}
+
+fn openshift_enforces_taint() -> Reason {
+    let [master, _] = ROLE_KEYS;
+    let cause =
+        format!("OpenShift would put {master} straight back, as its Scheduler has mastersSchedulable: false");
+    let remedy = "set openshift.masters_schedulable = true to let nodestrap change that";
+    ReasonKind::Blocked.reason("openshift-enforces-taint", cause, remedy).about([openshift::scheduler()])
 }
 
 #[cfg(test)]
 mod tests {
     use super::*;
+    use crate::graph::{AssessedState, Trigger};
 
     fn outcome(words: &str) -> String {
-        match Untaint::new(&Settings::default(), &Arc::default()).judge(&Rc::new(Node::sketch(words))) {
-            Ok(Decision::Changes(changes)) => {
-                text::join(changes.iter().flat_map(|change| &change.diff), "; ")
+        let observed = Observed { node: Node::sketch(words).into(), ..Observed::default() };
+        let assessment = Untaint::new(&Settings::default(), &Arc::default())
+            .assess(observed, &Context::new(Trigger::Start));
+        match assessment.state {
+            AssessedState::Changing => {
+                text::join(assessment.changes.iter().flat_map(|change| &change.diff), "; ")
             }
-            Ok(Decision::Holds(_)) => "satisfied".into(),
+            AssessedState::Holds(_) => "satisfied".into(),
             _ => "waiting".into(),
         }
     }

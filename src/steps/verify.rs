@@ -1,60 +1,84 @@
 //! `verify`: the taint has stayed away for the settle window, and a fresh read still shows that.
+//!
+//! A taint that returns stops `untaint` from holding, and so this step starts again afterwards.
 
-use std::cell::Cell;
+use std::rc::Rc;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
-use crate::clock::{self, Instant};
+use crate::clock::Instant;
 use crate::config::{self, Settings};
-use crate::graph::{Decision, Reason, Step, StepContext, Trigger};
+use crate::graph::{Assessment, Context, Reader, Reason, ReasonKind, Step, Trigger};
+use crate::scheduling::node::Node;
 
 #[derive(Clone)]
 pub struct Verify {
     settings: config::Untaint,
-    taint_seen: Arc<AtomicBool>,
-    untainted_since: Cell<Option<Instant>>,
+    /// `untaint` sets this. The settle window then applies even to a node whose condition is True.
+    has_seen_taint: Arc<AtomicBool>,
+    window_end: Option<Instant>,
+}
+
+pub enum Observed {
+    NotCovered,
+    /// The settle window ends at this time.
+    Settling(Rc<Node>, Instant),
+    /// It is from a fresh read, unless the step has held since one.
+    Settled(Rc<Node>),
 }
 
 impl Verify {
-    pub fn new(settings: &Settings, taint_seen: &Arc<AtomicBool>) -> Self {
-        Self {
-            settings: settings.untaint.clone(),
-            taint_seen: taint_seen.clone(),
-            untainted_since: Cell::default(),
-        }
+    pub fn new(settings: &Settings, has_seen_taint: &Arc<AtomicBool>) -> Self {
+        Self { settings: settings.untaint.clone(), has_seen_taint: has_seen_taint.clone(), window_end: None }
     }
 }
 
 impl Step for Verify {
-    /// A taint that returns stops `untaint` from holding, and so this step starts again afterwards.
-    async fn decide(&self, context: &StepContext) -> Result<Decision, Reason> {
-        let node = context.own_node().await?;
+    type Observed = Observed;
+
+    async fn observe(&mut self, reader: &Reader, context: &Context) -> Result<Observed, Reason> {
+        let node = reader.own_node().await?;
         if !self.settings.covers(&node.name) {
-            return Ok(Decision::Holds("nothing to verify".into()));
+            return Ok(Observed::NotCovered);
         }
-        let verified = Decision::Holds(format!("a fresh read shows {} untainted", node.name));
         if context.trigger == Trigger::Recheck {
-            return Ok(verified);
+            return Ok(Observed::Settled(node));
         }
-        let since = self
-            .untainted_since
-            .take()
-            .filter(|_| context.trigger != Trigger::Start)
-            .unwrap_or_else(clock::now);
-        let window = self.settings.settle;
-        let left = window.0.saturating_sub(clock::since(since));
-        let settled_before = node.is_bootstrapped() && !self.taint_seen.load(Relaxed);
-        if !settled_before && !left.is_zero() {
-            self.untainted_since.set(Some(since));
-            context.recheck_in(left);
-            return Err(Reason::Settling { node: node.name.clone(), window });
+        let running = self.window_end.take().filter(|_| context.trigger != Trigger::Start);
+        let window_end = running.unwrap_or(context.now + self.settings.settle.0);
+        let has_settled_before = node.is_bootstrapped() && !self.has_seen_taint.load(Relaxed);
+        if !has_settled_before && context.now < window_end {
+            return Ok(Observed::Settling(node, window_end));
         }
-        context.reread_nodes(None).await?;
-        let node = context.own_node().await?;
-        if let Some(taint) = node.taints.iter().find(|taint| self.settings.removes(&taint.key)) {
-            return Err(Reason::TaintReturned { node: node.name.clone(), taint: taint.clone() });
+        reader.reread_nodes(None).await?;
+        Ok(Observed::Settled(reader.own_node().await?))
+    }
+
+    fn assess(&mut self, observed: Observed, _: &Context) -> Assessment {
+        match observed {
+            Observed::NotCovered => Assessment::holds("nothing to verify"),
+            Observed::Settling(node, window_end) => {
+                self.window_end = Some(window_end);
+                let cause = format!("the taint must stay away for {}", self.settings.settle);
+                let reason =
+                    ReasonKind::Settling.reason("settling", cause, "wait, or shorten untaint.settle");
+                reason.about_node(&node.name).until(window_end).into()
+            }
+            Observed::Settled(node) => {
+                match node.taints.iter().find(|taint| self.settings.removes(&taint.key)) {
+                    Some(taint) => {
+                        let cause = format!("a fresh read shows {taint}");
+                        ReasonKind::Settling
+                            .reason("taint-returned", cause, "wait, as it is removed again")
+                            .about_node(&node.name)
+                            .into()
+                    }
+                    None => {
+                        self.has_seen_taint.store(false, Relaxed);
+                        Assessment::holds(format!("a fresh read shows {} untainted", node.name))
+                    }
+                }
+            }
         }
-        self.taint_seen.store(false, Relaxed);
-        Ok(verified)
     }
 }

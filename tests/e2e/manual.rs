@@ -152,9 +152,15 @@ fn every_link_leads_to_a_file_and_a_heading() {
 
 #[test]
 fn the_manual_lists_every_code_of_a_reason() {
-    let is_code = |word: &&str| !word.is_empty() && word.chars().all(|c| c.is_ascii_lowercase() || c == '-');
+    // A reason is built by `KIND.reason("CODE", ...)`. Those for failed requests are rows of `(KIND, "CODE", ...)`.
+    let pattern =
+        fancy_regex::Regex::new(r#"(?:\.reason\(|\(\s*(?:Failed|Fatal|Rejected),)\s*"([a-z-]+)""#).unwrap();
+    let files = glob::glob(concat!(env!("CARGO_MANIFEST_DIR"), "/src/**/*.rs")).unwrap().map(Result::unwrap);
+    let source = String::from_iter(
+        files.filter(|file| !file.ends_with("tests.rs")).map(|file| std::fs::read_to_string(file).unwrap()),
+    );
     let in_source: BTreeSet<_> =
-        include_str!("../../src/graph/wording.rs").split('"').filter(is_code).collect();
+        pattern.captures_iter(&source).map(|found| found.unwrap().get(1).unwrap().as_str()).collect();
     let rows = include_str!("../../docs/reasons.md").lines();
     let in_manual: BTreeSet<_> = rows.filter_map(|row| row.strip_prefix("| `")?.split('`').next()).collect();
     assert!(in_source.len() > 30);

@@ -2,7 +2,6 @@
 
 use std::cell::{Cell, RefCell};
 use std::rc::Rc;
-use std::sync::Arc;
 use std::time::Duration;
 
 use futures::future::LocalBoxFuture;
@@ -21,7 +20,7 @@ use crate::config::Config;
 use crate::graph::{Observer, Progress, Runner};
 use crate::input::{Place, text};
 use crate::manifests::Content;
-use crate::steps::{self, Renderer};
+use crate::steps;
 use crate::template::Inputs;
 
 pub struct Agent {
@@ -73,13 +72,11 @@ impl Agent {
         let inputs = Inputs::load(&config).unwrap();
         inputs.files.keep("site.json".as_ref(), &text::join(manifests::of(edition), "\n"));
         let content = Content::load(&config, &inputs, None).unwrap();
-        let renderer = Renderer { render: Arc::new(|_| panic!("nothing uses a fact")), rereads: false };
         let auditor = Auditor::new(world, self.node.clone(), edition);
         let connection =
             Connection { world: world.clone(), link: self.link.clone(), auditor: auditor.clone() };
         let machine = SimulatedMachine { connection, has_new_credentials: self.has_new_credentials.clone() };
-        let mut runner =
-            Runner::new(steps::build(&config, content, renderer).unwrap(), Cluster::new(machine));
+        let mut runner = Runner::new(steps::build(&config, content).unwrap(), Cluster::new(machine));
         let mut observer =
             Reports { world: world.clone(), auditor: auditor.clone(), headline: String::new() };
         let task = tokio::task::spawn_local(async move {

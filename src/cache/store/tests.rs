@@ -79,6 +79,6 @@ fn a_reader_wakes_only_for_a_real_change_to_its_own_items() {
         let store = listed();
         let interest = store.subscribe(|node| node.name == "a" && !node.cordoned);
         store.observe(read(words, 11), deleted);
-        assert_eq!((interest.is_outdated(), store.wakeup.count() > 0), (wakes, wakes), "{words}");
+        assert_eq!((interest.outdated_by().is_some(), store.wakeup.count() > 0), (wakes, wakes), "{words}");
     }
 }

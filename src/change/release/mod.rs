@@ -3,11 +3,11 @@
 mod cleanup;
 
 use std::rc::Rc;
-use std::sync::{Arc, OnceLock};
+use std::sync::Arc;
 
 use super::apply_request::Preconditions;
 use super::lease::{self, Held};
-use super::outcome::Outcome;
+use super::outcome::{Outcome, WriteOutput};
 use crate::api::Error;
 use crate::api::resource::{ApiResource, ObjectRef};
 use crate::cache::Cluster;
@@ -29,8 +29,6 @@ pub struct Operation {
     pub history: History,
     pub record: (ObjectRef, Option<Preconditions>),
     pub lease: Option<Preconditions>,
-    /// Gets Helm's failure. The step, not the runner, decides when to try again.
-    pub failure: Arc<OnceLock<Failure>>,
 }
 
 /// A namespace has no dot, so no two releases share one.
@@ -39,19 +37,13 @@ pub fn lease_of(release: &Release) -> ObjectRef {
 }
 
 impl Operation {
-    pub(super) async fn carry_out(&self, cluster: &Cluster) -> Result<Outcome, Error> {
+    pub(super) async fn carry_out(&self, cluster: &Cluster) -> Result<WriteOutput, Error> {
         let lease = lease_of(&self.release);
         let Some(held) = Held::take(cluster, &lease, self.lease.as_ref()).await? else {
-            return Ok(Outcome::Outdated);
+            return Ok(Outcome::Outdated.into());
         };
         let result = held.during(self.under_lease(cluster)).await;
-        result
-            .unwrap_or_else(|| Ok(self.fail(Failure::interrupted("helm was stopped, as its Lease was lost"))))
-    }
-
-    fn fail(&self, failure: Failure) -> Outcome {
-        self.failure.get_or_init(|| failure);
-        Outcome::Outdated
+        result.unwrap_or_else(|| Ok(Failure::interrupted("helm was stopped, as its Lease was lost").into()))
     }
 
     async fn read_history(&self, cluster: &Cluster) -> Result<History, Error> {
@@ -60,49 +52,51 @@ impl Operation {
         Ok(History::new(revisions.into_iter().map(|read| Rc::new(read.item)).collect()))
     }
 
-    async fn under_lease(&self, cluster: &Cluster) -> Result<Outcome, Error> {
+    async fn under_lease(&self, cluster: &Cluster) -> Result<WriteOutput, Error> {
         let (record, preconditions) = &self.record;
         if cluster.read(record).await?.as_ref().map(Preconditions::of) != *preconditions
             || self.read_history(cluster).await? != self.history
         {
-            return Ok(Outcome::Outdated);
+            return Ok(Outcome::Outdated.into());
         }
         match (self.action, self.history.latest()) {
             (Action::Recover, Some(latest)) => {
-                cleanup::mark_failed(cluster, latest, &Failure::interrupted("helm ended before it was done"))
-                    .await
+                let failure = Failure::interrupted("helm ended before it was done");
+                Ok(cleanup::mark_failed(cluster, latest, &failure).await?.into())
             }
             _ => self.deploy(cluster).await,
         }
     }
 
-    async fn deploy(&self, cluster: &Cluster) -> Result<Outcome, Error> {
+    async fn deploy(&self, cluster: &Cluster) -> Result<WriteOutput, Error> {
         let creates_namespace = self.history.last_good().is_none() && self.lacks_namespace(cluster).await?;
         if let Some(failed) = self.history.latest().filter(|latest| latest.status == Status::Failed) {
             cleanup::remove_hooks(cluster, failed).await?;
         }
         cleanup::trim(cluster, &self.history).await?;
-        let failure = self.release.run_helm(&self.history, creates_namespace).await.err();
-        if let Some(failure) = &failure {
-            self.fail(failure.clone());
+        match self.release.run_helm(&self.history, creates_namespace).await {
+            Ok(()) => {
+                let failure = "helm reported success, but the cluster does not show its revision as deployed";
+                self.read_back(cluster, Failure::interrupted(failure)).await
+            }
+            // The step must hear of Helm's failure even if the server does not answer now.
+            Err(failure) => self.read_back(cluster, failure.clone()).await.or_else(|_| Ok(failure.into())),
         }
+    }
+
+    /// `failure` is the result unless the new revision is deployed.
+    async fn read_back(&self, cluster: &Cluster, failure: Failure) -> Result<WriteOutput, Error> {
         let now = self.read_history(cluster).await?;
-        let made = now.0.iter().find(|made| made.number == self.history.next_number() && made.is_ours());
-        let failure = failure.unwrap_or_else(|| {
-            Failure::interrupted(
-                "helm reported success, but the cluster does not show its revision as deployed",
-            )
-        });
-        match made {
+        match now.0.iter().find(|made| made.number == self.history.next_number() && made.is_ours()) {
             Some(made) if matches!(made.status, Status::Deployed | Status::Superseded) => {
-                return Ok(Outcome::Shown);
+                return Ok(Outcome::Shown.into());
             }
             Some(made) if made.status == Status::Pending => {
-                cleanup::mark_failed(cluster, made, &failure).await?;
+                _ = cleanup::mark_failed(cluster, made, &failure).await?
             }
             _ => {}
         }
-        Ok(self.fail(failure))
+        Ok(failure.into())
     }
 
     /// Helm 4 would also label one that exists.

@@ -4,7 +4,6 @@ use super::*;
 use crate::change::Write;
 use crate::change::apply_request::{ApplyRequest, Purpose};
 use crate::clock;
-use crate::graph::wording::Wording;
 use crate::scheduling::node::Node;
 
 fn refused(code: u16) -> Error {
@@ -23,9 +22,9 @@ fn event(word: &str) -> Event {
         "restart" => Event::Restart,
         "wake" => Event::Wake,
         "read-failed" => Event::ReadFailed(refused(500).into()),
-        "holds" => Event::Decided(Ok(Decision::Holds(node))),
-        "done" => Event::Decided(Ok(Decision::Done(node))),
-        "two-changes" => Event::Decided(Ok(Decision::Changes(vec![untaint("a"), untaint("b")]))),
+        "holds" => Event::Decided(Decision::Holds(node)),
+        "done" => Event::Decided(Decision::Done(node)),
+        "two-changes" => Event::Decided(Decision::Write(vec![untaint("a"), untaint("b")])),
         "two-waves" => {
             let waves = [("a", 0), ("b", 0), ("c", 1)].map(|(name, wave)| {
                 let request = ApplyRequest::new(&().into(), None, Purpose::Create);
@@ -34,20 +33,22 @@ fn event(word: &str) -> Event {
                     ..untaint(name)
                 }
             });
-            Event::Decided(Ok(Decision::Changes(waves.into())))
+            Event::Decided(Decision::Write(waves.into()))
         }
         "record" => {
             let write = Write::Record { secret: ().into(), preconditions: None };
-            Event::Decided(Ok(Decision::Changes(vec![Change { write, ..untaint("r") }])))
+            Event::Decided(Decision::Write(vec![Change { write, ..untaint("r") }]))
         }
-        "waits" => Event::Decided(Err(Reason::NodeUnmarked { node })),
-        "settles" => Event::Decided(Err(Reason::Settling { node, window: "2s".parse().unwrap() })),
-        "blocks" => Event::Decided(Err(Reason::OpenShiftEnforces)),
-        "fails" => Event::Decided(Err(refused(500).into())),
-        "expired" => Event::Decided(Err(refused(401).into())),
-        "worker" => Event::Decided(Err(Error::Worker.into())),
+        "waits" => Event::Decided(Decision::Unmet(ReasonKind::Waiting.reason("node-unmarked", "", ""))),
+        "settles" => Event::Decided(Decision::Unmet(ReasonKind::Settling.reason("settling", "", ""))),
+        "blocks" => {
+            Event::Decided(Decision::Unmet(ReasonKind::Blocked.reason("openshift-enforces-taint", "", "")))
+        }
+        "fails" => Event::Decided(Decision::Unmet(refused(500).into())),
+        "expired" => Event::Decided(Decision::Unmet(refused(401).into())),
+        "worker" => Event::Decided(Decision::Unmet(Error::Worker.into())),
         "wrote" => Event::Written(Ok(())),
-        "paused" => Event::Written(Err(Reason::Paused { node })),
+        "paused" => Event::Written(Err(Reason::node_paused(&node))),
         "write-failed" => Event::Written(Err(refused(500).into())),
         "invalid" => Event::Written(Err(Error::Invalid(refused(422).into()).into())),
         _ => panic!("no event {word}"),
@@ -78,8 +79,8 @@ impl Walk {
             None | Some(Known::Nothing) => String::new(),
             Some(Known::Holds(_)) => " holds".into(),
             Some(Known::Changing { .. }) => " changing".into(),
-            Some(Known::Failing(reason, _)) => format!(" failing {}", Wording::of(reason).code),
-            Some(Known::Unmet(reason)) => format!(" unmet {}", Wording::of(reason).code),
+            Some(Known::Failing(reason, _)) => format!(" failing {}", reason.code),
+            Some(Known::Unmet(reason)) => format!(" unmet {}", reason.code),
         };
         let name = match self.phase {
             Phase::Pending => "Pending",

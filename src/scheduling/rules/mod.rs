@@ -127,7 +127,7 @@ impl Rules {
     }
 
     /// The node once every rule has been applied, or `None` if that would change nothing.
-    pub fn foresee(&self, node: &Node, agent: &str) -> Option<Node> {
+    pub fn after_all(&self, node: &Node, agent: &str) -> Option<Node> {
         let mut after = None;
         for rule in self.covering(node, agent).skip_while(|rule| rule.holds_on(node)) {
             rule.impose(&rule.labels, after.get_or_insert_with(|| node.clone()), &mut Claim::default());
@@ -146,7 +146,10 @@ impl Rules {
     /// The rule's labels, less the infra labels that the node may not get yet.
     pub fn allowed_labels(&self, rule: &Rule, node: &Node, agent: &str) -> LabelMap {
         let schedulable = || {
-            self.foresee(node, agent).iter().chain([node]).all(|node| node.obstacle(&self.tolerate).is_none())
+            self.after_all(node, agent)
+                .iter()
+                .chain([node])
+                .all(|node| node.obstacle(&self.tolerate).is_none())
         };
         let mut labels = (*rule.labels).clone();
         labels.retain(|key, value| {

@@ -1,234 +1,367 @@
 //! `helm.NAME`: the release is deployed with this chart and these values, unless another agent's version is in force.
 
-mod comparison;
-mod pacing;
-mod turn;
-mod verdict;
+pub(super) mod action;
+pub(super) mod comparison;
 
+use std::rc::Rc;
 use std::sync::Arc;
-use std::time::Duration;
 
 use super::facts;
 use super::inventory::{InventorySnapshot, StepInventory};
 use super::standby::Standby;
-use crate::api::resource::ListParams;
-use crate::change::release::{Action, Operation};
+use crate::api::wire::object::Object;
+use crate::change::apply_request::Preconditions;
+use crate::change::lease::{self, LEASE_DURATION};
+use crate::change::release::{Action, Operation, lease_of};
 use crate::change::{Change, Write};
-use crate::config;
-use crate::graph::{Decision, Note, Obstacle, Reason, Step, StepContext, Trigger};
+use crate::clock::Instant;
+use crate::config::{self, Settings};
+use crate::graph::{
+    Assessment, Context, Note, Reader, Reason, ReasonKind, Step, StepSpec, Trigger, WriteResult,
+};
 use crate::helm::{History, Release, Revision, Status};
 use crate::manifests::record::{Adopted, Record};
 use crate::manifests::standing::Standing;
-use crate::manifests::{self, Bundle};
+use crate::manifests::{self, Content};
 use crate::template::facts::Used;
-use turn::Turn;
-use verdict::{Judge, Verdict};
+use action::{NeededAction, RetryPause, Revisions};
+use comparison::{RevisionContent, release_changing};
+
+pub fn steps(settings: &Settings, content: &Content) -> impl Iterator<Item = StepSpec> {
+    settings.helm.iter().zip(content.releases.values()).map(|((name, table), release)| {
+        let name = format!("helm.{name}");
+        let step =
+            Helm::new(&name, table, release, content.facts_named(&release.recipe.facts).unwrap_or_default());
+        StepSpec::new(&name, &[super::API], step).placed(&table.after, table.optional)
+    })
+}
 
 #[derive(Clone)]
 pub struct Helm {
     release: Arc<Release>,
     version: String,
     revision: u64,
-    once: bool,
+    is_once: bool,
     facts: Used,
     inventory: StepInventory,
     standby: Standby,
-    judge: Judge,
-    turn: Turn,
+    retry_pause: RetryPause,
+    /// The revisions that the last observation read in full. Each can be a megabyte.
+    known_revisions: Vec<RevisionContent>,
+    /// The Lease as someone holds it, and since when we have seen it so.
+    held_lease: Option<(Preconditions, Instant)>,
+}
+
+pub struct Observed {
+    pub snapshot: InventorySnapshot,
+    /// The record as it should be stored, with our version.
+    pub record: Record,
+    pub release: Result<ObservedRelease, Reason>,
+}
+
+pub enum ObservedRelease {
+    /// The step has `once`, and has been deployed.
+    Finished,
+    /// The record must be stored first.
+    Unread,
+    /// Another agent's version is in force.
+    Standby(History),
+    InForce(Box<Revisions>, Clearance),
+}
+
+/// What is read only before a run of `helm`, or before the record calls the release complete.
+pub struct Clearance {
+    pub lease: Result<Option<Rc<Object>>, Reason>,
+    /// It is set if a fresh read shows other facts or other revisions.
+    pub is_outdated: Option<Reason>,
 }
 
 impl Step for Helm {
+    type Observed = Observed;
     const FIGHT_REMEDY: &'static str =
         "stop whatever else changes the release, or hand it over with once = true";
 
-    async fn decide(&self, context: &StepContext) -> Result<Decision, Reason> {
-        let ended = self.inventory.begin(context).await?;
-        let snapshot = self.inventory.open(context, false).await?;
-        let decision = self.weigh(context, &snapshot).await;
-        self.inventory.time_refusals(context, ended, false);
-        match decision {
-            Err(Reason::Api(error)) if context.planning && error.is_forbidden() => {
-                Ok(Decision::Holds(format!("not checked: {error}")))
+    async fn observe(&mut self, reader: &Reader, context: &Context) -> Result<Observed, Reason> {
+        self.inventory.begin(reader, context).await?;
+        let snapshot = self.inventory.open(reader, context, false).await?;
+        let mut record = snapshot.record();
+        let release = self.observe_release(reader, context, &snapshot, &mut record).await;
+        Ok(Observed { snapshot, record, release })
+    }
+
+    fn assess(&mut self, Observed { snapshot, record, release }: Observed, context: &Context) -> Assessment {
+        let assessment = match release {
+            Err(reason) if reason.is_forbidden() => {
+                Assessment::holds(format!("not checked: {}", reason.cause)).with_delay(reason, None)
             }
-            decision => decision,
+            Err(reason) => reason.into(),
+            Ok(ObservedRelease::Finished) => {
+                let holds = format!("deployed once by {}, and left alone since", record.agent);
+                Assessment::holds(holds).with_changes(self.store(&snapshot, &record))
+            }
+            Ok(ObservedRelease::Unread) => Assessment::changing(self.store(&snapshot, &record)),
+            Ok(ObservedRelease::Standby(history)) => {
+                let is_deployed = history.latest().is_some_and(|latest| latest.status == Status::Deployed);
+                let missing =
+                    Vec::from_iter((!is_deployed).then(|| format!("a deployed {}", self.release.address())));
+                self.standby.assess(&record, self.revision, &missing, context)
+            }
+            Ok(ObservedRelease::InForce(revisions, clearance)) => {
+                let withheld =
+                    revisions.latest.as_ref().and_then(|latest| latest.failure.as_ref()?.withheld.clone());
+                let mut assessment = self
+                    .assess_in_force(*revisions, clearance, &snapshot, record, context)
+                    .unwrap_or_else(Assessment::from);
+                assessment.withheld.extend(withheld);
+                assessment
+            }
+        };
+        assessment.with_recheck(self.inventory.retry_refusals_at(context.now, false))
+    }
+
+    fn on_written(&mut self, result: WriteResult, _: Instant) {
+        if let Ok(Some(failure)) = result.output.map(|output| output.helm_failure) {
+            self.retry_pause.own_failure = Some(failure);
         }
     }
 }
 
 impl Helm {
-    pub fn new(step: &str, table: &config::Helm, content: manifests::Release, facts: Used) -> Self {
+    pub fn new(step: &str, table: &config::Helm, content: &manifests::Release, facts: Used) -> Self {
         Self {
+            release: content.wanted.clone(),
             version: content.recipe.digest(),
             revision: table.revision,
-            once: table.once,
+            is_once: table.once,
             facts,
             inventory: StepInventory::new(step),
             standby: Standby::default(),
-            judge: Judge::new(&content.wanted, table.once),
-            turn: Turn::default(),
-            release: content.wanted,
+            retry_pause: RetryPause::default(),
+            known_revisions: Vec::new(),
+            held_lease: None,
         }
     }
 
-    /// The change that stores the record, if that is due.
-    fn store(&self, context: &StepContext, snapshot: &InventorySnapshot, record: &Record) -> Vec<Change> {
-        Vec::from_iter(
-            self.inventory
-                .change(snapshot, record)
-                .filter(|_| snapshot.unreadable.is_none() && !context.planning),
-        )
+    /// Unlike manifests, a release is never deployed without its record.
+    fn store(&self, snapshot: &InventorySnapshot, record: &Record) -> Option<Change> {
+        let change = self.inventory.store(snapshot, record).filter(|_| snapshot.unreadable.is_none())?;
+        Some(Change { is_optional: false, ..change })
     }
 
-    async fn weigh(&self, context: &StepContext, snapshot: &InventorySnapshot) -> Result<Decision, Reason> {
-        let (agent, mut record) =
-            (context.own_name()?, snapshot.shared.as_deref().cloned().unwrap_or_default());
-        if self.once && record.ever_complete {
-            let what = format!("deployed once by {}, and left alone since", record.agent);
-            return Ok(Decision::changes_or_holds(self.store(context, snapshot, &record), what));
+    /// It also puts our version into the record.
+    async fn observe_release(
+        &mut self,
+        reader: &Reader,
+        context: &Context,
+        snapshot: &InventorySnapshot,
+        record: &mut Record,
+    ) -> Result<ObservedRelease, Reason> {
+        if self.is_once && record.ever_complete {
+            return Ok(ObservedRelease::Finished);
         }
-        let bid = self.inventory.bid(&agent, &self.version, self.revision, &record);
-        let standing = record.standing(&bid);
-        match standing {
-            Standing::Wins => {
-                record.put_in_force(&bid, &Bundle::default(), 0);
-                // So a higher revision also takes the release back from whoever has changed it.
-                record.complete = false;
-            }
-            Standing::InForce if self.inventory.was_shown.get() => {}
-            _ => record.note_carried(&bid),
+        let standing =
+            self.inventory.enter_version(&reader.own_name()?, &self.version, self.revision, record);
+        // So a higher revision also takes the release back from whoever has changed it.
+        record.complete &= standing != Standing::Wins;
+        if self.store(snapshot, record).is_some() {
+            return Ok(ObservedRelease::Unread);
         }
-        let stores = self.store(context, snapshot, &record);
-        if !stores.is_empty() {
-            return Ok(Decision::Changes(stores));
-        }
-        let query = self.revisions();
-        let history = History::new(match context.trigger {
-            Trigger::Written => context.relist(&query).await?,
-            _ => context.watch(&query).await?,
-        });
+        let query = Revision::query(&self.release.namespace, &self.release.name);
+        let is_fresh = context.trigger == Trigger::Written;
+        let history = History::new(reader.list(&query, is_fresh).await?);
         if standing == Standing::StandsDown {
-            let is_deployed = history.latest().is_some_and(|latest| latest.status == Status::Deployed);
-            let missing =
-                Vec::from_iter((!is_deployed).then(|| format!("a deployed {}", self.release.address())));
-            return self.standby.judge(context, &record, self.revision, &missing).map(Decision::Holds);
+            return Ok(ObservedRelease::Standby(history));
         }
-        self.keep(context, snapshot, record, history).await
+        let revisions = self.read_revisions(reader, history).await?;
+        let read_lease =
+            async |is_fresh| Ok(reader.list(&lease_of(&self.release).query(), is_fresh).await?.pop());
+        let mut clearance = Clearance { lease: Ok(None), is_outdated: None };
+        match revisions.needed_action(&self.release, self.is_once, record, context) {
+            Ok(NeededAction::Deploy(_) | NeededAction::Recover) => {
+                clearance.lease = read_lease(is_fresh).await;
+                clearance.is_outdated = facts::confirm(reader, &self.facts).await.err();
+            }
+            // The `helm` of the version before ours may be running, and not have stored its revision yet.
+            Ok(_) if !record.complete => {
+                clearance.lease = read_lease(true).await;
+                let has_moved = History::new(reader.list(&query, true).await?) != revisions.history;
+                clearance.is_outdated = has_moved.then(|| release_changing(&self.release));
+            }
+            _ => {}
+        }
+        Ok(ObservedRelease::InForce(revisions.into(), clearance))
     }
 
-    async fn keep(
-        &self,
-        context: &StepContext,
+    async fn read_revisions(&mut self, reader: &Reader, history: History) -> Result<Revisions, Reason> {
+        let latest =
+            history.latest().filter(|latest| !matches!(latest.status, Status::Pending | Status::Uninstalled));
+        let last_good =
+            history.last_good().filter(|_| latest.is_some_and(|latest| latest.status != Status::Deployed));
+        let mut contents = Vec::new();
+        for revision in latest.into_iter().chain(last_good) {
+            contents.push(match self.known_revisions.iter().find(|known| known.revision == *revision) {
+                Some(known) => known.clone(),
+                None => RevisionContent::read(reader, revision, &self.release).await?,
+            });
+        }
+        self.known_revisions.clone_from(&contents);
+        let mut contents = contents.into_iter();
+        Ok(Revisions { latest: contents.next(), last_good: contents.next(), history })
+    }
+
+    fn assess_in_force(
+        &mut self,
+        revisions: Revisions,
+        clearance: Clearance,
         snapshot: &InventorySnapshot,
         mut record: Record,
-        history: History,
-    ) -> Result<Decision, Reason> {
-        let (release, number) = (self.release.address(), history.latest().map_or(0, |latest| latest.number));
-        let what = match self.judge.ask(context, &history, &record).await? {
-            Verdict::Deploy(reasons) => {
-                return self.propose(context, snapshot, history, Action::Deploy, reasons).await;
+        context: &Context,
+    ) -> Result<Assessment, Reason> {
+        self.retry_pause.note_failures(&revisions, &self.release, &record, context.now);
+        let release = self.release.address();
+        let latest = revisions.history.latest();
+        let number = latest.map_or(0, |latest| latest.number);
+        let mut assessment = match revisions.needed_action(&self.release, self.is_once, &record, context)? {
+            NeededAction::Deploy(lines) => {
+                self.retry_pause.reason(&self.release, context.now).map_or(Ok(()), Err)?;
+                return self.run_helm(
+                    Action::Deploy,
+                    lines,
+                    revisions.history,
+                    clearance,
+                    snapshot,
+                    context.now,
+                );
             }
-            Verdict::Recover => {
-                return self.propose(context, snapshot, history, Action::Recover, Vec::new()).await;
+            NeededAction::Recover => {
+                return self.run_helm(
+                    Action::Recover,
+                    Vec::new(),
+                    revisions.history,
+                    clearance,
+                    snapshot,
+                    context.now,
+                );
             }
-            Verdict::Matches => {
-                let adopted = history.latest().filter(|latest| !latest.is_ours());
+            NeededAction::None => {
                 let chart = self.release.chart.digest.clone();
-                record.adopted = adopted.map(|latest| Adopted { uid: latest.uid.clone(), chart });
-                format!("{release} is deployed at revision {number}, with {} and these values", self.title())
+                record.adopted = latest
+                    .filter(|latest| !latest.is_ours())
+                    .map(|latest| Adopted { uid: latest.uid.clone(), chart });
+                let title = self.release.chart.outline.title();
+                Assessment::holds(format!(
+                    "{release} is deployed at revision {number}, with {title} and these values"
+                ))
             }
-            Verdict::Left(diff) => {
-                let remedy = match self.once {
+            NeededAction::LeaveDrift(diff) => {
+                let remedy = match self.is_once {
                     true => "once = true leaves it".into(),
                     false => {
                         format!("set revision = {} to deploy this version", record.revision.saturating_add(1))
                     }
                 };
                 let warning = format!("revision {number} has another chart or other values; {remedy}");
-                let what = format!("{release} is deployed; drift: {warning}");
-                let note = Note { object: release.to_string(), diff, warning, is_drift: true };
-                context.foresee(Vec::new(), vec![note]);
-                what
+                let holds = Assessment::holds(format!("{release} is deployed; drift: {warning}"));
+                Assessment {
+                    notes: vec![Note { object: release.to_string(), diff, warning, is_drift: true }],
+                    ..holds
+                }
             }
         };
-        if !record.complete && !context.planning {
-            self.confirm(context, &history).await?;
+        self.retry_pause.end();
+        if let Some(reason) = self.free_lease(clearance.lease, context.now).err().or(clearance.is_outdated) {
+            assessment.defer(reason, None);
+            return Ok(assessment);
         }
-        (record.complete, record.ever_complete) = (true, true);
-        Ok(Decision::changes_or_holds(self.store(context, snapshot, &record), what))
+        record.complete = true;
+        record.ever_complete = true;
+        Ok(assessment.with_changes(self.store(snapshot, &record)))
     }
 
-    /// The `helm` of the version before ours may be running, and not have stored its revision yet.
-    async fn confirm(&self, context: &StepContext, history: &History) -> Result<(), Reason> {
-        self.turn.wait(context, &self.release, true).await?;
-        if History::new(context.relist(&self.revisions()).await?) != *history {
-            context.recheck_in(Duration::from_secs(1));
-            return Err(Obstacle::ReleaseMoved(self.release.address()).into());
+    /// The preconditions with which to take the Lease, if it exists. It fails while a live agent holds it.
+    fn free_lease(
+        &mut self,
+        lease: Result<Option<Rc<Object>>, Reason>,
+        now: Instant,
+    ) -> Result<Option<Preconditions>, Reason> {
+        let Some(lease) = lease? else { return Ok(None) };
+        let state = Preconditions::of(&lease);
+        if let Some(holder) = lease::holder(&lease) {
+            self.held_lease.take_if(|(seen, _)| *seen != state);
+            let expiry = self.held_lease.get_or_insert((state.clone(), now)).1 + LEASE_DURATION;
+            if now < expiry {
+                let release = self.release.address();
+                let cause = format!("the agent on {holder} holds the Lease of {release}");
+                return Err(ReasonKind::Waiting
+                    .reason("release-busy", cause, "give it a moment")
+                    .about([release])
+                    .until(expiry));
+            }
         }
-        Ok(())
+        Ok(Some(state))
     }
 
-    fn revisions(&self) -> ListParams {
-        Revision::query(&self.release.namespace, &self.release.name)
-    }
-
-    fn title(&self) -> String {
-        self.release.chart.outline.title()
-    }
-
-    async fn propose(
-        &self,
-        context: &StepContext,
-        snapshot: &InventorySnapshot,
-        history: History,
+    /// `lines` say why it is deployed.
+    fn run_helm(
+        &mut self,
         action: Action,
-        reasons: Vec<String>,
-    ) -> Result<Decision, Reason> {
-        if let Some(cause) =
-            snapshot.unreadable.as_ref().filter(|_| snapshot.is_damaged() || !context.planning)
-        {
-            return Err(self.inventory.unreadable(cause));
-        }
-        let lease = self.turn.wait(context, &self.release, context.trigger == Trigger::Written).await?;
-        facts::confirm(context, &self.facts).await?;
-        let (title, number) = (self.title(), history.next_number());
-        let (reason, first, summary) = match history.last_good() {
-            Some(_) => {
-                ("Upgraded", format!("~ upgrade, as revision {number}"), format!("upgraded to {title}"))
-            }
-            None => (
-                "Installed",
-                format!("+ install {title}, as revision {number}"),
-                format!("installed {title}"),
-            ),
+        lines: Vec<String>,
+        history: History,
+        clearance: Clearance,
+        snapshot: &InventorySnapshot,
+        now: Instant,
+    ) -> Result<Assessment, Reason> {
+        let unreadable = self.inventory.unreadable(snapshot);
+        unreadable.clone().filter(|_| snapshot.is_damaged()).map_or(Ok(()), Err)?;
+        // A plan with read-only rights may read neither the record nor the Lease.
+        let (lease, missing_right) = match self.free_lease(clearance.lease, now) {
+            Err(reason) if reason.is_forbidden() => (None, unreadable.or(Some(reason))),
+            lease => (lease?, unreadable),
         };
-        let (reason, diff, summary) = match action {
-            Action::Deploy => {
-                (reason, [vec![first], reasons].concat(), format!("{summary}, as revision {number}"))
-            }
-            Action::Recover => {
-                let what = format!("revision {} failed, as its helm has ended", number.saturating_sub(1));
-                ("Recovered", vec![format!("~ mark {what}"), first], format!("marked {what}"))
-            }
-        };
-        let operation = Operation {
+        clearance.is_outdated.map_or(Ok(()), Err)?;
+        let (event_reason, diff, summary) = self.describe(action, lines, &history);
+        let record = (
+            self.inventory.address.clone(),
+            snapshot.stored.as_ref().map(|stored| stored.preconditions.clone()),
+        );
+        let write = Write::Release(Box::new(Operation {
             action,
             release: self.release.clone(),
             history,
-            record: (
-                self.inventory.address.clone(),
-                snapshot.stored.as_ref().map(|stored| stored.preconditions.clone()),
-            ),
+            record,
             lease,
-            failure: self.judge.attempt(),
+        }));
+        let change = Change::new(self.release.address(), event_reason, diff, summary, write);
+        let deployed = Assessment::holds(format!("{} is deployed", self.release.address()));
+        Ok(match missing_right {
+            Some(reason) => deployed.with_delay(reason, [change]),
+            None => deployed.with_changes([change]),
+        })
+    }
+
+    /// The reason of the Event, the lines for a plan, and the summary.
+    fn describe(
+        &self,
+        action: Action,
+        lines: Vec<String>,
+        history: &History,
+    ) -> (&'static str, Vec<String>, String) {
+        let title = self.release.chart.outline.title();
+        let number = history.next_number();
+        let (event_reason, first_line, done) = match history.last_good() {
+            Some(_) => ("Upgraded", format!("~ upgrade, as revision {number}"), "upgraded to"),
+            None => ("Installed", format!("+ install {title}, as revision {number}"), "installed"),
         };
-        let write = Write::Release(operation.into());
-        Ok(Decision::Changes(vec![Change {
-            object: self.release.address(),
-            reason,
-            diff,
-            summary,
-            warning: None,
-            write,
-        }]))
+        match action {
+            Action::Deploy => (
+                event_reason,
+                [vec![first_line], lines].concat(),
+                format!("{done} {title}, as revision {number}"),
+            ),
+            Action::Recover => {
+                let what = format!("revision {} failed, as its helm has ended", number.saturating_sub(1));
+                ("Recovered", vec![format!("~ mark {what}"), first_line], format!("marked {what}"))
+            }
+        }
     }
 }

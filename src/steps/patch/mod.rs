@@ -1,69 +1,150 @@
 //! `patch.NAME`: an object that someone else owns has these fields, unless another agent's version is in force.
 
-mod restart;
-mod verdict;
+pub(super) mod comparison;
+pub(super) mod restart;
 
 use std::collections::BTreeSet;
 use std::rc::Rc;
 use std::sync::Arc;
 
-use super::apply_step::ApplyStep;
+use super::apply_step::{ApplyStep, ApplySteps};
+use super::idle::EMPTY_TEMPLATE;
 use super::inventory::{InventorySnapshot, StepInventory};
-use super::lookup::TypeLookup;
+use super::lookup::{TypeLookup, type_not_served};
 use super::standby::Standby;
-use crate::api::resource::ObjectRef;
+use crate::api::resource::{ApiResource, ObjectRef};
 use crate::api::wire::object::Object;
 use crate::change::Change;
-use crate::config;
-use crate::graph::{Decision, Obstacle, Reason, Step, StepContext};
+use crate::clock::Instant;
+use crate::config::{self, Settings};
+use crate::graph::{
+    AssessedState, Assessment, Context, Reader, Reason, ReasonKind, Step, StepSpec, WriteResult,
+};
+use crate::manifests::record::Record;
 use crate::manifests::standing::Standing;
-use crate::manifests::{self, Bundle, Key};
-use restart::Restart;
-use verdict::Judge;
+use crate::manifests::{self, Content, Key};
+use comparison::{Comparer, Comparison};
+use restart::{ObservedRestart, Restart};
+
+pub fn steps(settings: &Settings, content: &Content, applies: &ApplySteps) -> Vec<StepSpec> {
+    let guarding = applies.by_name.values().filter(|step| !step.is_once && !settings.patch.is_empty());
+    let guarded = Arc::new(guarding.flat_map(|step| step.bundle.objects.keys().cloned()).collect());
+    let spec = |((name, table), patch): ((_, &config::Patch), &manifests::Patch)| {
+        let name = format!("patch.{name}");
+        let applier = patch.folded_into.as_ref().and_then(|step| applies.by_name.get(step));
+        let spec = if patch.body.is_null() {
+            StepSpec::new(&name, &[], EMPTY_TEMPLATE)
+        } else {
+            StepSpec::new(&name, &[super::API], Patch::new(&name, table, patch, &guarded, applier))
+        };
+        spec.placed(&[&table.after, patch.applied_by.as_slice()].concat(), table.optional)
+    };
+    settings.patch.iter().zip(content.patches.values()).map(spec).collect()
+}
 
 #[derive(Clone)]
 pub struct Patch {
     content: Arc<manifests::Patch>,
-    version: String,
     revision: u64,
     kind: TypeLookup,
-    /// The objects that this agent's apply steps keep.
-    kept: Arc<BTreeSet<Key>>,
-    /// Set if the patch is part of that step's manifest. The ledger is then that step's too.
+    /// The objects that this agent's apply steps guard.
+    guarded: Arc<BTreeSet<Key>>,
+    /// It is set if the patch is folded into that step's manifest. The inventory is then that step's too.
+    ///
+    /// The apply step writes most of a folded patch. This step does what an apply cannot: it sets an ignored
+    /// field, and removes one that another manager owns.
     applier: Option<ApplyStep>,
     inventory: StepInventory,
     standby: Standby,
-    judge: Judge,
+    comparer: Comparer,
     restart: Restart,
 }
 
+pub struct Observed {
+    pub snapshot: InventorySnapshot,
+    /// The record as it should be stored, with our version.
+    pub record: Record,
+    pub target: Target,
+}
+
+pub enum Target {
+    /// It was not read, as the record must be stored first or the apply step answers for the object.
+    Unread,
+    TypeNotServed,
+    /// Another agent's version is in force.
+    Standby {
+        missing: Option<ObjectRef>,
+    },
+    Absent(ObjectRef),
+    Live(Box<LiveTarget>),
+}
+
+pub struct LiveTarget {
+    pub address: ObjectRef,
+    pub comparison: Comparison,
+    pub is_paused_node: bool,
+    pub restart: ObservedRestart,
+}
+
 impl Step for Patch {
-    const REPAIRS_WHILE_FAILING: bool = true;
+    type Observed = Observed;
+    const WAKES_WHILE_FAILING: bool = true;
     const FIGHT_REMEDY: &'static str = "give that value to the other writer in its own settings";
 
-    async fn decide(&self, context: &StepContext) -> Result<Decision, Reason> {
-        let ended = self.inventory.begin(context).await?;
-        let mut snapshot = self.inventory.open(context, false).await?;
-        let decision = loop {
-            let decision = match &self.applier {
-                Some(applier) => self.follow_manifest(context, &snapshot, applier).await,
-                None => self.weigh(context, &snapshot).await,
-            };
-            // As for manifests, the record vouches for the object only if it is read after it.
-            let needs_proof = matches!(&decision, Ok(Decision::Changes(changes)) if !changes.iter().all(Change::is_bookkeeping));
-            match needs_proof {
-                true if let Some(newer) = self.inventory.newer_than(context, &snapshot).await? => {
-                    snapshot = newer
-                }
-                _ => break decision,
+    async fn observe(&mut self, reader: &Reader, context: &Context) -> Result<Observed, Reason> {
+        self.inventory.begin(reader, context).await?;
+        let mut snapshot = self.inventory.open(reader, context, false).await?;
+        loop {
+            let mut record = snapshot.record();
+            let target = self.observe_target(reader, context, &snapshot, &mut record).await?;
+            let may_write = matches!(&target, Target::Live(live) if live.comparison.dry_run.is_some() || live.restart.fresh_target.is_some());
+            // As for manifests, a write is safe only if the record is the same after the object was read.
+            match self.inventory.newer_than(reader, &snapshot, may_write).await? {
+                Some(newer) => snapshot = newer,
+                None => return Ok(Observed { snapshot, record, target }),
             }
-        };
-        self.inventory.time_refusals(context, ended, false);
-        decision
+        }
     }
 
-    fn works_around(&self, change: &Change, refusal: &str) -> bool {
-        self.inventory.works_around(change, refusal)
+    fn assess(
+        &mut self,
+        Observed { snapshot, mut record, target }: Observed,
+        context: &Context,
+    ) -> Assessment {
+        let folded =
+            self.applier.as_ref().map(|applier| format!("it is part of the manifest in {}", applier.name));
+        let not_served = || type_not_served(&self.content.target.resource);
+        let assessment = match (target, folded) {
+            // Whether the object must exist is for the apply step to say. A Job may have been cleaned up.
+            (Target::Unread | Target::Absent(_), Some(holds)) => Assessment::holds(holds),
+            (Target::TypeNotServed, Some(holds)) => Assessment::holds(holds).with_delay(not_served(), None),
+            (Target::Live(live), Some(holds)) => self.assess_live(*live, holds, &snapshot, context),
+            (Target::Unread, None) => Assessment::changing(self.store(&snapshot, &record)),
+            (Target::TypeNotServed, None) => not_served().into(),
+            (Target::Absent(address), None) => Reason::object_absent(&address).into(),
+            (Target::Standby { missing }, _) => {
+                let missing = Vec::from_iter(missing.map(|address| address.to_string()));
+                self.standby.assess(&record, self.revision, &missing, context)
+            }
+            (Target::Live(live), None) => {
+                let note = self
+                    .why_unstored(&snapshot)
+                    .map(|why| format!("; without a record it cannot stop a downgrade: {why}"));
+                let holds = format!("{} has the patch{}", live.address, note.unwrap_or_default());
+                let mut assessment = self.assess_live(*live, holds, &snapshot, context);
+                if assessment.changes.is_empty() && assessment.delay.is_none() && !assessment.is_unmet() {
+                    record.complete = true;
+                    record.ever_complete = true;
+                    assessment.changes.extend(self.store(&snapshot, &record));
+                }
+                assessment
+            }
+        };
+        assessment.with_recheck(self.inventory.retry_refusals_at(context.now, false))
+    }
+
+    fn on_written(&mut self, result: WriteResult, _: Instant) {
+        self.inventory.on_written(&result);
     }
 }
 
@@ -71,127 +152,131 @@ impl Patch {
     pub fn new(
         step: &str,
         table: &config::Patch,
-        content: manifests::Patch,
-        kept: &Arc<BTreeSet<Key>>,
-        applier: Option<ApplyStep>,
+        content: &manifests::Patch,
+        guarded: &Arc<BTreeSet<Key>>,
+        applier: Option<&ApplyStep>,
     ) -> Self {
+        let content = Arc::new(content.clone());
         Self {
-            version: content.recipe.digest(),
             revision: table.revision,
             kind: TypeLookup::new(&content.target.resource),
-            kept: kept.clone(),
-            inventory: StepInventory::new(applier.as_ref().map_or(step, |applier| &applier.name)),
-            applier,
+            guarded: guarded.clone(),
+            inventory: StepInventory::new(applier.map_or(step, |applier| &applier.name)),
+            applier: applier.cloned(),
             standby: Standby::default(),
-            judge: Judge::default(),
+            comparer: Comparer::new(&content),
             restart: Restart::new(&content, &table.restart),
-            content: content.into(),
+            content,
         }
     }
 
-    async fn find(&self, context: &StepContext) -> Result<(ObjectRef, Option<Rc<Object>>), Reason> {
-        let target = &self.content.target;
-        let address = self.kind.resource(context).await?.object(&target.namespace, &target.name);
-        let live = match context.watch::<Object>(&address.query()).await {
+    fn why_unstored(&self, snapshot: &InventorySnapshot) -> Option<String> {
+        snapshot.unreadable.clone().or(self.inventory.write_refusal.clone())
+    }
+
+    fn store(&self, snapshot: &InventorySnapshot, record: &Record) -> Option<Change> {
+        self.inventory.store(snapshot, record).filter(|_| self.why_unstored(snapshot).is_none())
+    }
+
+    /// It also puts our version into the record.
+    async fn observe_target(
+        &mut self,
+        reader: &Reader,
+        context: &Context,
+        snapshot: &InventorySnapshot,
+        record: &mut Record,
+    ) -> Result<Target, Reason> {
+        let agent = reader.own_name()?;
+        let mut stands_down = false;
+        if let Some(applier) = &self.applier {
+            if applier.stands_down(record, &agent) {
+                return Ok(Target::Unread);
+            }
+        } else {
+            let version = self.content.recipe.digest();
+            stands_down =
+                self.inventory.enter_version(&agent, &version, self.revision, record) == Standing::StandsDown;
+            if self.store(snapshot, record).is_some() {
+                return Ok(Target::Unread);
+            }
+        }
+        let Some(resource) = self.kind.find(reader).await? else { return Ok(Target::TypeNotServed) };
+        let address = resource.object(&self.content.target.namespace, &self.content.target.name);
+        if self.applier.as_ref().is_some_and(|applier| {
+            reader.is_planned(&address) && applier.writes_all_of(&self.content, &address)
+        }) {
+            return Ok(Target::Unread);
+        }
+        let live = self.watch(reader, &address).await?;
+        if stands_down {
+            return Ok(Target::Standby { missing: live.is_none().then_some(address) });
+        }
+        if self.applier.is_none() && self.guarded.iter().any(|key| key.is_at(&address)) {
+            return Err(not_folded(&address));
+        }
+        let Some(comparison) = self.comparer.compare(reader, &address, live).await? else {
+            return Ok(Target::Absent(address));
+        };
+        let may_patch_node = resource == ApiResource::nodes() && comparison.dry_run.is_some();
+        let is_paused_node =
+            may_patch_node && reader.node(&address.name).await?.is_some_and(|node| node.paused);
+        let restart = self.restart.observe(reader, &address, &comparison, context.now).await?;
+        Ok(Target::Live(Box::new(LiveTarget { address, comparison, is_paused_node, restart })))
+    }
+
+    async fn watch(&mut self, reader: &Reader, address: &ObjectRef) -> Result<Option<Rc<Object>>, Reason> {
+        let live = match reader.watch::<Object>(&address.query()).await {
             // An apply step does without the right to watch, and so does a patch that is part of one.
             Err(error) if error.is_forbidden() && self.applier.is_some() => {
-                context.read(&address).await?.map(Rc::new)
+                reader.read(address).await?.map(Rc::new)
             }
-            live => live.map_err(|error| self.kind.explain(error))?.pop(),
+            live => live.inspect_err(|error| self.kind.forget_if_gone(error))?.pop(),
         };
-        Ok((address, live.filter(|live| !live.is_terminating())))
+        Ok(live.filter(|live| !live.is_terminating()))
     }
 
-    /// The apply step writes most of a folded patch. This checks the live object, and does what an apply cannot:
-    /// it sets an ignored field, and removes one that another manager owns.
-    async fn follow_manifest(
-        &self,
-        context: &StepContext,
+    fn assess_live(
+        &mut self,
+        target: LiveTarget,
+        holds: String,
         snapshot: &InventorySnapshot,
-        applier: &ApplyStep,
-    ) -> Result<Decision, Reason> {
-        let what = format!("it is part of the manifest in {}", applier.name);
-        let record = snapshot.shared.clone().unwrap_or_default();
-        if applier.stands_down(&record, &context.own_name()?) {
-            return Ok(Decision::Holds(what));
-        }
-        let (address, live) = match self.find(context).await {
-            Err(Reason::TypeNotServed { .. }) if context.planning => return Ok(Decision::Holds(what)),
-            found => found?,
-        };
-        // Whether the object must exist is for the apply step to say. A Job may have been cleaned up.
-        if live.is_none() || (context.planning && applier.will_write(&record, &self.content, &address)) {
-            return Ok(Decision::Holds(what));
-        }
-        Ok(Decision::changes_or_holds(self.changes(context, snapshot, &address, live).await?, what))
-    }
-
-    async fn weigh(&self, context: &StepContext, snapshot: &InventorySnapshot) -> Result<Decision, Reason> {
-        let (agent, mut record) =
-            (context.own_name()?, snapshot.shared.as_deref().cloned().unwrap_or_default());
-        let bid = self.inventory.bid(&agent, &self.version, self.revision, &record);
-        let standing = record.standing(&bid);
-        match standing {
-            Standing::Wins => record.put_in_force(&bid, &Bundle::default(), 0),
-            Standing::InForce if self.inventory.was_shown.get() => {}
-            _ => record.note_carried(&bid),
-        }
-        let unstored = snapshot.unreadable.clone().or(self.inventory.write_refusal());
-        let store = |record: &_| {
-            self.inventory.change(snapshot, record).filter(|_| unstored.is_none() && !context.planning)
-        };
-        if let Some(change) = store(&record) {
-            return Ok(Decision::Changes(vec![change]));
-        }
-        let (address, live) = self.find(context).await?;
-        if standing == Standing::StandsDown {
-            let missing = Vec::from_iter(live.is_none().then(|| address.to_string()));
-            return self.standby.judge(context, &record, self.revision, &missing).map(Decision::Holds);
-        }
-        let changes = self.changes(context, snapshot, &address, live).await?;
-        let note =
-            unstored.as_ref().map(|why| format!("; without a record it cannot stop a downgrade: {why}"));
-        let what = format!("{address} has the patch{}", note.unwrap_or_default());
-        (record.complete, record.ever_complete) = (true, true);
-        Ok(Decision::changes_or_holds(
-            if changes.is_empty() { Vec::from_iter(store(&record)) } else { changes },
-            what,
-        ))
-    }
-
-    /// In a plan they go to the context, and none is returned.
-    async fn changes(
-        &self,
-        context: &StepContext,
-        snapshot: &InventorySnapshot,
-        address: &ObjectRef,
-        live: Option<Rc<Object>>,
-    ) -> Result<Vec<Change>, Reason> {
-        if self.applier.is_none() && self.kept.iter().any(|key| key.is_at(address)) {
-            return Err(Obstacle::PatchNotFolded(address.clone()).into());
-        }
+        context: &Context,
+    ) -> Assessment {
+        let LiveTarget { address, comparison, is_paused_node, restart } = target;
+        let live = comparison.live.clone();
         let cache_precondition = self.inventory.cache_precondition(snapshot);
-        let restarts = self.restart.has_workloads();
-        let changes = match self
-            .judge
-            .ask(context, &self.content, address, live, (restarts, cache_precondition))
-            .await?
-        {
-            (_, Some(change)) if context.planning => {
-                [vec![change], self.restart.foresee(context).await].concat()
+        let mut assessment = match self.comparer.decide(
+            &address,
+            comparison,
+            self.restart.has_workloads(),
+            cache_precondition,
+            context,
+        ) {
+            Err(reason) => return reason.into(),
+            Ok(None) => self.restart.assess(&address, &live, restart, context.now),
+            Ok(Some(_)) if is_paused_node => return Reason::node_paused(&address.name).into(),
+            Ok(Some(mut patching)) => {
+                patching.deferred.extend(self.restart.rolls_after_patch(&restart));
+                patching
             }
-            (_, Some(change)) => vec![change],
-            (live, None) => self.restart.pursue(context, address, &live).await?,
         };
-        if let Some(cause) =
-            snapshot.unreadable.as_ref().filter(|_| snapshot.is_damaged() && !changes.is_empty())
+        let would_write = !assessment.changes.is_empty() || !assessment.deferred.is_empty();
+        if let Some(reason) =
+            self.inventory.unreadable(snapshot).filter(|_| snapshot.is_damaged() && would_write)
         {
-            return Err(self.inventory.unreadable(cause));
+            return reason.into();
         }
-        if context.planning {
-            context.foresee(changes, Vec::new());
-            return Ok(Vec::new());
+        if !assessment.is_unmet() {
+            assessment.state = AssessedState::Holds(holds);
         }
-        Ok(changes)
+        assessment
     }
+}
+
+/// A step applies the object, and only the server could tell that from how the patch names it.
+fn not_folded(object: &ObjectRef) -> Reason {
+    let cause = format!("{object} is in one of our manifests, and the patch could not be made part of it");
+    let resource = format!("{}/{}", object.resource.kind.to_lowercase(), object.name);
+    let remedy = format!("write resource = \"{resource}\", with the namespace of the step that applies it");
+    ReasonKind::Blocked.reason("patch-not-folded", cause, remedy).about([object])
 }

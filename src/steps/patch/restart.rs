@@ -3,31 +3,42 @@
 //! The write that makes the patch also puts a token on the object. Each pod template then gets that
 //! token, which rolls it, and last the object loses it.
 
-use std::cell::RefCell;
+use std::rc::Rc;
 use std::time::Duration;
 
 use serde_json::{Value, json};
 
+use super::comparison::Comparison;
+use crate::api::Error;
 use crate::api::resource::{ApiResource, ObjectRef};
+use crate::api::retry::{Backoff, Policy};
 use crate::api::wire::object::Object;
 use crate::change::{Change, Write, diff};
-use crate::clock::{self, Instant};
+use crate::clock::Instant;
 use crate::config::ResourceName;
-use crate::graph::{Obstacle, Reason, StepContext};
+use crate::graph::{Assessment, Reader, Reason, ReasonKind};
 use crate::manifests::Patch;
 
-/// How long a patch must hold before the restart: the first time, and each further time that it is made.
-/// So a slow rival gets a few restarts, and a quick one none.
-const WINDOWS: [u64; 4] = [2, 8, 32, 60];
-/// A patch that stayed put for this long was not being fought over.
-const PEACE: Duration = Duration::from_secs(600);
+/// How long a patch must hold before the restart. That grows each time that it is made, so a slow rival gets a few
+/// restarts, and a quick one none.
+const HOLD_BEFORE_RESTART: Policy = Policy::seconds(2, 4.0, 60).reset_after(Duration::from_secs(600));
 
 #[derive(Clone)]
 pub struct Restart {
     annotation: String,
     workloads: Vec<ObjectRef>,
-    /// The last token, when it was first seen, and how many came shortly before it.
-    seen: RefCell<Option<(String, Instant, usize)>>,
+    /// The last token that was seen, and how long its patch must hold. That time ends at `backoff.until`.
+    last_token: Option<(String, Duration)>,
+    backoff: Option<Backoff>,
+}
+
+#[derive(Default)]
+pub struct ObservedRestart {
+    /// They are read only if a restart is due, or may become so.
+    pub workloads: Vec<(ObjectRef, Result<Option<Object>, Error>)>,
+    /// Once the patch has held long enough, its object is listed after the workloads. That shows that no later
+    /// restart has come before their preconditions.
+    pub fresh_target: Option<Vec<Rc<Object>>>,
 }
 
 impl Restart {
@@ -39,97 +50,98 @@ impl Restart {
             )
         };
         let workloads = workloads.iter().filter_map(address).collect();
-        Self { annotation: patch.restart_annotation.clone(), workloads, seen: RefCell::default() }
+        Self { annotation: patch.restart_annotation.clone(), workloads, last_token: None, backoff: None }
     }
 
     pub fn has_workloads(&self) -> bool {
         !self.workloads.is_empty()
     }
 
-    /// For a plan: the restarts that will follow the patch.
-    pub async fn foresee(&self, context: &StepContext) -> Vec<Change> {
-        let mut changes = Vec::new();
-        for workload in &self.workloads {
-            if let Ok(Some(live)) = context.read(workload).await {
-                changes.push(self.roll(workload, &live, ""));
-            }
+    pub async fn observe(
+        &self,
+        reader: &Reader,
+        address: &ObjectRef,
+        comparison: &Comparison,
+        now: Instant,
+    ) -> Result<ObservedRestart, Error> {
+        let token = comparison.live.annotation(&self.annotation);
+        let mut observed = ObservedRestart::default();
+        for workload in self.workloads.iter().filter(|_| token.is_some() || comparison.dry_run.is_some()) {
+            observed.workloads.push((workload.clone(), reader.read(workload).await));
         }
-        changes
+        let is_known = self.last_token.as_ref().is_some_and(|(known, _)| Some(known.as_str()) == token);
+        if is_known && self.backoff.as_ref().is_some_and(|backoff| backoff.until <= now) {
+            observed.fresh_target = Some(reader.list(&address.query(), true).await?);
+        }
+        Ok(observed)
     }
 
-    /// The next writes of a restart that is due. `live` must have the patch.
-    pub async fn pursue(
-        &self,
-        context: &StepContext,
+    /// The restarts that will follow a patch that is about to be made.
+    pub fn rolls_after_patch(&self, observed: &ObservedRestart) -> impl Iterator<Item = Change> {
+        observed
+            .workloads
+            .iter()
+            .filter_map(|(workload, live)| Some(self.roll(workload, live.as_ref().ok()?.as_ref()?, "")))
+    }
+
+    /// The next writes of a restart, if one is due. `live` must have the patch.
+    pub fn assess(
+        &mut self,
         address: &ObjectRef,
         live: &Object,
-    ) -> Result<Vec<Change>, Reason> {
-        let Some(token) = live.annotation(&self.annotation) else { return Ok(Vec::new()) };
-        let (window, left) = self.window_for(token);
-        let not_yet = Err(Obstacle::RestartDue { object: address.clone(), window }.into());
-        if !left.is_zero() && !context.planning {
-            context.recheck_in(left);
-            return not_yet;
-        }
-        let (mut changes, mut summary) = (Vec::new(), "finished the restart".to_owned());
-        for workload in &self.workloads {
-            let has_token = |live: &Object| {
-                let annotations = live.0.pointer("/spec/template/metadata/annotations");
-                annotations
-                    .and_then(|annotations| annotations.get(&self.annotation))
-                    .is_some_and(|found| found == token)
-            };
-            match context.read(workload).await? {
-                Some(live) if has_token(&live) => {}
-                Some(live) => changes.push(self.roll(workload, &live, token)),
-                None => summary.push_str(&format!("; {workload} does not exist")),
+        observed: ObservedRestart,
+        now: Instant,
+    ) -> Assessment {
+        let Some(token) = live.annotation(&self.annotation) else { return Assessment::default() };
+        let backoff = self.backoff.get_or_insert_with(|| Backoff::new(HOLD_BEFORE_RESTART, now));
+        self.last_token.take_if(|(known, _)| known != token);
+        let (_, window) = self.last_token.get_or_insert_with(|| (token.into(), backoff.pause(now)));
+        let cause = format!(
+            "the patch of {address} must hold for {} before the restart",
+            humantime::format_duration(*window)
+        );
+        let not_yet = ReasonKind::Settling.reason("restart-due", cause, "give it a moment").about([address]);
+        let not_yet = not_yet.until(Some(backoff.until).filter(|_| observed.fresh_target.is_none()));
+
+        let mut rolls = Vec::new();
+        let mut summary = "finished the restart".to_owned();
+        for (workload, found) in observed.workloads {
+            match found {
+                Ok(Some(live)) if self.token_of(&live) == Some(token) => {}
+                Ok(Some(live)) => rolls.push(self.roll(&workload, &live, token)),
+                Ok(None) => summary.push_str(&format!("; {workload} does not exist")),
+                Err(error) => return Reason::from(error).into(),
             }
         }
-        // Read after the workloads, it shows that no later restart has come before their guards.
-        let is_same = |fresh: &Object| {
+        let is_same = |fresh: &Rc<Object>| {
             fresh.annotation(&self.annotation) == Some(token) && diff::between(live, fresh).is_empty()
         };
-        let Some(fresh) =
-            context.relist::<Object>(&address.query()).await?.pop().filter(|fresh| is_same(fresh))
-        else {
-            return not_yet;
+        let Some(fresh) = observed.fresh_target.into_iter().flatten().find(is_same) else {
+            return Assessment::default().with_delay(not_yet, rolls);
         };
-        if changes.is_empty() {
-            let patch = json!({ "metadata": { "annotations": { &self.annotation: Value::Null } } });
-            changes.push(Change {
-                object: address.clone(),
-                reason: "Recorded",
-                diff: vec![format!("- annotation {}", self.annotation)],
-                summary,
-                warning: None,
-                write: Write::patch(&fresh, &["metadata", "annotations"], patch, token),
-            });
+        if !rolls.is_empty() {
+            return Assessment::changing(rolls);
         }
-        Ok(changes)
+        let patch = json!({ "metadata": { "annotations": { &self.annotation: Value::Null } } });
+        let write = Write::patch(&fresh, &["metadata", "annotations"], patch, token);
+        Assessment::changing([Change::new(
+            address.clone(),
+            "Recorded",
+            vec![format!("- annotation {}", self.annotation)],
+            summary,
+            write,
+        )])
     }
 
-    /// The window for this token, and what is left of it.
-    fn window_for(&self, token: &str) -> (Duration, Duration) {
-        let (since, earlier) = match self.seen.take() {
-            Some((known, since, earlier)) if known == token => (since, earlier),
-            Some((_, since, earlier)) if clock::since(since) < PEACE => (clock::now(), earlier + 1),
-            _ => (clock::now(), 0),
-        };
-        self.seen.replace(Some((token.into(), since, earlier)));
-        let window = Duration::from_secs(WINDOWS.into_iter().take(earlier + 1).max().unwrap_or_default());
-        (window, window.saturating_sub(clock::since(since)))
+    fn token_of<'a>(&self, workload: &'a Object) -> Option<&'a str> {
+        workload.0.pointer("/spec/template/metadata/annotations")?.get(&self.annotation)?.as_str()
     }
 
     fn roll(&self, workload: &ObjectRef, live: &Object, token: &str) -> Change {
         let patch =
             json!({ "spec": { "template": { "metadata": { "annotations": { &self.annotation: token } } } } });
-        Change {
-            object: workload.clone(),
-            reason: "Restarted",
-            diff: vec!["~ restart".into()],
-            summary: "restarted".into(),
-            warning: Some("its pods will restart".into()),
-            write: Write::patch(live, &["spec", "template", "metadata", "annotations"], patch, token),
-        }
+        let write = Write::patch(live, &["spec", "template", "metadata", "annotations"], patch, token);
+        Change::new(workload.clone(), "Restarted", vec!["~ restart".into()], "restarted", write)
+            .with_warning("its pods will restart".to_owned())
     }
 }

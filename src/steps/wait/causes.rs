@@ -11,7 +11,7 @@ use crate::api::wire::pod_health::PodHealth;
 use crate::api::wire::{event, pod};
 use crate::clock;
 use crate::diagnosis::{self, Warnings};
-use crate::graph::{Root, StepContext};
+use crate::graph::{Reader, RootCause};
 use crate::input::text;
 use crate::scheduling::label::LabelMap;
 use crate::scheduling::pending::{self, Pod};
@@ -38,22 +38,22 @@ pub fn selector(workload: &Object) -> Option<Selector> {
 
 /// What `explain` would say of the objects that are `named`, as in `job/default/migrate`.
 pub async fn root(
-    context: &StepContext,
+    reader: &Reader,
     query: &ListParams,
     objects: &[Rc<Outline>],
-    named: &[&String],
-) -> Root {
+    named: &[String],
+) -> RootCause {
     let roots = if query.resource == ApiResource::nodes() {
         let name = named.first().and_then(|name| name.strip_prefix("node/")).unwrap_or_default();
-        let Ok(Some(node)) = context.node(name).await else { return Root::default() };
-        Vec::from_iter(causes::of_node(context, &node).await.map(Root::from))
+        let Ok(Some(node)) = reader.node(name).await else { return RootCause::default() };
+        Vec::from_iter(causes::of_node(reader, &node).await)
     } else if query.resource == ApiResource::pods() {
-        let is_named = |pod: &Pod| named.contains(&&format!("pod/{}/{}", pod.namespace, pod.name));
-        of_pods(context, query, None, is_named).await
+        let is_named = |pod: &Pod| named.contains(&format!("pod/{}/{}", pod.namespace, pod.name));
+        of_pods(reader, query, None, is_named).await
     } else {
         let mut roots = Vec::new();
         let lagging = objects.iter().map(|object| object.open());
-        let lagging = lagging.filter(|object| named.contains(&&object.address(&query.resource).to_string()));
+        let lagging = lagging.filter(|object| named.contains(&object.address(&query.resource).to_string()));
         for (selector, workload) in
             lagging.filter_map(|object| Some((selector(&object)?, object))).take(WORKLOADS_EXAMINED)
         {
@@ -63,7 +63,7 @@ pub async fn root(
                 ..ApiResource::pods().all()
             };
             roots.extend(
-                of_pods(context, &pods, Some((&query.resource, &workload)), |pod| {
+                of_pods(reader, &pods, Some((&query.resource, &workload)), |pod| {
                     selector.matches(&pod.labels)
                 })
                 .await,
@@ -72,49 +72,52 @@ pub async fn root(
         roots
     };
     let remedy = roots.iter().map(|root| &root.remedy).find(|remedy| !remedy.is_empty()).cloned();
-    Root {
+    RootCause {
         cause: text::join(roots.iter().take(MAX_CAUSES).map(|root| &root.cause), "; "),
         remedy: remedy.unwrap_or_default(),
+        recheck_at: roots.iter().filter_map(|root| root.recheck_at).min(),
     }
 }
 
 async fn of_pods(
-    context: &StepContext,
+    reader: &Reader,
     query: &ListParams,
     workload: Option<(&ApiResource, &Object)>,
     is_concerned: impl Fn(&Pod) -> bool,
-) -> Vec<Root> {
-    let pods = context.watch::<PodHealth>(query).await.unwrap_or_default();
-    let (events, now) = (causes::warnings(context, &query.namespace).await, clock::wall());
+) -> Vec<RootCause> {
+    let pods = reader.watch::<PodHealth>(query).await.unwrap_or_default();
+    let (events, now) = (causes::warnings(reader, &query.namespace).await, clock::wall());
     let warnings = Warnings::new(events.iter().map(Rc::as_ref));
     let mut unscheduled = Vec::new();
     if pods.iter().any(|pod| pod.node.is_empty()) {
-        unscheduled = context.watch::<Pod>(&pod::unscheduled(&query.namespace)).await.unwrap_or_default();
+        unscheduled = reader.watch::<Pod>(&pod::unscheduled(&query.namespace)).await.unwrap_or_default();
     }
     let unscheduled = Vec::from_iter(unscheduled.iter().map(Rc::as_ref).filter(|pod| is_concerned(pod)));
 
     // The reason itself tells of a failed Job or a passed deadline.
     let refusal =
         workload.and_then(|(resource, workload)| diagnosis::refusal(resource, workload, &warnings, now));
-    let mut roots = Vec::from_iter(refusal.map(Root::from));
-    roots.extend(diagnosis::of_pods(pods.iter().map(Rc::as_ref), &warnings, now).into_iter().map(Root::from));
+    let mut roots = Vec::from_iter(refusal.map(RootCause::from));
+    roots.extend(
+        diagnosis::of_pods(pods.iter().map(Rc::as_ref), &warnings, now).into_iter().map(RootCause::from),
+    );
     if unscheduled.iter().any(|pod| !pod.claims.is_empty()) {
-        let events = context.watch(&event::of_claims(&query.namespace)).await.unwrap_or_default();
+        let events = reader.watch(&event::of_claims(&query.namespace)).await.unwrap_or_default();
         let events = Warnings::new(events.iter().map(Rc::as_ref));
         roots.extend(
-            diagnosis::of_claims(unscheduled.iter().copied(), &events, now).into_iter().map(Root::from),
+            diagnosis::of_claims(unscheduled.iter().copied(), &events, now).into_iter().map(RootCause::from),
         );
     }
-    let nodes = if unscheduled.is_empty() { Vec::new() } else { context.nodes().await.unwrap_or_default() };
+    let nodes = if unscheduled.is_empty() { Vec::new() } else { reader.nodes().await.unwrap_or_default() };
     for found in pending::diagnose(unscheduled, &nodes).into_iter().take(MAX_CAUSES) {
         let taint = found.passing_taints().into_iter().find_map(causes::of_taint);
         let ailment = match found.nearest.filter(|_| taint.is_some()) {
-            Some(node) => causes::of_node(context, node).await,
+            Some(node) => causes::of_node(reader, node).await,
             None => None,
         };
         let remedy = taint.filter(|_| ailment.is_none()).map(|root| root.remedy).unwrap_or_default();
-        roots.push(Root { cause: found.cause(), remedy });
-        roots.extend(ailment.map(Root::from));
+        roots.push(RootCause { cause: found.cause(), remedy, recheck_at: None });
+        roots.extend(ailment);
     }
     roots
 }

@@ -3,13 +3,14 @@
 
 use std::rc::Rc;
 
-use super::{causes, judge};
+use super::{causes, readiness};
+use crate::api::Error;
 use crate::api::resource::{ApiResource, ListParams};
 use crate::api::wire::object::Object;
 use crate::api::wire::outline::Outline;
 use crate::api::wire::pod::Spec;
 use crate::config::{Condition, Untaint};
-use crate::graph::{Reason, Root, StepContext};
+use crate::graph::Reader;
 use crate::input::text;
 use crate::scheduling::fit::{Demands, Misfit};
 use crate::scheduling::node::Node;
@@ -84,71 +85,106 @@ impl Placement {
     }
 }
 
-/// For DaemonSets that have rolled out by their own status. Returns those that did so without this node.
-pub async fn weigh_this_node(
-    context: &StepContext,
-    resource: &ApiResource,
-    daemonsets: &[Rc<Outline>],
-    untaint: &Untaint,
-) -> Result<Vec<Placement>, Reason> {
-    let own = context.node(&context.identify().await?.name).await?;
-    let (mut lags, mut elsewhere) = (Vec::new(), Vec::new());
-    for live in daemonsets.iter().map(|outline| outline.open()) {
-        let Some(placement) = Placement::of(&live) else { continue };
-        let lag = match own.as_ref().map(|own| (&own.name, placement.fit(own, untaint))) {
-            None if placement.counted == 0 => Some("this node has not registered yet".into()),
-            None | Some((_, NodeFit::DoesNotFit)) => {
-                elsewhere.push(placement.clone());
-                None
-            }
-            Some((name, NodeFit::FitsSoon(taint))) => {
-                Some(format!("{name} does not count yet, as it has the taint {}", taint.with_prospect()))
-            }
-            Some((name, NodeFit::Fits)) => lag_on(context, name, &live, &placement).await?,
-        };
-        lags.extend(lag.map(|why| (live.address(resource).to_string(), why)));
-    }
-    if lags.is_empty() { Ok(elsewhere) } else { Err(Reason::NotDone { lags, root: Root::default() }) }
+/// This node, and how DaemonSets stand on it that have rolled out by their own status.
+pub struct ObservedNode {
+    pub own: Option<Rc<Node>>,
+    pub daemonsets: Vec<(Object, Placement, ObservedPods)>,
 }
 
-/// A Ready pod on the node settles it. The count alone can be that of a node which has since gone, so
-/// it is believed only if no pod at all can be seen.
-async fn lag_on(
-    context: &StepContext,
-    node: &str,
-    daemonset: &Object,
-    placement: &Placement,
-) -> Result<Option<String>, Reason> {
-    let pods_where = async |fields: String| {
-        let (namespace, labels) =
-            (daemonset.text("/metadata/namespace").into(), text::join(causes::selector(daemonset), ""));
-        if labels.is_empty() {
-            return Ok(Vec::new());
+/// Each field is read only if those before it do not settle the matter.
+#[derive(Default)]
+pub struct ObservedPods {
+    pub has_ready_pod_here: bool,
+    pub nodes: Vec<Rc<Node>>,
+    pub has_any_pod: bool,
+    pub is_openshift: bool,
+}
+
+impl ObservedNode {
+    pub async fn read(reader: &Reader, outlines: &[Rc<Outline>], untaint: &Untaint) -> Result<Self, Error> {
+        let own = reader.node(&reader.identify().await?.name).await?;
+        let mut daemonsets = Vec::new();
+        for live in outlines.iter().map(|outline| outline.open()) {
+            let Some(placement) = Placement::of(&live) else { continue };
+            let pods = match own.as_ref().filter(|own| placement.fit(own, untaint) == NodeFit::Fits) {
+                Some(own) => ObservedPods::read(reader, &own.name, &live, &placement).await?,
+                None => ObservedPods::default(),
+            };
+            daemonsets.push((live, placement, pods));
         }
-        match context
-            .watch::<Outline>(&ListParams { namespace, labels, fields, resource: ApiResource::pods() })
-            .await
-        {
-            Err(error) if error.is_forbidden() => Ok(Vec::new()),
-            pods => pods,
-        }
-    };
-    let ready = Condition { kind: "Ready".into(), status: "True".into() };
-    if pods_where(format!("spec.nodeName={node}"))
-        .await?
-        .iter()
-        .any(|pod| judge::condition(&pod.open(), &ready).is_ok())
-    {
-        return Ok(None);
+        Ok(Self { own, daemonsets })
     }
-    let lag = match placement.check_count(&context.nodes().await?) {
-        Err(why) => why,
-        Ok(()) if pods_where(String::new()).await?.is_empty() => return Ok(None),
-        Ok(()) => format!("it has no Ready pod on {node} yet"),
-    };
-    // OpenShift's controller also applies the namespace's node selector, which we do not know.
-    let is_believed = read_scheduler(context).await?.is_some() && placement.counted > 0;
-    Ok((!is_believed).then_some(lag))
+
+    /// Returns the DaemonSets that rolled out without this node. If any is not done on it, it returns how each lags.
+    pub fn check(
+        &self,
+        resource: &ApiResource,
+        untaint: &Untaint,
+    ) -> Result<Vec<Placement>, Vec<(String, String)>> {
+        let mut lags = Vec::new();
+        let mut elsewhere = Vec::new();
+        for (live, placement, pods) in &self.daemonsets {
+            let lag = match self.own.as_ref().map(|own| (&own.name, placement.fit(own, untaint))) {
+                None if placement.counted == 0 => Some("this node has not registered yet".into()),
+                None | Some((_, NodeFit::DoesNotFit)) => {
+                    elsewhere.push(placement.clone());
+                    None
+                }
+                Some((name, NodeFit::FitsSoon(taint))) => {
+                    Some(format!("{name} does not count yet, as it has the taint {}", taint.with_prospect()))
+                }
+                Some((name, NodeFit::Fits)) => pods.lag(name, placement),
+            };
+            lags.extend(lag.map(|why| (live.address(resource).to_string(), why)));
+        }
+        if lags.is_empty() { Ok(elsewhere) } else { Err(lags) }
+    }
+}
+
+impl ObservedPods {
+    async fn read(
+        reader: &Reader,
+        node: &str,
+        daemonset: &Object,
+        placement: &Placement,
+    ) -> Result<Self, Error> {
+        let pods_where = async |fields: String| {
+            let Some(labels) = causes::selector(daemonset).map(|selector| selector.to_string()) else {
+                return Ok(Vec::new());
+            };
+            let namespace = daemonset.text("/metadata/namespace").into();
+            match reader
+                .watch::<Outline>(&ListParams { namespace, labels, fields, resource: ApiResource::pods() })
+                .await
+            {
+                Err(error) if error.is_forbidden() => Ok(Vec::new()),
+                pods => pods,
+            }
+        };
+        let ready = Condition { kind: "Ready".into(), status: "True".into() };
+        let here = pods_where(format!("spec.nodeName={node}")).await?;
+        if here.iter().any(|pod| readiness::condition(&pod.open(), &ready).is_ok()) {
+            return Ok(Self { has_ready_pod_here: true, ..Self::default() });
+        }
+        let mut pods = Self { nodes: reader.nodes().await?, ..Self::default() };
+        pods.has_any_pod =
+            placement.check_count(&pods.nodes).is_ok() && !pods_where(String::new()).await?.is_empty();
+        pods.is_openshift = pods.lag(node, placement).is_some() && read_scheduler(reader).await?.is_some();
+        Ok(pods)
+    }
+
+    /// A Ready pod on the node settles it. The count alone can be that of a node which has since gone, so
+    /// it is believed only if no pod at all can be seen.
+    fn lag(&self, node: &str, placement: &Placement) -> Option<String> {
+        // OpenShift's controller also applies the namespace's node selector, which we do not know.
+        if self.has_ready_pod_here || (self.is_openshift && placement.counted > 0) {
+            return None;
+        }
+        placement
+            .check_count(&self.nodes)
+            .err()
+            .or(self.has_any_pod.then(|| format!("it has no Ready pod on {node} yet")))
+    }
 }
 
 #[cfg(test)]

@@ -7,16 +7,18 @@ use std::collections::BTreeMap;
 use std::rc::Rc;
 use std::sync::Arc;
 
+use super::readiness::not_done;
 use crate::api::Error;
 use crate::api::resource::ApiResource;
 use crate::api::wire::object::Object;
 use crate::api::wire::outline::{Outline, RELEASE_ANNOTATIONS};
 use crate::config;
-use crate::graph::{Reason, Root, StepContext};
+use crate::graph::{Reader, Reason, RootCause};
 use crate::manifests::Release;
-use crate::manifests::record::{self, Record, Stored};
+use crate::manifests::record::{self, Record};
 use crate::manifests::standing::{Bid, Standing};
 use crate::steps::apply_step::ApplyStep;
+use crate::steps::inventory::watch_record;
 
 /// One of this agent's `[helm.NAME]`.
 #[derive(Clone)]
@@ -66,25 +68,18 @@ pub type Records = BTreeMap<String, Option<Arc<Record>>>;
 
 impl Holders {
     /// Read the objects after this, not before.
-    pub async fn records(&self, context: &StepContext) -> Result<Records, Error> {
+    pub async fn records(&self, reader: &Reader) -> Result<Records, Error> {
         let mut records = Records::new();
         for step in
             self.applies.iter().map(|step| &step.name).chain(self.charts.iter().map(|step| &step.name))
         {
-            let address = record::address(step);
-            let name = address.name.clone();
-            let stored = match context.view(&record::all(), move |stored: &Stored| stored.name == name).await
-            {
+            match watch_record(reader, &record::address(step)).await {
                 Err(error) if error.is_forbidden() => break,
-                all => all?.get(&address),
-            };
-            records.extend(
-                stored
-                    .map(|stored| stored.record.clone())
-                    .transpose()
-                    .ok()
-                    .map(|record| (step.to_owned(), record)),
-            );
+                stored => {
+                    let record = stored?.map(|stored| stored.record.clone()).transpose();
+                    records.extend(record.ok().map(|record| (step.to_owned(), record)));
+                }
+            }
         }
         Ok(records)
     }
@@ -92,28 +87,29 @@ impl Holders {
     /// Fails if one of the steps has yet to write one of the objects.
     pub fn check(
         &self,
-        context: &StepContext,
+        agent: &str,
         records: &Records,
         resource: &ApiResource,
         objects: &[Rc<Outline>],
     ) -> Result<(), Reason> {
-        for object in objects.iter().filter(|_| !records.is_empty()).map(|outline| outline.open()) {
-            let (address, agent) = (object.address(resource), context.own_name()?);
+        for object in objects.iter().map(|outline| outline.open()) {
+            let address = object.address(resource);
             let record = |step: &str| records.get(step).map(Option::as_deref);
             let apply = self.applies.iter().find(|step| {
-                record(&step.name).is_some_and(|record| step.will_change(record, &agent, &address, &object))
+                record(&step.name).is_some_and(|record| step.will_change(record, agent, &address, &object))
             });
             let chart = self.charts.iter().filter(|step| step.holds(&object)).find(|step| {
                 record(&step.name)
-                    .is_some_and(|record| !record.is_some_and(|record| step.has_deployed(record, &agent)))
+                    .is_some_and(|record| !record.is_some_and(|record| step.has_deployed(record, agent)))
             });
             if let Some(step) = apply.map(|step| &step.name).or(chart.map(|step| &step.name)) {
                 let cause = format!("{step} has yet to write it");
-                let lags = vec![(address.to_string(), cause.clone())];
-                return Err(Reason::NotDone {
-                    lags,
-                    root: Root { cause, remedy: format!("look at the step {step}") },
-                });
+                let root_cause = RootCause {
+                    cause: cause.clone(),
+                    remedy: format!("look at the step {step}"),
+                    recheck_at: None,
+                };
+                return Err(not_done(&[(address.to_string(), cause)], root_cause));
             }
         }
         Ok(())

@@ -1,272 +1,285 @@
 //! `wait.NAME`: a rollout has finished, or objects exist or have a condition or a value.
 
 mod causes;
-mod daemonset;
+pub(super) mod daemonset;
 mod finished;
 mod holders;
-mod judge;
+mod readiness;
 
-use std::cell::{Cell, RefCell};
+use std::collections::{BTreeMap, BTreeSet};
 use std::rc::Rc;
 use std::sync::Arc;
 
-use super::lookup::TypeLookup;
-use crate::api::Error;
-use crate::api::resource::{ApiResource, Item, ListParams};
+use super::apply_step::ApplySteps;
+use super::lookup::{TypeLookup, type_not_served};
+use super::ordering::StepOrder;
+use crate::api::resource::ListParams;
 use crate::api::wire::outline::{Outline, Whole};
-use crate::clock::{self, Instant};
-use crate::config::{self, ResourceName};
-use crate::diagnosis;
-use crate::graph::{Decision, Reason, Root, Step, StepContext, Trigger, UnwatchedInput};
+use crate::clock::Instant;
+use crate::config::{self, ResourceName, Settings};
+use crate::graph::{Assessment, Context, Reader, Reason, ReasonKind, RootCause, Step, StepSpec, Trigger};
 use crate::input::text;
-use crate::scheduling::node::Node;
-use daemonset::{NodeFit, Placement};
-pub use finished::AppliedJob;
-pub use holders::{HelmStep, Holders};
-use judge::Lag;
+use crate::manifests::Content;
+use daemonset::{NodeFit, ObservedNode, Placement};
+use finished::AppliedJob;
+use holders::HelmStep;
+pub(super) use holders::Holders;
+
+/// `changers` has, for each wait, the steps that change what it waits for.
+pub fn steps(
+    settings: &Settings,
+    content: &Content,
+    applies: &ApplySteps,
+    mut changers: BTreeMap<String, BTreeSet<String>>,
+    order: &StepOrder,
+) -> Vec<StepSpec> {
+    let jobs: Arc<[_]> = applies.by_name.values().flat_map(AppliedJob::all_of).collect();
+    let charts = settings.helm.iter().zip(content.releases.values());
+    let charts = Vec::from_iter(
+        charts.map(|((name, table), release)| HelmStep::new(&format!("helm.{name}"), table, release)),
+    );
+    let mut specs = Vec::new();
+    for (name, table) in &settings.wait {
+        let name = format!("wait.{name}");
+        let mut changers = changers.remove(&name).unwrap_or_default();
+        changers.retain(|step| !order.comes_after(step, &name));
+        let holders = Holders {
+            applies: changers.iter().filter_map(|step| applies.by_name.get(step).cloned()).collect(),
+            charts: charts.iter().filter(|chart| !order.comes_after(&chart.name, &name)).cloned().collect(),
+            may_change_later: !changers.is_empty(),
+        };
+        let Some(target) = &table.resource else { continue };
+        let step = Wait::new(target, table, &settings.untaint, &jobs, holders);
+        let after = if table.this_node { super::NODE } else { super::API };
+        specs.push(StepSpec::new(&name, &[after], step).placed(&table.after, table.optional));
+    }
+    specs
+}
 
 #[derive(Clone)]
 pub struct Wait {
     target: TypeLookup,
-    settings: config::Wait,
+    table: config::Wait,
     untaint: config::Untaint,
     jobs: Arc<[AppliedJob]>,
     holders: Holders,
-    /// Set while it is done for now, and must look once more when all other steps hold.
-    provisional: RefCell<Option<(String, Arc<UnwatchedInput>)>>,
-    has_looked_again: Cell<bool>,
-    began: Cell<Option<Instant>>,
-    done_elsewhere: RefCell<Option<Done>>,
+    progress: Progress,
+    /// The look before ready has begun, so the next success is final.
+    has_looked_again: bool,
+    /// When the timeout began.
+    waiting_since: Option<Instant>,
 }
 
+/// The texts say what was reached.
 #[derive(Clone)]
-struct Done {
-    reached: String,
-    /// DaemonSets that rolled out without this node. They are judged again if it comes to fit one, as it
-    /// may when a later step labels it.
-    elsewhere: Vec<Placement>,
+enum Progress {
+    Open,
+    /// Another step may still change the objects, so they are looked at once more when all other steps hold.
+    DoneForNow(String),
+    /// These DaemonSets rolled out without this node. They are looked at again if it comes to fit one, as it may when
+    /// a later step labels it.
+    DoneElsewhere(String, Vec<Placement>),
+}
+
+pub enum Observed {
+    /// Nothing calls for another look, so the progress stands.
+    Unchanged,
+    Objects(Box<ObservedObjects>),
+    Failed(Reason),
+}
+
+pub struct ObservedObjects {
+    pub query: ListParams,
+    /// Jobs that have been cleaned up since their end are among them.
+    pub objects: Vec<Rc<Outline>>,
+    /// It is read once DaemonSets have rolled out by their own status.
+    pub own_node: Option<ObservedNode>,
+    /// It is looked for only if an object is not done.
+    pub root_cause: RootCause,
+}
+
+impl Step for Wait {
+    type Observed = Observed;
+
+    async fn observe(&mut self, reader: &Reader, context: &Context) -> Result<Observed, Reason> {
+        match &self.progress {
+            Progress::Open => {}
+            Progress::DoneForNow(_) if !context.is_before_ready => return Ok(Observed::Unchanged),
+            Progress::DoneForNow(_) => self.has_looked_again = true,
+            Progress::DoneElsewhere(_, placements) => {
+                let own = reader.node(&reader.own_name()?).await?;
+                if own.is_none_or(|own| {
+                    placements
+                        .iter()
+                        .all(|placement| placement.fit(&own, &self.untaint) == NodeFit::DoesNotFit)
+                }) {
+                    return Ok(Observed::Unchanged);
+                }
+            }
+        }
+        self.progress = Progress::Open;
+        self.waiting_since.get_or_insert(context.now);
+        Ok(self.observe_confirmed(reader, context).await.map_or_else(Observed::Failed, Observed::Objects))
+    }
+
+    fn assess(&mut self, observed: Observed, context: &Context) -> Assessment {
+        let result = match observed {
+            Observed::Unchanged => return self.assess_progress(),
+            Observed::Failed(reason) => Err(reason),
+            Observed::Objects(observed) => self.check(&observed),
+        };
+        let (reached, elsewhere) = match result {
+            Ok(done) => done,
+            Err(reason) => return self.with_timeout(reason, context.now).into(),
+        };
+        // With `keep`, each lapse gets the whole timeout.
+        self.waiting_since = None;
+        if self.table.keep {
+            return Assessment::holds(reached);
+        }
+        self.progress = if self.holders.may_change_later && !self.has_looked_again {
+            Progress::DoneForNow(reached)
+        } else if !elsewhere.is_empty() {
+            Progress::DoneElsewhere(reached, elsewhere)
+        } else {
+            return Assessment::done(reached);
+        };
+        self.assess_progress()
+    }
 }
 
 impl Wait {
     pub fn new(
         target: &ResourceName,
-        settings: &config::Wait,
+        table: &config::Wait,
         untaint: &config::Untaint,
         jobs: &Arc<[AppliedJob]>,
         holders: Holders,
     ) -> Self {
         Self {
             target: TypeLookup::new(target),
-            settings: settings.clone(),
+            table: table.clone(),
             untaint: untaint.clone(),
             jobs: jobs.clone(),
             holders,
-            provisional: RefCell::default(),
-            has_looked_again: Cell::default(),
-            done_elsewhere: RefCell::default(),
-            began: Cell::default(),
+            progress: Progress::Open,
+            has_looked_again: false,
+            waiting_since: None,
         }
     }
 
-    async fn query(&self, context: &StepContext) -> Result<ListParams, Reason> {
-        let resource = self.target.resource(context).await?;
-        let namespace = self.settings.namespace.as_deref().unwrap_or("default");
-        let mut query = match (&self.target.name.name, &self.settings.selector) {
-            (Some(name), _) => resource.object(namespace, name).query(),
-            (None, selector) => {
-                ListParams { namespace: namespace.into(), labels: text::join(selector, ""), ..resource.all() }
+    /// The watch can say that the wait is not done, or still is. That it has come to be done is believed only from
+    /// a fresh list.
+    async fn observe_confirmed(
+        &mut self,
+        reader: &Reader,
+        context: &Context,
+    ) -> Result<Box<ObservedObjects>, Reason> {
+        let query = self.query(reader).await?;
+        if context.trigger != Trigger::Start {
+            let (watched, is_done) = self.observe_objects(reader, &query, false).await?;
+            if !is_done || (self.table.keep && context.trigger == Trigger::Recheck) {
+                return Ok(watched);
             }
+        }
+        reader.checkpoint().await?;
+        Ok(self.observe_objects(reader, &query, true).await?.0)
+    }
+
+    async fn query(&mut self, reader: &Reader) -> Result<ListParams, Reason> {
+        let resource = self.target.find(reader).await?.ok_or_else(|| type_not_served(&self.target.name))?;
+        let namespace = self.table.namespace.as_deref().unwrap_or("default");
+        let mut query = match &self.target.name.name {
+            Some(name) => resource.object(namespace, name).query(),
+            None => ListParams {
+                namespace: namespace.into(),
+                labels: text::join(&self.table.selector, ""),
+                ..resource.all()
+            },
         };
-        if self.settings.this_node {
+        if self.table.this_node {
             let comma = if query.fields.is_empty() { "" } else { "," };
-            query.fields.push_str(&format!("{comma}spec.nodeName={}", context.own_name()?));
+            query.fields.push_str(&format!("{comma}spec.nodeName={}", reader.own_name()?));
         }
         Ok(query)
     }
 
-    /// From the watch, or from a list that is sent now.
-    async fn objects(
-        &self,
-        context: &StepContext,
+    /// It also returns whether the objects are done, which decides what else is read.
+    async fn observe_objects(
+        &mut self,
+        reader: &Reader,
         query: &ListParams,
         is_fresh: bool,
-    ) -> Result<Vec<Rc<Outline>>, Reason> {
-        async fn get<T: Item>(
-            context: &StepContext,
-            query: &ListParams,
-            is_fresh: bool,
-        ) -> Result<Vec<Rc<T>>, Error> {
-            if is_fresh { context.relist(query).await } else { context.watch(query).await }
-        }
-        let objects = match self.settings.jsonpath {
-            Some(_) => get::<Whole>(context, query, is_fresh)
+    ) -> Result<(Box<ObservedObjects>, bool), Reason> {
+        let records = self.holders.records(reader).await?;
+        let objects = match self.table.jsonpath {
+            Some(_) => reader
+                .list::<Whole>(query, is_fresh)
                 .await
                 .map(|all| all.iter().map(|whole| whole.0.clone()).collect()),
-            None => get(context, query, is_fresh).await,
+            None => reader.list(query, is_fresh).await,
         };
-        objects.map_err(|error| self.target.explain(error))
-    }
-
-    fn is_rollout(&self) -> bool {
-        let config::Wait { condition, jsonpath, exists, .. } = &self.settings;
-        condition.is_none() && jsonpath.is_none() && exists.is_none()
-    }
-
-    /// What was reached, if every object is done.
-    fn judge(&self, query: &ListParams, objects: &[Rc<Outline>]) -> Result<String, Reason> {
-        if objects.is_empty() {
-            return Err(match self.target.name.name.as_ref().filter(|_| !self.settings.this_node) {
-                Some(name) => Reason::ObjectAbsent(query.resource.object(&query.namespace, name).into()),
-                None => Reason::NoMatch(query.clone().into()),
-            });
+        let objects = objects.inspect_err(|error| self.target.forget_if_gone(error))?;
+        if !records.is_empty() {
+            self.holders.check(&reader.own_name()?, &records, &query.resource, &objects)?;
         }
-        let (mut done, mut lags, mut leaving) = (Vec::new(), Vec::new(), Vec::new());
-        for outline in objects {
-            let live = outline.open();
-            let object = live.address(&query.resource).to_string();
-            // A Job's end still counts while the Job is being cleaned up.
-            let has_ended = query.resource == ApiResource::jobs() && self.settings.condition.is_some();
-            let is_leaving = live.is_terminating() && !has_ended;
-            let failure = diagnosis::has_failed(&query.resource, &live);
-            let verdict = match (&self.settings.condition, &self.settings.jsonpath) {
-                (Some(condition), _) => judge::condition(&live, condition),
-                (_, Some(path)) => judge::value(live, path, &query.resource),
-                _ if self.is_rollout() => judge::rollout(&live, &query.resource.kind),
-                _ => Ok(()),
-            };
-            match verdict {
-                Ok(()) if is_leaving => leaving.push((object, "it is being deleted".into())),
-                Ok(()) => done.push(object),
-                Err(Lag::Behind(_)) if let Some(why) = failure => {
-                    return Err(Reason::JobFailed { object, why, root: Root::default() });
-                }
-                Err(Lag::Behind(why)) => lags.push((object, why)),
-                Err(Lag::Unusable(cause)) => return Err(Reason::JsonPathUnusable { object, cause }),
-                Err(Lag::NoRollout) => return Err(Reason::NoRollout { object, root: Root::default() }),
-                Err(Lag::ProgressDeadline) => {
-                    return Err(Reason::ProgressDeadline { object, root: Root::default() });
-                }
-            }
-        }
-        // One that is being deleted does not count, but it does not hold up a wait that others meet.
-        if done.is_empty() {
-            lags.append(&mut leaving);
-        }
-        if !lags.is_empty() {
-            return Err(Reason::NotDone { lags, root: Root::default() });
-        }
-        let reached = match (&self.settings.condition, &self.settings.jsonpath) {
-            (Some(condition), _) => format!("{}={}", condition.kind, condition.status),
-            (_, Some(path)) => {
-                format!("{} is {}", path.path, judge::shown(path.value.as_deref(), &query.resource))
-            }
-            _ => if self.is_rollout() { "rolled out" } else { "exists" }.into(),
+        let objects =
+            finished::add_cleaned_up(reader, &self.jobs, query, self.table.selector.as_ref(), objects)
+                .await?;
+        let mut observed = ObservedObjects {
+            query: query.clone(),
+            objects,
+            own_node: None,
+            root_cause: RootCause::default(),
         };
-        Ok(format!("{}: {reached}", text::some_of(done, ", ")))
-    }
-
-    /// What was reached before, if this node is still no concern of the DaemonSets.
-    async fn still_done_elsewhere(&self, context: &StepContext) -> Result<Option<String>, Reason> {
-        let Some(done) = self.done_elsewhere.borrow().clone() else { return Ok(None) };
-        let own = context.node(&context.own_name()?).await?;
-        let does_not_fit = |own: &Node| {
-            done.elsewhere.iter().all(|placement| placement.fit(own, &self.untaint) == NodeFit::DoesNotFit)
-        };
-        if own.as_deref().is_none_or(does_not_fit) {
-            return Ok(Some(done.reached));
+        let mut result = self.check(&observed);
+        if result.is_ok() && query.resource.kind == "DaemonSet" && self.table.is_rollout() {
+            observed.own_node = Some(ObservedNode::read(reader, &observed.objects, &self.untaint).await?);
+            result = self.check(&observed);
         }
-        self.done_elsewhere.take();
-        Ok(None)
+        if let Some(reason) = result.as_ref().err().filter(|reason| readiness::has_root_cause(reason)) {
+            observed.root_cause = causes::root(reader, query, &observed.objects, &reason.objects).await;
+        }
+        Ok((observed.into(), result.is_ok()))
     }
 
-    async fn examine(
+    /// If every object is done: what was reached, and the DaemonSets that did without this node.
+    fn check(
         &self,
-        context: &StepContext,
-        query: &ListParams,
-        is_fresh: bool,
-    ) -> Result<Done, Reason> {
-        let records = self.holders.records(context).await?;
-        let objects = self.objects(context, query, is_fresh).await?;
-        self.holders.check(context, &records, &query.resource, &objects)?;
-        let scope = (query, self.settings.selector.as_ref());
-        let objects = &finished::add_cleaned_up(context, &self.jobs, scope, objects).await?;
-        let mut verdict = match self.judge(query, objects) {
-            Ok(reached) if query.resource.kind == "DaemonSet" && self.is_rollout() => {
-                let elsewhere =
-                    daemonset::weigh_this_node(context, &query.resource, objects, &self.untaint).await;
-                elsewhere.map(|elsewhere| Done { reached, elsewhere })
-            }
-            verdict => verdict.map(|reached| Done { reached, elsewhere: Vec::new() }),
-        };
-        let (named, root) = match &mut verdict {
-            Err(Reason::NotDone { lags, root }) => {
-                (lags.iter().map(|(object, _)| object).take(20).collect(), root)
-            }
-            Err(
-                Reason::NoRollout { object, root }
-                | Reason::ProgressDeadline { object, root }
-                | Reason::JobFailed { object, root, .. },
-            ) => (vec![&*object], root),
-            _ => return verdict,
-        };
-        *root = causes::root(context, query, objects, &named).await;
-        verdict
+        ObservedObjects { query, objects, own_node, root_cause }: &ObservedObjects,
+    ) -> Result<(String, Vec<Placement>), Reason> {
+        let reached = readiness::check_all(&self.table, query, objects, root_cause)?;
+        let elsewhere = own_node.as_ref().map(|node| node.check(&query.resource, &self.untaint)).transpose();
+        let elsewhere = elsewhere.map_err(|lags| readiness::not_done(&lags, root_cause.clone()))?;
+        Ok((reached, elsewhere.unwrap_or_default()))
     }
 
-    /// The watch can say that it is not done, or still is. That it has come to be done is believed only
-    /// from a fresh list.
-    async fn observe(&self, context: &StepContext) -> Result<Decision, Reason> {
-        let query = self.query(context).await?;
-        if context.trigger != Trigger::Start {
-            let done = self.examine(context, &query, false).await?;
-            if self.settings.keep && context.trigger == Trigger::Recheck {
-                return Ok(Decision::Holds(done.reached));
+    fn assess_progress(&self) -> Assessment {
+        match &self.progress {
+            Progress::DoneForNow(reached) => {
+                Assessment { recheck_before_ready: true, ..Assessment::holds(reached) }
             }
+            Progress::DoneElsewhere(reached, _) => Assessment::holds(reached),
+            Progress::Open => readiness::not_done(&[], RootCause::default()).into(),
         }
-        context.checkpoint().await?;
-        let done = self.examine(context, &query, true).await?;
-        if self.settings.keep {
-            return Ok(Decision::Holds(done.reached));
-        }
-        if self.holders.may_change_later && !self.has_looked_again.get() {
-            self.provisional.replace(Some((done.reached.clone(), context.recheck_before_ready())));
-            return Ok(Decision::Holds(done.reached));
-        }
-        if done.elsewhere.is_empty() {
-            return Ok(Decision::Done(done.reached));
-        }
-        self.done_elsewhere.replace(Some(done.clone()));
-        Ok(Decision::Holds(done.reached))
     }
-}
 
-impl Step for Wait {
-    async fn decide(&self, context: &StepContext) -> Result<Decision, Reason> {
-        if let Some((reached, recheck)) = self.provisional.take() {
-            if !recheck.is_due() {
-                self.provisional.replace(Some((reached.clone(), context.recheck_before_ready())));
-                return Ok(Decision::Holds(reached));
-            }
-            self.has_looked_again.set(true);
+    /// After the timeout the step goes on watching, so that a late success still counts.
+    fn with_timeout(&mut self, reason: Reason, now: Instant) -> Reason {
+        let Some(limit) = self.table.timeout.filter(|_| !reason.kind.blocks()) else { return reason };
+        let deadline = *self.waiting_since.get_or_insert(now) + limit.0;
+        if now < deadline {
+            return reason.until(deadline);
         }
-        if let Some(reached) = self.still_done_elsewhere(context).await? {
-            return Ok(Decision::Holds(reached));
-        }
-        let began = self.began.get().unwrap_or_else(clock::now);
-        self.began.set(Some(began));
-        let observed = self.observe(context).await;
-        // With `keep`, each lapse gets the whole timeout.
-        self.began.set(observed.is_err().then_some(began));
-        let Some(limit) = self.settings.timeout.filter(|_| !context.planning) else { return observed };
-        let left = limit.0.saturating_sub(clock::since(began));
-        match observed {
-            Err(reason) if !left.is_zero() => {
-                context.recheck_in(left);
-                Err(reason)
-            }
-            // It goes on watching, so that a late success still counts.
-            Err(reason) if !reason.kind().blocks() => Err(Reason::TimedOut { limit, cause: reason.into() }),
-            other => other,
-        }
+        let kind = if reason.kind == ReasonKind::Failed { ReasonKind::Rejected } else { ReasonKind::Blocked };
+        let remedy = if reason.root_cause.is_empty() { String::new() } else { reason.remedy.clone() };
+        let root_cause =
+            RootCause { cause: reason.root_cause.clone(), remedy, recheck_at: reason.recheck_at };
+        let timed_out = kind.reason(
+            "wait-timed-out",
+            format!("not done after {limit}: {}", text::one_line(&reason.cause)),
+            "mend that, or raise its timeout",
+        );
+        timed_out.because_of(root_cause).about(&reason.objects)
     }
 }

@@ -1,38 +1,22 @@
 //! All that a step can see of the cluster. It offers no way to write, and notes what the step reads,
-//! to know when to ask again.
+//! so that the runner knows when to assess it again.
 
 use std::cell::{Cell, RefCell};
 use std::rc::Rc;
-use std::sync::Arc;
-use std::time::Duration;
 
-use super::dependency::{Dependencies, Dependency, Health, Items, UnwatchedInput};
-use super::progress::StepStatus;
-use super::reason::Reason;
+use super::dependency::{ApiHealth, Dependency, WatchedItems};
+use super::reason::{Reason, ReasonKind};
 use crate::api::resource::{ApiResource, Item, ListParams, ObjectRef};
 use crate::api::wire::object::Object;
 use crate::api::{Error, Identity, discovery};
 use crate::cache::{Cluster, Reflector};
-use crate::change::Change;
 use crate::change::apply_request::ApplyRequest;
 use crate::change::patch_request::PatchRequest;
-use crate::clock::{self, Instant};
-use crate::input::Withheld;
 use crate::scheduling::label::Labels;
 use crate::scheduling::node::Node;
 
-/// Why a step is asked.
-#[derive(Debug, Clone, Copy, PartialEq)]
-pub enum Trigger {
-    /// Its dependencies have come to hold.
-    Start,
-    /// It held, and something that it read has changed.
-    Recheck,
-    /// It did not hold.
-    Retry,
-    /// Its changes have just been tried.
-    Written,
-}
+/// For one step. It is half of what the client lets through, so that other steps get their turn.
+pub const MAX_CONCURRENT_READS: usize = 8;
 
 /// A watched store, to look single objects up in.
 pub struct View<T: Item>(Rc<Reflector<T>>);
@@ -52,57 +36,26 @@ impl<T: Item> View<T> {
     }
 }
 
-/// What a plan tells of an object that a run would leave as it is.
-pub struct Note {
-    pub object: String,
-    /// What applying it would change.
-    pub diff: Vec<String>,
-    pub warning: String,
-    /// Otherwise a change to it is held up.
-    pub is_drift: bool,
-}
-
-pub struct StepContext {
-    pub trigger: Trigger,
-    /// It has held before, on this cluster and Node.
-    pub has_held: bool,
-    /// This is a plan: reads show earlier steps' changes, and no time will pass.
-    pub planning: bool,
-    /// This is a plan with `--show-secrets`.
-    pub(super) shows_secrets: bool,
-    /// For the goal only: the dependency that stands in its way.
-    pub holdup: Option<StepStatus>,
-    pub(super) distrusts_watches: Rc<Cell<bool>>,
+pub struct Reader {
     cluster: Rc<Cluster>,
     dependencies: RefCell<Vec<Box<dyn Dependency>>>,
-    expires: Cell<Option<Instant>>,
+    /// The runner takes these two while the observation is still under way.
     failure: RefCell<Option<Reason>>,
-    pub(super) drifted: Cell<usize>,
-    pub(super) withheld: RefCell<Vec<Withheld>>,
-    pub(super) foreseen: RefCell<(Vec<Change>, Vec<Note>)>,
+    wants_relist: Rc<Cell<bool>>,
 }
 
-impl StepContext {
-    pub(super) fn new(cluster: &Rc<Cluster>, trigger: Trigger) -> Self {
+impl Reader {
+    pub(super) fn new(cluster: &Rc<Cluster>, wants_relist: Rc<Cell<bool>>) -> Self {
         Self {
-            trigger,
-            has_held: false,
-            planning: false,
-            shows_secrets: false,
-            holdup: None,
-            distrusts_watches: Rc::default(),
             cluster: cluster.clone(),
             dependencies: RefCell::default(),
-            expires: Cell::default(),
             failure: RefCell::default(),
-            drifted: Cell::default(),
-            withheld: RefCell::default(),
-            foreseen: RefCell::default(),
+            wants_relist,
         }
     }
 
-    pub(super) fn take_dependencies(&self) -> Dependencies {
-        Dependencies { dependencies: self.dependencies.take(), expires: self.expires.get() }
+    pub(super) fn take_dependencies(&self) -> Vec<Box<dyn Dependency>> {
+        self.dependencies.take()
     }
 
     pub(super) fn take_failure(&self) -> Option<Reason> {
@@ -110,50 +63,20 @@ impl StepContext {
     }
 
     /// Shows a failure now, for a step that goes on to read many more objects.
-    pub fn report_failure(&self, reason: &Reason) {
-        self.failure.replace(Some(reason.clone()));
+    pub fn report_failure(&self, reason: Reason) {
+        self.failure.replace(Some(reason));
         self.cluster.wakeup().raise();
     }
 
-    /// In a plan, for a step that knows at once both its changes and where it would stand after them.
-    pub fn foresee(&self, changes: Vec<Change>, notes: Vec<Note>) {
-        self.foreseen.replace((changes, notes));
-    }
-
-    /// Whether a diff of this object must leave its values out.
-    pub fn hides_values_of(&self, object: &ObjectRef) -> bool {
-        object.is_secret() && !self.shows_secrets
-    }
-
-    /// Keeps a message for `plan --show-secrets`, when the step goes on in spite of the failure.
-    pub fn report_withheld(&self, message: Option<&Withheld>) {
-        let mut known = self.withheld.borrow_mut();
-        let new = message.filter(|message| self.shows_secrets && !known.contains(message));
-        known.extend(new.cloned());
-    }
-
-    /// For the metrics.
-    pub fn report_drift(&self, objects: usize) {
-        self.drifted.set(objects);
-    }
-
-    /// Ask again after `delay` at the latest.
-    pub fn recheck_in(&self, delay: Duration) {
-        let at = clock::now() + delay;
-        self.expires.set(Some(self.expires.get().map_or(at, |earlier| earlier.min(at))));
-    }
-
-    /// Ask again before the goal counts as reached, as other steps may change what this decision has read.
-    pub fn recheck_before_ready(&self) -> Arc<UnwatchedInput> {
-        let unwatched = Arc::<UnwatchedInput>::default();
-        self.dependencies.borrow_mut().push(Box::new(unwatched.clone()));
-        unwatched
+    /// Whether an earlier step of a plan would have written the object by now, so that a read of it is out of date.
+    pub fn is_planned(&self, object: &ObjectRef) -> bool {
+        self.cluster.is_planned(object)
     }
 
     /// Makes sure that the API is ready, and returns its address.
     pub async fn connect(&self) -> Result<String, Error> {
         let health =
-            Health { cluster: self.cluster.clone(), outage_signs: self.cluster.client().outage_signs() };
+            ApiHealth { cluster: self.cluster.clone(), outage_signs: self.cluster.client().outage_signs() };
         self.dependencies.borrow_mut().push(Box::new(health));
         self.cluster.connect().await
     }
@@ -169,7 +92,7 @@ impl StepContext {
 
     /// Ties what is read next to this Node and to the cluster's history.
     pub async fn checkpoint(&self) -> Result<(), Error> {
-        if self.planning { Ok(()) } else { self.cluster.checkpoint().await }
+        self.cluster.checkpoint().await
     }
 
     /// The types of one group version.
@@ -192,30 +115,23 @@ impl StepContext {
         discovery::in_any_version(self.cluster.client(), group, kind).await
     }
 
-    /// A dry run: the object as the server would store it, or `None` if it has changed since it was read.
+    /// Returns the object as the server would store it, or `None` if it has changed since it was read.
     pub async fn dry_run(&self, address: &ObjectRef, apply: &ApplyRequest) -> Result<Option<Object>, Error> {
-        apply
-            .dry_run(&self.cluster, address)
-            .await
-            .inspect_err(|error| self.report_withheld(error.withheld()))
+        apply.dry_run(&self.cluster, address).await
     }
 
-    /// A dry run of creating an object anew that still exists.
-    pub async fn dry_run_create(&self, address: &ObjectRef, apply: &ApplyRequest) -> Result<(), Error> {
-        let result = apply.dry_run_create(&self.cluster, address).await;
-        result.inspect_err(|error| self.report_withheld(error.withheld()))
-    }
-
-    /// A dry run of a user's patch, with the same result as [`Self::dry_run`].
+    /// The same for a user's patch.
     pub async fn dry_run_patch(
         &self,
         address: &ObjectRef,
         patch: &PatchRequest,
     ) -> Result<Option<Object>, Error> {
-        patch
-            .dry_run(&self.cluster, address)
-            .await
-            .inspect_err(|error| self.report_withheld(error.withheld()))
+        patch.dry_run(&self.cluster, address).await
+    }
+
+    /// Fails unless the server would accept a new object in the place of the one that exists.
+    pub async fn dry_run_create(&self, address: &ObjectRef, apply: &ApplyRequest) -> Result<(), Error> {
+        apply.dry_run_create(&self.cluster, address).await
     }
 
     /// A direct read. A later change to the object does not wake the step.
@@ -225,7 +141,7 @@ impl StepContext {
 
     fn subscribe<T: Item>(&self, reflector: Rc<Reflector<T>>, concerns: impl Fn(&T) -> bool + 'static) {
         let interest = reflector.store.subscribe(concerns);
-        self.dependencies.borrow_mut().push(Box::new(Items { reflector, interest }));
+        self.dependencies.borrow_mut().push(Box::new(WatchedItems { reflector, interest }));
     }
 
     async fn items<T: Item>(
@@ -241,10 +157,19 @@ impl StepContext {
 
     /// The objects that a query matches, from a watch.
     pub async fn watch<T: Item>(&self, query: &ListParams) -> Result<Vec<Rc<T>>, Error> {
-        self.items(self.cluster.reflector(query), |_| true).await
+        self.list(query, false).await
     }
 
-    /// The same, where only the items that it `concerns` wake the step.
+    /// The same, from a list that is sent now if `is_fresh` is set.
+    pub async fn list<T: Item>(&self, query: &ListParams, is_fresh: bool) -> Result<Vec<Rc<T>>, Error> {
+        let reflector = self.cluster.reflector(query);
+        if is_fresh {
+            reflector.relist().await?;
+        }
+        self.items(reflector, |_| true).await
+    }
+
+    /// A watched store in which only the items that it `concerns` wake the step.
     pub async fn view<T: Item>(
         &self,
         query: &ListParams,
@@ -254,13 +179,6 @@ impl StepContext {
         reflector.sync().await?;
         self.subscribe(reflector.clone(), concerns);
         Ok(View(reflector))
-    }
-
-    /// The objects that a query matches, from a list that is sent now.
-    pub async fn relist<T: Item>(&self, query: &ListParams) -> Result<Vec<Rc<T>>, Error> {
-        let reflector = self.cluster.reflector(query);
-        reflector.relist().await?;
-        self.items(reflector, |_| true).await
     }
 
     /// All nodes in name order, from the shared watch.
@@ -286,7 +204,10 @@ impl StepContext {
 
     pub async fn own_node(&self) -> Result<Rc<Node>, Reason> {
         let name = self.own_name()?;
-        self.node(&name).await?.ok_or_else(|| Reason::NodeGone { node: name.to_string() })
+        let gone = || {
+            ReasonKind::Waiting.reason("node-absent", format!("node {name} is gone"), "restart the kubelet")
+        };
+        self.node(&name).await?.ok_or_else(|| gone().about_node(&name))
     }
 
     /// Whether the watch has such a node. Its coming or going does not wake the step.
@@ -301,33 +222,18 @@ impl StepContext {
     /// Reads this node, and all that carry or carried `labels`, from the API. Steps that decided on
     /// something else are asked again before this step's decision counts.
     pub async fn reread_nodes(&self, labels: Option<&Labels>) -> Result<(), Error> {
-        if self.planning {
-            return Ok(());
-        }
-        let nodes = self.cluster.nodes();
-        let mut unread = vec![self.own_name()?.to_string()];
-        if let Some(labels) = labels {
-            let read = nodes.reread_labelled(labels.to_string()).await?;
-            let holders =
-                nodes.store.items(|node| labels.are_on(&node.labels) && !unread.contains(&node.name));
-            unread.extend(holders.iter().map(|node| node.name.clone()));
-            unread.retain(|name| !read.contains(name));
-        }
-        for name in unread.iter().filter(|name| !nodes.is_fresh(name)) {
-            nodes.reread("", name).await?;
-        }
-        Ok(())
+        self.cluster.reread_nodes(labels).await
     }
 
     /// For the goal only: every step that it needs lists what it watches again, nodes apart, before
     /// this decision counts.
-    pub fn distrust_watches(&self) {
-        self.distrusts_watches.set(true);
+    pub fn relist_for_goal(&self) {
+        self.wants_relist.set(true);
         self.cluster.wakeup().raise();
     }
 
     /// Reads every node from the API.
     pub async fn relist_nodes(&self) -> Result<(), Error> {
-        if self.planning { Ok(()) } else { self.cluster.nodes().relist().await }
+        self.cluster.relist_nodes().await
     }
 }

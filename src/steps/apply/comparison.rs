@@ -1,6 +1,6 @@
-//! The server's verdict on one object: what a forced apply of its manifest would do to it.
+//! What a forced apply of its manifest would do to one object, as the server says in a dry run.
 
-use serde_json::json;
+use serde_json::{Value, json};
 
 use crate::api::Error;
 use crate::api::resource::ObjectRef;
@@ -13,26 +13,26 @@ use crate::change::patch_request::PatchRequest;
 use crate::change::summary::Summary;
 use crate::change::takeover::Takeover;
 use crate::config::field::FieldPath;
-use crate::graph::{Obstacle, StepContext};
+use crate::graph::{Reader, Reason, ReasonKind};
 use crate::input::text;
 use crate::manifests::{Desired, patch_fields};
 
-/// An object that changes between the read and the dry run is read again, this often.
-pub const MAX_DRY_RUNS: usize = 5;
-
-pub struct Verdict {
+pub struct Comparison {
     pub request: ApplyRequest,
+    /// The object as it would be stored.
     result: Object,
     pub differences: Vec<Difference>,
     taken: Vec<Taken>,
     /// Fields of the manifest that are not ours now, ignored ones apart.
     pub unowned: Vec<FieldPath>,
+    /// The fields that stay although the manifest lacks them, as pairs of manager and path.
+    pub kept: Vec<(String, FieldPath)>,
 }
 
-impl Verdict {
-    /// `None` if the object is no longer `live`.
-    pub async fn ask(
-        context: &StepContext,
+impl Comparison {
+    /// It is `None` if the object is no longer `live`.
+    pub async fn of_apply(
+        reader: &Reader,
         desired: &Desired,
         address: &ObjectRef,
         live: &Object,
@@ -41,13 +41,23 @@ impl Verdict {
         let mut request = desired.request(address, Some(live), Purpose::Update);
         // Without `managedFields` the result does not show the conflicts, so the server must refuse them.
         request.force = force || fields::is_tracked(live) || live.annotation(LAST_APPLIED).is_some();
-        let Some(result) = context.dry_run(address, &request).await? else { return Ok(None) };
-        let (differences, taken) = (diff::between(live, &result), fields::taken(live, &result));
+        let result = reader.dry_run(address, &request).await?;
+        Ok(result.map(|result| Self::new(desired, request, live, result, force)))
+    }
+
+    pub fn new(
+        desired: &Desired,
+        mut request: ApplyRequest,
+        live: &Object,
+        result: Object,
+        force: bool,
+    ) -> Self {
+        let taken = fields::taken(live, &result);
         let mut unowned = fields::gained(live, &result);
         unowned.retain(|field| !desired.ignores(field));
         // The server then still refuses a conflict that we could not see, as across versions of a type.
         request.force = force || !taken.is_empty() || (request.force && !fields::is_tracked(live));
-        Ok(Some(Self { request, result, differences, taken, unowned }))
+        Self { request, differences: diff::between(live, &result), result, taken, unowned, kept: Vec::new() }
     }
 
     /// Whether every difference is in a field that another manager has set.
@@ -55,15 +65,16 @@ impl Verdict {
         self.differences.iter().all(|found| self.taken.iter().any(|taken| taken.path.covers(&found.path)))
     }
 
-    /// The verdict on an apply that follows the takeover. `plain` is the one on an apply without it, unless
+    /// The comparison for an apply that follows the takeover. `plain` is the one for an apply without it, unless
     /// the server has found that invalid. `None` if the object is no longer `live`.
     ///
     /// A dry run cannot move fields between managers. So we work out the object that would result, and the
     /// server checks that in the dry run of a patch.
-    pub async fn with_takeover(
-        context: &StepContext,
+    pub async fn of_takeover(
+        reader: &Reader,
         desired: &Desired,
-        (address, live): (&ObjectRef, &Object),
+        address: &ObjectRef,
+        live: &Object,
         plain: Option<&Self>,
         takeover: &Takeover,
     ) -> Result<Option<Self>, Error> {
@@ -84,30 +95,25 @@ impl Verdict {
                 preconditions: Preconditions::of(live),
                 public_words,
             };
-            let Some(checked) = context.dry_run_patch(address, &check).await? else { return Ok(None) };
+            let Some(checked) = reader.dry_run_patch(address, &check).await? else { return Ok(None) };
             result = checked;
         }
         let taken = plain.map_or_else(|| fields::lost(live, &result), |plain| plain.taken.clone());
         request.force = plain.is_some_and(|plain| plain.request.force) || !taken.is_empty();
         request.takeover = takeover.entries(live);
         let differences = diff::between(live, &result);
-        let mut verdict = Self { request, result, differences, taken, unowned: Vec::new() };
-        verdict.overrule(takeover);
-        Ok(Some(verdict))
+        Ok(Some(Self { request, result, differences, taken, unowned: Vec::new(), kept: Vec::new() }))
     }
 
-    /// The fields of the tools that are taken over are then no conflict.
-    pub fn overrule(&mut self, takeover: &Takeover) {
+    /// The fields of the tools that are taken over are no conflict. The result is dropped, as thousands may be kept.
+    pub fn after(mut self, takeover: &Takeover, manifest: &Value) -> Box<Self> {
         self.taken.retain(|taken| !takeover.overrules(taken));
-    }
-
-    pub fn lines(&self, hides_values: bool) -> Vec<String> {
-        self.differences.iter().map(|difference| difference.line(hides_values)).collect()
+        Box::new(Self { kept: takeover.kept(manifest), result: Object(Value::Null), ..self })
     }
 
     /// If the apply changes what a patch with `restart` sets, it also marks that restart as due. Returns
     /// the warning about any pods that will restart.
-    pub fn call_for_restarts(&mut self, desired: &Desired) -> Option<String> {
+    pub fn mark_restarts(&mut self, desired: &Desired) -> Option<String> {
         let in_template = |difference: &Difference| difference.path.to_string().starts_with("spec.template.");
         let mut warning = (desired.key.group == "apps" && self.differences.iter().any(in_template))
             .then_some("its pods will restart");
@@ -127,7 +133,7 @@ impl Verdict {
     }
 
     /// What keeps an apply without `force` from going ahead, if anything.
-    pub fn conflict(&self, desired: &Desired, address: &ObjectRef) -> Option<Obstacle> {
+    pub fn conflict(&self, desired: &Desired, address: &ObjectRef) -> Option<Reason> {
         let theirs: Vec<_> = self.taken.iter().filter(|taken| !taken.is_ours()).collect();
         // Text may be a credential, and this goes into the log.
         let may_show = !desired.key.is_secret() && desired.manifest.public_words.is_all();
@@ -143,13 +149,17 @@ impl Verdict {
         let mut lines: Vec<_> = theirs.iter().map(|taken| format!("{address}:{}", taken.path)).collect();
         lines.dedup();
         lines.truncate(8);
-        let ignore = format!("ignore = {}", toml::Value::from(lines));
-        let fields = theirs.iter().map(describe).collect();
-        (!theirs.is_empty()).then(|| Obstacle::Conflict { object: address.clone(), fields, ignore })
+        let cause = format!("cannot apply {address}: {}", text::some_of(theirs.iter().map(describe), ", "));
+        let remedy = format!(
+            "add ignore = {} to leave that as it is, or force = true to overwrite it",
+            toml::Value::from(lines)
+        );
+        (!theirs.is_empty())
+            .then(|| ReasonKind::Rejected.reason("field-conflict", cause, remedy).about([address]))
     }
 
     /// Each field that has drifted, with its writer. It shows no value.
-    pub fn drift(&self, summary: &Summary, mark: &str) -> String {
+    pub fn drifted_fields(&self, summary: &Summary, mark: &str) -> String {
         let changed = self.taken.iter().map(|taken| format!("{} set by {}", taken.path, taken.manager));
         let is_missing = |path: &FieldPath| {
             self.differences.iter().any(|found| found.before.is_none() && found.path == *path)

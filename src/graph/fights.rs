@@ -2,14 +2,17 @@
 //!
 //! A step that wants the same value in a field as when it last wrote there has been undone. It may
 //! write three times in quick succession, and from then on once a minute. A step that wants a new
-//! value is following someone's edits, and is slowed only after thirty writes, in case it is chasing its own tail.
+//! value is following someone's edits, and is slowed only after thirty writes, in case its own writes cause those edits.
 
 use std::collections::BTreeMap;
 use std::hash::{DefaultHasher, Hash, Hasher};
 use std::time::Duration;
 
+use humantime::format_duration;
+
 use super::rate_limit::{Rate, RateLimiter};
-use super::reason::{Fight, FightCause};
+use super::reason::{Reason, ReasonKind};
+use crate::api::resource::ObjectRef;
 use crate::api::retry::MAX_RETRY_INTERVAL;
 use crate::change::apply_request::Purpose;
 use crate::change::{Change, Outcome, Write, WrittenField};
@@ -17,36 +20,86 @@ use crate::clock::Instant;
 
 const UNDONE: Rate = Rate { burst: 3, interval: MAX_RETRY_INTERVAL, refills_at_once: false };
 const ANY: Rate = Rate { burst: 30, ..UNDONE };
+pub const CHANGE_DROPPED: &str = "change-dropped";
 const MAX_REMEMBERED_WRITES: usize = 20_000;
 
-struct Record {
+struct WriteHistory {
     wanted: u64,
     undone: RateLimiter,
     any: RateLimiter,
     last: Instant,
     outcome: Outcome,
-    /// Kept until the next write, so that staying blocked costs no request.
+    /// They are kept until the next write, so that staying blocked costs no request.
     rivals: Option<Vec<String>>,
 }
 
-impl Record {
-    fn is_undone(&self, written_field: &WrittenField) -> bool {
-        !written_field.is_new && self.wanted == digest(&written_field.wanted)
+impl WriteHistory {
+    fn is_undone(&self, field: &WrittenField) -> bool {
+        !field.is_new && self.wanted == digest(&field.wanted)
     }
 }
 
-pub struct Refusal {
-    pub fight: Fight,
-    pub written_field: WrittenField,
-    pub knows_rivals: bool,
+/// A change that has been made too often, and may not be made again yet.
+pub struct Fight {
+    key: u64,
+    pub field: WrittenField,
+    cause: FightCause,
+    writes: u32,
+    /// The time from the first of those writes to the last.
+    span: Duration,
+    until: Instant,
+}
+
+enum FightCause {
+    /// It has the other managers of the field, once they have been read.
+    Undone(Option<Vec<String>>),
+    NeverStored,
+    /// Nothing was undone, but what the step wants keeps changing.
+    Flapping,
+}
+
+impl Fight {
+    pub fn needs_rivals(&self) -> bool {
+        matches!(self.cause, FightCause::Undone(None))
+    }
+
+    /// `remedy` is the step's advice against a writer that undoes its changes.
+    pub fn reason(&self, object: &ObjectRef, remedy: &str) -> Reason {
+        let often = format!(
+            "{} times in {}",
+            self.writes,
+            format_duration(Duration::from_secs(self.span.as_secs() + 1))
+        );
+        let subject = format!("the {} on {object}", self.field.description);
+        let reason = match &self.cause {
+            FightCause::Undone(rivals) => {
+                let by = match rivals.as_deref().unwrap_or_default() {
+                    [] => "by a writer that managedFields does not record".to_owned(),
+                    names => format!("written by {}", names.join(" and ")),
+                };
+                ReasonKind::Blocked.reason("change-undone", format!("{subject} was undone {often}, {by}"), remedy)
+            }
+            FightCause::Flapping => ReasonKind::Blocked.reason(
+                "change-flapping",
+                format!("{subject} follows changes that keep coming, {often}"),
+                "look for a controller, or another agent's rule, that reacts to this step",
+            ),
+            FightCause::NeverStored => ReasonKind::Blocked.reason(
+                CHANGE_DROPPED,
+                format!("{subject} was accepted {often} but never stored: an admission webhook or a proxy drops it"),
+                "make it let the change through",
+            ),
+        };
+        reason.about([object]).until(self.until)
+    }
 }
 
 /// Keys and values are digests, as a rule may write to thousands of nodes in a minute.
 #[derive(Default)]
-pub struct UndoLimiter {
-    records: BTreeMap<u64, Record>,
+pub struct FightLimiter {
+    histories: BTreeMap<u64, WriteHistory>,
     next_sweep: Option<Instant>,
-    /// What each write wanted, long after its record has gone.
+    /// What each write wanted, long after its history has gone.
     made: BTreeMap<u64, u64>,
 }
 
@@ -56,60 +109,60 @@ fn digest(value: impl Hash) -> u64 {
     hasher.finish()
 }
 
-/// Steps that undo each other are fighting too, so each has its own records. The condition is shared.
-fn key(step: &str, change: &Change, written_field: &WrittenField) -> u64 {
+/// Steps that undo each other are fighting too, so each has its own histories. The condition is shared.
+fn key(step: &str, change: &Change, field: &WrittenField) -> u64 {
     let (step, uid) = match &change.write {
         Write::Condition { before, .. } => ("", before.uid.as_str()),
         Write::Node { before, .. } => (step, before.uid.as_str()),
         _ => (step, ""),
     };
-    digest((step, change.object.path(), uid, &written_field.subject))
+    digest((step, change.object.path(), uid, &field.subject))
 }
 
-impl UndoLimiter {
-    pub fn check(&self, step: &str, change: &Change, now: Instant) -> Option<Refusal> {
-        change.written_fields().into_iter().find_map(|written_field| {
-            let record = self.records.get(&key(step, change, &written_field))?;
-            let undone =
-                UNDONE.next_allowed(&record.undone, now).filter(|_| record.is_undone(&written_field));
+impl FightLimiter {
+    pub fn check(&self, step: &str, change: &Change, now: Instant) -> Option<Fight> {
+        change.written_fields().into_iter().find_map(|field| {
+            let key = key(step, change, &field);
+            let history = self.histories.get(&key)?;
+            let undone = UNDONE.next_allowed(&history.undone, now).filter(|_| history.is_undone(&field));
             // However often the condition has turned, it must be possible to withdraw it.
             let flapping = ANY
-                .next_allowed(&record.any, now)
+                .next_allowed(&history.any, now)
                 .filter(|_| !matches!(change.write, Write::Condition { .. }));
-            let (until, tally, cause) = match (undone, record.outcome) {
-                (Some(until), Outcome::Ignored) => (until, record.undone, FightCause::NeverStored),
-                (Some(until), _) => {
-                    let rivals = record.rivals.clone().unwrap_or_default();
-                    (until, record.undone, FightCause::Undone { rivals, remedy: "" })
-                }
-                (None, _) => (flapping?, record.any, FightCause::Flapping),
+            let (until, limiter, cause) = match (undone, history.outcome) {
+                (Some(until), Outcome::Ignored) => (until, history.undone, FightCause::NeverStored),
+                (Some(until), _) => (until, history.undone, FightCause::Undone(history.rivals.clone())),
+                (None, _) => (flapping?, history.any, FightCause::Flapping),
             };
-            let (object, what, span) =
-                (change.object.clone(), written_field.description.clone(), record.last - tally.first);
-            let fight = Fight { object, what, writes: tally.writes, span, until, cause };
-            Some(Refusal { fight, written_field, knows_rivals: record.rivals.is_some() })
+            Some(Fight {
+                key,
+                field,
+                cause,
+                writes: limiter.writes,
+                span: history.last - limiter.first,
+                until,
+            })
         })
     }
 
     pub fn note(&mut self, step: &str, change: &Change, outcome: Outcome, now: Instant) {
         if self.next_sweep.is_none_or(|at| at <= now) {
-            self.records.retain(|_, record| record.undone.refilled_at.max(record.any.refilled_at) > now);
+            self.histories.retain(|_, history| history.undone.refilled_at.max(history.any.refilled_at) > now);
             self.next_sweep = Some(now + Duration::from_secs(5));
         }
-        for written_field in change.written_fields() {
-            let key = key(step, change, &written_field);
-            let earlier = self.records.get(&key);
-            let undone =
-                earlier.filter(|record| record.is_undone(&written_field)).map(|record| record.undone);
-            let record = Record {
-                wanted: digest(&written_field.wanted),
+        for field in change.written_fields() {
+            let key = key(step, change, &field);
+            let earlier = self.histories.get(&key);
+            let undone = earlier.filter(|history| history.is_undone(&field)).map(|history| history.undone);
+            let history = WriteHistory {
+                wanted: digest(&field.wanted),
                 undone: UNDONE.count(undone, now),
-                any: ANY.count(earlier.map(|record| record.any), now),
+                any: ANY.count(earlier.map(|history| history.any), now),
                 last: now,
                 outcome,
                 rivals: None,
             };
-            self.records.insert(key, record);
+            self.histories.insert(key, history);
         }
     }
 
@@ -123,10 +176,9 @@ impl UndoLimiter {
             Write::Node { .. } | Write::UserPatch { .. } | Write::Delete { .. } | Write::Patch { .. } => {}
         }
         let mut is_repair = false;
-        for written_field in change.written_fields() {
-            let wanted = digest(&written_field.wanted);
-            is_repair |= self.made.insert(key(step, change, &written_field), wanted) == Some(wanted)
-                && !written_field.is_new;
+        for field in change.written_fields() {
+            let wanted = digest(&field.wanted);
+            is_repair |= self.made.insert(key(step, change, &field), wanted) == Some(wanted) && !field.is_new;
             if self.made.len() > MAX_REMEMBERED_WRITES {
                 self.made.pop_first();
             }
@@ -134,16 +186,11 @@ impl UndoLimiter {
         is_repair
     }
 
-    pub fn note_rivals(
-        &mut self,
-        step: &str,
-        change: &Change,
-        written_field: &WrittenField,
-        rivals: &[String],
-    ) {
-        if let Some(record) = self.records.get_mut(&key(step, change, written_field)) {
-            record.rivals = Some(rivals.to_vec());
+    pub fn note_rivals(&mut self, fight: &mut Fight, rivals: Vec<String>) {
+        if let Some(history) = self.histories.get_mut(&fight.key) {
+            history.rivals = Some(rivals.clone());
         }
+        fight.cause = FightCause::Undone(Some(rivals));
     }
 }
 
@@ -158,7 +205,7 @@ mod tests {
     /// The seconds at which a change that is wanted every `period` seconds gets made. `change` is
     /// given the number of writes so far.
     fn writes(period: usize, change: impl Fn(usize) -> Change) -> Vec<u64> {
-        let (mut limiter, start, mut made) = (UndoLimiter::default(), clock::now(), Vec::new());
+        let (mut limiter, start, mut made) = (FightLimiter::default(), clock::now(), Vec::new());
         for second in (0..200).step_by(period) {
             let (change, now) = (change(made.len()), start + Duration::from_secs(second));
             if limiter.check("step", &change, now).is_none() {

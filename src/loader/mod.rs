@@ -1,0 +1,108 @@
+//! Turns the configuration into a step graph, and into a new one whenever its input changes: when awaited files
+//! have come, Kustomize has built, the cluster's facts differ, or there is a reload.
+
+mod site;
+mod stage;
+mod waits;
+
+use std::future::pending;
+use std::net::SocketAddr;
+use std::rc::Rc;
+
+use futures::FutureExt;
+use futures::future::{Fuse, LocalBoxFuture};
+use tokio::sync::mpsc::{UnboundedReceiver, unbounded_channel};
+
+use crate::cache::Cluster;
+use crate::config::Flags;
+use crate::graph::{Graph, Reason};
+use crate::input::InputError;
+use crate::input::quiet::{QUIET_PERIOD, QuietFiles};
+use site::Access;
+pub use site::{Site, in_background, read_facts};
+pub use stage::Stage;
+use waits::Waiter;
+
+/// A graph to run. The cluster, with its connection and caches, stays the same unless the kubeconfig or the
+/// node's name is another.
+pub struct Loaded {
+    pub graph: Graph,
+    pub cluster: Rc<Cluster>,
+    pub metrics: Option<SocketAddr>,
+}
+
+pub enum Update {
+    /// The step of this name shows the reason.
+    Waiting(&'static str, Reason),
+    Loaded(Loaded),
+    Reloaded(Result<Loaded, InputError>),
+}
+
+pub struct Loader {
+    flags: Flags,
+    access: Access,
+    cluster: Rc<Cluster>,
+    next_stage: LocalBoxFuture<'static, Stage>,
+    reasons: UnboundedReceiver<(&'static str, Reason)>,
+    reload: Fuse<LocalBoxFuture<'static, Result<Stage, InputError>>>,
+}
+
+impl Loader {
+    pub async fn start(flags: Flags) -> Result<(Self, Loaded), InputError> {
+        let own_flags = flags.clone();
+        let stage = in_background(move || Stage::first(own_flags)).await?;
+        let mut loader = Self {
+            flags,
+            access: stage.access.clone(),
+            cluster: stage.access.cluster(),
+            next_stage: pending().boxed_local(),
+            reasons: unbounded_channel().1,
+            reload: Fuse::terminated(),
+        };
+        let loaded = loader.enter(stage);
+        Ok((loader, loaded))
+    }
+
+    /// A reload that is still under way is given up, as it may be reading what has since been mended.
+    pub fn reload(&mut self) {
+        self.reload =
+            reload(self.flags.clone(), self.access.clone(), self.cluster.clone()).boxed_local().fuse();
+    }
+
+    /// It may be cancelled and called again.
+    pub async fn next_update(&mut self) -> Update {
+        tokio::select! {
+            biased;
+            stage = &mut self.reload => Update::Reloaded(stage.map(|stage| self.enter(stage))),
+            stage = &mut self.next_stage => Update::Loaded(self.enter(stage)),
+            Some((step, reason)) = self.reasons.recv() => Update::Waiting(step, reason),
+        }
+    }
+
+    fn enter(&mut self, Stage { graph, access, metrics, awaits }: Stage) -> Loaded {
+        if access != self.access {
+            self.cluster = access.cluster();
+            self.access = access;
+        }
+        let (sender, reasons) = unbounded_channel();
+        self.reasons = reasons;
+        self.next_stage = Waiter::new(sender)
+            .next_stage(awaits, self.access.kubeconfig.clone(), self.cluster.clone())
+            .boxed_local();
+        Loaded { graph, cluster: self.cluster.clone(), metrics }
+    }
+}
+
+/// With `wait_for_files`, a reload waits for files that are being written, as a start does.
+async fn reload(flags: Flags, access: Access, cluster: Rc<Cluster>) -> Result<Stage, InputError> {
+    let mut quiet = QuietFiles::default();
+    loop {
+        let (site, content) = Site::load(flags.clone()).await?;
+        let cluster = if site.access() == access { cluster.clone() } else { site.access().cluster() };
+        let stage = Stage::with_facts(site.clone(), content, &cluster).await?;
+        if site.growing_file(&mut quiet).is_none() {
+            return Ok(stage);
+        }
+        tokio::time::sleep(QUIET_PERIOD).await;
+    }
+}

@@ -1,0 +1,111 @@
+//! All input of one configuration. Reading it sends nothing to the cluster.
+
+use std::path::PathBuf;
+use std::rc::Rc;
+use std::sync::Arc;
+
+use crate::api::Identity;
+use crate::api::machine::ThisMachine;
+use crate::cache::Cluster;
+use crate::clock::{self, Instant};
+use crate::config::{Config, Flags, Texts};
+use crate::graph::Reason;
+use crate::input::quiet::QuietFiles;
+use crate::input::{InputError, Place};
+use crate::manifests::Content;
+use crate::template::Inputs;
+use crate::template::facts::{self, Facts};
+
+/// How to reach the cluster, and as which node.
+#[derive(Clone, PartialEq)]
+pub struct Access {
+    pub(super) kubeconfig: Option<PathBuf>,
+    pub(super) identity: Option<Identity>,
+}
+
+impl Access {
+    pub fn cluster(&self) -> Rc<Cluster> {
+        Cluster::new(ThisMachine::new(self.kubeconfig.as_deref(), self.identity.clone()))
+    }
+}
+
+pub async fn read_facts(cluster: &Cluster) -> Result<Facts, String> {
+    cluster.connect().await.map_err(|error| error.to_string())?;
+    let configmap = cluster.read(&facts::address()).await.map_err(|error| error.to_string())?;
+    let configmap = configmap.ok_or_else(|| Reason::object_absent(&facts::address()).text())?;
+    facts::read(&configmap).map_err(|error| error.to_string())
+}
+
+/// Runs `work` on another thread, as files may be large or be pipes.
+///
+/// Every command reads the configuration through this, so that all have the same stack for its templates.
+pub async fn in_background<T: Send + 'static>(
+    work: impl FnOnce() -> Result<T, InputError> + Send + 'static,
+) -> Result<T, InputError> {
+    tokio::task::spawn_blocking(work).await.map_err(|error| Place::named("the configuration").error(error))?
+}
+
+pub struct Site {
+    flags: Flags,
+    texts: Texts,
+    pub config: Config,
+    inputs: Arc<Inputs>,
+    read_at: Instant,
+}
+
+impl Site {
+    /// Reads the configuration, builds its overlays, and renders it with samples of the cluster's facts.
+    pub async fn load(flags: Flags) -> Result<(Arc<Self>, Content), InputError> {
+        in_background(move || {
+            let site = Self::read(&flags, || Texts::read(flags.config.as_deref()))?;
+            Ok((site.clone(), site.content(None)?))
+        })
+        .await
+    }
+
+    pub(super) fn read(flags: &Flags, read_texts: impl FnOnce() -> Texts) -> Result<Arc<Self>, InputError> {
+        let read_at = clock::now();
+        let texts = read_texts();
+        if let Some(absent) =
+            texts.early_settings().wait_for_files.iter().flatten().find(|path| !path.exists())
+        {
+            return Err(Place::file(absent).error("it does not exist yet, and wait_for_files names it"));
+        }
+        let config = Config::load(&texts, flags)?;
+        Ok(Arc::new(Self { flags: flags.clone(), texts, inputs: Inputs::load(&config)?, config, read_at }))
+    }
+
+    pub(super) fn read_again(&self) -> Result<Arc<Self>, InputError> {
+        Self::read(&self.flags, || self.texts.read_again())
+    }
+
+    pub fn access(&self) -> Access {
+        let Config { settings, origins, .. } = &self.config;
+        let given =
+            |name: &str| Identity { name: name.to_owned(), origin: origins.of(&["node_name"]).to_string() };
+        Access { kubeconfig: settings.kubeconfig.clone(), identity: settings.node_name.as_deref().map(given) }
+    }
+
+    /// It runs no program, so overlays that have not been built have no objects yet.
+    pub(super) fn unbuilt_content(&self, facts: Option<&Facts>) -> Result<Content, InputError> {
+        Content::load(&self.config, &self.inputs, facts)
+    }
+
+    /// It blocks while Kustomize builds.
+    pub fn content(&self, facts: Option<&Facts>) -> Result<Content, InputError> {
+        let content = self.unbuilt_content(facts)?;
+        content
+            .unbuilt
+            .iter()
+            .try_for_each(|overlay| overlay.build_blocking().map_err(|failed| failed.error))?;
+        if content.unbuilt.is_empty() { Ok(content) } else { self.unbuilt_content(facts) }
+    }
+
+    /// With `wait_for_files`: a file or folder that has been read, and may have been only half written then.
+    pub(super) fn growing_file(&self, quiet: &mut QuietFiles) -> Option<PathBuf> {
+        let settings = Some(&self.config.settings).filter(|settings| !settings.wait_for_files.is_empty())?;
+        let mut paths = [self.texts.paths(), settings.vars_files.clone(), self.inputs.files.paths()].concat();
+        paths.retain(|path| (path.is_file() || path.is_dir()) && !quiet.was_quiet(path, self.read_at));
+        paths.into_iter().min_by_key(|path| path.is_dir())
+    }
+}

@@ -1,0 +1,212 @@
+//! Waiting for files, for Kustomize or for other facts, and then making the next graph.
+
+use std::future::pending;
+use std::path::{Path, PathBuf};
+use std::rc::Rc;
+use std::sync::Arc;
+use std::time::Duration;
+
+use tokio::sync::mpsc::UnboundedSender;
+use tokio::time::{sleep, sleep_until};
+
+use super::site::{Site, in_background};
+use super::stage::{Awaited, Stage};
+use crate::api::retry::{Backoff, Policy};
+use crate::api::wire::object::Object;
+use crate::api::{Error, machine};
+use crate::cache::Cluster;
+use crate::config::{Flags, Texts};
+use crate::graph::{Reason, ReasonKind};
+use crate::input::quiet::{QUIET_PERIOD, QuietFiles};
+use crate::input::{InputError, Place, text};
+use crate::manifests::{BuildError, Overlay};
+use crate::report::journal::{self, Fields, Kind};
+use crate::steps::{FACTS, FILES, OVERLAYS, render_failed, rendering};
+use crate::template::facts::{self, Facts, Used};
+use crate::{clock, random};
+
+const FILE_POLL_INTERVAL: Duration = Duration::from_millis(250);
+
+pub struct Waiter {
+    /// Each reason goes with the name of the step that shows it.
+    reasons: UnboundedSender<(&'static str, Reason)>,
+    backoff: Backoff,
+    quiet: QuietFiles,
+}
+
+impl Waiter {
+    pub fn new(reasons: UnboundedSender<(&'static str, Reason)>) -> Self {
+        Self { reasons, backoff: Backoff::new(Policy::REQUEST, clock::now()), quiet: QuietFiles::default() }
+    }
+
+    /// It never returns if nothing is awaited.
+    pub async fn next_stage(
+        mut self,
+        awaited: Awaited,
+        kubeconfig: Option<PathBuf>,
+        cluster: Rc<Cluster>,
+    ) -> Stage {
+        match awaited {
+            Awaited::Nothing => pending().await,
+            Awaited::Files { flags, texts, paths } => loop {
+                match self.load_files(&flags, &texts, &paths).await {
+                    Ok(stage) => return stage,
+                    // A worker boots the same image, and may never be given the files.
+                    Err(_) if machine::is_worker(kubeconfig.as_deref()) => {
+                        self.pause(FILES, Error::Worker.into()).await
+                    }
+                    Err(reason) => self.pause(FILES, reason).await,
+                }
+            },
+            Awaited::Overlays(site, overlays) => loop {
+                match self.build_overlays(&site, &overlays).await {
+                    Ok(stage) => return stage,
+                    Err(reason) => self.pause(OVERLAYS, reason).await,
+                }
+            },
+            Awaited::Facts(site, used) => self.follow_facts(&site, used, &cluster).await,
+        }
+    }
+
+    fn show(&self, step: &'static str, reason: Reason) {
+        // It fails only if the loader has gone on to another graph.
+        let _ = self.reasons.send((step, reason));
+    }
+
+    /// Shows the reason, and returns when it is worth trying again. After a block, only a reload is.
+    async fn pause(&mut self, step: &'static str, mut reason: Reason) {
+        let retry_at = reason.recheck_at.take();
+        let kind = reason.kind;
+        self.show(step, reason);
+        match (retry_at, kind) {
+            (Some(at), _) => sleep_until(at).await,
+            (None, ReasonKind::Failed) => sleep(random::jitter(self.backoff.pause(clock::now()))).await,
+            (None, _) => pending().await,
+        }
+    }
+
+    async fn load_files(&mut self, flags: &Flags, texts: &Texts, paths: &[PathBuf]) -> Result<Stage, Reason> {
+        // Each is looked at, so that the quiet period runs for all at once.
+        let unready = Vec::from_iter(paths.iter().filter(|path| !self.quiet.was_quiet(path, clock::now())));
+        if let Some(path) = unready.first() {
+            return Err(file_awaited(path).until(clock::now() + FILE_POLL_INTERVAL));
+        }
+        let flags = flags.clone();
+        let texts = texts.clone();
+        let loaded = in_background(move || {
+            let site = Site::read(&flags, || texts.read_again())?;
+            Ok((Stage::new(&site, site.unbuilt_content(None)?)?, site))
+        });
+        let (stage, site) = loaded.await.map_err(|error| load_failed(&error))?;
+        self.check_quiet(&site)?;
+        let reason = &format!("found {}", text::some_of(paths.iter().map(|path| path.display()), ", "));
+        journal::record(
+            Kind::Satisfied,
+            Fields { step: FILES, reason, node: "" },
+            &format!("{FILES}: {reason}"),
+        );
+        Ok(stage)
+    }
+
+    async fn build_overlays(&mut self, site: &Arc<Site>, overlays: &[Arc<Overlay>]) -> Result<Stage, Reason> {
+        let rereads = awaits_files(site);
+        for overlay in overlays {
+            // At a retry, the last failure says more.
+            if self.backoff.retries == 0 && overlay.output().is_none() {
+                let cause = format!("Kustomize is building {}", Place::file(&overlay.folder));
+                self.show(OVERLAYS, ReasonKind::Settling.reason("rendering", cause, "give it a moment"));
+            }
+            overlay
+                .build()
+                .await
+                .map_err(|BuildError { error, may_pass }| failure(&error, may_pass || rereads))?;
+        }
+        self.render(site, None, rereads).await
+    }
+
+    /// The step `facts` keeps the ConfigMap's store in step with the server. This only looks at that store.
+    async fn follow_facts(&mut self, site: &Arc<Site>, used: Option<Used>, cluster: &Cluster) -> Stage {
+        // A file that was half written may show that only now, in a part that needs the facts.
+        let rereads = used.is_none() && awaits_files(site);
+        let mut handled = None;
+        loop {
+            let configmap = handled.insert(changed_configmap(cluster, handled.as_ref()).await);
+            let facts = facts::read(configmap)
+                .ok()
+                .filter(|facts| !used.as_ref().is_some_and(|used| used.are_among(facts)));
+            let Some(facts) = facts else {
+                self.show(FACTS, rendering());
+                continue;
+            };
+            match self.render(site, Some(facts), rereads).await {
+                Ok(stage) => return stage,
+                Err(reason) if reason.kind.blocks() => self.show(FACTS, reason),
+                Err(reason) => {
+                    self.pause(FACTS, reason).await;
+                    handled = None;
+                }
+            }
+        }
+    }
+
+    /// With `rereads`, the files are read again first.
+    async fn render(
+        &mut self,
+        site: &Arc<Site>,
+        facts: Option<Facts>,
+        rereads: bool,
+    ) -> Result<Stage, Reason> {
+        let site = site.clone();
+        let rendered = in_background(move || {
+            let site = if rereads { site.read_again()? } else { site };
+            Ok((Stage::new(&site, site.content(facts.as_ref())?)?, site))
+        });
+        let (stage, site) = rendered.await.map_err(|error| failure(&error, rereads))?;
+        if rereads {
+            self.check_quiet(&site)?;
+        }
+        Ok(stage)
+    }
+
+    fn check_quiet(&mut self, site: &Site) -> Result<(), Reason> {
+        let growing = site.growing_file(&mut self.quiet);
+        growing.map_or(Ok(()), |path| Err(file_awaited(&path).until(clock::now() + QUIET_PERIOD)))
+    }
+}
+
+fn awaits_files(site: &Site) -> bool {
+    !site.config.settings.wait_for_files.is_empty()
+}
+
+/// Returns kubeadm's ConfigMap as soon as its store has one that is not `last`.
+async fn changed_configmap(cluster: &Cluster, last: Option<&Rc<Object>>) -> Rc<Object> {
+    loop {
+        // The store is looked up anew each time, as it is replaced along with the cluster.
+        let reflector = cluster.reflector::<Object>(&facts::address().query());
+        let _interest = reflector.store.subscribe(|_| true);
+        match reflector.store.items(|_| true).pop() {
+            Some(configmap) if Some(&configmap) != last => return configmap,
+            _ => cluster.wakeup().raised().await,
+        }
+    }
+}
+
+fn file_awaited(path: &Path) -> Reason {
+    let state = if path.exists() { "is still being written" } else { "does not exist yet" };
+    ReasonKind::Waiting.reason(
+        "file-awaited",
+        format!("{} {state}", Place::file(path)),
+        "write it, or take it out of wait_for_files",
+    )
+}
+
+fn load_failed(error: &InputError) -> Reason {
+    let cause = format!("the configuration does not load yet: {error}");
+    ReasonKind::Failed
+        .reason("load-failed", cause, "finish writing that file, or correct it")
+        .withholding(error.withheld.as_ref())
+}
+
+fn failure(error: &InputError, may_pass: bool) -> Reason {
+    if may_pass { load_failed(error) } else { render_failed(error) }
+}

@@ -1,0 +1,337 @@
+//! What to do about one desired object: create it, update it, put it back, or leave it. There is no I/O here.
+
+use std::collections::BTreeSet;
+use std::rc::Rc;
+use std::time::Duration;
+
+use super::comparison::Comparison;
+use super::memory::{Drift, ObjectMemory};
+use super::observe::{ObjectState, was_applied};
+use super::prune::why_never_deleted;
+use super::watcher::WatchedObject;
+use crate::api::Error;
+use crate::api::resource::{ApiResource, ObjectRef};
+use crate::api::wire::object::Object;
+use crate::change::apply_request::{ApplyRequest, Purpose};
+use crate::change::summary::Summary;
+use crate::change::{CachePrecondition, Change, Write};
+use crate::config;
+use crate::graph::{Context, Reason, ReasonKind};
+use crate::input::text;
+use crate::manifests::record::RecordEntry;
+use crate::manifests::{Desired, Key, Manifest};
+use crate::steps::lookup::no_such_type;
+
+/// How long the watch gets to tell how a Job ended that a read no longer finds.
+const JOB_END_GRACE_PERIOD: Duration = Duration::from_secs(1);
+/// When to look again at something that no watch tells of.
+const POLL_INTERVAL: Duration = Duration::from_secs(2);
+
+pub enum ObjectDecision {
+    Keep,
+    Drift(Drift),
+    /// It has changed since it was applied, and the server would not say how. With a `delay`, a run must find out.
+    Unchecked {
+        error: Error,
+        delay: Option<Reason>,
+    },
+    Write(Box<Change>),
+    /// The change can be made once the reason has ended.
+    Defer(Box<Change>, Reason),
+    HoldUp {
+        reason: Reason,
+        diff: Vec<String>,
+    },
+}
+
+impl From<Reason> for ObjectDecision {
+    fn from(reason: Reason) -> Self {
+        Self::HoldUp { reason, diff: Vec::new() }
+    }
+}
+
+/// For an object whose type has not been found, so that it has no address.
+pub fn without_type(
+    desired: &Desired,
+    state: ObjectState,
+    cache_precondition: &CachePrecondition,
+) -> ObjectDecision {
+    let Manifest { place, kind, api_version, body, .. } = &desired.manifest;
+    match state {
+        ObjectState::ReadFailed(error) => Reason::from(error).into(),
+        ObjectState::VersionRemoved { instead } => {
+            let cause = format!(
+                "{place}: {kind} in {api_version} was removed from Kubernetes, or is switched off here"
+            );
+            let remedy = instead
+                .map_or("use a manifest for this release".into(), |served| format!("move it to {served}"));
+            ReasonKind::Rejected.reason("version-removed", cause, remedy).into()
+        }
+        // The definition may be among the changes that have yet to be made.
+        _ => {
+            let namespaced = body.pointer("/metadata/namespace").is_some();
+            let object = desired
+                .key
+                .address(&ApiResource { namespaced, ..ApiResource::global(api_version, kind, "") });
+            let request = desired.request(&object, None, Purpose::Create);
+            let write = Write::Apply {
+                request,
+                wave: desired.key.wave(),
+                cache_precondition: cache_precondition.clone(),
+            };
+            let change = Change::new(object, "Applied", vec![creation_line(desired)], "created", write);
+            let change =
+                change.with_warning(format!("it waits until the server has {kind} in {api_version}"));
+            ObjectDecision::Defer(
+                change.into(),
+                no_such_type(format!("{place}: the server has no {kind} in {api_version} yet")),
+            )
+        }
+    }
+}
+
+fn creation_line(desired: &Desired) -> String {
+    format!("+ create from {}", desired.manifest.place)
+}
+
+pub struct ObjectPlanner<'a> {
+    pub table: &'a config::Apply,
+    pub desired: &'a Desired,
+    pub watched: &'a WatchedObject,
+    /// The decision brings these two up to date.
+    pub entry: &'a mut RecordEntry,
+    pub memory: &'a mut ObjectMemory,
+    pub context: &'a Context,
+    /// The objects of all this agent's apply steps.
+    pub configured: &'a BTreeSet<Key>,
+    pub cache_precondition: &'a CachePrecondition,
+    /// These two go into each [`ApplyRequest`].
+    pub has_managed_namespace: bool,
+    pub is_being_redefined: bool,
+}
+
+impl ObjectPlanner<'_> {
+    pub fn decide(mut self, state: ObjectState) -> ObjectDecision {
+        let address = &self.watched.address;
+        if !matches!(state, ObjectState::Missing { .. } | ObjectState::ReadFailed(_)) {
+            self.memory.missing_since = None;
+        }
+        match state {
+            ObjectState::Retired => ObjectDecision::Keep,
+            ObjectState::Missing { missing_account } => self.create(missing_account),
+            ObjectState::Terminating => {
+                let cause = format!("{address} is being deleted, and is created again once it has gone");
+                let reason =
+                    ReasonKind::Waiting.reason("object-terminating", cause, "look at its finalizers");
+                reason
+                    .about([address])
+                    .until((!self.watched.is_watched).then(|| self.context.now + POLL_INTERVAL))
+                    .into()
+            }
+            ObjectState::Unchanged(live, drift) => {
+                if self.table.once {
+                    self.memory.note_identity(self.entry, &live);
+                }
+                drift.map_or(ObjectDecision::Keep, ObjectDecision::Drift)
+            }
+            ObjectState::Applied(live, Ok(comparison)) => self.guard(&live, *comparison),
+            ObjectState::Applied(live, Err(error)) => self.unchecked(&live, error),
+            ObjectState::Outdated(comparison) => self.update(*comparison),
+            ObjectState::Refused { live, error, error_as_new } => self.refused(&live, error, error_as_new),
+            state => without_type(self.desired, state, self.cache_precondition),
+        }
+    }
+
+    fn request(&self, purpose: Purpose) -> ApplyRequest {
+        let mut request = self.desired.request(&self.watched.address, None, purpose);
+        request.has_managed_namespace = self.has_managed_namespace;
+        request.is_being_redefined = self.is_being_redefined;
+        request
+    }
+
+    fn change(
+        &self,
+        request: ApplyRequest,
+        diff: Vec<String>,
+        summary: impl Into<String>,
+        warning: Option<String>,
+    ) -> Box<Change> {
+        let write = Write::Apply {
+            request,
+            wave: self.desired.key.wave(),
+            cache_precondition: Rc::clone(self.cache_precondition),
+        };
+        Change::new(self.watched.address.clone(), "Applied", diff, summary, write)
+            .with_warning(warning)
+            .into()
+    }
+
+    fn diff(&self, comparison: &Comparison) -> Vec<String> {
+        let hides_values = self.watched.address.is_secret() && !self.context.shows_secrets;
+        comparison.differences.iter().map(|difference| difference.line(hides_values)).collect()
+    }
+
+    fn create(&mut self, missing_account: Option<ObjectRef>) -> ObjectDecision {
+        let WatchedObject { address, deleted_job, is_watched, .. } = self.watched;
+        let now = self.context.now;
+        let is_lost_job = self.desired.key.is_job() && self.entry.applied;
+        if is_lost_job && !is_watched && self.memory.has_been_seen {
+            return ObjectDecision::Keep;
+        }
+        let has_vanished = is_lost_job && deleted_job.as_ref().is_none_or(|job| job.uid != self.entry.uid);
+        let warning =
+            has_vanished.then(|| "it vanished before its end was seen, so it runs again".to_owned());
+        let (purpose, summary) = if self.entry.applied {
+            (Purpose::CreateAgain, "created again")
+        } else {
+            (Purpose::Create, "created")
+        };
+        let mut request = self.request(purpose);
+        self.entry.restarts.iter().for_each(|(key, token)| request.annotate(key, token));
+        let summary = text::join([summary].into_iter().chain(warning.as_deref()), "; ");
+        let change = self.change(request, vec![creation_line(self.desired)], summary, warning);
+
+        if let Some(account) = missing_account {
+            let reason = Reason::object_absent(&account).until(now + POLL_INTERVAL);
+            let is_ours = self.configured.iter().any(|key| key.is_at(&account));
+            return if is_ours { ObjectDecision::Defer(change, reason) } else { reason.into() };
+        }
+        if has_vanished {
+            let grace_end = *self.memory.missing_since.get_or_insert(now) + JOB_END_GRACE_PERIOD;
+            if now < grace_end {
+                let cause = format!("{address} has gone, and its end has not been seen yet");
+                let reason = ReasonKind::Settling.reason("job-vanished", cause, "give it a moment");
+                return ObjectDecision::Defer(change, reason.about([address]).until(grace_end));
+            }
+            self.memory.runs_again = true;
+        }
+        ObjectDecision::Write(change)
+    }
+
+    /// The manifest has not changed, and the server has said how the object differs from it.
+    fn guard(&mut self, live: &Summary, mut comparison: Comparison) -> ObjectDecision {
+        let mark = self.desired.mark(&self.watched.address);
+        self.memory.note_applied(self.entry, live);
+        if comparison.differences.is_empty() {
+            // A field that has our value and another owner could change without a new stamp.
+            match self.desired.stamp(live).filter(|_| comparison.unowned.is_empty() && live.mark == mark) {
+                Some(stamp) => self.entry.stamp = Some(stamp),
+                None => self.memory.note_check(live, None),
+            }
+            return ObjectDecision::Keep;
+        }
+        let mut drift = Drift { fields: comparison.drifted_fields(live, mark), diff: self.diff(&comparison) };
+        if self.table.force && self.memory.may_put_back(self.context.now) {
+            comparison.request.purpose = Purpose::PutBack;
+            let warning = comparison.mark_restarts(self.desired);
+            return ObjectDecision::Write(self.change(
+                comparison.request,
+                drift.diff,
+                format!("put back {}", drift.fields),
+                warning,
+            ));
+        }
+        if self.table.force {
+            drift.fields.push_str(" (put back three times, and now left)");
+        }
+        self.memory.note_check(live, Some(&drift));
+        ObjectDecision::Drift(drift)
+    }
+
+    /// The manifest has not changed, and the dry run has failed.
+    fn unchecked(&mut self, live: &Summary, error: Error) -> ObjectDecision {
+        let stamps = self.entry.stamp.as_ref().zip(self.desired.stamp(live));
+        let may_have_lost_fields = stamps.is_none_or(|(then, now)| then.0 != now.0);
+        self.memory.note_applied(self.entry, live);
+        if error.is_failed_validation() {
+            let drift = Drift {
+                fields: format!("changed so that its manifest no longer fits ({error})"),
+                diff: Vec::new(),
+            };
+            self.memory.note_check(live, Some(&drift));
+            return ObjectDecision::Drift(drift);
+        }
+        // With `force`, a run promises that there is no drift. No retry would mend an invalid request, though.
+        let must_know = self.table.force && may_have_lost_fields && !matches!(error, Error::Invalid(_));
+        let delay = must_know.then(|| Reason::write_failed(&self.watched.address, error.clone()));
+        ObjectDecision::Unchecked { error, delay }
+    }
+
+    fn update(&self, mut comparison: Comparison) -> ObjectDecision {
+        let diff = self.diff(&comparison);
+        if let Some(reason) =
+            comparison.conflict(self.desired, &self.watched.address).filter(|_| !self.table.force)
+        {
+            return ObjectDecision::HoldUp { reason, diff };
+        }
+        let kept =
+            text::some_of(comparison.kept.iter().map(|(manager, path)| format!("{path} ({manager})")), ", ");
+        let kept = text::non_empty(kept)
+            .map(|kept| format!("these fields stay, as another tool has set them: {kept}"));
+        let warning =
+            text::non_empty(text::join(comparison.mark_restarts(self.desired).iter().chain(&kept), "; "));
+        let summary = if diff.is_empty() { "taken over as it is" } else { "updated" };
+        let summary = text::join([summary].into_iter().chain(kept.as_deref()), "; ");
+        ObjectDecision::Write(self.change(comparison.request, diff, summary, warning))
+    }
+
+    fn refused(&mut self, live: &Object, error: Error, error_as_new: Option<Error>) -> ObjectDecision {
+        let address = &self.watched.address;
+        let is_immutable = error.is_failed_validation() && error_as_new.is_none();
+        let error = match error_as_new {
+            Some(as_new) if as_new.refusal() == error.refusal() && as_new.withheld().is_none() => as_new,
+            Some(as_new) if self.table.recreate && error.is_failed_validation() => as_new,
+            _ => error,
+        };
+        if is_immutable && !self.is_being_redefined {
+            return self.recreate(live, error);
+        }
+        let request = self.request(Purpose::Update);
+        let error = request.classify(error);
+        let reason = Reason::write_failed(address, error.clone());
+        if error.is_forbidden()
+            && was_applied(self.desired, address, self.entry, &Summary::of(live)).is_none()
+        {
+            return ObjectDecision::Unchecked { error, delay: Some(reason) };
+        }
+        match request.unchecked_warning(&error) {
+            None => reason.into(),
+            warning => {
+                let diff = vec![format!("~ apply {}", self.desired.manifest.place)];
+                ObjectDecision::Defer(self.change(request, diff, "updated", warning), reason)
+            }
+        }
+    }
+
+    /// The manifest changes an immutable field.
+    fn recreate(&mut self, live: &Object, error: Error) -> ObjectDecision {
+        let address = &self.watched.address;
+        let never_deleted = why_never_deleted(&self.desired.key, live);
+        if !self.table.recreate || never_deleted.is_some() {
+            let remedy = never_deleted.map_or(
+                "undo that change, or let the object be deleted and made anew, as recreate = true does"
+                    .into(),
+                |why| format!("it is not recreated, as {why}"),
+            );
+            return ReasonKind::Rejected
+                .reason("write-invalid", error.to_string(), remedy)
+                .about([address])
+                .withholding(error.withheld())
+                .into();
+        }
+        let diff = vec!["- delete".into(), creation_line(self.desired)];
+        let write = Write::delete(live, Rc::clone(self.cache_precondition));
+        let change = Change::new(address.clone(), "Deleted", diff, "deleted, to be created anew", write);
+        let change = Box::new(change.with_warning(format!("it is recreated: {error}")));
+        // The restarts are in the record before the object goes, so that a kill cannot lose them.
+        let restarts = self.desired.restarts_on_replacing(live);
+        if restarts == self.entry.restarts {
+            return ObjectDecision::Write(change);
+        }
+        self.entry.restarts = restarts;
+        ObjectDecision::Defer(
+            change,
+            Reason::still_changing(&[address.to_string()]).until(self.context.now + POLL_INTERVAL),
+        )
+    }
+}

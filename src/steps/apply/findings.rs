@@ -1,0 +1,114 @@
+//! Adds the decisions about single objects up to the step's assessment.
+
+use std::fmt::Display;
+use std::time::Duration;
+
+use super::decide::ObjectDecision;
+use super::prune::PruneDecision;
+use crate::change::Write;
+use crate::clock::Instant;
+use crate::graph::{AssessedState, Assessment, Note, Reason, ReasonKind};
+use crate::input::text;
+use crate::manifests::Key;
+use crate::manifests::record::Record;
+
+/// When an object that failed is tried again, even if another one blocks the step.
+const RETRY_INTERVAL: Duration = Duration::from_secs(5);
+/// No watch tells when the server can check an object again.
+const UNCHECKED_RETRY_INTERVAL: Duration = Duration::from_secs(60);
+
+#[derive(Default)]
+pub struct Findings {
+    pub assessment: Assessment,
+    /// What the status says after the first sentence: each heading, with its items.
+    mentions: Vec<(String, Vec<String>)>,
+}
+
+impl Findings {
+    pub fn add(&mut self, object: &dyn Display, decision: ObjectDecision, now: Instant) {
+        let with_retry = |reason: Reason| {
+            let retry_at = (reason.kind == ReasonKind::Failed).then(|| now + RETRY_INTERVAL);
+            reason.until(retry_at)
+        };
+        match decision {
+            ObjectDecision::Keep => {}
+            ObjectDecision::Drift(drift) => {
+                self.mention("drift", format!("{object} has {}", drift.fields));
+                self.note_drift(object, drift.diff, format!("drift, which is left: {}", drift.fields));
+            }
+            ObjectDecision::Unchecked { error, delay } => {
+                self.note_drift(object, Vec::new(), format!("it may have drifted: {error}"));
+                self.mention("the server could not check for drift", object);
+                if self.mentions.iter().all(|(heading, _)| heading != "because") {
+                    self.mention("because", &error);
+                }
+                self.assessment.withheld.extend(error.withheld().cloned());
+                self.assessment.recheck_by(Some(now + UNCHECKED_RETRY_INTERVAL));
+                delay.into_iter().for_each(|reason| self.assessment.defer(with_retry(reason), None));
+            }
+            ObjectDecision::Write(change) => self.assessment.changes.push(*change),
+            ObjectDecision::Defer(change, reason) => self.assessment.defer(with_retry(reason), [*change]),
+            ObjectDecision::HoldUp { reason, diff } => {
+                self.assessment.hold_up(object.to_string(), diff, with_retry(reason))
+            }
+        }
+    }
+
+    /// Without `record`, the desired objects have yet to be applied, and the decisions only show in a plan.
+    pub fn add_orphans(
+        &mut self,
+        decisions: Vec<(Key, String, PruneDecision)>,
+        mut record: Option<&mut Record>,
+        unix_seconds: u64,
+        now: Instant,
+    ) {
+        for (key, name, decision) in decisions {
+            if let Some(record) = &mut record {
+                decision.update_record(record, &key, unix_seconds);
+            }
+            match decision {
+                PruneDecision::Skip(why) => {
+                    self.mention(&format!("no longer in the manifests, and left as {why}"), name)
+                }
+                PruneDecision::Delete(change) if record.is_some() => self.assessment.changes.push(*change),
+                PruneDecision::Delete(change) => self.assessment.deferred.push(*change),
+                PruneDecision::Unknown(error) if record.is_some() => {
+                    self.add(&name, Reason::from(error).into(), now)
+                }
+                _ => {}
+            }
+        }
+    }
+
+    fn note_drift(&mut self, object: &dyn Display, diff: Vec<String>, warning: String) {
+        self.assessment.notes.push(Note { object: object.to_string(), diff, warning, is_drift: true });
+    }
+
+    pub fn mention(&mut self, heading: &str, item: impl Display) {
+        let item = item.to_string();
+        match self.mentions.iter_mut().find(|(known, _)| known == heading) {
+            Some((_, items)) if items.last() == Some(&item) => {}
+            Some((_, items)) => items.push(item),
+            None => self.mentions.push((heading.into(), vec![item])),
+        }
+    }
+
+    /// An object that is to be created anew is deleted first. The rest go out wave by wave.
+    pub fn sort_changes(&mut self) {
+        self.assessment
+            .changes
+            .sort_by_key(|change| change.wave().filter(|_| !matches!(change.write, Write::Delete { .. })));
+    }
+
+    /// Unless an object is held up, the state is `holds` followed by the mentions.
+    pub fn conclude(mut self, holds: String, state: fn(String) -> AssessedState) -> Assessment {
+        if !self.assessment.is_unmet() {
+            let mentions = self
+                .mentions
+                .iter()
+                .map(|(heading, items)| format!("{heading}: {}", text::some_of(items, ", ")));
+            self.assessment.state = state(text::join([holds].into_iter().chain(mentions), "; "));
+        }
+        self.assessment
+    }
+}

@@ -1,0 +1,273 @@
+//! Finds out how each desired object stands. It sends a request only if the watch and the record cannot tell.
+
+use std::collections::BTreeMap;
+use std::rc::Rc;
+
+use futures::{StreamExt, stream};
+use serde_json::Value;
+
+use super::comparison::Comparison;
+use super::memory::{Drift, Memory, ObjectMemory};
+use super::watcher::{WatchedObject, WatchedObjects};
+use crate::api::Error;
+use crate::api::resource::{ApiResource, ObjectRef};
+use crate::api::wire::object::Object;
+use crate::change::apply_request::Purpose;
+use crate::change::summary::Summary;
+use crate::change::takeover::{ObjectHistory, Scope, Takeover};
+use crate::config;
+use crate::graph::{MAX_CONCURRENT_READS, Reader};
+use crate::manifests::record::{Record, RecordEntry};
+use crate::manifests::{Bundle, Desired, Key};
+
+/// An object that changes between the read and the dry run is read again, this many times.
+pub const MAX_DRY_RUNS: usize = 5;
+
+pub enum ObjectState {
+    ReadFailed(Error),
+    TypeNotServed,
+    /// Kubernetes has dropped the manifest's API version. It may serve the kind in another.
+    VersionRemoved {
+        instead: Option<String>,
+    },
+    /// It is gone, and may be: it is a Job that has ended, or a step with `once` has created it before.
+    Retired,
+    /// A token Secret comes with the ServiceAccount that it names, if that is missing too.
+    Missing {
+        missing_account: Option<ObjectRef>,
+    },
+    Terminating,
+    /// The record or an earlier dry run has the answer.
+    Unchanged(Rc<Summary>, Option<Drift>),
+    /// This manifest has been applied to it, so any difference is drift.
+    Applied(Rc<Summary>, Result<Box<Comparison>, Error>),
+    /// This manifest has yet to be applied to it.
+    Outdated(Box<Comparison>),
+    /// The server would not take the manifest as an update. It may have been asked about it as a new object too.
+    Refused {
+        live: Object,
+        error: Error,
+        error_as_new: Option<Error>,
+    },
+}
+
+impl ObjectState {
+    pub fn may_be_written(&self, table: &config::Apply) -> bool {
+        match self {
+            Self::Missing { .. } | Self::Outdated(_) => true,
+            Self::Applied(_, Ok(comparison)) => table.force && !comparison.differences.is_empty(),
+            Self::Refused { .. } => table.recreate,
+            _ => false,
+        }
+    }
+}
+
+pub async fn all(
+    reader: &Reader,
+    table: &config::Apply,
+    bundle: &Bundle,
+    record: &Record,
+    watched: &WatchedObjects,
+    memory: &Memory,
+) -> BTreeMap<Key, ObjectState> {
+    let objects = bundle
+        .objects
+        .iter()
+        .filter_map(|(key, desired)| Some((desired, record.objects.get(key)?, watched.get(key)?)));
+    let states = stream::iter(objects).map(async |(desired, entry, found)| {
+        let state = match found {
+            Ok(Some(watched)) => {
+                ObjectObserver { table, desired, watched, entry, memory: memory.of(&watched.address) }
+                    .observe(reader)
+                    .await
+            }
+            Ok(None) => without_type(reader, desired).await,
+            Err(error) => Err(error.clone()),
+        };
+        (desired.key.clone(), state.unwrap_or_else(ObjectState::ReadFailed))
+    });
+    // The other objects may take long, so the first failure is shown at once.
+    let mut has_reported = false;
+    let report = |(_, state): &(Key, ObjectState)| {
+        if let ObjectState::ReadFailed(error) | ObjectState::Refused { error, .. } = state
+            && !error.is_failed_validation()
+            && !std::mem::replace(&mut has_reported, true)
+        {
+            reader.report_failure(error.clone().into());
+        }
+    };
+    states.buffered(MAX_CONCURRENT_READS).inspect(report).collect().await
+}
+
+async fn without_type(reader: &Reader, desired: &Desired) -> Result<ObjectState, Error> {
+    let api_version = &desired.manifest.api_version;
+    if !desired.key.is_custom() && ["alpha", "beta"].iter().any(|stage| api_version.contains(stage)) {
+        let instead =
+            reader.find_kind(&desired.key.group, &desired.key.kind).await?.map(|found| found.api_version);
+        // A kind that a served version lacks may just be misspelt.
+        if instead.is_some() || reader.served(api_version).await?.is_empty() {
+            return Ok(ObjectState::VersionRemoved { instead });
+        }
+    }
+    Ok(ObjectState::TypeNotServed)
+}
+
+/// Whether this manifest has been applied to the object, so that a difference is someone else's change.
+/// It is `None` for a Secret that the record knows nothing about, as a Secret's mark leaves out its data.
+pub fn was_applied(
+    desired: &Desired,
+    address: &ObjectRef,
+    entry: &RecordEntry,
+    live: &Summary,
+) -> Option<bool> {
+    let is_ours = live.stamp.is_some();
+    match (is_ours, live.mark == desired.mark(address)) {
+        (true, true) if !desired.key.is_secret() => Some(true),
+        (true, true) if entry.uid.is_empty() => None,
+        // An agent that had not yet heard of this version may have created it.
+        (true, true) => Some(entry.applied && entry.uid == live.uid),
+        (true, false) if entry.marks.contains(&live.mark) => Some(false),
+        _ => Some(entry.applied),
+    }
+}
+
+pub struct ObjectObserver<'a> {
+    pub table: &'a config::Apply,
+    pub desired: &'a Desired,
+    pub watched: &'a WatchedObject,
+    pub entry: &'a RecordEntry,
+    pub memory: Option<&'a ObjectMemory>,
+}
+
+impl ObjectObserver<'_> {
+    async fn observe(&self, reader: &Reader) -> Result<ObjectState, Error> {
+        let mut state = self.without_dry_run(self.watched.live.clone());
+        for _ in 0..MAX_DRY_RUNS {
+            if state.is_some() {
+                break;
+            }
+            let live = reader.read(&self.watched.address).await?;
+            let summary = live.as_ref().map(|live| Rc::new(Summary::of(live)));
+            state = self.without_dry_run(summary.clone());
+            if let (None, Some((live, summary))) = (&state, live.zip(summary)) {
+                state = self.compare(reader, live, summary).await;
+            }
+        }
+        match state.ok_or_else(|| Error::keeps_changing(&self.watched.address))? {
+            ObjectState::Missing { .. } => {
+                Ok(ObjectState::Missing { missing_account: self.missing_account(reader).await? })
+            }
+            state => Ok(state),
+        }
+    }
+
+    /// It is `None` if only the server can tell.
+    pub fn without_dry_run(&self, live: Option<Rc<Summary>>) -> Option<ObjectState> {
+        let Self { table, entry, .. } = self;
+        let is_retired = entry.end.is_some() || (table.once && !entry.uid.is_empty());
+        let live = match live {
+            Some(live) if !live.is_terminating => live,
+            _ if is_retired => return Some(ObjectState::Retired),
+            Some(_) => return Some(ObjectState::Terminating),
+            None => return Some(ObjectState::Missing { missing_account: None }),
+        };
+        if table.once || (entry.applied && entry.stamp.is_some() && entry.stamp == self.desired.stamp(&live))
+        {
+            return Some(ObjectState::Unchanged(live, None));
+        }
+        let (_, drift) = self.memory?.last_check.as_ref().filter(|(then, _)| *then == *live)?;
+        Some(ObjectState::Unchanged(live, drift.clone()))
+    }
+
+    /// The token controller deletes a token Secret whose ServiceAccount does not exist. The account may be in
+    /// another step, or its creation may have failed.
+    async fn missing_account(&self, reader: &Reader) -> Result<Option<ObjectRef>, Error> {
+        let secret = &self.desired.manifest.body;
+        let name = secret
+            .pointer("/metadata/annotations/kubernetes.io~1service-account.name")
+            .and_then(Value::as_str);
+        let is_token = secret.get("type").is_some_and(|kind| kind == "kubernetes.io/service-account-token");
+        let Some(name) = name.filter(|_| is_token && self.desired.key.is_secret()) else { return Ok(None) };
+        let account = ApiResource::namespaced("v1", "ServiceAccount", "serviceaccounts")
+            .object(&self.watched.address.namespace, name);
+        match reader.read(&account).await {
+            Err(error) if error.is_forbidden() => Ok(None),
+            found => Ok(found?.is_none().then_some(account)),
+        }
+    }
+
+    /// It is `None` if the object has changed meanwhile.
+    async fn compare(&self, reader: &Reader, live: Object, summary: Rc<Summary>) -> Option<ObjectState> {
+        let address = &self.watched.address;
+        let was_applied = was_applied(self.desired, address, self.entry, &summary);
+        let is_forced = self.table.force || was_applied == Some(true);
+        let plain =
+            Comparison::of_apply(reader, self.desired, address, &live, is_forced).await.transpose()?;
+        match plain {
+            _ if was_applied.unwrap_or_else(|| plain.as_ref().is_ok_and(Comparison::is_all_by_others)) => {
+                Some(ObjectState::Applied(summary, plain.map(Box::new)))
+            }
+            Err(error) if !error.is_failed_validation() => Some(self.refused(reader, live, error).await),
+            _ => self.compare_with_takeover(reader, live, &summary, plain).await,
+        }
+    }
+
+    /// `plain` is the comparison with no takeover, or why the server finds such an apply invalid.
+    async fn compare_with_takeover(
+        &self,
+        reader: &Reader,
+        live: Object,
+        summary: &Summary,
+        plain: Result<Comparison, Error>,
+    ) -> Option<ObjectState> {
+        let address = &self.watched.address;
+        let manifest = self.desired.request(address, Some(&live), Purpose::Update).body();
+        let past =
+            ObjectHistory { is_unrecorded: self.entry.uid != summary.uid, had_kubectl: self.entry.kubectl };
+        // If the manifest is not valid without a tool's other fields, they stay.
+        for scope in
+            summary.stamp.is_none().then_some(Scope::AllFields).into_iter().chain([Scope::ManifestFields])
+        {
+            let mut takeover = Takeover::new(&live, &manifest, past, scope);
+            if let (Err(_), Some(schema)) = (&plain, self.desired.manifest.schema()) {
+                takeover.remove_excluded(&live, &manifest, schema);
+            }
+            if takeover.entries(&live).is_none() {
+                continue;
+            }
+            match Comparison::of_takeover(
+                reader,
+                self.desired,
+                address,
+                &live,
+                plain.as_ref().ok(),
+                &takeover,
+            )
+            .await
+            {
+                Ok(comparison) => {
+                    return Some(ObjectState::Outdated(comparison?.after(&takeover, &manifest)));
+                }
+                Err(error) if error.is_failed_validation() => {}
+                Err(error) => return Some(self.refused(reader, live, error).await),
+            }
+        }
+        Some(match plain {
+            Ok(comparison) => ObjectState::Outdated(
+                comparison.after(&Takeover::new(&live, &manifest, past, Scope::ManifestFields), &manifest),
+            ),
+            Err(error) => self.refused(reader, live, error).await,
+        })
+    }
+
+    /// What is valid in a new object and not in an update is immutable. And the refusal of a new object can quote
+    /// only the manifest, so its message need not be withheld.
+    async fn refused(&self, reader: &Reader, live: Object, error: Error) -> ObjectState {
+        let mut error_as_new = None;
+        if error.is_denial() || error.is_failed_validation() {
+            let request = self.desired.request(&self.watched.address, None, Purpose::Create);
+            error_as_new = reader.dry_run_create(&self.watched.address, &request).await.err();
+        }
+        ObjectState::Refused { live, error, error_as_new }
+    }
+}

@@ -1,0 +1,206 @@
+//! Finds the step's objects in the cluster: from watches on their metadata or, if those are forbidden, by reads.
+
+use std::collections::{BTreeMap, BTreeSet, btree_map};
+use std::rc::Rc;
+
+use futures::{StreamExt, stream};
+
+use crate::api::Error;
+use crate::api::resource::{ApiResource, ListParams, ObjectRef};
+use crate::change::summary::Summary;
+use crate::graph::{MAX_CONCURRENT_READS, Reader, View};
+use crate::manifests::record::Record;
+use crate::manifests::standing::DELETED_ENTRY_TTL_SECONDS;
+use crate::manifests::{Bundle, Desired, Key};
+
+/// A type whose objects lie in more namespaces than this gets one watch across all of them.
+const NAMESPACES_WATCHED: usize = 8;
+
+pub struct WatchedObject {
+    pub address: ObjectRef,
+    pub live: Option<Rc<Summary>>,
+    /// How the last Job of this name ended, if the watch saw it go.
+    pub deleted_job: Option<Rc<Summary>>,
+    pub is_watched: bool,
+}
+
+impl WatchedObject {
+    fn in_view(view: &View<Summary>, address: ObjectRef) -> Self {
+        Self { live: view.get(&address), deleted_job: view.departed(&address), is_watched: true, address }
+    }
+
+    async fn read(reader: &Reader, address: ObjectRef) -> Result<Option<Self>, Error> {
+        let live = reader.read(&address).await?.map(|live| Rc::new(Summary::of(&live)));
+        Ok(Some(Self { address, live, deleted_job: None, is_watched: false }))
+    }
+}
+
+/// An object whose type the server does not have is `None`.
+#[derive(Default)]
+pub struct WatchedObjects(pub BTreeMap<Key, Result<Option<WatchedObject>, Error>>);
+
+impl WatchedObjects {
+    pub fn get(&self, key: &Key) -> Option<&Result<Option<WatchedObject>, Error>> {
+        self.0.get(key)
+    }
+
+    /// Those of the bundle's objects that have been looked up.
+    pub fn of<'a>(&'a self, bundle: &'a Bundle) -> impl Iterator<Item = (&'a Desired, &'a WatchedObject)> {
+        bundle
+            .objects
+            .iter()
+            .filter_map(|(key, desired)| Some((desired, self.get(key)?.as_ref().ok()?.as_ref()?)))
+    }
+}
+
+#[derive(Clone, Default)]
+pub struct Watcher {
+    /// By API version and kind.
+    types: BTreeMap<(String, String), ApiResource>,
+    /// The lists that the server refuses. Their objects are read one by one.
+    forbidden: Vec<ListParams>,
+}
+
+impl Watcher {
+    /// Finds the objects in a record. When `once` is over, only Jobs that have yet to end matter.
+    pub async fn find(
+        &mut self,
+        reader: &Reader,
+        record: &Record,
+        is_once_over: bool,
+        unix_seconds: u64,
+    ) -> WatchedObjects {
+        let matters = record.objects.iter().filter(|(key, entry)| match is_once_over {
+            true => key.is_job() && entry.is_desired() && entry.end.is_none(),
+            false => entry.gone.is_none_or(|at| unix_seconds < at + DELETED_ENTRY_TTL_SECONDS),
+        });
+        let mut found = WatchedObjects::default();
+        self.find_some(
+            reader,
+            matters.map(|(key, entry)| (key, entry.api_version(key))).collect(),
+            &mut found,
+        )
+        .await;
+        // The server may have dropped the version in which an orphan was applied.
+        let mut moved = Vec::new();
+        let mut kinds = BTreeMap::new();
+        for (key, _) in record.objects.iter().filter(|(_, entry)| !entry.is_desired() && entry.gone.is_none())
+        {
+            let Some(object @ Ok(None)) = found.0.get_mut(key) else { continue };
+            let resource = match kinds.entry((&key.group, &key.kind)) {
+                btree_map::Entry::Vacant(unknown) => {
+                    unknown.insert(reader.find_kind(&key.group, &key.kind).await)
+                }
+                btree_map::Entry::Occupied(known) => known.into_mut(),
+            };
+            match resource {
+                Ok(resource) => {
+                    moved.extend(resource.as_ref().map(|resource| (key, resource.api_version.clone())))
+                }
+                Err(error) => *object = Err(error.clone()),
+            }
+        }
+        self.find_some(reader, moved, &mut found).await;
+        found
+    }
+
+    /// `objects` has each one's API version.
+    async fn find_some(&mut self, reader: &Reader, objects: Vec<(&Key, String)>, found: &mut WatchedObjects) {
+        let failures = self.discover(reader, &objects).await;
+        let mut by_type = BTreeMap::<_, (ApiResource, Vec<&Key>)>::new();
+        for (key, api_version) in objects {
+            let failure = failures.get(&api_version).cloned();
+            let id = (api_version, key.kind.clone());
+            match self.types.get(&id) {
+                Some(resource) => {
+                    by_type.entry(id).or_insert_with(|| (resource.clone(), Vec::new())).1.push(key)
+                }
+                None => _ = found.0.insert(key.clone(), failure.map_or(Ok(None), Err)),
+            }
+        }
+        let groups = by_type.into_values().flat_map(|(resource, keys)| groups(&resource, keys));
+        let views = stream::iter(groups).map(async |(query, keys)| {
+            let view =
+                if self.forbidden.contains(&query) { None } else { Some(view(reader, &query, &keys).await) };
+            (query, keys, view)
+        });
+        for (query, keys, view) in views.buffered(MAX_CONCURRENT_READS).collect::<Vec<_>>().await {
+            let resource = &query.resource;
+            let objects = match view {
+                Some(Ok(view)) => keys
+                    .iter()
+                    .map(|key| Ok(Some(WatchedObject::in_view(&view, key.address(resource)))))
+                    .collect(),
+                Some(Err(error)) if error.code() == Some(404) => {
+                    self.types.remove(&(resource.api_version.clone(), resource.kind.clone()));
+                    keys.iter().map(|_| Ok(None)).collect()
+                }
+                Some(Err(error)) if !matches!(error.code(), Some(403 | 405)) => {
+                    keys.iter().map(|_| Err(error.clone())).collect()
+                }
+                refused => {
+                    self.forbidden.extend(refused.map(|_| query.clone()));
+                    let reads =
+                        stream::iter(&keys).map(|key| WatchedObject::read(reader, key.address(resource)));
+                    reads.buffered(MAX_CONCURRENT_READS).collect::<Vec<_>>().await
+                }
+            };
+            found.0.extend(keys.into_iter().cloned().zip(objects));
+        }
+    }
+
+    /// Asks only about the versions in which a kind has not been found yet. Returns the failures by version.
+    async fn discover(&mut self, reader: &Reader, objects: &[(&Key, String)]) -> BTreeMap<String, Error> {
+        let kinds = BTreeSet::from_iter(objects.iter().map(|(key, api_version)| (api_version, &key.kind)));
+        let unknown = kinds
+            .iter()
+            .filter(|&&(api_version, kind)| !self.types.contains_key(&(api_version.clone(), kind.clone())));
+        let unknown = BTreeSet::from_iter(unknown.map(|(api_version, _)| *api_version));
+        let answers =
+            stream::iter(unknown).map(async |api_version| (api_version, reader.served(api_version).await));
+        let mut failures = BTreeMap::new();
+        for (api_version, served) in answers.buffered(MAX_CONCURRENT_READS).collect::<Vec<_>>().await {
+            match served {
+                Ok(served) => {
+                    let served =
+                        served.into_iter().filter(|resource| kinds.contains(&(api_version, &resource.kind)));
+                    self.types.extend(served.map(|found| ((api_version.clone(), found.kind.clone()), found)));
+                }
+                Err(error) => _ = failures.insert(api_version.clone(), error),
+            }
+        }
+        failures
+    }
+
+    pub fn has_refusals(&self) -> bool {
+        !self.forbidden.is_empty()
+    }
+
+    pub fn forget_refusals(&mut self) {
+        self.forbidden.clear();
+    }
+}
+
+async fn view(reader: &Reader, query: &ListParams, keys: &[&Key]) -> Result<View<Summary>, Error> {
+    let addresses = keys.iter().map(|key| key.address(&query.resource));
+    let ours = BTreeSet::from_iter(addresses.map(|address| (address.namespace, address.name)));
+    reader
+        .view(query, move |item: &Summary| ours.contains(&(item.namespace.clone(), item.name.clone())))
+        .await
+}
+
+/// The watches for some objects of one type. A lone object is watched by its name.
+fn groups<'a>(resource: &ApiResource, keys: Vec<&'a Key>) -> Vec<(ListParams, Vec<&'a Key>)> {
+    let mut by_namespace = BTreeMap::<_, Vec<_>>::new();
+    for key in &keys {
+        by_namespace.entry(key.address(resource).namespace).or_default().push(*key);
+    }
+    if by_namespace.len() > NAMESPACES_WATCHED {
+        return vec![(resource.all(), keys)];
+    }
+    let group = |(namespace, keys): (String, Vec<&'a Key>)| match keys.as_slice() {
+        [key] => (key.address(resource).query(), keys),
+        _ => (ListParams { namespace, ..resource.all() }, keys),
+    };
+    by_namespace.into_iter().map(group).collect()
+}

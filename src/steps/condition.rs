@@ -1,0 +1,69 @@
+//! Sets the Node condition to False while a step keeps ready from holding. The step `ready` sets it to True.
+
+use std::rc::Rc;
+use std::time::Duration;
+
+use crate::change::Change;
+use crate::graph::{Assessment, Context, Rate, RateLimiter, Reader, Reason, STILL_CHANGING, State, Step};
+use crate::input::text;
+use crate::scheduling::node::{Node, NodeCondition};
+
+/// How often a new root cause is written while the step and its state stay the same.
+const REWORDINGS: Rate = Rate { burst: 5, interval: Duration::from_secs(60), refills_at_once: false };
+const MAX_MESSAGE_LENGTH: usize = 900;
+
+#[derive(Clone, Default)]
+pub struct NotReadyCondition {
+    /// Whether the condition had a root cause when it was last seen to be up to date.
+    had_root_cause: bool,
+    rewordings: Option<RateLimiter>,
+}
+
+impl Step for NotReadyCondition {
+    type Observed = Rc<Node>;
+
+    async fn observe(&mut self, reader: &Reader, _: &Context) -> Result<Rc<Node>, Reason> {
+        reader.own_node().await
+    }
+
+    /// The condition says which step holds ready back, how, and the root cause. Other new wording is not written.
+    fn assess(&mut self, node: Rc<Node>, context: &Context) -> Assessment {
+        let up_to_date = Assessment::holds("the condition is up to date");
+        // Slow writes only withdraw ready. Another write to the Node could be what makes them conflict.
+        let holdup = context
+            .holdup
+            .as_ref()
+            .filter(|holdup| holdup.state != State::Changing || node.is_bootstrapped());
+        let Some(holdup) = holdup else { return up_to_date };
+        let reason = if holdup.state == State::Blocked { "Blocked" } else { "Waiting" };
+        let step = format!("{}: ", holdup.name);
+        let message = text::clip(&format!("{step}{}", holdup.reason), MAX_MESSAGE_LENGTH);
+        let names_this_holdup = |stored: &&NodeCondition| {
+            !stored.ready
+                && stored.reason == reason
+                && stored.message.strip_prefix(&step).is_some_and(|why| !why.starts_with(STILL_CHANGING))
+        };
+        if let Some(stored) = node.condition.as_ref().filter(names_this_holdup) {
+            let root_cause = holdup.root_cause();
+            let is_current = if root_cause.is_empty() {
+                !self.had_root_cause
+            } else {
+                stored.message.contains(root_cause)
+            };
+            if is_current || stored.message == message {
+                self.had_root_cause = !root_cause.is_empty();
+                return up_to_date;
+            }
+            if let Some(at) =
+                self.rewordings.and_then(|limiter| REWORDINGS.next_allowed(&limiter, context.now))
+            {
+                return up_to_date.with_recheck(at);
+            }
+            self.rewordings = Some(REWORDINGS.count(self.rewordings, context.now));
+        }
+        Assessment::changing([Change::condition(
+            &node,
+            NodeCondition { ready: false, reason: reason.into(), message },
+        )])
+    }
+}

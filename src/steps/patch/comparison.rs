@@ -1,0 +1,165 @@
+//! Whether an object has a patch. Unless that is plain to see, the server says so in a dry run.
+
+use std::rc::Rc;
+use std::sync::Arc;
+
+use serde_json::Value;
+
+use crate::api::Error;
+use crate::api::refusal::public_path;
+use crate::api::resource::ObjectRef;
+use crate::api::schema::Type;
+use crate::api::wire::object::{Object, annotate};
+use crate::change::apply_request::Preconditions;
+use crate::change::patch_request::{DryRunResult, PatchRequest};
+use crate::change::{CachePrecondition, Change, Write, diff};
+use crate::graph::{Assessment, Context, Reader, Reason, ReasonKind};
+use crate::input::text;
+use crate::manifests::{Key, Patch, patch_fields, strategic};
+use crate::steps::apply::observe::MAX_DRY_RUNS;
+
+pub struct Comparison {
+    pub live: Rc<Object>,
+    /// The request and the object that would result. It is `None` if the object plainly has the patch.
+    pub dry_run: Option<(PatchRequest, Result<Object, Error>)>,
+}
+
+#[derive(Clone)]
+pub struct Comparer {
+    patch: Arc<Patch>,
+    /// The object when the server last found that it has the patch. A new status needs no new dry run.
+    last_match: Option<Object>,
+}
+
+impl Comparer {
+    pub fn new(patch: &Arc<Patch>) -> Self {
+        Self { patch: patch.clone(), last_match: None }
+    }
+
+    /// It is `None` if the object does not exist.
+    pub async fn compare(
+        &self,
+        reader: &Reader,
+        address: &ObjectRef,
+        mut found: Option<Rc<Object>>,
+    ) -> Result<Option<Comparison>, Error> {
+        for _ in 0..MAX_DRY_RUNS {
+            let Some(live) = found else { return Ok(None) };
+            let Some(request) = self.request(address, &live) else {
+                return Ok(Some(Comparison { live, dry_run: None }));
+            };
+            match reader.dry_run_patch(address, &request).await.transpose() {
+                Some(result) => return Ok(Some(Comparison { live, dry_run: Some((request, result)) })),
+                None => found = reader.read(address).await?.map(Rc::new),
+            }
+        }
+        Err(Error::keeps_changing(address))
+    }
+
+    /// It is `None` if the object plainly has the patch.
+    pub fn request(&self, address: &ObjectRef, live: &Object) -> Option<PatchRequest> {
+        let is_folded = self.patch.folded_into.is_some();
+        let mut needed = patch_fields::needed(&self.patch.body, &live.0, schema(address));
+        if is_folded {
+            needed = patch_fields::without_futile_removals(&needed, live);
+        }
+        let has_matched = self.last_match.as_ref().is_some_and(|then| diff::between(then, live).is_empty());
+        if has_matched || predict(address, live, &needed).is_some_and(|result| result == *live) {
+            return None;
+        }
+        let is_strategic = !Key::of(address).is_custom();
+        let public_words = self.patch.public_words.clone();
+        Some(PatchRequest {
+            patch: needed,
+            is_strategic,
+            is_folded,
+            preconditions: Preconditions::of(live),
+            public_words,
+        })
+    }
+
+    /// The assessment with the change, if the object lacks the patch. With `restarts`, that change also marks the
+    /// restart as due.
+    pub fn decide(
+        &mut self,
+        address: &ObjectRef,
+        Comparison { live, dry_run }: Comparison,
+        restarts: bool,
+        cache_precondition: CachePrecondition,
+        context: &Context,
+    ) -> Result<Option<Assessment>, Reason> {
+        let Some((mut patch_request, result)) = dry_run else { return Ok(None) };
+        // A plan with read-only rights goes by our own prediction.
+        let (result, refusal) = match result {
+            Ok(result) => (result, None),
+            Err(error) => {
+                let predicted = predict(address, &live, &patch_request.patch)
+                    .filter(|_| error.is_forbidden() && !error.is_denial());
+                let reason = Reason::write_failed(address, error);
+                (predicted.ok_or_else(|| reason.clone())?, Some(reason))
+            }
+        };
+        if let Some(field) = patch_fields::unmet(&self.patch.body, &result.0) {
+            return Err(refusal.unwrap_or_else(|| {
+                dropped(address, &public_path(&field.to_string(), &self.patch.public_words))
+            }));
+        }
+        // A webhook may change other fields at every write, such as a time stamp.
+        let differences = diff::between(&live, &result);
+        let paths = differences.iter().map(|found| found.path.clone());
+        let fields = Vec::from_iter(
+            paths.filter(|path| patch_fields::touches(&self.patch.body, &path.0, schema(address))),
+        );
+        if fields.is_empty() {
+            self.last_match = refusal.is_none().then(|| (*live).clone());
+            return Ok(refusal.map(|reason| Assessment::default().with_delay(reason, None)));
+        }
+        if restarts {
+            annotate(
+                &mut patch_request.patch,
+                &self.patch.restart_annotation,
+                &patch_request.preconditions.token(),
+            );
+        }
+        let rolls = address.resource.group() == "apps"
+            && fields.iter().any(|path| path.to_string().starts_with("spec.template."));
+        let diff = differences
+            .iter()
+            .map(|found| found.line(address.is_secret() && !context.shows_secrets))
+            .collect();
+        let summary = format!("patched {}", text::some_of(&fields, ", "));
+        let write = Write::UserPatch {
+            patch_request,
+            dry_run_result: DryRunResult { result, fields },
+            cache_precondition,
+        };
+        let change = Change::new(address.clone(), "Patched", diff, summary, write);
+        Ok(Some(match refusal {
+            None => {
+                Assessment::changing([change.with_warning(rolls.then(|| "its pods will restart".into()))])
+            }
+            Some(reason) => {
+                let change =
+                    change.with_warning(format!("the server could not check this: {}", reason.cause));
+                Assessment::default().with_delay(reason, [change])
+            }
+        }))
+    }
+}
+
+fn schema(address: &ObjectRef) -> Option<Type> {
+    Key::of(address).schema(&address.resource.api_version)
+}
+
+/// The object with the patch, as far as can be told without the server.
+fn predict(address: &ObjectRef, live: &Object, patch: &Value) -> Option<Object> {
+    let mut result = live.clone();
+    strategic::merge(&mut result.0, patch, schema(address)).ok().map(|()| result)
+}
+
+fn dropped(object: &ObjectRef, field: &str) -> Reason {
+    let cause =
+        format!("the server accepts the patch of {object}, but would not store {field} as it is given");
+    let remedy = "correct that field's name, or look for an admission webhook that changes it";
+    ReasonKind::Rejected.reason("change-dropped", cause, remedy).about([object])
+}
