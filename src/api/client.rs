@@ -9,6 +9,7 @@ use std::time::Duration;
 use bytes::Bytes;
 use futures::TryStreamExt;
 use http::header::{ACCEPT, DATE, HeaderValue, RETRY_AFTER, USER_AGENT};
+use http::{Response, StatusCode, Uri};
 use serde::de::DeserializeOwned;
 use tokio::sync::Semaphore;
 use tokio::time::{sleep_until, timeout};
@@ -192,9 +193,16 @@ impl Client {
         {
             return Err(refusal.clone());
         }
-        let answer =
-            timeout(request.deadline, async { read(self.open(&endpoint, request).await?).await }).await;
-        let mut result = answer.unwrap_or_else(|_| Err(request.timed_out(request.deadline)));
+        let began = clock::now();
+        let mut status = None;
+        let answer = timeout(request.deadline, async {
+            let response = self.open(&endpoint, request).await?;
+            status = Some(response.status());
+            read(self.check_status(&endpoint, request, response).await?).await
+        });
+        let mut result = answer.await.unwrap_or_else(|_| Err(request.timed_out(request.deadline)));
+        let status = status.as_ref().map_or("no answer", StatusCode::as_str);
+        tracing::trace!("{}: {status} after {:.1?}", request_line(request), clock::since(began));
         if let Err(error) = &mut result {
             if let (Error::Unreachable { action, .. } | Error::TimedOut { action, .. }, Some(proxy)) =
                 (&mut *error, &endpoint.proxy)
@@ -209,17 +217,22 @@ impl Client {
         result
     }
 
-    /// The body of a successful response.
-    async fn open(&self, endpoint: &Endpoint, request: &Request) -> Result<Body, Error> {
-        let built = request.http.as_ref().map_err(|error| request.broken(error))?;
-        let mut http = built.clone().map(Bytes::from);
-        // kube starts every query with an empty parameter, which only clutters the audit log.
-        let uri = built.uri().to_string().replacen("?&", "?", 1);
-        *http.uri_mut() = uri.trim_end_matches('?').parse().map_err(|error| request.broken(&error))?;
+    async fn open(&self, endpoint: &Endpoint, request: &Request) -> Result<Response<Body>, Error> {
+        let mut http = request.http.as_ref().map_err(|error| request.broken(error))?.clone().map(Bytes::from);
+        *http.uri_mut() = tidy(http.uri()).parse().map_err(|error| request.broken(&error))?;
         http.headers_mut().insert(USER_AGENT, HeaderValue::from_static(AGENT));
         http.headers_mut().insert(ACCEPT, HeaderValue::from_static(request.accept));
-        let sent = endpoint.transport.send(http);
-        let (head, body) = sent.await.map_err(|error| request.broken(&*error))?.into_parts();
+        endpoint.transport.send(http).await.map_err(|error| request.broken(&*error))
+    }
+
+    /// The body, if the response is a success.
+    async fn check_status(
+        &self,
+        endpoint: &Endpoint,
+        request: &Request,
+        response: Response<Body>,
+    ) -> Result<Body, Error> {
+        let (head, body) = response.into_parts();
         // The server judges the certificate by its own clock, and does not say what it holds against it.
         let lapse = endpoint.validity.filter(|_| head.status == 401).and_then(|validity| {
             let there =
@@ -244,6 +257,16 @@ impl Client {
         }
         Err(error)
     }
+}
+
+/// kube starts every query with an empty parameter, which only clutters the audit log.
+fn tidy(uri: &Uri) -> String {
+    uri.to_string().replacen("?&", "?", 1).trim_end_matches('?').into()
+}
+
+/// For the debug log. It has no header and no body.
+fn request_line(request: &Request) -> String {
+    request.http.as_ref().map(|http| format!("{} {}", http.method(), tidy(http.uri()))).unwrap_or_default()
 }
 
 async fn collect(request: &Request, mut body: Body) -> Result<Vec<u8>, Error> {

@@ -2,9 +2,11 @@
 
 use std::path::PathBuf;
 
-use clap::{Parser, Subcommand};
+use clap::{ArgAction, Parser, Subcommand};
+use tracing::level_filters::LevelFilter;
 
 use crate::config::{Flags, ObjectName, Span};
+use crate::input::{InputError, Place};
 use crate::scheduling::node::NodeName;
 use crate::scheduling::taint::Taint;
 
@@ -38,9 +40,23 @@ pub struct Args {
     /// This node [default: the setting, the kubelet's certificate, then the host name]
     #[arg(long, global = true, value_name = "NAME")]
     node_name: Option<NodeName>,
+    /// Log each decision and what woke it; with -vv also each request [default: $NODESTRAP_LOG, as debug or trace]
+    #[arg(short, long, global = true, action = ArgAction::Count)]
+    verbose: u8,
 }
 
 impl Args {
+    pub fn debug_level(&self) -> Result<LevelFilter, InputError> {
+        const VARIABLE: &str = "NODESTRAP_LOG";
+        let word = std::env::var_os(VARIABLE).unwrap_or_default().to_string_lossy().to_lowercase();
+        match (self.verbose, word.as_str()) {
+            (0, "" | "info") => Ok(LevelFilter::OFF),
+            (0, "debug") | (1, _) => Ok(LevelFilter::DEBUG),
+            (0, "trace") | (2.., _) => Ok(LevelFilter::TRACE),
+            (0, _) => Err(Place::named(VARIABLE).error("it takes info, debug or trace")),
+        }
+    }
+
     pub fn flags(&self) -> Flags {
         Flags {
             config: self.config.clone(),

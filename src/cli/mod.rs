@@ -15,6 +15,7 @@ mod status;
 use std::process::ExitCode;
 
 use clap::Parser;
+use tracing::level_filters::LevelFilter;
 
 use crate::input::InputError;
 use crate::report::journal::{self, Kind};
@@ -27,7 +28,7 @@ const LOADER_STACK_BYTES: usize = 16 << 20;
 pub fn main() -> ExitCode {
     let args = Args::parse();
     let shows_secrets = args.command.shows_secrets();
-    journal::init();
+    journal::init(args.debug_level().unwrap_or(LevelFilter::OFF));
     let exit = match tokio::runtime::Builder::new_current_thread()
         .enable_all()
         .thread_stack_size(LOADER_STACK_BYTES)
@@ -52,6 +53,7 @@ pub fn main() -> ExitCode {
 }
 
 async fn dispatch(args: Args) -> Result<Exit, InputError> {
+    args.debug_level()?;
     let flags = args.flags();
     match args.command {
         Command::Run { once, timeout } => run::run(&flags, once, timeout).await,

@@ -42,6 +42,12 @@ pub async fn plan(graph: &Graph, cluster: &Rc<Cluster>, shows_secrets: bool) -> 
             let mut assessment = assess(spec, cluster, shows_secrets).await;
             dry_run_creations(&mut assessment, cluster).await;
             step.fill(assessment, shows_secrets);
+            tracing::debug!(
+                "{}: planned {}: {}",
+                step.name,
+                text::count(step.changes.len(), "change"),
+                step.text
+            );
             if step.reason.as_ref().is_none_or(|reason| reason.kind == ReasonKind::Settling) {
                 passed.insert(&spec.name);
             }

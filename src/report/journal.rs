@@ -1,6 +1,7 @@
 //! Log entries: native ones under systemd, plain lines on standard error elsewhere.
 
 use std::fmt::Debug;
+use std::io;
 use std::os::fd::AsFd;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::time::Duration;
@@ -8,8 +9,10 @@ use std::time::Duration;
 use tracing::Level;
 use tracing::field::Field;
 use tracing_journald::{Priority, PriorityMappings};
-use tracing_subscriber::filter::Targets;
+use tracing_subscriber::Layer;
+use tracing_subscriber::filter::{LevelFilter, Targets};
 use tracing_subscriber::fmt::format::{Writer, debug_fn};
+use tracing_subscriber::fmt::time::uptime;
 use tracing_subscriber::prelude::*;
 
 use super::backlog::Backlog;
@@ -33,6 +36,7 @@ pub enum Kind {
     Unreported,
     Stopping,
     CredentialsExpiring,
+    Debug,
 }
 
 impl Kind {
@@ -53,6 +57,7 @@ impl Kind {
             Self::Unreported => ("fa00b580b8f3438da0baf3ae4a265266", Level::WARN),
             Self::Stopping => ("3814713eeef04a0bb5a0af5b6c0c6658", Level::DEBUG),
             Self::CredentialsExpiring => ("6b1f0c7de2a94f5c8d3e71a09b42c5e8", Level::WARN),
+            Self::Debug => ("5d0c3e8a91b74f26a7e4c1f08b6d2e93", Level::TRACE),
         }
     }
 }
@@ -73,35 +78,36 @@ struct LogEntry {
     message: String,
 }
 
+impl LogEntry {
+    fn new(kind: Kind, Fields { step, node, reason }: Fields<'_>, message: &str) -> Self {
+        let [step, node, reason] = [step, node, reason].map(|field| text::non_empty(text::one_line(field)));
+        Self { kind, step, node, reason, message: text::one_line(message) }
+    }
+}
+
 static BACKLOG: Backlog<LogEntry> = Backlog::new();
 static HAS_WRITER: AtomicBool = AtomicBool::new(false);
 
 pub fn record(kind: Kind, fields: Fields<'_>, message: &str) {
-    let clean = |text: &str| (!text.is_empty()).then(|| text::one_line(text));
-    let entry = LogEntry {
-        kind,
-        step: clean(fields.step),
-        node: clean(fields.node),
-        reason: clean(fields.reason),
-        message: text::one_line(message),
-    };
+    let entry = LogEntry::new(kind, fields, message);
     if HAS_WRITER.load(Relaxed) { BACKLOG.push(entry) } else { write(entry) }
 }
 
 /// From now on a thread writes the entries. [`finish`] must come before the exit.
 pub fn write_in_background() {
+    if HAS_WRITER.load(Relaxed) {
+        return;
+    }
     let writer = std::thread::Builder::new().spawn(|| {
         loop {
             let (entry, dropped) = BACKLOG.next();
             if dropped > 0 {
                 let message = format!("{dropped} log entries were dropped, as the log was not being read");
-                write(LogEntry {
-                    kind: Kind::Unreported,
-                    step: None,
-                    node: None,
-                    reason: Some(message.clone()),
-                    message,
-                });
+                write(LogEntry::new(
+                    Kind::Unreported,
+                    Fields { reason: &message, ..Fields::default() },
+                    &message,
+                ));
             }
             write(entry);
         }
@@ -129,7 +135,8 @@ fn write(LogEntry { kind, step, node, reason, message }: LogEntry) {
         Level::ERROR => emit!(Level::ERROR),
         Level::WARN => emit!(Level::WARN),
         Level::INFO => emit!(Level::INFO),
-        _ => emit!(Level::DEBUG),
+        Level::DEBUG => emit!(Level::DEBUG),
+        _ => emit!(Level::TRACE),
     }
 }
 
@@ -138,7 +145,22 @@ pub fn note(kind: Kind, message: &str) {
     record(kind, Fields { reason: message, ..Fields::default() }, message);
 }
 
-pub fn init() {
+/// Takes the lines of the debug log. They become entries, so that they too cannot hold up the runner.
+struct DebugLines;
+
+impl io::Write for DebugLines {
+    fn write(&mut self, line: &[u8]) -> io::Result<usize> {
+        record(Kind::Debug, Fields::default(), String::from_utf8_lossy(line).trim());
+        Ok(line.len())
+    }
+
+    fn flush(&mut self) -> io::Result<()> {
+        Ok(())
+    }
+}
+
+/// The debug log has the events that the rest of the crate sends to `tracing`, up to `debug_level`.
+pub fn init(debug_level: LevelFilter) {
     // tracing has no notice, so its INFO stands for that and its DEBUG for the journal's info.
     let priorities = PriorityMappings {
         info: Priority::Notice,
@@ -158,9 +180,19 @@ pub fn init() {
         let layer = tracing_subscriber::fmt::layer().with_writer(std::io::stderr).log_internal_errors(false);
         layer.without_time().with_level(false).with_target(false).fmt_fields(message_only)
     });
+    let entries =
+        Layer::and_then(journal, plain).with_filter(Targets::new().with_target(module_path!(), Level::TRACE));
     // Libraries stay silent: kube logs every failed request, and might quote credentials.
-    let ours = Targets::new().with_target(env!("CARGO_CRATE_NAME"), Level::DEBUG);
-    tracing_subscriber::registry().with(ours).with(journal).with(plain).init();
+    let ours = Targets::new()
+        .with_target(env!("CARGO_CRATE_NAME"), debug_level)
+        .with_target(module_path!(), LevelFilter::OFF);
+    let debug =
+        tracing_subscriber::fmt::layer().with_writer(|| DebugLines).with_timer(uptime()).with_target(false);
+    tracing_subscriber::registry().with(entries).with(debug.with_filter(ours)).init();
+    // tracing cannot take an event while it is handling another, so those entries must go through the thread.
+    if debug_level > LevelFilter::INFO {
+        write_in_background();
+    }
 }
 
 /// `JOURNAL_STREAM` is inherited, so it counts only if it still describes our standard error.

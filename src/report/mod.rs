@@ -39,6 +39,8 @@ impl Reporter {
     pub fn new(cluster: &Rc<Cluster>, service: bool, started: Instant) -> Self {
         let steerable =
             std::io::stderr().is_terminal() && std::env::var("TERM").is_ok_and(|term| term != "dumb");
+        // The live lines would be mixed up with those of the debug log.
+        let steerable = steerable && !tracing::enabled!(tracing::Level::DEBUG);
         Self {
             systemd: systemd::Notifier::new(),
             log: log::Log::default(),
