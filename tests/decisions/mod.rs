@@ -1,1 +1,127 @@
-//! Tables.
+//! Table tests of the steps' decisions, with no server. They are compiled into the binary's own tests, as the crate
+//! exports nothing. Each row gives an observation, and the assessment that must follow.
+
+mod absent;
+mod apply;
+mod helm;
+mod patch;
+mod prune;
+mod wait;
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use serde_json::{Value, json};
+
+use super::apply_step::ApplySteps;
+use super::inventory::InventorySnapshot;
+use crate::api::resource::{ApiResource, ObjectRef};
+use crate::api::wire::object::{Object, merge};
+use crate::api::{Error, Refusal};
+use crate::config::Config;
+use crate::graph::{AssessedState, Assessment, Context, Trigger};
+use crate::input::{Place, text};
+use crate::manifests::Content;
+use crate::manifests::record::{self, Record, Stored};
+use crate::template::Inputs;
+
+/// A configuration, whose file `m` holds these manifests.
+fn load(source: &str, manifests: &[Value]) -> (Config, Content, ApplySteps) {
+    let config = Config::parse(source, &Place::named("the test")).unwrap();
+    let inputs = Inputs::load(&config).unwrap();
+    inputs.files.keep("m".as_ref(), &text::join(manifests, "\n"));
+    let mut content = Content::load(&config, &inputs, None).unwrap();
+    let applies = ApplySteps::take_from(&config.settings, &mut content);
+    (config, content, applies)
+}
+
+fn context() -> Context {
+    Context::new(Trigger::Start)
+}
+
+fn later(context: &Context, seconds: u64) -> Context {
+    Context { now: context.now + Duration::from_secs(seconds), ..context.clone() }
+}
+
+fn with(mut object: Value, more: Value) -> Value {
+    merge(&mut object, &more);
+    object
+}
+
+fn manifest(api_version: &str, kind: &str, name: &str) -> Value {
+    json!({ "apiVersion": api_version, "kind": kind, "metadata": { "name": name, "namespace": "default" } })
+}
+
+/// The manifest as a server would return it.
+fn stored(manifest: Value) -> Object {
+    Object(with(manifest, json!({ "metadata": { "uid": "u1", "resourceVersion": "5" } })))
+}
+
+fn terminating() -> Value {
+    json!({ "metadata": { "deletionTimestamp": "2030-01-01T00:00:00Z", "finalizers": ["x.test/slow"] } })
+}
+
+fn address(manifest: &Value) -> ObjectRef {
+    let object = Object(manifest.clone());
+    let kind = object.text("/kind");
+    let resource =
+        ApiResource::namespaced(object.text("/apiVersion"), kind, &format!("{}s", kind.to_lowercase()));
+    object.address(&ApiResource { namespaced: kind != "Namespace", ..resource })
+}
+
+fn stored_record(step: &str, record: &Record) -> Stored {
+    Stored::of(&stored(record.to_secret(&record::address(step))))
+}
+
+/// `state` is `stored`, `absent`, `damaged` or `forbidden`.
+fn snapshot(state: &str, record: &Record) -> InventorySnapshot {
+    let whole = stored_record("a", record);
+    let (stored, shared, unreadable) = match state {
+        "stored" => (Some(whole), Some(Arc::new(record.clone())), None),
+        "absent" => (None, None, None),
+        "damaged" => {
+            (Some(Stored { record: Err("it is damaged"), ..whole }), None, Some("it is damaged".into()))
+        }
+        "forbidden" => (None, None, Some("reading it is forbidden".into())),
+        _ => panic!("no record is {state}"),
+    };
+    InventorySnapshot { stored, shared, unreadable, all: None }
+}
+
+fn refusal(name: &str) -> Error {
+    let (code, refusal) = match name {
+        "forbidden" => (403, Refusal::MissingRight { verb: "patch".into(), resource: "things".into() }),
+        "denied" => (403, Refusal::Denied { by: "a policy".into() }),
+        "invalid" => (422, Refusal::Invalid(Default::default())),
+        "no namespace" => (404, Refusal::NamespaceMissing),
+        "broken" => (500, Refusal::Other(None)),
+        _ => panic!("no refusal is called {name}"),
+    };
+    Error::Refused {
+        action: "write".into(),
+        code,
+        refusal: refusal.into(),
+        message: name.into(),
+        withheld: None,
+        hold: None,
+    }
+    .blaming_content()
+}
+
+/// Such as `write Patched; defer Restarted; holds`. A wait or a block gives its code.
+fn outline(assessment: &Assessment) -> String {
+    let changes = assessment.changes.iter().map(|change| format!("write {}", change.reason));
+    let deferred = assessment.deferred.iter().map(|change| format!("defer {}", change.reason));
+    let delay = assessment.delay.iter().map(|reason| format!("delay {}", reason.code));
+    let notes =
+        assessment.notes.iter().map(|note| if note.is_drift { "drift" } else { "held up" }.to_owned());
+    let state = match &assessment.state {
+        AssessedState::Holds(_) => "holds".into(),
+        AssessedState::Done(_) => "done".into(),
+        AssessedState::Changing => "changing".into(),
+        AssessedState::Unmet(reason) => {
+            format!("{} {}", if reason.kind.blocks() { "blocked" } else { "waits" }, reason.code)
+        }
+    };
+    text::join(changes.chain(deferred).chain(delay).chain(notes).chain([state]), "; ")
+}
