@@ -32,6 +32,10 @@ impl Budget {
         }
     }
 
+    pub fn is_overdrawn(&self) -> bool {
+        self.spend(0, 0).is_err()
+    }
+
     /// Takes on what another has spent, if there is room for all of it.
     pub fn absorb(&self, other: &Self) -> bool {
         let sum = self.clone();

@@ -1,42 +1,36 @@
 //! JSON, within a budget. Both tools try it before YAML.
 
-use std::cell::Cell;
-
 use serde::de::{self, DeserializeSeed, MapAccess, SeqAccess, Visitor};
 use serde_json::value::RawValue;
 use serde_json::{Map, Value, json};
 
+use super::Documents;
 use super::dialect::{Dialect, LARGE, is_large};
 use crate::input::{Budget, InputError, Place};
 
-pub enum JsonError {
-    Syntax(InputError),
-    Limit(InputError),
-}
-
-/// One or more values, each with its first line.
+/// One or more values. An error is one of syntax, unless the budget is overdrawn.
 pub fn documents(
     text: &str,
     dialect: Dialect,
     file: &Place,
     budget: &Budget,
-) -> Result<Vec<(usize, Value)>, JsonError> {
+) -> Result<Documents, InputError> {
     let text = if dialect == Dialect::Variables { &mark_large(text) } else { text };
     let mut values = serde_json::Deserializer::from_str(text).into_iter::<&RawValue>();
     let (mut documents, mut last_line, mut counted) = (Vec::new(), 1, 0);
     while let Some(raw) = values.next() {
-        let invalid =
-            |line, error| JsonError::Syntax(file.line(line).error(format!("not valid JSON: {error}")));
+        let invalid = |line, error| file.line(line).error(format!("not valid JSON: {error}"));
         let raw = raw.map_err(|error| invalid(error.line(), error))?.get();
         last_line += text.get(counted..values.byte_offset()).unwrap_or_default().matches('\n').count();
         counted = values.byte_offset();
-        let (line, overdrawn) = (last_line - raw.matches('\n').count(), Cell::new(None));
-        let builder = Builder { dialect, budget, overdrawn: &overdrawn };
+        let line = last_line - raw.matches('\n').count();
+        let builder = Builder { dialect, budget };
         let value = builder.deserialize(&mut serde_json::Deserializer::from_str(raw)).map_err(|error| {
             let line = line + error.line().saturating_sub(1);
-            overdrawn
-                .take()
-                .map_or(invalid(line, error), |cause| JsonError::Limit(file.line(line).error(cause)))
+            match budget.spend(0, 0) {
+                Ok(()) => invalid(line, error),
+                Err(overdrawn) => file.line(line).error(overdrawn.cause()),
+            }
         })?;
         documents.push((line, value));
     }
@@ -70,7 +64,6 @@ pub fn map_of(pairs: Vec<(String, Value)>) -> Value {
 struct Builder<'a> {
     dialect: Dialect,
     budget: &'a Budget,
-    overdrawn: &'a Cell<Option<String>>,
 }
 
 impl<'de> DeserializeSeed<'de> for Builder<'_> {
@@ -78,12 +71,8 @@ impl<'de> DeserializeSeed<'de> for Builder<'_> {
 
     fn deserialize<D: de::Deserializer<'de>>(self, input: D) -> Result<Value, D::Error> {
         let value = input.deserialize_any(self)?;
-        if let Err(overdrawn) =
-            self.budget.spend(if value.is_array() || value.is_object() { 2 } else { 1 }, 0)
-        {
-            self.overdrawn.set(Some(overdrawn.cause()));
-            return Err(de::Error::custom(overdrawn));
-        }
+        let cost = if value.is_array() || value.is_object() { 2 } else { 1 };
+        self.budget.spend(cost, 0).map_err(de::Error::custom)?;
         Ok(value)
     }
 }

@@ -5,6 +5,7 @@ use std::collections::{BTreeMap, HashMap};
 use granit_parser::{Event, Parser, ScalarStyle, ScanError, Span, StrInput, StructureStyle, Tag};
 use serde_json::{Value, json};
 
+use super::Documents;
 use super::dialect::{Dialect, Form, UNSAFE};
 use super::doubt::{self, Typed};
 use super::json::map_of;
@@ -77,7 +78,7 @@ impl<'a> Loader<'a> {
     }
 
     /// Those that are not empty, each with its first line.
-    pub fn documents(&mut self) -> Result<Vec<(usize, Value)>, LoadError> {
+    pub fn documents(&mut self) -> Result<Documents, LoadError> {
         let mut documents = Vec::new();
         loop {
             match self.next()? {
@@ -259,10 +260,12 @@ impl<'a> Loader<'a> {
 
     fn scalar(&self, text: &str, style: ScalarStyle, tag: Option<&Tag>) -> Result<Value, LoadError> {
         let range = self.span.byte_range().unwrap_or_default();
-        let (typed, after) = (self.text.get(range.clone()), self.text.get(range.end..));
-        let is_in_brackets = self.brackets > 0;
-        let typed =
-            Typed { text: typed.unwrap_or(text), style, after: after.unwrap_or_default(), is_in_brackets };
+        let typed = Typed {
+            text: self.text.get(range.clone()).unwrap_or(text),
+            style,
+            after: self.text.get(range.end..).unwrap_or_default(),
+            is_in_brackets: self.brackets > 0,
+        };
         if let Some(cause) = self.is_typed.then(|| typed.doubt()).flatten() {
             return Err(self.refuse(cause));
         }

@@ -25,9 +25,8 @@ pub fn read(text: &str, dialect: Dialect, file: &Place, budget: &Budget) -> Resu
     let (spent, mut json_error) = (budget.clone(), None);
     if text.trim_start().starts_with(['{', '[', '"']) {
         match json::documents(text, dialect, file, budget) {
-            Ok(documents) => return Ok(documents),
-            Err(json::JsonError::Limit(error)) => return Err(error),
-            Err(json::JsonError::Syntax(error)) => json_error = Some(error),
+            Err(error) if !budget.is_overdrawn() => json_error = Some(error),
+            result => return result,
         }
         budget.rewind(&spent);
     }
@@ -69,9 +68,10 @@ pub fn outlined(text: &str, file: &Place) -> Result<Vec<Document>, InputError> {
 
 /// One JSON value, for a template.
 pub fn json_value(text: &str) -> Result<Value, String> {
-    match json::documents(text, Dialect::Variables, &Place::named(""), &Budget::default()) {
+    let budget = Budget::default();
+    match json::documents(text, Dialect::Variables, &Place::named(""), &budget) {
         Ok(mut documents) if documents.len() == 1 => Ok(documents.remove(0).1),
-        Err(json::JsonError::Limit(error)) => Err(error.cause),
+        Err(error) if budget.is_overdrawn() => Err(error.cause),
         _ => Err("the text is not JSON".into()),
     }
 }
