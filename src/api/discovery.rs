@@ -7,7 +7,7 @@ use super::Error;
 use super::client::Client;
 use super::error::found;
 use super::request::Request;
-use super::resource::ApiResource;
+use super::resource::{ApiResource, group_of};
 use super::schema;
 
 /// Kubernetes has removed these from groups that it still serves. Each is the start of the singular and the plural.
@@ -114,10 +114,6 @@ async fn versions_of_new_group(client: &Client, group: &str) -> Result<Vec<Strin
     let request = Request::get(format!("discover {group}"), format!("/apis/{group}"));
     let versions = found(client.json::<Group>(&request).await)?.into_iter().flat_map(|group| group.versions);
     Ok(versions.map(|version| version.group_version).collect())
-}
-
-fn group_of(api_version: &str) -> &str {
-    api_version.split_once('/').map_or("", |(group, _)| group)
 }
 
 fn names((resource, short): &(ApiResource, Vec<String>)) -> impl Iterator<Item = String> {

@@ -25,6 +25,10 @@ fn segment(text: &str) -> impl fmt::Display {
     utf8_percent_encode(text, ESCAPED)
 }
 
+pub(super) fn group_of(api_version: &str) -> &str {
+    api_version.split_once('/').map_or("", |(group, _)| group)
+}
+
 /// A type of object, as the server serves it.
 #[derive(Debug, Clone, PartialEq)]
 pub struct ApiResource {
@@ -89,7 +93,7 @@ impl ApiResource {
     }
 
     pub fn group(&self) -> &str {
-        self.api_version.split_once('/').map_or("", |(group, _)| group)
+        group_of(&self.api_version)
     }
 
     /// Whether an answer to a request for `T` may have this kind.
@@ -103,11 +107,16 @@ impl ApiResource {
     }
 
     pub fn all(&self) -> ListParams {
+        self.select("", "")
+    }
+
+    /// The objects that match a field selector. An empty namespace stands for all of them.
+    pub fn select(&self, namespace: &str, fields: &str) -> ListParams {
         ListParams {
             resource: self.clone(),
-            namespace: String::new(),
+            namespace: namespace.into(),
             labels: String::new(),
-            fields: String::new(),
+            fields: fields.into(),
         }
     }
 }
@@ -170,11 +179,7 @@ impl ObjectRef {
     /// A query that matches this object alone, so that it can be watched before it exists.
     pub fn query(&self) -> ListParams {
         let name = self.name.replace('\\', r"\\").replace(',', r"\,").replace('=', r"\=");
-        ListParams {
-            namespace: self.namespace.clone(),
-            fields: format!("metadata.name={name}"),
-            ..self.resource.all()
-        }
+        self.resource.select(&self.namespace, &format!("metadata.name={name}"))
     }
 
     fn collection(&self) -> kube::core::Request {

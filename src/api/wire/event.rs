@@ -10,9 +10,8 @@ use crate::input::text;
 /// An empty namespace stands for all of them. The scheduler's Events only repeat a pod's condition, and can
 /// be thousands.
 pub fn warnings(namespace: &str) -> ListParams {
-    let (events, fields) =
-        (ApiResource::namespaced("v1", "Event", "events"), "type=Warning,reason!=FailedScheduling");
-    ListParams { namespace: namespace.into(), fields: fields.into(), ..events.all() }
+    ApiResource::namespaced("v1", "Event", "events")
+        .select(namespace, "type=Warning,reason!=FailedScheduling")
 }
 
 /// Those that say why a claim is not bound are mostly no warnings.

@@ -56,12 +56,12 @@ struct Spec {
 
 #[derive(Default, Deserialize)]
 #[serde(default)]
-pub(super) struct Status {
+pub struct Status {
     conditions: Vec<Condition>,
 }
 
 impl Status {
-    pub fn condition(&self, wanted: &str) -> Option<&Condition> {
+    pub(super) fn condition(&self, wanted: &str) -> Option<&Condition> {
         self.conditions.iter().find(|condition| condition.r#type == wanted)
     }
 }
@@ -90,14 +90,15 @@ impl Item for Node {
 
     fn unpack(Wire { kind, metadata, spec, status }: Wire) -> Option<Decoded<Self>> {
         let Metadata { name, uid, resource_version, deletion_timestamp, labels, annotations } = metadata;
-
+        let ready = status.condition("Ready");
+        let stored = status.condition(CONDITION);
         let item = Self {
             name: name.clone(),
             uid: uid.clone(),
             labels,
             taints: spec.taints,
-            ready: status.condition("Ready").is_some_and(|ready| ready.status == "True"),
-            ailment: status.condition("Ready").filter(|ready| ready.status != "True").map(|ready| {
+            ready: ready.is_some_and(|ready| ready.status == "True"),
+            ailment: ready.filter(|ready| ready.status != "True").map(|ready| {
                 let message = text::clip(&ready.message, 1000);
                 Ailment { message, is_silent: ready.status == "Unknown", since: ready.since() }.into()
             }),
@@ -105,10 +106,8 @@ impl Item for Node {
             deleting: deletion_timestamp.is_some(),
             paused: annotations.paused.is_some_and(|value| !value.eq_ignore_ascii_case("false")),
             owned: Owned::parse(annotations.owned.as_deref()).with_replaced(annotations.replaced.as_deref()),
-            condition_time: status
-                .condition(CONDITION)
-                .and_then(|stored| super::time(stored.last_heartbeat_time.as_deref())),
-            condition: status.condition(CONDITION).map(|stored| NodeCondition {
+            condition_time: stored.and_then(|stored| super::time(stored.last_heartbeat_time.as_deref())),
+            condition: stored.map(|stored| NodeCondition {
                 ready: stored.status == "True",
                 reason: stored.reason.clone(),
                 message: stored.message.clone(),

@@ -16,11 +16,8 @@ impl Item for Object {
 
     fn unpack(wire: Value) -> Option<Decoded<Self>> {
         let meta = Meta::deserialize(wire.get("metadata")?).ok()?;
-        Some(Decoded {
-            kind: wire.get("kind").and_then(Value::as_str).map(str::to_owned),
-            meta,
-            item: Self(wire),
-        })
+        let kind = wire.get("kind").and_then(Value::as_str).map(str::to_owned);
+        Some(Decoded { kind, meta, item: Self(wire) })
     }
 }
 

@@ -6,6 +6,7 @@ use serde::de::IgnoredAny;
 use super::node::Status;
 use super::object::Object;
 use crate::api::resource::{ApiResource, Decoded, Item, ListParams, Meta};
+use crate::input::text;
 use crate::scheduling::fit::{Demands, Term};
 use crate::scheduling::label::LabelMap;
 use crate::scheduling::pending::Pod;
@@ -14,12 +15,7 @@ use crate::scheduling::toleration::Toleration;
 
 /// The pods that have no node yet. An empty namespace stands for all of them.
 pub fn unscheduled(namespace: &str) -> ListParams {
-    let pods = ApiResource::pods();
-    ListParams {
-        namespace: namespace.into(),
-        fields: "spec.nodeName=,status.phase=Pending".into(),
-        ..pods.all()
-    }
+    ApiResource::pods().select(namespace, "spec.nodeName=,status.phase=Pending")
 }
 
 #[derive(Default, Deserialize)]
@@ -79,13 +75,14 @@ impl Spec {
     }
 }
 
+/// A pod, with as much of its spec and its status as the reader needs.
 #[derive(Deserialize)]
-pub struct Wire {
-    kind: Option<String>,
-    metadata: Metadata,
-    spec: Spec,
+pub struct Wire<Spec, Status> {
+    pub(super) kind: Option<String>,
+    pub(super) metadata: Metadata,
+    pub(super) spec: Spec,
     #[serde(default)]
-    status: Status,
+    pub(super) status: Status,
 }
 
 #[derive(Deserialize)]
@@ -106,13 +103,11 @@ impl Metadata {
     pub fn workload(&self) -> Option<(String, String)> {
         let Owner { kind, name, .. } = self.owner_references.iter().find(|owner| owner.controller)?;
         // A Deployment names its ReplicaSets after itself and this hash.
-        Some(
-            match self.labels.get("pod-template-hash").and_then(|hash| name.strip_suffix(&format!("-{hash}")))
-            {
-                Some(deployment) if kind == "ReplicaSet" => ("deployment".into(), deployment.to_owned()),
-                _ => (kind.to_lowercase(), name.clone()),
-            },
-        )
+        let hash = self.labels.get("pod-template-hash");
+        Some(match hash.and_then(|hash| name.strip_suffix(&format!("-{hash}"))) {
+            Some(deployment) if kind == "ReplicaSet" => ("deployment".into(), deployment.to_owned()),
+            _ => (kind.to_lowercase(), name.clone()),
+        })
     }
 }
 
@@ -125,25 +120,20 @@ struct Owner {
 }
 
 impl Item for Pod {
-    type Wire = Wire;
+    type Wire = Wire<Spec, Status>;
 
-    fn unpack(Wire { kind, metadata, spec, status }: Wire) -> Option<Decoded<Self>> {
+    fn unpack(Wire { kind, metadata, spec, status }: Self::Wire) -> Option<Decoded<Self>> {
         let workload = metadata.workload();
         let Metadata { meta, creation_timestamp, deletion_timestamp, labels, .. } = metadata;
-        let refusal = status.condition("PodScheduled").map(|found| found.message.clone());
+        let claims = spec.volumes.iter().flat_map(|volume| &volume.persistent_volume_claim);
         let item = Self {
             namespace: meta.namespace.clone(),
             name: meta.name.clone(),
             labels,
             workload,
-            claims: spec
-                .volumes
-                .iter()
-                .flat_map(|one| &one.persistent_volume_claim)
-                .map(|claim| claim.claim_name.clone())
-                .collect(),
+            claims: claims.map(|claim| claim.claim_name.clone()).collect(),
             demands: spec.into_demands(),
-            refusal: refusal.filter(|message| !message.is_empty()),
+            refusal: status.condition("PodScheduled").and_then(|found| text::non_empty(&found.message)),
             created: super::time(creation_timestamp.as_deref()),
             deleting: deletion_timestamp.is_some(),
         };

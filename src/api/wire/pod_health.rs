@@ -2,21 +2,20 @@
 
 use std::time::SystemTime;
 
-use serde::Deserialize;
+use serde::{Deserialize, Deserializer};
 
 use super::node::Condition;
-use super::pod::Metadata;
+use super::pod::Wire;
 use super::time;
 use crate::api::resource::{ApiResource, Decoded, Item, ListParams};
 
 /// The pods that have a node and have not succeeded. An empty namespace stands for all of them.
 pub fn placed(namespace: &str) -> ListParams {
-    let fields = "spec.nodeName!=,status.phase!=Succeeded".into();
-    ListParams { namespace: namespace.into(), fields, ..ApiResource::pods().all() }
+    ApiResource::pods().select(namespace, "spec.nodeName!=,status.phase!=Succeeded")
 }
 
 pub fn on_node(name: &str) -> ListParams {
-    ListParams { fields: format!("spec.nodeName={name}"), ..ApiResource::pods().all() }
+    ApiResource::pods().select("", &format!("spec.nodeName={name}"))
 }
 
 #[derive(PartialEq)]
@@ -65,43 +64,33 @@ pub struct Waiting {
     pub message: String,
 }
 
-#[derive(PartialEq)]
+/// Its `message` is left out on purpose: it can be the end of the container's log.
+#[derive(Clone, Default, PartialEq, Deserialize)]
+#[serde(default)]
 pub struct Exit {
+    #[serde(rename = "exitCode")]
     pub code: i32,
     pub reason: String,
+    #[serde(rename = "startedAt", deserialize_with = "timestamp")]
     pub started: Option<SystemTime>,
+    #[serde(rename = "finishedAt", deserialize_with = "timestamp")]
     pub ended: Option<SystemTime>,
 }
 
-/// Its `message` is left out on purpose: it can be the end of the container's log.
-#[derive(Default, Deserialize)]
-#[serde(default, rename_all = "camelCase")]
-struct Terminated {
-    exit_code: i32,
-    reason: String,
-    started_at: Option<String>,
-    finished_at: Option<String>,
-}
-
-#[derive(Deserialize)]
-pub struct Wire {
-    kind: Option<String>,
-    metadata: Metadata,
-    spec: Spec,
-    #[serde(default)]
-    status: Status,
+fn timestamp<'de, D: Deserializer<'de>>(input: D) -> Result<Option<SystemTime>, D::Error> {
+    Ok(time(Option::<String>::deserialize(input)?.as_deref()))
 }
 
 #[derive(Default, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
-struct Spec {
+pub struct Spec {
     node_name: String,
     host_network: bool,
 }
 
 #[derive(Default, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
-struct Status {
+pub struct Status {
     phase: String,
     message: Option<String>,
     conditions: Vec<Condition>,
@@ -125,7 +114,7 @@ struct ContainerStatus {
 struct State {
     waiting: Waiting,
     running: Option<Running>,
-    terminated: Option<Terminated>,
+    terminated: Option<Exit>,
 }
 
 #[derive(Default, Deserialize)]
@@ -135,16 +124,14 @@ struct Running {
 }
 
 impl ContainerStatus {
-    fn exit(&self) -> Option<Exit> {
-        let last = self.state.terminated.as_ref().or(self.last_state.terminated.as_ref())?;
-        let [started, ended] = [&last.started_at, &last.finished_at].map(|stamp| time(stamp.as_deref()));
-        Some(Exit { code: last.exit_code, reason: last.reason.clone(), started, ended })
+    fn exit(&self) -> Option<&Exit> {
+        self.state.terminated.as_ref().or(self.last_state.terminated.as_ref())
     }
 
     fn unless_well(self, is_init: bool) -> Option<Container> {
-        let is_done = self.state.terminated.as_ref().is_some_and(|exit| exit.exit_code == 0);
+        let is_done = self.state.terminated.as_ref().is_some_and(|exit| exit.code == 0);
         let since = |running: Running| time(running.started_at.as_deref()).unwrap_or(SystemTime::UNIX_EPOCH);
-        let mut exit = self.exit();
+        let mut exit = self.exit().cloned();
         let has_lost_exit = exit.take_if(|exit| exit.reason.ends_with("Unknown")).is_some();
         (!self.ready && !is_done).then(|| Container {
             name: self.name,
@@ -160,9 +147,9 @@ impl ContainerStatus {
 }
 
 impl Item for PodHealth {
-    type Wire = Wire;
+    type Wire = Wire<Spec, Status>;
 
-    fn unpack(Wire { kind, metadata, spec, status }: Wire) -> Option<Decoded<Self>> {
+    fn unpack(Wire { kind, metadata, spec, status }: Self::Wire) -> Option<Decoded<Self>> {
         let (inits, mains) = (status.init_container_statuses, status.container_statuses);
         let holds =
             |kind| status.conditions.iter().find(|found| found.r#type == kind && found.status == "True");
