@@ -75,10 +75,8 @@ impl Refusal {
     pub fn of(status: &Status, words: &PublicWords) -> Self {
         let causes = status.details.as_ref().map_or(&[][..], |details| &details.causes);
         let conflicts = causes.iter().filter(|cause| cause.reason == "FieldManagerConflict").map(|cause| {
-            (
-                quoted_name(cause.message.trim_start_matches("conflict with \"")),
-                public_path(&cause.field, words),
-            )
+            let manager = quoted_name(cause.message.trim_start_matches("conflict with \""));
+            (manager, public_path(&cause.field, words))
         });
         let conflicts = Vec::from_iter(conflicts);
         let errors = FieldError::of_causes(causes, words);

@@ -3,6 +3,7 @@
 use std::time::Duration;
 
 use kube::core::Status;
+use kube::core::request::Error as BuildError;
 
 use super::{Error, Refusal};
 use crate::input::{PublicWords, Withheld, text};
@@ -16,7 +17,7 @@ pub struct Request {
     /// Completes "cannot ..." in an error.
     action: String,
     /// The error is why `kube::core` would not build it.
-    pub(super) http: Result<http::Request<Vec<u8>>, kube::core::request::Error>,
+    pub(super) http: Result<http::Request<Vec<u8>>, BuildError>,
     pub(super) accept: &'static str,
     pub(super) deadline: Duration,
     /// Set if the server's message may quote a secret.
@@ -24,10 +25,7 @@ pub struct Request {
 }
 
 impl Request {
-    pub(super) fn new(
-        action: String,
-        http: Result<http::Request<Vec<u8>>, kube::core::request::Error>,
-    ) -> Self {
+    pub(super) fn new(action: String, http: Result<http::Request<Vec<u8>>, BuildError>) -> Self {
         let request = Self {
             action,
             http,
@@ -39,10 +37,7 @@ impl Request {
     }
 
     pub fn get(action: String, path: String) -> Self {
-        Self::new(
-            action,
-            http::Request::get(path).body(Vec::new()).map_err(kube::core::request::Error::BuildRequest),
-        )
+        Self::new(action, http::Request::get(path).body(Vec::new()).map_err(BuildError::BuildRequest))
     }
 
     pub(super) fn is_read(&self) -> bool {
@@ -107,10 +102,10 @@ impl Request {
     pub fn refused(&self, code: u16, body: &[u8]) -> Error {
         let status = Status { code, ..serde_json::from_slice(body).unwrap_or_default() };
         let refusal = Refusal::of(&status, self.confidential.as_ref().unwrap_or(&PublicWords::All));
-        let is_withheld = self.confidential.is_some() && !status.message.is_empty();
+        let needs_our_words = self.confidential.is_some() || status.message.is_empty();
         let message = match refusal {
-            Refusal::Other(None) if is_withheld || status.message.is_empty() => without_message(code, body),
-            _ if is_withheld || status.message.is_empty() => refusal.to_string(),
+            Refusal::Other(None) if needs_our_words => without_message(code, body),
+            _ if needs_our_words => refusal.to_string(),
             // The server quotes each refused value before the cause, and a value can be a whole pod template.
             Refusal::Invalid(_) if status.message.len() > MESSAGE_LIMIT_BYTES => refusal.to_string(),
             _ => text::clip(&status.message, MESSAGE_LIMIT_BYTES),

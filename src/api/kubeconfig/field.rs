@@ -7,7 +7,7 @@ use std::path::{Path, PathBuf};
 use serde_json::Value;
 
 use crate::input::yaml::{Document, POINTER_LIMIT};
-use crate::input::{InputError, Place, base64};
+use crate::input::{InputError, Place, base64, text};
 
 #[derive(Clone)]
 pub struct Field<'a> {
@@ -107,7 +107,7 @@ impl<'a> Field<'a> {
 
     /// To client-go, an empty field is an absent one.
     pub fn given(&self) -> Result<Option<Setting<String>>, InputError> {
-        Ok(Some(self.text()?).filter(|text| !text.is_empty()).map(|text| self.setting(text)))
+        Ok(text::non_empty(self.text()?).map(|text| self.setting(text)))
     }
 
     pub fn flag(&self) -> Result<bool, InputError> {

@@ -71,8 +71,8 @@ pub fn current<'a>(roots: &[Field<'a>], place: &Place) -> Result<[Field<'a>; 2],
     }
     let chosen = chosen.ok_or_else(|| place.error("it has no current-context"))?;
     let context = find(roots, ["contexts", "context"], &chosen)?;
-    let (cluster, user) =
-        (find(roots, ["clusters", "cluster"], &context.get("cluster"))?, context.get("user"));
+    let cluster = find(roots, ["clusters", "cluster"], &context.get("cluster"))?;
+    let user = context.get("user");
     // With no name, this is an empty map of credentials.
     Ok([cluster, if user.given()?.is_some() { find(roots, ["users", "user"], &user)? } else { user }])
 }

@@ -10,7 +10,7 @@ use serde_json::{Value, json};
 
 use super::field::{Field, Setting};
 use super::files::LIMIT_MIB;
-use crate::input::{Budget, InputError, Place, yaml};
+use crate::input::{Budget, InputError, Place, text, yaml};
 
 pub struct Plugin {
     command: Setting<PathBuf>,
@@ -59,13 +59,8 @@ impl Plugin {
         }
         environment.push(("KUBERNETES_EXEC_INFO".into(), info.to_string()));
         let has_install_hint = exec.get("installHint").given()?.is_some();
-        Ok(Self {
-            command,
-            arguments: exec.get("args").texts()?,
-            environment,
-            is_interactive,
-            has_install_hint,
-        })
+        let arguments = exec.get("args").texts()?;
+        Ok(Self { command, arguments, environment, is_interactive, has_install_hint })
     }
 
     fn fault(&self, cause: &str) -> InputError {
@@ -87,7 +82,7 @@ impl Plugin {
                 self.fault("printed no ExecCredential with a token, or with a certificate and its key")
             );
         }
-        let expires = Some(text("expirationTimestamp")).filter(|time| !time.is_empty());
+        let expires = text::non_empty(text("expirationTimestamp"));
         let expires = expires.map(|time| time.parse::<Timestamp>().map(SystemTime::from)).transpose();
         let expires = expires.map_err(|_| self.fault("printed an expirationTimestamp that is no time"))?;
         Ok(Answer { token: self.command.with(token), certificate, key, expires })

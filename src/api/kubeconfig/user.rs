@@ -18,7 +18,7 @@ use super::plugin::{Answer, Plugin};
 use crate::api::tls;
 use crate::api::validity::Validity;
 use crate::clock;
-use crate::input::InputError;
+use crate::input::{InputError, text};
 
 pub const CERTIFICATE: [&str; 2] = ["client-certificate-data", "client-certificate"];
 const TOKEN_FILE_LIFE: Duration = Duration::from_secs(60);
@@ -136,8 +136,9 @@ fn read_certificate(user: &Field<'_>, stamp: &mut Stamp) -> Result<Option<Arc<Ce
 }
 
 fn impersonation(user: &Field<'_>) -> Result<AuthInfo, InputError> {
-    let given = |name| Ok::<_, InputError>(user.get(name).given()?.map(|setting| setting.value));
-    let (name, uid, groups) = (given("as")?, given("as-uid")?, user.get("as-groups").texts()?);
+    let name = text::non_empty(user.get("as").text()?);
+    let uid = text::non_empty(user.get("as-uid").text()?);
+    let groups = user.get("as-groups").texts()?;
     let extra =
         user.get("as-user-extra").entries()?.into_iter().map(|(key, values)| Ok((key, values.texts()?)));
     let extra: HashMap<_, _> = extra.collect::<Result<_, InputError>>()?;

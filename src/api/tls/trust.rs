@@ -27,8 +27,7 @@ static ALGORITHMS: LazyLock<WebPkiSupportedAlgorithms> = LazyLock::new(|| {
     type Algorithms = &'static [&'static dyn SignatureVerificationAlgorithm];
     static IN_CERTIFICATES: Algorithms = &[&p521::WITH_SHA256, &p521::WITH_SHA384, &p521::WITH_SHA512];
     static IN_HANDSHAKES: Algorithms = &[&p521::WITH_SHA512];
-    #[expect(deprecated, reason = "ring is small and needs only a C compiler")]
-    let usual = rustls::crypto::ring::default_provider().signature_verification_algorithms;
+    let usual = super::cryptography().signature_verification_algorithms;
     WebPkiSupportedAlgorithms {
         all: [usual.all, IN_CERTIFICATES].concat().leak(),
         mapping: [usual.mapping, &[(p521::SCHEME, IN_HANDSHAKES)]].concat().leak(),
