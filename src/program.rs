@@ -113,7 +113,9 @@ impl Call {
             .stderr(Stdio::piped())
             .spawn()?;
         let group = Group(child.id().and_then(|id| id.try_into().ok()).map(Pid::from_raw));
-        let (stdin, stdout, stderr) = (child.stdin.take(), child.stdout.take(), child.stderr.take());
+        let stdin = child.stdin.take();
+        let stdout = collect(child.stdout.take());
+        let stderr = collect(child.stderr.take());
         let feed = async {
             if let Some(mut pipe) = stdin {
                 // One that fails early does not read it, and says why itself.
@@ -127,7 +129,7 @@ impl Call {
             drop(group);
             status
         };
-        let (status, stdout, stderr, ()) = tokio::try_join!(end, collect(stdout), collect(stderr), feed)?;
+        let (status, stdout, stderr, ()) = tokio::try_join!(end, stdout, stderr, feed)?;
         Ok(std::process::Output { status, stdout, stderr })
     }
 }

@@ -1,7 +1,9 @@
 //! The release that a step wants, and the run of `helm` that makes its next revision.
 
 use std::ffi::OsString;
+use std::fs::Permissions;
 use std::io;
+use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::Duration;
@@ -56,8 +58,8 @@ impl Release {
     ) -> Result<(), Failure> {
         let chart = self.chart.clone();
         let prepare = move || {
-            let folder =
-                tempfile::Builder::new().prefix("nodestrap-helm-").permissions(private()).tempdir()?;
+            let private = Permissions::from_mode(0o700);
+            let folder = tempfile::Builder::new().prefix("nodestrap-helm-").permissions(private).tempdir()?;
             std::fs::write(folder.path().join("chart.tgz"), &chart.archive).map(|()| folder)
         };
         let folder = tokio::task::spawn_blocking(prepare).await.map_err(io::Error::other).flatten();
@@ -94,18 +96,10 @@ impl Release {
             "--values=-".into(),
             self.name.clone(),
         ]);
+        let words = words.into_iter().map(OsString::from);
         let kubeconfig = self.kubeconfig.iter().flat_map(|path| ["--kubeconfig".into(), path.into()]);
-        words
-            .into_iter()
-            .map(OsString::from)
-            .chain([folder.join("chart.tgz").into()])
-            .chain(kubeconfig)
-            .collect()
+        words.chain([folder.join("chart.tgz").into()]).chain(kubeconfig).collect()
     }
-}
-
-fn private() -> std::fs::Permissions {
-    std::os::unix::fs::PermissionsExt::from_mode(0o700)
 }
 
 /// Ours, for the sake of proxies and credential plugins.

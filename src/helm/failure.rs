@@ -6,7 +6,7 @@ use super::stored::Details;
 use crate::api::Refusal;
 use crate::api::refusal::public_path;
 use crate::input::{PublicWords, Withheld, text};
-use crate::program;
+use crate::program::ProgramError;
 
 /// Starts the description of a revision whose `helm` did not get to its end.
 const INTERRUPTED: &str = "Interrupted: ";
@@ -98,12 +98,12 @@ impl Failure {
         Self { cause: cause.into(), may_pass: true, withheld: None }
     }
 
-    pub fn of_run(failure: program::ProgramError, words: &PublicWords) -> Self {
+    pub fn of_run(failure: ProgramError, words: &PublicWords) -> Self {
         match failure {
-            program::ProgramError::Killed(cause) => Self::interrupted(&cause),
-            program::ProgramError::Stopped(cause) => Self { cause, may_pass: false, withheld: None },
+            ProgramError::Killed(cause) => Self::interrupted(&cause),
+            ProgramError::Stopped(cause) => Self { cause, may_pass: false, withheld: None },
             // Warnings come first.
-            program::ProgramError::Complained(said) => {
+            ProgramError::Complained(said) => {
                 let error =
                     said.strip_prefix("Error: ").or(said.split_once("\nError: ").map(|(_, error)| error));
                 Self::of_message(error.unwrap_or(&said), words)
@@ -172,10 +172,8 @@ fn in_template(message: &str, words: &PublicWords) -> Option<String> {
     let rewrite = |pattern: &str, ours| text::rewrite(message, &pattern.replace("FILE", FILE), ours);
     if let Some(place) = rewrite(r"^execution error at \(FILE(:\d+)", "$1$2") {
         let said = words.quoted_start(message.split_once("): ")?.1).trim_end_matches([':', ' ']);
-        return Some(format!(
-            "{place}: the chart refuses its values{}{said}",
-            if said.is_empty() { "" } else { ": " }
-        ));
+        let colon = if said.is_empty() { "" } else { ": " };
+        return Some(format!("{place}: the chart refuses its values{colon}{said}"));
     }
     let what =
         rewrite(r"^YAML parse error on FILE: .*? line (\d+):", "$1: line $2 of its output is no valid YAML")
@@ -186,11 +184,8 @@ fn in_template(message: &str, words: &PublicWords) -> Option<String> {
     // The expression is the chart's own, unless `tpl` has made a template of a value.
     let expression = text::rewrite(message, r#"^[^<]*executing "[^"]*" at <\$?(\.[\w.]+|\w+)"#, " at $1");
     let why = TEMPLATE_ERRORS.into_iter().find(|known| message.contains(known));
-    Some(format!(
-        "{what}{}{}",
-        expression.unwrap_or_default(),
-        why.map(|why| format!(": {why}")).unwrap_or_default()
-    ))
+    let why = why.map(|why| format!(": {why}"));
+    Some(format!("{what}{}{}", expression.unwrap_or_default(), why.unwrap_or_default()))
 }
 
 /// The values do not fit `values.schema.json`.
@@ -201,10 +196,8 @@ fn in_values(message: &str, words: &PublicWords) -> Option<String> {
             .or_else(|| text::rewrite(line, r"^\s*- (?:at ')?([^':]+)'?: ", "$1"))
     };
     let paths = text::some_of(lines.filter_map(path).map(|path| public_path(&path, words)), ", ");
-    Some(format!(
-        "the values do not fit the chart's values.schema.json{}{paths}",
-        if paths.is_empty() { "" } else { " at " }
-    ))
+    let at = if paths.is_empty() { "" } else { " at " };
+    Some(format!("the values do not fit the chart's values.schema.json{at}{paths}"))
 }
 
 #[cfg(test)]
@@ -268,7 +261,7 @@ mod tests {
             ("Error: hunter2", "helm failed with a message that we do not know", false),
         ] {
             let words = PublicWords::Among([chart.into()].into());
-            let failure = Failure::of_run(program::ProgramError::Complained(said.into()), &words);
+            let failure = Failure::of_run(ProgramError::Complained(said.into()), &words);
             assert_eq!((&*failure.cause, failure.may_pass), (cause, may_pass));
             assert!(said.ends_with(failure.withheld.unwrap().reveal()));
         }

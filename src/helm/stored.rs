@@ -10,8 +10,7 @@ use serde_json::{Value, json};
 
 use super::chart::Outline;
 use crate::api::wire::object::{Object, merge};
-use crate::input::{Budget, yaml};
-use crate::input::{Place, text};
+use crate::input::{Budget, Place, text, yaml};
 
 const LIMIT_MIB: u64 = 64;
 
@@ -50,22 +49,17 @@ impl Details {
         let release = decode(secret)?;
         let part = |pointer| release.0.pointer(pointer).cloned().unwrap_or_default();
         let digest = |data: Option<&Value>| {
-            text::fingerprint(
-                &BASE64_STANDARD.decode(data.and_then(Value::as_str).unwrap_or_default()).unwrap_or_default(),
-            )
+            let encoded = data.and_then(Value::as_str).unwrap_or_default();
+            text::fingerprint(&BASE64_STANDARD.decode(encoded).unwrap_or_default())
         };
         let files = release.list("/chart/templates").iter().chain(release.list("/chart/files"));
         let files =
             files.filter_map(|file| Some((file.get("name")?.as_str()?.to_owned(), digest(file.get("data")))));
         let schema = release.0.pointer("/chart/schema").filter(|schema| schema.is_string());
         let files = files.chain(schema.map(|_| ("values.schema.json".into(), digest(schema))));
+        let lock = part("/chart/lock");
         Some(Self {
-            chart: Outline::new(
-                part("/chart/metadata"),
-                files.collect(),
-                part("/chart/values"),
-                &part("/chart/lock"),
-            ),
+            chart: Outline::new(part("/chart/metadata"), files.collect(), part("/chart/values"), &lock),
             values: part("/config"),
             description: release.text("/info/description").into(),
             hooks: release.list("/hooks").iter().filter_map(|hook| Hook::of(&Object(hook.clone()))).collect(),

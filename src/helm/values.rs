@@ -22,9 +22,9 @@ pub fn merge(documents: impl IntoIterator<Item = (Place, Value)>) -> Result<Valu
 pub fn overlay(earlier: &mut Value, later: Value) {
     match (earlier, later) {
         (Value::Object(earlier), Value::Object(later)) => {
-            later
-                .into_iter()
-                .for_each(|(key, value)| overlay(earlier.entry(key).or_insert(Value::Null), value));
+            for (key, value) in later {
+                overlay(earlier.entry(key).or_insert(Value::Null), value);
+            }
         }
         (earlier, later) => *earlier = later,
     }
