@@ -58,7 +58,11 @@ pub enum Misfit<'a> {
     NoTerm,
 }
 
-impl Misfit<'_> {
+impl<'a> Misfit<'a> {
+    pub fn taint(self) -> Option<&'a Taint> {
+        if let Self::Taint(taint) = self { Some(taint) } else { None }
+    }
+
     /// How much it takes to clear it. A node that a pod selects is probably the one that was
     /// meant, so a taint is cheaper than a label; a cordon is someone's decision.
     pub fn cost(self, node: &Node) -> usize {
@@ -105,11 +109,8 @@ impl Demands {
         // A controller restates the cordon as a taint.
         let taints =
             node.taints.iter().filter(move |taint| repels(taint) && !(cordoned && taint.key == CORDON));
-        cordoned
-            .then_some(Misfit::Cordon)
-            .into_iter()
-            .chain(taints.map(Misfit::Taint))
-            .chain(self.mismatches(node))
+        let cordon = cordoned.then_some(Misfit::Cordon);
+        cordon.into_iter().chain(taints.map(Misfit::Taint)).chain(self.mismatches(node))
     }
 
     /// The one node that the pod is for, as a DaemonSet's pod is.

@@ -27,12 +27,14 @@ pub fn is_dns_subdomain(text: &str) -> bool {
         })
 }
 
+/// Whether `text` is not empty, and has only ASCII letters, digits and `marks`.
+pub fn is_word(text: &str, marks: &str) -> bool {
+    !text.is_empty() && text.chars().all(|c| c.is_ascii_alphanumeric() || marks.contains(c))
+}
+
 fn is_name(text: &str) -> bool {
     let plain = |c: char| c.is_ascii_alphanumeric();
-    text.len() <= 63
-        && text.starts_with(plain)
-        && text.ends_with(plain)
-        && text.chars().all(|c| plain(c) || "-_.".contains(c))
+    text.len() <= 63 && text.starts_with(plain) && text.ends_with(plain) && is_word(text, "-_.")
 }
 
 const NAME_RULE: &str =

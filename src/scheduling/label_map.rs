@@ -106,10 +106,12 @@ mod tests {
 
     #[test]
     fn a_label_map_acts_as_a_map_however_its_texts_collide() {
-        let (mut rng, mut ours, mut plain) =
-            (fastrand::Rng::with_seed(1), LabelMap::default(), BTreeMap::new());
+        let mut rng = fastrand::Rng::with_seed(1);
+        let mut ours = LabelMap::default();
+        let mut plain = BTreeMap::new();
         for _ in 0..20_000 {
-            let (key, value) = (rng.u8(..40).to_string(), rng.u16(..5000).to_string());
+            let key = rng.u8(..40).to_string();
+            let value = rng.u16(..5000).to_string();
             assert_eq!(ours.get(&key), plain.get(&key));
             match rng.u8(..3) {
                 0 => assert_eq!(ours.remove(&key), plain.remove(&key)),

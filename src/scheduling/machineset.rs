@@ -57,10 +57,7 @@ impl MachineSet {
 
     /// Any agent's: what is mirrored follows from the MachineSet, not from a configuration.
     fn is_ours(&self, entry: &str) -> bool {
-        self.owned
-            .claims
-            .iter()
-            .any(|claim| claim.step == STEP && claim.taints.iter().any(|ours| ours == entry))
+        self.owned.claims.iter().any(|claim| claim.step == STEP && claim.has_taint(entry))
     }
 
     /// Whether someone else's entry takes the taint's place.
@@ -119,7 +116,8 @@ fn read_taint(item: &Value) -> Result<Taint, String> {
         None | Some(Value::Null) if name == "value" => Ok(""),
         _ => Err(format!("its {name} is missing or is not text")),
     };
-    let (key, value) = (field("key")?.parse::<LabelKey>()?, field("value")?.parse::<LabelValue>()?);
+    let key = field("key")?.parse::<LabelKey>()?;
+    let value = field("value")?.parse::<LabelValue>()?;
     Ok(Taint::new(&key, &value, field("effect")?.parse()?))
 }
 

@@ -5,7 +5,7 @@ use std::fmt;
 use std::time::SystemTime;
 
 use super::label::{LabelMap, ROLE_KEYS, is_dns_subdomain};
-use super::owned::Owned;
+use super::owned::{Claim, Owned};
 use super::taint::{Taint, TaintPattern};
 use super::{checked_string, replaced};
 
@@ -128,9 +128,8 @@ impl Node {
 
     /// Whether it carries kubeadm's mark, or did until an agent removed the taint.
     pub fn is_control_plane(&self) -> bool {
-        ROLE_KEYS
-            .iter()
-            .any(|&key| self.labels.contains_key(key) || self.taints.iter().any(|taint| taint.key == key))
+        ROLE_KEYS.iter().any(|key| self.labels.contains_key(key))
+            || self.taints.iter().any(Taint::marks_control_plane)
             || self.was_untainted()
     }
 
@@ -165,22 +164,25 @@ impl Node {
         self.paused || self.owned.unreadable.is_some()
     }
 
-    /// Sets a label, and remembers anyone else's value that it replaces. Returns whether it was not there.
-    pub fn impose_label(&mut self, key: &str, value: &str) -> bool {
-        let found = self.labels.insert(key.to_owned(), value.to_owned());
-        if found.as_deref() == Some(value) {
-            return false;
-        }
+    /// Sets labels, and remembers anyone else's values that they replace. `claim` gets those that were not there.
+    pub fn impose_labels(&mut self, labels: &LabelMap, claim: &mut Claim) {
         let mut entries = std::mem::take(&mut self.owned.replaced.labels);
-        replaced::note(&mut entries, key, found.as_deref(), value, |value| {
-            self.owned.claims_label(key, value)
-        });
+        for (key, value) in labels.iter() {
+            let found = self.labels.insert(key.clone(), value.clone());
+            if found.as_ref() != Some(value) {
+                let is_claimed = |value: &str| self.owned.claims_label(key, value);
+                replaced::note(&mut entries, key, found.as_deref(), value, is_claimed);
+                claim.labels.insert(key.clone(), value.clone());
+            }
+        }
         self.owned.replaced.labels = entries;
-        true
     }
 
-    /// Undoes [`Self::impose_label`], unless someone has changed the label since.
+    /// Undoes [`Self::impose_labels`] for one, unless it is still claimed or someone has changed it since.
     pub fn take_back_label(&mut self, key: &str, value: &str) {
+        if self.owned.claims_label(key, value) {
+            return;
+        }
         let heir = self.labels.get(key).filter(|found| self.owned.claims_label(key, found));
         let was = replaced::take(&mut self.owned.replaced.labels, key, value, heir);
         if self.labels.get(key).is_some_and(|found| found == value) {
@@ -190,9 +192,9 @@ impl Node {
     }
 
     /// The same for a taint, which replaces one with the same key and effect.
-    pub fn impose_taint(&mut self, taint: &Taint) -> bool {
+    pub fn impose_taint(&mut self, taint: &Taint, claim: &mut Claim) {
         if self.taints.contains(taint) {
-            return false;
+            return;
         }
         let found = self.taints.extract_if(.., |old| taint.displaces(old)).last().map(|old| old.value);
         self.taints.push(taint.clone());
@@ -201,20 +203,13 @@ impl Node {
             |value: &str| self.owned.claims_taint(&Taint::new(&taint.key, value, taint.effect).to_string());
         replaced::note(&mut entries, &taint.slot(), found.as_deref(), &taint.value, is_claimed);
         self.owned.replaced.taints = entries;
-        true
+        claim.add_taint(taint.to_string());
     }
 
     pub fn take_back_taint(&mut self, taint: &Taint) {
-        let heir = self
-            .taints
-            .iter()
-            .find(|found| taint.displaces(found) && self.owned.claims_taint(&found.to_string()));
-        let was = replaced::take(
-            &mut self.owned.replaced.taints,
-            &taint.slot(),
-            &taint.value,
-            heir.map(|heir| &heir.value),
-        );
+        let is_heir = |found: &&Taint| taint.displaces(found) && self.owned.claims_taint(&found.to_string());
+        let heir = self.taints.iter().find(is_heir).map(|heir| &heir.value);
+        let was = replaced::take(&mut self.owned.replaced.taints, &taint.slot(), &taint.value, heir);
         if self.taints.contains(taint) {
             self.taints.retain(|found| found != taint);
             self.taints.extend(was.map(|was| Taint::new(&taint.key, &was, taint.effect)));

@@ -29,8 +29,12 @@ impl Claim {
         Self { step: step.to_owned(), agent: agent.to_owned(), ..Self::default() }
     }
 
+    pub fn has_taint(&self, taint: &str) -> bool {
+        self.taints.iter().any(|ours| ours == taint)
+    }
+
     pub fn add_taint(&mut self, taint: String) {
-        if !self.taints.contains(&taint) {
+        if !self.has_taint(&taint) {
             self.taints.push(taint);
         }
     }
@@ -117,19 +121,14 @@ impl Owned {
 
     /// In kubectl's notation.
     pub fn claims_taint(&self, taint: &str) -> bool {
-        self.claims.iter().any(|claim| claim.taints.iter().any(|ours| ours == taint))
+        self.claims.iter().any(|claim| claim.has_taint(taint))
     }
 
     /// Edits the claims of agents whose Node is gone. They will never give up anything themselves.
     pub fn update_departed(&mut self, exists: &dyn Fn(&str) -> bool, edit: impl Fn(&mut Claim)) {
         // An infra claim speaks for every agent with the same settings.
-        let departed: Vec<_> = self
-            .claims
-            .iter()
-            .filter(|claim| claim.policy.is_empty() && !exists(&claim.agent))
-            .cloned()
-            .collect();
-        for before in departed {
+        let has_departed = |claim: &&Claim| claim.policy.is_empty() && !exists(&claim.agent);
+        for before in Vec::from_iter(self.claims.iter().filter(has_departed).cloned()) {
             let mut claim = before.clone();
             edit(&mut claim);
             if claim != before {
@@ -140,10 +139,10 @@ impl Owned {
 
     /// Records `claim` in place of the same step's and agent's earlier one. An empty claim is dropped.
     pub fn set(&mut self, claim: Claim) {
+        let is_earlier = |other: &Claim| other.is(&claim.step, &claim.agent);
         if claim.labels.is_empty() && claim.taints.is_empty() {
-            self.claims.retain(|other| !other.is(&claim.step, &claim.agent));
-        } else if let Some(earlier) = self.claims.iter_mut().find(|other| other.is(&claim.step, &claim.agent))
-        {
+            self.claims.retain(|other| !is_earlier(other));
+        } else if let Some(earlier) = self.claims.iter_mut().find(|other| is_earlier(other)) {
             *earlier = claim;
         } else {
             self.claims.push(claim);

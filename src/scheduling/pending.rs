@@ -53,16 +53,9 @@ pub struct Diagnosis<'a> {
 impl Diagnosis<'_> {
     /// The taints that follow the nearest node's state, if nothing else keeps the pods off it.
     pub fn passing_taints(&self) -> Vec<&Taint> {
-        let misfits =
-            self.nearest.zip(self.pods.first()).into_iter().flat_map(|(node, pod)| pod.demands.misfits(node));
-        let passing = |misfit| {
-            if let Misfit::Taint(taint) = misfit {
-                Some(taint).filter(|taint| taint.follows_node_state())
-            } else {
-                None
-            }
-        };
-        misfits.map(passing).collect::<Option<_>>().unwrap_or_default()
+        let Some((node, pod)) = self.nearest.zip(self.pods.first()) else { return Vec::new() };
+        let passing = |misfit| Misfit::taint(misfit).filter(|taint| taint.follows_node_state());
+        pod.demands.misfits(node).map(passing).collect::<Option<_>>().unwrap_or_default()
     }
 
     /// One line.
@@ -83,7 +76,8 @@ impl Diagnosis<'_> {
 
 /// `nodes` must be in name order. Pods with equal demands are examined once.
 pub fn diagnose<'a>(pods: impl IntoIterator<Item = &'a Pod>, nodes: &'a [Rc<Node>]) -> Vec<Diagnosis<'a>> {
-    let (mut examined, mut groups) = (BTreeMap::new(), BTreeMap::new());
+    let mut examined = BTreeMap::new();
+    let mut groups = BTreeMap::new();
     for pod in pods.into_iter().filter(|pod| !pod.deleting) {
         let is_new = !examined.contains_key(&pod.demands);
         let (rejections, nearest) =
@@ -110,9 +104,11 @@ pub fn diagnose<'a>(pods: impl IntoIterator<Item = &'a Pod>, nodes: &'a [Rc<Node
 fn examine<'a>(demands: &'a Demands, nodes: &'a [Rc<Node>]) -> (Vec<Rejection>, Option<&'a Node>) {
     let pinned =
         demands.pinned_to().and_then(|name| nodes.binary_search_by_key(&name, |node| &node.name).ok());
-    let (mut groups, mut misfits) = (BTreeMap::<Vec<Misfit>, Vec<&Node>>::new(), Vec::new());
+    let mut groups = BTreeMap::<Vec<Misfit>, Vec<&Node>>::new();
+    let mut misfits = Vec::new();
     // The nearest of all, and of the workers that the pod already selects.
-    let (mut nearest, mut worker) = (None, None);
+    let mut nearest = None;
+    let mut worker = None;
     for node in pinned.and_then(|at| nodes.get(at..=at)).unwrap_or(nodes) {
         misfits.clear();
         misfits.extend(demands.misfits(node));
@@ -120,9 +116,7 @@ fn examine<'a>(demands: &'a Demands, nodes: &'a [Rc<Node>]) -> (Vec<Rejection>, 
             return (Vec::new(), None);
         }
         let cost = (misfits.iter().map(|misfit| misfit.cost(node)).sum::<usize>(), !node.ready);
-        let untaints = misfits
-            .iter()
-            .any(|misfit| matches!(misfit, Misfit::Taint(taint) if taint.marks_control_plane()));
+        let untaints = misfits.iter().filter_map(|misfit| misfit.taint()).any(Taint::marks_control_plane);
         if nearest.is_none_or(|(least, _, _)| cost < least) {
             nearest = Some((cost, &**node, untaints));
         }
@@ -155,7 +149,8 @@ mod tests {
     use super::*;
 
     fn pod(workload: &str, demands: Demands) -> Pod {
-        let (workload, refusal) = (Some(("daemonset".into(), workload.into())), Some("no cpu".into()));
+        let workload = Some(("daemonset".into(), workload.into()));
+        let refusal = Some("no cpu".into());
         Pod {
             namespace: String::new(),
             name: String::new(),

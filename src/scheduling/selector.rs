@@ -127,7 +127,8 @@ impl FromStr for Requirement {
 
 impl fmt::Display for Requirement {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let (key, values) = (&self.key, self.values.join(","));
+        let key = &self.key;
+        let values = self.values.join(",");
         match (self.operator, self.values.len()) {
             (Operator::In, 1) => write!(f, "{key}={values}"),
             (Operator::NotIn, 1) => write!(f, "{key}!={values}"),

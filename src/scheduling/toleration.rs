@@ -95,16 +95,13 @@ pub fn harm(tolerations: &[Toleration], taint: &Taint) -> Option<Harm> {
 /// Whether no taint that `wanted` tolerates can harm a pod with `tolerations`. Taints differ only
 /// in what some toleration names, so trying those, the numbers beside a bound and one other is trying all.
 pub fn cover(tolerations: &[Toleration], wanted: &Toleration) -> bool {
-    let named = tolerations
-        .iter()
-        .chain([wanted])
-        .map(|toleration| (toleration.key.as_str(), toleration.value.as_str()));
-    let (keys, values): (Vec<_>, Vec<_>) = named.chain([(OTHER, OTHER)]).unzip();
+    let named = tolerations.iter().chain([wanted]).map(|one| (&*one.key, &*one.value));
+    let (keys, mut values): (Vec<_>, Vec<_>) = named.chain([(OTHER, OTHER)]).unzip();
     let bounds = tolerations.iter().filter(|toleration| matches!(&*toleration.operator, "Gt" | "Lt"));
     let bounds = bounds.filter_map(|toleration| whole_number(&toleration.value));
     let beside =
         Vec::from_iter(bounds.flat_map(|bound| [-1, 1].map(|step| bound.saturating_add(step).to_string())));
-    let values = Vec::from_iter(values.into_iter().chain(beside.iter().map(String::as_str)));
+    values.extend(beside.iter().map(String::as_str));
     let pairs = keys.iter().flat_map(|key| values.iter().map(move |value| (key, value)));
     let mut taints = pairs.flat_map(|(key, value)| {
         [Effect::NoSchedule, Effect::NoExecute].map(|effect| Taint::new(key, value, effect))
@@ -146,7 +143,8 @@ mod tests {
 
     #[test]
     fn the_first_match_decides_how_long_a_pod_stays() {
-        let (all, taint) = (json!({ "operator": "Exists" }), "a=b:NoExecute".parse().unwrap());
+        let all = json!({ "operator": "Exists" });
+        let taint = "a=b:NoExecute".parse().unwrap();
         for (tolerations, expected) in [
             (json!([{ "key": "a" }]), Some(Harm::Evicts)),
             (json!([{ "key": "a", "value": "b" }]), None),

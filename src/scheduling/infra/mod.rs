@@ -30,13 +30,15 @@ impl Policy {
     /// Equal for agents that want the same nodes. It is stored in claims: keep the text as it is.
     fn fingerprint(&self) -> String {
         let tolerate: BTreeSet<_> = self.tolerate.iter().map(ToString::to_string).collect();
-        let (names, tolerate) = (text::join(&self.names, ","), text::join(tolerate, ","));
+        let names = text::join(&self.names, ",");
+        let tolerate = text::join(tolerate, ",");
         let Self { labels, count, min, selector, .. } = self;
         text::fingerprint(&format!("{labels};{count};{min};{names};{selector};{tolerate}"))
     }
 
-    fn names(&self, node: &Node) -> bool {
-        self.names.contains(node.name.as_str())
+    /// Without `names`, every node is considered.
+    fn considers(&self, node: &Node) -> bool {
+        self.names.is_empty() || self.names.contains(node.name.as_str())
     }
 }
 
@@ -127,18 +129,17 @@ impl<'a> Chooser<'a> {
             let hint = meant.get(&**name).map(|node| format!(" (is {node} meant?)")).unwrap_or_default();
             (name.to_string(), format!("has not joined{hint}"))
         });
-        let present =
-            nodes.iter().filter(|node| names.is_empty() || self.policy.names(node.now)).filter_map(|&node| {
-                let obstacle = node.now.obstacle(tolerate).or(node.ruled.obstacle(tolerate));
-                let why = obstacle.map(|obstacle| obstacle.to_string()).or_else(|| self.exclusion(node))?;
-                Some((node.now.name.clone(), why))
-            });
+        let present = nodes.iter().filter(|node| self.policy.considers(node.now)).filter_map(|&node| {
+            let obstacle = node.now.obstacle(tolerate).or(node.ruled.obstacle(tolerate));
+            let why = obstacle.map(|obstacle| obstacle.to_string()).or_else(|| self.exclusion(node))?;
+            Some((node.now.name.clone(), why))
+        });
         absent.chain(present).collect()
     }
 
     fn weigh<'n>(&self, candidate: Candidate<'n>) -> RatedNode<'n> {
         let Candidate { now, ruled } = candidate;
-        let Policy { labels, tolerate, names, .. } = self.policy;
+        let Policy { labels, tolerate, .. } = self.policy;
         let ours =
             |claim: &Claim| claim.step == STEP && claim.labels.iter().any(|(k, v)| labels.get(k) == Some(v));
         RatedNode {
@@ -146,11 +147,7 @@ impl<'a> Chooser<'a> {
             labelled: labels.are_on(&now.labels),
             claimed: now.owned.claims.iter().any(ours),
             schedulable: now.obstacle(tolerate).is_none() && ruled.obstacle(tolerate).is_none(),
-            eligible: if names.is_empty() {
-                self.exclusion(candidate).is_none()
-            } else {
-                self.policy.names(now)
-            },
+            eligible: self.policy.considers(now) && self.exclusion(candidate).is_none(),
         }
     }
 
@@ -220,11 +217,7 @@ impl<'a> Chooser<'a> {
     fn label(&self, node: &Node) -> Node {
         let mut after = node.clone();
         let mut claim = node.owned.get_or_new(STEP, self.agent);
-        for (key, value) in self.policy.labels.iter() {
-            if after.impose_label(key, value) {
-                claim.labels.insert(key.clone(), value.clone());
-            }
-        }
+        after.impose_labels(&self.policy.labels, &mut claim);
         claim.policy.clone_from(&self.fingerprint);
         after.owned.set(claim);
         after
@@ -247,9 +240,7 @@ impl<'a> Chooser<'a> {
             after.owned.set(Claim { labels, policy: self.fingerprint.clone(), ..claim.clone() });
         }
         for (key, value) in released {
-            if !after.owned.claims_label(&key, &value) {
-                after.take_back_label(&key, &value);
-            }
+            after.take_back_label(&key, &value);
         }
         after
     }

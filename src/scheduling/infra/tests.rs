@@ -104,14 +104,16 @@ fn another_configuration_strips_nothing() {
 
 #[test]
 fn a_selector_against_the_infra_label_does_not_turn_on_its_own_choice() {
-    let (mut nodes, selector) = (cluster(&["a region=east", "b", "c", "d"]), "!region".parse().unwrap());
+    let mut nodes = cluster(&["a region=east", "b", "c", "d"]);
+    let selector = "!region".parse().unwrap();
     assert_eq!(settle(&Policy { selector, ..policy() }, "x", &mut nodes, None), 2);
     assert_eq!(holders(&nodes), ["b", "c"]);
 }
 
 #[test]
 fn a_holder_that_is_no_longer_wanted_stays_until_its_successor_serves() {
-    let (names, selector) = (["b".parse().unwrap()].into(), "new".parse().unwrap());
+    let names = ["b".parse().unwrap()].into();
+    let selector = "new".parse().unwrap();
     for next in [Policy { names, ..policy() }, Policy { selector, ..policy() }] {
         let mut nodes = cluster(&["a", "b new= cordoned"]);
         settle(&policy(), "x", &mut nodes, None);
@@ -132,7 +134,8 @@ fn new_labels_replace_the_agents_own_old_ones() {
 
 #[test]
 fn a_taint_that_a_rule_is_about_to_add_rules_a_node_out() {
-    let (now, ruled) = (Node::sketch("a"), Node::sketch("a gpu:NoSchedule"));
+    let now = Node::sketch("a");
+    let ruled = Node::sketch("a gpu:NoSchedule");
     let choice = Chooser::new(&policy(), "x").choose(&[Candidate { now: &now, ruled: &ruled }], None);
     assert!(choice.changes.is_empty());
 }

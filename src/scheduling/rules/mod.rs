@@ -37,19 +37,24 @@ impl Rule {
         }
     }
 
+    pub fn removes_label(&self, key: &str) -> bool {
+        self.remove_labels.iter().any(|gone| **gone == *key)
+    }
+
+    fn removes_taint(&self, taint: &Taint) -> bool {
+        self.remove_taints.iter().any(|gone| gone.matches(taint))
+    }
+
     /// What this rule sets that `other`, which may be itself, removes or sets differently.
     pub fn opposed_by(&self, other: &Self) -> Option<String> {
         let label = self.labels.iter().find(|&(key, value)| {
-            other.labels.get(key).is_some_and(|theirs| theirs != value)
-                || other.remove_labels.iter().any(|gone| **gone == *key)
+            other.labels.get(key).is_some_and(|theirs| theirs != value) || other.removes_label(key)
         });
         let taint = self.taints.iter().find(|&taint| {
-            other.taints.iter().any(|theirs| theirs.displaces(taint))
-                || other.remove_taints.iter().any(|gone| gone.matches(taint))
+            other.taints.iter().any(|theirs| theirs.displaces(taint)) || other.removes_taint(taint)
         });
-        label
-            .map(|(key, value)| format!("label {key}={value}"))
-            .or(taint.map(|taint| format!("taint {taint}")))
+        let label = label.map(|(key, value)| format!("label {key}={value}"));
+        label.or(taint.map(|taint| format!("taint {taint}")))
     }
 
     /// Whether this rule's labels bear on which nodes `other` covers. A rule that only confirms its
@@ -57,7 +62,7 @@ impl Rule {
     pub fn steers(&self, other: &Self) -> bool {
         let Target::Selector(Selector(requirements)) = &other.target else { return false };
         requirements.iter().any(|requirement| {
-            let removed = self.remove_labels.iter().any(|key| **key == requirement.key).then_some(None);
+            let removed = self.removes_label(&requirement.key).then_some(None);
             let outcome = self.labels.get(&requirement.key).map(|value| Some(value.as_str())).or(removed);
             outcome.is_some_and(|value| self.step != other.step || !requirement.admits(value))
         })
@@ -67,23 +72,15 @@ impl Rule {
         self.labels.are_on(&node.labels)
             && self.taints.iter().all(|taint| node.taints.contains(taint))
             && !self.remove_labels.iter().any(|key| node.labels.contains_key(key))
-            && !node.taints.iter().any(|taint| self.remove_taints.iter().any(|gone| gone.matches(taint)))
+            && !node.taints.iter().any(|taint| self.removes_taint(taint))
     }
 
     /// Changes `node`, and notes in `claim` what was not there before.
     fn impose(&self, labels: &LabelMap, node: &mut Node, claim: &mut Claim) {
-        node.labels.retain(|key, _| !self.remove_labels.iter().any(|gone| **gone == **key));
-        node.taints.retain(|taint| !self.remove_taints.iter().any(|gone| gone.matches(taint)));
-        for (key, value) in labels.iter() {
-            if node.impose_label(key, value) {
-                claim.labels.insert(key.clone(), value.clone());
-            }
-        }
-        for taint in &self.taints {
-            if node.impose_taint(taint) {
-                claim.add_taint(taint.to_string());
-            }
-        }
+        node.labels.retain(|key, _| !self.removes_label(key));
+        node.taints.retain(|taint| !self.removes_taint(taint));
+        node.impose_labels(labels, claim);
+        self.taints.iter().for_each(|taint| node.impose_taint(taint, claim));
     }
 }
 
@@ -109,7 +106,8 @@ pub struct Rules {
 
 impl Rules {
     pub fn new(rules: Vec<Rule>, infra_labels: Labels, tolerate: Vec<TaintPattern>) -> Self {
-        let (mut by_name, mut unnamed) = (BTreeMap::<_, Vec<_>>::new(), Vec::new());
+        let mut by_name = BTreeMap::<_, Vec<_>>::new();
+        let mut unnamed = Vec::new();
         for (at, rule) in rules.iter().enumerate() {
             match &rule.target {
                 Target::Names(names) => {
@@ -145,12 +143,8 @@ impl Rules {
 
     /// The rule's labels, less the infra labels that the node may not get yet.
     pub fn allowed_labels(&self, rule: &Rule, node: &Node, agent: &str) -> LabelMap {
-        let schedulable = || {
-            self.after_all(node, agent)
-                .iter()
-                .chain([node])
-                .all(|node| node.obstacle(&self.tolerate).is_none())
-        };
+        let is_free = |node: &Node| node.obstacle(&self.tolerate).is_none();
+        let schedulable = || is_free(node) && self.after_all(node, agent).as_ref().is_none_or(is_free);
         let mut labels = (*rule.labels).clone();
         labels.retain(|key, value| {
             self.infra_labels.get(key) != Some(value) || node.labels.get(key) == Some(value) || schedulable()
@@ -176,25 +170,20 @@ impl Rules {
 
     /// The node with our claim on all that our rules want and that another agent's rule has put there.
     pub fn share(&self, node: &Node, agent: &str) -> Node {
-        let theirs = node
-            .owned
-            .claims
-            .iter()
-            .filter(|claim| claim.agent != agent && claim.step.starts_with(STEP_PREFIX));
+        let is_theirs = |claim: &&Claim| claim.agent != agent && claim.step.starts_with(STEP_PREFIX);
+        let theirs = || node.owned.claims.iter().filter(is_theirs);
         let mut after = node.clone();
         for rule in self.covering(node, agent) {
             after.owned.update(&rule.step, agent, |ours| {
-                for (key, value) in
-                    rule.labels.iter().filter(|&(key, value)| node.labels.get(key) == Some(value))
-                {
-                    if theirs.clone().any(|claim| claim.labels.get(key) == Some(value)) {
+                for (key, value) in rule.labels.iter() {
+                    let is_in = |labels: &LabelMap| labels.get(key) == Some(value);
+                    if is_in(&node.labels) && theirs().any(|claim| is_in(&claim.labels)) {
                         ours.labels.insert(key.clone(), value.clone());
                     }
                 }
-                for text in
-                    rule.taints.iter().filter(|taint| node.taints.contains(taint)).map(Taint::to_string)
-                {
-                    if theirs.clone().any(|claim| claim.taints.contains(&text)) {
+                let present = rule.taints.iter().filter(|taint| node.taints.contains(taint));
+                for text in present.map(Taint::to_string) {
+                    if theirs().any(|claim| claim.has_taint(&text)) {
                         ours.add_taint(text);
                     }
                 }
@@ -210,46 +199,35 @@ impl Rules {
         let heir = |wants: &dyn Fn(&Rule) -> bool| {
             self.covering(node, agent).filter(|rule| wants(rule)).min_by_key(|rule| rule.step != *step)
         };
+        let label_heir = |key: &str, value: &String| heir(&|rule| rule.labels.get(key) == Some(value));
+        let taint_heir = |text: &str| heir(&|rule| rule.taints.iter().any(|taint| taint.to_string() == text));
         after.owned.update(step, agent, |kept| {
-            kept.labels.retain(|key, value| {
-                heir(&|rule| rule.labels.get(key) == Some(value)).is_some_and(|rule| rule.step == *step)
-            });
-            kept.taints
-                .retain(|text| heir(&|rule| wants_taint(rule, text)).is_some_and(|rule| rule.step == *step));
+            kept.labels.retain(|key, value| label_heir(key, value).is_some_and(|rule| rule.step == *step));
+            kept.taints.retain(|text| taint_heir(text).is_some_and(|rule| rule.step == *step));
         });
         for (key, value) in claim.labels.iter() {
-            match heir(&|rule| rule.labels.get(key) == Some(value)) {
-                Some(rule) => after
-                    .owned
-                    .update(&rule.step, agent, |claim| drop(claim.labels.insert(key.clone(), value.clone()))),
-                None => {
-                    after
-                        .owned
-                        .update_departed(exists, |claim| claim.labels.retain(|k, v| (k, v) != (key, value)));
-                    if !after.owned.claims_label(key, value) {
-                        after.take_back_label(key, value);
-                    }
-                }
+            if let Some(rule) = label_heir(key, value) {
+                let inherit = |claim: &mut Claim| drop(claim.labels.insert(key.clone(), value.clone()));
+                after.owned.update(&rule.step, agent, inherit);
+            } else {
+                let give_up = |claim: &mut Claim| claim.labels.retain(|k, v| (k, v) != (key, value));
+                after.owned.update_departed(exists, give_up);
+                after.take_back_label(key, value);
             }
         }
         for text in &claim.taints {
-            match heir(&|rule| wants_taint(rule, text)) {
-                Some(rule) => after.owned.update(&rule.step, agent, |claim| claim.add_taint(text.clone())),
-                None => {
-                    after.owned.update_departed(exists, |claim| claim.taints.retain(|theirs| theirs != text));
-                    if !after.owned.claims_taint(text)
-                        && let Ok(taint) = text.parse()
-                    {
-                        after.take_back_taint(&taint);
-                    }
+            if let Some(rule) = taint_heir(text) {
+                after.owned.update(&rule.step, agent, |claim| claim.add_taint(text.clone()));
+            } else {
+                after.owned.update_departed(exists, |claim| claim.taints.retain(|theirs| theirs != text));
+                if !after.owned.claims_taint(text)
+                    && let Ok(taint) = text.parse()
+                {
+                    after.take_back_taint(&taint);
                 }
             }
         }
     }
-}
-
-fn wants_taint(rule: &Rule, text: &str) -> bool {
-    rule.taints.iter().any(|taint| taint.to_string() == text)
 }
 
 #[cfg(test)]

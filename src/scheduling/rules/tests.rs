@@ -70,7 +70,8 @@ fn the_infra_labels_reach_only_a_schedulable_node_and_stay_through_a_drain() {
 
 #[test]
 fn what_was_overwritten_comes_back_as_its_owner_last_set_it() {
-    let (gpu, none) = (rules(&["r pool=gpu pool=gpu:NoSchedule"]), rules(&[]));
+    let gpu = rules(&["r pool=gpu pool=gpu:NoSchedule"]);
+    let none = rules(&[]);
     let ours = gpu.enforce("r", &Node::sketch("n pool=db pool:NoSchedule"), "n", ALL);
     let meddled = |words| Node { owned: ours.owned.clone(), ..Node::sketch(words) };
     for (node, expected) in [
