@@ -28,18 +28,19 @@ fn grounds(rule: &Rule) -> Vec<Ground<'_>> {
 
 pub fn check(settings: &Settings, origins: &Origins) -> Result<(), InputError> {
     let rules = settings.rules().rules;
-    let (rivals, circling) = (rivals(&rules), circling(&rules));
+    let rivals = rivals(&rules);
+    let circling = circling(&rules);
     for rule in &rules {
         let mut others = rivals.get(&*rule.step).into_iter().flat_map(BTreeMap::values).chain([&rule]);
         let opposed = others.find_map(|other| {
-            let (what, other) = (rule.opposed_by(other)?, &other.step);
+            let what = rule.opposed_by(other)?;
+            let other = &other.step;
             Some(format!("sets the {what}, which {other} removes or sets differently on the same node"))
         });
         let circles = || {
-            (rule.steers(rule) || circling.contains(&*rule.step)).then(|| {
-                "changes a label that its own selector depends on, so nodes would slip in and out of it"
-                    .into()
-            })
+            let cause =
+                "changes a label that its own selector depends on, so nodes would slip in and out of it";
+            (rule.steers(rule) || circling.contains(&*rule.step)).then(|| cause.into())
         };
         if let Some(cause) = opposed.or_else(|| against_built_in(rule, settings)).or_else(circles) {
             return Err(origins.of(&[&rule.step]).error(format!("{} {cause}", rule.step)));
@@ -114,7 +115,7 @@ fn against_built_in(rule: &Rule, Settings { untaint, infra, .. }: &Settings) -> 
         return Some(format!("sets the taint {taint}, which untaint removes"));
     }
     let undoes = |(key, value): &(&String, &String)| {
-        rule.remove_labels.iter().any(|gone| **gone == **key)
+        rule.removes_label(key)
             || (names_one_of(&infra.names) && rule.labels.get(key).is_some_and(|other| other != *value))
     };
     let (key, _) = infra.labels.iter().find(undoes).filter(|_| infra.enabled)?;
@@ -155,7 +156,8 @@ mod tests {
             "taints = ['a:NoExecute']",
             "remove_taints = ['a=1']",
         ];
-        let (mut rng, mut refused) = (fastrand::Rng::with_seed(1), 0);
+        let mut rng = fastrand::Rng::with_seed(1);
+        let mut refused = 0;
         for _ in 0..1000 {
             let count = rng.usize(1..7);
             let mut pick = |lines: &[&'static str]| rng.choice(lines).unwrap().to_owned();

@@ -3,6 +3,7 @@
 use toml::de::{DeTable, DeValue, Error};
 
 use crate::input::text;
+use crate::scheduling::label::is_word;
 
 const BOOLEAN: &str = "true or false, in lower case and without quotes";
 /// How serde names a type that is wanted, and one that was found.
@@ -54,15 +55,13 @@ pub fn in_syntax(source: &str, error: &Error) -> String {
 /// For TOML that is no configuration.
 pub fn in_content(root: &DeTable<'_>, error: &Error) -> String {
     let Some((path, is_item)) = key_at(root, offset(error)) else { return error.message().into() };
-    let (key, message) = (text::join(path.iter().rev().map(|part| written(part)), "."), error.message());
+    let key = text::join(path.iter().rev().map(|part| written(part)), ".");
+    let message = error.message();
     if let Some((_, known)) =
         message.strip_prefix("unknown field ").and_then(|rest| rest.rsplit_once(", expected "))
     {
-        return unknown(
-            &key,
-            path.first().unwrap_or(&""),
-            Vec::from_iter(known.split('`').skip(1).step_by(2)),
-        );
+        let known = Vec::from_iter(known.split('`').skip(1).step_by(2));
+        return unknown(&key, path.first().unwrap_or(&""), known);
     }
     let mismatch = ["invalid type: ", "invalid value: "].iter().find_map(|start| message.strip_prefix(start));
     let Some((found, wanted)) = mismatch.and_then(|rest| rest.rsplit_once(", expected ")) else {
@@ -79,8 +78,7 @@ pub fn is_of_another_type(error: &Error) -> bool {
 }
 
 fn written(key: &str) -> String {
-    let is_bare = !key.is_empty() && key.chars().all(|c| c.is_ascii_alphanumeric() || "-_".contains(c));
-    if is_bare { key.into() } else { format!("{key:?}") }
+    if is_word(key, "-_") { key.into() } else { format!("{key:?}") }
 }
 
 fn unknown(key: &str, last: &str, known: Vec<&str>) -> String {

@@ -8,6 +8,7 @@ use serde_json::Value;
 use super::resource_name::ResourceName;
 use crate::input::text;
 use crate::scheduling::deserialize_from_str;
+use crate::scheduling::label::is_word;
 
 #[derive(Debug, Clone, PartialEq)]
 pub enum Part {
@@ -44,17 +45,14 @@ pub fn plain(value: &Value) -> String {
 
 impl fmt::Display for FieldPath {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let is_bare = |word: &str, more: &str| {
-            !word.is_empty() && word.chars().all(|c| c.is_ascii_alphanumeric() || more.contains(c))
-        };
         for (at, part) in self.0.iter().enumerate() {
             match part {
-                Part::Key(key) if is_bare(key, "-_") => write!(f, "{}{key}", if at == 0 { "" } else { "." })?,
+                Part::Key(key) if is_word(key, "-_") => write!(f, "{}{key}", if at == 0 { "" } else { "." })?,
                 Part::Key(key) => write!(f, "[{}]", Value::from(key.as_str()))?,
                 Part::Index(index) => write!(f, "[{index}]")?,
                 Part::Items(values) if values.is_empty() => f.write_str("[*]")?,
                 Part::Items(values) => {
-                    let typed = |word: &str| match is_bare(word, "-_./:") {
+                    let typed = |word: &str| match is_word(word, "-_./:") {
                         true => word.to_owned(),
                         false => Value::from(word).to_string(),
                     };

@@ -97,7 +97,8 @@ fn parse(mut rest: &str) -> Option<Vec<Part>> {
 }
 
 fn parse_key(rest: &mut &str) -> Option<Part> {
-    let (mut chars, mut key) = (rest.strip_prefix('.')?.chars(), String::new());
+    let mut chars = rest.strip_prefix('.')?.chars();
+    let mut key = String::new();
     while !chars.as_str().is_empty() && !chars.as_str().starts_with(['.', '[']) {
         key.push(match chars.next()? {
             '\\' => chars.next().filter(|c| !"\\{}".contains(*c))?,
@@ -173,7 +174,8 @@ mod tests {
     fn any_text_is_taken_or_refused_without_a_panic() {
         let pieces =
             ["{", "}", ".", "a", "é", "[", "]", "[?(@", ")]", "==", "=", "'", "\"", "*", "-1", "\\", " "];
-        let (mut rng, mut taken) = (fastrand::Rng::with_seed(1), 0);
+        let mut rng = fastrand::Rng::with_seed(1);
+        let mut taken = 0;
         for _ in 0..20_000 {
             let text = String::from_iter((0..rng.usize(..9)).map(|_| rng.choice(pieces).unwrap()));
             if let Ok(path) = text.parse::<JsonPath>() {

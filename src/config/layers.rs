@@ -24,10 +24,8 @@ pub struct Origins {
 impl Origins {
     /// The place of the first of `keys` that the user set.
     pub fn of(&self, keys: &[&str]) -> Place {
-        keys.iter()
-            .find_map(|&key| self.places.get(key))
-            .cloned()
-            .unwrap_or_else(|| Place::named("the defaults"))
+        let place = keys.iter().find_map(|&key| self.places.get(key));
+        place.cloned().unwrap_or_else(|| Place::named("the defaults"))
     }
 
     pub(super) fn flag(&mut self, key: &str, flag: &str) {

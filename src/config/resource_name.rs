@@ -88,11 +88,8 @@ impl ResourceName {
     /// As far as can be told without the server.
     pub fn is_kind(&self, kind: &str) -> bool {
         let plurals = [format!("{kind}s"), format!("{kind}es"), format!("{}ies", kind.trim_end_matches('y'))];
-        plurals
-            .iter()
-            .map(String::as_str)
-            .chain([kind])
-            .any(|name| name.eq_ignore_ascii_case(self.bare_kind()))
+        let typed = self.bare_kind();
+        kind.eq_ignore_ascii_case(typed) || plurals.iter().any(|plural| plural.eq_ignore_ascii_case(typed))
     }
 
     /// True too if it names no group, or only the start of this one.

@@ -13,7 +13,8 @@ const TOKEN_LIMIT: usize = 4 * WORD_LIMIT;
 
 /// Counts before anything is built, which would take hundreds of times the memory.
 pub fn check<'a>(files: impl IntoIterator<Item = (Place, &'a str)>) -> Result<(), InputError> {
-    let (mut words, mut tokens) = (0, 0);
+    let mut words = 0;
+    let mut tokens = 0;
     for (place, source) in files {
         let mut line = 1;
         for token in Source::new(source).lex() {
@@ -23,11 +24,8 @@ pub fn check<'a>(files: impl IntoIterator<Item = (Place, &'a str)>) -> Result<()
                 Newline => line += 1,
                 MlBasicString | MlLiteralString => {
                     words += 1;
-                    line += source
-                        .get(token.span().start()..token.span().end())
-                        .unwrap_or_default()
-                        .matches('\n')
-                        .count();
+                    let text = source.get(token.span().start()..token.span().end()).unwrap_or_default();
+                    line += text.matches('\n').count();
                 }
                 Atom | BasicString | LiteralString | LeftSquareBracket | LeftCurlyBracket => words += 1,
                 _ => {}
@@ -38,9 +36,8 @@ pub fn check<'a>(files: impl IntoIterator<Item = (Place, &'a str)>) -> Result<()
                 } else {
                     (TOKEN_LIMIT, "tokens")
                 };
-                return Err(place
-                    .line(line)
-                    .error(format!("here the configuration passes the limit of {limit} {what}")));
+                let cause = format!("here the configuration passes the limit of {limit} {what}");
+                return Err(place.line(line).error(cause));
             }
         }
     }

@@ -11,7 +11,7 @@ use super::data::WrittenPatch;
 use super::field::Ignore;
 use super::jsonpath::JsonPath;
 use super::resource_name::ResourceName;
-use crate::scheduling::label::{LabelKey, Labels, is_dns_subdomain};
+use crate::scheduling::label::{LabelKey, Labels, is_dns_subdomain, is_word};
 use crate::scheduling::node::NodeName;
 use crate::scheduling::rules::{Rule, STEP_PREFIX, Target};
 use crate::scheduling::selector::Selector;
@@ -19,7 +19,7 @@ use crate::scheduling::taint::{Taint, TaintPattern};
 use crate::scheduling::{checked_string, deserialize_from_str};
 
 checked_string!(StepName, "the name of a step", |name: &str| {
-    if (1..=63).contains(&name.len()) && name.chars().all(|c| c.is_ascii_alphanumeric() || "-_".contains(c)) {
+    if name.len() <= 63 && is_word(name, "-_") {
         return Ok(());
     }
     Err(format!("bad step name {name:?}: use at most 63 letters, digits, '-' and '_'"))
@@ -178,6 +178,10 @@ impl Apply {
     pub fn is_overlay(&self) -> bool {
         !self.kustomize.as_os_str().is_empty()
     }
+
+    pub fn namespace(&self) -> &str {
+        self.namespace.as_deref().unwrap_or("default")
+    }
 }
 
 impl Wait {
@@ -252,14 +256,12 @@ impl FromStr for Condition {
 
     fn from_str(text: &str) -> Result<Self, String> {
         let word = text.split('=').next().unwrap_or_default();
-        let instead = match word {
-            "create" => Some("exists = true"),
-            "delete" => Some("[absent.NAME], which also deletes the object"),
-            "jsonpath" => Some("the key jsonpath"),
-            _ => None,
-        };
-        if let Some(instead) = instead {
-            return Err(format!("--for={word} is no condition; use {instead}"));
+        let instead = |other| Err(format!("--for={word} is no condition; use {other}"));
+        match word {
+            "create" => return instead("exists = true"),
+            "delete" => return instead("[absent.NAME], which also deletes the object"),
+            "jsonpath" => return instead("the key jsonpath"),
+            _ => {}
         }
         let bare = text.strip_prefix("condition=").unwrap_or(text);
         let (kind, status) = bare.split_once('=').unwrap_or((bare, "True"));

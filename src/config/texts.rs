@@ -36,7 +36,8 @@ impl Texts {
 
     /// A pipe gives its text only once, so that is kept.
     pub fn read_again(&self) -> Self {
-        let (main, mut files) = (self.named.as_deref().unwrap_or(Path::new(DEFAULT_FILE)), Vec::new());
+        let main = self.named.as_deref().unwrap_or(Path::new(DEFAULT_FILE));
+        let mut files = Vec::new();
         match self.files.first() {
             Some(Ok(piped)) if piped.0 == main && main.exists() && !main.is_file() => {
                 files.push(Ok(piped.clone()))
@@ -81,9 +82,9 @@ impl Texts {
         for (path, text) in self.files.iter().flatten() {
             let EarlySettings { wait_for_files, kubeconfig } = toml::from_str(text).unwrap_or_default();
             let beside = |relative: PathBuf| path.parent().unwrap_or(Path::new("")).join(relative);
-            early_settings.wait_for_files = wait_for_files
-                .map(|paths| paths.into_iter().map(beside).collect())
-                .or(early_settings.wait_for_files);
+            if let Some(paths) = wait_for_files {
+                early_settings.wait_for_files = Some(paths.into_iter().map(beside).collect());
+            }
             early_settings.kubeconfig = kubeconfig.map(beside).or(early_settings.kubeconfig);
         }
         early_settings

@@ -2,18 +2,17 @@
 
 use std::collections::BTreeSet;
 
-use super::{NodeRule, Origins, Patch, ResourceName, Settings, Tolerate, Wait};
+use super::{Infra, NodeRule, Origins, Patch, ResourceName, Settings, Tolerate, Wait};
 use crate::input::InputError;
 use crate::scheduling::label::is_dns_subdomain;
 
 pub fn check(settings: &Settings, origins: &Origins) -> Result<(), InputError> {
     if settings.kubeconfig.as_ref().is_some_and(|path| path.as_os_str().is_empty()) {
-        return Err(origins
-            .of(&["kubeconfig"])
-            .error("kubeconfig is empty; name a file, or leave the key out"));
+        let cause = "kubeconfig is empty; name a file, or leave the key out";
+        return Err(origins.of(&["kubeconfig"]).error(cause));
     }
     if settings.infra.enabled {
-        check_infra(settings, origins)?;
+        check_infra(&settings.infra, origins)?;
     }
     check_tables(settings, origins)
 }
@@ -27,78 +26,66 @@ fn check_tables(settings: &Settings, origins: &Origins) -> Result<(), InputError
     for (name, NodeRule { names, selector, .. }) in &settings.nodes {
         let empty = names.as_ref().is_some_and(BTreeSet::is_empty)
             || selector.as_ref().is_some_and(|selector| selector.0.is_empty());
-        refuse(
-            format!("nodes.{name}"),
-            &[
-                (names.is_some() && selector.is_some(), "has both names and selector; keep one"),
-                (
-                    empty,
-                    "has empty names or an empty selector; leave the key out for this node, or use selector = \"kubernetes.io/hostname\" for all",
-                ),
-            ],
-        )?;
+        let faults = [
+            (names.is_some() && selector.is_some(), "has both names and selector; keep one"),
+            (
+                empty,
+                "has empty names or an empty selector; leave the key out for this node, or use selector = \"kubernetes.io/hostname\" for all",
+            ),
+        ];
+        refuse(format!("nodes.{name}"), &faults)?;
     }
     for (name, apply) in &settings.apply {
         let has_path = !apply.path.as_os_str().is_empty();
-        refuse(
-            format!("apply.{name}"),
-            &[
-                (!has_path && !apply.is_overlay(), "needs a path, or kustomize"),
-                (has_path && apply.is_overlay(), "has both path and kustomize; keep one"),
-                (
-                    apply.template && apply.is_overlay(),
-                    "cannot have template with kustomize, which reads its own files",
-                ),
-            ],
-        )?;
+        let faults = [
+            (!has_path && !apply.is_overlay(), "needs a path, or kustomize"),
+            (has_path && apply.is_overlay(), "has both path and kustomize; keep one"),
+            (
+                apply.template && apply.is_overlay(),
+                "cannot have template with kustomize, which reads its own files",
+            ),
+        ];
+        refuse(format!("apply.{name}"), &faults)?;
     }
     let mut releases = BTreeSet::new();
     for (name, helm) in &settings.helm {
-        let (release, namespace) = (helm.release(name), helm.namespace());
-        refuse(
-            format!("helm.{name}"),
-            &[
-                (helm.chart.as_os_str().is_empty(), "needs a chart"),
-                (
-                    release.len() > 53 || !is_dns_subdomain(release),
-                    "needs a release name of at most 53 lower-case letters, digits, '-' and '.'; set release",
-                ),
-                (
-                    namespace.len() > 63 || namespace.contains('.'),
-                    "needs a namespace of at most 63 characters, with no dot",
-                ),
-                (
-                    helm.timeout.is_some_and(|timeout| timeout.0.as_secs() == 0),
-                    "needs a timeout of at least 1s",
-                ),
-                (!releases.insert((release, namespace)), "has the release and namespace of another step"),
-            ],
-        )?;
+        let release = helm.release(name);
+        let namespace = helm.namespace();
+        let faults = [
+            (helm.chart.as_os_str().is_empty(), "needs a chart"),
+            (
+                release.len() > 53 || !is_dns_subdomain(release),
+                "needs a release name of at most 53 lower-case letters, digits, '-' and '.'; set release",
+            ),
+            (
+                namespace.len() > 63 || namespace.contains('.'),
+                "needs a namespace of at most 63 characters, with no dot",
+            ),
+            (helm.timeout.is_some_and(|timeout| timeout.0.as_secs() == 0), "needs a timeout of at least 1s"),
+            (!releases.insert((release, namespace)), "has the release and namespace of another step"),
+        ];
+        refuse(format!("helm.{name}"), &faults)?;
     }
     for (name, Tolerate { daemonset, taints, .. }) in &settings.tolerate {
-        refuse(
-            format!("tolerate.{name}"),
-            &[
-                (daemonset.is_none(), "needs a daemonset"),
-                (taints.as_ref().is_some_and(Vec::is_empty), "has empty taints; leave the key out for all"),
-            ],
-        )?;
+        let faults = [
+            (daemonset.is_none(), "needs a daemonset"),
+            (taints.as_ref().is_some_and(Vec::is_empty), "has empty taints; leave the key out for all"),
+        ];
+        refuse(format!("tolerate.{name}"), &faults)?;
     }
     const NEEDS_OBJECT: &str = "needs a resource with a name, such as \"daemonset/kube-proxy\"";
     let is_named =
         |resource: &Option<ResourceName>| resource.as_ref().is_some_and(|resource| resource.name.is_some());
     for (name, Patch { resource, patch, path, restart, .. }) in &settings.patch {
-        refuse(
-            format!("patch.{name}"),
-            &[
-                (!is_named(resource), NEEDS_OBJECT),
-                (patch.is_some() == path.is_some(), "needs either a patch or a path"),
-                (
-                    restart.iter().any(|workload| workload.name.is_none() || workload.workload().is_none()),
-                    "can restart only a Deployment, DaemonSet or StatefulSet, as in \"daemonset/kube-proxy\"",
-                ),
-            ],
-        )?;
+        let faults = [
+            (!is_named(resource), NEEDS_OBJECT),
+            (patch.is_some() == path.is_some(), "needs either a patch or a path"),
+            (
+                restart.iter().any(|workload| workload.name.is_none() || workload.workload().is_none()),
+                "can restart only a Deployment, DaemonSet or StatefulSet, as in \"daemonset/kube-proxy\"",
+            ),
+        ];
+        refuse(format!("patch.{name}"), &faults)?;
     }
     for (name, absent) in &settings.absent {
         refuse(format!("absent.{name}"), &[(!is_named(&absent.resource), NEEDS_OBJECT)])?;
@@ -109,35 +96,31 @@ fn check_tables(settings: &Settings, origins: &Origins) -> Result<(), InputError
         let choices = count([is_named(resource), selector.is_some(), *all]);
         let goals = count([condition.is_some(), jsonpath.is_some(), exists.is_some()]);
         let rolls_out = resource.as_ref().and_then(ResourceName::workload).is_some();
-        refuse(
-            format!("wait.{name}"),
-            &[
-                (resource.is_none(), "needs a resource, such as \"deployment/coredns\""),
-                (
-                    choices > 1 || (choices == 0 && !this_node),
-                    "needs either a name in its resource or a selector, or all = true",
-                ),
-                (
-                    *this_node && !resource.iter().any(|resource| resource.is_kind("Pod")),
-                    "has this_node, which is only for pods",
-                ),
-                (
-                    *exists == Some(false),
-                    "cannot wait for an object to go; [absent.NAME] deletes one and waits",
-                ),
-                (goals > 1, "takes only one of condition, jsonpath and exists"),
-                (
-                    !rolls_out && goals == 0,
-                    "needs a condition, a jsonpath or exists = true: only a Deployment, DaemonSet or StatefulSet has a rollout",
-                ),
-            ],
-        )?;
+        let faults = [
+            (resource.is_none(), "needs a resource, such as \"deployment/coredns\""),
+            (
+                choices > 1 || (choices == 0 && !this_node),
+                "needs either a name in its resource or a selector, or all = true",
+            ),
+            (
+                *this_node && !resource.iter().any(|resource| resource.is_kind("Pod")),
+                "has this_node, which is only for pods",
+            ),
+            (*exists == Some(false), "cannot wait for an object to go; [absent.NAME] deletes one and waits"),
+            (goals > 1, "takes only one of condition, jsonpath and exists"),
+            (
+                !rolls_out && goals == 0,
+                "needs a condition, a jsonpath or exists = true: only a Deployment, DaemonSet or StatefulSet has a rollout",
+            ),
+        ];
+        refuse(format!("wait.{name}"), &faults)?;
     }
     Ok(())
 }
 
-fn check_infra(Settings { infra, .. }: &Settings, origins: &Origins) -> Result<(), InputError> {
-    let (min, count, named) = (infra.min, infra.count, infra.names.len());
+fn check_infra(infra: &Infra, origins: &Origins) -> Result<(), InputError> {
+    let Infra { min, count, .. } = *infra;
+    let named = infra.names.len();
     if infra.labels.is_empty() {
         let cause = "infra.labels is empty; give a label, or set infra.enabled = false";
         return Err(origins.of(&["infra.labels"]).error(cause));
