@@ -17,7 +17,8 @@ pub struct Cause {
 
 impl Cause {
     pub(super) fn new(code: &'static str, text: impl Into<String>, remedy: impl Into<String>) -> Self {
-        let (text, remedy) = (text.into(), remedy.into());
+        let text = text.into();
+        let remedy = remedy.into();
         Self { code, objects: Vec::new(), text, remedy, command: Vec::new(), is_tentative: false }
     }
 

@@ -13,6 +13,16 @@ const PROBE_FAILURES: u32 = 10;
 /// The kubelet too forgives a container's restarts after a run of this length.
 const RESTART_RESET_PERIOD: Duration = Duration::from_secs(600);
 
+/// A container, with the Events that may be about it.
+#[derive(Clone, Copy)]
+struct Subject<'a> {
+    container: &'a Container,
+    /// Such as `init container setup`.
+    who: &'a str,
+    events: &'a [&'a Warning],
+    now: SystemTime,
+}
+
 pub fn of_container(
     pod: &PodHealth,
     container: &Container,
@@ -25,6 +35,7 @@ pub fn of_container(
         |event: &&Warning| event.object.field_path.is_empty() || event.object.field_path.ends_with(&path);
     let events: Vec<_> = events.iter().copied().filter(is_ours).collect();
     let who = format!("{}container {name}", if container.is_init { "init " } else { "" });
+    let subject = Subject { container, who: &who, events: &events, now };
     match waiting.reason.as_str() {
         "ErrImagePull"
         | "ImagePullBackOff"
@@ -48,31 +59,21 @@ pub fn of_container(
         "CreateContainerError" | "RunContainerError" => {
             Some(not_started(format!("{who} cannot be started: {}", quote::runtime_error(&waiting.message))))
         }
-        _ => match crash(pod, container, &who, &events, now) {
-            Some(crash) => Some(ended_by_probe(container, &who, &events, &crash, now).unwrap_or(crash)),
-            None => container.running_since.and_then(|_| {
-                failed_probe(container, &who, &["Readiness", "Startup", "Liveness"], &events, now)
-            }),
+        _ => match crash(pod, subject) {
+            Some(crash) => Some(ended_by_probe(subject, &crash).unwrap_or(crash)),
+            None if container.running_since.is_none() => None,
+            None => failed_probe(subject, &["Readiness", "Startup", "Liveness"]),
         },
     }
 }
 
 /// The kubelet ends a container for two of the probes, and its exit code is then that of the signal.
-fn ended_by_probe(
-    container: &Container,
-    who: &str,
-    events: &[&Warning],
-    crash: &Cause,
-    now: SystemTime,
-) -> Option<Cause> {
-    let exit = container
-        .exit
-        .as_ref()
-        .filter(|exit| exit.reason != "OOMKilled" && matches!(exit.code, 0 | 137 | 143))?;
-    let in_that_run = Vec::from_iter(
-        events.iter().copied().filter(|event| event.last.is_none() || event.last >= exit.started),
-    );
-    let probe = failed_probe(container, who, &["Liveness", "Startup"], &in_that_run, now)?;
+fn ended_by_probe(subject: Subject<'_>, crash: &Cause) -> Option<Cause> {
+    let exit = subject.container.exit.as_ref();
+    let exit = exit.filter(|exit| exit.reason != "OOMKilled" && matches!(exit.code, 0 | 137 | 143))?;
+    let is_in_that_run = |event: &&Warning| event.last.is_none() || event.last >= exit.started;
+    let events = Vec::from_iter(subject.events.iter().copied().filter(is_in_that_run));
+    let probe = failed_probe(Subject { events: &events, ..subject }, &["Liveness", "Startup"])?;
     let text = format!("{}, and is restarted for it (exit code {})", probe.text, exit.code);
     Some(Cause { text, is_tentative: crash.is_tentative, ..probe })
 }
@@ -85,24 +86,19 @@ fn not_started(text: String) -> Cause {
 pub fn missing_reference(text: &str) -> Option<Cause> {
     let words = text.to_lowercase();
     let lacks = |kind: &str| words.contains(&format!("{kind} \"")) && words.contains("\" not found");
-    let remedy = match () {
-        () if lacks("secret") => "create that Secret in the pod's namespace",
-        () if lacks("configmap") => "create that ConfigMap in the pod's namespace",
-        () if words.contains("couldn't find key") || words.contains("references non-existent") => {
-            "add that key"
-        }
-        () => return None,
+    let remedy = if lacks("secret") {
+        "create that Secret in the pod's namespace"
+    } else if lacks("configmap") {
+        "create that ConfigMap in the pod's namespace"
+    } else if words.contains("couldn't find key") || words.contains("references non-existent") {
+        "add that key"
+    } else {
+        return None;
     };
     Some(Cause::new("reference-missing", text, remedy))
 }
 
-fn crash(
-    pod: &PodHealth,
-    container: &Container,
-    who: &str,
-    events: &[&Warning],
-    now: SystemTime,
-) -> Option<Cause> {
+fn crash(pod: &PodHealth, Subject { container, who, events, now }: Subject<'_>) -> Option<Cause> {
     let exit = container.exit.as_ref();
     let is_held_back = container.waiting.reason == "CrashLoopBackOff";
     let was_short = |exit: &Exit| {
@@ -139,20 +135,13 @@ fn crash(
     Some(Cause::new("container-crashing", text, remedy).tentative_if(!loops).shown_by(&logs))
 }
 
-fn failed_probe(
-    container: &Container,
-    who: &str,
-    kinds: &[&str],
-    events: &[&Warning],
-    now: SystemTime,
-) -> Option<Cause> {
-    let (event, kind, result) =
-        events.iter().filter(|event| event.reason == "Unhealthy").find_map(|event| {
-            let (kind, result) = event.message.split_once(" probe ")?;
-            kinds
-                .contains(&kind)
-                .then(|| (event, kind.to_lowercase(), result.split_once(": ").unwrap_or_default().1))
-        })?;
+fn failed_probe(Subject { container, who, events, now }: Subject<'_>, kinds: &[&str]) -> Option<Cause> {
+    let mut failures = events.iter().filter(|event| event.reason == "Unhealthy");
+    let (event, kind, result) = failures.find_map(|event| {
+        let (kind, result) = event.message.split_once(" probe ")?;
+        let (_, result) = result.split_once(": ").unwrap_or_default();
+        kinds.contains(&kind).then(|| (event, kind.to_lowercase(), result))
+    })?;
     let result = quote::probe_result(result).map(|result| format!(": {result}")).unwrap_or_default();
     let remedy = "see what it waits for in its log, or correct the probe";
     let cause = Cause::new("probe-failing", format!("{who} fails its {kind} probe{result}"), remedy);

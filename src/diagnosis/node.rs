@@ -28,11 +28,8 @@ fn helpers<'a>(node: &Node, pods: &[&'a PodHealth]) -> Vec<&'a PodHealth> {
 pub fn is_starting(node: &Node, pods: &[&PodHealth], warnings: &Warnings<'_>, now: SystemTime) -> bool {
     let helpers = helpers(node, pods);
     let is_new = |pod: &&PodHealth| {
-        is_within(
-            if pod.is_ready { STARTUP_GRACE_PERIOD } else { PLUGIN_STARTUP_TIME },
-            pod.ready_since.or(pod.since.max(pod.last_exit)),
-            now,
-        )
+        let span = if pod.is_ready { STARTUP_GRACE_PERIOD } else { PLUGIN_STARTUP_TIME };
+        is_within(span, pod.ready_since.or(pod.since.max(pod.last_exit)), now)
     };
     node.ailment.as_ref().is_none_or(|ailment| ailment.lacks_network())
         && helpers.iter().any(is_new)
@@ -46,7 +43,8 @@ pub fn of_node(node: &Node, pods: &[&PodHealth], warnings: &Warnings<'_>, now: S
         none if none.is_empty() => none,
         words => format!(" ({words})"),
     };
-    let (name, mut is_tentative) = (&node.name, false);
+    let name = &node.name;
+    let mut is_tentative = false;
     let mut cause = Cause::new("node-not-ready", format!("{name} is not Ready{said}"), "")
         .shown_by(&["describe", "node", name]);
     cause.objects.push(format!("node/{name}"));

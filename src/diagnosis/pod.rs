@@ -25,14 +25,10 @@ pub fn of_pods<'a>(
     let describe = |(cause, pods): (Cause, Vec<&PodHealth>)| {
         let first = pods.first()?;
         let workload = first.workload.iter().map(|(kind, name)| format!("{kind}/{}/{name}", first.namespace));
+        let names = pods.iter().map(|pod| format!("pod/{}/{}", pod.namespace, pod.name));
         let others = if pods.len() > 1 { format!(" and {} more", pods.len() - 1) } else { String::new() };
-        Some(Cause {
-            objects: workload
-                .chain(pods.iter().map(|pod| format!("pod/{}/{}", pod.namespace, pod.name)))
-                .collect(),
-            text: format!("pod {}{others}: {}", first.name, cause.text),
-            ..cause
-        })
+        let text = format!("pod {}{others}: {}", first.name, cause.text);
+        Some(Cause { objects: workload.chain(names).collect(), text, ..cause })
     };
     groups.into_values().filter_map(describe).collect()
 }
@@ -45,10 +41,8 @@ pub(super) fn of_pod(pod: &PodHealth, warnings: &Warnings<'_>, now: SystemTime) 
     // A lasting cause comes before the last exit of a container that now waits for something else.
     let of_containers =
         pod.containers.iter().filter_map(|container| of_container(pod, container, &events, now));
-    let cause = (of_containers
-        .chain(before_containers(pod, &events, now))
-        .min_by_key(|cause| cause.is_tentative))
-    .or_else(|| {
+    let causes = of_containers.chain(before_containers(pod, &events, now));
+    let cause = causes.min_by_key(|cause| cause.is_tentative).or_else(|| {
         let text = format!("the kubelet has ended it: {}", quote::message(pod.failure.as_ref()?));
         Some(Cause::new("pod-failed", text, "give it the resources that it needs, or free them on the node"))
     })?;

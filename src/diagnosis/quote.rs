@@ -6,7 +6,8 @@ const MAX_QUOTE_LENGTH: usize = 400;
 
 /// A registry's download links carry their credentials in the query, and runc can quote a variable's value.
 pub fn message(words: &str) -> String {
-    let (mut kept, mut rest) = (String::new(), words.trim());
+    let mut kept = String::new();
+    let mut rest = words.trim();
     if let Some(at) = rest.find("invalid environment variable") {
         return message(rest.split_at(at).0) + " an environment variable is invalid";
     }

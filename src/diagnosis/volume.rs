@@ -23,41 +23,28 @@ pub fn before_containers(pod: &PodHealth, events: &[&Warning], now: SystemTime) 
     let is_summary = |event: &Warning| {
         event.message.starts_with("Unable to attach or mount") && event.message.contains("timed out")
     };
-    let mut current = Vec::from_iter(
-        events
-            .iter()
-            .filter(|event| !pod.has_sandbox && (event.last.is_none() || event.last >= pod.last_exit)),
-    );
+    let is_current =
+        |event: &Warning| !pod.has_sandbox && (event.last.is_none() || event.last >= pod.last_exit);
+    let mut current = Vec::from_iter(events.iter().filter(|event| is_current(event)));
     current.sort_by_key(|event| is_summary(event));
     current.into_iter().find_map(|event| {
         let cause = match event.reason.as_str() {
             "FailedMount" | "FailedAttachVolume" | "FailedMapVolume" => {
                 let text = quote::message(&event.message);
                 let may_pass = is_new && PASSING.iter().any(|words| text.contains(words));
-                let other = || {
-                    Cause::new(
-                        "volume-unavailable",
-                        &text,
-                        "provide that volume, or start its storage driver",
-                    )
-                };
+                let remedy = "provide that volume, or start its storage driver";
+                let other = || Cause::new("volume-unavailable", &text, remedy);
                 missing_reference(&text).unwrap_or_else(other).tentative_if(may_pass)
             }
             "FailedCreatePodSandBox" => {
                 // Each attempt has an id of its own.
                 let is_id =
                     |part: &str| part.len() == 64 && part.bytes().all(|byte| byte.is_ascii_hexdigit());
-                let parts = Vec::from_iter(
-                    event.message.split('"').map(|part| if is_id(part) { "..." } else { part }),
-                );
-                let text =
-                    format!("its sandbox cannot be created: {}", quote::runtime_error(&parts.join("\"")));
-                Cause::new(
-                    "sandbox-failed",
-                    text,
-                    "mend the network plugin or the container runtime on its node",
-                )
-                .tentative_if(is_new)
+                let parts = event.message.split('"').map(|part| if is_id(part) { "..." } else { part });
+                let error = quote::runtime_error(&Vec::from_iter(parts).join("\""));
+                let text = format!("its sandbox cannot be created: {error}");
+                let remedy = "mend the network plugin or the container runtime on its node";
+                Cause::new("sandbox-failed", text, remedy).tentative_if(is_new)
             }
             _ => return None,
         };
@@ -74,28 +61,20 @@ pub fn of_claims<'a>(
     let mut causes = BTreeMap::new();
     let may_lack_volume =
         |pod: &&Pod| pod.refusal.as_ref().is_none_or(|why| why.to_lowercase().contains("volume"));
-    for (pod, claim) in pods
-        .into_iter()
-        .filter(may_lack_volume)
-        .flat_map(|pod| pod.claims.iter().map(move |claim| (pod, claim)))
-    {
+    let pods = pods.into_iter().filter(may_lack_volume);
+    for (pod, claim) in pods.flat_map(|pod| pod.claims.iter().map(move |claim| (pod, claim))) {
         let events = events.about("PersistentVolumeClaim", [&pod.namespace, claim, ""]);
         let find = |reason: &&str| events.iter().find(|event| event.reason == *reason);
         let reasons =
             ["ProvisioningSucceeded", "ProvisioningFailed", "ExternalProvisioning", "FailedBinding"];
-        let Some(event) =
-            reasons.iter().find_map(find).filter(|event| event.reason != "ProvisioningSucceeded")
-        else {
-            continue;
-        };
+        let event = reasons.iter().find_map(find).filter(|event| event.reason != "ProvisioningSucceeded");
+        let Some(event) = event else { continue };
         let text = format!("the claim {claim} has no volume: {}", quote::message(&event.message));
-        let mut cause =
-            Cause::new("volume-unavailable", text, "provide its storage class, or start its storage driver")
-                .shown_by(&["describe", "-n", &pod.namespace, &format!("pvc/{claim}")])
-                .tentative_if(
-                    event.reason == "ExternalProvisioning"
-                        && is_within(STARTUP_GRACE_PERIOD, pod.created, now),
-                );
+        let remedy = "provide its storage class, or start its storage driver";
+        let is_new = is_within(STARTUP_GRACE_PERIOD, pod.created, now);
+        let mut cause = Cause::new("volume-unavailable", text, remedy)
+            .shown_by(&["describe", "-n", &pod.namespace, &format!("pvc/{claim}")])
+            .tentative_if(event.reason == "ExternalProvisioning" && is_new);
         cause.objects.push(format!("persistentvolumeclaim/{}/{claim}", pod.namespace));
         causes.insert((&pod.namespace, claim), cause);
     }

@@ -47,12 +47,8 @@ pub fn of_workload(
         })?,
     };
     let target = format!("{}/{}", resource.kind.to_lowercase(), address.name);
-    Some(Cause { objects: vec![address.to_string()], ..cause }.shown_by(&[
-        "describe",
-        "-n",
-        &address.namespace,
-        &target,
-    ]))
+    let cause = cause.shown_by(&["describe", "-n", &address.namespace, &target]);
+    Some(Cause { objects: vec![address.to_string()], ..cause })
 }
 
 /// An Event stays for an hour after its cause has gone.
@@ -114,14 +110,12 @@ pub fn refusal(
     let may_pass =
         why.contains("serviceaccount \"default\" not found") || why.contains("status unknown for quota");
     let created = humantime::parse_rfc3339(workload.text("/metadata/creationTimestamp")).ok();
-    let cause = match () {
-        () if why.contains("error looking up service account") => {
-            Cause::new("reference-missing", text, "create that ServiceAccount")
-        }
-        () if why.contains("quota") => {
-            Cause::new("pods-refused", text, "raise the quota, or fit the pods' requests and limits to it")
-        }
-        () => Cause::new("pods-refused", text, "change the pod template, or the policy that refuses it"),
+    let cause = if why.contains("error looking up service account") {
+        Cause::new("reference-missing", text, "create that ServiceAccount")
+    } else if why.contains("quota") {
+        Cause::new("pods-refused", text, "raise the quota, or fit the pods' requests and limits to it")
+    } else {
+        Cause::new("pods-refused", text, "change the pod template, or the policy that refuses it")
     };
     Some(cause.tentative_if(may_pass && is_within(STARTUP_GRACE_PERIOD, created, now)))
 }

@@ -9,7 +9,8 @@ use crate::api::wire::object::Object;
 use crate::diagnosis::{self, Cause, Warnings};
 
 pub fn findings(snapshot: &Snapshot) -> Vec<Finding> {
-    let (warnings, now) = (Warnings::new(&snapshot.warnings), snapshot.taken);
+    let warnings = Warnings::new(&snapshot.warnings);
+    let now = snapshot.taken;
     // A cordon is someone's word that the node is being worked on.
     let nodes = snapshot.nodes.iter().filter(|node| !node.cordoned && !node.deleting && !node.ready);
     let mut causes: Vec<_> =
@@ -52,10 +53,8 @@ fn created(workload: &Object) -> &str {
 /// For each CronJob, when its last good run began. It keeps a failed one long after that.
 fn last_successes<'a>(workloads: &'a [(&ApiResource, Object)]) -> BTreeMap<&'a str, &'a str> {
     let mut last = BTreeMap::new();
-    for (_, job) in workloads
-        .iter()
-        .filter(|(_, job)| !owner(job).is_empty() && !job.text("/status/completionTime").is_empty())
-    {
+    let has_succeeded = |job: &Object| !job.text("/status/completionTime").is_empty();
+    for (_, job) in workloads.iter().filter(|(_, job)| !owner(job).is_empty() && has_succeeded(job)) {
         let known = last.entry(owner(job)).or_default();
         *known = created(job).max(*known);
     }

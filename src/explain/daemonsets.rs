@@ -38,18 +38,15 @@ fn tell(taint: &Taint, harm: Harm, would: bool) -> String {
 }
 
 pub fn findings(snapshot: &Snapshot, imagined: &[Taint]) -> Vec<Finding> {
-    snapshot
-        .daemonsets
-        .iter()
-        .filter_map(|daemonset| examine(snapshot, daemonset, imagined))
-        .flatten()
-        .collect()
+    let daemonsets = snapshot.daemonsets.iter();
+    daemonsets.filter_map(|daemonset| examine(snapshot, daemonset, imagined)).flatten().collect()
 }
 
 fn examine(snapshot: &Snapshot, daemonset: &Object, imagined: &[Taint]) -> Option<Vec<Finding>> {
     let address = daemonset.address(&ApiResource::workload("DaemonSet"));
     let spec = Spec::of(daemonset).filter(|spec| is_critical(&address.namespace, spec))?;
-    let (host_network, demands) = (spec.host_network, spec.into_demands());
+    let host_network = spec.host_network;
+    let demands = spec.into_demands();
     let tolerations = toleration::of_daemon(&demands.tolerations, host_network);
     let nodes: Vec<_> =
         snapshot.nodes.iter().filter(|node| demands.mismatches(node).next().is_none()).collect();
@@ -80,16 +77,17 @@ fn examine(snapshot: &Snapshot, daemonset: &Object, imagined: &[Taint]) -> Optio
 }
 
 fn guard(code: &'static str, daemonset: &ObjectRef, cause: String, own: &[Toleration]) -> Finding {
-    let (path, all) = ("/spec/template/spec/tolerations", Toleration::of_all());
+    let ObjectRef { namespace, name, .. } = daemonset;
+    let path = "/spec/template/spec/tolerations";
+    let all = Toleration::of_all();
     let (path, value) =
         if own.is_empty() { (path.into(), json!([all])) } else { (format!("{path}/0"), json!(all)) };
-    let (patch, ObjectRef { namespace, name, .. }) =
-        (json!([{ "op": "add", "path": path, "value": value }]).to_string(), daemonset);
+    let patch = json!([{ "op": "add", "path": path, "value": value }]).to_string();
     let command =
         kubectl(&["patch", "-n", namespace, &format!("daemonset/{name}"), "--type=json", "-p", &patch]);
     let step: String =
         name.chars().take(63).map(|c| if c.is_ascii_alphanumeric() { c } else { '-' }).collect();
     let [namespace, name] = [namespace, name].map(|text| toml::Value::from(text.as_str()));
     Finding::new(code, vec![daemonset.to_string()], cause, vec![command])
-        .or_configure(format!("[tolerate.{step}]\nnamespace = {namespace}\ndaemonset = {name}"))
+        .or_configure(Some(format!("[tolerate.{step}]\nnamespace = {namespace}\ndaemonset = {name}")))
 }

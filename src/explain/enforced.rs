@@ -29,13 +29,8 @@ const ORDINARY: [&str; 8] = [
 /// The command that takes a taint off a node for good, as far as we know how.
 pub fn removal(snapshot: &Snapshot, node: &str, taint: &Taint) -> String {
     if snapshot.openshift_enforces && taint.key == ROLE_KEYS[0] {
-        return kubectl(&[
-            "patch",
-            "schedulers.config.openshift.io/cluster",
-            "--type=merge",
-            "-p",
-            r#"{"spec":{"mastersSchedulable":true}}"#,
-        ]);
+        let patch = r#"{"spec":{"mastersSchedulable":true}}"#;
+        return kubectl(&["patch", "schedulers.config.openshift.io/cluster", "--type=merge", "-p", patch]);
     }
     kubectl(&["taint", "node", node, &format!("{}:{}-", taint.key, taint.effect)])
 }
@@ -49,11 +44,8 @@ fn evidence(snapshot: &Snapshot, node: &Node, whole: &Object, taint: &Taint) -> 
     if snapshot.openshift_enforces && taint.key == ROLE_KEYS[0] {
         return Some("OpenShift's machine-config controller puts it back while the Scheduler has mastersSchedulable: false".into());
     }
-    let fight = node
-        .condition
-        .as_ref()
-        .filter(|condition| condition.reason == "Blocked")
-        .and_then(|condition| condition.message.strip_prefix(&format!("{UNTAINT}: ")));
+    let blocked = node.condition.as_ref().filter(|condition| condition.reason == "Blocked");
+    let fight = blocked.and_then(|condition| condition.message.strip_prefix(&format!("{UNTAINT}: ")));
     // An installer sets the role label too, and a writer of other taints has its own business.
     let installers = writers(whole, &["metadata", "labels", &taint.key]);
     let alone = node.taints.iter().all(|taint| taint.marks_control_plane() || taint.follows_node_state());
@@ -81,12 +73,9 @@ pub fn findings(snapshot: &Snapshot, untaint: &Untaint) -> Vec<Finding> {
     let mut groups = BTreeMap::<_, Vec<_>>::new();
     for whole in &snapshot.tainted {
         let node = snapshot.nodes.iter().find(|node| node.name == whole.text("/metadata/name"));
-        let node = node.filter(|node| untaint.covers(&node.name));
-        for (node, taint) in
-            node.into_iter().flat_map(|node| node.taints.iter().map(move |taint| (node, taint)))
-        {
-            if let Some(why) = evidence(snapshot, node, whole, taint).filter(|_| taint.marks_control_plane())
-            {
+        let Some(node) = node.filter(|node| untaint.covers(&node.name)) else { continue };
+        for taint in node.taints.iter().filter(|taint| taint.marks_control_plane()) {
+            if let Some(why) = evidence(snapshot, node, whole, taint) {
                 groups.entry((taint, why)).or_default().push(node.name.as_str());
             }
         }
@@ -95,17 +84,9 @@ pub fn findings(snapshot: &Snapshot, untaint: &Untaint) -> Vec<Finding> {
         let mut commands: Vec<_> = nodes.iter().map(|node| removal(snapshot, node, taint)).collect();
         commands.dedup();
         let cause = format!("{taint} is enforced on {}: {why}", text::some_of(&nodes, ", "));
-        let finding = Finding::new(
-            "taint-enforced",
-            nodes.iter().map(|name| format!("node/{name}")).collect(),
-            cause,
-            commands,
-        );
-        if snapshot.openshift_enforces {
-            finding.or_configure("[openshift]\nmasters_schedulable = true")
-        } else {
-            finding
-        }
+        let objects = nodes.iter().map(|name| format!("node/{name}")).collect();
+        let config = snapshot.openshift_enforces.then(|| "[openshift]\nmasters_schedulable = true".into());
+        Finding::new("taint-enforced", objects, cause, commands).or_configure(config)
     };
     groups.into_iter().map(describe).collect()
 }

@@ -4,6 +4,7 @@ use serde::Serialize;
 
 use crate::diagnosis::Cause;
 use crate::input::text;
+use crate::scheduling::label::is_word;
 use crate::scheduling::pending::Rejection;
 
 #[derive(Serialize)]
@@ -30,13 +31,8 @@ pub struct Remedy {
 
 impl Finding {
     pub fn new(code: &'static str, objects: Vec<String>, cause: String, commands: Vec<String>) -> Self {
-        Self {
-            code,
-            objects,
-            cause,
-            remedy: Remedy { advice: None, commands, config: None },
-            rejections: Vec::new(),
-        }
+        let remedy = Remedy { advice: None, commands, config: None };
+        Self { code, objects, cause, remedy, rejections: Vec::new() }
     }
 
     pub fn advising(mut self, advice: impl Into<String>) -> Self {
@@ -44,8 +40,8 @@ impl Finding {
         self
     }
 
-    pub fn or_configure(mut self, config: impl Into<String>) -> Self {
-        self.remedy.config = Some(config.into());
+    pub fn or_configure(mut self, config: Option<String>) -> Self {
+        self.remedy.config = config;
         self
     }
 }
@@ -59,11 +55,8 @@ impl From<Cause> for Finding {
 
 /// Each argument stays one word to a POSIX shell.
 pub fn kubectl(args: &[&str]) -> String {
-    let is_plain = |arg: &str| {
-        !arg.is_empty() && arg.chars().all(|c| c.is_ascii_alphanumeric() || "-_./:=,".contains(c))
-    };
     let quote = |&arg: &&str| {
-        if is_plain(arg) { arg.to_owned() } else { format!("'{}'", arg.replace('\'', r"'\''")) }
+        if is_word(arg, "-_./:=,") { arg.to_owned() } else { format!("'{}'", arg.replace('\'', r"'\''")) }
     };
     format!("kubectl {}", text::join(args.iter().map(quote), " "))
 }

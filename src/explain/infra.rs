@@ -18,11 +18,8 @@ pub fn findings(snapshot: &Snapshot, settings: &config::Infra) -> Vec<Finding> {
     let usual = roles.chain(["region=infra".into()]).filter_map(|text| text.parse().ok());
     let markers: BTreeMap<_, Labels> =
         usual.chain([settings.labels.clone()]).map(|labels| (labels.to_string(), labels)).collect();
-    markers
-        .values()
-        .filter(|labels| !labels.is_empty())
-        .filter_map(|labels| examine(snapshot, settings, labels))
-        .collect()
+    let markers = markers.values().filter(|labels| !labels.is_empty());
+    markers.filter_map(|labels| examine(snapshot, settings, labels)).collect()
 }
 
 fn examine(snapshot: &Snapshot, settings: &config::Infra, labels: &Labels) -> Option<Finding> {
@@ -39,32 +36,21 @@ fn examine(snapshot: &Snapshot, settings: &config::Infra, labels: &Labels) -> Op
         (None, Obstacle::Cordoned) => (kubectl(&["uncordon", &first.name]), None),
         (None, Obstacle::Taint(taint)) if !taint.follows_node_state() => {
             let tolerated = format!("{table}\ntolerate = {}", toml::Value::from(vec![taint.to_string()]));
-            (
-                enforced::removal(snapshot, &first.name, taint),
-                (!taint.marks_control_plane()).then_some(tolerated),
-            )
+            let removal = enforced::removal(snapshot, &first.name, taint);
+            (removal, (!taint.marks_control_plane()).then_some(tolerated))
         }
         (None, _) => (kubectl(&["describe", "node", &first.name]), None),
     };
     let reasons =
         text::some_of(stuck.iter().map(|(node, obstacle)| format!("{} {obstacle}", node.name)), ", ");
     let objects = stuck.iter().map(|(node, _)| format!("node/{}", node.name)).collect();
-    let mut finding = Finding::new(
-        "infra-unschedulable",
-        objects,
-        format!("{labels} is only on nodes that cannot take pods: {reasons}"),
-        vec![command],
-    );
-    finding.remedy.config = config;
-    Some(finding)
+    let cause = format!("{labels} is only on nodes that cannot take pods: {reasons}");
+    Some(Finding::new("infra-unschedulable", objects, cause, vec![command]).or_configure(config))
 }
 
 fn label(node: &Node, labels: &Labels) -> String {
     let pairs: Vec<_> = labels.iter().map(|(key, value)| format!("{key}={value}")).collect();
-    kubectl(
-        &["label", "--overwrite", "node", &node.name]
-            .into_iter()
-            .chain(pairs.iter().map(String::as_str))
-            .collect::<Vec<_>>(),
-    )
+    let mut arguments = vec!["label", "--overwrite", "node", &node.name];
+    arguments.extend(pairs.iter().map(String::as_str));
+    kubectl(&arguments)
 }

@@ -15,15 +15,14 @@ const READ_ANNOTATION: &str = "upstream from 1.27, and OpenShift from 4.14";
 const READ_ONLY_ANNOTATION: &str = "upstream 1.27 to 1.35";
 
 pub fn findings(snapshot: &Snapshot) -> Vec<Finding> {
-    let scalable = snapshot
-        .machinesets
-        .iter()
-        .filter(|(resource, object)| machineset::scales_from_zero(resource, object));
+    let sets = snapshot.machinesets.iter();
+    let scalable = sets.filter(|(resource, object)| machineset::scales_from_zero(resource, object));
     scalable.filter_map(|(resource, object)| examine(resource, object)).flatten().collect()
 }
 
 fn examine(resource: &ApiResource, object: &Object) -> Option<Vec<Finding>> {
-    let (set, address) = (machineset::read(resource, object)?, object.address(resource));
+    let set = machineset::read(resource, object)?;
+    let address = object.address(resource);
     let target = format!("{}.{}/{}", resource.plural, resource.group(), address.name);
     let finding = |code, cause, command| Finding::new(code, vec![address.to_string()], cause, vec![command]);
 
@@ -39,18 +38,13 @@ fn examine(resource: &ApiResource, object: &Object) -> Option<Vec<Finding>> {
         let cause = format!(
             "spec.template.spec.taints is malformed ({faults}); this affects autoscalers that read the spec: {READ_SPEC}"
         );
-        findings.push(finding(
-            "machineset-taints-malformed",
-            cause,
-            kubectl(&["edit", "-n", &address.namespace, &target]),
-        ));
+        let edit = kubectl(&["edit", "-n", &address.namespace, &target]);
+        findings.push(finding("machineset-taints-malformed", cause, edit));
     }
     let missing = text::some_of(set.missing(), ", ");
     if !odd.is_empty() {
-        let (odd, taints) = (
-            text::some_of(odd.iter().map(|entry| format!("{entry:?}")), ", "),
-            text::some_of(&set.taints, ", "),
-        );
+        let odd = text::some_of(odd.iter().map(|entry| format!("{entry:?}")), ", ");
+        let taints = text::some_of(&set.taints, ", ");
         let cause = format!(
             "the autoscaler's annotation has {odd}, which is unreadable or at odds with the taints [{taints}]; this affects autoscalers that read the annotation: {READ_ANNOTATION}"
         );
@@ -59,10 +53,8 @@ fn examine(resource: &ApiResource, object: &Object) -> Option<Vec<Finding>> {
         let cause = format!(
             "the autoscaler's annotation lacks {missing}, so it may add nodes for pods that cannot run there; this affects autoscalers that read only the annotation: {READ_ONLY_ANNOTATION}"
         );
-        findings.push(
-            finding("machineset-taints-missing", cause, annotate)
-                .or_configure("[machinesets]\nmirror_taints = true"),
-        );
+        let config = "[machinesets]\nmirror_taints = true".into();
+        findings.push(finding("machineset-taints-missing", cause, annotate).or_configure(Some(config)));
     }
     Some(findings)
 }

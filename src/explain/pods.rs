@@ -16,10 +16,8 @@ use crate::scheduling::toleration::Toleration;
 const PODS_WITH_COMMANDS: usize = 8;
 
 pub fn findings(snapshot: &Snapshot, untaint: &Untaint) -> Vec<Finding> {
-    pending::diagnose(&snapshot.pods, &snapshot.nodes)
-        .into_iter()
-        .filter_map(|found| describe(snapshot, untaint, found))
-        .collect()
+    let diagnoses = pending::diagnose(&snapshot.pods, &snapshot.nodes);
+    diagnoses.into_iter().filter_map(|found| describe(snapshot, untaint, found)).collect()
 }
 
 fn describe(snapshot: &Snapshot, untaint: &Untaint, found: Diagnosis<'_>) -> Option<Finding> {
@@ -32,17 +30,12 @@ fn describe(snapshot: &Snapshot, untaint: &Untaint, found: Diagnosis<'_>) -> Opt
         workload.chain(found.pods.iter().map(|pod| format!("pod/{}/{}", pod.namespace, pod.name))).collect();
     let (code, commands) = match found.nearest {
         Some(node) => ("pod-rejected", admit(snapshot, untaint, first, &found.pods, node)),
-        None => (
-            "pod-unscheduled",
-            vec![kubectl(&["describe", "-n", &first.namespace, &format!("pod/{}", first.name)])],
-        ),
+        None => ("pod-unscheduled", vec![run("describe", first, &format!("pod/{}", first.name))]),
     };
     let mut finding = Finding::new(code, objects, found.cause(), commands);
-    let misfits = found.nearest.into_iter().flat_map(|node| first.demands.misfits(node));
-    finding.remedy.advice = misfits
-        .filter_map(|misfit| if let Misfit::Taint(taint) = misfit { taint.lifter() } else { None })
-        .map(|[_, remedy]| remedy.to_owned())
-        .next();
+    let mut misfits = found.nearest.into_iter().flat_map(|node| first.demands.misfits(node));
+    let lifter = misfits.find_map(|misfit| misfit.taint()?.lifter());
+    finding.remedy.advice = lifter.map(|[_, remedy]| remedy.to_owned());
     Some(Finding { rejections: found.rejections, ..finding })
 }
 
@@ -56,7 +49,8 @@ fn is_merely_starting(snapshot: &Snapshot, found: &Diagnosis<'_>) -> bool {
 }
 
 fn admit(snapshot: &Snapshot, untaint: &Untaint, pod: &Pod, group: &[&Pod], node: &Node) -> Vec<String> {
-    let (mut commands, mut tolerations) = (Vec::new(), Vec::new());
+    let mut commands = Vec::new();
+    let mut tolerations = Vec::new();
     for misfit in pod.demands.misfits(node) {
         let command = match misfit {
             Misfit::Cordon => kubectl(&["uncordon", &node.name]),
@@ -71,13 +65,8 @@ fn admit(snapshot: &Snapshot, untaint: &Untaint, pod: &Pod, group: &[&Pod], node
             }
             Misfit::Label(requirement) if !requirement.is_about_machine() => {
                 let change = requirement.example().map_or("-".into(), |value| format!("={value}"));
-                kubectl(&[
-                    "label",
-                    "--overwrite",
-                    "node",
-                    &node.name,
-                    &format!("{}{change}", requirement.key),
-                ])
+                let label = format!("{}{change}", requirement.key);
+                kubectl(&["label", "--overwrite", "node", &node.name, &label])
             }
             // No change to a node would be true. The pod asks for a machine that is not there.
             Misfit::Label(_) | Misfit::Name(_) | Misfit::NoTerm => return rewrite(pod),
@@ -98,36 +87,37 @@ fn editable(pod: &Pod) -> Option<(&str, String)> {
         .then(|| (kind.as_str(), format!("{kind}/{name}")))
 }
 
+/// A command for an object in the pod's namespace.
+fn run(verb: &str, pod: &Pod, target: &str) -> String {
+    kubectl(&[verb, "-n", &pod.namespace, target])
+}
+
 fn rewrite(pod: &Pod) -> Vec<String> {
-    let (itself, run) =
-        (format!("pod/{}", pod.name), |verb, target: &str| kubectl(&[verb, "-n", &pod.namespace, target]));
+    let itself = format!("pod/{}", pod.name);
     match editable(pod) {
-        Some(("statefulset", target)) => vec![run("edit", &target), run("delete", &itself)],
-        Some((_, target)) => vec![run("edit", &target)],
-        None => vec![run("describe", &itself)],
+        Some(("statefulset", target)) => vec![run("edit", pod, &target), run("delete", pod, &itself)],
+        Some((_, target)) => vec![run("edit", pod, &target)],
+        None => vec![run("describe", pod, &itself)],
     }
 }
 
 /// A Job's template cannot change, and a StatefulSet does not replace a pod that is Pending. A pod
 /// itself can always gain tolerations.
 fn tolerate(pod: &Pod, group: &[&Pod], added: &[Toleration]) -> Vec<String> {
-    let patch = |target: String, patch: serde_json::Value| {
-        kubectl(&["patch", "-n", &pod.namespace, &target, "--type=merge", "-p", &patch.to_string()])
+    let patch = |target: &str, patch: serde_json::Value| {
+        kubectl(&["patch", "-n", &pod.namespace, target, "--type=merge", "-p", &patch.to_string()])
     };
-    let (workload, mut commands) = (editable(pod), Vec::new());
+    let workload = editable(pod);
+    let mut commands = Vec::new();
     if let Some((_, target)) = &workload {
         let all: Vec<_> =
             pod.demands.tolerations.iter().filter(|own| !own.is_default()).chain(added).collect();
-        commands.push(patch(
-            target.clone(),
-            json!({ "spec": { "template": { "spec": { "tolerations": all } } } }),
-        ));
+        commands.push(patch(target, json!({ "spec": { "template": { "spec": { "tolerations": all } } } })));
     }
-    for pod in
-        group.iter().take(if matches!(workload, Some(("deployment", _))) { 0 } else { PODS_WITH_COMMANDS })
-    {
+    let limit = if matches!(workload, Some(("deployment", _))) { 0 } else { PODS_WITH_COMMANDS };
+    for pod in group.iter().take(limit) {
         let all: Vec<_> = pod.demands.tolerations.iter().chain(added).collect();
-        commands.push(patch(format!("pod/{}", pod.name), json!({ "spec": { "tolerations": all } })));
+        commands.push(patch(&format!("pod/{}", pod.name), json!({ "spec": { "tolerations": all } })));
     }
     commands
 }

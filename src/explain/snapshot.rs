@@ -63,13 +63,16 @@ async fn placed(client: &Client, namespace: &str) -> Result<BTreeMap<String, Vec
     Ok(by_node)
 }
 
-async fn workloads(
-    client: &Client,
-    resource: ApiResource,
-    namespace: &str,
-) -> Result<Vec<(ApiResource, Outline)>, Error> {
-    let outlines = list(client, ListParams { namespace: namespace.into(), ..resource.all() }).await?;
-    Ok(outlines.into_iter().map(|outline| (resource.clone(), outline)).collect())
+fn in_namespace(resource: &ApiResource, namespace: &str) -> ListParams {
+    ListParams { namespace: namespace.into(), ..resource.all() }
+}
+
+/// Objects, each with its type.
+type Typed<T> = Vec<(ApiResource, T)>;
+
+async fn typed<T: Item>(client: &Client, resource: ApiResource, namespace: &str) -> Result<Typed<T>, Error> {
+    let items = list(client, in_namespace(&resource, namespace)).await?;
+    Ok(items.into_iter().map(|item| (resource.clone(), item)).collect())
 }
 
 async fn openshift_enforces(client: &Client) -> Result<bool, Error> {
@@ -77,20 +80,13 @@ async fn openshift_enforces(client: &Client) -> Result<bool, Error> {
     if discovery::served(client, &openshift::scheduler().resource.api_version).await?.is_empty() {
         return Ok(false);
     }
-    Ok(openshift::scheduler()
-        .read::<Object>(client)
-        .await?
-        .is_some_and(|read| openshift::enforces_taint(&read.item)))
+    let scheduler = openshift::scheduler().read::<Object>(client).await?;
+    Ok(scheduler.is_some_and(|read| openshift::enforces_taint(&read.item)))
 }
 
-async fn machinesets(
-    client: &Client,
-    name: &str,
-    namespace: &str,
-) -> Result<Vec<(ApiResource, Object)>, Error> {
+async fn machinesets(client: &Client, name: &str, namespace: &str) -> Result<Typed<Object>, Error> {
     let Some(resource) = discovery::find(client, name).await? else { return Ok(Vec::new()) };
-    let objects = list(client, ListParams { namespace: namespace.into(), ..resource.all() }).await?;
-    Ok(objects.into_iter().map(|object| (resource.clone(), object)).collect())
+    typed(client, resource, namespace).await
 }
 
 impl Snapshot {
@@ -103,38 +99,32 @@ impl Snapshot {
             list(client, pod::unscheduled(namespace)),
             placed(client, namespace),
             list(client, event::warnings(namespace)),
-            list(
-                client,
-                ListParams { namespace: namespace.into(), ..ApiResource::workload("DaemonSet").all() }
-            ),
-            futures::future::join_all(kinds.map(|resource| workloads(client, resource, namespace))),
+            list(client, in_namespace(&ApiResource::workload("DaemonSet"), namespace)),
+            futures::future::join_all(kinds.map(|resource| typed(client, resource, namespace))),
             openshift_enforces(client),
             futures::future::join_all(machineset::TYPES.map(|name| machinesets(client, name, namespace))),
         );
-        let (has_core, mut unread) = (nodes.is_ok() || pods.is_ok() || daemonsets.is_ok(), Vec::new());
+        let has_core = nodes.is_ok() || pods.is_ok() || daemonsets.is_ok();
+        let mut unread = Vec::new();
         let mut nodes: Vec<_> = keep(nodes, &mut unread).into_iter().map(Rc::new).collect();
         nodes.sort_by(|a, b| a.name.cmp(&b.name));
         let mut tainted = Vec::new();
         for node in nodes.iter().filter(|node| node.taints.iter().any(Taint::marks_control_plane)) {
-            tainted.extend(keep(
-                list(client, ApiResource::nodes().object("", &node.name).query()).await,
-                &mut unread,
-            ));
+            let query = ApiResource::nodes().object("", &node.name).query();
+            tainted.extend(keep(list(client, query).await, &mut unread));
         }
-        let (pods, mut warnings) = (keep::<Vec<Pod>>(pods, &mut unread), keep(warnings, &mut unread));
+        let pods = keep::<Vec<Pod>>(pods, &mut unread);
+        let mut warnings = keep(warnings, &mut unread);
         if pods.iter().any(|pod| !pod.claims.is_empty()) {
             warnings.extend(keep(list(client, event::of_claims(namespace)).await, &mut unread));
         }
         let mut elsewhere = BTreeMap::new();
         let lacks_network =
             |node: &&Rc<Node>| node.ailment.as_ref().is_some_and(|ailment| ailment.lacks_network());
-        for node in
-            nodes.iter().filter(lacks_network).take(if namespace.is_empty() { 0 } else { NODES_EXAMINED })
-        {
-            elsewhere.insert(
-                node.name.clone(),
-                keep(list(client, pod_health::on_node(&node.name)).await, &mut unread),
-            );
+        let limit = if namespace.is_empty() { 0 } else { NODES_EXAMINED };
+        for node in nodes.iter().filter(lacks_network).take(limit) {
+            let pods = list(client, pod_health::on_node(&node.name)).await;
+            elsewhere.insert(node.name.clone(), keep(pods, &mut unread));
         }
         Self {
             elsewhere,

@@ -70,11 +70,8 @@ impl SiteStatus {
             }
             (Some(stored), _) if !stored.ready => {
                 let verdict = if stored.reason == "Blocked" { Verdict::Blocked } else { Verdict::Waiting };
-                match stored
-                    .message
-                    .split_once(": ")
-                    .filter(|(step, _)| step.len() < 80 && !step.contains(' '))
-                {
+                let parts = stored.message.split_once(": ");
+                match parts.filter(|(step, _)| step.len() < 80 && !step.contains(' ')) {
                     Some((step, cause)) => Self::new(verdict, Some(step), cause),
                     None => Self::new(verdict, None, &stored.message),
                 }

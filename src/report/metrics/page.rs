@@ -6,7 +6,7 @@ use std::time::{Duration, SystemTime};
 
 use prometheus_client::collector::Collector;
 use prometheus_client::encoding::{DescriptorEncoder, NoLabelSet, prometheus_text};
-use prometheus_client::metrics::MetricType;
+use prometheus_client::metrics::MetricType::{self, Counter, Gauge};
 use prometheus_client::registry::Registry;
 
 use crate::api::Error;
@@ -32,7 +32,8 @@ pub struct Figures {
 }
 
 pub fn render(figures: Figures) -> Result<String, fmt::Error> {
-    let (mut registry, mut page) = (Registry::with_prefix(env!("CARGO_PKG_NAME")), String::new());
+    let mut registry = Registry::with_prefix(env!("CARGO_PKG_NAME"));
+    let mut page = String::new();
     registry.register_collector(Box::new(figures));
     prometheus_text::encode(&mut page, &registry).map(|()| page)
 }
@@ -44,9 +45,7 @@ impl Collector for Figures {
         let mut write = |name, help, kind: MetricType, samples: Vec<Sample<'_>>| {
             let mut family = encoder.encode_descriptor(name, help, None, kind)?;
             samples.iter().try_for_each(|(labels, value)| match kind {
-                MetricType::Counter => {
-                    family.encode_family(labels)?.encode_counter::<NoLabelSet, _, u64>(value, None)
-                }
+                Counter => family.encode_family(labels)?.encode_counter::<NoLabelSet, _, u64>(value, None),
                 _ => family.encode_family(labels)?.encode_gauge(value),
             })
         };
@@ -67,40 +66,23 @@ impl Collector for Figures {
             (vec![("class", class)], self.api_errors.get(class).map_or(0., |&count| count as f64))
         });
         let expiry = self.credentials_expire.and_then(|end| end.duration_since(SystemTime::UNIX_EPOCH).ok());
-        let (gauge, counter) = (MetricType::Gauge, MetricType::Counter);
-
-        write("ready", "1 while every step that ready needs holds.", gauge, one(Some(self.is_ready.into())))?;
-        write("step_state", "1 for the state that the step is in.", gauge, states.collect())?;
-        write(
-            "writes",
-            "Changes that were made and read back.",
-            counter,
-            by_step(|counts, _| counts.writes as f64),
-        )?;
-        write(
-            "undone_changes",
-            "Changes that someone undid, and that were made again.",
-            counter,
-            by_step(|counts, _| counts.undone as f64),
-        )?;
-        write(
-            "drifted_objects",
-            "Applied objects that differ from their manifests.",
-            gauge,
-            by_step(|_, drifted| drifted as f64),
-        )?;
-        write("api_errors", "Requests that failed.", counter, errors.into())?;
-        write(
-            "time_to_ready_seconds",
-            "From the start of the service to its first ready.",
-            gauge,
-            one(self.time_to_ready.map(|span| span.as_secs_f64())),
-        )?;
+        let seconds = |span: Option<Duration>| one(span.map(|span| span.as_secs_f64()));
+        let writes = by_step(|counts, _| counts.writes as f64);
+        let undone = by_step(|counts, _| counts.undone as f64);
+        let drifted = by_step(|_, drifted| drifted as f64);
+        let startup = seconds(self.time_to_ready);
+        write("ready", "1 while every step that ready needs holds.", Gauge, one(Some(self.is_ready.into())))?;
+        write("step_state", "1 for the state that the step is in.", Gauge, states.collect())?;
+        write("writes", "Changes that were made and read back.", Counter, writes)?;
+        write("undone_changes", "Changes that someone undid, and that were made again.", Counter, undone)?;
+        write("drifted_objects", "Applied objects that differ from their manifests.", Gauge, drifted)?;
+        write("api_errors", "Requests that failed.", Counter, errors.into())?;
+        write("time_to_ready_seconds", "From the start of the service to its first ready.", Gauge, startup)?;
         write(
             "credentials_expiry_timestamp_seconds",
             "When the client certificate ends.",
-            gauge,
-            one(expiry.map(|span| span.as_secs_f64())),
+            Gauge,
+            seconds(expiry),
         )
     }
 }

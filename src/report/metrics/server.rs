@@ -63,7 +63,8 @@ async fn bind(address: SocketAddr) -> TcpListener {
 }
 
 async fn serve(address: SocketAddr, figures: watch::Receiver<Figures>) {
-    let (listener, mut open) = (bind(address).await, VecDeque::<JoinHandle<()>>::new());
+    let listener = bind(address).await;
+    let mut open = VecDeque::<JoinHandle<()>>::new();
     loop {
         let Ok((stream, _)) = listener.accept().await else {
             sleep(RETRY_INTERVAL).await;
