@@ -50,13 +50,11 @@ impl Content {
         let mut content = Self { facts: facts.cloned(), ..Self::default() };
         let mut objects = 0;
         for (name, table) in &settings.apply {
+            let origin = |key| origins.of(&[&format!("apply.{name}.{key}")]);
             let manifests = match table.is_overlay() {
-                true => {
-                    content.read_overlay(&reader, table, &origins.of(&[&format!("apply.{name}.kustomize")]))
-                }
-                false => read(&reader, table, &origins.of(&[&format!("apply.{name}.path")])),
+                true => content.read_overlay(&reader, table, &origin("kustomize"))?,
+                false => read(&reader, table, &origin("path"))?,
             };
-            let manifests = manifests?;
             if let Some(object) = manifests.objects.get(OBJECT_LIMIT - objects) {
                 return Err(source::too_many(&object.place));
             }
@@ -64,7 +62,8 @@ impl Content {
             content.applies.insert(name.clone(), manifests);
         }
         content.check_duplicates()?;
-        let (applied, mut patched) = (content.index(), Namesakes::default());
+        let applied = content.index();
+        let mut patched = Namesakes::default();
         for (name, table) in &settings.patch {
             let mut patch = Patch::read(&reader, name, table, origins)?;
             content.fold(config, &applied, &mut patch, !table.restart.is_empty())?;
@@ -87,7 +86,7 @@ impl Content {
         table: &config::Apply,
         origin: &Place,
     ) -> Result<Manifests, InputError> {
-        let (folder, namespace) = (&table.kustomize, table.namespace.as_deref().unwrap_or("default"));
+        let folder = &table.kustomize;
         let overlay = reader.inputs.files.once(folder, || Overlay::open(folder, origin))?;
         reader.inputs.files.note(&overlay.paths);
         let mut manifests = Manifests::default();
@@ -95,10 +94,10 @@ impl Content {
             self.unbuilt.push(overlay);
             return Ok(manifests);
         };
-        manifests.recipe.add(namespace);
+        manifests.recipe.add(table.namespace());
         let place = Place::named(format!("the output of kubectl kustomize {}", folder.display()));
         for (place, document) in reader.output(output, &place, &mut manifests.recipe)? {
-            source::unpack(&place, document, namespace, &mut manifests.objects)?;
+            source::unpack(&place, document, table.namespace(), &mut manifests.objects)?;
         }
         if manifests.objects.is_empty() {
             return Err(origin.error(format!("{} gives no objects", folder.display())));
@@ -193,17 +192,15 @@ impl Content {
         patched: &mut Namesakes<StepName>,
     ) -> Result<(), InputError> {
         if patched.of(&patch.target).nth(PATCH_LIMIT - 1).is_some() {
-            return Err(patch
-                .place
-                .error(format!("here the patches for one name pass the limit of {PATCH_LIMIT}")));
+            let cause = format!("here the patches for one name pass the limit of {PATCH_LIMIT}");
+            return Err(patch.place.error(cause));
         }
         let clashes = |other: &Patch| other.is_undone_by(&patch) || patch.is_undone_by(other);
         if let Some(other) =
             patched.of(&patch.target).find(|other| self.patches.get(*other).is_some_and(clashes))
         {
-            return Err(patch
-                .place
-                .error(format!("patch.{name} and patch.{other} set the same field differently")));
+            let cause = format!("patch.{name} and patch.{other} set the same field differently");
+            return Err(patch.place.error(cause));
         }
         patched.add(Some(&patch.target.namespace), &patch.target.name, name.clone());
         self.patches.insert(name.clone(), patch);
@@ -228,9 +225,8 @@ impl Content {
                 .or(patcher.map(|other| format!("patch.{other}")));
             if let Some(rival) = rival {
                 let step = format!("absent.{name}");
-                return Err(origins
-                    .of(&[&step])
-                    .error(format!("{step} deletes an object that {rival} needs")));
+                let cause = format!("{step} deletes an object that {rival} needs");
+                return Err(origins.of(&[&step]).error(cause));
             }
         }
         Ok(())
@@ -245,37 +241,28 @@ fn read(reader: &Reader, table: &config::Apply, origin: &Place) -> Result<Manife
         return Err(origin.error("path is a URL, and nothing is downloaded; copy the file to this machine"));
     }
     let has = |name: &str| path.join(name).is_file() || path.ends_with(name);
-    let is_chart = has("Chart.yaml")
-        || path
-            .parent()
-            .is_some_and(|chart| path.ends_with("templates") && chart.join("Chart.yaml").is_file());
-    let advice = match overlay::FILE_NAMES.into_iter().any(has) {
-        true => Some("is for Kustomize; write kustomize in place of path, and name the folder"),
-        false if is_chart || file::has_extension(path, &["tgz"]) => {
-            Some("is a Helm chart; install it with [helm.NAME]")
-        }
-        false => None,
+    let is_in_chart = || path.parent().is_some_and(|chart| chart.join("Chart.yaml").is_file());
+    let is_chart = has("Chart.yaml") || (path.ends_with("templates") && is_in_chart());
+    let advice = if overlay::FILE_NAMES.into_iter().any(has) {
+        "is for Kustomize; write kustomize in place of path, and name the folder"
+    } else if is_chart || file::has_extension(path, &["tgz"]) {
+        "is a Helm chart; install it with [helm.NAME]"
+    } else {
+        return read_files(reader, table, origin);
     };
     // Flux has objects that are called Kustomization, so the name of a file proves nothing by itself.
-    read_files(reader, table, origin).map_err(|error| match advice {
-        Some(advice) => origin.error(format!("{} {advice}. As manifests: {error}", path.display())),
-        None => error,
-    })
+    read_files(reader, table, origin)
+        .map_err(|error| origin.error(format!("{} {advice}. As manifests: {error}", path.display())))
 }
 
 fn read_files(reader: &Reader, table: &config::Apply, origin: &Place) -> Result<Manifests, InputError> {
-    let (path, namespace) = (&table.path, table.namespace.as_deref().unwrap_or("default"));
-    let list = |extensions| {
-        reader
-            .inputs
-            .files
-            .list(path, extensions)
-            .map_err(|error| origin.error(format!("{}: {error}", path.display())))
-    };
+    let path = &table.path;
+    let fault = |error| origin.error(format!("{}: {error}", path.display()));
+    let list = |extensions| reader.inputs.files.list(path, extensions).map_err(fault);
     let files =
         if table.template { list(&["yaml", "yml", "json", "j2"]) } else { list(&["yaml", "yml", "json"]) }?;
     let mut manifests = Manifests::default();
-    manifests.recipe.add(namespace);
+    manifests.recipe.add(table.namespace());
     for file in &files {
         let take = |documents: Documents, public_words: &PublicWords| {
             if let Some((place, _)) = documents.get(OBJECT_LIMIT) {
@@ -283,7 +270,7 @@ fn read_files(reader: &Reader, table: &config::Apply, origin: &Place) -> Result<
             }
             let mut objects = Vec::new();
             for (place, document) in documents {
-                source::unpack(&place, document, namespace, &mut objects)?;
+                source::unpack(&place, document, table.namespace(), &mut objects)?;
             }
             objects.iter_mut().for_each(|object| object.public_words = public_words.clone());
             Ok(objects)

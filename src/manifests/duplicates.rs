@@ -31,7 +31,8 @@ fn remove_from(items: &mut Vec<Value>, keys: &[&str]) -> Result<(), String> {
         _ => Value::from_iter(keys.iter().map(|key| item.get(key).cloned().unwrap_or("TCP".into())))
             .to_string(),
     };
-    let (mut seen, mut unique) = (std::collections::BTreeMap::new(), Vec::new());
+    let mut seen = std::collections::BTreeMap::new();
+    let mut unique = Vec::new();
     for (item, number) in std::mem::take(items).into_iter().zip(1..) {
         let (first, at) = *seen.entry(identity(&item)).or_insert((number, unique.len()));
         match unique.get(at) {
@@ -39,10 +40,8 @@ fn remove_from(items: &mut Vec<Value>, keys: &[&str]) -> Result<(), String> {
             Some(earlier) if *earlier == item => {}
             Some(_) if keys.first().is_some_and(|key| item.get(key).is_none()) => unique.push(item),
             Some(_) => {
-                return Err(format!(
-                    "items {first} and {number} have the same {}; keep one",
-                    keys.join(" and ")
-                ));
+                let keys = keys.join(" and ");
+                return Err(format!("items {first} and {number} have the same {keys}; keep one"));
             }
         }
     }

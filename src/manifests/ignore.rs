@@ -4,6 +4,7 @@
 
 use serde_json::Value;
 
+use super::strategic::items_of;
 use crate::change::diff::{name_of, names};
 use crate::config::field::{self, Part};
 
@@ -15,8 +16,8 @@ pub fn keep_live(wanted: &mut Value, live: Option<&Value>, path: &[Part]) {
             for (at, part) in path.iter().enumerate() {
                 let Part::Key(word) = part else { return };
                 key = if at == 0 { word.clone() } else { format!("{key}.{word}") };
-                let (rest, live) =
-                    (path.get(at + 1..).unwrap_or_default(), live.and_then(|live| live.get(&key)));
+                let rest = path.get(at + 1..).unwrap_or_default();
+                let live = live.and_then(|live| live.get(&key));
                 match (fields.get_mut(&key), live) {
                     (_, Some(live)) if rest.is_empty() => drop(fields.insert(key.clone(), live.clone())),
                     (_, None) if rest.is_empty() => drop(fields.remove(&key)),
@@ -38,7 +39,7 @@ pub fn keep_live(wanted: &mut Value, live: Option<&Value>, path: &[Part]) {
                 Some((choice @ (Part::Index(_) | Part::Items(_)), rest)) => (Some(choice), rest),
                 _ => (None, path),
             };
-            let present = live.and_then(Value::as_array).map_or(&[][..], Vec::as_slice);
+            let present = items_of(live);
             let is_named = names(items).is_some();
             for (at, item) in items.iter_mut().enumerate() {
                 let counterpart = match choice {

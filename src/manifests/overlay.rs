@@ -55,12 +55,7 @@ impl Overlay {
         let mut paths = BTreeSet::new();
         check(folder, origin, &mut paths)?;
         let kubectl = Program::find("kubectl").map_err(|cause| origin.error(cause))?;
-        Ok(Self {
-            folder: folder.into(),
-            paths: paths.into_iter().collect(),
-            kubectl,
-            output: OnceLock::new(),
-        })
+        Ok(Self { folder: folder.into(), paths: Vec::from_iter(paths), kubectl, output: OnceLock::new() })
     }
 
     pub fn output(&self) -> Option<&str> {

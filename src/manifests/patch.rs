@@ -39,20 +39,16 @@ impl Patch {
     ) -> Result<Self, InputError> {
         let place = origins.of(&[&format!("patch.{name}.patch"), &format!("patch.{name}.path")]);
         let target = Target::new(table.resource.as_ref(), table.namespace.as_deref());
-        let (target, mut recipe) =
-            (target.ok_or_else(|| place.error("it needs a resource"))?, Recipe::default());
+        let target = target.ok_or_else(|| place.error("it needs a resource"))?;
+        let mut recipe = Recipe::default();
         recipe.add(&json!([target.resource.kind, target.namespace, target.name]).to_string());
-        let take = |mut documents: Documents, public_words: &PublicWords| match (
-            documents.pop(),
-            documents.is_empty(),
-        ) {
-            (None, _) if table.template => Ok(Default::default()),
-            (None, _) => Err(place.error("the patch is empty")),
-            (Some((at, body)), true) => {
-                check_size(&body, &at)?;
+        let take = |mut documents: Documents, public_words: &PublicWords| match documents.pop() {
+            None if table.template => Ok(Default::default()),
+            None => Err(place.error("the patch is empty")),
+            Some((at, _)) if !documents.is_empty() => Err(at.error("a patch is a single document")),
+            Some((at, body)) => {
                 Ok((prepare(body, &target).map_err(|cause| at.error(cause))?, public_words.clone()))
             }
-            (Some((at, _)), false) => Err(at.error("a patch is a single document")),
         };
         let (body, public_words) = match (&table.patch, &table.path) {
             (Some(written), _) => reader.setting((&written.0, &place), table.template, &mut recipe, take)?,
@@ -96,7 +92,8 @@ impl Patch {
         if !self.target.is_same(&other.target) || self.body.is_null() || other.body.is_null() {
             return false;
         }
-        let (mut object, schema) = (json!({}), Type::of_any_kind(|kind| self.target.resource.is_kind(kind)));
+        let mut object = json!({});
+        let schema = Type::of_any_kind(|kind| self.target.resource.is_kind(kind));
         let mut make = |patch: &Self| {
             let needed = patch_fields::needed(&patch.body, &object, schema);
             strategic::merge(&mut object, &needed, schema).ok().map(|()| object.clone())
@@ -107,16 +104,14 @@ impl Patch {
 
 /// A patch may name its object, as those for Kustomize do.
 fn prepare(mut body: Value, Target { resource, name, namespace }: &Target) -> Result<Value, String> {
+    check_size(&body)?;
     let touches = |pointer| body.pointer(pointer).is_some();
     if resource.is_kind("Node") && (touches("/spec/taints") || touches("/spec/unschedulable")) {
         return Err("a patch cannot cordon a node or set its taints; for taints there is [nodes.NAME]".into());
     }
-    let Some(fields) = body.as_object_mut() else {
-        return Err(
-            "a patch is a map of the fields to set; a list, as for --type=json, cannot be kept in force"
-                .into(),
-        );
-    };
+    let fields = body.as_object_mut().ok_or(
+        "a patch is a map of the fields to set; a list, as for --type=json, cannot be kept in force",
+    )?;
     if fields.contains_key("status") {
         return Err("a patch cannot set an object's status".into());
     }
@@ -130,9 +125,9 @@ fn prepare(mut body: Value, Target { resource, name, namespace }: &Target) -> Re
     }
     if resource.is_kind("Secret") {
         check_metadata(fields)?;
-    }
-    if resource.is_kind("Secret") && (fields.contains_key("data") || fields.contains_key("stringData")) {
-        encode_string_data(fields, true)?;
+        if fields.contains_key("data") || fields.contains_key("stringData") {
+            encode_string_data(fields, true)?;
+        }
     }
     body.sort_all_objects();
     Ok(body)

@@ -2,7 +2,7 @@
 
 use serde_json::{Map, Value};
 
-use super::strategic::{DELETE_FROM, DIRECTIVE, RETAIN_KEYS, SET_ORDER, directive};
+use super::strategic::{DELETE_FROM, DIRECTIVE, RETAIN_KEYS, SET_ORDER, directive, items_of};
 use crate::api::schema::{Field, Type};
 use crate::api::wire::object::Object;
 use crate::change::diff::name_of;
@@ -25,17 +25,15 @@ pub fn unmet(patch: &Value, object: &Value) -> Option<FieldPath> {
                 .find_map(|(key, value)| Some(under(Part::Key(key.clone()), unmet(value, found(key))?)));
         }
         Value::Array(items) => {
-            let present = object.as_array().map_or(&[][..], Vec::as_slice);
+            let present = items_of(Some(object));
             let is_there = |item: &Value| {
                 directive(item).is_some() || present.iter().any(|found| unmet(item, found).is_none())
             };
             let (at, item) = items.iter().enumerate().find(|(_, item)| !is_there(item))?;
             let namesake =
                 present.iter().find(|found| name_of(item).is_some() && name_of(found) == name_of(item));
-            return Some(under(
-                Part::Index(at),
-                namesake.and_then(|found| unmet(item, found)).unwrap_or_default(),
-            ));
+            let inner = namesake.and_then(|found| unmet(item, found)).unwrap_or_default();
+            return Some(under(Part::Index(at), inner));
         }
         Value::Null => true,
         _ if patch == object || patch == "" => true,
@@ -56,7 +54,8 @@ pub fn unmet(patch: &Value, object: &Value) -> Option<FieldPath> {
 pub fn needed(patch: &Value, object: &Value, schema: Option<Type>) -> Value {
     let Some(fields) = patch.as_object().filter(|_| directive(patch).is_none()) else { return patch.clone() };
     let field = |(key, change): (&String, &Value)| {
-        let (present, field) = (object.get(key), schema.and_then(|schema| schema.field(key)));
+        let present = object.get(key);
+        let field = schema.and_then(|schema| schema.field(key));
         let rest = match (change, field.and_then(Field::merge_key)) {
             _ if field.is_some_and(Field::is_replaced) => change.clone(),
             (Value::Array(items), Some(merge_key)) => {
@@ -71,7 +70,7 @@ pub fn needed(patch: &Value, object: &Value, schema: Option<Type>) -> Value {
 }
 
 fn needed_items(items: &[Value], present: Option<&Value>, key: &str, schema: Option<Type>) -> Value {
-    let present = present.and_then(Value::as_array).map_or(&[][..], Vec::as_slice);
+    let present = items_of(present);
     if items.iter().any(|item| directive(item) == Some("replace")) {
         return items.into();
     }

@@ -80,12 +80,10 @@ impl Reader<'_> {
         take: impl FnOnce(Documents, &PublicWords) -> Result<T, InputError>,
     ) -> Result<T, InputError> {
         let open = |value: Value| match value.as_str() {
-            Some(text) => match self.parse(text, place) {
-                Ok(documents) => {
-                    Ok(documents.into_iter().map(|(_, document)| (place.clone(), document)).collect())
-                }
-                Err(error) => Err(place.error(error.cause)),
-            },
+            Some(text) => {
+                let documents = self.parse(text, place).map_err(|error| place.error(error.cause))?;
+                Ok(documents.into_iter().map(|(_, document)| (place.clone(), document)).collect())
+            }
             None => Ok(vec![(place.clone(), value)]),
         };
         if is_template {

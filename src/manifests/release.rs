@@ -39,7 +39,8 @@ impl Release {
         }
         let chart = reader.inputs.files.once(&table.chart, || Chart::read(&table.chart))?;
         reader.inputs.files.note(&chart.paths);
-        let (mut merged, mut recipe) = (json!({}), Recipe::default());
+        let mut merged = json!({});
+        let mut recipe = Recipe::default();
         for (position, path) in table.values.iter().enumerate() {
             let take = |documents: Documents, _: &PublicWords| values::merge(documents).map(Some);
             let mut own = Recipe::default();
@@ -56,7 +57,8 @@ impl Release {
             recipe = Recipe::default();
             recipe.add(&merged.to_string());
         }
-        let (release, namespace) = (table.release(name), table.namespace());
+        let release = table.release(name);
+        let namespace = table.namespace();
         recipe.add(&format!("{namespace}/{release} {}", chart.digest));
         let wanted = helm::Release {
             name: release.into(),

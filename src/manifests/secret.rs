@@ -6,7 +6,7 @@ use serde_json::{Map, Value};
 
 use crate::api::schema::{Field, Type};
 use crate::input;
-use crate::scheduling::label::is_dns_subdomain;
+use crate::scheduling::label::{is_dns_subdomain, is_word};
 
 const FIELDS: [&str; 7] = ["apiVersion", "kind", "metadata", "type", "immutable", "data", "stringData"];
 
@@ -44,7 +44,7 @@ pub fn check_metadata(secret: &Map<String, Value>) -> Result<(), String> {
 }
 
 fn is_key(key: &str) -> bool {
-    (1..=253).contains(&key.len()) && key.chars().all(|c| c.is_ascii_alphanumeric() || "-_.".contains(c))
+    key.len() <= 253 && is_word(key, "-_.")
 }
 
 /// The server never shows `stringData` again, and does not track who owns it, so it is sent as `data`.

@@ -7,7 +7,7 @@ use super::{duplicates, secret};
 use crate::api::schema::Type;
 use crate::api::wire::object::merge;
 use crate::change::fields::LAST_APPLIED;
-use crate::input::{InputError, Place, PublicWords};
+use crate::input::{InputError, Place, PublicWords, text};
 
 /// In all the steps of a configuration.
 pub const OBJECT_LIMIT: usize = 50_000;
@@ -40,44 +40,46 @@ impl Manifest {
     }
 
     /// `namespace` is for one that names none.
-    pub fn new(place: &Place, mut body: Value, namespace: &str) -> Result<Self, InputError> {
-        let field = |pointer: &str| {
-            body.pointer(pointer).and_then(Value::as_str).filter(|text| !text.is_empty()).map(str::to_owned)
-        };
+    pub fn new(place: &Place, body: Value, namespace: &str) -> Result<Self, InputError> {
+        Self::parse(place, body, namespace).map_err(|cause| place.error(cause))
+    }
+
+    fn parse(place: &Place, mut body: Value, namespace: &str) -> Result<Self, String> {
+        let field = |pointer: &str| body.pointer(pointer).and_then(Value::as_str).and_then(text::non_empty);
         let required = |pointer: &str| {
             let name = pointer.trim_start_matches('/').replace('/', ".");
-            field(pointer).ok_or_else(|| {
-                place.error(format!("not a Kubernetes object: {name} is missing, or is not text"))
-            })
+            field(pointer)
+                .ok_or_else(|| format!("not a Kubernetes object: {name} is missing, or is not text"))
         };
-        let (api_version, kind) = (required("/apiVersion")?, required("/kind")?);
+        let api_version = required("/apiVersion")?;
+        let kind = required("/kind")?;
         // A line that is indented too far continues the one above, and may hold a password.
         if [&api_version, &kind].iter().any(|word| word.contains(char::is_whitespace)) {
             return Err(
-                place.error("apiVersion and kind must be one word each; is the next line indented too far?")
+                "apiVersion and kind must be one word each; is the next line indented too far?".into()
             );
         }
         if api_version.starts_with("kustomize.config.k8s.io/") {
-            return Err(place.error("this is for Kustomize, and no object of a cluster"));
+            return Err("this is for Kustomize, and no object of a cluster".into());
         }
         if field("/metadata/name").is_none() && field("/metadata/generateName").is_some() {
-            return Err(place.error("as for kubectl apply, it needs metadata.name in place of generateName"));
+            return Err("as for kubectl apply, it needs metadata.name in place of generateName".into());
         }
         let name = required("/metadata/name")?;
         let given = body.pointer("/metadata/namespace").is_some_and(|value| !value.is_null() && value != "");
         let namespace = if given { required("/metadata/namespace")? } else { namespace.into() };
         for (key, part) in [("name", &name), ("namespace", &namespace)] {
             if part.contains(['/', '%']) || part.trim_matches('.').is_empty() {
-                return Err(place.error(format!(
+                return Err(format!(
                     "metadata.{key} cannot be the name of an object: it has a / or a %, or only dots"
-                )));
+                ));
             }
         }
         if let Some(fields) = body.as_object_mut() {
             fields.remove("status");
             if api_version == "v1" && kind == "Secret" {
-                secret::check(fields, [&name, &namespace]).map_err(|cause| place.error(cause))?;
-                secret::encode_string_data(fields, false).map_err(|cause| place.error(cause))?;
+                secret::check(fields, [&name, &namespace])?;
+                secret::encode_string_data(fields, false)?;
             }
         }
         if let Some(metadata) = body.get_mut("metadata").and_then(Value::as_object_mut) {
@@ -85,7 +87,7 @@ impl Manifest {
             let annotations = metadata.get_mut("annotations").and_then(Value::as_object_mut);
             annotations.map(|annotations| annotations.remove(LAST_APPLIED));
         }
-        check_size(&body, place)?;
+        check_size(&body)?;
         body.sort_all_objects();
         let mut manifest = Self {
             place: place.clone(),
@@ -97,7 +99,7 @@ impl Manifest {
             public_words: PublicWords::All,
             restarts: Vec::new(),
         };
-        manifest.remove_duplicates().map_err(|cause| place.error(cause))?;
+        manifest.remove_duplicates()?;
         Ok(manifest)
     }
 
@@ -144,9 +146,9 @@ pub fn unpack(
 }
 
 /// The API server takes no larger request.
-pub fn check_size(body: &Value, place: &Place) -> Result<(), InputError> {
+pub fn check_size(body: &Value) -> Result<(), String> {
     match body.to_string().len() > SIZE_LIMIT_MIB << 20 {
-        true => Err(place.error(format!("it is larger than the API server's limit of {SIZE_LIMIT_MIB} MiB"))),
+        true => Err(format!("it is larger than the API server's limit of {SIZE_LIMIT_MIB} MiB")),
         false => Ok(()),
     }
 }

@@ -15,6 +15,11 @@ pub fn directive(patch: &Value) -> Option<&str> {
     patch.get(DIRECTIVE)?.as_str()
 }
 
+/// Whatever is no list has no items.
+pub(super) fn items_of(list: Option<&Value>) -> &[Value] {
+    list.and_then(Value::as_array).map_or(&[], Vec::as_slice)
+}
+
 pub fn merge(target: &mut Value, patch: &Value, schema: Option<Type>) -> Result<(), String> {
     let (Some(changes), Some(schema)) = (patch.as_object(), schema) else {
         json_patch::merge(target, patch);
@@ -56,17 +61,10 @@ fn merge_fields(
             let items = fields.get_mut(list).and_then(Value::as_array_mut);
             items.into_iter().for_each(|items| items.retain(|item| !listed.contains(item)));
         } else if let Some(list) = key.strip_prefix(SET_ORDER) {
-            let old = before
-                .as_ref()
-                .and_then(|before| before.get(list)?.as_array())
-                .map_or(&[][..], Vec::as_slice);
+            let old = items_of(before.as_ref().and_then(|before| before.get(list)));
+            let merge_key = schema.field(list).and_then(Field::merge_key);
             if let Some(items) = fields.get_mut(list).and_then(Value::as_array_mut) {
-                *items = in_order(
-                    std::mem::take(items),
-                    listed,
-                    old,
-                    schema.field(list).and_then(Field::merge_key),
-                );
+                *items = in_order(std::mem::take(items), listed, old, merge_key);
             }
         } else {
             return Err("a key of the patch starts with $, and is no directive".into());
@@ -79,7 +77,7 @@ fn merge_fields(
 fn merge_field(target: &mut Value, change: &Value, field: Option<Field>) -> Result<(), String> {
     match (change, field) {
         (Value::Array(items), Some(field)) if field.is_merged() => {
-            *target = merge_list(target.as_array().map_or(&[], Vec::as_slice), items, field)?.into();
+            *target = merge_list(items_of(Some(target)), items, field)?.into();
         }
         (Value::Array(_), None) if target.get(0).is_some_and(Value::is_object) => {
             return Err("Kubernetes 1.34 lacks a list that it sets, so we cannot tell how that merges; \
@@ -112,7 +110,8 @@ fn position(list: &[Value], item: &Value, key: Option<&str>) -> Option<usize> {
 /// port 53/TCP does beside 53/UDP.
 fn merge_list(old: &[Value], patch: &[Value], field: Field) -> Result<Vec<Value>, String> {
     let key = field.merge_key();
-    let (mut kept, mut changes) = (old.to_vec(), Vec::new());
+    let mut kept = old.to_vec();
+    let mut changes = Vec::new();
     for item in patch {
         match (directive(item), identity(item, key)) {
             (Some("replace"), _) => kept.clear(),
@@ -148,7 +147,8 @@ fn in_order(items: Vec<Value>, order: &[Value], old: &[Value], key: Option<&str>
         items.into_iter().partition(|item| position(order, item, key).is_some());
     listed.sort_by_cached_key(|item| position(order, item, key));
     others.sort_by_cached_key(|item| position(old, item, key));
-    let (mut others, mut ordered) = (others.into_iter().peekable(), Vec::new());
+    let mut others = others.into_iter().peekable();
+    let mut ordered = Vec::new();
     for item in listed {
         let own = position(old, &item, key);
         let is_earlier = |other: &Value| position(old, other, key).zip(own).is_some_and(|(at, own)| at < own);
