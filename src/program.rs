@@ -72,7 +72,8 @@ impl Drop for Group {
 impl Call {
     /// Returns the standard output. Dropping the future kills the program, and all that it started.
     pub async fn run(self) -> Result<Vec<u8>, ProgramError> {
-        let (name, limit) = (self.program.name, self.deadline);
+        let name = self.program.name;
+        let limit = self.deadline;
         let late = || format!("{name} did not end within {}", humantime::format_duration(limit));
         let ended =
             tokio::time::timeout(limit, self.exchange()).await.map_err(|_| ProgramError::Stopped(late()))?;
@@ -135,7 +136,8 @@ impl Call {
 }
 
 async fn collect(pipe: Option<impl AsyncRead + Unpin>) -> io::Result<Vec<u8>> {
-    let (mut bytes, limit) = (Vec::new(), OUTPUT_LIMIT_MIB << 20);
+    let mut bytes = Vec::new();
+    let limit = OUTPUT_LIMIT_MIB << 20;
     if let Some(pipe) = pipe {
         pipe.take(limit + 1).read_to_end(&mut bytes).await?;
     }
@@ -152,7 +154,8 @@ async fn collect(pipe: Option<impl AsyncRead + Unpin>) -> io::Result<Vec<u8>> {
 pub fn launch() -> Option<ExitCode> {
     let mut arguments = std::env::args_os();
     arguments.next().filter(|name| name == LAUNCHER)?;
-    let (parent, program) = (arguments.next()?, arguments.next()?);
+    let parent = arguments.next()?;
+    let program = arguments.next()?;
     let error = match set_pdeathsig(Signal::SIGKILL) {
         Err(error) => error.into(),
         Ok(()) if parent != *getppid().to_string() => io::Error::other("nodestrap has ended"),

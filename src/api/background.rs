@@ -51,7 +51,8 @@ mod tests {
 
     #[tokio::test(start_paused = true)]
     async fn work_that_hangs_is_started_ever_more_rarely() {
-        let (background, lock) = (Background::new(), Arc::new(RwLock::new(())));
+        let background = Background::new();
+        let lock = Arc::new(RwLock::new(()));
         let _hang = lock.try_write();
         for _ in 0..360 {
             let lock = lock.clone();

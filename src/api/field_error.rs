@@ -151,7 +151,8 @@ impl FieldError {
 
 /// The path, with `*` for each word that may have come from a variable's value.
 pub fn public_path(path: &str, words: &PublicWords) -> String {
-    let (mut shown, characters) = (String::new(), Vec::from_iter(text::clip(path, 500).chars()));
+    let mut shown = String::new();
+    let characters = Vec::from_iter(text::clip(path, 500).chars());
     for run in characters.chunk_by(|one, other| one.is_alphanumeric() && other.is_alphanumeric()) {
         let word = String::from_iter(run);
         let is_index = shown.ends_with('[') && word.parse::<u8>().is_ok();

@@ -39,7 +39,8 @@ mod tests {
         let starts = async |millis| {
             let began = clock::now();
             let read = async |_| {
-                let (_lane, start) = (lanes.enter().await, clock::since(began));
+                let _lane = lanes.enter().await;
+                let start = clock::since(began);
                 tokio::time::sleep(Duration::from_millis(millis)).await;
                 start.as_millis()
             };

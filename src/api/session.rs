@@ -53,7 +53,8 @@ impl Session {
     async fn current(&self) -> Result<Current, Error> {
         let mut current = self.current.lock().await;
         if current.login.renew_at.is_some_and(|due| due <= clock::wall()) {
-            let (credentials, last) = (self.credentials.clone(), current.clone());
+            let credentials = self.credentials.clone();
+            let last = current.clone();
             let renewed = self.renewer.run(move || log_in(&credentials, Some(last))).await;
             *current = renewed.ok_or_else(|| Error::Credentials(HANGS.into()))??;
         }

@@ -33,10 +33,12 @@ impl Validity {
     }
 
     pub fn lapse(&self, now: SystemTime) -> Option<Lapse> {
-        match () {
-            () if now > self.end => Some(Lapse::Expired(self.end)),
-            () if now < self.start => Some(Lapse::Early(self.start)),
-            () => (now + WARNING_PERIOD > self.end).then_some(Lapse::Expiring(self.end)),
+        if now > self.end {
+            Some(Lapse::Expired(self.end))
+        } else if now < self.start {
+            Some(Lapse::Early(self.start))
+        } else {
+            (now + WARNING_PERIOD > self.end).then_some(Lapse::Expiring(self.end))
         }
     }
 }
@@ -73,7 +75,9 @@ mod tests {
     #[test]
     fn the_warning_begins_thirty_days_ahead() {
         let day = |number: u64| SystemTime::UNIX_EPOCH + Duration::from_hours(24 * number);
-        let (start, end, second) = (day(10), day(100), Duration::from_secs(1));
+        let start = day(10);
+        let end = day(100);
+        let second = Duration::from_secs(1);
         assert_eq!(
             [start - second, start, day(70), day(70) + second, end, end + second].map(|now| Validity {
                 start,

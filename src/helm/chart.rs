@@ -36,7 +36,8 @@ pub struct Chart {
 
 impl Chart {
     pub fn read(path: &Path) -> Result<Self, InputError> {
-        let (files, place) = (Files::read(path)?, Place::file(path));
+        let files = Files::read(path)?;
+        let place = Place::file(path);
         let parse = |name: &str| {
             let content = files.contents.get(name).map_or(&[][..], Vec::as_slice);
             let source = file::decode(content).map_err(|error| file::fault(&path.join(name), &error))?;

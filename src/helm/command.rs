@@ -86,7 +86,8 @@ impl Release {
             // An upgrade would skip the install hooks, even the one that failed. This uninstalls nothing.
             None => ("install", vec!["--replace".into()]),
         };
-        let (number, chart) = (history.next_number(), &self.chart.digest);
+        let number = history.next_number();
+        let chart = &self.chart.digest;
         let mut words = [vec![command.into()], flags].concat();
         words.extend(creates_namespace.then(|| "--create-namespace".into()));
         words.extend([

@@ -70,7 +70,8 @@ impl Files {
     }
 
     fn add(&mut self, name: String, source: impl Read) -> io::Result<()> {
-        let (mut content, room) = (Vec::new(), (LIMIT_MIB << 20) - self.size);
+        let mut content = Vec::new();
+        let room = (LIMIT_MIB << 20) - self.size;
         if source.take(room + 1).read_to_end(&mut content)? as u64 > room {
             return Err(io::Error::other(format!("the chart is larger than the limit of {LIMIT_MIB} MiB")));
         }
@@ -103,7 +104,8 @@ impl Files {
         self.paths.push(folder.into());
         let listed = folder.read_dir().and_then(Iterator::collect::<io::Result<Vec<_>>>);
         for entry in listed.map_err(|error| Place::file(folder).error(error))? {
-            let (path, name) = (entry.path(), format!("{prefix}{}", entry.file_name().display()));
+            let path = entry.path();
+            let name = format!("{prefix}{}", entry.file_name().display());
             let fault = |error: io::Error| Place::file(&path).error(error);
             self.count_entry().map_err(fault)?;
             if rules.iter().any(|rule| rule.ignores(&name, path.is_dir())) {

@@ -79,7 +79,8 @@ fn parse_url(written: &str) -> Option<Uri> {
     let (scheme, rest) = written.split_once("://").unwrap_or(("https", written));
     let scheme = ["https", "http"].into_iter().find(|known| known.eq_ignore_ascii_case(scheme))?;
     let url: Uri = format!("{scheme}://{rest}").parse().ok()?;
-    let (host, authority) = (url.host().filter(|host| !host.is_empty())?, url.authority()?.as_str());
+    let host = url.host().filter(|host| !host.is_empty())?;
+    let authority = url.authority()?.as_str();
     let address = authority.rsplit('@').next()?.trim_end_matches(':');
     (address == host || url.port().is_some()).then_some(())?;
     format!("{scheme}://{address}{}", url.path()).parse().ok()

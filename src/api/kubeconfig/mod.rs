@@ -55,7 +55,8 @@ fn open<T>(
     take: impl FnOnce([Field<'_>; 2], &mut Stamp) -> Result<T, InputError>,
 ) -> Result<(T, Stamp), Error> {
     let place = Place::named(text::join(paths.iter().map(|path| path.display()), ":"));
-    let (mut stamp, mut found) = (Stamp::default(), Vec::new());
+    let mut stamp = Stamp::default();
+    let mut found = Vec::new();
     for path in paths {
         stamp.add(path);
         found.extend(files::parse(path).map_err(unusable)?.map(|documents| (path, documents)));

@@ -76,7 +76,9 @@ impl Plugin {
             let field = documents.first().and_then(|(_, answer)| answer.get("status")?.get(name)?.as_str());
             field.unwrap_or_default().to_owned()
         };
-        let (token, certificate, key) = (text("token"), text("clientCertificateData"), text("clientKeyData"));
+        let token = text("token");
+        let certificate = text("clientCertificateData");
+        let key = text("clientKeyData");
         if certificate.is_empty() != key.is_empty() || (token.is_empty() && key.is_empty()) {
             return Err(
                 self.fault("printed no ExecCredential with a token, or with a certificate and its key")

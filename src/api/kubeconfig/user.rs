@@ -58,7 +58,8 @@ impl User {
         }
         let certificate = read_certificate(field, stamp)?;
         let token = field.get("token").given()?.map(|token| bearer(&token)).transpose()?;
-        let (name, exec) = (field.get("username").given()?, field.get("exec").map()?);
+        let name = field.get("username").given()?;
+        let exec = field.get("exec").map()?;
         let source = if let Some(path) = field.get("tokenFile").path()? {
             Source::TokenFile(path, token)
         } else if token.is_some() {

@@ -150,7 +150,8 @@ impl Item for PodHealth {
     type Wire = Wire<Spec, Status>;
 
     fn unpack(Wire { kind, metadata, spec, status }: Self::Wire) -> Option<Decoded<Self>> {
-        let (inits, mains) = (status.init_container_statuses, status.container_statuses);
+        let inits = status.init_container_statuses;
+        let mains = status.container_statuses;
         let holds =
             |kind| status.conditions.iter().find(|found| found.r#type == kind && found.status == "True");
         let is_running = inits.iter().chain(&mains).any(|one| one.state.running.is_some());

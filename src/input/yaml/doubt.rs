@@ -61,7 +61,8 @@ impl Typed<'_> {
     fn has_old_break(&self) -> bool {
         let is_quoted = matches!(self.style, ScalarStyle::SingleQuoted | ScalarStyle::DoubleQuoted);
         self.text.match_indices(OLD_BREAKS).any(|(at, found)| {
-            let (before, after) = (self.text.split_at(at).0, self.text.split_at(at + found.len()).1);
+            let before = self.text.split_at(at).0;
+            let after = self.text.split_at(at + found.len()).1;
             !is_quoted
                 || found == "\u{85}"
                 || before.ends_with([' ', '\t', '\n'])

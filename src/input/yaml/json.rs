@@ -17,7 +17,9 @@ pub fn documents(
 ) -> Result<Documents, InputError> {
     let text = if dialect == Dialect::Variables { &mark_large(text) } else { text };
     let mut values = serde_json::Deserializer::from_str(text).into_iter::<&RawValue>();
-    let (mut documents, mut last_line, mut counted) = (Vec::new(), 1, 0);
+    let mut documents = Vec::new();
+    let mut last_line = 1;
+    let mut counted = 0;
     while let Some(raw) = values.next() {
         let invalid = |line, error| file.line(line).error(format!("not valid JSON: {error}"));
         let raw = raw.map_err(|error| invalid(error.line(), error))?.get();
@@ -39,7 +41,9 @@ pub fn documents(
 
 /// Marks each [`LARGE`] number, which the reader would round.
 fn mark_large(json: &str) -> String {
-    let (mut result, mut is_quoted, mut is_escaped) = (String::new(), false, false);
+    let mut result = String::new();
+    let mut is_quoted = false;
+    let mut is_escaped = false;
     for piece in json.split_inclusive(|c: char| !c.is_ascii_alphanumeric() && !"+-.".contains(c)) {
         let word = piece.trim_end_matches([',', ']', '}', ' ', '\t', '\r', '\n']);
         match !is_quoted && is_large(word) {

@@ -141,7 +141,8 @@ impl<'a> Loader<'a> {
         let is_unsafe =
             self.dialect == Dialect::Variables && event.tag().is_some_and(|tag| tag.suffix() == "unsafe");
         let is_collection = matches!(event, Event::SequenceStart(..) | Event::MappingStart(..));
-        let (anchor, mut size) = (event.anchor_id(), Size { values: 1, bytes: 0, height: 0 });
+        let anchor = event.anchor_id();
+        let mut size = Size { values: 1, bytes: 0, height: 0 };
         let mut value = match event {
             Event::Scalar(text, style, _, tag) => {
                 size.bytes = text.len();
@@ -215,7 +216,8 @@ impl<'a> Loader<'a> {
     /// The last of two equal keys wins. For kubectl what `<<` brings counts where it stands, and for
     /// Ansible it comes first.
     fn mapping(&mut self, depth: usize, size: &mut Size) -> Result<Value, LoadError> {
-        let (mut inherited, mut own) = (Vec::new(), Vec::new());
+        let mut inherited = Vec::new();
+        let mut own = Vec::new();
         loop {
             let event = self.next()?;
             if event == Event::MappingEnd {
@@ -226,7 +228,8 @@ impl<'a> Loader<'a> {
                 (Some(("<<", _)), Some(tag)) => tag.suffix() == "merge",
                 (scalar, _) => scalar == Some(("<<", ScalarStyle::Plain)),
             };
-            let (line, key) = (self.line, self.key(event, depth, size)?);
+            let line = self.line;
+            let key = self.key(event, depth, size)?;
             let event = self.next()?;
             let bases = match self.member((&key, line), event, depth, size)? {
                 value if !is_merge => {

@@ -22,7 +22,8 @@ pub type Documents = Vec<(usize, Value)>;
 /// A file that a person wrote. Whatever its name, it is JSON if it can be.
 pub fn read(text: &str, dialect: Dialect, file: &Place, budget: &Budget) -> Result<Documents, InputError> {
     budget.spend(0, text.len()).map_err(|overdrawn| file.error(overdrawn.cause()))?;
-    let (spent, mut json_error) = (budget.clone(), None);
+    let spent = budget.clone();
+    let mut json_error = None;
     if text.trim_start().starts_with(['{', '[', '"']) {
         match json::documents(text, dialect, file, budget) {
             Err(error) if !budget.is_overdrawn() => json_error = Some(error),

@@ -54,13 +54,15 @@ impl Stream<'_> {
         });
         let Self { dialect, file, is_typed, has_outline, .. } = *self;
         let ahead = || {
-            let (budget, mut reread) = (Budget::default(), 0);
+            let budget = Budget::default();
+            let mut reread = 0;
             let stream = Stream { dialect, file, budget: &budget, is_typed, has_outline };
             let documents = stream.read_parts(second.iter().copied(), &mut reread).ok()?;
             (reread == 0).then_some((documents, budget))
         };
         thread::scope(|scope| {
-            let (helper, mut reread) = (thread::Builder::new().spawn_scoped(scope, ahead), 0);
+            let helper = thread::Builder::new().spawn_scoped(scope, ahead);
+            let mut reread = 0;
             let mut documents = self.read_parts(first, &mut reread)?;
             documents.extend(match helper.ok().and_then(|helper| helper.join().ok()?) {
                 Some((rest, spent)) if self.budget.absorb(&spent) => rest,
@@ -90,7 +92,8 @@ impl Stream<'_> {
         reread: &mut usize,
         documents: &mut Vec<Document>,
     ) -> Result<(), InputError> {
-        let (mut text, spent) = (Cow::from(part.trim_start_matches('\u{feff}')), self.budget.clone());
+        let mut text = Cow::from(part.trim_start_matches('\u{feff}'));
+        let spent = self.budget.clone();
         let refuse = |line: usize, cause: String| self.file.line(lines_before + line).error(cause);
         while !text.trim_ascii().is_empty() {
             let mut loader = Loader::new(&text, self.dialect, self.budget);
@@ -130,10 +133,13 @@ impl Stream<'_> {
 
 /// Cuts the text at each `---` line, as kubectl does.
 fn parts(text: &str) -> impl Iterator<Item = Part<'_>> {
-    let (mut rest, mut lines) = (Some(text), 0);
+    let mut rest = Some(text);
+    let mut lines = 0;
     std::iter::from_fn(move || {
-        let (text, lines_before) = (rest.take()?, lines);
-        let (mut length, mut has_directive) = (0, false);
+        let text = rest.take()?;
+        let lines_before = lines;
+        let mut length = 0;
+        let mut has_directive = false;
         for line in text.split_inclusive('\n') {
             lines += 1;
             let after = line.trim_start_matches('\u{feff}').strip_prefix("---").map(str::trim);
@@ -193,7 +199,9 @@ mod tests {
 
     #[test]
     fn two_threads_give_the_documents_errors_and_spending_of_one() {
-        let (file, mut rng, mut outcomes) = (Place::named("f"), fastrand::Rng::with_seed(1), [0, 0]);
+        let file = Place::named("f");
+        let mut rng = fastrand::Rng::with_seed(1);
+        let mut outcomes = [0, 0];
         for _ in 0..300 {
             let document = |_| match rng.usize(..30) {
                 0 => "a: [\n",
