@@ -4,20 +4,20 @@ use std::path::Path;
 
 use serde_json::Value;
 
-use super::source::LIMIT_MIB;
-use super::var_files;
 use super::vars::Vars;
-use crate::input::{Budget, InputError, Place, file};
+use super::{source, var_files};
+use crate::input::{Budget, InputError, Place};
 
 /// A later one wins. No error quotes an argument, which may hold a password.
 pub fn read(arguments: &[String]) -> Result<Vars, InputError> {
-    let (mut vars, budget) = (Vars::default(), Budget::default());
+    let mut vars = Vars::default();
+    let budget = Budget::default();
     for (argument, number) in arguments.iter().zip(1..) {
         let place = Place::named(format!("-e number {number}"));
         vars.overlay(&match argument.strip_prefix('@').map(Path::new) {
             Some(path) => {
                 let place = Place::file(path);
-                let source = file::read(path, LIMIT_MIB).map_err(|error| file::fault(path, &error))?;
+                let source = source::read(path)?;
                 if var_files::is_encrypted(&source) {
                     return Err(place.error("it is encrypted; give -e @<(ansible-vault view FILE)"));
                 }
@@ -46,8 +46,11 @@ fn pairs(argument: &str) -> Result<Vars, &'static str> {
 
 /// Unlike a shell, Ansible leaves the quotes in a word, and does not split a template.
 fn words(argument: &str) -> Option<Vec<String>> {
-    let (mut words, mut word) = (Vec::new(), String::new());
-    let (mut quote, mut templates, mut last) = (None, 0_usize, ' ');
+    let mut words = Vec::new();
+    let mut word = String::new();
+    let mut quote = None;
+    let mut templates = 0_usize;
+    let mut last = ' ';
     for c in argument.chars() {
         match (last, c) {
             ('\\', '"' | '\'') => drop(word.pop()),

@@ -2,25 +2,19 @@
 
 use std::collections::HashMap;
 
-use super::inventory::Inventory;
-use super::notes::Notes;
+use super::inventory::{Inventory, InventoryFile};
+use super::python;
 use super::vars::Vars;
-use super::{pattern, python};
-use crate::input::{InputError, Place};
+use crate::input::InputError;
 
-pub fn read(
-    source: &str,
-    file: &Place,
-    inventory: &mut Inventory,
-    notes: &mut Notes,
-) -> Result<(), InputError> {
-    let (mut group, mut part) = ("ungrouped", "hosts");
+pub fn read(source: &str, file: InventoryFile) -> Result<(), InputError> {
+    let InventoryFile { place: file, inventory, notes } = file;
+    let mut group = "ungrouped";
+    let mut part = "hosts";
     // The groups that have been used and have no section yet, each with its first line.
     let mut undeclared = HashMap::new();
-    let lines = source
-        .lines()
-        .zip(1..)
-        .flat_map(|(line, number)| line.split('\r').map(move |line| (line.trim(), number)));
+    let lines = source.lines().zip(1..);
+    let lines = lines.flat_map(|(line, number)| line.split('\r').map(move |line| (line.trim(), number)));
     for (line, number) in lines.filter(|(line, _)| !line.is_empty() && !line.starts_with(['#', ';'])) {
         let place = file.line(number);
         let words = 1 + line.matches([' ', '\t', ',', '[', '{', '(']).count();
@@ -32,19 +26,13 @@ pub fn read(
             ));
         }
         let bare = uncommented.trim_end();
-        if let Some(header) = bare
-            .strip_prefix('[')
-            .and_then(|rest| rest.strip_suffix(']'))
-            .filter(|header| !header.contains(']'))
-        {
+        let header = bare.strip_prefix('[').and_then(|rest| rest.strip_suffix(']'));
+        if let Some(header) = header.filter(|header| !header.contains(']')) {
             (group, part) = header.split_once(':').unwrap_or((header, "hosts"));
-            if group.is_empty()
-                || group.contains(char::is_whitespace)
-                || !["hosts", "vars", "children"].contains(&part)
-            {
-                return Err(
-                    place.error("a section is [group], [group:vars] or [group:children], without spaces")
-                );
+            let is_name = !group.is_empty() && !group.contains(char::is_whitespace);
+            if !is_name || !["hosts", "vars", "children"].contains(&part) {
+                let cause = "a section is [group], [group:vars] or [group:children], without spaces";
+                return Err(place.error(cause));
             }
             if part != "vars" {
                 undeclared.remove(group);
@@ -77,10 +65,9 @@ fn add_hosts(line: &str, group: &str, inventory: &mut Inventory) -> Result<(), S
     let words = python::split(line).ok_or("a quote is not closed")?;
     let Some((hosts, assignments)) = words.split_first() else { return Ok(()) };
     if hosts.ends_with(':') || hosts.contains('=') || hosts == "---" {
-        return Err(
-            "expected a host name first; if the file is YAML, name it .yaml to see what is wrong with it"
-                .into(),
-        );
+        let cause =
+            "expected a host name first; if the file is YAML, name it .yaml to see what is wrong with it";
+        return Err(cause.into());
     }
     let mut vars = Vars::default();
     for assignment in assignments {
@@ -89,5 +76,5 @@ fn add_hosts(line: &str, group: &str, inventory: &mut Inventory) -> Result<(), S
             .ok_or("expected name=value after the host; a value with spaces needs quotes")?;
         vars.set(name, &python::literal(value));
     }
-    pattern::expand(hosts)?.iter().try_for_each(|host| inventory.add_host(host, group, &vars))
+    inventory.add_hosts(hosts, group, &vars)
 }

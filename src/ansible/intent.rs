@@ -32,35 +32,31 @@ pub struct Rule {
     pub taints: Vec<String>,
 }
 
-pub fn decide(
-    Cluster { playbook, machines, untaints_all, infra_selector }: Cluster,
-    notes: &mut Notes,
-) -> Intent {
-    let role = || {
-        machines
-            .iter()
-            .find_map(|machine| machine.labels.get(INFRA_ROLE))
-            .map(|value| LabelMap::from_iter([(INFRA_ROLE.into(), value.clone())]))
-    };
-    let marker: LabelMap = infra_selector.map(|labels| (*labels).clone()).or_else(role).unwrap_or_default();
+pub fn decide(cluster: Cluster, notes: &mut Notes) -> Intent {
+    let Cluster { playbook, machines, untaints_all, infra_selector } = cluster;
+    let role = machines.iter().find_map(|machine| machine.labels.get(INFRA_ROLE));
+    let role = role.map(|value| LabelMap::from_iter([(INFRA_ROLE.into(), value.clone())]));
+    let marker: LabelMap = infra_selector.map(|labels| (*labels).clone()).or(role).unwrap_or_default();
     let is_marked = |machine: &Machine| {
         !marker.is_empty() && marker.iter().all(|(key, value)| machine.labels.get(key) == Some(value))
     };
     let chosen = infra_nodes(&machines, is_marked, notes);
     let infra_names: BTreeSet<_> = chosen.iter().map(|machine| &machine.name).collect();
 
-    let (mut rules, mut positions) = (Vec::<Rule>::new(), BTreeMap::new());
+    let mut rules = Vec::<Rule>::new();
+    let mut positions = BTreeMap::new();
     for machine in &machines {
-        let (name, mut labels) = (machine.name.to_string(), (*machine.labels).clone());
+        let name = machine.name.to_string();
+        let mut labels = (*machine.labels).clone();
+        let is_infra = infra_names.contains(&machine.name);
         labels.retain(|key, value| {
-            let replaced =
-                infra_names.contains(&machine.name) && marker.get(key).is_some_and(|infra| infra != value);
+            let replaced = is_infra && marker.get(key).is_some_and(|infra| infra != value);
             if replaced || ROLE_KEYS.contains(&key.as_str()) {
                 let why = if replaced { "the infra label takes its place" } else { "kubeadm sets the role" };
                 notes.about(&name, format!("the label {key}={value} is not carried over, as {why}"));
                 return false;
             }
-            !((is_marked(machine) || infra_names.contains(&machine.name)) && marker.contains_key(key))
+            !((is_marked(machine) || is_infra) && marker.contains_key(key))
         });
         let taints: Vec<_> = machine.taints.iter().map(Taint::to_string).collect();
         if labels.is_empty() && taints.is_empty() {
@@ -74,15 +70,11 @@ pub fn decide(
     }
     let keeps_taint = |machine: &Machine| machine.taints.iter().any(Taint::marks_control_plane);
     let untaint = machines.iter().filter(|machine| machine.untainted && !keeps_taint(machine));
+    let taints = chosen.iter().flat_map(|machine| &machine.taints);
     let infra = (!chosen.is_empty()).then(|| Infra {
         labels: marker.clone(),
         names: chosen.iter().map(|machine| machine.name.to_string()).collect(),
-        tolerate: chosen
-            .iter()
-            .flat_map(|machine| &machine.taints)
-            .filter(|taint| taint.repels())
-            .map(Taint::to_string)
-            .collect(),
+        tolerate: taints.filter(|taint| taint.repels()).map(Taint::to_string).collect(),
     });
     let untaint = untaint.map(|machine| machine.name.to_string()).collect();
     Intent { playbook, untaint, untaints_all, infra, rules }
@@ -106,11 +98,8 @@ fn infra_nodes<'a>(
     if !usable.is_empty() {
         return usable;
     }
-    let first: Vec<_> = machines
-        .iter()
-        .filter(|machine| machine.schedulable && !machine.taints.iter().any(Taint::repels))
-        .take(2)
-        .collect();
+    let takes_pods = |machine: &&Machine| machine.schedulable && !machine.taints.iter().any(Taint::repels);
+    let first: Vec<_> = machines.iter().filter(takes_pods).take(2).collect();
     notes.add(match first.as_slice() {
         [] => "that leaves no infra host, and no other host is schedulable, so infra is disabled".into(),
         first => format!(

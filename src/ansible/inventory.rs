@@ -7,7 +7,8 @@ use petgraph::algo::{kosaraju_scc, toposort};
 use petgraph::graphmap::DiGraphMap;
 use serde::Serialize;
 
-use super::pattern::HOST_LIMIT;
+use super::notes::Notes;
+use super::pattern::{self, HOST_LIMIT};
 use super::var_files::Files;
 use super::vars::Vars;
 use crate::input::{Budget, InputError, Place, text};
@@ -47,6 +48,13 @@ pub struct Inventory {
     budget: Budget,
 }
 
+/// A file that is being read into an inventory.
+pub struct InventoryFile<'a> {
+    pub place: &'a Place,
+    pub inventory: &'a mut Inventory,
+    pub notes: &'a mut Notes,
+}
+
 impl Inventory {
     pub fn new(implied: &'static [(&'static str, &'static str)]) -> Self {
         Self { implied, ..Self::default() }
@@ -73,14 +81,19 @@ impl Inventory {
         self.links.insert((parent.to_owned(), child.to_owned()), place.clone());
     }
 
+    pub fn add_hosts(&mut self, pattern: &str, group: &str, vars: &Vars) -> Result<(), String> {
+        pattern::expand(pattern)?.iter().try_for_each(|host| self.add_host(host, group, vars))
+    }
+
     pub fn add_host(&mut self, name: &str, group: &str, vars: &Vars) -> Result<(), String> {
         self.spend(1)?;
         let at = *self.positions.entry(name.to_owned()).or_insert(self.hosts.len());
         if at >= HOST_LIMIT {
             return Err(format!("more than the limit of {HOST_LIMIT} hosts"));
         }
-        self.hosts
-            .extend((at == self.hosts.len()).then(|| Host { name: name.to_owned(), ..Host::default() }));
+        if at == self.hosts.len() {
+            self.hosts.push(Host { name: name.to_owned(), ..Host::default() });
+        }
         if let Some(host) = self.hosts.get_mut(at) {
             host.groups.extend((group != ALL && group != UNGROUPED).then(|| group.to_owned()));
             host.vars.overlay(vars);
@@ -92,7 +105,7 @@ impl Inventory {
     /// Among groups the deeper one wins, then `ansible_group_priority`, then the later name.
     pub fn resolve(
         mut self,
-        files: &mut Files<'_>,
+        files: &mut Files,
         extra: &Vars,
         place: &Place,
     ) -> Result<Vec<Host>, InputError> {
@@ -103,14 +116,10 @@ impl Inventory {
         let under_all = self.groups.keys().filter(|&name| name != ALL).map(|name| (ALL, name.as_str()));
         let graph = DiGraphMap::<_, ()>::from_edges(links.chain(under_all));
         let mut depths: HashMap<&str, usize> = HashMap::new();
-        for group in
-            toposort(&graph, None).map_err(|cycle| self.blame_cycle(&graph, cycle.node_id(), place))?
-        {
-            let depth = graph
-                .neighbors_directed(group, Incoming)
-                .filter_map(|parent| Some(depths.get(parent)? + 1))
-                .max()
-                .unwrap_or(0);
+        let blame = |near| self.blame_cycle(&graph, near, place);
+        for group in toposort(&graph, None).map_err(|cycle| blame(cycle.node_id()))? {
+            let parents = graph.neighbors_directed(group, Incoming).filter_map(|parent| depths.get(parent));
+            let depth = parents.max().map_or(0, |deepest| deepest + 1);
             if depth > DEPTH_LIMIT {
                 return Err(place.error(format!("groups are nested past the limit of {DEPTH_LIMIT} levels")));
             }
@@ -124,16 +133,9 @@ impl Inventory {
             while let Some(group) = unvisited.pop() {
                 self.budget.spend(1, 0).map_err(too_much)?;
                 if host.groups.insert(group.clone()) {
-                    unvisited.extend(
-                        self.implied.iter().filter(|(from, _)| *from == group).map(|(_, to)| to.to_string()),
-                    );
-                    let known = self.groups.get_key_value(&group).map(|(name, _)| name.as_str());
-                    unvisited.extend(
-                        known
-                            .into_iter()
-                            .flat_map(|name| graph.neighbors_directed(name, Incoming))
-                            .map(str::to_owned),
-                    );
+                    let implied = self.implied.iter().filter(|(from, _)| *from == group).map(|(_, to)| *to);
+                    let parents = graph.neighbors_directed(group.as_str(), Incoming);
+                    unvisited.extend(implied.chain(parents).map(str::to_owned));
                 }
             }
             let mut groups: Vec<_> =

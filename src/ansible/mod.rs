@@ -15,15 +15,14 @@ mod tree;
 mod var_files;
 mod vars;
 
-use std::path::{Path, PathBuf};
+use std::path::Path;
 
 use serde_json::Value;
 
 use crate::input::yaml::{self, Dialect};
 use crate::input::{Budget, InputError, Place, file};
-use inventory::{Host, Inventory};
+use inventory::{Host, Inventory, InventoryFile};
 pub use notes::Notes;
-use source::{LIMIT_MIB, entries};
 
 /// What Ansible skips in an inventory folder.
 const IGNORED: [&str; 9] = ["bak", "cfg", "md", "orig", "pyc", "retry", "rst", "swp", "txt"];
@@ -44,11 +43,12 @@ pub fn import(path: &Path, extra: &[String], notes: &mut Notes) -> Result<String
 /// One file's text, with no file beside it.
 #[cfg(test)]
 pub fn import_text(source: &str) -> Result<String, InputError> {
-    let (place, mut notes) = (Place::named(""), Notes::default());
+    let place = &Place::named("");
+    let notes = &mut Notes::default();
     let mut inventory = Inventory::new(&playbooks::IMPLIED_GROUPS);
-    parse(source, &place, false, &mut inventory, &Budget::default(), &mut notes)?;
-    let mut files = var_files::Files::new(None, Budget::default(), &mut notes);
-    convert(&inventory.resolve(&mut files, &Default::default(), &place)?, Path::new(""), &mut notes)
+    parse(source, false, &Budget::default(), InventoryFile { place, inventory: &mut inventory, notes })?;
+    let mut files = var_files::Files::new(None, Budget::default(), notes);
+    convert(&inventory.resolve(&mut files, &Default::default(), place)?, Path::new(""), notes)
 }
 
 fn convert(hosts: &[Host], path: &Path, notes: &mut Notes) -> Result<String, InputError> {
@@ -63,64 +63,33 @@ fn read(
     mut inventory: Inventory,
     notes: &mut Notes,
 ) -> Result<Vec<Host>, InputError> {
-    let (extra, budget) = (extra::read(extra)?, Budget::default());
-    read_sources(path, 0, &mut inventory, &budget, notes)?;
+    let extra = extra::read(extra)?;
+    let budget = Budget::default();
+    source::walk(path, 0, is_inventory, &mut |path, text| {
+        let is_named_yaml = file::has_extension(path, &var_files::EXTENSIONS);
+        let place = &Place::file(path);
+        parse(text, is_named_yaml, &budget, InventoryFile { place, inventory: &mut inventory, notes })
+    })?;
     let folder = if path.is_dir() { path.to_owned() } else { path.with_file_name("") };
     let mut files = var_files::Files::new((!inventory.is_resolved).then_some(folder), budget, notes);
     inventory.resolve(&mut files, &extra, &Place::file(path))
 }
 
-fn read_sources(
-    path: &Path,
-    depth: usize,
-    inventory: &mut Inventory,
-    budget: &Budget,
-    notes: &mut Notes,
-) -> Result<(), InputError> {
-    if !path.is_dir() {
-        return read_file(path, inventory, budget, notes);
-    }
-    let counts = |entry: &&PathBuf| {
-        !file::has_extension(entry, &IGNORED) && !IGNORED_FOLDERS.iter().any(|name| entry.ends_with(name))
-    };
-    entries(path, depth)?
-        .iter()
-        .filter(counts)
-        .try_for_each(|entry| read_sources(entry, depth + 1, inventory, budget, notes))
+fn is_inventory(entry: &Path) -> bool {
+    !file::has_extension(entry, &IGNORED) && !IGNORED_FOLDERS.iter().any(|name| entry.ends_with(name))
 }
 
-fn read_file(
-    path: &Path,
-    inventory: &mut Inventory,
-    budget: &Budget,
-    notes: &mut Notes,
-) -> Result<(), InputError> {
-    let place = Place::file(path);
-    let source = file::read(path, LIMIT_MIB).map_err(|error| file::fault(path, &error))?;
-    let is_named_yaml = file::has_extension(path, &var_files::EXTENSIONS);
-    parse(&source, &place, is_named_yaml, inventory, budget, notes)
-}
-
-fn parse(
-    source: &str,
-    place: &Place,
-    is_named_yaml: bool,
-    inventory: &mut Inventory,
-    budget: &Budget,
-    notes: &mut Notes,
-) -> Result<(), InputError> {
+fn parse(source: &str, is_named_yaml: bool, budget: &Budget, file: InventoryFile) -> Result<(), InputError> {
     if source.starts_with("#!") || var_files::is_encrypted(source) {
-        return Err(place.error(tree::NEEDS_ANSIBLE));
+        return Err(file.place.error(tree::NEEDS_ANSIBLE));
     }
     // Whatever its name, a file is YAML if it reads as a map of groups.
     let is_tree =
         |root: &Value| root.as_object().is_some_and(|groups| groups.values().any(|group| group.is_object()));
-    match yaml::single_document(source, Dialect::Ansible, place, budget) {
-        root if is_named_yaml || source.trim_start().starts_with('{') => {
-            tree::read(&root?, place, inventory, notes)
-        }
-        Ok(root) if is_tree(&root) => tree::read(&root, place, inventory, notes),
+    match yaml::single_document(source, Dialect::Ansible, file.place, budget) {
+        root if is_named_yaml || source.trim_start().starts_with('{') => tree::read(&root?, file),
+        Ok(root) if is_tree(&root) => tree::read(&root, file),
         Err(error) if budget.spend(0, 0).is_err() => Err(error),
-        _ => ini::read(source, place, inventory, notes),
+        _ => ini::read(source, file),
     }
 }

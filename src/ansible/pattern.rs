@@ -8,7 +8,8 @@ pub fn expand(pattern: &str) -> Result<Vec<String>, String> {
     if pattern.len() > LENGTH_LIMIT {
         return Err(format!("a host name is longer than the limit of {LENGTH_LIMIT} bytes"));
     }
-    let (mut names, mut rest) = (vec![String::new()], without_port(pattern));
+    let mut names = vec![String::new()];
+    let mut rest = without_port(pattern);
     while let Some((head, tail)) = rest.split_once('[') {
         let (range, tail) = tail.split_once(']').ok_or("a host range lacks its ']'")?;
         let items = items(range, HOST_LIMIT / names.len())?;
@@ -37,24 +38,21 @@ fn items(range: &str, room: usize) -> Result<Vec<String>, String> {
     let bad = |why: &str| format!("bad host range [{range}]: {why}");
     let too_many = || bad(&format!("it gives more than the limit of {HOST_LIMIT} hosts"));
     let (first, last, step) = match *range.split(':').collect::<Vec<_>>().as_slice() {
-        [first, last] => (first, last, 1),
-        [first, last, step] => (
-            first,
-            last,
-            step.parse().ok().filter(|&step| step > 0).ok_or_else(|| bad("its step must be above 0"))?,
-        ),
+        [first, last] => (first, last, "1"),
+        [first, last, step] => (first, last, step),
         _ => return Err(bad("write [first:last] or [first:last:step]")),
     };
+    let step = step.parse().ok().filter(|&step| step > 0).ok_or_else(|| bad("its step must be above 0"))?;
     let letter = |bound: &str| LETTERS.find(bound).filter(|_| bound.len() == 1);
     let number = |bound: &str| match bound.parse::<usize>() {
         Err(error) if *error.kind() == std::num::IntErrorKind::PosOverflow => Err(too_many()),
         parsed => parsed.map_err(|_| bad("its bounds must be two numbers or two letters")),
     };
     let letters = letter(first).zip(letter(last));
-    let (from, to) = letters.map_or_else(
-        || Ok::<_, String>((if first.is_empty() { 0 } else { number(first)? }, number(last)?)),
-        Ok,
-    )?;
+    let (from, to) = match letters {
+        Some(bounds) => bounds,
+        None => (if first.is_empty() { 0 } else { number(first)? }, number(last)?),
+    };
     let width = if first.len() > 1 && first.starts_with('0') { first.len() } else { 0 };
     if width > 0 && width != last.len() {
         return Err(bad("with leading zeros, both bounds must have the same length"));
@@ -62,12 +60,9 @@ fn items(range: &str, room: usize) -> Result<Vec<String>, String> {
     if to.checked_sub(from).ok_or_else(|| bad("it runs backwards"))? / step >= room {
         return Err(too_many());
     }
-    let show = |at: usize| {
-        if letters.is_some() {
-            LETTERS.get(at..=at).unwrap_or_default().into()
-        } else {
-            format!("{at:0width$}")
-        }
+    let show = |at: usize| match letters {
+        Some(_) => LETTERS.get(at..=at).unwrap_or_default().into(),
+        None => format!("{at:0width$}"),
     };
     Ok((from..=to).step_by(step).map(show).collect())
 }

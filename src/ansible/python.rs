@@ -6,7 +6,9 @@ const DEPTH_LIMIT: usize = 100;
 
 /// Unlike in a shell, `#` starts a comment even in the middle of a word. `None` for an open quote.
 pub fn split(line: &str) -> Option<Vec<String>> {
-    let (mut words, mut word, mut chars) = (Vec::new(), None::<String>, line.chars());
+    let mut words = Vec::new();
+    let mut word = None::<String>;
+    let mut chars = line.chars();
     while let Some(c) = chars.next() {
         match c {
             '#' => break,
@@ -54,10 +56,8 @@ impl Reader<'_> {
             let mut map = Map::new();
             self.until('}', |reader| {
                 let key = reader.value(depth + 1).filter(|_| reader.eat(':'))?;
-                map.insert(
-                    key.as_str().map_or_else(|| key.to_string(), str::to_owned),
-                    reader.value(depth + 1)?,
-                );
+                let key = key.as_str().map_or_else(|| key.to_string(), str::to_owned);
+                map.insert(key, reader.value(depth + 1)?);
                 Some(())
             })?;
             return Some(map.into());
@@ -68,9 +68,8 @@ impl Reader<'_> {
             return Some(items.into());
         }
         // Python 2 printed its strings so, and people pasted them.
-        if let Some(rest) =
-            self.0.trim_start().strip_prefix(['u', 'U']).filter(|rest| rest.starts_with(['\'', '"']))
-        {
+        let unprefixed = self.0.trim_start().strip_prefix(['u', 'U']);
+        if let Some(rest) = unprefixed.filter(|rest| rest.starts_with(['\'', '"'])) {
             self.0 = rest;
         }
         match ['\'', '"'].into_iter().find(|&quote| self.eat(quote)) {
@@ -90,7 +89,8 @@ impl Reader<'_> {
     }
 
     fn string(&mut self, quote: char) -> Option<Value> {
-        let (mut text, mut chars) = (String::new(), self.0.chars());
+        let mut text = String::new();
+        let mut chars = self.0.chars();
         loop {
             match chars.next()? {
                 end if end == quote => break,
@@ -119,15 +119,14 @@ impl Reader<'_> {
             u32::from_str_radix(digits.strip_prefix(prefix).filter(|rest| !rest.starts_with('+'))?, radix)
                 .ok()
         });
+        let sign = if word.starts_with('-') { -1 } else { 1 };
+        let is_number =
+            !word.starts_with('_') && digits.starts_with(|c: char| c.is_ascii_digit() || c == '.');
         match word {
             "True" | "False" => Some((word == "True").into()),
             "None" => Some(Value::Null),
-            _ if word.starts_with('_') || !digits.starts_with(|c: char| c.is_ascii_digit() || c == '.') => {
-                None
-            }
-            _ if based.is_some() => {
-                based.map(|whole| (i64::from(whole) * if word.starts_with('-') { -1 } else { 1 }).into())
-            }
+            _ if !is_number => None,
+            _ if let Some(whole) = based => Some((i64::from(whole) * sign).into()),
             _ if digits.contains(['.', 'e']) => Number::from_f64(plain.parse().ok()?).map(Value::Number),
             // Python has no integer with a leading zero.
             _ => plain

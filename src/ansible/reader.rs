@@ -6,8 +6,9 @@ use super::inventory::Host;
 use super::notes::Notes;
 use super::python;
 use super::vars::unmarked;
+use crate::input::text::non_empty;
 use crate::input::yaml::VAULT;
-use crate::scheduling::label::{LabelKey, LabelValue, Labels};
+use crate::scheduling::label::Labels;
 use crate::scheduling::node::NodeName;
 use crate::scheduling::taint::Taint;
 
@@ -87,57 +88,44 @@ impl Reader<'_> {
 
     /// The items of a list, or of a text with commas.
     fn items(&mut self, name: &str, value: &Value) -> Vec<String> {
-        let values = value
-            .as_array()
-            .map_or(std::slice::from_ref(value), Vec::as_slice)
-            .iter()
-            .filter(|value| !value.is_null());
-        let texts: Vec<_> =
-            values.filter_map(|value| plain(value).map_or_else(|why| self.skip(name, why), Some)).collect();
-        texts
-            .iter()
-            .flat_map(|text| text.split(','))
-            .map(str::trim)
-            .filter(|item| !item.is_empty())
-            .map(str::to_owned)
-            .collect()
+        let values = value.as_array().map_or(std::slice::from_ref(value), Vec::as_slice);
+        let mut items = Vec::new();
+        for value in values.iter().filter(|value| !value.is_null()) {
+            let text = plain(value).map_or_else(|why| self.skip(name, why), Some).unwrap_or_default();
+            items.extend(text.split(',').map(str::trim).filter_map(non_empty));
+        }
+        items
     }
 
     pub fn labels(&mut self, name: &str) -> Labels {
-        let (value, mut labels) = (self.collection(name), Labels::default());
-        self.add_labels(name, &value, &mut labels);
+        let mut labels = Labels::default();
+        self.add_labels(name, &self.collection(name), &mut labels);
         labels
     }
 
     pub fn add_labels(&mut self, name: &str, value: &Value, labels: &mut Labels) {
+        let pair = |item: String| match item.split_once('=') {
+            Some((key, value)) => (key.into(), Ok(value.into())),
+            None => (item, Err("has no '='")),
+        };
         let pairs: Vec<_> = match value.as_object().filter(|map| !map.contains_key(VAULT)) {
             Some(map) => map.iter().map(|(key, value)| (key.clone(), plain(value))).collect(),
-            None => {
-                let pair = |item: String| {
-                    item.split_once('=').map_or((item.clone(), Err("has no '='")), |(key, value)| {
-                        (key.into(), Ok(value.into()))
-                    })
-                };
-                self.items(name, value).into_iter().map(pair).collect()
-            }
+            None => self.items(name, value).into_iter().map(pair).collect(),
         };
+        let mut insert = |key: &str, value: String| labels.insert(&key.parse()?, &value.parse()?);
         for (key, value) in pairs {
-            let added = value.map_err(str::to_owned).and_then(|value| {
-                let pair = key.parse::<LabelKey>().and_then(|key| Ok((key, value.parse::<LabelValue>()?)));
-                pair.and_then(|(key, value)| labels.insert(&key, &value))
-                    .map_err(|cause| format!("is not valid ({cause})"))
-            });
-            added.map_or_else(|why| self.skip(&format!("{key} in {name}"), &why), Some);
+            let why = match value.map(|value| insert(&key, value)) {
+                Ok(Ok(())) => continue,
+                Ok(Err(cause)) => format!("is not valid ({cause})"),
+                Err(why) => why.into(),
+            };
+            self.skip::<()>(&format!("{key} in {name}"), &why);
         }
     }
 
     pub fn taints(&mut self, name: &str) -> Vec<Taint> {
         let items = self.items(name, &self.collection(name));
-        items
-            .iter()
-            .filter_map(|item| {
-                item.parse().map_or_else(|cause| self.skip(name, &format!("is not valid ({cause})")), Some)
-            })
-            .collect()
+        let mut skip = |cause| self.skip(name, &format!("is not valid ({cause})"));
+        items.iter().filter_map(|item| item.parse().map_or_else(&mut skip, Some)).collect()
     }
 }

@@ -37,29 +37,25 @@ pub fn config(Intent { playbook, untaint, untaints_all, infra, rules }: &Intent,
     blocks.push(match infra {
         None => "# The inventory has no infra node that can take pods.\n[infra]\nenabled = false".into(),
         Some(Infra { labels, names, tolerate }) => {
-            let tolerate = if tolerate.is_empty() {
-                String::new()
-            } else {
-                format!("\n# The inventory taints them itself.\ntolerate = {}", list(tolerate))
-            };
-            format!(
-                "# Each is labelled once it is schedulable.\n[infra]\nlabels = {}\nnames = {}{tolerate}",
-                map(labels),
-                list(names)
-            )
+            let labels = map(labels);
+            let names = list(names);
+            let mut block = format!(
+                "# Each is labelled once it is schedulable.\n[infra]\nlabels = {labels}\nnames = {names}"
+            );
+            if !tolerate.is_empty() {
+                block += &format!("\n# The inventory taints them itself.\ntolerate = {}", list(tolerate));
+            }
+            block
         }
     });
-    let (mut used, mut last_numbers) = (BTreeSet::new(), BTreeMap::new());
+    let mut used = BTreeSet::new();
+    let mut last_numbers = BTreeMap::new();
     for Rule { names, labels, taints } in rules {
         // Named after its first node, which a later import of the same inventory will repeat.
-        let base: String = names
-            .iter()
-            .take(1)
-            .flat_map(|name| name.chars())
-            .map(|c| if c == '.' { '-' } else { c })
-            .take(55)
-            .collect();
-        let (mut name, number) = (base.clone(), last_numbers.entry(base.clone()).or_insert(1));
+        let first = names.first().map_or("", String::as_str);
+        let base: String = first.replace('.', "-").chars().take(55).collect();
+        let mut name = base.clone();
+        let number = last_numbers.entry(base.clone()).or_insert(1);
         while !used.insert(name.clone()) {
             *number += 1;
             name = format!("{base}-{number}");

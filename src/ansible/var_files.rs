@@ -5,7 +5,7 @@ use std::collections::hash_map::Entry;
 use std::path::{Path, PathBuf};
 
 use super::notes::Notes;
-use super::source::{LIMIT_MIB, entries};
+use super::source;
 use super::vars::Vars;
 use crate::input::yaml::{self, Dialect};
 use crate::input::{Budget, InputError, Place, file};
@@ -38,40 +38,26 @@ impl<'a> Files<'a> {
             [name.to_owned()].into_iter().chain(EXTENSIONS.map(|extension| format!("{name}.{extension}")));
         let folder =
             self.folder.as_ref().filter(|_| !name.contains('/') && !name.trim_matches('.').is_empty());
-        let mut vars = Vars::default();
-        if let Some(path) =
-            names.filter_map(|name| Some(folder?.join(kind).join(name))).find(|path| path.exists())
-        {
-            load(&path, 0, &mut vars, &self.budget, self.notes)?;
-        }
-        Ok(slot.insert(vars))
+        let mut paths = names.filter_map(|name| Some(folder?.join(kind).join(name)));
+        let vars = paths.find(|path| path.exists()).map(|path| load(&path, &self.budget, self.notes));
+        Ok(slot.insert(vars.transpose()?.unwrap_or_default()))
     }
 }
 
-fn load(
-    path: &Path,
-    depth: usize,
-    vars: &mut Vars,
-    budget: &Budget,
-    notes: &mut Notes,
-) -> Result<(), InputError> {
-    let place = Place::file(path);
-    if path.is_dir() {
-        let entries = entries(path, depth)?;
-        let counts = |entry: &&PathBuf| {
-            entry.extension().is_none() || (entry.is_file() && file::has_extension(entry, &EXTENSIONS))
-        };
-        return entries
-            .iter()
-            .filter(counts)
-            .try_for_each(|entry| load(entry, depth + 1, vars, budget, notes));
-    }
-    let source = file::read(path, LIMIT_MIB).map_err(|error| file::fault(path, &error))?;
-    if is_encrypted(&source) {
-        notes.add(format!("{place} is encrypted and was not read; if it sets labels or taints, import `ansible-inventory --list`"));
-        return Ok(());
-    }
-    parse(&source, &place, budget).map(|later| vars.overlay(&later))
+fn load(path: &Path, budget: &Budget, notes: &mut Notes) -> Result<Vars, InputError> {
+    let counts = |entry: &Path| {
+        entry.extension().is_none() || (entry.is_file() && file::has_extension(entry, &EXTENSIONS))
+    };
+    let mut vars = Vars::default();
+    source::walk(path, 0, counts, &mut |path, text| {
+        let place = Place::file(path);
+        if is_encrypted(text) {
+            notes.add(format!("{place} is encrypted and was not read; if it sets labels or taints, import `ansible-inventory --list`"));
+            return Ok(());
+        }
+        parse(text, &place, budget).map(|later| vars.overlay(&later))
+    })?;
+    Ok(vars)
 }
 
 pub fn parse(source: &str, place: &Place, budget: &Budget) -> Result<Vars, InputError> {

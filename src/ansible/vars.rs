@@ -94,10 +94,8 @@ impl Vars {
     fn keep(&mut self, name: &str, value: Value) {
         let plain =
             |item: &Value| unmarked(item).as_str().filter(|host| !host.contains("{{")).map(str::to_owned);
-        let members = value
-            .as_array()
-            .filter(|_| name == GPU_NODES)
-            .and_then(|items| items.iter().map(plain).collect());
+        let hosts = value.as_array().filter(|_| name == GPU_NODES);
+        let members = hosts.and_then(|items| items.iter().map(plain).collect());
         self.0.insert(name.into(), Variable { bytes: value.to_string().len(), value, members }.into());
     }
 

@@ -35,15 +35,10 @@ pub fn machine(reader: &mut Reader<'_>) -> Option<Machine> {
         }
     };
     let untainted = is_control_plane && allows_pods(reader);
-    let (name, schedulable) = (reader.node_name(&[])?, untainted || !is_control_plane);
-    Some(Machine {
-        name,
-        is_control_plane,
-        untainted,
-        schedulable,
-        labels: Labels::default(),
-        taints: Vec::new(),
-    })
+    let name = reader.node_name(&[])?;
+    let schedulable = untainted || !is_control_plane;
+    let labels = Labels::default();
+    Some(Machine { name, is_control_plane, untainted, schedulable, labels, taints: Vec::new() })
 }
 
 /// Which of the two names counts depends on the role's version, so both must allow it.

@@ -37,7 +37,8 @@ pub fn machine(reader: &mut Reader<'_>) -> Option<Machine> {
     let name = reader.node_name(&["kube_override_hostname"])?;
     let [is_control_plane, is_node, is_reflector] =
         [CONTROL_PLANE, NODE, REFLECTOR].map(|group| reader.host.is_in(&[group]));
-    let (mut labels, mut taints) = (reader.labels("node_labels"), node_taints(reader));
+    let mut labels = reader.labels("node_labels");
+    let mut taints = node_taints(reader);
     if !labels.is_empty() && reader.host.vars.get("node_labels").is_some_and(|labels| !is_map(labels)) {
         reader.note("node_labels is no map, which today's Kubespray needs; it is carried over all the same");
     }

@@ -38,15 +38,12 @@ pub fn interpret(hosts: &[Host], notes: &mut Notes) -> Option<Cluster> {
     let is_sprayed = hosts.iter().any(|host| host.is_in(&[kubespray::CONTROL_PLANE]));
     // An inventory may mark only the workers, and leave the control plane to the role's defaults.
     let by_default = hosts.iter().any(geerlingguy::has_role) && !is_led && !is_sprayed;
+    let gets_role = |host: &Host| by_default || (is_led && geerlingguy::has_role(host));
     let is_alone =
         hosts.iter().filter(|host| openshift::covers(host) || host.is_in(&["masters"])).count() == 1;
     // Variables that name a control plane say more than the names of groups, which people borrow.
     let playbooks: [Playbook<'_>; 3] = [
-        (
-            geerlingguy::NAME,
-            &|host| by_default || (is_led && geerlingguy::has_role(host)),
-            &geerlingguy::machine,
-        ),
+        (geerlingguy::NAME, &gets_role, &geerlingguy::machine),
         (kubespray::NAME, &kubespray::covers, &kubespray::machine),
         (openshift::NAME, &openshift::covers, &|reader| openshift::machine(reader, is_alone)),
     ];

@@ -35,7 +35,8 @@ pub fn machine(reader: &mut Reader<'_>, is_alone: bool) -> Option<Machine> {
     let is_control_plane = reader.host.is_in(&["masters", "new_masters"]);
     // Node groups came with 3.10, and masters have been schedulable by default since 3.9.
     let is_grouped = reader.has_any(&[GROUP]);
-    let (is_stated, flag) = (reader.has_any(&SCHEDULABLE), reader.flag(&SCHEDULABLE));
+    let is_stated = reader.has_any(&SCHEDULABLE);
+    let flag = reader.flag(&SCHEDULABLE);
     match (flag, is_control_plane && !is_stated, is_grouped) {
         (Some(false), ..) => reader.note(
             "it is not marked schedulable, so it is neither untainted nor made an infra node; nodestrap does not cordon it",
