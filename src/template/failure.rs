@@ -7,6 +7,8 @@ use minijinja::{Error, ErrorKind};
 use super::samples::Fault;
 use super::source;
 
+pub type Result<T, E = Error> = std::result::Result<T, E>;
+
 /// The engine's details that start or end so name only types. Others may quote an operand.
 const HARMLESS: [&str; 6] = [
     "tried to use ",
@@ -56,6 +58,7 @@ pub fn fault(error: &Error) -> Fault {
 /// `is_written` tells whether a word stands in a template, and so is no variable's value.
 pub fn cause(error: &Error, is_written: &dyn Fn(&str) -> bool) -> String {
     let detail = error.detail().unwrap_or_default();
+    let is_harmless = HARMLESS.iter().any(|start| detail.starts_with(start));
     match error.kind() {
         _ if is_own(error) => detail.into(),
         _ if let Some(expression) = undefined(error) => format!("{expression} is undefined"),
@@ -69,11 +72,7 @@ pub fn cause(error: &Error, is_written: &dyn Fn(&str) -> bool) -> String {
         }
         ErrorKind::UnknownMethod if !detail.is_empty() => detail.into(),
         ErrorKind::TemplateNotFound => "the file to include was not found".into(),
-        _ if HARMLESS.iter().any(|start| detail.starts_with(start))
-            || detail.ends_with(" is not iterable") =>
-        {
-            detail.into()
-        }
+        _ if is_harmless || detail.ends_with(" is not iterable") => detail.into(),
         kind => kind.to_string(),
     }
 }

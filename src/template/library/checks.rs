@@ -4,21 +4,14 @@ use std::cmp::Ordering;
 use std::collections::BTreeSet;
 
 use minijinja::value::ValueKind;
-use minijinja::{Error, State, Value, tests};
+use minijinja::{State, Value, tests};
 
-use super::arguments::{self, bind, given, is_list, items, only, text_or};
+use super::arguments::{self, bind, is_list, items, only, text_or};
 use super::numbers::remainder;
-use super::ordering::order;
-use super::table::{Function, Table, borrowed};
+use super::operators::{contains, holds};
+use super::table::{Table, borrowed};
 use super::{patterns, python};
-use crate::template::failure::refuse;
-
-const EQ: Function = |_, args| between(args, |one, other| Ok(one == other));
-const NE: Function = |_, args| between(args, |one, other| Ok(one != other));
-const LT: Function = |_, args| between(args, |one, other| order(one, other).map(Ordering::is_lt));
-const LE: Function = |_, args| between(args, |one, other| order(one, other).map(Ordering::is_le));
-const GT: Function = |_, args| between(args, |one, other| order(one, other).map(Ordering::is_gt));
-const GE: Function = |_, args| between(args, |one, other| order(one, other).map(Ordering::is_ge));
+use crate::template::failure::{Result, refuse};
 
 pub const TESTS: Table = &[
     ("defined", |_, args| is(args, |value| !value.is_undefined())),
@@ -27,7 +20,7 @@ pub const TESTS: Table = &[
     ("boolean", |_, args| is(args, tests::is_boolean)),
     ("true", |_, args| is(args, tests::is_true)),
     ("false", |_, args| is(args, tests::is_false)),
-    ("number", |_, args| is(args, |value| value.is_number() || tests::is_boolean(value))),
+    ("number", |_, args| is(args, arguments::is_number)),
     ("integer", |_, args| is(args, Value::is_integer)),
     ("float", |_, args| is(args, tests::is_float)),
     ("string", |_, args| is(args, tests::is_string)),
@@ -38,20 +31,20 @@ pub const TESTS: Table = &[
     ("even", |_, args| Ok((remainder(&only(args)?, &2.into())? == 0.0).into())),
     ("divisibleby", |_, args| between(args, |one, other| Ok(remainder(one, other)? == 0.0))),
     borrowed!("sameas", tests::is_sameas),
-    ("eq", EQ),
-    ("equalto", EQ),
-    ("==", EQ),
-    ("ne", NE),
-    ("!=", NE),
-    ("lt", LT),
-    ("<", LT),
-    ("le", LE),
-    ("<=", LE),
-    ("gt", GT),
-    (">", GT),
-    ("ge", GE),
-    (">=", GE),
-    ("in", |_, args| between(args, |item, whole| contains(whole, item))),
+    ("eq", |_, args| compare(args, "==")),
+    ("equalto", |_, args| compare(args, "==")),
+    ("==", |_, args| compare(args, "==")),
+    ("ne", |_, args| compare(args, "!=")),
+    ("!=", |_, args| compare(args, "!=")),
+    ("lt", |_, args| compare(args, "<")),
+    ("<", |_, args| compare(args, "<")),
+    ("le", |_, args| compare(args, "<=")),
+    ("<=", |_, args| compare(args, "<=")),
+    ("gt", |_, args| compare(args, ">")),
+    (">", |_, args| compare(args, ">")),
+    ("ge", |_, args| compare(args, ">=")),
+    (">=", |_, args| compare(args, ">=")),
+    ("in", |_, args| compare(args, "in")),
     ("contains", |_, args| between(args, contains)),
     ("subset", |_, args| between(args, is_subset)),
     ("superset", |_, args| between(args, |one, other| is_subset(other, one))),
@@ -66,11 +59,15 @@ pub const TESTS: Table = &[
     ("version_compare", version),
 ];
 
-fn is(args: &[Value], test: fn(&Value) -> bool) -> Result<Value, Error> {
+fn is(args: &[Value], test: fn(&Value) -> bool) -> Result<Value> {
     Ok(test(&only(args)?).into())
 }
 
-fn between(args: &[Value], test: fn(&Value, &Value) -> Result<bool, Error>) -> Result<Value, Error> {
+fn compare(args: &[Value], symbol: &str) -> Result<Value> {
+    between(args, |one, other| holds(one, symbol, other))
+}
+
+fn between(args: &[Value], test: impl Fn(&Value, &Value) -> Result<bool>) -> Result<Value> {
     let [one, other] = bind(args, ["value", "other"])?;
     test(&one, &other).map(Value::from)
 }
@@ -79,25 +76,16 @@ fn has_items(value: &Value) -> bool {
     is_list(value) || matches!(value.kind(), ValueKind::String | ValueKind::Map)
 }
 
-pub fn contains(whole: &Value, item: &Value) -> Result<bool, Error> {
-    match whole.as_str() {
-        Some(whole) => Ok(whole.contains(arguments::text(item)?)),
-        None if whole.kind() == ValueKind::Map && item.as_object().is_some() && !item.is_tuple() => {
-            Err(arguments::misfit("a key", item))
-        }
-        None => Ok(items(whole)?.contains(item)),
-    }
-}
-
-fn is_subset(one: &Value, other: &Value) -> Result<bool, Error> {
-    let (one, other) = (items(one)?, BTreeSet::from_iter(items(other)?));
+fn is_subset(one: &Value, other: &Value) -> Result<bool> {
+    let one = items(one)?;
+    let other = BTreeSet::from_iter(items(other)?);
     match one.iter().chain(&other).find(|item| item.as_object().is_some() && !item.is_tuple()) {
         Some(nested) => Err(arguments::misfit("plain items", nested)),
         None => Ok(one.iter().all(|item| other.contains(item))),
     }
 }
 
-fn truthy(args: &[Value]) -> Result<bool, Error> {
+fn truthy(args: &[Value]) -> Result<bool> {
     let [value, convert_bool] = bind(args, ["value", "convert_bool?"])?;
     let is_no =
         |word: &str| ["n", "no", "off", "0", "false", "f"].contains(&word.trim().to_lowercase().as_str());
@@ -115,12 +103,10 @@ fn part(text: &str) -> Part {
 }
 
 /// Runs of digits and of letters. A number and a word cannot be compared, as with `v1.2` and `1.2`.
-fn loose_order(one: &str, other: &str) -> Result<Ordering, Error> {
+fn loose_order(one: &str, other: &str) -> Result<Ordering> {
     let [one, other] = [one, other].map(|version| {
-        let (class, chars) = (
-            |c: &char| (c.is_ascii_digit(), c.is_ascii_lowercase(), *c == '.'),
-            Vec::from_iter(version.chars()),
-        );
+        let class = |c: &char| (c.is_ascii_digit(), c.is_ascii_lowercase(), *c == '.');
+        let chars = Vec::from_iter(version.chars());
         let runs = chars.chunk_by(|one, other| class(one) == class(other)).filter(|run| !run.contains(&'.'));
         Vec::from_iter(runs.map(|run| part(&String::from_iter(run))))
     });
@@ -133,29 +119,27 @@ fn loose_order(one: &str, other: &str) -> Result<Ordering, Error> {
 }
 
 /// The release, whether it is final, and the parts of a pre-release.
-fn semantic(version: &str) -> Result<(Vec<Part>, bool, Vec<Part>), Error> {
+fn semantic(version: &str) -> Result<(Vec<Part>, bool, Vec<Part>)> {
     let version = version.split('+').next().unwrap_or_default();
     let (release, early) =
         version.split_once('-').map_or((version, None), |(release, early)| (release, Some(early)));
-    match Vec::from_iter(release.split('.').map(part)) {
-        release if matches!(release[..], [Part::Number(_), Part::Number(_), Part::Number(_)]) => Ok((
-            release,
-            early.is_none(),
-            early.into_iter().flat_map(|early| early.split('.').map(part)).collect(),
-        )),
-        _ => Err(refuse("a version is not of the form 1.2.3")),
+    let release = Vec::from_iter(release.split('.').map(part));
+    if !matches!(release[..], [Part::Number(_), Part::Number(_), Part::Number(_)]) {
+        return Err(refuse("a version is not of the form 1.2.3"));
     }
+    Ok((release, early.is_none(), early.into_iter().flat_map(|early| early.split('.').map(part)).collect()))
 }
 
-fn version(_: &mut State, args: &[Value]) -> Result<Value, Error> {
+fn version(_: &mut State, args: &[Value]) -> Result<Value> {
     let [one, other, operator, strict, kind] =
         bind(args, ["value", "version", "operator?", "strict?", "version_type?"])?;
     if !one.is_true() || !other.is_true() {
         return Err(refuse("a version is empty"));
     }
-    let (one, other) = (python::str(&one)?, python::str(&other)?);
+    let one = python::str(&one)?;
+    let other = python::str(&other)?;
     let order = match text_or(&kind, "loose")? {
-        "loose" if !given(&strict).is_some_and(Value::is_true) => loose_order(&one, &other)?,
+        "loose" if !strict.is_true() => loose_order(&one, &other)?,
         "semver" | "semantic" => semantic(&one)?.cmp(&semantic(&other)?),
         _ => return Err(refuse("only the version types loose and semver are offered")),
     };

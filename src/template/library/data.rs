@@ -1,14 +1,12 @@
 //! Filters on lists and maps, and those that choose between values.
 
 use minijinja::value::{Tuple, ValueKind};
-use minijinja::{Error, State, Value, filters};
+use minijinja::{State, Value, filters};
 
-use super::arguments::{
-    self, bind, check_size, flag, given, is_list, items, limit, only, pairs, text, text_or,
-};
+use super::arguments::{self, bind, check_size, flag, given, is_list, items, limit, only, pairs, text_or};
 use super::python;
 use super::table::{Function, Table, borrowed};
-use crate::template::failure::refuse;
+use crate::template::failure::{Result, refuse};
 
 /// A row for one of the engine's own that takes a list. The engine would take `None` for an empty one.
 macro_rules! on_list {
@@ -65,7 +63,7 @@ pub const FILTERS: Table = &[
     on_list!("selectattr", filters::selectattr, items_if_true),
     on_list!("rejectattr", filters::rejectattr, items_if_true),
     ("zip", |_, args| {
-        let lists = args.iter().map(items).collect::<Result<Vec<_>, _>>()?;
+        let lists = args.iter().map(items).collect::<Result<Vec<_>>>()?;
         let row = |at| lists.iter().map(|list| list.get(at).cloned()).collect::<Option<_>>().map(Tuple::new);
         Ok((0..).map_while(row).collect())
     }),
@@ -81,36 +79,36 @@ pub const FILTERS: Table = &[
     ("dict2items", |_, args| {
         let [value, key_name, value_name] = bind(args, ["value", "key_name?", "value_name?"])?;
         let names = [text_or(&key_name, "key")?, text_or(&value_name, "value")?];
-        Ok(pairs(&value)?
-            .into_iter()
-            .map(|pair| Value::from_pairs(names.into_iter().zip(<[_; 2]>::from(pair))))
-            .collect())
+        let item = |(key, value)| Value::from_pairs(names.into_iter().zip([key, value]));
+        Ok(pairs(&value)?.into_iter().map(item).collect())
     }),
     ("items2dict", |_, args| {
         let [value, key_name, value_name] = bind(args, ["value", "key_name?", "value_name?"])?;
         let field = |item: &Value, name| {
-            item.get_attr(name)
-                .ok()
-                .filter(|found| !found.is_undefined())
-                .ok_or_else(|| refuse("an item lacks its key or its value"))
+            let found = item.get_attr(name).ok().filter(|found| !found.is_undefined());
+            found.ok_or_else(|| refuse("an item lacks its key or its value"))
         };
-        let (key_name, value_name) = (text_or(&key_name, "key")?, text_or(&value_name, "value")?);
-        let list = items(
-            Some(&value).filter(|value| is_list(value)).ok_or_else(|| arguments::misfit("a list", &value))?,
-        )?;
+        let key_name = text_or(&key_name, "key")?;
+        let value_name = text_or(&value_name, "value")?;
+        if !is_list(&value) {
+            return Err(arguments::misfit("a list", &value));
+        }
+        let list = items(&value)?;
         let entries = list.iter().map(|item| Ok((field(item, key_name)?, field(item, value_name)?)));
-        Ok(Value::from_pairs(entries.collect::<Result<Vec<_>, Error>>()?))
+        Ok(Value::from_pairs(entries.collect::<Result<Vec<_>>>()?))
     }),
 ];
 
-fn items_if_true(value: &Value) -> Result<Vec<Value>, Error> {
+fn items_if_true(value: &Value) -> Result<Vec<Value>> {
     if value.is_true() { items(value) } else { Ok(Vec::new()) }
 }
 
 /// Ansible's order is left to chance. Ours is that of the lists, so that all agents agree.
-fn set_operation(state: &State, args: &[Value], keeps: fn(bool, bool) -> bool) -> Result<Value, Error> {
-    let [first, second] = bind(args, ["value", "other"])?.map(|list| items(&list));
-    let (first, second, mut result) = (first?, second?, Vec::new());
+fn set_operation(state: &State, args: &[Value], keeps: fn(bool, bool) -> bool) -> Result<Value> {
+    let [first, second] = bind(args, ["value", "other"])?;
+    let first = items(&first)?;
+    let second = items(&second)?;
+    let mut result = Vec::new();
     for item in first.iter().chain(&second) {
         state.consume_fuel((first.len() + second.len()) as u64 / 64)?;
         if keeps(first.contains(item), second.contains(item)) && !result.contains(item) {
@@ -127,7 +125,7 @@ fn flatten(
     levels: (usize, Option<usize>),
     skips_nulls: bool,
     flat: &mut Vec<Value>,
-) -> Result<(), Error> {
+) -> Result<()> {
     for item in items(list)? {
         state.consume_fuel(1)?;
         if is_list(&item) && levels.1.is_none_or(|most| levels.0 < most) {
@@ -139,14 +137,10 @@ fn flatten(
     Ok(())
 }
 
-fn combine(state: &mut State, args: &[Value]) -> Result<Value, Error> {
+fn combine(state: &mut State, args: &[Value]) -> Result<Value> {
     let (options, terms): (Vec<_>, Vec<_>) = args.iter().cloned().partition(Value::is_kwargs);
     let [recursive, list_merge] = bind(&options, ["recursive?", "list_merge?"])?;
-    let how = Merge {
-        state,
-        is_recursive: recursive.is_true(),
-        lists: given(&list_merge).map_or(Ok("replace"), text)?,
-    };
+    let how = Merge { state, is_recursive: recursive.is_true(), lists: text_or(&list_merge, "replace")? };
     let mut maps = Vec::new();
     flatten(state, &terms.into(), (0, Some(1)), true, &mut maps)?;
     let last = maps.pop().unwrap_or_else(|| Value::from_pairs([("", ""); 0]));
@@ -160,7 +154,7 @@ struct Merge<'a> {
 }
 
 impl Merge<'_> {
-    fn maps(&self, low: &Value, high: &Value, depth: usize) -> Result<Value, Error> {
+    fn maps(&self, low: &Value, high: &Value, depth: usize) -> Result<Value> {
         let mut merged = pairs(low)?;
         for (key, new) in pairs(high)? {
             self.state.consume_fuel(1)?;
@@ -178,23 +172,18 @@ impl Merge<'_> {
         Ok(Value::from_pairs(merged))
     }
 
-    fn lists(&self, mut old: Vec<Value>, new: Vec<Value>) -> Result<Value, Error> {
+    fn lists(&self, mut old: Vec<Value>, new: Vec<Value>) -> Result<Value> {
         check_size((old.len() + new.len()) * 16)?;
         if self.lists.ends_with("_rp") {
             self.state.consume_fuel((old.len() * new.len()) as u64 / 64)?;
             old.retain(|item| !new.contains(item));
         }
-        Ok(match self.lists {
-            "replace" => new,
-            "keep" => old,
-            "append" | "append_rp" => [old, new].concat(),
-            "prepend" | "prepend_rp" => [new, old].concat(),
-            _ => {
-                return Err(refuse(
-                    "list_merge must be replace, keep, append, prepend, append_rp or prepend_rp",
-                ));
-            }
+        match self.lists {
+            "replace" => Ok(new.into()),
+            "keep" => Ok(old.into()),
+            "append" | "append_rp" => Ok([old, new].concat().into()),
+            "prepend" | "prepend_rp" => Ok([new, old].concat().into()),
+            _ => Err(refuse("list_merge must be replace, keep, append, prepend, append_rp or prepend_rp")),
         }
-        .into())
     }
 }

@@ -3,15 +3,15 @@
 use std::sync::{Arc, Mutex, PoisonError};
 
 use minijinja::value::{Enumerator, Object, ObjectRepr, ValueKind};
-use minijinja::{Error, State, Value};
+use minijinja::{State, Value};
 use minijinja_contrib::pycompat;
 
-use super::arguments::{self, bind, check_size, given, integer, is_list, items, limit, only, pairs, text};
+use super::arguments::{self, bind, check_size, integer_or, is_list, items, limit, only, pairs, text};
 use super::{python, strings};
-use crate::template::failure::refuse;
+use crate::template::failure::{Result, refuse};
 use crate::template::source::{CHAIN, MUTATORS};
 
-pub fn call(state: &mut State, value: &Value, method: &str, args: &[Value]) -> Result<Value, Error> {
+pub fn call(state: &mut State, value: &Value, method: &str, args: &[Value]) -> Result<Value> {
     if method == CHAIN {
         let value = if value.is_undefined() { Value::from_pairs([("", ""); 0]) } else { value.clone() };
         return Ok(Value::from_object(Chain(value)));
@@ -32,7 +32,7 @@ pub fn call(state: &mut State, value: &Value, method: &str, args: &[Value]) -> R
         }
         ("join", Some(separator)) => {
             let parts = items(&only(args)?)?;
-            let parts = parts.iter().map(text).collect::<Result<Vec<_>, _>>()?;
+            let parts = parts.iter().map(text).collect::<Result<Vec<_>>>()?;
             check_size(parts.iter().map(|part| part.len() + separator.len()).sum())?;
             Ok(parts.join(separator).into())
         }
@@ -67,8 +67,8 @@ impl Object for Chain {
 }
 
 /// Refuses a value so deep that the engine, which compares and frees by recursion, would run out of stack.
-pub fn shallow(state: &State, value: Value) -> Result<Value, Error> {
-    fn check(state: &State, value: &Value, depth: usize) -> Result<(), Error> {
+pub fn shallow(state: &State, value: Value) -> Result<Value> {
+    fn check(state: &State, value: &Value, depth: usize) -> Result<()> {
         let inner = match value.kind() {
             ValueKind::Map => pairs(value)?.into_iter().flat_map(<[_; 2]>::from).collect(),
             _ if is_list(value) => items(value)?,
@@ -95,13 +95,13 @@ pub fn own(value: Value) -> Value {
 struct Owned(Mutex<Value>);
 
 /// A copy with no [`Owned`] in it, so that none can come to hold itself.
-fn frozen(state: &State, value: &Value, depth: usize) -> Result<Value, Error> {
+fn frozen(state: &State, value: &Value, depth: usize) -> Result<Value> {
     state.consume_fuel(1)?;
     let copy = |value: &Value| frozen(state, value, python::deeper(depth)?);
     match value.kind() {
         ValueKind::Map => {
             let entries = pairs(value)?.into_iter().map(|(key, value)| Ok((copy(&key)?, copy(&value)?)));
-            Ok(Value::from_pairs(entries.collect::<Result<Vec<_>, Error>>()?))
+            Ok(Value::from_pairs(entries.collect::<Result<Vec<_>>>()?))
         }
         _ if is_list(value) => items(value)?.iter().map(copy).collect(),
         _ => Ok(value.clone()),
@@ -113,25 +113,25 @@ impl Owned {
         self.0.lock().unwrap_or_else(PoisonError::into_inner).clone()
     }
 
-    fn change(&self, state: &State, method: &str, args: &[Value]) -> Result<Value, Error> {
-        let (before, mut result) = (self.get(), Value::from(()));
+    fn change(&self, state: &State, method: &str, args: &[Value]) -> Result<Value> {
+        let before = self.get();
+        let mut result = Value::from(());
         state.consume_fuel(before.len().unwrap_or_default() as u64 / 32)?;
         let after = match (method, is_list(&before)) {
             ("append", true) => [items(&before)?, vec![frozen(state, &only(args)?, 0)?]].concat().into(),
             ("extend", true) => [items(&before)?, items(&frozen(state, &only(args)?, 0)?)?].concat().into(),
             ("pop", true) => {
-                let ([index], mut list) = (bind(args, ["index?"])?, items(&before)?);
-                let index = given(&index).map_or(Ok(-1), integer)?;
+                let [index] = bind(args, ["index?"])?;
+                let mut list = items(&before)?;
+                let index = integer_or(&index, -1)?;
                 let at = usize::try_from(if index < 0 { index + list.len() as i128 } else { index }).ok();
-                result = list.remove(
-                    at.filter(|&at| at < list.len())
-                        .ok_or_else(|| refuse("pop: the list has no such item"))?,
-                );
+                let at = at.filter(|&at| at < list.len());
+                result = list.remove(at.ok_or_else(|| refuse("pop: the list has no such item"))?);
                 list.into()
             }
             ("update", false) => {
                 let more =
-                    args.iter().map(|map| pairs(&frozen(state, map, 0)?)).collect::<Result<Vec<_>, _>>()?;
+                    args.iter().map(|map| pairs(&frozen(state, map, 0)?)).collect::<Result<Vec<_>>>()?;
                 Value::from_pairs(pairs(&before)?.into_iter().chain(more.concat()))
             }
             ("pop", false) => {

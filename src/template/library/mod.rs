@@ -17,9 +17,9 @@ pub mod yaml;
 use std::sync::LazyLock;
 
 use minijinja::value::{Rest, ValueOrKwargs};
-use minijinja::{Environment, Error, State, UndefinedBehavior, Value, functions};
+use minijinja::{Environment, State, UndefinedBehavior, Value, functions};
 
-use super::failure::{is_own, refuse};
+use super::failure::{Result, is_own, refuse};
 use super::source::{OWN, SHALLOW};
 use super::tokens::{CALCULATE_FILTER, COMPARE_FILTER};
 use table::Function;
@@ -78,7 +78,7 @@ fn build() -> Environment<'static> {
     engine
 }
 
-fn call(name: &str, function: Function, state: &mut State, args: &[Value]) -> Result<Value, Error> {
+fn call(name: &str, function: Function, state: &mut State, args: &[Value]) -> Result<Value> {
     match args.iter().find(|value| value.is_undefined()) {
         Some(undefined) if !TAKE_UNDEFINED.contains(&name) => Ok(undefined.clone()),
         _ => function(state, args).map_err(|error| match error.detail() {

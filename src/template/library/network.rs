@@ -3,13 +3,13 @@
 use std::net::{IpAddr, Ipv4Addr, Ipv6Addr};
 
 use ipnet::IpNet;
+use minijinja::Value;
 use minijinja::value::ValueKind;
-use minijinja::{Error, Value};
 
-use super::arguments::{self, bind, given, is_list, items, only};
+use super::arguments::{self, bind, is_list, items, only};
 use super::python;
 use super::table::Table;
-use crate::template::failure::refuse;
+use crate::template::failure::{Result, refuse};
 
 pub const FILTERS: Table = &[
     ("ipaddr", |_, args| filter(args, None)),
@@ -28,9 +28,8 @@ pub const FILTERS: Table = &[
     }),
     ("ipmath", |_, args| {
         let [value, amount] = bind(args, ["value", "amount"])?;
-        let address = Address::parse(&value)
-            .filter(|_| whole(&value).is_err())
-            .ok_or_else(|| refuse("it is no address"))?;
+        let address = Address::parse(&value).filter(|_| whole(&value).is_err());
+        let address = address.ok_or_else(|| refuse("it is no address"))?;
         let moved = moved(address.net.addr(), whole(&amount)?);
         Ok(moved.ok_or_else(|| refuse("the result is out of range"))?.to_string().into())
     }),
@@ -46,13 +45,13 @@ pub const FILTERS: Table = &[
     }),
 ];
 
-fn whole(value: &Value) -> Result<i128, Error> {
+fn whole(value: &Value) -> Result<i128> {
     python::str(value)?.parse().map_err(|_| arguments::misfit("a whole number", value))
 }
 
-fn filter(args: &[Value], version: Option<u8>) -> Result<Value, Error> {
+fn filter(args: &[Value], version: Option<u8>) -> Result<Value> {
     let [value, query] = bind(args, ["value", "query?"])?;
-    let query = given(&query).map_or(Ok(String::new()), python::str)?;
+    let query = python::str_or_empty(&query)?;
     match value.kind() {
         ValueKind::String | ValueKind::Bool => answer(&value, &query, version, 0),
         _ if is_list(&value) || value.is_integer() => answer(&value, &query, version, 0),
@@ -61,7 +60,7 @@ fn filter(args: &[Value], version: Option<u8>) -> Result<Value, Error> {
 }
 
 /// Of a list, the answers that are not false.
-fn answer(value: &Value, query: &str, version: Option<u8>, depth: usize) -> Result<Value, Error> {
+fn answer(value: &Value, query: &str, version: Option<u8>, depth: usize) -> Result<Value> {
     if is_list(value) {
         let answers =
             items(value)?.into_iter().map(|item| answer(&item, query, version, python::deeper(depth)?));
@@ -75,7 +74,7 @@ fn answer(value: &Value, query: &str, version: Option<u8>, depth: usize) -> Resu
     address.map_or(Ok(false.into()), |address| address.answer(query))
 }
 
-fn wrap_item(value: Value) -> Result<Value, Error> {
+fn wrap_item(value: Value) -> Result<Value> {
     answer(&value, "wrap", None, 0).map(|wrapped| if wrapped.is_true() { wrapped } else { value })
 }
 
@@ -95,10 +94,9 @@ fn number(address: IpAddr) -> u128 {
 
 fn moved(from: IpAddr, by: i128) -> Option<IpAddr> {
     let bits = number(from).checked_add_signed(by)?;
-    Some(if from.is_ipv4() {
-        Ipv4Addr::from_bits(bits.try_into().ok()?).into()
-    } else {
-        Ipv6Addr::from_bits(bits).into()
+    Some(match from {
+        IpAddr::V4(_) => Ipv4Addr::from_bits(bits.try_into().ok()?).into(),
+        IpAddr::V6(_) => Ipv6Addr::from_bits(bits).into(),
     })
 }
 
@@ -147,7 +145,7 @@ impl Address {
         }
     }
 
-    fn usable(&self, is_first: bool) -> Result<Option<IpAddr>, Error> {
+    fn usable(&self, is_first: bool) -> Result<Option<IpAddr>> {
         let margin = i128::from(self.span() > 1);
         match self.has_prefix {
             true => Ok(self.nth(if is_first { margin } else { -1 - margin }).filter(|_| self.span() > 0)),
@@ -155,11 +153,12 @@ impl Address {
         }
     }
 
-    fn answer(&self, query: &str) -> Result<Value, Error> {
+    fn answer(&self, query: &str) -> Result<Value> {
         fn text(found: Option<impl ToString>) -> Value {
             found.map(|found| found.to_string()).into()
         }
-        let (net, span) = (self.net, self.span());
+        let net = self.net;
+        let span = self.span();
         let is_network = span > 0 && net.addr() == net.network();
         let is_host = !is_network || (span == 1 && net.addr().is_ipv4());
         Ok(match query {

@@ -1,16 +1,16 @@
 //! Filters on numbers. As in Python, a boolean is one too.
 
 use minijinja::value::ValueKind;
-use minijinja::{Error, State, Value};
+use minijinja::{State, Value};
 
-use super::arguments::{self, bind, given, integer, only, text_or};
+use super::arguments::{self, bind, integer, integer_or, only, text_or};
 use super::table::Table;
-use crate::template::failure::refuse;
+use crate::template::failure::{Result, refuse};
 
 pub const FILTERS: Table = &[
     ("int", |_, args| {
         let [value, default, base] = bind(args, ["value", "default?", "base?"])?;
-        let base = given(&base).map_or(Ok(10), integer)?;
+        let base = integer_or(&base, 10)?;
         let exact = value.as_str().map_or_else(|| whole(&value), |text| parse_whole(text, base));
         let truncated = || to_float(&value).filter(|number| number.abs() < 1e38).map(|number| number as i128);
         Ok(exact.or_else(truncated).map_or(or(default, 0), Value::from))
@@ -34,7 +34,7 @@ pub fn whole(value: &Value) -> Option<i128> {
     if value.kind() == ValueKind::Bool { Some(value.is_true().into()) } else { integer(value).ok() }
 }
 
-pub fn real(value: &Value) -> Result<f64, Error> {
+pub fn real(value: &Value) -> Result<f64> {
     let number = whole(value).map(|number| number as f64).or_else(|| f64::try_from(value.clone()).ok());
     number.ok_or_else(|| arguments::misfit("a number", value))
 }
@@ -51,7 +51,7 @@ fn parse_whole(text: &str, base: i128) -> Option<i128> {
 }
 
 /// Python's `%`, which has the sign of the divisor.
-pub fn remainder(value: &Value, divisor: &Value) -> Result<f64, Error> {
+pub fn remainder(value: &Value, divisor: &Value) -> Result<f64> {
     let (rest, by) = match whole(value).zip(whole(divisor)) {
         Some((number, by)) => (number.checked_rem(by).map_or(f64::NAN, |rest| rest as f64), by as f64),
         None => (real(value)? % real(divisor)?, real(divisor)?),
@@ -63,9 +63,10 @@ pub fn remainder(value: &Value, divisor: &Value) -> Result<f64, Error> {
     }
 }
 
-fn round(_: &mut State, args: &[Value]) -> Result<Value, Error> {
+fn round(_: &mut State, args: &[Value]) -> Result<Value> {
     let [value, precision, method] = bind(args, ["value", "precision?", "method?"])?;
-    let (number, places) = (real(&value)?, given(&precision).map_or(Ok(0), integer)?.clamp(-300, 300) as i32);
+    let number = real(&value)?;
+    let places = integer_or(&precision, 0)?.clamp(-300, 300) as i32;
     let scale = 10f64.powi(places);
     let coarse = (number / 10f64.powi(-places)).round_ties_even() * 10f64.powi(-places);
     Ok(match (text_or(&method, "common")?, whole(&value), usize::try_from(places)) {

@@ -3,37 +3,27 @@
 use minijinja::value::{Rest, Tuple, ValueKind};
 use minijinja::{Error, State, Value};
 
-use super::arguments::{self, check_length, check_size, is_list, items};
-use super::checks::contains;
+use super::arguments::{self, check_length, check_size, is_list, is_number, items, kind};
 use super::numbers::{real, whole};
 use super::ordering::order;
 use super::{methods, python};
-use crate::template::failure::refuse;
+use crate::template::failure::{Result, refuse};
 
 /// `rest` has each further operator, and its operand.
-pub fn compare(state: &State, first: Value, rest: Rest<Value>) -> Result<bool, Error> {
+pub fn compare(state: &State, first: Value, rest: Rest<Value>) -> Result<bool> {
     let mut left = python::defined(state, first)?;
     for [symbol, right] in rest.as_chunks().0 {
-        let (symbol, right) = (arguments::text(symbol)?, python::defined(state, right.clone())?);
+        let symbol = arguments::text(symbol)?;
+        let right = python::defined(state, right.clone())?;
         // A comparison goes no deeper than its left side, and a search no further than its right.
         if left.as_object().and(right.as_object()).is_some() {
             methods::shallow(state, left.clone())?;
         }
-        state.consume_fuel(if symbol.ends_with("in") {
-            right.len().unwrap_or_default() as u64 / 64
-        } else {
-            0
-        })?;
+        if symbol.ends_with("in") {
+            state.consume_fuel(right.len().unwrap_or_default() as u64 / 64)?;
+        }
         let explain = |error: Error| refuse(format!("{symbol}: {}", error.detail().unwrap_or_default()));
-        let is_so = match symbol {
-            "==" | "!=" => (left == right) == (symbol == "=="),
-            "in" | "not in" => contains(&right, &left).map_err(explain)? == (symbol == "in"),
-            "<" => order(&left, &right).map_err(explain)?.is_lt(),
-            "<=" => order(&left, &right).map_err(explain)?.is_le(),
-            ">" => order(&left, &right).map_err(explain)?.is_gt(),
-            _ => order(&left, &right).map_err(explain)?.is_ge(),
-        };
-        if !is_so {
+        if !holds(&left, symbol, &right).map_err(explain)? {
             return Ok(false);
         }
         left = right;
@@ -41,9 +31,30 @@ pub fn compare(state: &State, first: Value, rest: Rest<Value>) -> Result<bool, E
     Ok(true)
 }
 
-pub fn calculate(state: &State, left: Value, symbol: &str, right: Value) -> Result<Value, Error> {
-    let (left, right) = (python::defined(state, left)?, python::defined(state, right)?);
-    let is_number = |value: &Value| matches!(value.kind(), ValueKind::Number | ValueKind::Bool);
+pub fn holds(left: &Value, symbol: &str, right: &Value) -> Result<bool> {
+    Ok(match symbol {
+        "==" | "!=" => (left == right) == (symbol == "=="),
+        "in" | "not in" => contains(right, left)? == (symbol == "in"),
+        "<" => order(left, right)?.is_lt(),
+        "<=" => order(left, right)?.is_le(),
+        ">" => order(left, right)?.is_gt(),
+        _ => order(left, right)?.is_ge(),
+    })
+}
+
+pub fn contains(whole: &Value, item: &Value) -> Result<bool> {
+    match whole.as_str() {
+        Some(whole) => Ok(whole.contains(arguments::text(item)?)),
+        None if whole.kind() == ValueKind::Map && item.as_object().is_some() && !item.is_tuple() => {
+            Err(arguments::misfit("a key", item))
+        }
+        None => Ok(items(whole)?.contains(item)),
+    }
+}
+
+pub fn calculate(state: &State, left: Value, symbol: &str, right: Value) -> Result<Value> {
+    let left = python::defined(state, left)?;
+    let right = python::defined(state, right)?;
     let is_sequence = |value: &Value| is_list(value) || value.as_str().is_some();
     match symbol {
         "~" => join_texts(state, &python::str(&left)?, &python::str(&right)?),
@@ -56,21 +67,17 @@ pub fn calculate(state: &State, left: Value, symbol: &str, right: Value) -> Resu
         "*" if let Some(times) = whole(&right).filter(|_| is_sequence(&left)) => repeat(state, &left, times),
         "*" if let Some(times) = whole(&left).filter(|_| is_sequence(&right)) => repeat(state, &right, times),
         "%" if left.as_str().is_some() => Err(refuse("% does not format text here; use the filter format")),
-        _ => Err(refuse(format!(
-            "{symbol} cannot take {} and {}",
-            arguments::kind(&left),
-            arguments::kind(&right)
-        ))),
+        _ => Err(refuse(format!("{symbol} cannot take {} and {}", kind(&left), kind(&right)))),
     }
 }
 
-fn join_texts(state: &State, left: &str, right: &str) -> Result<Value, Error> {
+fn join_texts(state: &State, left: &str, right: &str) -> Result<Value> {
     check_size(left.len() + right.len())?;
     state.consume_fuel((left.len() + right.len()) as u64 / 64)?;
     Ok([left, right].concat().into())
 }
 
-fn reserve(state: &State, length: usize) -> Result<(), Error> {
+fn reserve(state: &State, length: usize) -> Result<()> {
     check_length(length)?;
     state.consume_fuel(length as u64 / 4)
 }
@@ -79,7 +86,7 @@ fn like(model: &Value, items: Vec<Value>) -> Value {
     if model.is_tuple() { Tuple::new(items).into() } else { items.into() }
 }
 
-fn repeat(state: &State, sequence: &Value, times: i128) -> Result<Value, Error> {
+fn repeat(state: &State, sequence: &Value, times: i128) -> Result<Value> {
     let times = isize::try_from(times).map_err(|_| out_of_range())?.max(0).unsigned_abs();
     if let Some(text) = sequence.as_str() {
         check_size(text.len().saturating_mul(times))?;
@@ -97,8 +104,9 @@ fn out_of_range() -> Error {
 }
 
 /// `//` rounds down, and `%` has the sign of the divisor.
-fn arithmetic(left: &Value, symbol: &str, right: &Value) -> Result<Value, Error> {
-    let (one, other) = (real(left)?, real(right)?);
+fn arithmetic(left: &Value, symbol: &str, right: &Value) -> Result<Value> {
+    let one = real(left)?;
+    let other = real(right)?;
     let is_division = ["/", "//", "%"].contains(&symbol);
     if (is_division && other == 0.0) || (symbol == "**" && one == 0.0 && other < 0.0) {
         return Err(refuse("the divisor is 0"));

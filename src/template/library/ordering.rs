@@ -4,12 +4,15 @@ use std::cmp::Ordering;
 use std::collections::BTreeSet;
 
 use minijinja::value::{Tuple, ValueKind};
-use minijinja::{Error, State, Value};
+use minijinja::{State, Value};
 
-use super::arguments::{bind, given, is_list, items, kind, pairs, text_or};
+use super::arguments::{bind, given, is_list, is_number, items, kind, pairs, text_or};
 use super::python;
 use super::table::Table;
-use crate::template::failure::refuse;
+use crate::template::failure::{Result, refuse};
+
+/// An item after what it is compared by.
+type Keyed = (Value, Value);
 
 pub const FILTERS: Table = &[
     ("sort", |state, args| {
@@ -28,19 +31,20 @@ pub const FILTERS: Table = &[
     ("max", |state, args| extreme(state, args, true)),
     ("unique", |state, args| {
         let [value, case, attribute] = bind(args, ["value", "case_sensitive?", "attribute?"])?;
-        let (all, mut seen) = (keyed(state, items(&value)?, &case, &attribute)?, BTreeSet::new());
+        let all = keyed(state, items(&value)?, &case, &attribute)?;
+        let mut seen = BTreeSet::new();
         Ok(all.into_iter().filter_map(|(key, item)| seen.insert(key).then_some(item)).collect())
     }),
 ];
 
-pub fn order(one: &Value, other: &Value) -> Result<Ordering, Error> {
-    let is_number = |value: &Value| matches!(value.kind(), ValueKind::Number | ValueKind::Bool);
+pub fn order(one: &Value, other: &Value) -> Result<Ordering> {
     let number = |value: &Value| match value.kind() {
         ValueKind::Bool => Value::from(u8::from(value.is_true())),
         _ => value.clone(),
     };
     if is_list(one) && is_list(other) && one.is_tuple() == other.is_tuple() {
-        let (one, other) = (items(one)?, items(other)?);
+        let one = items(one)?;
+        let other = items(other)?;
         let first = one.iter().zip(&other).find(|(one, other)| one != other);
         first.map_or(Ok(one.len().cmp(&other.len())), |(one, other)| order(one, other))
     } else if one.as_str().and(other.as_str()).is_some() || (is_number(one) && is_number(other)) {
@@ -51,20 +55,15 @@ pub fn order(one: &Value, other: &Value) -> Result<Ordering, Error> {
 }
 
 /// What a path such as `a.0.b` leads to.
-pub fn follow(state: &State, item: &Value, path: &str) -> Result<Value, Error> {
+pub fn follow(state: &State, item: &Value, path: &str) -> Result<Value> {
     let found = path.split('.').try_fold(item.clone(), |item, key| {
         item.get_item(&key.parse::<u64>().map_or(key.into(), Value::from))
     });
     python::defined(state, found?)
 }
 
-/// Each item after what it is compared by. `attribute` may have several paths, with commas between them.
-fn keyed(
-    state: &State,
-    list: Vec<Value>,
-    case_sensitive: &Value,
-    attribute: &Value,
-) -> Result<Vec<(Value, Value)>, Error> {
+/// `attribute` may have several paths, with commas between them.
+fn keyed(state: &State, list: Vec<Value>, case_sensitive: &Value, attribute: &Value) -> Result<Vec<Keyed>> {
     state.consume_fuel(list.iter().map(|item| 1 + item.as_str().map_or(0, str::len) as u64 / 64).sum())?;
     let paths = given(attribute).map(python::str).transpose()?;
     let fold = |key: Value| match key.as_str() {
@@ -79,8 +78,8 @@ fn keyed(
 }
 
 /// A merge sort, as the library's cannot take a comparison that fails. Equal items keep their order.
-fn sorted(list: Vec<(Value, Value)>, is_reversed: bool) -> Result<Vec<Value>, Error> {
-    fn sort(mut list: Vec<(Value, Value)>, overtakes: Ordering) -> Result<Vec<(Value, Value)>, Error> {
+fn sorted(list: Vec<Keyed>, is_reversed: bool) -> Result<Vec<Value>> {
+    fn sort(mut list: Vec<Keyed>, overtakes: Ordering) -> Result<Vec<Keyed>> {
         if list.len() < 2 {
             return Ok(list);
         }
@@ -98,7 +97,7 @@ fn sorted(list: Vec<(Value, Value)>, is_reversed: bool) -> Result<Vec<Value>, Er
     Ok(sort(list, overtakes)?.into_iter().map(|(_, item)| item).collect())
 }
 
-fn extreme(state: &State, args: &[Value], is_largest: bool) -> Result<Value, Error> {
+fn extreme(state: &State, args: &[Value], is_largest: bool) -> Result<Value> {
     let [value, case, attribute] = bind(args, ["value", "case_sensitive?", "attribute?"])?;
     let all = sorted(keyed(state, items(&value)?, &case, &attribute)?, is_largest)?;
     Ok(all.into_iter().next().unwrap_or_default())

@@ -2,12 +2,12 @@
 
 use fancy_regex::{Captures, Regex, RegexBuilder};
 use minijinja::value::Tuple;
-use minijinja::{Error, State, Value};
+use minijinja::{State, Value};
 
 use super::arguments::{bind, check_size, limit, only, text};
 use super::python;
 use super::table::Table;
-use crate::template::failure::refuse;
+use crate::template::failure::{Result, refuse};
 
 /// In the engine's fuel.
 const COMPILING: u64 = 100;
@@ -29,22 +29,22 @@ struct Search {
 }
 
 impl Search {
-    fn new(
-        state: &State,
-        value: &Value,
-        pattern: &str,
-        ignorecase: &Value,
-        multiline: &Value,
-    ) -> Result<Self, Error> {
+    fn new(state: &State, value: &Value, pattern: &str, flags: [Value; 2]) -> Result<Self> {
+        let [ignorecase, multiline] = flags.map(|flag| flag.is_true());
         state.consume_fuel(COMPILING)?;
         let subject = python::str(value)?;
-        let has_last_line_end =
-            subject.ends_with('\n') && !multiline.is_true() && !pattern.starts_with("(?m");
+        let has_last_line_end = subject.ends_with('\n') && !multiline && !pattern.starts_with("(?m");
         let regex = RegexBuilder::new(&translate(pattern, has_last_line_end))
-            .case_insensitive(ignorecase.is_true())
-            .multi_line(multiline.is_true())
+            .case_insensitive(ignorecase)
+            .multi_line(multiline)
             .build();
         Ok(Self { regex: regex.map_err(|_| refuse("the pattern is not valid"))?, subject })
+    }
+
+    fn find(&self, state: &State, from: usize) -> Result<Option<Captures<'_, str>>> {
+        state.consume_fuel(1)?;
+        let found = self.regex.captures_from_pos(self.subject.as_str(), from);
+        found.map_err(|_| refuse("the pattern takes more work than the limit allows"))
     }
 
     /// Unlike the library's own iterator, this has an empty match right after another.
@@ -52,17 +52,11 @@ impl Search {
         &self,
         state: &State,
         most: usize,
-        mut take: impl FnMut(&Captures<str>) -> Result<(), Error>,
-    ) -> Result<(), Error> {
+        mut take: impl FnMut(&Captures<str>) -> Result<()>,
+    ) -> Result<()> {
         let mut at = 0;
         for _ in 0..most {
-            state.consume_fuel(1)?;
-            let found = self.regex.captures_from_pos(self.subject.as_str(), at);
-            let Some(captures) =
-                found.map_err(|_| refuse("the pattern takes more work than the limit allows"))?
-            else {
-                break;
-            };
+            let Some(captures) = self.find(state, at)? else { break };
             take(&captures)?;
             let range = captures.get(0).map(|whole| whole.range()).unwrap_or_default();
             match self.subject.get(range.end..).and_then(|rest| rest.chars().next()) {
@@ -75,23 +69,20 @@ impl Search {
     }
 
     /// By its number or its name. `None` if it took no part in the match.
-    fn group<'a>(&self, captures: &Captures<'a, str>, name: &str) -> Result<Option<&'a str>, Error> {
+    fn group<'a>(&self, captures: &Captures<'a, str>, name: &str) -> Result<Option<&'a str>> {
         let index =
             name.parse().ok().or_else(|| self.regex.capture_names().position(|known| known == Some(name)));
-        let index = index
-            .filter(|&index| index < captures.len())
-            .ok_or_else(|| refuse("the pattern has no such group"))?;
+        let index = index.filter(|&index| index < captures.len());
+        let index = index.ok_or_else(|| refuse("the pattern has no such group"))?;
         Ok(captures.get(index).map(|found| found.as_str()))
     }
 
-    fn expand(&self, captures: &Captures<str>, mut template: &str, out: &mut String) -> Result<(), Error> {
+    fn expand(&self, captures: &Captures<str>, mut template: &str, out: &mut String) -> Result<()> {
         while let Some((plain, rest)) = template.split_once('\\') {
             let digits = rest.bytes().take(2).take_while(u8::is_ascii_digit).count();
             let named = rest.strip_prefix("g<").and_then(|rest| rest.split_once('>'));
-            let (piece, rest) = match (
-                named.or(rest.split_at_checked(digits).filter(|_| digits > 0)),
-                rest.split_at_checked(1),
-            ) {
+            let group = named.or(rest.split_at_checked(digits).filter(|_| digits > 0));
+            let (piece, rest) = match (group, rest.split_at_checked(1)) {
                 (Some((name, rest)), _) => (self.group(captures, name)?.unwrap_or_default(), rest),
                 (_, Some(("n", rest))) => ("\n", rest),
                 (_, Some(("r", rest))) => ("\r", rest),
@@ -111,7 +102,9 @@ impl Search {
 
 /// Python's `$` also matches before a last line end, and its classes do not nest.
 fn translate(pattern: &str, has_last_line_end: bool) -> String {
-    let (mut result, mut chars, mut class) = (String::new(), pattern.chars(), None);
+    let mut result = String::new();
+    let mut chars = pattern.chars();
+    let mut class = None;
     while let Some(c) = chars.next() {
         match (c, class) {
             ('\\', _) => match chars.next() {
@@ -135,12 +128,13 @@ fn translate(pattern: &str, has_last_line_end: bool) -> String {
     result
 }
 
-fn replace(state: &mut State, args: &[Value]) -> Result<Value, Error> {
+fn replace(state: &mut State, args: &[Value]) -> Result<Value> {
     let [value, pattern, replacement, ignorecase, multiline, count] =
         bind(args, ["value", "pattern", "replacement?", "ignorecase?", "multiline?", "count?"])?;
-    let search = Search::new(state, &value, text(&pattern)?, &ignorecase, &multiline)?;
+    let search = Search::new(state, &value, text(&pattern)?, [ignorecase, multiline])?;
     let replacement = if replacement.is_undefined() { "" } else { text(&replacement)? };
-    let (mut result, mut copied) = (String::new(), 0);
+    let mut result = String::new();
+    let mut copied = 0;
     search.each(state, limit(&count)?.filter(|&count| count > 0).unwrap_or(usize::MAX), |captures| {
         let range = captures.get(0).map(|whole| whole.range()).unwrap_or_default();
         result.push_str(search.subject.get(copied..range.start).unwrap_or_default());
@@ -150,34 +144,29 @@ fn replace(state: &mut State, args: &[Value]) -> Result<Value, Error> {
     Ok((result + search.subject.get(copied..).unwrap_or_default()).into())
 }
 
-fn search(state: &mut State, args: &[Value]) -> Result<Value, Error> {
+fn search(state: &mut State, args: &[Value]) -> Result<Value> {
     let (groups, args): (Vec<_>, Vec<_>) =
         args.iter().enumerate().partition(|(at, value)| *at > 1 && !value.is_kwargs());
     let args = Vec::from_iter(args.into_iter().map(|(_, value)| value.clone()));
-    let [value, pattern, ignorecase, multiline] =
-        bind(&args, ["value", "regex", "ignorecase?", "multiline?"])?;
-    let (search, mut result) =
-        (Search::new(state, &value, text(&pattern)?, &ignorecase, &multiline)?, Value::from(()));
-    search.each(state, 1, |captures| {
-        let group = |(_, name): &(usize, &Value)| {
-            let name =
-                text(name)?.strip_prefix('\\').ok_or_else(|| refuse(r"name a group as \1 or \g<name>"))?;
-            search.group(captures, name.trim_start_matches("g<").trim_end_matches('>'))
-        };
-        result = match groups.is_empty() {
-            true => search.group(captures, "0")?.into(),
-            false => groups.iter().map(group).collect::<Result<_, _>>()?,
-        };
-        Ok(())
-    })?;
-    Ok(result)
+    let [value, pattern, flags @ ..] = bind(&args, ["value", "regex", "ignorecase?", "multiline?"])?;
+    let search = Search::new(state, &value, text(&pattern)?, flags)?;
+    let Some(captures) = search.find(state, 0)? else { return Ok(Value::from(())) };
+    if groups.is_empty() {
+        return Ok(search.group(&captures, "0")?.into());
+    }
+    let group = |(_, name): &(usize, &Value)| {
+        let name = text(name)?.strip_prefix('\\').ok_or_else(|| refuse(r"name a group as \1 or \g<name>"))?;
+        search.group(&captures, name.trim_start_matches("g<").trim_end_matches('>'))
+    };
+    groups.iter().map(group).collect()
 }
 
-fn find_all(state: &mut State, args: &[Value]) -> Result<Value, Error> {
+fn find_all(state: &mut State, args: &[Value]) -> Result<Value> {
     let [value, pattern, multiline, ignorecase] =
         bind(args, ["value", "regex", "multiline?", "ignorecase?"])?;
-    let (search, mut found, mut size) =
-        (Search::new(state, &value, text(&pattern)?, &ignorecase, &multiline)?, Vec::new(), 0);
+    let search = Search::new(state, &value, text(&pattern)?, [ignorecase, multiline])?;
+    let mut found = Vec::new();
+    let mut size = 0;
     search.each(state, usize::MAX, |captures| {
         let groups = Vec::from_iter(captures.iter().map(|group| group.map_or("", |group| group.as_str())));
         size += groups.iter().map(|group| group.len() + 16).sum::<usize>();
@@ -191,14 +180,8 @@ fn find_all(state: &mut State, args: &[Value]) -> Result<Value, Error> {
 }
 
 /// For the tests. `anchors` go before and after the pattern.
-pub fn matches(state: &State, args: &[Value], [before, after]: [&str; 2]) -> Result<Value, Error> {
-    let [value, pattern, ignorecase, multiline] =
-        bind(args, ["value", "pattern", "ignorecase?", "multiline?"])?;
+pub fn matches(state: &State, args: &[Value], [before, after]: [&str; 2]) -> Result<Value> {
+    let [value, pattern, flags @ ..] = bind(args, ["value", "pattern", "ignorecase?", "multiline?"])?;
     let pattern = format!("{before}{}{after}", text(&pattern)?);
-    let mut is_found = false;
-    Search::new(state, &value, &pattern, &ignorecase, &multiline)?.each(state, 1, |_| {
-        is_found = true;
-        Ok(())
-    })?;
-    Ok(is_found.into())
+    Ok(Search::new(state, &value, &pattern, flags)?.find(state, 0)?.is_some().into())
 }

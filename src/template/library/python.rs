@@ -6,16 +6,16 @@ use serde_json::Value as Json;
 
 use super::arguments::{self, check_size, is_list};
 use crate::input::yaml::{LARGE, UNSAFE};
-use crate::template::failure::refuse;
+use crate::template::failure::{Result, refuse};
 
 const DEPTH_LIMIT: usize = 100;
 
 /// The error names the expression, which only the engine can do.
-pub fn defined(state: &State, value: Value) -> Result<Value, Error> {
+pub fn defined(state: &State, value: Value) -> Result<Value> {
     if value.is_undefined() { minijinja::filters::string(state, &value) } else { Ok(value) }
 }
 
-pub fn deeper(depth: usize) -> Result<usize, Error> {
+pub fn deeper(depth: usize) -> Result<usize> {
     match depth < DEPTH_LIMIT {
         true => Ok(depth + 1),
         false => Err(refuse(format!("a value is nested past the limit of {DEPTH_LIMIT} levels"))),
@@ -23,7 +23,7 @@ pub fn deeper(depth: usize) -> Result<usize, Error> {
 }
 
 /// For what is neither text, a number, a list nor a map.
-pub fn unwritable(value: &Value) -> Error {
+fn unwritable(value: &Value) -> Error {
     match value.is_undefined() {
         true => Error::new(ErrorKind::UndefinedError, "an item of a list or a map is undefined"),
         false => arguments::misfit("data", value),
@@ -45,11 +45,11 @@ pub fn from_json(json: &Json) -> Value {
     }
 }
 
-pub fn to_data(value: &Value) -> Result<Json, Error> {
+pub fn to_data(value: &Value) -> Result<Json> {
     serde_json::from_str(&JSON.write(value)?).map_err(|_| refuse("a number is out of range"))
 }
 
-pub fn float(number: f64) -> String {
+fn float(number: f64) -> String {
     let plain = format!("{number:?}").to_lowercase();
     match plain.split_once('e').and_then(|(digits, exponent)| Some((digits, exponent.parse::<i32>().ok()?))) {
         Some((digits, exponent)) => format!("{digits}e{exponent:+03}"),
@@ -57,20 +57,17 @@ pub fn float(number: f64) -> String {
     }
 }
 
-pub fn number(value: &Value) -> String {
-    if value.is_integer() {
-        value.to_string()
-    } else {
-        float(f64::try_from(value.clone()).unwrap_or(f64::NAN))
-    }
-}
-
-pub fn str(value: &Value) -> Result<String, Error> {
+pub fn str(value: &Value) -> Result<String> {
     value.as_str().map_or_else(|| Style { has_tuples: true, ..REPR }.write(value), |text| Ok(text.into()))
 }
 
+/// `None` and a left-out argument give no text.
+pub fn str_or_empty(value: &Value) -> Result<String> {
+    arguments::given(value).map_or(Ok(String::new()), str)
+}
+
 /// As `{{ }}` prints it.
-pub fn printed(value: &Value) -> Result<String, Error> {
+pub fn printed(value: &Value) -> Result<String> {
     value.as_str().map_or_else(|| REPR.write(value), |text| Ok(text.into()))
 }
 
@@ -96,18 +93,19 @@ pub const JSON: Style = Style {
 const REPR: Style = Style { is_json: false, ..JSON };
 
 impl Style<'_> {
-    pub fn write(&self, value: &Value) -> Result<String, Error> {
+    pub fn write(&self, value: &Value) -> Result<String> {
         let mut out = String::new();
         self.value(value, 0, &mut out).map(|()| out)
     }
 
-    fn value(&self, value: &Value, depth: usize, out: &mut String) -> Result<(), Error> {
+    fn value(&self, value: &Value, depth: usize, out: &mut String) -> Result<()> {
         check_size(out.len())?;
         match value.kind() {
             ValueKind::None if self.is_json => out.push_str("null"),
             ValueKind::Bool if self.is_json => out.push_str(&value.is_true().to_string()),
             ValueKind::None | ValueKind::Bool => out.push_str(&value.to_string()),
-            ValueKind::Number => out.push_str(&number(value)),
+            ValueKind::Number if value.is_integer() => out.push_str(&value.to_string()),
+            ValueKind::Number => out.push_str(&float(f64::try_from(value.clone()).unwrap_or(f64::NAN))),
             ValueKind::String => self.text(value.as_str().unwrap_or_default(), out),
             ValueKind::Map => {
                 let mut pairs = arguments::pairs(value)?;
@@ -120,12 +118,8 @@ impl Style<'_> {
             _ if is_list(value) => {
                 let entries = Vec::from_iter(arguments::items(value)?.into_iter().map(|item| (None, item)));
                 let tuple = ["(", if entries.len() == 1 { ",)" } else { ")" }];
-                self.container(
-                    if self.has_tuples && value.is_tuple() { tuple } else { ["[", "]"] },
-                    entries,
-                    depth,
-                    out,
-                )?;
+                let brackets = if self.has_tuples && value.is_tuple() { tuple } else { ["[", "]"] };
+                self.container(brackets, entries, depth, out)?;
             }
             _ => return Err(unwritable(value)),
         }
@@ -138,7 +132,7 @@ impl Style<'_> {
         entries: Vec<(Option<Value>, Value)>,
         depth: usize,
         out: &mut String,
-    ) -> Result<(), Error> {
+    ) -> Result<()> {
         let inner = deeper(depth)?;
         let new_line = |depth: usize, out: &mut String| {
             let Some(width) = self.indent.map(|indent| indent.saturating_mul(depth)) else { return Ok(()) };

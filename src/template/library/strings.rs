@@ -2,15 +2,15 @@
 
 use base64::prelude::{BASE64_STANDARD, Engine};
 use minijinja::value::ValueKind;
-use minijinja::{Error, State, Value, filters};
+use minijinja::{State, Value, filters};
 use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
 use ring::digest;
 
-use super::arguments::{self, bind, check_size, given, integer, limit, only, text, text_or};
+use super::arguments::{self, bind, check_size, given, integer_or, limit, only, text, text_or};
 use super::table::Table;
 use super::{ordering, python};
-use crate::input::text::join as joined;
-use crate::template::failure::refuse;
+use crate::input::text::{join as joined, non_empty};
+use crate::template::failure::{Result, refuse};
 
 pub const FILTERS: Table = &[
     ("string", |_, args| convert(args, str::to_owned)),
@@ -24,7 +24,8 @@ pub const FILTERS: Table = &[
     }),
     ("trim", |_, args| {
         let [value, chars] = bind(args, ["value", "chars?"])?;
-        let (whole, chars) = (python::str(&value)?, given(&chars).map(text).transpose()?);
+        let whole = python::str(&value)?;
+        let chars = given(&chars).map(text).transpose()?;
         Ok(whole.trim_matches(|c: char| chars.map_or(c.is_whitespace(), |chars| chars.contains(c))).into())
     }),
     ("replace", |_, args| {
@@ -39,7 +40,7 @@ pub const FILTERS: Table = &[
         Value::from_function(filters::format).call(state, args)
     }),
     ("quote", |_, args| {
-        let whole = given(&only(args)?).map_or(Ok(String::new()), python::str)?;
+        let whole = python::str_or_empty(&only(args)?)?;
         let is_safe =
             !whole.is_empty() && whole.chars().all(|c| c.is_ascii_alphanumeric() || "_@%+=:,./-".contains(c));
         Ok(if is_safe { whole } else { format!("'{}'", whole.replace('\'', r#"'"'"'"#)) }.into())
@@ -63,7 +64,7 @@ pub const FILTERS: Table = &[
     ("urlsplit", urlsplit),
 ];
 
-fn convert(args: &[Value], change: fn(&str) -> String) -> Result<Value, Error> {
+fn convert(args: &[Value], change: fn(&str) -> String) -> Result<Value> {
     Ok(change(&python::str(&only(args)?)?).into())
 }
 
@@ -72,15 +73,17 @@ pub fn capitalize(text: &str) -> String {
     chars.next().into_iter().flat_map(char::to_uppercase).collect::<String>() + &chars.as_str().to_lowercase()
 }
 
-pub fn replace(whole: &str, old: &str, new: &str, count: Option<usize>) -> Result<Value, Error> {
+pub fn replace(whole: &str, old: &str, new: &str, count: Option<usize>) -> Result<Value> {
     let count = whole.matches(old).take(count.unwrap_or(usize::MAX)).count();
     check_size(count.saturating_mul(new.len()))?;
     Ok(whole.replacen(old, new, count).into())
 }
 
-pub fn split(args: &[Value], from_end: bool) -> Result<Value, Error> {
+pub fn split(args: &[Value], from_end: bool) -> Result<Value> {
     let [value, separator, most] = bind(args, ["value", "sep?", "maxsplit?"])?;
-    let (mut rest, most, mut parts) = (text(&value)?, limit(&most)?.unwrap_or(usize::MAX), Vec::new());
+    let mut rest = text(&value)?;
+    let most = limit(&most)?.unwrap_or(usize::MAX);
+    let mut parts = Vec::new();
     match given(&separator).map(text).transpose()? {
         Some("") => return Err(refuse("the separator is empty")),
         Some(separator) if from_end => parts.extend(rest.rsplitn(most.saturating_add(1), separator)),
@@ -106,9 +109,10 @@ pub fn split(args: &[Value], from_end: bool) -> Result<Value, Error> {
     Ok(parts.into_iter().collect())
 }
 
-fn join(state: &mut State, args: &[Value]) -> Result<Value, Error> {
+fn join(state: &mut State, args: &[Value]) -> Result<Value> {
     let [value, separator, attribute] = bind(args, ["value", "d?", "attribute?"])?;
-    let (separator, mut result) = (given(&separator).map_or(Ok(String::new()), python::str)?, String::new());
+    let separator = python::str_or_empty(&separator)?;
+    let mut result = String::new();
     for (at, mut item) in arguments::items(&value)?.into_iter().enumerate() {
         if let Some(path) = given(&attribute) {
             item = ordering::follow(state, &item, &python::str(path)?)?;
@@ -119,13 +123,13 @@ fn join(state: &mut State, args: &[Value]) -> Result<Value, Error> {
     Ok(result.into())
 }
 
-fn indent(_: &mut State, args: &[Value]) -> Result<Value, Error> {
+fn indent(_: &mut State, args: &[Value]) -> Result<Value> {
     let [value, width, first, blank] = bind(args, ["value", "width?", "first?", "blank?"])?;
     let whole = format!("{}\n", text(&value)?);
     let margin = match width.as_str() {
         Some(margin) => margin.into(),
         None => {
-            let width = usize::try_from(given(&width).map_or(Ok(4), integer)?).unwrap_or_default();
+            let width = usize::try_from(integer_or(&width, 4)?).unwrap_or_default();
             check_size(width).map(|()| " ".repeat(width))?
         }
     };
@@ -137,7 +141,7 @@ fn indent(_: &mut State, args: &[Value]) -> Result<Value, Error> {
     Ok(joined(whole.lines().enumerate().map(line), "\n").into())
 }
 
-fn hash(_: &mut State, args: &[Value]) -> Result<Value, Error> {
+fn hash(_: &mut State, args: &[Value]) -> Result<Value> {
     let [value, kind] = bind(args, ["value", "hashtype?"])?;
     let algorithm = match text_or(&kind, "sha1")? {
         "sha1" => &digest::SHA1_FOR_LEGACY_USE_ONLY,
@@ -150,7 +154,7 @@ fn hash(_: &mut State, args: &[Value]) -> Result<Value, Error> {
     Ok(joined(digest.as_ref().iter().map(|byte| format!("{byte:02x}")), "").into())
 }
 
-fn urlencode(_: &mut State, args: &[Value]) -> Result<Value, Error> {
+fn urlencode(_: &mut State, args: &[Value]) -> Result<Value> {
     const IN_QUERY: &AsciiSet = &NON_ALPHANUMERIC.remove(b'_').remove(b'.').remove(b'-').remove(b'~');
     const IN_PATH: &AsciiSet = &IN_QUERY.remove(b'/');
     let value = only(args)?;
@@ -166,14 +170,14 @@ fn urlencode(_: &mut State, args: &[Value]) -> Result<Value, Error> {
     };
     let pairs = match value.kind() {
         ValueKind::Map => arguments::pairs(&value)?,
-        _ => arguments::items(&value)?.iter().map(pair).collect::<Result<_, _>>()?,
+        _ => arguments::items(&value)?.iter().map(pair).collect::<Result<_>>()?,
     };
     let pairs = pairs.iter().map(|(key, value)| Ok(format!("{}={}", encode(key)?, encode(value)?)));
-    Ok(pairs.collect::<Result<Vec<_>, Error>>()?.join("&").into())
+    Ok(pairs.collect::<Result<Vec<_>>>()?.join("&").into())
 }
 
 /// Python's splits any text and normalises none, which no URL parser does.
-fn urlsplit(_: &mut State, args: &[Value]) -> Result<Value, Error> {
+fn urlsplit(_: &mut State, args: &[Value]) -> Result<Value> {
     let [value, query] = bind(args, ["value", "query?"])?;
     let url = text(&value)?.trim_start_matches(|c| c <= ' ').replace(['\t', '\r', '\n'], "");
     let is_scheme = |(scheme, _): &(&str, &str)| {
@@ -195,7 +199,7 @@ fn urlsplit(_: &mut State, args: &[Value]) -> Result<Value, Error> {
     let port = Some(port).filter(|port| !port.is_empty()).map(str::parse::<u16>).transpose();
     let parts = Value::from_pairs([
         ("fragment", Value::from(fragment)),
-        ("hostname", Some(host.to_lowercase()).filter(|host| !host.is_empty()).into()),
+        ("hostname", non_empty(host.to_lowercase()).into()),
         ("netloc", netloc.into()),
         ("password", login.and_then(|login| Some(login.split_once(':')?.1)).into()),
         ("path", path.into()),
@@ -213,14 +217,11 @@ fn urlsplit(_: &mut State, args: &[Value]) -> Result<Value, Error> {
 }
 
 /// The engine formats without a limit on the size. `args` starts with the format, whose fields start with `mark`.
-pub fn check_format(args: &[Value], mark: char) -> Result<(), Error> {
+pub fn check_format(args: &[Value], mark: char) -> Result<()> {
     /// The estimate takes each field to be the largest, so it gets more room than a result has.
     const SLACK: usize = 8;
-    let Some((format, values)) =
-        args.split_first().and_then(|(format, values)| Some((format.as_str()?, values)))
-    else {
-        return Ok(());
-    };
+    let [format, values @ ..] = args else { return Ok(()) };
+    let Some(format) = format.as_str() else { return Ok(()) };
     // A field may also ask for a width.
     let numbers = format.split(mark).skip(1).filter_map(|field| field.split('}').next()?.split_once(':'));
     let numbers = numbers.flat_map(|(_, spec)| spec.split(|c: char| !c.is_ascii_digit()));

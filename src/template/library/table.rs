@@ -1,9 +1,11 @@
 //! How a file lists its filters or tests.
 
-use minijinja::{Error, State, Value};
+use minijinja::{State, Value};
+
+use crate::template::failure::Result;
 
 /// The value that it is used on is the first argument.
-pub type Function = fn(&mut State, &[Value]) -> Result<Value, Error>;
+pub type Function = fn(&mut State, &[Value]) -> Result<Value>;
 pub type Table = &'static [(&'static str, Function)];
 
 /// A row of a [`Table`] for one of the engine's own, which agrees with Jinja.

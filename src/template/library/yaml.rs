@@ -4,15 +4,15 @@ use std::sync::LazyLock;
 
 use fancy_regex::Regex;
 use libyaml_safer::{Emitter, Encoding, Event, MappingStyle, ScalarStyle, SequenceStyle};
+use minijinja::Value;
 use minijinja::value::ValueKind;
-use minijinja::{Error, Value};
 
 use super::arguments::{self, bind, check_size, flag, given, is_list, limit, only, text};
 use super::python::{self, JSON, Style};
 use super::table::Table;
 use crate::input::yaml::{self, Dialect};
 use crate::input::{Budget, Place};
-use crate::template::failure::refuse;
+use crate::template::failure::{Result, refuse};
 
 pub const FILTERS: Table = &[
     ("to_yaml", |_, args| to_yaml(args, 2, None)),
@@ -32,7 +32,7 @@ pub const FILTERS: Table = &[
     }),
 ];
 
-fn to_json(args: &[Value], nice_indent: Option<usize>) -> Result<Value, Error> {
+fn to_json(args: &[Value], nice_indent: Option<usize>) -> Result<Value> {
     let [value, indent, sort_keys, ensure_ascii, separators] =
         bind(args, ["value", "indent?", "sort_keys?", "ensure_ascii?", "separators?"])?;
     let indent = if indent.is_undefined() { nice_indent } else { limit(&indent)? };
@@ -43,11 +43,12 @@ fn to_json(args: &[Value], nice_indent: Option<usize>) -> Result<Value, Error> {
         None if indent.is_some() => (",", ": "),
         None => JSON.separators,
     };
-    let (sorts_keys, is_ascii) = (flag(&sort_keys, nice_indent.is_some()), flag(&ensure_ascii, true));
+    let sorts_keys = flag(&sort_keys, nice_indent.is_some());
+    let is_ascii = flag(&ensure_ascii, true);
     Style { indent, sorts_keys, is_ascii, separators, ..JSON }.write(&value).map(Value::from)
 }
 
-fn to_yaml(args: &[Value], default_indent: usize, flow: Option<bool>) -> Result<Value, Error> {
+fn to_yaml(args: &[Value], default_indent: usize, flow: Option<bool>) -> Result<Value> {
     let [value, indent, width, flow_style, sort_keys, explicit_start] =
         bind(args, ["value", "indent?", "width?", "default_flow_style?", "sort_keys?", "explicit_start?"])?;
     let layout = Layout {
@@ -69,17 +70,11 @@ fn is_escaped(c: char) -> bool {
 
 /// One document, which kubectl reads back as `json`.
 pub fn manifest(json: &serde_json::Value) -> Result<String, String> {
-    let layout = Layout {
-        indent: 2,
-        width: None,
-        flow: Some(false),
-        sorts_keys: false,
-        has_start: false,
-        is_for_kubectl: true,
-    };
+    let layout = Layout { indent: 2, flow: Some(false), is_for_kubectl: true, ..Layout::default() };
     layout.write(&python::from_json(json)).map_err(|error| error.detail().unwrap_or_default().into())
 }
 
+#[derive(Default)]
 struct Layout {
     indent: usize,
     width: Option<usize>,
@@ -108,8 +103,9 @@ fn needs_quotes(text: &str) -> bool {
 }
 
 impl Layout {
-    fn write(&self, value: &Value) -> Result<String, Error> {
-        let (mut output, mut emitter) = (Vec::new(), Emitter::new());
+    fn write(&self, value: &Value) -> Result<String> {
+        let mut output = Vec::new();
+        let mut emitter = Emitter::new();
         emitter.set_output_string(&mut output);
         emitter.set_unicode(true);
         emitter.set_indent(self.indent.try_into().unwrap_or_default());
@@ -133,8 +129,8 @@ impl Layout {
         &self,
         value: &Value,
         depth: usize,
-        emit: &mut dyn FnMut(Event, usize) -> Result<(), Error>,
-    ) -> Result<(), Error> {
+        emit: &mut dyn FnMut(Event, usize) -> Result<()>,
+    ) -> Result<()> {
         let is_map = value.kind() == ValueKind::Map;
         if !is_map && !is_list(value) {
             let (text, is_plain) = self.scalar(value)?;
@@ -156,19 +152,12 @@ impl Layout {
             arguments::items(value)?
         };
         let is_flow = self.flow.unwrap_or_else(|| children.iter().all(|child| child.as_object().is_none()));
-        let (start, end) = match (is_map, is_flow) {
-            (true, true) => {
-                (Event::mapping_start(None, None, true, MappingStyle::Flow), Event::mapping_end())
-            }
-            (true, false) => {
-                (Event::mapping_start(None, None, true, MappingStyle::Block), Event::mapping_end())
-            }
-            (false, true) => {
-                (Event::sequence_start(None, None, true, SequenceStyle::Flow), Event::sequence_end())
-            }
-            (false, false) => {
-                (Event::sequence_start(None, None, true, SequenceStyle::Block), Event::sequence_end())
-            }
+        let (start, end) = if is_map {
+            let style = if is_flow { MappingStyle::Flow } else { MappingStyle::Block };
+            (Event::mapping_start(None, None, true, style), Event::mapping_end())
+        } else {
+            let style = if is_flow { SequenceStyle::Flow } else { SequenceStyle::Block };
+            (Event::sequence_start(None, None, true, style), Event::sequence_end())
         };
         let inner = python::deeper(depth)?;
         emit(start, 0)?;
@@ -177,17 +166,14 @@ impl Layout {
     }
 
     /// The text, and whether it keeps its type without quotes.
-    fn scalar(&self, value: &Value) -> Result<(String, bool), Error> {
-        Ok(match value.as_str() {
-            Some(text) => (
-                text.into(),
-                !(needs_quotes(text) || (self.is_for_kubectl && !yaml::is_text_to_kubectl(text))),
-            ),
-            None => match JSON.write(value)? {
-                // YAML 1.1 wants a point in every float.
-                number if value.is_number() && !number.contains('.') => (number.replace('e', ".0e"), true),
-                other => (other, true),
-            },
-        })
+    fn scalar(&self, value: &Value) -> Result<(String, bool)> {
+        if let Some(text) = value.as_str() {
+            let is_typed = needs_quotes(text) || (self.is_for_kubectl && !yaml::is_text_to_kubectl(text));
+            return Ok((text.into(), !is_typed));
+        }
+        let text = JSON.write(value)?;
+        // YAML 1.1 wants a point in every float.
+        let lacks_point = value.is_number() && !text.contains('.');
+        Ok((if lacks_point { text.replace('e', ".0e") } else { text }, true))
     }
 }
