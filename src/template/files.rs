@@ -64,13 +64,8 @@ impl Files {
     /// Every file that was read, and every folder that was listed.
     pub fn paths(&self) -> Vec<PathBuf> {
         let known = self.known();
-        known
-            .texts
-            .keys()
-            .chain(known.listings.keys().map(|(path, _)| path))
-            .chain(&known.others)
-            .cloned()
-            .collect()
+        let listed = known.listings.keys().map(|(path, _)| path);
+        known.texts.keys().chain(listed).chain(&known.others).cloned().collect()
     }
 
     /// The file itself, or those directly in the folder.

@@ -7,7 +7,7 @@ use std::collections::BTreeSet;
 use std::ops::RangeInclusive;
 use std::sync::Arc;
 
-use minijinja::machinery::{Token, tokenize};
+use minijinja::machinery::{Span, Token, tokenize};
 
 use super::source::MUTATORS;
 use super::tokens::{self, Tokens};
@@ -70,6 +70,7 @@ impl Tag {
         let names = BTreeSet::from_iter(
             tokens.windows(2).filter(|pair| !is_attribute(pair)).filter_map(|pair| word(&pair.last()?.0)),
         );
+        let has = |is_wanted: fn(&Token) -> bool| tokens.iter().any(|(token, _)| is_wanted(token));
         let has_any = |known: &[&str]| known.iter().any(|known| words(tokens).contains(*known));
         let targets = tokens.split(|(token, _)| matches!(token, Token::Assign | Token::Ident("in"))).next();
         let assigns = match keyword.as_str() {
@@ -78,22 +79,18 @@ impl Tag {
             "set" | "for" => words(targets.and_then(|targets| targets.get(2..)).unwrap_or_default()),
             _ => BTreeSet::new(),
         };
-        let line = |token: Option<&(Token, minijinja::machinery::Span)>| {
-            token.map_or(0, |(_, span)| span.end_line as usize)
-        };
+        let line = |token: Option<&(Token, Span)>| token.map_or(0, |(_, span)| span.end_line as usize);
         Self {
             source: source.into(),
             is_in_variable,
             lines: line(tokens.first())..=line(tokens.last()),
             is_conditional: keyword != "if" && has_any(&["if"])
                 || has_any(&["and", "or", "default", "d", "ternary"]),
-            computes: tokens
-                .iter()
-                .any(|(token, _)| matches!(token, Token::Pipe | Token::ParenOpen | Token::BracketOpen)),
+            computes: has(|token| matches!(token, Token::Pipe | Token::ParenOpen | Token::BracketOpen)),
             // We do not follow what a macro is given, what another file defines, or what a block captures.
             // So we assume that those use a fact.
             uses_fact: ["macro", "import", "from"].contains(&keyword.as_str())
-                || (keyword == "set" && !tokens.iter().any(|(token, _)| matches!(token, Token::Assign))),
+                || (keyword == "set" && !has(|token| matches!(token, Token::Assign))),
             keyword,
             names,
             assigns,
@@ -120,9 +117,7 @@ fn follow_facts(tags: &mut [Tag]) -> BTreeSet<String> {
             tag.is_in_macro = blocks.iter().any(|(_, is_macro)| *is_macro);
             match tag.keyword.as_str() {
                 "if" | "for" => blocks.push((tag.uses_fact, false)),
-                "elif" => {
-                    blocks.last_mut().into_iter().for_each(|(is_decided, _)| *is_decided |= tag.uses_fact)
-                }
+                "elif" if let Some((is_decided, _)) = blocks.last_mut() => *is_decided |= tag.uses_fact,
                 "macro" => blocks.push((false, true)),
                 "endif" | "endfor" | "endmacro" => drop(blocks.pop()),
                 _ => {}

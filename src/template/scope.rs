@@ -82,18 +82,14 @@ impl Scope {
         let Memory { templates, looked_up, facts, fault, .. } = std::mem::take(&mut *scope.memory());
         let texts = Vec::from_iter(templates.iter().map(|(_, text)| text.clone()));
         let mentioned = inputs.variables.mentioned_in(texts.clone());
-        let files = texts
-            .iter()
-            .map(|text| text.replace("\r\n", "\n"))
-            .chain(looked_up.iter().map(ToString::to_string));
-        let digest =
-            text::fingerprint(&serde_json::json!([BTreeSet::from_iter(files), mentioned]).to_string());
+        let files = texts.iter().map(|text| text.replace("\r\n", "\n"));
+        let files = BTreeSet::from_iter(files.chain(looked_up.iter().map(ToString::to_string)));
+        let digest = text::fingerprint(&serde_json::json!([files, mentioned]).to_string());
         let keys = mentioned.iter().map(|(name, value)| format!("{name} {}", keys_of(value)).into());
         let public_words = PublicWords::Among(texts.iter().cloned().chain(keys).collect());
-        let variables = mentioned.iter().flat_map(|(name, value)| {
-            let templates = variables::leaves(value).into_iter().filter(|text| variables::is_template(text));
-            templates.map(|text| ((*name).to_owned(), text.into()))
-        });
+        let variables = mentioned
+            .iter()
+            .flat_map(|(name, value)| variables::templates(value).map(|text| ((*name).to_owned(), text)));
         let sources = Sources { files: templates, variables: variables.collect() };
         (result, Usage { facts, digest, public_words, sources, fault })
     }
@@ -113,16 +109,13 @@ impl Scope {
         self.memory().templates.push((String::new(), json.to_string().into()));
         let result = python::to_data(&self.resolve(variables::deferring(json, &name.into(), place)));
         let memory = self.memory();
-        match (result, memory.failure.as_ref()) {
-            (_, Some(failure)) => Err(failure.clone()),
-            (result, None) => result.map_err(|error| {
-                memory
-                    .undefined
-                    .get(name)
-                    .cloned()
-                    .unwrap_or_else(|| place.error(failure::cause(&error, &|_| false)))
-            }),
+        if let Some(failure) = &memory.failure {
+            return Err(failure.clone());
         }
+        result.map_err(|error| match memory.undefined.get(name) {
+            Some(cause) => cause.clone(),
+            None => place.error(failure::cause(&error, &|_| false)),
+        })
     }
 
     fn load(&self, path: &Path) -> Result<Source, InputError> {
@@ -189,7 +182,8 @@ impl Scope {
     }
 
     fn run_engine(self: &Arc<Self>, name: &str, source: &Source) -> Result<Output, Error> {
-        let (mut engine, emitted) = (library::engine(), Arc::new(Mutex::new((0, Value::from(())))));
+        let mut engine = library::engine();
+        let emitted = Arc::new(Mutex::new((0, Value::from(()))));
         engine.set_syntax(source.syntax.clone());
         engine.set_fuel(Some(FUEL));
         let last = emitted.clone();
@@ -210,10 +204,7 @@ impl Scope {
         let scope = self.clone();
         engine.set_loader(move |name| match name {
             "" => Ok(None),
-            _ => scope
-                .load(name.as_ref())
-                .map(|source| Some(source.text))
-                .map_err(|error| refuse(error.to_string())),
+            _ => Ok(Some(scope.load(name.as_ref()).map_err(|error| refuse(error.to_string()))?.text)),
         });
         let scope = self.clone();
         engine.add_function("lookup", move |args: Rest<ValueOrKwargs>| scope.lookup(&args.into_values()));
@@ -223,7 +214,8 @@ impl Scope {
         let (count, last) = emitted.lock().unwrap_or_else(PoisonError::into_inner).clone();
         let native = (count <= 1 && (text.is_empty() || (count == 1 && python::printed(&last)? == text)))
             .then_some(last);
-        let (mut line, mut pieces) = (1, Vec::new());
+        let mut line = 1;
+        let mut pieces = Vec::new();
         for span in spans {
             let is_copied = span.kind() == OutputSpanKind::Raw;
             pieces.extend(self.place(span.name(), span.line()).map(|place| (line, place, is_copied)));
@@ -241,7 +233,8 @@ impl Scope {
         }
         let [plugin, name, errors, lstrip, rstrip] =
             arguments::bind(args, ["plugin", "name", "errors?", "lstrip?", "rstrip?"])?;
-        let (plugin, name) = (arguments::text(&plugin)?, arguments::text(&name)?);
+        let plugin = arguments::text(&plugin)?;
+        let name = arguments::text(&name)?;
         let kind = match plugin.trim_start_matches("ansible.builtin.") {
             "file" => "files",
             "template" => "templates",
@@ -252,11 +245,9 @@ impl Scope {
             false => refuse(format!("cannot look up the file that is named here: {cause}")),
         };
         let Some(path) = self.inputs.files.find(name, kind, &self.folder) else {
-            let is_optional = matches!(errors.as_str(), Some("ignore" | "warn"));
-            return if is_optional {
-                Ok(Value::from(()))
-            } else {
-                Err(refuse_file(&"there is no such file"))
+            return match errors.as_str() {
+                Some("ignore" | "warn") => Ok(Value::from(())),
+                _ => Err(refuse_file(&"there is no such file")),
             };
         };
         if kind == "templates" {
@@ -300,30 +291,28 @@ impl Scope {
     }
 
     /// As in Ansible, a variable that needs an undefined one is itself undefined.
-    fn evaluate(
-        self: &Arc<Self>,
-        Deferred { name, place, template }: &Deferred,
-    ) -> Result<Value, InputError> {
-        let template = template
-            .as_ref()
-            .ok_or_else(|| place.error(format!("{name} is encrypted with ansible-vault")))?;
+    fn evaluate(self: &Arc<Self>, deferred: &Deferred) -> Result<Value, InputError> {
+        let Deferred { name, place, template } = deferred;
+        let Some(template) = template else {
+            return Err(place.error(format!("{name} is encrypted with ansible-vault")));
+        };
         let source = Source::of_variable(template).map_err(|refused| place.error(refused.cause))?;
-        match self.render("", &source) {
-            Ok(output) => Ok(output.native.unwrap_or(output.text.into())),
-            // It may be a password that only looks like a template.
-            Err(error) if error.kind() == ErrorKind::SyntaxError && error.name() == Some("") => Err(place
-                .error(format!(
-                    "{name} is not valid Jinja; if it is plain text, tag it with !unsafe in a vars file"
-                ))),
-            Err(error)
-                if error.kind() == ErrorKind::UndefinedError || failure::undefined(&error).is_some() =>
-            {
-                let cause = self.explain(&error, place);
-                self.memory().undefined.insert(name.clone(), cause);
-                Ok(Value::UNDEFINED)
-            }
-            Err(error) => Err(self.explain(&error, place)),
+        let error = match self.render("", &source) {
+            Ok(output) => return Ok(output.native.unwrap_or(output.text.into())),
+            Err(error) => error,
+        };
+        // It may be a password that only looks like a template.
+        if error.kind() == ErrorKind::SyntaxError && error.name() == Some("") {
+            return Err(place.error(format!(
+                "{name} is not valid Jinja; if it is plain text, tag it with !unsafe in a vars file"
+            )));
         }
+        let cause = self.explain(&error, place);
+        if error.kind() != ErrorKind::UndefinedError && failure::undefined(&error).is_none() {
+            return Err(cause);
+        }
+        self.memory().undefined.insert(name.clone(), cause);
+        Ok(Value::UNDEFINED)
     }
 }
 

@@ -5,7 +5,7 @@ use std::collections::BTreeSet;
 use minijinja::machinery::{Token, tokenize};
 use minijinja::syntax::SyntaxConfig;
 
-use super::tokens::{Tokens, edited, rewrite_operators};
+use super::tokens::{Edit, Tokens, edited, insertion, rewrite_operators};
 
 /// A method that every value has. It makes an undefined value an empty map, so that `a.b.c | default(1)`
 /// works without an `a`. The engine offers that only in a mode in which `{% if a %}` is no error.
@@ -60,10 +60,8 @@ impl Source {
         // An assignment's brackets go around those of its operators.
         let (opening, closing): (Vec<_>, Vec<_>) =
             assignments(&tokens).into_iter().partition(|(_, text)| text == "(");
-        let insert = |insertions: Vec<(u32, String)>| insertions.into_iter().map(|(at, text)| (at..at, text));
-        let edits =
-            insert(opening).chain(insert(chains(&body, &tokens))).chain(operators).chain(insert(closing));
-        Ok(Self { text: edited(&body, edits.collect()), syntax, lines_dropped })
+        let edits = [opening, chains(&body, &tokens), operators, closing].concat();
+        Ok(Self { text: edited(&body, edits), syntax, lines_dropped })
     }
 }
 
@@ -92,7 +90,8 @@ fn syntax(options: &str) -> Result<SyntaxConfig, String> {
 
 /// Doubles each backslash in a string that Python would keep, as in `'\d'`.
 fn keep_backslashes(text: &str, is_variable: bool) -> String {
-    let (mut result, mut rest) = (String::new(), text);
+    let mut result = String::new();
+    let mut rest = text;
     while let Some((before, tag)) = rest.find('{').and_then(|at| rest.split_at_checked(at)) {
         result.push_str(before);
         let is_raw =
@@ -114,7 +113,10 @@ fn keep_backslashes(text: &str, is_variable: bool) -> String {
 
 /// The tag up to its `end`, and the length that it had.
 fn escape_strings(tag: &str, end: &str, keeps_all: bool) -> (Option<String>, usize) {
-    let (mut copy, mut quote, mut depth, mut chars) = (String::new(), None, 0, tag.char_indices());
+    let mut copy = String::new();
+    let mut quote = None;
+    let mut depth = 0;
+    let mut chars = tag.char_indices();
     while let Some((at, c)) = chars.next() {
         match (c, quote) {
             (_, None) if depth <= 0 && at > 1 && tag.get(at..).is_some_and(|rest| rest.starts_with(end)) => {
@@ -162,8 +164,10 @@ fn start_of_name(tokens: &Tokens) -> Option<u32> {
 }
 
 /// Puts [`CHAIN`] before each attribute and subscript.
-fn chains(text: &str, tokens: &Tokens) -> Vec<(u32, String)> {
-    let (mut insertions, mut is_name, mut is_target) = (Vec::new(), false, false);
+fn chains(text: &str, tokens: &Tokens) -> Vec<Edit> {
+    let mut insertions = Vec::new();
+    let mut is_name = false;
+    let mut is_target = false;
     for (at, (token, span)) in tokens.iter().enumerate() {
         let around =
             |offset| at.checked_add_signed(offset).and_then(|at| tokens.get(at)).map(|(token, _)| token);
@@ -171,25 +175,22 @@ fn chains(text: &str, tokens: &Tokens) -> Vec<(u32, String)> {
             Some(Token::Ident(word)) => !KEYWORDS.contains(word) || matches!(around(-2), Some(Token::Dot)),
             before => matches!(before, Some(Token::BracketClose | Token::ParenClose)),
         };
+        let follows_link =
+            matches!(around(-1), Some(Token::Pipe | Token::Dot | Token::Ident("is" | "not" | "filter")));
         match token {
             // The names of filters and tests have dots too.
             Token::Pipe | Token::Ident("is") => (is_name, is_target) = (true, false),
             Token::Ident(word) if matches!(around(-1), Some(Token::BlockStart)) => {
                 (is_name, is_target) = (*word == "filter", *word == "set");
             }
-            Token::Ident(_) => {
-                is_name &= matches!(
-                    around(-1),
-                    Some(Token::Pipe | Token::Dot | Token::Ident("is" | "not" | "filter"))
-                )
-            }
+            Token::Ident(_) => is_name &= follows_link,
             Token::Dot if matches!(around(2), Some(Token::ParenOpen)) => {}
             Token::Dot | Token::BracketOpen if follows_value && !is_name && !is_target => {
                 let name = tokens.get(..at).and_then(start_of_name);
                 let name = name.and_then(|start| text.get(start as usize..span.start_offset as usize));
                 let name = name.filter(|name| name.len() <= NAME_SHOWN && !name.contains(['\n', '\\']));
                 let label = name.unwrap_or("(...)").trim_end().replace('"', "'");
-                insertions.push((span.start_offset, format!(".{CHAIN}()[\"{label}\"]")));
+                insertions.push(insertion(span.start_offset, format!(".{CHAIN}()[\"{label}\"]")));
             }
             Token::Dot => {}
             _ => (is_name, is_target) = (false, false),
@@ -200,7 +201,7 @@ fn chains(text: &str, tokens: &Tokens) -> Vec<(u32, String)> {
 
 /// Passes the value of `{% set NAME = ... %}` through [`SHALLOW`], if `NAME` is in a namespace, and
 /// through [`OWN`], if the template changes `NAME` in place.
-fn assignments(tokens: &Tokens) -> Vec<(u32, String)> {
+fn assignments(tokens: &Tokens) -> Vec<Edit> {
     let changed = BTreeSet::from_iter(tokens.windows(3).filter_map(|window| match window {
         [(Token::Ident(name), _), (Token::Dot, _), (Token::Ident(method), _)]
             if MUTATORS.contains(method) =>
@@ -221,8 +222,8 @@ fn assignments(tokens: &Tokens) -> Vec<(u32, String)> {
                 filters.iter().filter(|(_, is_on)| *is_on).flat_map(|(name, _)| ["|", name]),
             );
             if !filters.is_empty() {
-                insertions
-                    .extend([(assign.end_offset, "(".into()), (last.end_offset, format!("){filters}"))]);
+                insertions.push(insertion(assign.end_offset, "("));
+                insertions.push(insertion(last.end_offset, format!("){filters}")));
             }
         }
     }

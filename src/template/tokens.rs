@@ -19,6 +19,10 @@ pub type Tokens<'a> = [(Token<'a>, Span)];
 /// A part of the text, which may be empty, and what takes its place.
 pub type Edit = (Range<u32>, String);
 
+pub fn insertion(at: u32, text: impl Into<String>) -> Edit {
+    (at..at, text.into())
+}
+
 /// What a token is to the expression around it.
 enum TokenRole {
     Operand,
@@ -47,7 +51,7 @@ impl BracketLevel {
     fn close(&mut self, precedence: usize, at: u32, edits: &mut Vec<Edit>) {
         for operand in self.operands.iter_mut().skip(precedence) {
             let (_, is_open) = std::mem::take(operand);
-            edits.extend(is_open.then(|| (at..at, ")".into())));
+            edits.extend(is_open.then(|| insertion(at, ")")));
         }
     }
 
@@ -59,7 +63,7 @@ impl BracketLevel {
             (COMPARISON, false) => format!(")|{COMPARE_FILTER}(\"{symbol}\","),
             _ => format!(")|{CALCULATE_FILTER}(\"{symbol}\","),
         };
-        edits.extend((!*is_open).then(|| (*start..*start, "(".into())));
+        edits.extend((!*is_open).then(|| insertion(*start, "(")));
         edits.push((span, replacement));
         *is_open = true;
     }
@@ -130,10 +134,13 @@ fn role(token: &Token, before: &Tokens, follows_operand: bool) -> TokenRole {
 
 /// Adds the edits for one tag, from its opening mark up to its closing one. Returns its depth.
 fn rewrite_tag(tag: &Tokens, edits: &mut Vec<Edit>) -> usize {
-    let (mut level, mut outer) = (BracketLevel::default(), Vec::new());
-    let (mut follows_operand, mut end) = (false, 0);
+    let mut level = BracketLevel::default();
+    let mut outer = Vec::new();
+    let mut follows_operand = false;
+    let mut end = 0;
     for (at, (token, span)) in tag.iter().enumerate().skip(1) {
-        let (before, span) = (tag.split_at(at).0, span.start_offset..span.end_offset);
+        let before = tag.split_at(at).0;
+        let span = span.start_offset..span.end_offset;
         // The `in` of `not in` has been taken with the `not`.
         if span.end <= end {
             continue;
@@ -145,13 +152,13 @@ fn rewrite_tag(tag: &Tokens, edits: &mut Vec<Edit>) -> usize {
         if matches!(role, TokenRole::Operand | TokenRole::Link | TokenRole::Open) {
             level.operands.iter_mut().for_each(|(start, _)| *start = start.or(Some(span.start)));
         }
+        let next = tag.get(at + 1);
         match role {
             TokenRole::Operand | TokenRole::Link => {}
-            TokenRole::Operator(_, "not in") if !matches!(tag.get(at + 1), Some((Token::Ident("in"), _))) => {
-            }
+            TokenRole::Operator(_, "not in") if !matches!(next, Some((Token::Ident("in"), _))) => {}
             TokenRole::Operator(precedence, symbol) => {
                 level.add_operator(precedence, symbol, span, edits);
-                if let Some((_, next)) = tag.get(at + 1).filter(|_| symbol == "not in") {
+                if let Some((_, next)) = next.filter(|_| symbol == "not in") {
                     end = next.end_offset;
                     edits.push((next.start_offset..end, String::new()));
                 }
@@ -185,7 +192,8 @@ pub fn tags<'a, 'b>(tokens: &'a Tokens<'b>) -> impl Iterator<Item = &'a Tokens<'
 /// The edits for all operators, or the line at which the template passes a limit, with the cause.
 pub fn rewrite_operators(tokens: &Tokens) -> Result<Vec<Edit>, (usize, String)> {
     // Each `elif` is nested in the one before.
-    let (mut edits, mut open_ifs) = (Vec::new(), Vec::new());
+    let mut edits = Vec::new();
+    let mut open_ifs = Vec::new();
     let mut elifs = 0;
     for tag in tags(tokens) {
         match tag {
@@ -210,7 +218,8 @@ pub fn rewrite_operators(tokens: &Tokens) -> Result<Vec<Edit>, (usize, String)> 
 /// The text with the edits made. Those at one place keep their order.
 pub fn edited(text: &str, mut edits: Vec<Edit>) -> String {
     edits.sort_by_key(|(range, _)| range.start);
-    let (mut result, mut copied) = (String::new(), 0);
+    let mut result = String::new();
+    let mut copied = 0;
     for (range, replacement) in edits {
         result.extend([text.get(copied..range.start as usize).unwrap_or_default(), &replacement]);
         copied = copied.max(range.end as usize);

@@ -39,7 +39,8 @@ pub struct Variables(BTreeMap<String, Variable>);
 
 impl Variables {
     pub fn load(Config { settings, origins, .. }: &Config) -> Result<Self, InputError> {
-        let (mut variables, budget) = (Self::default(), Budget::default());
+        let mut variables = Self::default();
+        let budget = Budget::default();
         for path in &settings.vars_files {
             variables.add_file(path, &origins.of(&["vars_files"]), &budget)?;
         }
@@ -98,9 +99,7 @@ impl Variables {
             let words = BTreeSet::from_iter(text.split(|c: char| !c.is_alphanumeric() && c != '_'));
             for (name, variable) in words.into_iter().filter_map(|word| self.0.get_key_value(word)) {
                 if found.insert(name.as_str(), &variable.json).is_none() {
-                    texts.extend(
-                        leaves(&variable.json).into_iter().filter(|text| is_template(text)).map(Arc::from),
-                    );
+                    texts.extend(templates(&variable.json));
                 }
             }
         }
@@ -118,7 +117,11 @@ pub fn leaves(json: &Json) -> Vec<String> {
     }
 }
 
-pub fn is_template(text: &str) -> bool {
+pub fn templates(json: &Json) -> impl Iterator<Item = Arc<str>> {
+    leaves(json).into_iter().filter(|text| is_template(text)).map(Arc::from)
+}
+
+fn is_template(text: &str) -> bool {
     ["{{", "{%", "{#"].iter().any(|mark| text.contains(mark))
 }
 
