@@ -27,6 +27,8 @@ pub struct Change {
     pub write: Write,
     /// The step can do without it, so a refusal by the server is no failure.
     pub is_optional: bool,
+    /// It is asked just before the write: whether what the watches now show still allows it.
+    pub cache_precondition: Option<Rc<dyn Fn() -> bool>>,
 }
 
 #[derive(Clone)]
@@ -51,17 +53,9 @@ pub enum Write {
         request: ApplyRequest,
         /// The applies of one wave go out side by side.
         wave: u8,
-        cache_precondition: CachePrecondition,
     },
-    UserPatch {
-        patch_request: PatchRequest,
-        dry_run_result: DryRunResult,
-        cache_precondition: CachePrecondition,
-    },
-    Delete {
-        preconditions: Preconditions,
-        cache_precondition: CachePrecondition,
-    },
+    UserPatch(PatchRequest, DryRunResult),
+    Delete(Preconditions),
     Release(Box<Operation>),
     /// Stores a Secret that is a step's own record. Without a guard it creates it.
     Record {
@@ -70,12 +64,9 @@ pub enum Write {
     },
 }
 
-/// Asked just before a write: whether the step may still make it.
-pub type CachePrecondition = Rc<dyn Fn() -> bool>;
-
 impl Write {
-    pub fn delete(live: &Object, cache_precondition: CachePrecondition) -> Self {
-        Self::Delete { preconditions: Preconditions::of(live), cache_precondition }
+    pub fn delete(live: &Object) -> Self {
+        Self::Delete(Preconditions::of(live))
     }
 
     pub fn patch(live: &Object, field: &'static [&'static str], patch: Value, goal: &str) -> Self {
@@ -88,10 +79,20 @@ impl Change {
         object: ObjectRef,
         reason: &'static str,
         diff: Vec<String>,
-        summary: impl Into<String>,
+        summary: &str,
         write: Write,
     ) -> Self {
-        Self { object, reason, diff, summary: summary.into(), warning: None, write, is_optional: false }
+        let summary = summary.into();
+        Self {
+            object,
+            reason,
+            diff,
+            summary,
+            warning: None,
+            write,
+            is_optional: false,
+            cache_precondition: None,
+        }
     }
 
     pub fn with_warning(self, warning: impl Into<Option<String>>) -> Self {
@@ -121,7 +122,7 @@ impl Change {
             Some(Edit::AddLabel(..)) => "Labelled",
         };
         let summary = lines("added", "removed").join(", ");
-        Some(Self::new(object, reason, lines("+", "-"), summary, write).noting(&before.owned, &owned))
+        Some(Self::new(object, reason, lines("+", "-"), &summary, write).noting(&before.owned, &owned))
     }
 
     /// Says what is given up and yet stays. If the other agent never runs again, a person must remove it.
@@ -137,7 +138,7 @@ impl Change {
     /// One that changes only our record of who needs what.
     pub fn of_claims(object: ObjectRef, write: Write) -> Self {
         let diff = vec![format!("~ annotation {}", owned::ANNOTATION)];
-        Self::new(object, "Recorded", diff, format!("updated {}", owned::ANNOTATION), write)
+        Self::new(object, "Recorded", diff, &format!("updated {}", owned::ANNOTATION), write)
     }
 
     pub fn condition(before: &Rc<Node>, condition: NodeCondition) -> Self {
@@ -146,14 +147,14 @@ impl Change {
         let diff = vec![format!("~ condition {CONDITION}={status}")];
         let summary = format!("set {CONDITION}={status} ({})", condition.message);
         let write = Write::Condition { before: before.clone(), condition };
-        Self::new(ApiResource::nodes().object("", &before.name), reason, diff, summary, write)
+        Self::new(ApiResource::nodes().object("", &before.name), reason, diff, &summary, write)
     }
 
     /// Changes of one wave that follow each other need not wait for each other.
     pub fn wave(&self) -> Option<u8> {
         match self.write {
             Write::Apply { wave, .. } => Some(wave),
-            Write::Delete { .. } => Some(u8::MAX),
+            Write::Delete(_) => Some(u8::MAX),
             _ => None,
         }
     }

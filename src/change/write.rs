@@ -21,10 +21,7 @@ use crate::scheduling::node::Node;
 pub fn is_outdated(cluster: &Cluster, change: &Change) -> bool {
     match &change.write {
         Write::Node { before, .. } | Write::Condition { before, .. } => version_of(cluster, before).is_none(),
-        Write::Apply { cache_precondition, .. }
-        | Write::Delete { cache_precondition, .. }
-        | Write::UserPatch { cache_precondition, .. } => !cache_precondition(),
-        Write::Patch { .. } | Write::Record { .. } | Write::Release(_) => false,
+        _ => change.cache_precondition.as_ref().is_some_and(|holds| !holds()),
     }
 }
 
@@ -48,7 +45,7 @@ pub async fn write(cluster: &Cluster, change: &Change) -> Result<WriteOutput, Er
         Write::Release(operation) => {
             return operation.carry_out(cluster).await.map_err(Error::blaming_content);
         }
-        Write::Delete { preconditions, .. } => delete(cluster, &change.object, preconditions).await,
+        Write::Delete(preconditions) => delete(cluster, &change.object, preconditions).await,
         Write::Record { secret, preconditions } => {
             store_record(cluster, change, secret, preconditions.as_ref()).await
         }
@@ -57,7 +54,7 @@ pub async fn write(cluster: &Cluster, change: &Change) -> Result<WriteOutput, Er
             let request = request.confidential(&PublicWords::All);
             send_patch(cluster, &change.object, &request, preconditions, |now| now.is_patched(patch)).await
         }
-        Write::UserPatch { patch_request, dry_run_result, .. } => {
+        Write::UserPatch(patch_request, dry_run_result) => {
             let request = patch_request.request(cluster, &change.object, false);
             let shows = |now: &Object| dry_run_result.shows_on(now);
             send_patch(cluster, &change.object, &request, &patch_request.preconditions, shows).await
@@ -181,18 +178,14 @@ async fn apply(cluster: &Cluster, object: &ObjectRef, request: &ApplyRequest) ->
     Ok(WriteOutput { applied, ..if shows { Outcome::Shown } else { Outcome::Undone }.into() })
 }
 
-async fn delete(
-    cluster: &Cluster,
-    object: &ObjectRef,
-    preconditions: &Preconditions,
-) -> Result<Outcome, Error> {
-    let sent = cluster.client().send(&object.delete(&preconditions.uid, Some(&preconditions.version))).await;
+async fn delete(cluster: &Cluster, object: &ObjectRef, before: &Preconditions) -> Result<Outcome, Error> {
+    let sent = cluster.client().send(&object.delete(&before.uid, Some(&before.version))).await;
     if sent.as_ref().is_err_and(|error| error.code() == Some(404)) {
         return Ok(Outcome::Outdated);
     }
-    let now = cluster.read(object).await?.filter(|now| Preconditions::of(now).uid == preconditions.uid);
+    let now = cluster.read(object).await?.filter(|now| Preconditions::of(now).uid == before.uid);
     let shows = now.as_ref().is_none_or(|now| Summary::of(now).is_terminating);
-    judge(sent.map(drop), Some((shows, now.is_none_or(|now| Preconditions::of(&now) != *preconditions))))
+    judge(sent.map(drop), Some((shows, now.is_none_or(|now| Preconditions::of(&now) != *before))))
 }
 
 async fn store_record(

@@ -39,11 +39,8 @@ impl Change {
         match &self.write {
             Write::Node { before, after } => on_node(before, after),
             Write::Condition { .. } => {
-                vec![WrittenField::new(
-                    format!("condition {CONDITION}"),
-                    &self.summary,
-                    &["status", "conditions"],
-                )]
+                let description = format!("condition {CONDITION}");
+                vec![WrittenField::new(description, &self.summary, &["status", "conditions"])]
             }
             Write::Apply { request, .. } => vec![match request.purpose {
                 Purpose::Create => WrittenField::new("manifest", "created", &[]),
@@ -52,7 +49,7 @@ impl Change {
                 // The step itself gives up after a few of these.
                 Purpose::PutBack => WrittenField { is_new: true, ..WrittenField::new("manifest", "", &[]) },
             }],
-            Write::UserPatch { dry_run_result, .. } => {
+            Write::UserPatch(_, dry_run_result) => {
                 let keys = dry_run_result.fields.first().into_iter().flat_map(|field| &field.0);
                 let keys =
                     keys.map_while(|part| if let Part::Key(key) = part { Some(key.as_str()) } else { None });
@@ -80,11 +77,8 @@ impl Change {
             }
             // An object that was created anew has had nothing undone.
             Write::Patch { field, goal, preconditions: Preconditions { uid, .. }, .. } => {
-                vec![WrittenField::new(
-                    format!("change to {}", field.join(".")),
-                    format!("{uid} {goal}"),
-                    field,
-                )]
+                let description = format!("change to {}", field.join("."));
+                vec![WrittenField::new(description, format!("{uid} {goal}"), field)]
             }
         }
     }

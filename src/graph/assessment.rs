@@ -115,6 +115,23 @@ impl Assessment {
         self.fail(reason);
     }
 
+    /// Gives it this state, unless it is known not to hold.
+    pub fn or_holds(mut self, what: String) -> Self {
+        if !self.is_unmet() {
+            self.state = AssessedState::Holds(what);
+        }
+        self
+    }
+
+    pub fn would_write(&self) -> bool {
+        !self.changes.is_empty() || !self.deferred.is_empty()
+    }
+
+    /// Whether there is nothing to do, and nothing to wait for.
+    pub fn is_settled(&self) -> bool {
+        self.changes.is_empty() && self.delay.is_none() && !self.is_unmet()
+    }
+
     pub fn is_unmet(&self) -> bool {
         matches!(self.state, AssessedState::Unmet(_))
     }

@@ -65,11 +65,8 @@ impl Fight {
 
     /// `remedy` is the step's advice against a writer that undoes its changes.
     pub fn reason(&self, object: &ObjectRef, remedy: &str) -> Reason {
-        let often = format!(
-            "{} times in {}",
-            self.writes,
-            format_duration(Duration::from_secs(self.span.as_secs() + 1))
-        );
+        let span = format_duration(Duration::from_secs(self.span.as_secs() + 1));
+        let often = format!("{} times in {span}", self.writes);
         let subject = format!("the {} on {object}", self.field.description);
         let reason = match &self.cause {
             FightCause::Undone(rivals) => {
@@ -134,14 +131,8 @@ impl FightLimiter {
                 (Some(until), _) => (until, history.undone, FightCause::Undone(history.rivals.clone())),
                 (None, _) => (flapping?, history.any, FightCause::Flapping),
             };
-            Some(Fight {
-                key,
-                field,
-                cause,
-                writes: limiter.writes,
-                span: history.last - limiter.first,
-                until,
-            })
+            let span = history.last - limiter.first;
+            Some(Fight { key, field, cause, writes: limiter.writes, span, until })
         })
     }
 

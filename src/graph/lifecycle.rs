@@ -19,8 +19,8 @@ use std::collections::VecDeque;
 use std::time::Duration;
 
 use super::assessment::Decision;
+use super::context::Trigger;
 use super::reason::{Reason, ReasonKind};
-use super::step::Trigger;
 use crate::api::Error;
 use crate::api::retry::{Backoff, MAX_RETRY_INTERVAL, Policy};
 use crate::change::Change;
@@ -103,10 +103,17 @@ pub enum Effect {
     Exit(Error),
 }
 
+/// What every transition may need.
+#[derive(Clone, Copy)]
+pub struct Tick {
+    pub now: Instant,
+    pub retry_policy: Policy,
+}
+
 type Next = (Phase, Option<Effect>);
 
 impl Phase {
-    pub fn next(self, event: Event, now: Instant, retry_policy: Policy) -> Next {
+    pub fn next(self, event: Event, tick: Tick) -> Next {
         match (self, event) {
             (Self::Done(what), Event::DependencyLost) => (Self::Done(what), None),
             (_, Event::DependencyLost | Event::Restart) => (Self::Pending, Some(Effect::Stop)),
@@ -116,20 +123,18 @@ impl Phase {
             (Self::Idle(known), Event::Wake) => decide(known, Trigger::Retry),
 
             (Self::Deciding(known), Event::ReadFailed(reason)) => {
-                (Self::Deciding(known.failing(reason, now, retry_policy)), None)
+                (Self::Deciding(known.failing(reason, tick)), None)
             }
             (Self::Deciding(known), Event::Decided(decision)) => match decision {
                 Decision::Holds(what) => {
                     (Self::Idle(Known::Holds(what)), Some(Effect::Watch { until: None }))
                 }
                 Decision::Done(what) => (Self::Done(what), Some(Effect::Stop)),
-                Decision::Write(changes) => start_writing(known, changes, now, retry_policy),
-                Decision::Unmet(reason) => go_idle(known, reason, now, retry_policy),
+                Decision::Write(changes) => start_writing(known, changes, tick),
+                Decision::Unmet(reason) => go_idle(known, reason, tick),
             },
 
-            (Self::Writing(known, batch), Event::Written(result)) => {
-                written(known, batch, result, now, retry_policy)
-            }
+            (Self::Writing(known, batch), Event::Written(result)) => written(known, batch, result, tick),
 
             // The event cannot come in this phase.
             (phase, _) => (phase, None),
@@ -164,19 +169,19 @@ impl Known {
     }
 
     /// The failures so far. Time spent writing counts, as the step did not hold then either.
-    fn backoff(&self, now: Instant, policy: Policy) -> Backoff {
+    fn backoff(&self, tick: Tick) -> Backoff {
         match self {
             Self::Failing(_, backoff) => backoff.clone(),
-            Self::Changing { since, .. } => Backoff::new(policy, *since),
-            Self::Nothing | Self::Holds(_) | Self::Unmet(_) => Backoff::new(policy, now),
+            Self::Changing { since, .. } => Backoff::new(tick.retry_policy, *since),
+            Self::Nothing | Self::Holds(_) | Self::Unmet(_) => Backoff::new(tick.retry_policy, tick.now),
         }
     }
 
     /// Shows a failure while the work goes on. A block says more, and stays.
-    fn failing(self, reason: Reason, now: Instant, policy: Policy) -> Self {
+    fn failing(self, reason: Reason, tick: Tick) -> Self {
         match self {
             Self::Unmet(block) if block.kind.blocks() => Self::Unmet(block),
-            known => Self::Failing(reason, known.backoff(now, policy)),
+            known => Self::Failing(reason, known.backoff(tick)),
         }
     }
 }
@@ -186,31 +191,20 @@ fn decide(known: Known, trigger: Trigger) -> Next {
 }
 
 /// A wait or a block stays on show during the writes, as they may well end in the same one.
-fn start_writing(known: Known, changes: Vec<Change>, now: Instant, retry_policy: Policy) -> Next {
+fn start_writing(known: Known, changes: Vec<Change>, tick: Tick) -> Next {
     let known = match known {
         Known::Holds(_) if changes.iter().all(Change::is_bookkeeping) => known,
-        Known::Nothing | Known::Holds(_) => Known::changing(&changes, now),
+        Known::Nothing | Known::Holds(_) => Known::changing(&changes, tick.now),
         // It may take minutes, and what it waited for is over.
         Known::Unmet(wait) if !wait.kind.blocks() && changes.iter().any(Change::is_lengthy) => {
-            Known::changing(&changes, now)
+            Known::changing(&changes, tick.now)
         }
         other => other,
     };
-    write_next(
-        known,
-        Batch { left: changes.into(), under_way: 0, failure: None, has_progress: false },
-        now,
-        retry_policy,
-    )
+    write_next(known, Batch { left: changes.into(), under_way: 0, failure: None, has_progress: false }, tick)
 }
 
-fn written(
-    mut known: Known,
-    mut batch: Batch,
-    result: Result<(), Reason>,
-    now: Instant,
-    retry_policy: Policy,
-) -> Next {
+fn written(mut known: Known, mut batch: Batch, result: Result<(), Reason>, tick: Tick) -> Next {
     match result {
         Ok(()) => {
             batch.has_progress = true;
@@ -226,7 +220,7 @@ fn written(
             // The first failure is shown at once, however many changes are left.
             let is_gravest = batch.failure.as_ref().is_none_or(|earlier| reason.kind > earlier.kind);
             if is_gravest && reason.error.is_some() {
-                known = known.failing(reason.clone(), now, retry_policy);
+                known = known.failing(reason.clone(), tick);
             }
             if is_gravest {
                 batch.failure = Some(reason);
@@ -234,14 +228,10 @@ fn written(
         }
     }
     batch.under_way = batch.under_way.saturating_sub(1);
-    if batch.under_way > 0 {
-        (Phase::Writing(known, batch), None)
-    } else {
-        write_next(known, batch, now, retry_policy)
-    }
+    if batch.under_way > 0 { (Phase::Writing(known, batch), None) } else { write_next(known, batch, tick) }
 }
 
-fn write_next(known: Known, mut batch: Batch, now: Instant, retry_policy: Policy) -> Next {
+fn write_next(known: Known, mut batch: Batch, tick: Tick) -> Next {
     match (batch.left.pop_front(), &batch.failure) {
         (Some(first), _) => {
             let more =
@@ -251,27 +241,27 @@ fn write_next(known: Known, mut batch: Batch, now: Instant, retry_policy: Policy
             batch.under_way = 1 + more;
             (Phase::Writing(known, batch), Some(Effect::Write(wave)))
         }
-        (None, Some(failure)) if !batch.has_progress => go_idle(known, failure.clone(), now, retry_policy),
+        (None, Some(failure)) if !batch.has_progress => go_idle(known, failure.clone(), tick),
         // What did succeed may have cleared the way for the rest.
         (None, _) => decide(known, Trigger::Written),
     }
 }
 
 /// The step does not hold, and can do nothing more for now.
-fn go_idle(known: Known, reason: Reason, now: Instant, retry_policy: Policy) -> Next {
+fn go_idle(known: Known, reason: Reason, tick: Tick) -> Next {
     let effect = match (reason.kind, reason.error.as_ref()) {
         (ReasonKind::Failed, error) => {
-            let mut backoff = known.backoff(now, retry_policy);
+            let mut backoff = known.backoff(tick);
             // Expired credentials stay so for long, and the server logs each use of them.
             let factor = if error.and_then(Error::code) == Some(401) { 10 } else { 1 };
             let effect = Effect::Retry {
-                pause: backoff.pause(now) * factor,
+                pause: backoff.pause(tick.now) * factor,
                 not_before: error.and_then(Error::held_until),
             };
             return (Phase::Idle(Known::Failing(reason, backoff)), Some(effect));
         }
         (ReasonKind::Rejected, _) => {
-            Effect::Retry { pause: Duration::ZERO, not_before: Some(now + MAX_RETRY_INTERVAL) }
+            Effect::Retry { pause: Duration::ZERO, not_before: Some(tick.now + MAX_RETRY_INTERVAL) }
         }
         (ReasonKind::Fatal, Some(error)) => Effect::Exit(error.clone()),
         _ => Effect::Watch { until: reason.recheck_at },

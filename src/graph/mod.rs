@@ -1,6 +1,7 @@
 //! The step graph: ordering steps, running them and planning them. It knows no particular step.
 
 mod assessment;
+mod context;
 mod dependency;
 mod fights;
 mod lifecycle;
@@ -16,10 +17,11 @@ mod step;
 mod writer;
 
 pub use assessment::{AssessedState, Assessment, Note};
+pub use context::{Context, Trigger};
 pub use order::{Graph, GraphError, StepSpec};
 pub use progress::{Observer, Progress, State, StepStatus};
 pub use rate_limit::{Rate, RateLimiter};
 pub use reader::{MAX_CONCURRENT_READS, Reader, View};
 pub use reason::{Reason, ReasonKind, RootCause, STILL_CHANGING};
 pub use runner::{End, Runner};
-pub use step::{Context, Role, Step, Trigger, WriteResult};
+pub use step::{Role, Step, WriteResult};

@@ -97,12 +97,8 @@ impl Graph {
             return Err(cycle(&stuck));
         }
         let goal = ordered.iter().position(|spec| spec.role == Role::Goal);
-        let mut graph = Self {
-            specs: ordered.into_iter().map(Arc::new).collect(),
-            reporter: None,
-            goal,
-            needed: BTreeSet::new(),
-        };
+        let specs = ordered.into_iter().map(Arc::new).collect();
+        let mut graph = Self { specs, reporter: None, goal, needed: BTreeSet::new() };
         graph.needed = graph
             .ancestors(goal.and_then(|at| graph.specs.get(at)).into_iter().flat_map(|goal| &goal.parents));
         Ok(graph)
@@ -169,7 +165,7 @@ mod tests {
     impl Step for Idle {
         type Observed = ();
 
-        async fn observe(&mut self, _: &Reader, _: &Context) -> Result<(), Reason> {
+        async fn observe(&mut self, _: &Reader) -> Result<(), Reason> {
             Ok(())
         }
 

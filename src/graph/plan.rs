@@ -6,11 +6,12 @@ use std::rc::Rc;
 use futures::{StreamExt, stream};
 
 use super::assessment::{AssessedState, Assessment, Note};
+use super::context::{Context, Trigger};
 use super::order::{Graph, StepSpec};
 use super::progress::State;
 use super::reader::{MAX_CONCURRENT_READS, Reader};
 use super::reason::{Reason, ReasonKind};
-use super::step::{Context, Role, Trigger};
+use super::step::Role;
 use crate::cache::Cluster;
 use crate::change::{Change, Write, write};
 use crate::input::{Withheld, text};
@@ -42,12 +43,7 @@ pub async fn plan(graph: &Graph, cluster: &Rc<Cluster>, shows_secrets: bool) -> 
             let mut assessment = assess(spec, cluster, shows_secrets).await;
             dry_run_creations(&mut assessment, cluster).await;
             step.fill(assessment, shows_secrets);
-            tracing::debug!(
-                "{}: planned {}: {}",
-                step.name,
-                text::count(step.changes.len(), "change"),
-                step.text
-            );
+            tracing::debug!("{}: planned, as {}: {}", step.name, step.state.word(), step.text);
             if step.reason.as_ref().is_none_or(|reason| reason.kind == ReasonKind::Settling) {
                 passed.insert(&spec.name);
             }
@@ -90,19 +86,21 @@ impl PlannedStep {
 async fn assess(spec: &StepSpec, cluster: &Rc<Cluster>, shows_secrets: bool) -> Assessment {
     let mut step = spec.step.boxed_clone();
     let mut planned: Vec<Change> = Vec::new();
-    let reader = Reader::new(cluster, Rc::default());
+    // These keep the stores from one round to the next.
+    let mut dependencies = Vec::new();
     loop {
         let trigger = if planned.is_empty() { Trigger::Start } else { Trigger::Written };
-        let mut assessment = step.evaluate(&reader, Context { shows_secrets, ..Context::new(trigger) }).await;
+        let context = Context { shows_secrets, ..Context::new(trigger) };
+        let reader = Reader::new(cluster.clone(), context, Rc::default());
+        let mut assessment = step.evaluate(&reader).await;
+        dependencies.extend(reader.take_dependencies());
         let obstacle = assessment.changes.iter().find_map(Reason::against);
         let is_planned =
             |new: &Change| planned.iter().any(|old| old.object == new.object && old.diff == new.diff);
         assessment.changes.retain(|change| Reason::against(change).is_none() && !is_planned(change));
-        assessment
-            .changes
-            .iter()
-            .chain(&assessment.deferred)
-            .for_each(|change| write::plan_write(cluster, change));
+        for change in assessment.changes.iter().chain(&assessment.deferred) {
+            write::plan_write(cluster, change);
+        }
         let goes_on = matches!(assessment.state, AssessedState::Changing) && !assessment.changes.is_empty();
         planned.append(&mut assessment.changes);
         if !goes_on {

@@ -4,6 +4,7 @@
 use std::cell::{Cell, RefCell};
 use std::rc::Rc;
 
+use super::context::Context;
 use super::dependency::{ApiHealth, Dependency, WatchedItems};
 use super::reason::{Reason, ReasonKind};
 use crate::api::resource::{ApiResource, Item, ListParams, ObjectRef};
@@ -37,6 +38,7 @@ impl<T: Item> View<T> {
 }
 
 pub struct Reader {
+    pub context: Context,
     cluster: Rc<Cluster>,
     dependencies: RefCell<Vec<Box<dyn Dependency>>>,
     /// The runner takes these two while the observation is still under way.
@@ -45,13 +47,8 @@ pub struct Reader {
 }
 
 impl Reader {
-    pub(super) fn new(cluster: &Rc<Cluster>, wants_relist: Rc<Cell<bool>>) -> Self {
-        Self {
-            cluster: cluster.clone(),
-            dependencies: RefCell::default(),
-            failure: RefCell::default(),
-            wants_relist,
-        }
+    pub(super) fn new(cluster: Rc<Cluster>, context: Context, wants_relist: Rc<Cell<bool>>) -> Self {
+        Self { context, cluster, dependencies: RefCell::default(), failure: RefCell::default(), wants_relist }
     }
 
     pub(super) fn take_dependencies(&self) -> Vec<Box<dyn Dependency>> {
@@ -123,10 +120,10 @@ impl Reader {
     /// The same for a user's patch.
     pub async fn dry_run_patch(
         &self,
-        address: &ObjectRef,
+        object: &ObjectRef,
         patch: &PatchRequest,
     ) -> Result<Option<Object>, Error> {
-        patch.dry_run(&self.cluster, address).await
+        patch.dry_run(&self.cluster, object).await
     }
 
     /// Fails unless the server would accept a new object in the place of the one that exists.

@@ -86,6 +86,12 @@ pub struct RootCause {
     pub recheck_at: Option<Instant>,
 }
 
+impl RootCause {
+    pub fn new(cause: String, remedy: impl Into<String>) -> Self {
+        Self { cause, remedy: remedy.into(), recheck_at: None }
+    }
+}
+
 impl Deref for Reason {
     type Target = ReasonParts;
 

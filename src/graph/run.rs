@@ -12,13 +12,14 @@ use futures::future::LocalBoxFuture;
 use futures::lock::Mutex;
 
 use super::assessment::{Assessment, Decision};
+use super::context::{Context, Trigger};
 use super::dependency::Dependency;
-use super::lifecycle::{Effect, Event, Known, Phase};
+use super::lifecycle::{Effect, Event, Known, Phase, Tick};
 use super::order::StepSpec;
 use super::progress::{Observer, State, StepStatus};
 use super::reader::Reader;
 use super::reason::Reason;
-use super::step::{AnyStep, Context, Role, Trigger, WriteResult};
+use super::step::{AnyStep, Role, WriteResult};
 use super::writer::Writer;
 use crate::api::Error;
 use crate::api::retry::MAX_RETRY_INTERVAL;
@@ -170,11 +171,8 @@ impl StepRun {
                 observer.repaired(step);
             }
         }
-        tracing::debug!(
-            "{step}: write to {}: {}",
-            result.change.object,
-            outcome.map_or_else(Reason::text, |outcome| outcome.describe().into())
-        );
+        let words = outcome.map_or_else(Reason::text, |outcome| outcome.describe().into());
+        tracing::debug!("{step}: write to {}: {words}", result.change.object);
         if let (Task::Writing(wave), false) = (&mut self.task, write.is_abandoned) {
             let failure = outcome.err().filter(|_| !result.is_skipped);
             wave.results.push_back(failure.cloned().map_or(Ok(()), Err));
@@ -242,14 +240,15 @@ impl StepRun {
         let Task::Writing(wave) = &mut self.task else { return false };
         let at = wave.queued.iter().take(WRITE_LOOKAHEAD).position(|change| self.writer.has_room(change));
         let Some(change) = at.and_then(|at| wave.queued.remove(at)) else { return false };
-        let result = self.writer.clone().start(self.status.name.clone(), self.spec.fight_remedy, change);
+        let result = self.writer.clone().start(self.spec.clone(), change);
         self.writes.push(PendingWrite { result, is_abandoned: false, is_from_before_restart: false });
         true
     }
 
     fn handle(&mut self, event: Event) {
         let now = clock::now();
-        let (phase, effect) = std::mem::take(&mut self.phase).next(event, now, self.spec.retry_policy);
+        let (phase, effect) =
+            std::mem::take(&mut self.phase).next(event, Tick { now, retry_policy: self.spec.retry_policy });
         self.phase = phase;
         self.update_status();
         self.context.has_held |= self.status.state == State::Satisfied;
@@ -283,15 +282,15 @@ impl StepRun {
             _ => WOKEN_BY_TIMER.into(),
         };
         let results = std::mem::take(&mut self.write_results);
-        let context =
-            Context { trigger, now: clock::now(), wall_time: clock::wall(), ..self.context.clone() };
-        let reader = Rc::new(Reader::new(&self.cluster, self.wants_relist.clone()));
+        self.context.trigger = trigger;
+        let reader = Reader::new(self.cluster.clone(), self.context.refreshed(), self.wants_relist.clone());
+        let reader = Rc::new(reader);
         let step = self.step.clone();
         let shared_reader = reader.clone();
         let work = async move {
             let mut step = step.lock().await;
             results.into_iter().for_each(|result| step.on_written(result));
-            step.evaluate(&shared_reader, context).await
+            step.evaluate(&shared_reader).await
         };
         Task::Deciding(reader, Box::pin(work))
     }

@@ -3,10 +3,12 @@
 
 use std::cell::RefCell;
 use std::rc::Rc;
+use std::sync::Arc;
 
 use futures::future::LocalBoxFuture;
 
 use super::fights::{CHANGE_DROPPED, FightLimiter};
+use super::order::StepSpec;
 use super::reason::Reason;
 use super::step::WriteResult;
 use crate::api::Error;
@@ -60,39 +62,38 @@ impl Writer {
     /// There must be room for the change. The future must be polled to its end.
     pub fn start(
         self: Rc<Self>,
-        step: String,
-        fight_remedy: &'static str,
+        step: Arc<StepSpec>,
         change: Change,
     ) -> LocalBoxFuture<'static, WriteResult> {
         let target = WriteTarget::of(&change);
         self.under_way.borrow_mut().push(target.clone());
         Box::pin(async move {
-            let output = self.attempt(&step, fight_remedy, &change).await;
+            let output = self.attempt(&step, &change).await;
             self.under_way.borrow_mut().retain(|other| *other != target);
             let is_skipped = change.is_optional && output.as_ref().is_err_and(is_refusal);
             WriteResult { change, output, is_skipped }
         })
     }
 
-    async fn attempt(&self, step: &str, fight_remedy: &str, change: &Change) -> Result<WriteOutput, Reason> {
+    async fn attempt(&self, step: &StepSpec, change: &Change) -> Result<WriteOutput, Reason> {
         if let Some(reason) = Reason::against(change) {
             return Err(reason);
         }
         if write::is_outdated(&self.cluster, change) {
             return Ok(Outcome::Outdated.into());
         }
-        let fight = self.limiter.borrow().check(step, change, clock::now());
+        let fight = self.limiter.borrow().check(&step.name, change, clock::now());
         if let Some(mut fight) = fight {
             if fight.needs_rivals() {
                 let rivals = write::rivals(&self.cluster, &change.object, &fight.field.path).await?;
                 self.limiter.borrow_mut().note_rivals(&mut fight, rivals);
             }
-            return Err(fight.reason(&change.object, fight_remedy));
+            return Err(fight.reason(&change.object, step.fight_remedy));
         }
         let output = write::write(&self.cluster, change).await;
         let output = output.map_err(|error| Reason::write_failed(&change.object, error))?;
         if output.outcome != Outcome::Outdated {
-            self.limiter.borrow_mut().note(step, change, output.outcome, clock::now());
+            self.limiter.borrow_mut().note(&step.name, change, output.outcome, clock::now());
         }
         Ok(output)
     }

@@ -86,9 +86,7 @@ impl Loader {
         }
         let (sender, reasons) = unbounded_channel();
         self.reasons = reasons;
-        self.next_stage = Waiter::new(sender)
-            .next_stage(awaits, self.access.kubeconfig.clone(), self.cluster.clone())
-            .boxed_local();
+        self.next_stage = Waiter::new(sender).next_stage(awaits, self.cluster.clone()).boxed_local();
         Loaded { graph, cluster: self.cluster.clone(), metrics }
     }
 }

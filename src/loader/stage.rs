@@ -22,14 +22,18 @@ pub struct Stage {
 
 pub(super) enum Awaited {
     Nothing,
-    Files {
-        flags: Flags,
-        texts: Texts,
-        paths: Vec<PathBuf>,
-    },
+    Files(AwaitedFiles),
     Overlays(Arc<Site>, Vec<Arc<Overlay>>),
     /// Facts that differ from these. They are `None` if the graph was rendered with samples.
     Facts(Arc<Site>, Option<Used>),
+}
+
+#[derive(Clone)]
+pub(super) struct AwaitedFiles {
+    pub paths: Vec<PathBuf>,
+    pub flags: Flags,
+    pub texts: Texts,
+    pub kubeconfig: Option<PathBuf>,
 }
 
 impl Stage {
@@ -57,13 +61,9 @@ impl Stage {
         let from_environment = std::env::var_os("NODESTRAP_KUBECONFIG").filter(|path| !path.is_empty());
         let kubeconfig =
             flags.kubeconfig.clone().or(from_environment.map(PathBuf::from)).or(early.kubeconfig);
-        let access = Access { kubeconfig, identity: None };
-        Ok(Self {
-            graph: steps::awaiting_files()?,
-            access,
-            metrics: None,
-            awaits: Awaited::Files { flags, texts, paths },
-        })
+        let access = Access { kubeconfig: kubeconfig.clone(), identity: None };
+        let awaits = Awaited::Files(AwaitedFiles { paths, flags, texts, kubeconfig });
+        Ok(Self { graph: steps::awaiting_files()?, access, metrics: None, awaits })
     }
 
     /// For a reload or a plan. It renders with the cluster's facts at once, so that a fault shows before it is taken up.

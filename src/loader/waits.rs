@@ -1,7 +1,7 @@
 //! Waiting for files, for Kustomize or for other facts, and then making the next graph.
 
 use std::future::pending;
-use std::path::{Path, PathBuf};
+use std::path::Path;
 use std::rc::Rc;
 use std::sync::Arc;
 use std::time::Duration;
@@ -10,12 +10,12 @@ use tokio::sync::mpsc::UnboundedSender;
 use tokio::time::{sleep, sleep_until};
 
 use super::site::{Site, in_background};
-use super::stage::{Awaited, Stage};
+use super::stage::{Awaited, AwaitedFiles, Stage};
 use crate::api::retry::{Backoff, Policy};
 use crate::api::wire::object::Object;
 use crate::api::{Error, machine};
 use crate::cache::Cluster;
-use crate::config::{Flags, Texts};
+
 use crate::graph::{Reason, ReasonKind};
 use crate::input::quiet::{QUIET_PERIOD, QuietFiles};
 use crate::input::{InputError, Place, text};
@@ -40,19 +40,14 @@ impl Waiter {
     }
 
     /// It never returns if nothing is awaited.
-    pub async fn next_stage(
-        mut self,
-        awaited: Awaited,
-        kubeconfig: Option<PathBuf>,
-        cluster: Rc<Cluster>,
-    ) -> Stage {
+    pub async fn next_stage(mut self, awaited: Awaited, cluster: Rc<Cluster>) -> Stage {
         match awaited {
             Awaited::Nothing => pending().await,
-            Awaited::Files { flags, texts, paths } => loop {
-                match self.load_files(&flags, &texts, &paths).await {
+            Awaited::Files(files) => loop {
+                match self.load_files(&files).await {
                     Ok(stage) => return stage,
                     // A worker boots the same image, and may never be given the files.
-                    Err(_) if machine::is_worker(kubeconfig.as_deref()) => {
+                    Err(_) if machine::is_worker(files.kubeconfig.as_deref()) => {
                         self.pause(FILES, Error::Worker.into()).await
                     }
                     Err(reason) => self.pause(FILES, reason).await,
@@ -85,14 +80,14 @@ impl Waiter {
         }
     }
 
-    async fn load_files(&mut self, flags: &Flags, texts: &Texts, paths: &[PathBuf]) -> Result<Stage, Reason> {
+    async fn load_files(&mut self, files: &AwaitedFiles) -> Result<Stage, Reason> {
+        let AwaitedFiles { flags, texts, paths, .. } = files.clone();
         // Each is looked at, so that the quiet period runs for all at once.
         let unready = Vec::from_iter(paths.iter().filter(|path| !self.quiet.was_quiet(path, clock::now())));
         if let Some(path) = unready.first() {
             return Err(file_awaited(path).until(clock::now() + FILE_POLL_INTERVAL));
         }
-        let flags = flags.clone();
-        let texts = texts.clone();
+
         let loaded = in_background(move || {
             let site = Site::read(&flags, || texts.read_again())?;
             Ok((Stage::new(&site, site.unbuilt_content(None)?)?, site))
@@ -100,11 +95,8 @@ impl Waiter {
         let (stage, site) = loaded.await.map_err(|error| load_failed(&error))?;
         self.check_quiet(&site)?;
         let reason = &format!("found {}", text::some_of(paths.iter().map(|path| path.display()), ", "));
-        journal::record(
-            Kind::Satisfied,
-            Fields { step: FILES, reason, node: "" },
-            &format!("{FILES}: {reason}"),
-        );
+        let fields = Fields { step: FILES, reason, node: "" };
+        journal::record(Kind::Satisfied, fields, &format!("{FILES}: {reason}"));
         Ok(stage)
     }
 
@@ -193,11 +185,8 @@ async fn changed_configmap(cluster: &Cluster, last: Option<&Rc<Object>>) -> Rc<O
 
 fn file_awaited(path: &Path) -> Reason {
     let state = if path.exists() { "is still being written" } else { "does not exist yet" };
-    ReasonKind::Waiting.reason(
-        "file-awaited",
-        format!("{} {state}", Place::file(path)),
-        "write it, or take it out of wait_for_files",
-    )
+    let cause = format!("{} {state}", Place::file(path));
+    ReasonKind::Waiting.reason("file-awaited", cause, "write it, or take it out of wait_for_files")
 }
 
 fn load_failed(error: &InputError) -> Reason {

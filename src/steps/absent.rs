@@ -53,14 +53,14 @@ impl Step for Absent {
     type Observed = Observed;
     const FIGHT_REMEDY: &'static str = "stop whatever creates it";
 
-    async fn observe(&mut self, reader: &Reader, context: &Context) -> Result<Observed, Reason> {
+    async fn observe(&mut self, reader: &Reader) -> Result<Observed, Reason> {
         let Target { resource, namespace, name } = &self.target;
         let address = match self.kind.find(reader).await? {
             Some(found) => found.object(namespace, name),
             None if reader.may_be_misspelt(&resource.kind).await? => return Err(type_not_served(resource)),
             None => return Ok(Observed::NoSuchType),
         };
-        let found = reader.list::<Object>(&address.query(), context.trigger == Trigger::Written).await;
+        let found = reader.list::<Object>(&address.query(), reader.context.trigger == Trigger::Written).await;
         let Some(live) = found.inspect_err(|error| self.kind.forget_if_gone(error))?.pop() else {
             return Ok(Observed::Gone(address));
         };
@@ -87,14 +87,14 @@ impl Step for Absent {
             Observed::Live { address, live, records } => match self.find_holder(&address, &live, &records) {
                 Some(reason) => reason.into(),
                 None => {
-                    let write = Write::delete(&live, Rc::new(|| true));
                     let holds = Assessment::holds(format!("{address} does not exist"));
+                    let diff = vec!["- delete".into()];
                     holds.with_changes([Change::new(
                         address,
                         "Deleted",
-                        vec!["- delete".into()],
+                        diff,
                         "deleted",
-                        write,
+                        Write::delete(&live),
                     )])
                 }
             },
@@ -120,11 +120,8 @@ impl Absent {
             Ok(record) => {
                 let mut desired =
                     record.objects.iter().filter(|(_, entry)| entry.is_desired()).map(|(key, _)| key);
-                Some(object_held(
-                    address,
-                    &format!("the record {}", stored.name),
-                    desired.find(goes_with_it)?,
-                ))
+                let held = desired.find(goes_with_it)?;
+                Some(object_held(address, &format!("the record {}", stored.name), held))
             }
         };
         let in_files =

@@ -17,7 +17,7 @@ impl Step for Api {
     type Observed = Result<String, Error>;
     const RETRY_POLICY: Policy = Policy::PROBE;
 
-    async fn observe(&mut self, reader: &Reader, _: &Context) -> Result<Self::Observed, Reason> {
+    async fn observe(&mut self, reader: &Reader) -> Result<Self::Observed, Reason> {
         Ok(reader.connect().await)
     }
 

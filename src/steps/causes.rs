@@ -13,7 +13,7 @@ use crate::scheduling::taint::Taint;
 
 impl From<Cause> for RootCause {
     fn from(Cause { text, remedy, .. }: Cause) -> Self {
-        Self { cause: text, remedy, recheck_at: None }
+        Self::new(text, remedy)
     }
 }
 
@@ -41,9 +41,5 @@ pub async fn of_node(reader: &Reader, node: &Node) -> Option<RootCause> {
 
 /// What to do about a taint that follows a node's state, on a node that is Ready.
 pub fn of_taint(taint: &Taint) -> Option<RootCause> {
-    taint.lifter().map(|[_, remedy]| RootCause {
-        cause: taint.with_prospect(),
-        remedy: remedy.into(),
-        recheck_at: None,
-    })
+    taint.lifter().map(|[_, remedy]| RootCause::new(taint.with_prospect(), remedy))
 }

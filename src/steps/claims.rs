@@ -18,7 +18,7 @@ impl Step for Claims {
     type Observed = (Rc<str>, Vec<Rc<Node>>);
     const ROLE: Role = Role::Chore;
 
-    async fn observe(&mut self, reader: &Reader, _: &Context) -> Result<Self::Observed, Reason> {
+    async fn observe(&mut self, reader: &Reader) -> Result<Self::Observed, Reason> {
         let agent = reader.own_name()?;
         let is_others = move |claim: &Claim| *claim.agent != *agent && claim.step.starts_with(STEP_PREFIX);
         let nodes =

@@ -22,7 +22,7 @@ pub struct NotReadyCondition {
 impl Step for NotReadyCondition {
     type Observed = Rc<Node>;
 
-    async fn observe(&mut self, reader: &Reader, _: &Context) -> Result<Rc<Node>, Reason> {
+    async fn observe(&mut self, reader: &Reader) -> Result<Rc<Node>, Reason> {
         reader.own_node().await
     }
 

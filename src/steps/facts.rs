@@ -28,7 +28,7 @@ pub fn render_failed(error: &InputError) -> Reason {
 impl Step for ClusterFacts {
     type Observed = Option<Rc<Object>>;
 
-    async fn observe(&mut self, reader: &Reader, _: &Context) -> Result<Self::Observed, Reason> {
+    async fn observe(&mut self, reader: &Reader) -> Result<Self::Observed, Reason> {
         Ok(reader.watch(&facts::address().query()).await?.pop())
     }
 

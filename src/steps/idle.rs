@@ -12,7 +12,7 @@ pub const EMPTY_TEMPLATE: Idle = Idle("its template gives nothing here");
 impl Step for Idle {
     type Observed = ();
 
-    async fn observe(&mut self, _: &Reader, _: &Context) -> Result<(), Reason> {
+    async fn observe(&mut self, _: &Reader) -> Result<(), Reason> {
         Ok(())
     }
 

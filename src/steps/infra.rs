@@ -50,21 +50,21 @@ impl Step for Infra {
     /// It is `None` if the step is disabled.
     type Observed = Option<Observed>;
 
-    async fn observe(&mut self, reader: &Reader, context: &Context) -> Result<Self::Observed, Reason> {
+    async fn observe(&mut self, reader: &Reader) -> Result<Self::Observed, Reason> {
         if !self.is_enabled {
             return Ok(None);
         }
-        self.short_since.take_if(|_| context.trigger == Trigger::Start);
+        self.short_since.take_if(|_| reader.context.trigger == Trigger::Start);
         // No refusal expires in the middle of a search, or slow refusals could keep that from ending.
-        if context.trigger != Trigger::Written {
+        if reader.context.trigger != Trigger::Written {
             let ttl = self.refusal_ttl();
-            self.refusals.retain(|node, (at, _)| context.now < *at + ttl && reader.has_node(node));
+            self.refusals.retain(|node, (at, _)| reader.context.now < *at + ttl && reader.has_node(node));
         }
         let agent = reader.own_name()?;
-        let mut observed = self.choose(reader.nodes().await?, &agent, context.now);
+        let mut observed = self.choose(reader.nodes().await?, &agent, reader.context.now);
         if observed.choice.removes {
             reader.reread_nodes(Some(&self.policy.labels)).await?;
-            observed = self.choose(reader.nodes().await?, &agent, context.now);
+            observed = self.choose(reader.nodes().await?, &agent, reader.context.now);
         }
         for (name, _) in observed.obstacles.iter().take(MAX_NODES_DIAGNOSED) {
             let node = reader.node(name).await?.unwrap_or_default();
@@ -191,11 +191,8 @@ impl Infra {
             replacement.into_iter().chain(obstacles.iter().map(|(node, why)| format!("{node} {why}")));
         let causes =
             text::non_empty(text::some_of(causes, ", ")).unwrap_or("there are no other nodes".into());
-        let cause = format!(
-            "{serving} of {} schedulable infra nodes: {causes}{}",
-            self.policy.min,
-            stranded_note(&choice.stranded)
-        );
+        let stranded = stranded_note(&choice.stranded);
+        let cause = format!("{serving} of {} schedulable infra nodes: {causes}{stranded}", self.policy.min);
         let reason = ReasonKind::Waiting.reason("infra-short", cause, REMEDY).showing_remedy();
         reason.because_of(root).about(obstacles.iter().map(|(node, _)| format!("node/{node}")))
     }

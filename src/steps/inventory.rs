@@ -8,9 +8,9 @@ use crate::api::Error;
 use crate::api::resource::ObjectRef;
 use crate::api::retry::{Backoff, Policy};
 use crate::change::apply_request::Preconditions;
-use crate::change::{CachePrecondition, Change, Write};
+use crate::change::{Change, Write};
 use crate::clock::Instant;
-use crate::graph::{Context, Reader, Reason, ReasonKind, Trigger, View, WriteResult};
+use crate::graph::{Assessment, Reader, Reason, ReasonKind, Trigger, View, WriteResult};
 use crate::manifests::Bundle;
 use crate::manifests::record::{self, Record, Stored};
 use crate::manifests::standing::{Bid, Standing};
@@ -18,28 +18,62 @@ use crate::manifests::standing::{Bid, Standing};
 /// How long a missing right is taken to stay missing.
 const AFTER_REFUSAL: Policy = Policy::seconds(5, 4.0, 300);
 
-/// The record as one decision finds it.
+/// The record as one observation finds it.
 pub struct InventorySnapshot {
+    pub address: ObjectRef,
     pub stored: Option<Stored>,
     /// What is stored or, if that has been deleted, what was.
     pub shared: Option<Arc<Record>>,
+    /// A copy of that, which the step edits and then stores.
+    pub record: Record,
     /// Why it cannot be told what is stored, if so.
-    pub unreadable: Option<String>,
+    pub unreadable: Option<&'static str>,
     /// Every step's record, if they may be listed.
-    pub all: Option<Rc<View<Stored>>>,
+    pub all: AllRecords,
 }
 
+type AllRecords = Option<Rc<View<Stored>>>;
+
 impl InventorySnapshot {
-    fn preconditions(&self) -> Option<&Preconditions> {
+    pub fn preconditions(&self) -> Option<&Preconditions> {
         self.stored.as_ref().map(|stored| &stored.preconditions)
     }
 
-    pub fn record(&self) -> Record {
-        self.shared.as_deref().cloned().unwrap_or_default()
+    pub fn unreadable_reason(&self) -> Option<Reason> {
+        Some(record_unreadable(&self.address, self.unreadable?))
     }
 
-    pub fn is_damaged(&self) -> bool {
-        self.stored.as_ref().is_some_and(|stored| stored.record.is_err())
+    /// Nothing is written while the record is damaged, or is from a later release.
+    pub fn check_intact(&self) -> Result<(), Reason> {
+        self.unreadable_reason().filter(|_| self.stored.is_some()).map_or(Ok(()), Err)
+    }
+
+    pub fn mark_complete(&mut self) {
+        self.record.complete = true;
+        self.record.ever_complete = true;
+    }
+
+    /// The change that stores the record, unless that is what is stored. The step can do without it.
+    pub fn store(&self) -> Option<Change> {
+        if self.unreadable.is_some()
+            || (self.stored.is_some() && self.shared.as_deref() == Some(&self.record))
+        {
+            return None;
+        }
+        let secret = self.record.to_secret(&self.address);
+        let write = Write::Record { secret, preconditions: self.preconditions().cloned() };
+        let change = Change::new(self.address.clone(), "Recorded", Vec::new(), "updated the record", write);
+        Some(Change { is_optional: true, ..change })
+    }
+
+    /// It holds until the watch shows a version or revision in force that is neither its present one nor ours.
+    fn is_still_in_force(&self) -> Rc<dyn Fn() -> bool> {
+        let in_force = |record: &Record| (record.version.clone(), record.revision);
+        let view = self.all.clone();
+        let address = self.address.clone();
+        let watched = move || Some(in_force(view.as_ref()?.get(&address)?.record.as_ref().ok()?));
+        let known = [watched(), self.shared.as_deref().map(in_force)];
+        Rc::new(move || known.contains(&watched()))
     }
 }
 
@@ -56,9 +90,9 @@ pub fn record_unreadable(record: &ObjectRef, cause: &str) -> Reason {
         .about([record])
 }
 
-#[derive(Clone)]
+#[derive(Clone, Default)]
 pub struct StepInventory {
-    pub address: ObjectRef,
+    step: String,
     /// The record has shown that this process carries its version.
     pub was_shown: bool,
     /// The same, but it outlives new credentials and a new cluster.
@@ -68,9 +102,11 @@ pub struct StepInventory {
     may_not_read: bool,
     /// Why the server will not store the record, if so.
     pub write_refusal: Option<String>,
+    /// The step has met refusals of its own, which are tried again along with these.
+    pub has_other_refusals: bool,
     /// When what was refused is tried again.
     refusal_backoff: Option<Backoff>,
-    is_retrying_refusals: bool,
+    pub is_retrying_refusals: bool,
     /// The last direct read, with what the watch had at the time. It counts until the watch has news.
     last_read: Option<(Option<Stored>, Option<Preconditions>)>,
     last_seen: Option<Arc<Record>>,
@@ -80,48 +116,68 @@ pub struct StepInventory {
 
 impl StepInventory {
     pub fn new(step: &str) -> Self {
-        Self {
-            address: record::address(step),
-            was_shown: false,
-            was_ever_shown: Arc::default(),
-            has_checkpoint: false,
-            may_not_list: false,
-            may_not_read: false,
-            write_refusal: None,
-            refusal_backoff: None,
-            is_retrying_refusals: false,
-            last_read: None,
-            last_seen: None,
-            private: None,
-        }
+        Self { step: step.into(), ..Self::default() }
     }
 
-    /// Starts an observation. Returns whether it is time to try again what was refused.
-    pub async fn begin(&mut self, reader: &Reader, context: &Context) -> Result<bool, Reason> {
+    /// Starts an observation. With `watch_all_records`, a change to another step's record wakes this step too.
+    pub async fn open(
+        &mut self,
+        reader: &Reader,
+        watch_all_records: bool,
+    ) -> Result<InventorySnapshot, Reason> {
         if !self.has_checkpoint || reader.own_name().is_err() {
             reader.checkpoint().await?;
             self.has_checkpoint = true;
         }
-        self.is_retrying_refusals =
-            self.refusal_backoff.as_ref().is_some_and(|backoff| backoff.until <= context.now);
+        let retry_at = self.refusal_backoff.as_ref().map(|backoff| backoff.until);
+        self.is_retrying_refusals = retry_at.is_some_and(|at| at <= reader.context.now);
         if self.is_retrying_refusals {
             self.may_not_list = false;
             self.write_refusal = None;
         }
-        Ok(self.is_retrying_refusals)
+        let address = record::address(&self.step);
+        let name = address.name.clone();
+        let concerns = move |stored: &Stored| watch_all_records || stored.name == name;
+        let mut all = None;
+        if !self.may_not_list {
+            match reader.view(&record::all(), concerns).await {
+                Err(error) if error.is_forbidden() => self.may_not_list = true,
+                view => all = Some(Rc::new(view?)),
+            }
+        }
+        let trusts_watch = !self.may_not_read && reader.context.trigger != Trigger::Written;
+        let Some(view) = all.as_ref().filter(|_| trusts_watch) else { return self.read(reader, all).await };
+        let watched = view.get(&address).map(|stored| (*stored).clone());
+        let state = watched.as_ref().map(|stored| &stored.preconditions);
+        let last_read = self.last_read.clone().filter(|(_, then)| then.as_ref() == state);
+        self.snapshot(reader, last_read.map_or(watched, |(stored, _)| stored), all).await
     }
 
-    /// Ends an assessment. `has_more` is whether the step has met refusals of its own.
-    pub fn retry_refusals_at(&mut self, now: Instant, has_more: bool) -> Option<Instant> {
+    /// Ends an assessment. No change of it is made once another version is in force, and what was refused is tried again.
+    pub fn close(
+        &mut self,
+        snapshot: &InventorySnapshot,
+        mut assessment: Assessment,
+        now: Instant,
+    ) -> Assessment {
+        let is_still_in_force = snapshot.is_still_in_force();
+        for change in assessment.changes.iter_mut().filter(|change| !change.is_bookkeeping()) {
+            change.cache_precondition = Some(is_still_in_force.clone());
+        }
         let earlier = self.refusal_backoff.take();
-        if has_more || self.may_not_list || self.may_not_read || self.write_refusal.is_some() {
-            let backoff =
-                self.refusal_backoff.insert(earlier.unwrap_or_else(|| Backoff::new(AFTER_REFUSAL, now)));
+        if self.has_other_refusals || self.may_not_list || self.may_not_read || self.write_refusal.is_some() {
+            let backoff = self.refusal_backoff.insert(earlier.unwrap_or(Backoff::new(AFTER_REFUSAL, now)));
             if backoff.retries == 0 || self.is_retrying_refusals {
                 backoff.pause(now);
             }
+            assessment.recheck_by(Some(backoff.until));
         }
-        self.refusal_backoff.as_ref().map(|backoff| backoff.until)
+        assessment
+    }
+
+    /// Why the record cannot be stored, if so.
+    pub fn why_unstored(&self, snapshot: &InventorySnapshot) -> Option<String> {
+        snapshot.unreadable.map(str::to_owned).or(self.write_refusal.clone())
     }
 
     pub fn bid<'a>(&mut self, agent: &'a str, version: &'a str, revision: u64, shared: &Record) -> Bid<'a> {
@@ -151,65 +207,16 @@ impl StepInventory {
         standing
     }
 
-    pub fn unreadable(&self, snapshot: &InventorySnapshot) -> Option<Reason> {
-        Some(record_unreadable(&self.address, snapshot.unreadable.as_ref()?))
-    }
-
-    /// With `watch_all_records`, a change to another step's record wakes this step too.
-    pub async fn open(
-        &mut self,
-        reader: &Reader,
-        context: &Context,
-        watch_all_records: bool,
-    ) -> Result<InventorySnapshot, Reason> {
-        match self.watched(reader, watch_all_records).await? {
-            snapshot if context.trigger == Trigger::Written && snapshot.all.is_some() => {
-                self.read(reader, snapshot.all).await
-            }
-            snapshot => Ok(snapshot),
-        }
-    }
-
-    async fn watched(
-        &mut self,
-        reader: &Reader,
-        watch_all_records: bool,
-    ) -> Result<InventorySnapshot, Reason> {
-        let name = self.address.name.clone();
-        let mut all = None;
-        if !self.may_not_list {
-            match reader
-                .view(&record::all(), move |stored: &Stored| watch_all_records || stored.name == name)
-                .await
-            {
-                Err(error) if error.is_forbidden() => self.may_not_list = true,
-                view => all = Some(Rc::new(view?)),
-            }
-        }
-        let Some(view) = all.clone().filter(|_| !self.may_not_read) else {
-            return self.read(reader, all).await;
-        };
-        let watched = view.get(&self.address).map(|stored| (*stored).clone());
-        let last_read = self
-            .last_read
-            .clone()
-            .filter(|(_, then)| then.as_ref() == watched.as_ref().map(|stored| &stored.preconditions));
-        self.snapshot(reader, last_read.map_or(watched, |(stored, _)| stored), all).await
-    }
-
-    async fn read(
-        &mut self,
-        reader: &Reader,
-        all: Option<Rc<View<Stored>>>,
-    ) -> Result<InventorySnapshot, Reason> {
-        let watched = all.as_ref().and_then(|view| view.get(&self.address));
+    async fn read(&mut self, reader: &Reader, all: AllRecords) -> Result<InventorySnapshot, Reason> {
+        let address = record::address(&self.step);
+        let watched = all.as_ref().and_then(|view| view.get(&address));
         // A server that is starting refuses everything for a moment. So a refusal to read is never taken
         // to last, and does not free an agent from a record that it has seen.
-        let secret = reader.read(&self.address).await;
+        let secret = reader.read(&address).await;
         self.may_not_read = secret.as_ref().is_err_and(Error::is_forbidden) && self.last_seen.is_none();
         if self.may_not_read {
-            let unreadable = Some("reading it is forbidden".to_owned());
-            return Ok(InventorySnapshot { stored: None, shared: None, unreadable, all });
+            let snapshot = self.snapshot(reader, None, all).await?;
+            return Ok(InventorySnapshot { unreadable: Some("reading it is forbidden"), ..snapshot });
         }
         let stored = secret?.as_ref().map(Stored::of);
         self.last_read = Some((stored.clone(), watched.map(|stored| stored.preconditions.clone())));
@@ -220,18 +227,12 @@ impl StepInventory {
         &mut self,
         reader: &Reader,
         stored: Option<Stored>,
-        all: Option<Rc<View<Stored>>>,
+        all: AllRecords,
     ) -> Result<InventorySnapshot, Reason> {
+        let mut unreadable = None;
         match stored.as_ref().map(|stored| &stored.record) {
             Some(Ok(record)) => self.last_seen = Some(record.clone()),
-            Some(Err(cause)) => {
-                return Ok(InventorySnapshot {
-                    unreadable: Some((*cause).into()),
-                    stored,
-                    shared: None,
-                    all,
-                });
-            }
+            Some(Err(cause)) => unreadable = Some(*cause),
             // A deleted record is put back, or the oldest agent might win. But it must not get into a new cluster.
             None if self.last_seen.is_some() => {
                 reader.checkpoint().await?;
@@ -240,47 +241,31 @@ impl StepInventory {
             }
             None => {}
         }
-        Ok(InventorySnapshot { stored, shared: self.last_seen.clone(), unreadable: None, all })
+        let shared = self.last_seen.clone().filter(|_| unreadable.is_none());
+        let record = shared.as_deref().cloned().unwrap_or_default();
+        Ok(InventorySnapshot {
+            address: record::address(&self.step),
+            stored,
+            shared,
+            record,
+            unreadable,
+            all,
+        })
     }
 
-    /// If the step `may_write`, this reads the record again. It returns what it read, if `snapshot` is out of date.
-    pub async fn newer_than(
+    /// Reads the record again. If `snapshot` is out of date, it is replaced, and the result is true.
+    pub async fn refresh(
         &mut self,
         reader: &Reader,
-        snapshot: &InventorySnapshot,
-        may_write: bool,
-    ) -> Result<Option<InventorySnapshot>, Reason> {
-        if !may_write {
-            return Ok(None);
-        }
+        snapshot: &mut InventorySnapshot,
+    ) -> Result<bool, Reason> {
         let fresh = self.read(reader, snapshot.all.clone()).await?;
-        Ok((fresh.preconditions() != snapshot.preconditions() || fresh.unreadable != snapshot.unreadable)
-            .then_some(fresh))
-    }
-
-    /// It holds until the watch shows a version or revision in force that is neither its present one nor that of `snapshot`.
-    pub fn cache_precondition(&self, snapshot: &InventorySnapshot) -> CachePrecondition {
-        let in_force = |record: &Record| (record.version.clone(), record.revision);
-        let view = snapshot.all.clone();
-        let address = self.address.clone();
-        let watched = move || Some(in_force(view.as_ref()?.get(&address)?.record.as_ref().ok()?));
-        let known = [watched(), snapshot.shared.as_deref().map(in_force)];
-        Rc::new(move || known.contains(&watched()))
-    }
-
-    /// The change that stores the record, unless that is what is stored. The step can do without it.
-    pub fn store(&self, snapshot: &InventorySnapshot, record: &Record) -> Option<Change> {
-        if snapshot.stored.is_some() && snapshot.shared.as_deref() == Some(record) {
-            return None;
+        let is_newer =
+            fresh.preconditions() != snapshot.preconditions() || fresh.unreadable != snapshot.unreadable;
+        if is_newer {
+            *snapshot = fresh;
         }
-        let write = Write::Record {
-            secret: record.to_secret(&self.address),
-            preconditions: snapshot.preconditions().cloned(),
-        };
-        Some(Change {
-            is_optional: true,
-            ..Change::new(self.address.clone(), "Recorded", Vec::new(), "updated the record", write)
-        })
+        Ok(is_newer)
     }
 
     pub fn on_written(&mut self, result: &WriteResult) {

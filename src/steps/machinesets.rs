@@ -40,23 +40,19 @@ fn change(object: ObjectRef, live: &Object, set: &MachineSet, agent: &str) -> Op
     let patch = json!({ "metadata": { "annotations": annotations } });
     let write = Write::patch(live, &["metadata", "annotations", ANNOTATION], patch, &goal);
     let diff = vec![format!("~ annotation {ANNOTATION}={value}")];
-    Some(Change::new(
-        object,
-        "MirroredTaints",
-        diff,
-        format!("set the autoscaler's taints to {value:?}"),
-        write,
-    ))
+    let summary = format!("set the autoscaler's taints to {value:?}");
+    Some(Change::new(object, "MirroredTaints", diff, &summary, write))
 }
 
 impl Step for MirrorTaints {
     /// Our name, and each type with its objects.
     type Observed = (Rc<str>, Vec<(ApiResource, Vec<Rc<Object>>)>);
 
-    async fn observe(&mut self, reader: &Reader, context: &Context) -> Result<Self::Observed, Reason> {
+    async fn observe(&mut self, reader: &Reader) -> Result<Self::Observed, Reason> {
         // The types are kept only if all of them can be listed, as one that fails may have been removed.
-        let known = self.types.take().filter(|(_, expiry)| context.now < *expiry);
-        let (mut types, expiry) = known.clone().unwrap_or((Vec::new(), context.now + DISCOVERY_INTERVAL));
+        let known = self.types.take().filter(|(_, expiry)| reader.context.now < *expiry);
+        let (mut types, expiry) =
+            known.clone().unwrap_or((Vec::new(), reader.context.now + DISCOVERY_INTERVAL));
         for name in machineset::TYPES.into_iter().filter(|_| known.is_none()) {
             types.extend(reader.find_type(name).await?);
         }

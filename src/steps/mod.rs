@@ -90,12 +90,9 @@ pub fn build(config: &Config, mut content: Content) -> Result<Graph, InputError>
     let order = ordering::StepOrder::of(config, &specs);
     specs.extend(wait::steps(settings, &content, &applies, holders_of_waits, &order));
     specs.extend(machinesets::step(settings));
-    specs.extend(
-        config
-            .disabled
-            .iter()
-            .map(|(name, after)| StepSpec::new(name, &[], Idle("disabled")).placed(after, true)),
-    );
+    for (name, after) in &config.disabled {
+        specs.push(StepSpec::new(name, &[], Idle("disabled")).placed(after, true));
+    }
     let needed = Vec::from_iter(specs.iter().filter(|spec| !spec.optional).map(|spec| spec.name.as_str()));
     specs.push(StepSpec::new(READY, &needed, ready::Ready::new(settings)));
     if !settings.nodes.is_empty() {

@@ -18,7 +18,7 @@ impl Step for OwnNode {
     /// Our Node or, if there is none, all the others.
     type Observed = (Identity, Result<Rc<Node>, Vec<Rc<Node>>>);
 
-    async fn observe(&mut self, reader: &Reader, _: &Context) -> Result<Self::Observed, Reason> {
+    async fn observe(&mut self, reader: &Reader) -> Result<Self::Observed, Reason> {
         let identity = reader.identify().await?;
         match reader.node(&identity.name).await? {
             Some(node) => Ok((identity, Ok(node))),
@@ -26,11 +26,8 @@ impl Step for OwnNode {
         }
     }
 
-    fn assess(
-        &mut self,
-        (Identity { name, origin }, found): Self::Observed,
-        context: &Context,
-    ) -> Assessment {
+    fn assess(&mut self, (identity, found): Self::Observed, context: &Context) -> Assessment {
+        let Identity { name, origin } = identity;
         let others = match found {
             Ok(node) if node.paused => {
                 return Assessment::holds(format!("{name} (from {origin}), paused by {PAUSED}"));

@@ -14,7 +14,7 @@ impl Step for Placeholder {
     type Observed = ();
     const ROLE: Role = Role::Placeholder;
 
-    async fn observe(&mut self, _: &Reader, _: &Context) -> Result<(), Reason> {
+    async fn observe(&mut self, _: &Reader) -> Result<(), Reason> {
         Ok(())
     }
 

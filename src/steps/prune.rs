@@ -33,7 +33,7 @@ impl Step for Prune {
     type Observed = ObservedNodes;
     const ROLE: Role = Role::Chore;
 
-    async fn observe(&mut self, reader: &Reader, _: &Context) -> Result<ObservedNodes, Reason> {
+    async fn observe(&mut self, reader: &Reader) -> Result<ObservedNodes, Reason> {
         let step = self.clone();
         ObservedNodes::read(reader, move |node, agent| step.orphan(node, agent).is_some()).await
     }

@@ -3,7 +3,7 @@
 use std::rc::Rc;
 
 use crate::change::Change;
-use crate::config::{Settings, Untaint};
+use crate::config::{NodeRule, Settings, Untaint};
 use crate::graph::{Assessment, Context, Reader, Reason, Role, Step, Trigger};
 use crate::input::text;
 use crate::scheduling::label::Labels;
@@ -19,13 +19,11 @@ pub struct Ready {
 
 impl Ready {
     pub fn new(settings: &Settings) -> Self {
+        let reaches_others = |rule: &NodeRule| rule.names.is_some() || rule.selector.is_some();
         Self {
             untaint: settings.untaint.clone(),
             infra_labels: settings.infra.enabled.then(|| settings.infra.labels.clone()),
-            rules_reach_others: settings
-                .nodes
-                .values()
-                .any(|rule| rule.names.is_some() || rule.selector.is_some()),
+            rules_reach_others: settings.nodes.values().any(reaches_others),
         }
     }
 
@@ -36,10 +34,10 @@ impl Ready {
     }
 
     /// Reads what the other steps know only from a watch. Those whose watch was behind are assessed again.
-    async fn read_back(&self, reader: &Reader, context: &Context, own: &Node) -> Result<(), Reason> {
+    async fn read_back(&self, reader: &Reader, own: &Node) -> Result<(), Reason> {
         // After a repair that left the condition standing, nothing new is claimed. Otherwise each node that
         // joins under a rule would cost a list of all.
-        let is_new_claim = !(context.has_held && own.is_bootstrapped());
+        let is_new_claim = !(reader.context.has_held && own.is_bootstrapped());
         if is_new_claim {
             reader.relist_for_goal();
         }
@@ -64,19 +62,19 @@ impl Step for Ready {
     type Observed = (Rc<Node>, Vec<Rc<Node>>);
     const ROLE: Role = Role::Goal;
 
-    async fn observe(&mut self, reader: &Reader, context: &Context) -> Result<Self::Observed, Reason> {
+    async fn observe(&mut self, reader: &Reader) -> Result<Self::Observed, Reason> {
         let own = reader.own_node().await?;
         let needs_reads = if self.needs_condition(&own) {
             !own.paused
         } else {
-            matches!(context.trigger, Trigger::Start | Trigger::Retry)
+            matches!(reader.context.trigger, Trigger::Start | Trigger::Retry)
         };
         if needs_reads {
-            self.read_back(reader, context, &own).await?;
+            self.read_back(reader, &own).await?;
             // If that read shows the condition withdrawn, the claim is a new one after all.
             let read = reader.own_node().await?;
             if own.is_bootstrapped() && !read.is_bootstrapped() {
-                self.read_back(reader, context, &read).await?;
+                self.read_back(reader, &read).await?;
             }
         }
         Ok((reader.own_node().await?, reader.nodes_where(|node| node.paused).await?))

@@ -67,7 +67,7 @@ impl Step for NodeRule {
     type Observed = ObservedNodes;
 
     /// Reads the nodes that the rule covers, may be meant to cover, or has a claim on.
-    async fn observe(&mut self, reader: &Reader, _: &Context) -> Result<ObservedNodes, Reason> {
+    async fn observe(&mut self, reader: &Reader) -> Result<ObservedNodes, Reason> {
         let rule = self.rule.clone();
         let alike =
             BTreeSet::from_iter(self.names().into_iter().flatten().map(|name| short_name(name).to_owned()));

@@ -11,21 +11,21 @@ use crate::manifests::record::Record;
 /// How long another agent may take over an upgrade or a repair before that counts against this node.
 pub const STANDBY_GRACE_PERIOD: Duration = Duration::from_secs(5);
 
-#[derive(Clone, Default)]
+#[derive(Clone)]
 pub struct Standby {
+    own_revision: u64,
     lacking_since: Option<Instant>,
 }
 
 impl Standby {
-    pub fn assess(
-        &mut self,
-        record: &Record,
-        own_revision: u64,
-        missing: &[String],
-        context: &Context,
-    ) -> Assessment {
+    pub fn new(own_revision: u64) -> Self {
+        Self { own_revision, lacking_since: None }
+    }
+
+    pub fn assess(&mut self, record: &Record, missing: &[String], context: &Context) -> Assessment {
         let Record { agent, revision, .. } = record;
-        let at = if *revision == own_revision { String::new() } else { format!(" at revision {revision}") };
+        let at =
+            if *revision == self.own_revision { String::new() } else { format!(" at revision {revision}") };
         // The version itself is not shown: it would let a reader test guesses at a Secret's data.
         let standing = format!("stands down, as the version of {agent}{at} is in force");
         let since = self.lacking_since.take().unwrap_or(context.now);

@@ -103,12 +103,12 @@ fn claimed(owned: &Owned) -> Vec<String> {
 
 impl Tolerate {
     fn new(step: &str, table: &config::Tolerate) -> Self {
-        let (namespace, name) = (table.namespace.as_deref(), table.daemonset.as_deref());
+        let namespace = table.namespace.as_deref().unwrap_or("default");
+        let name = table.daemonset.as_deref().unwrap_or_default();
         let listed = table.taints.as_ref().map(|patterns| patterns.iter().map(ToString::to_string).collect());
         Self {
             step: step.into(),
-            daemonset: ApiResource::workload("DaemonSet")
-                .object(namespace.unwrap_or("default"), name.unwrap_or_default()),
+            daemonset: ApiResource::workload("DaemonSet").object(namespace, name),
             patterns: listed.unwrap_or_else(|| vec![ALL.into()]),
             amended: false,
             host_network: false,
@@ -230,7 +230,7 @@ impl Tolerate {
         };
         let write = Write::patch(&live, &["spec", "template", "spec", "tolerations"], patch, &self.step);
         let summary = lines("removed a", "added a").join(", ");
-        let change = Change::new(self.daemonset.clone(), "Tolerated", lines("-", "+"), summary, write);
+        let change = Change::new(self.daemonset.clone(), "Tolerated", lines("-", "+"), &summary, write);
         Some(change.with_warning("its pods will restart".to_owned()).noting(&live.owned(), &owned))
     }
 }
@@ -241,7 +241,7 @@ impl Step for Tolerate {
     const FIGHT_REMEDY: &'static str =
         "an operator that owns the DaemonSet must be given the toleration in its own settings";
 
-    async fn observe(&mut self, reader: &Reader, _: &Context) -> Result<Self::Observed, Reason> {
+    async fn observe(&mut self, reader: &Reader) -> Result<Self::Observed, Reason> {
         let daemonset = &self.daemonset;
         if self.amended && reader.is_planned(daemonset) {
             return Ok(None);

@@ -74,7 +74,7 @@ impl Step for Untaint {
     type Observed = Observed;
     const FIGHT_REMEDY: &'static str = "stop that writer, or set untaint.enabled = false";
 
-    async fn observe(&mut self, reader: &Reader, _: &Context) -> Result<Observed, Reason> {
+    async fn observe(&mut self, reader: &Reader) -> Result<Observed, Reason> {
         let node = reader.own_node().await?;
         let mut observed = Observed { node: node.clone(), ..Observed::default() };
         let [master, _] = ROLE_KEYS;
@@ -94,11 +94,8 @@ impl Step for Untaint {
         Ok(observed)
     }
 
-    fn assess(
-        &mut self,
-        Observed { node, namesakes, enforcing_scheduler }: Observed,
-        _: &Context,
-    ) -> Assessment {
+    fn assess(&mut self, observed: Observed, _: &Context) -> Assessment {
+        let Observed { node, namesakes, enforcing_scheduler } = observed;
         let name = &node.name;
         if self.awaits_mark(&node) {
             return node_unmarked(name).into();
@@ -138,12 +135,8 @@ impl Step for Untaint {
 }
 
 fn make_masters_schedulable(scheduler: &Object) -> Change {
-    let write = Write::patch(
-        scheduler,
-        &["spec", "mastersSchedulable"],
-        json!({ "spec": { "mastersSchedulable": true } }),
-        "true",
-    );
+    let patch = json!({ "spec": { "mastersSchedulable": true } });
+    let write = Write::patch(scheduler, &["spec", "mastersSchedulable"], patch, "true");
     let diff = vec!["~ spec.mastersSchedulable: true".into()];
     Change::new(openshift::scheduler(), "MastersSchedulable", diff, "set mastersSchedulable: true", write)
         .with_warning("every control-plane node becomes schedulable".to_owned())

@@ -36,18 +36,18 @@ impl Verify {
 impl Step for Verify {
     type Observed = Observed;
 
-    async fn observe(&mut self, reader: &Reader, context: &Context) -> Result<Observed, Reason> {
+    async fn observe(&mut self, reader: &Reader) -> Result<Observed, Reason> {
         let node = reader.own_node().await?;
         if !self.settings.covers(&node.name) {
             return Ok(Observed::NotCovered);
         }
-        if context.trigger == Trigger::Recheck {
+        if reader.context.trigger == Trigger::Recheck {
             return Ok(Observed::Settled(node));
         }
-        let running = self.window_end.take().filter(|_| context.trigger != Trigger::Start);
-        let window_end = running.unwrap_or(context.now + self.settings.settle.0);
+        let running = self.window_end.take().filter(|_| reader.context.trigger != Trigger::Start);
+        let window_end = running.unwrap_or(reader.context.now + self.settings.settle.0);
         let has_settled_before = node.is_bootstrapped() && !self.has_seen_taint.load(Relaxed);
-        if !has_settled_before && context.now < window_end {
+        if !has_settled_before && reader.context.now < window_end {
             return Ok(Observed::Settling(node, window_end));
         }
         reader.reread_nodes(None).await?;

@@ -1,12 +1,10 @@
-use std::rc::Rc;
-
 use super::*;
+use crate::change::Write;
 use crate::change::apply_request::Purpose;
 use crate::change::summary::Summary;
-use crate::change::{CachePrecondition, Write};
 use crate::manifests::Desired;
 use crate::manifests::record::RecordEntry;
-use crate::steps::apply::comparison::Comparison;
+use crate::steps::apply::comparison::{Comparison, Subject};
 use crate::steps::apply::decide::{ObjectDecision, ObjectPlanner};
 use crate::steps::apply::memory::ObjectMemory;
 use crate::steps::apply::observe::{ObjectObserver, ObjectState, was_applied};
@@ -83,7 +81,8 @@ impl Case {
     /// A dry run that ends with the manifest's value.
     fn compared(&self, live: &Object) -> Box<Comparison> {
         let request = self.desired().request(&self.watched.address, Some(live), Purpose::Update);
-        Comparison::new(self.desired(), request, live, self.live("nodestrap", "ours"), false).into()
+        let subject = Subject { desired: self.desired(), address: &self.watched.address, live };
+        subject.with_result(request, self.live("nodestrap", "ours"), false).into()
     }
 
     fn checked(&self, manager: &str, value: &str) -> ObjectState {
@@ -124,7 +123,7 @@ impl Case {
             memory: &mut self.memory,
             context,
             configured: &self.applies.keys,
-            cache_precondition: &(Rc::new(|| true) as CachePrecondition),
+
             has_managed_namespace: false,
             is_being_redefined: self.is_being_redefined,
         };
@@ -192,7 +191,7 @@ fn the_mark_and_the_record_say_whether_a_difference_is_drift() {
         let entry =
             RecordEntry { uid: uid.into(), applied, marks: vec!["earlier".into()], ..RecordEntry::default() };
         assert_eq!(
-            was_applied(case.desired(), &case.watched.address, &entry, &live),
+            was_applied(case.desired(), case.desired().mark(&case.watched.address), &entry, &live),
             expected,
             "{mark} {uid} {applied}"
         );

@@ -8,7 +8,7 @@ use crate::manifests::Release;
 use crate::program::Program;
 use crate::steps::helm::action::Revisions;
 use crate::steps::helm::comparison::RevisionContent;
-use crate::steps::helm::{Clearance, Helm, Observed, ObservedRelease};
+use crate::steps::helm::{Helm, InForce, ObservedRelease};
 
 fn step(keys: &str) -> Helm {
     let config = Config::parse(&format!("[helm.r]\nchart = 'c'\n{keys}"), &Place::named("the test")).unwrap();
@@ -32,7 +32,7 @@ fn step(keys: &str) -> Helm {
 
 /// Each word is a revision's status. With `!` someone else made it, with `*` it has other values, and with `@` it has
 /// not been written to for long.
-fn revisions(words: &str) -> Box<Revisions> {
+fn revisions(words: &str) -> Revisions {
     let content = |(word, number): (&str, u64)| {
         let status = word.trim_end_matches(['!', '*', '@']);
         let labels = json!({ "status": status, "version": number.to_string() });
@@ -53,7 +53,7 @@ fn revisions(words: &str) -> Box<Revisions> {
         .filter(|latest| !matches!(latest.revision.status, Status::Pending | Status::Uninstalled))
         .cloned();
     let last_good = contents.iter().find(|content| Some(&content.revision) == history.last_good()).cloned();
-    Revisions { history, latest, last_good }.into()
+    Revisions { history, latest, last_good }
 }
 
 fn chart() -> Chart {
@@ -62,14 +62,14 @@ fn chart() -> Chart {
     Chart::read(folder.path()).unwrap()
 }
 
-fn clear() -> Clearance {
-    Clearance { lease: Ok(None), is_outdated: None }
+fn clear(words: &str) -> InForce {
+    InForce { revisions: revisions(words), lease: Ok(None), outdated: None }
 }
 
-fn held(version: &str) -> Clearance {
+fn held(words: &str, version: &str) -> InForce {
     let lease =
         json!({ "metadata": { "resourceVersion": version }, "spec": { "holderIdentity": "cp-2_token" } });
-    Clearance { lease: Ok(Some(Object(lease).into())), ..clear() }
+    InForce { lease: Ok(Some(Object(lease).into())), ..clear(words) }
 }
 
 /// `record` is `complete`, `incomplete`, `damaged` or `forbidden`.
@@ -82,11 +82,11 @@ fn assess(
     let stored =
         Record { complete: record == "complete", ever_complete: record == "complete", ..Record::default() };
     let snapshot = snapshot(if record.ends_with("complete") { "stored" } else { record }, &stored);
-    step.assess(Observed { snapshot, record: stored, release }, context)
+    step.assess((snapshot, release), context)
 }
 
-fn in_force(words: &str, clearance: Clearance) -> Result<ObservedRelease, Reason> {
-    Ok(ObservedRelease::InForce(revisions(words), clearance))
+fn in_force(observed: InForce) -> Result<ObservedRelease, Reason> {
+    Ok(ObservedRelease::InForce(observed.into()))
 }
 
 #[test]
@@ -113,7 +113,7 @@ fn each_history_of_revisions_gives_its_assessment() {
         ("", "damaged", "", "blocked record-unreadable"),
         ("", "forbidden", "", "defer Installed; delay record-unreadable; holds"),
     ] {
-        let assessment = assess(&mut step(keys), record, in_force(history, clear()), &context());
+        let assessment = assess(&mut step(keys), record, in_force(clear(history)), &context());
         assert_eq!(outline(&assessment), expected, "{history:?} with a record that is {record}");
     }
 }
@@ -121,18 +121,18 @@ fn each_history_of_revisions_gives_its_assessment() {
 #[test]
 fn helm_runs_only_with_a_free_lease_on_fresh_grounds_and_for_the_version_in_force() {
     let forbidden = || Reason::from(refusal("forbidden"));
-    let outdated = || Clearance { is_outdated: Some(crate::steps::rendering()), ..clear() };
+    let outdated = |words| InForce { outdated: Some(crate::steps::rendering()), ..clear(words) };
     let standby = |words| Ok(ObservedRelease::Standby(revisions(words).history));
     let rows = [
-        ("incomplete", in_force("", held("1")), "waits release-busy"),
-        ("incomplete", in_force("", outdated()), "waits rendering"),
+        ("incomplete", in_force(held("", "1")), "waits release-busy"),
+        ("incomplete", in_force(outdated("")), "waits rendering"),
         (
             "incomplete",
-            in_force("", Clearance { lease: Err(forbidden()), ..clear() }),
+            in_force(InForce { lease: Err(forbidden()), ..clear("") }),
             "defer Installed; delay api-forbidden; holds",
         ),
-        ("incomplete", in_force("deployed", held("1")), "delay release-busy; holds"),
-        ("incomplete", in_force("deployed", outdated()), "delay rendering; holds"),
+        ("incomplete", in_force(held("deployed", "1")), "delay release-busy; holds"),
+        ("incomplete", in_force(outdated("deployed")), "delay rendering; holds"),
         ("complete", Err(forbidden()), "delay api-forbidden; holds"),
         ("complete", Err(refusal("broken").into()), "waits api-error"),
         ("complete", Ok(ObservedRelease::Finished), "holds"),
@@ -150,7 +150,7 @@ fn a_lease_is_taken_once_it_has_not_been_renewed_for_its_duration() {
     let mut step = step("");
     let start = context();
     let runs = [("1", 0), ("1", 14), ("2", 14), ("2", 28), ("2", 29)].map(|(version, second)| {
-        !assess(&mut step, "incomplete", in_force("", held(version)), &later(&start, second))
+        !assess(&mut step, "incomplete", in_force(held("", version)), &later(&start, second))
             .changes
             .is_empty()
     });
@@ -162,10 +162,10 @@ fn pauses_double_up_to_a_limit_and_start_anew_for_another_kind_of_failure() {
     let mut step = step("");
     let mut context = context();
     let pauses = [[true; 8], [false; 8]].concat().into_iter().map(|may_pass| {
-        let change = assess(&mut step, "incomplete", in_force("", clear()), &context).changes.remove(0);
+        let change = assess(&mut step, "incomplete", in_force(clear("")), &context).changes.remove(0);
         let output = Ok(WriteOutput::from(Failure { may_pass, ..Failure::interrupted("") }));
         step.on_written(WriteResult { change, output, is_skipped: false }, context.now);
-        let paused = assess(&mut step, "incomplete", in_force("", clear()), &context);
+        let paused = assess(&mut step, "incomplete", in_force(clear("")), &context);
         assert_eq!(
             outline(&paused),
             if may_pass { "waits release-failed" } else { "blocked release-failed" }
@@ -185,9 +185,9 @@ fn another_agents_failure_of_this_version_pauses_us_too_unless_we_have_just_star
         ("deployed* failed", "deployed* failed", "write Upgraded; holds"),
     ] {
         let mut step = step("");
-        assess(&mut step, "incomplete", in_force(first, clear()), &context());
+        assess(&mut step, "incomplete", in_force(clear(first)), &context());
         assert_eq!(
-            outline(&assess(&mut step, "incomplete", in_force(then, clear()), &context())),
+            outline(&assess(&mut step, "incomplete", in_force(clear(then)), &context())),
             expected,
             "{then}"
         );

@@ -75,17 +75,22 @@ fn stored_record(step: &str, record: &Record) -> Stored {
 
 /// `state` is `stored`, `absent`, `damaged` or `forbidden`.
 fn snapshot(state: &str, record: &Record) -> InventorySnapshot {
-    let whole = stored_record("a", record);
+    let whole = stored_record("m", record);
     let (stored, shared, unreadable) = match state {
         "stored" => (Some(whole), Some(Arc::new(record.clone())), None),
         "absent" => (None, None, None),
-        "damaged" => {
-            (Some(Stored { record: Err("it is damaged"), ..whole }), None, Some("it is damaged".into()))
-        }
-        "forbidden" => (None, None, Some("reading it is forbidden".into())),
+        "damaged" => (Some(Stored { record: Err("it is damaged"), ..whole }), None, Some("it is damaged")),
+        "forbidden" => (None, None, Some("reading it is forbidden")),
         _ => panic!("no record is {state}"),
     };
-    InventorySnapshot { stored, shared, unreadable, all: None }
+    InventorySnapshot {
+        address: record::address("m"),
+        stored,
+        shared,
+        record: record.clone(),
+        unreadable,
+        all: None,
+    }
 }
 
 fn refusal(name: &str) -> Error {

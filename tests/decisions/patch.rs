@@ -4,7 +4,7 @@ use super::*;
 use crate::graph::Step;
 use crate::steps::patch::comparison::{Comparer, Comparison};
 use crate::steps::patch::restart::ObservedRestart;
-use crate::steps::patch::{LiveTarget, Observed, Patch, Target};
+use crate::steps::patch::{LiveTarget, Patch, Target};
 
 const TABLE: &str = "[patch.p]\nresource = 'configmap/a'\npatch.data.k = 'ours'\n";
 const RESTART: &str = "restart = ['deployment/d']\n";
@@ -30,11 +30,10 @@ fn target(live: Value, dry_run: Result<&str, &str>, restart: ObservedRestart) ->
     let (_, content, _) = load(TABLE, &[]);
     let address = address(&live);
     let live = Rc::new(stored(live));
-    let request = Comparer::new(&content.patches["p"].clone().into()).request(&address, &live);
+    let request = Comparer::new(&content.patches["p"].clone().into(), false).request(&address, &live);
     let result = dry_run.map(|value| Object(with(live.0.clone(), map(value)))).map_err(refusal);
     LiveTarget {
-        address,
-        comparison: Comparison { live, dry_run: request.map(|request| (request, result)) },
+        comparison: Comparison { address, live, dry_run: request.map(|request| (request, result)) },
         is_paused_node: false,
         restart,
     }
@@ -46,7 +45,7 @@ fn live(value: &str, dry_run: Result<&str, &str>) -> Target {
 
 fn assess(step: &mut Patch, record_state: &str, target: Target, context: &Context) -> Assessment {
     let record = Record { complete: record_state != "absent", ever_complete: true, ..Record::default() };
-    step.assess(Observed { snapshot: snapshot(record_state, &record), record, target }, context)
+    step.assess((snapshot(record_state, &record), target), context)
 }
 
 #[test]
@@ -59,7 +58,7 @@ fn each_state_of_the_object_and_the_record_gives_its_assessment() {
         ("", "stored", Target::TypeNotServed, "waits type-not-served"),
         ("", "stored", Target::Absent(object()), "waits object-absent"),
         ("", "stored", Target::Standby { missing: None }, "holds"),
-        ("", "stored", Target::Standby { missing: Some(object()) }, "waits version-superseded"),
+        ("", "stored", Target::Standby { missing: Some(object().to_string()) }, "waits version-superseded"),
         ("", "stored", live("ours", Ok("ours")), "holds"),
         ("", "absent", live("ours", Ok("ours")), "write Recorded; holds"),
         ("", "stored", live("theirs", Ok("ours")), "write Patched; holds"),

@@ -2,11 +2,11 @@ use std::collections::BTreeSet;
 use std::rc::Rc;
 
 use super::*;
-use crate::change::CachePrecondition;
+
 use crate::change::summary::Summary;
 use crate::manifests::Key;
 use crate::manifests::record::RecordEntry;
-use crate::steps::apply::prune::{FreshReads, PruneDecision, Pruner};
+use crate::steps::apply::prune::{FreshReads, PruneDecision, PruneScope, Pruner};
 use crate::steps::apply::watcher::{WatchedObject, WatchedObjects};
 
 /// An orphan of the step `m`, which this agent has applied and may prune.
@@ -64,10 +64,12 @@ fn decide(manifest: Value, edit: impl FnOnce(&mut Case, Object)) -> String {
         is_watched: true,
     };
     let watched = WatchedObjects([(key.clone(), Ok(Some(object)))].into());
-    let pruner =
-        Pruner::new(("nodestrap.m", &record), case.agent, &others, &configured, &watched, case.skip_reason);
+    let snapshot = snapshot("stored", &record);
+    let scope =
+        PruneScope { snapshot: &snapshot, agent: case.agent, watched: &watched, configured: &configured };
+    let pruner = Pruner::new(scope, &others, case.skip_reason);
     let reads = FreshReads::from_iter(case.fresh.map(|read| (key, read)));
-    match pruner.decide(&reads, &(Rc::new(|| true) as CachePrecondition)).pop().unwrap().2 {
+    match pruner.decide(&reads).pop().unwrap().2 {
         PruneDecision::Gone => "gone".into(),
         PruneDecision::Release => "release".into(),
         PruneDecision::Wait => "wait".into(),

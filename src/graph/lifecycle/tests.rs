@@ -28,10 +28,7 @@ fn event(word: &str) -> Event {
         "two-waves" => {
             let waves = [("a", 0), ("b", 0), ("c", 1)].map(|(name, wave)| {
                 let request = ApplyRequest::new(&().into(), None, Purpose::Create);
-                Change {
-                    write: Write::Apply { request, wave, cache_precondition: Rc::new(|| true) },
-                    ..untaint(name)
-                }
+                Change { write: Write::Apply { request, wave }, ..untaint(name) }
             });
             Event::Decided(Decision::Write(waves.into()))
         }
@@ -69,7 +66,8 @@ impl Walk {
         let mut walk = Self { phase: Phase::Pending, effect: None, start, now: start };
         for word in events.split_whitespace() {
             walk.now += Duration::from_secs(1);
-            (walk.phase, walk.effect) = walk.phase.next(event(word), walk.now, Policy::REQUEST);
+            (walk.phase, walk.effect) =
+                walk.phase.next(event(word), Tick { now: walk.now, retry_policy: Policy::REQUEST });
         }
         walk
     }

@@ -29,40 +29,34 @@ pub struct Comparison {
     pub kept: Vec<(String, FieldPath)>,
 }
 
-impl Comparison {
+/// A manifest, and the object that it is compared with.
+#[derive(Clone, Copy)]
+pub struct Subject<'a> {
+    pub desired: &'a Desired,
+    pub address: &'a ObjectRef,
+    pub live: &'a Object,
+}
+
+impl Subject<'_> {
     /// It is `None` if the object is no longer `live`.
-    pub async fn of_apply(
-        reader: &Reader,
-        desired: &Desired,
-        address: &ObjectRef,
-        live: &Object,
-        force: bool,
-    ) -> Result<Option<Self>, Error> {
+    pub async fn compare(self, reader: &Reader, force: bool) -> Result<Option<Comparison>, Error> {
+        let Self { desired, address, live } = self;
         let mut request = desired.request(address, Some(live), Purpose::Update);
         // Without `managedFields` the result does not show the conflicts, so the server must refuse them.
         request.force = force || fields::is_tracked(live) || live.annotation(LAST_APPLIED).is_some();
         let result = reader.dry_run(address, &request).await?;
-        Ok(result.map(|result| Self::new(desired, request, live, result, force)))
+        Ok(result.map(|result| self.with_result(request, result, force)))
     }
 
-    pub fn new(
-        desired: &Desired,
-        mut request: ApplyRequest,
-        live: &Object,
-        result: Object,
-        force: bool,
-    ) -> Self {
+    pub fn with_result(self, mut request: ApplyRequest, result: Object, force: bool) -> Comparison {
+        let Self { desired, live, .. } = self;
         let taken = fields::taken(live, &result);
         let mut unowned = fields::gained(live, &result);
         unowned.retain(|field| !desired.ignores(field));
         // The server then still refuses a conflict that we could not see, as across versions of a type.
         request.force = force || !taken.is_empty() || (request.force && !fields::is_tracked(live));
-        Self { request, differences: diff::between(live, &result), result, taken, unowned, kept: Vec::new() }
-    }
-
-    /// Whether every difference is in a field that another manager has set.
-    pub fn is_all_by_others(&self) -> bool {
-        self.differences.iter().all(|found| self.taken.iter().any(|taken| taken.path.covers(&found.path)))
+        let differences = diff::between(live, &result);
+        Comparison { request, differences, result, taken, unowned, kept: Vec::new() }
     }
 
     /// The comparison for an apply that follows the takeover. `plain` is the one for an apply without it, unless
@@ -70,14 +64,13 @@ impl Comparison {
     ///
     /// A dry run cannot move fields between managers. So we work out the object that would result, and the
     /// server checks that in the dry run of a patch.
-    pub async fn of_takeover(
+    pub async fn compare_after(
+        self,
         reader: &Reader,
-        desired: &Desired,
-        address: &ObjectRef,
-        live: &Object,
-        plain: Option<&Self>,
         takeover: &Takeover,
-    ) -> Result<Option<Self>, Error> {
+        plain: Option<&Comparison>,
+    ) -> Result<Option<Comparison>, Error> {
+        let Self { desired, address, live } = self;
         let mut request = desired.request(address, Some(live), Purpose::Update);
         let mut result = plain.map_or_else(|| live.clone(), |plain| plain.result.clone());
         if plain.is_none() {
@@ -88,13 +81,9 @@ impl Comparison {
             let mut patch = merge_patch(&live.0, &result.0);
             merge(&mut patch, &json!({ "metadata": { "managedFields": null, "generation": null } }));
             let public_words = desired.manifest.public_words.clone();
-            let check = PatchRequest {
-                patch,
-                is_strategic: false,
-                is_folded: true,
-                preconditions: Preconditions::of(live),
-                public_words,
-            };
+            let preconditions = Preconditions::of(live);
+            let check =
+                PatchRequest { patch, is_strategic: false, is_folded: true, preconditions, public_words };
             let Some(checked) = reader.dry_run_patch(address, &check).await? else { return Ok(None) };
             result = checked;
         }
@@ -102,7 +91,14 @@ impl Comparison {
         request.force = plain.is_some_and(|plain| plain.request.force) || !taken.is_empty();
         request.takeover = takeover.entries(live);
         let differences = diff::between(live, &result);
-        Ok(Some(Self { request, result, differences, taken, unowned: Vec::new(), kept: Vec::new() }))
+        Ok(Some(Comparison { request, result, differences, taken, unowned: Vec::new(), kept: Vec::new() }))
+    }
+}
+
+impl Comparison {
+    /// Whether every difference is in a field that another manager has set.
+    pub fn is_all_by_others(&self) -> bool {
+        self.differences.iter().all(|found| self.taken.iter().any(|taken| taken.path.covers(&found.path)))
     }
 
     /// The fields of the tools that are taken over are no conflict. The result is dropped, as thousands may be kept.

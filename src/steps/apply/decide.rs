@@ -1,7 +1,7 @@
 //! What to do about one desired object: create it, update it, put it back, or leave it. There is no I/O here.
 
 use std::collections::BTreeSet;
-use std::rc::Rc;
+
 use std::time::Duration;
 
 use super::comparison::Comparison;
@@ -14,7 +14,7 @@ use crate::api::resource::{ApiResource, ObjectRef};
 use crate::api::wire::object::Object;
 use crate::change::apply_request::{ApplyRequest, Purpose};
 use crate::change::summary::Summary;
-use crate::change::{CachePrecondition, Change, Write};
+use crate::change::{Change, Write};
 use crate::config;
 use crate::graph::{Context, Reason, ReasonKind};
 use crate::input::text;
@@ -51,11 +51,7 @@ impl From<Reason> for ObjectDecision {
 }
 
 /// For an object whose type has not been found, so that it has no address.
-pub fn without_type(
-    desired: &Desired,
-    state: ObjectState,
-    cache_precondition: &CachePrecondition,
-) -> ObjectDecision {
+pub fn without_type(desired: &Desired, state: ObjectState) -> ObjectDecision {
     let Manifest { place, kind, api_version, body, .. } = &desired.manifest;
     match state {
         ObjectState::ReadFailed(error) => Reason::from(error).into(),
@@ -74,11 +70,7 @@ pub fn without_type(
                 .key
                 .address(&ApiResource { namespaced, ..ApiResource::global(api_version, kind, "") });
             let request = desired.request(&object, None, Purpose::Create);
-            let write = Write::Apply {
-                request,
-                wave: desired.key.wave(),
-                cache_precondition: cache_precondition.clone(),
-            };
+            let write = Write::Apply { request, wave: desired.key.wave() };
             let change = Change::new(object, "Applied", vec![creation_line(desired)], "created", write);
             let change =
                 change.with_warning(format!("it waits until the server has {kind} in {api_version}"));
@@ -104,7 +96,7 @@ pub struct ObjectPlanner<'a> {
     pub context: &'a Context,
     /// The objects of all this agent's apply steps.
     pub configured: &'a BTreeSet<Key>,
-    pub cache_precondition: &'a CachePrecondition,
+
     /// These two go into each [`ApplyRequest`].
     pub has_managed_namespace: bool,
     pub is_being_redefined: bool,
@@ -138,7 +130,7 @@ impl ObjectPlanner<'_> {
             ObjectState::Applied(live, Err(error)) => self.unchecked(&live, error),
             ObjectState::Outdated(comparison) => self.update(*comparison),
             ObjectState::Refused { live, error, error_as_new } => self.refused(&live, error, error_as_new),
-            state => without_type(self.desired, state, self.cache_precondition),
+            state => without_type(self.desired, state),
         }
     }
 
@@ -149,21 +141,9 @@ impl ObjectPlanner<'_> {
         request
     }
 
-    fn change(
-        &self,
-        request: ApplyRequest,
-        diff: Vec<String>,
-        summary: impl Into<String>,
-        warning: Option<String>,
-    ) -> Box<Change> {
-        let write = Write::Apply {
-            request,
-            wave: self.desired.key.wave(),
-            cache_precondition: Rc::clone(self.cache_precondition),
-        };
+    fn change(&self, request: ApplyRequest, diff: Vec<String>, summary: &str) -> Change {
+        let write = Write::Apply { request, wave: self.desired.key.wave() };
         Change::new(self.watched.address.clone(), "Applied", diff, summary, write)
-            .with_warning(warning)
-            .into()
     }
 
     fn diff(&self, comparison: &Comparison) -> Vec<String> {
@@ -189,7 +169,8 @@ impl ObjectPlanner<'_> {
         let mut request = self.request(purpose);
         self.entry.restarts.iter().for_each(|(key, token)| request.annotate(key, token));
         let summary = text::join([summary].into_iter().chain(warning.as_deref()), "; ");
-        let change = self.change(request, vec![creation_line(self.desired)], summary, warning);
+        let change = self.change(request, vec![creation_line(self.desired)], &summary);
+        let change = Box::new(change.with_warning(warning));
 
         if let Some(account) = missing_account {
             let reason = Reason::object_absent(&account).until(now + POLL_INTERVAL);
@@ -224,12 +205,8 @@ impl ObjectPlanner<'_> {
         if self.table.force && self.memory.may_put_back(self.context.now) {
             comparison.request.purpose = Purpose::PutBack;
             let warning = comparison.mark_restarts(self.desired);
-            return ObjectDecision::Write(self.change(
-                comparison.request,
-                drift.diff,
-                format!("put back {}", drift.fields),
-                warning,
-            ));
+            let change = self.change(comparison.request, drift.diff, &format!("put back {}", drift.fields));
+            return ObjectDecision::Write(change.with_warning(warning).into());
         }
         if self.table.force {
             drift.fields.push_str(" (put back three times, and now left)");
@@ -272,7 +249,7 @@ impl ObjectPlanner<'_> {
             text::non_empty(text::join(comparison.mark_restarts(self.desired).iter().chain(&kept), "; "));
         let summary = if diff.is_empty() { "taken over as it is" } else { "updated" };
         let summary = text::join([summary].into_iter().chain(kept.as_deref()), "; ");
-        ObjectDecision::Write(self.change(comparison.request, diff, summary, warning))
+        ObjectDecision::Write(self.change(comparison.request, diff, &summary).with_warning(warning).into())
     }
 
     fn refused(&mut self, live: &Object, error: Error, error_as_new: Option<Error>) -> ObjectDecision {
@@ -289,16 +266,19 @@ impl ObjectPlanner<'_> {
         let request = self.request(Purpose::Update);
         let error = request.classify(error);
         let reason = Reason::write_failed(address, error.clone());
-        if error.is_forbidden()
-            && was_applied(self.desired, address, self.entry, &Summary::of(live)).is_none()
-        {
+        let mark = self.desired.mark(address);
+        let is_unknown_secret = was_applied(self.desired, mark, self.entry, &Summary::of(live)).is_none();
+        if error.is_forbidden() && is_unknown_secret {
             return ObjectDecision::Unchecked { error, delay: Some(reason) };
         }
         match request.unchecked_warning(&error) {
             None => reason.into(),
             warning => {
                 let diff = vec![format!("~ apply {}", self.desired.manifest.place)];
-                ObjectDecision::Defer(self.change(request, diff, "updated", warning), reason)
+                ObjectDecision::Defer(
+                    self.change(request, diff, "updated").with_warning(warning).into(),
+                    reason,
+                )
             }
         }
     }
@@ -308,19 +288,14 @@ impl ObjectPlanner<'_> {
         let address = &self.watched.address;
         let never_deleted = why_never_deleted(&self.desired.key, live);
         if !self.table.recreate || never_deleted.is_some() {
-            let remedy = never_deleted.map_or(
-                "undo that change, or let the object be deleted and made anew, as recreate = true does"
-                    .into(),
-                |why| format!("it is not recreated, as {why}"),
-            );
-            return ReasonKind::Rejected
-                .reason("write-invalid", error.to_string(), remedy)
-                .about([address])
-                .withholding(error.withheld())
-                .into();
+            let usual =
+                "undo that change, or let the object be deleted and made anew, as recreate = true does";
+            let remedy = never_deleted.map_or(usual.into(), |why| format!("it is not recreated, as {why}"));
+            let reason = ReasonKind::Rejected.reason("write-invalid", error.to_string(), remedy);
+            return reason.about([address]).withholding(error.withheld()).into();
         }
         let diff = vec!["- delete".into(), creation_line(self.desired)];
-        let write = Write::delete(live, Rc::clone(self.cache_precondition));
+        let write = Write::delete(live);
         let change = Change::new(address.clone(), "Deleted", diff, "deleted, to be created anew", write);
         let change = Box::new(change.with_warning(format!("it is recreated: {error}")));
         // The restarts are in the record before the object goes, so that a kill cannot lose them.

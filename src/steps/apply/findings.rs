@@ -4,12 +4,12 @@ use std::fmt::Display;
 use std::time::Duration;
 
 use super::decide::ObjectDecision;
-use super::prune::PruneDecision;
+use super::prune::{Decisions, PruneDecision};
 use crate::change::Write;
 use crate::clock::Instant;
-use crate::graph::{AssessedState, Assessment, Note, Reason, ReasonKind};
+use crate::graph::{AssessedState, Assessment, Context, Note, Reason, ReasonKind};
 use crate::input::text;
-use crate::manifests::Key;
+
 use crate::manifests::record::Record;
 
 /// When an object that failed is tried again, even if another one blocks the step.
@@ -55,16 +55,10 @@ impl Findings {
     }
 
     /// Without `record`, the desired objects have yet to be applied, and the decisions only show in a plan.
-    pub fn add_orphans(
-        &mut self,
-        decisions: Vec<(Key, String, PruneDecision)>,
-        mut record: Option<&mut Record>,
-        unix_seconds: u64,
-        now: Instant,
-    ) {
+    pub fn add_orphans(&mut self, decisions: Decisions, mut record: Option<&mut Record>, context: &Context) {
         for (key, name, decision) in decisions {
             if let Some(record) = &mut record {
-                decision.update_record(record, &key, unix_seconds);
+                decision.update_record(record, &key, context.unix_seconds());
             }
             match decision {
                 PruneDecision::Skip(why) => {
@@ -73,7 +67,7 @@ impl Findings {
                 PruneDecision::Delete(change) if record.is_some() => self.assessment.changes.push(*change),
                 PruneDecision::Delete(change) => self.assessment.deferred.push(*change),
                 PruneDecision::Unknown(error) if record.is_some() => {
-                    self.add(&name, Reason::from(error).into(), now)
+                    self.add(&name, Reason::from(error).into(), context.now)
                 }
                 _ => {}
             }

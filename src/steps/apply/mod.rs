@@ -13,8 +13,9 @@ pub(super) mod prune;
 pub(super) mod watcher;
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::rc::Rc;
 use std::sync::Arc;
-use std::time::{Duration, SystemTime};
+use std::time::Duration;
 
 use super::apply_step::{ApplyStep, ApplySteps};
 use super::facts;
@@ -32,8 +33,9 @@ use crate::manifests::standing::Standing;
 use decide::{ObjectDecision, ObjectPlanner};
 use findings::Findings;
 use memory::Memory;
-use observe::ObjectState;
-use prune::{FreshReads, Pruner};
+use observe::{ObjectState, ObjectsObserver};
+use passive::Passive;
+use prune::{FreshReads, PruneScope, Pruner};
 use watcher::{WatchedObjects, Watcher};
 
 /// For this long after a change to a definition, the server may still judge by the old one.
@@ -77,65 +79,59 @@ enum AgentRole {
 }
 
 pub struct Observed {
+    /// Its record has our version, and what our writes and the watches have shown.
     snapshot: InventorySnapshot,
-    /// The record as it should be stored, with our version and with what our writes and the watches have shown.
-    record: Record,
     role: AgentRole,
-    /// Why the record cannot be stored, if so.
-    unstored: Option<String>,
+    agent: Rc<str>,
     watched: WatchedObjects,
     /// These two are empty unless we are the applier.
     objects: BTreeMap<Key, ObjectState>,
     orphans: FreshReads,
-    agent: String,
 }
 
 impl Step for Apply {
     type Observed = Observed;
     const WAKES_WHILE_FAILING: bool = true;
 
-    async fn observe(&mut self, reader: &Reader, context: &Context) -> Result<Observed, Reason> {
-        if self.inventory.begin(reader, context).await? {
-            self.watcher.forget_refusals();
+    async fn observe(&mut self, reader: &Reader) -> Result<Observed, Reason> {
+        let mut snapshot = self.inventory.open(reader, self.table.prune).await?;
+        if self.inventory.is_retrying_refusals {
+            self.watcher.forbidden.clear();
         }
-        let mut snapshot = self.inventory.open(reader, context, self.table.prune).await?;
         loop {
-            let observed = self.observe_objects(reader, context, snapshot).await?;
-            let may_write = !observed.orphans.is_empty()
-                || observed.objects.values().any(|state| state.may_be_written(&self.table));
+            let mut observed = self.observe_objects(reader, snapshot).await?;
+            let may_apply = observed.objects.values().any(|state| state.may_be_written(&self.table));
+            let may_write = may_apply || !observed.orphans.is_empty();
             // An agent with a newer version changes the record before the objects. So if the record is the same
             // after the objects were read, each write's own preconditions are enough.
-            match self.inventory.newer_than(reader, &observed.snapshot, may_write).await? {
-                Some(newer) => snapshot = newer,
-                None => return Ok(observed),
+            if !may_write || !self.inventory.refresh(reader, &mut observed.snapshot).await? {
+                return Ok(observed);
             }
+            snapshot = observed.snapshot;
         }
     }
 
     fn assess(&mut self, mut observed: Observed, context: &Context) -> Assessment {
+        let passive = Passive { record: &mut observed.snapshot.record, watched: &observed.watched, context };
         let mut assessment = match observed.role {
-            AgentRole::Finished => passive::after_once(&mut observed.record, &observed.watched, context),
-            AgentRole::Standby => passive::stand_by(
-                &mut self.standby,
-                &mut observed.record,
-                &observed.watched,
-                self.table.revision,
-                context,
-            ),
+            AgentRole::Finished => passive.after_once(),
+            AgentRole::Standby => passive.stand_by(&mut self.standby),
             AgentRole::RecordFirst => Assessment::default(),
             AgentRole::Applier => match self.assess_objects(&mut observed, context) {
                 Ok(assessment) => assessment,
                 Err(reason) => return reason.into(),
             },
         };
-        let Observed { snapshot, record, role, unstored, .. } = observed;
-        let store = if unstored.is_some() { None } else { self.inventory.store(&snapshot, &record) };
+        let Observed { snapshot, role, .. } = observed;
+        let is_unstored = self.why_unstored(&snapshot).is_some();
+        let store = if is_unstored { None } else { snapshot.store() };
         // When a refused write is tried again, it may well be refused again.
-        let may_stay_unstored = unstored.is_some() || (self.inventory.private.is_some() && store.is_some());
+        let may_stay_unstored = is_unstored || (self.inventory.private.is_some() && store.is_some());
         let is_active = matches!(role, AgentRole::RecordFirst | AgentRole::Applier);
-        self.inventory.private = (is_active && may_stay_unstored).then(|| record.into());
+        self.inventory.private = (is_active && may_stay_unstored).then(|| snapshot.record.clone().into());
+        self.inventory.has_other_refusals = !self.watcher.forbidden.is_empty();
         assessment.changes.extend(store);
-        assessment.with_recheck(self.inventory.retry_refusals_at(context.now, self.watcher.has_refusals()))
+        self.inventory.close(&snapshot, assessment, context.now)
     }
 
     fn on_written(&mut self, result: WriteResult, now: Instant) {
@@ -148,10 +144,6 @@ impl Step for Apply {
     }
 }
 
-fn unix_seconds(context: &Context) -> u64 {
-    context.wall_time.duration_since(SystemTime::UNIX_EPOCH).unwrap_or_default().as_secs()
-}
-
 impl Apply {
     fn new(table: &config::Apply, own: &ApplyStep, applies: &ApplySteps) -> Self {
         Self {
@@ -160,7 +152,7 @@ impl Apply {
             configured: applies.keys.clone(),
             inventory: StepInventory::new(&own.name),
             watcher: Watcher::default(),
-            standby: Standby::default(),
+            standby: Standby::new(table.revision),
             memory: Memory::default(),
             redefined_at: None,
         }
@@ -169,74 +161,54 @@ impl Apply {
     async fn observe_objects(
         &mut self,
         reader: &Reader,
-        context: &Context,
-        snapshot: InventorySnapshot,
+        mut snapshot: InventorySnapshot,
     ) -> Result<Observed, Reason> {
-        if let Some(reason) = self.inventory.unreadable(&snapshot).filter(|_| self.table.once) {
-            return Err(reason);
-        }
-        let agent = reader.own_name()?.to_string();
-        let mut record = snapshot.record();
-        let unstored = self.why_unstored(&snapshot, &record);
-        let mut role = self.enter_version(reader, context, &agent, &mut record).await?;
-        match (role, &self.inventory.private) {
+        snapshot.unreadable_reason().filter(|_| self.table.once).map_or(Ok(()), Err)?;
+        let is_stored = self.why_unstored(&snapshot).is_none();
+        let record = &mut snapshot.record;
+        let mut role = self.enter_version(reader, record).await?;
+        let is_active = matches!(role, AgentRole::RecordFirst | AgentRole::Applier);
+        if !is_active {
             // What we know of the objects does not hold once another version has been in force.
-            (AgentRole::Finished | AgentRole::Standby, _) => self.memory = Memory::default(),
-            (_, Some(private)) => record.objects.clone_from(&private.objects),
-            (_, None) => {}
+            self.memory = Memory::default();
+        } else if let Some(private) = &self.inventory.private {
+            record.objects.clone_from(&private.objects);
         }
-        let watched =
-            self.watcher.find(reader, &record, role == AgentRole::Finished, unix_seconds(context)).await;
-        if matches!(role, AgentRole::RecordFirst | AgentRole::Applier) {
-            let has_new_marks = memory::note_marks(&self.own.bundle, &mut record, &watched);
-            let has_news = role == AgentRole::RecordFirst || has_new_marks;
-            role = if has_news && unstored.is_none() { AgentRole::RecordFirst } else { AgentRole::Applier };
+        let watched = self.watcher.find(reader, record, role == AgentRole::Finished).await;
+        let bundle = &self.own.bundle;
+        if is_active {
+            let has_news = memory::note_marks(bundle, record, &watched) || role == AgentRole::RecordFirst;
+            role = if has_news && is_stored { AgentRole::RecordFirst } else { AgentRole::Applier };
         }
-        let mut observed = Observed {
-            snapshot,
-            record,
-            role,
-            unstored,
-            watched,
-            objects: BTreeMap::new(),
-            orphans: FreshReads::new(),
-            agent,
-        };
+        let mut objects = BTreeMap::new();
         if role == AgentRole::Applier {
-            self.memory.update_record(&self.own.bundle, &mut observed.record, &observed.watched);
-            observed.objects = observe::all(
-                reader,
-                &self.table,
-                &self.own.bundle,
-                &observed.record,
-                &observed.watched,
-                &self.memory,
-            )
-            .await;
-            if let Some(pruner) = self.pruner(&observed) {
-                observed.orphans = pruner.read_candidates(reader).await;
-            }
+            self.memory.update_record(bundle, record, &watched);
+            let observer = ObjectsObserver { reader, table: &self.table, record, memory: &self.memory };
+            objects = observer.observe(bundle, &watched).await;
+        }
+        let agent = reader.own_name()?;
+        let mut observed = Observed { snapshot, role, agent, watched, objects, orphans: FreshReads::new() };
+        if role == AgentRole::Applier
+            && let Some(pruner) = self.pruner(&observed)
+        {
+            observed.orphans = pruner.read_candidates(reader).await;
         }
         Ok(observed)
     }
 
-    fn why_unstored(&self, snapshot: &InventorySnapshot, record: &Record) -> Option<String> {
+    fn why_unstored(&self, snapshot: &InventorySnapshot) -> Option<String> {
         let desired = &self.own.bundle.objects;
-        let fits = record::has_room_for(
-            desired.keys().chain(record.objects.keys().filter(|key| !desired.contains_key(key))),
-        );
-        let too_large = (!fits).then(|| "the step has too many objects".to_owned());
-        snapshot.unreadable.clone().or(too_large).or(self.inventory.write_refusal.clone())
+        let recorded = snapshot.shared.iter().flat_map(|record| record.objects.keys());
+        let fits =
+            record::has_room_for(desired.keys().chain(recorded.filter(|key| !desired.contains_key(key))));
+        let too_large =
+            (!fits && snapshot.unreadable.is_none()).then(|| "the step has too many objects".into());
+        too_large.or(self.inventory.why_unstored(snapshot))
     }
 
     /// Puts our version into the record, in force if it wins.
-    async fn enter_version(
-        &mut self,
-        reader: &Reader,
-        context: &Context,
-        agent: &str,
-        record: &mut Record,
-    ) -> Result<AgentRole, Reason> {
+    async fn enter_version(&mut self, reader: &Reader, record: &mut Record) -> Result<AgentRole, Reason> {
+        let agent = &reader.own_name()?;
         let bundle = &self.own.bundle;
         let bid = self.inventory.bid(agent, &bundle.version, self.table.revision, record);
         match record.standing(&bid) {
@@ -255,7 +227,7 @@ impl Apply {
             Standing::InForce => facts::confirm(reader, &self.own.facts).await?,
             Standing::Wins => {}
         }
-        record.put_in_force(&bid, bundle, unix_seconds(context));
+        record.put_in_force(&bid, bundle, reader.context.unix_seconds());
         Ok(AgentRole::RecordFirst)
     }
 
@@ -263,44 +235,36 @@ impl Apply {
     fn pruner<'a>(&'a self, observed: &'a Observed) -> Option<Pruner<'a>> {
         let skip_reason = if !self.table.prune {
             Some("prune is off")
-        } else if observed.unstored.is_some() {
+        } else if self.why_unstored(&observed.snapshot).is_some() {
             Some("there is no record")
         } else {
             observed.snapshot.all.is_none().then_some("the other steps' records may not be listed")
         };
-        let records = observed.snapshot.all.as_ref().map(|all| all.items()).unwrap_or_default();
-        let own = (self.inventory.address.name.as_str(), &observed.record);
-        (!self.table.once).then(|| {
-            Pruner::new(own, &observed.agent, &records, &self.configured, &observed.watched, skip_reason)
-        })
+        let Observed { snapshot, agent, watched, .. } = observed;
+        let records = snapshot.all.as_ref().map(|all| all.items()).unwrap_or_default();
+        let scope = PruneScope { snapshot, agent, watched, configured: &self.configured };
+        (!self.table.once).then(|| Pruner::new(scope, &records, skip_reason))
     }
 
     fn assess_objects(&mut self, observed: &mut Observed, context: &Context) -> Result<Assessment, Reason> {
         let mut findings = self.decide_objects(observed, context);
-        let Findings { assessment, .. } = &findings;
-        let has_writes = !assessment.changes.is_empty();
-        let would_write = has_writes || !assessment.deferred.is_empty();
-        if let Some(reason) = self
-            .inventory
-            .unreadable(&observed.snapshot)
-            .filter(|_| observed.snapshot.is_damaged() && would_write)
-        {
-            return Err(reason);
+        if findings.assessment.would_write() {
+            observed.snapshot.check_intact()?;
         }
-        let is_applied = !has_writes && assessment.delay.is_none() && !assessment.is_unmet();
-        observed.record.complete |= is_applied;
-        observed.record.ever_complete |= is_applied;
-        if let Some(pruner) = self.pruner(observed).filter(|_| !assessment.is_unmet()) {
-            let decisions =
-                pruner.decide(&observed.orphans, &self.inventory.cache_precondition(&observed.snapshot));
+        let is_applied = findings.assessment.is_settled();
+        if is_applied {
+            observed.snapshot.mark_complete();
+        }
+        if let Some(pruner) = self.pruner(observed).filter(|_| !findings.assessment.is_unmet()) {
+            let decisions = pruner.decide(&observed.orphans);
             // Nothing is pruned until all else has been applied.
-            let record = Some(&mut observed.record).filter(|_| is_applied);
-            findings.add_orphans(decisions, record, unix_seconds(context), context.now);
+            findings.add_orphans(decisions, is_applied.then_some(&mut observed.snapshot.record), context);
         }
+        let unstored = self.why_unstored(&observed.snapshot);
         for line in &self.own.bundle.idle_ignores {
             findings.mention("ignore names no object of this step", line);
         }
-        if let Some(why) = &observed.unstored {
+        if let Some(why) = &unstored {
             findings
                 .mention("without a record it cannot prune, stop a downgrade or remember finished Jobs", why);
         }
@@ -311,14 +275,12 @@ impl Apply {
             format!("the cluster carries {objects}")
         };
         // No record will ever say that `once` is over.
-        let is_final =
-            self.table.once && observed.unstored.is_some() && self.inventory.write_refusal.is_none();
+        let is_final = self.table.once && unstored.is_some() && self.inventory.write_refusal.is_none();
         Ok(findings.conclude(holds, if is_final { AssessedState::Done } else { AssessedState::Holds }))
     }
 
     /// Decides about each desired object, and brings its entry in the record up to date.
     fn decide_objects(&mut self, observed: &mut Observed, context: &Context) -> Findings {
-        let cache_precondition = self.inventory.cache_precondition(&observed.snapshot);
         let namespaces = self.configured.iter().filter(|key| key.is("", "Namespace"));
         let namespaces = BTreeSet::from_iter(namespaces.map(|key| key.name.as_str()));
         let mut findings = Findings::default();
@@ -327,12 +289,12 @@ impl Apply {
             std::mem::take(&mut observed.objects).into_iter().partition(|(key, _)| key.is_definition());
         for (key, state) in definitions.into_iter().chain(others) {
             let (Some(desired), Some(entry)) =
-                (self.own.bundle.objects.get(&key), observed.record.objects.get_mut(&key))
+                (self.own.bundle.objects.get(&key), observed.snapshot.record.objects.get_mut(&key))
             else {
                 continue;
             };
             let Some(Ok(Some(watched))) = observed.watched.get(&key) else {
-                findings.add(&key, decide::without_type(desired, state, &cache_precondition), context.now);
+                findings.add(&key, decide::without_type(desired, state), context.now);
                 continue;
             };
             let memory = self.memory.of_mut(&watched.address);
@@ -344,7 +306,7 @@ impl Apply {
                 memory,
                 context,
                 configured: &self.configured,
-                cache_precondition: &cache_precondition,
+
                 has_managed_namespace: namespaces.contains(watched.address.namespace.as_str()),
                 is_being_redefined: key.is_custom()
                     && self.redefined_at.is_some_and(|at| context.now < at + REDEFINITION_PERIOD),

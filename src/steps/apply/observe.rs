@@ -6,7 +6,7 @@ use std::rc::Rc;
 use futures::{StreamExt, stream};
 use serde_json::Value;
 
-use super::comparison::Comparison;
+use super::comparison::{Comparison, Subject};
 use super::memory::{Drift, Memory, ObjectMemory};
 use super::watcher::{WatchedObject, WatchedObjects};
 use crate::api::Error;
@@ -62,41 +62,43 @@ impl ObjectState {
     }
 }
 
-pub async fn all(
-    reader: &Reader,
-    table: &config::Apply,
-    bundle: &Bundle,
-    record: &Record,
-    watched: &WatchedObjects,
-    memory: &Memory,
-) -> BTreeMap<Key, ObjectState> {
-    let objects = bundle
-        .objects
-        .iter()
-        .filter_map(|(key, desired)| Some((desired, record.objects.get(key)?, watched.get(key)?)));
-    let states = stream::iter(objects).map(async |(desired, entry, found)| {
-        let state = match found {
-            Ok(Some(watched)) => {
-                ObjectObserver { table, desired, watched, entry, memory: memory.of(&watched.address) }
-                    .observe(reader)
-                    .await
+pub struct ObjectsObserver<'a> {
+    pub reader: &'a Reader,
+    pub table: &'a config::Apply,
+    pub record: &'a Record,
+    pub memory: &'a Memory,
+}
+
+impl ObjectsObserver<'_> {
+    pub async fn observe(&self, bundle: &Bundle, watched: &WatchedObjects) -> BTreeMap<Key, ObjectState> {
+        let Self { reader, table, record, memory } = self;
+        let objects = bundle
+            .objects
+            .iter()
+            .filter_map(|(key, desired)| Some((desired, record.objects.get(key)?, watched.get(key)?)));
+        let states = stream::iter(objects).map(async |(desired, entry, found)| {
+            let state = match found {
+                Ok(Some(watched)) => {
+                    let memory = memory.of(&watched.address);
+                    ObjectObserver { table, desired, watched, entry, memory }.observe(reader).await
+                }
+                Ok(None) => without_type(reader, desired).await,
+                Err(error) => Err(error.clone()),
+            };
+            (desired.key.clone(), state.unwrap_or_else(ObjectState::ReadFailed))
+        });
+        // The other objects may take long, so the first failure is shown at once.
+        let mut has_reported = false;
+        let report = |(_, state): &(Key, ObjectState)| {
+            if let ObjectState::ReadFailed(error) | ObjectState::Refused { error, .. } = state
+                && !error.is_failed_validation()
+                && !std::mem::replace(&mut has_reported, true)
+            {
+                reader.report_failure(error.clone().into());
             }
-            Ok(None) => without_type(reader, desired).await,
-            Err(error) => Err(error.clone()),
         };
-        (desired.key.clone(), state.unwrap_or_else(ObjectState::ReadFailed))
-    });
-    // The other objects may take long, so the first failure is shown at once.
-    let mut has_reported = false;
-    let report = |(_, state): &(Key, ObjectState)| {
-        if let ObjectState::ReadFailed(error) | ObjectState::Refused { error, .. } = state
-            && !error.is_failed_validation()
-            && !std::mem::replace(&mut has_reported, true)
-        {
-            reader.report_failure(error.clone().into());
-        }
-    };
-    states.buffered(MAX_CONCURRENT_READS).inspect(report).collect().await
+        states.buffered(MAX_CONCURRENT_READS).inspect(report).collect().await
+    }
 }
 
 async fn without_type(reader: &Reader, desired: &Desired) -> Result<ObjectState, Error> {
@@ -114,14 +116,9 @@ async fn without_type(reader: &Reader, desired: &Desired) -> Result<ObjectState,
 
 /// Whether this manifest has been applied to the object, so that a difference is someone else's change.
 /// It is `None` for a Secret that the record knows nothing about, as a Secret's mark leaves out its data.
-pub fn was_applied(
-    desired: &Desired,
-    address: &ObjectRef,
-    entry: &RecordEntry,
-    live: &Summary,
-) -> Option<bool> {
+pub fn was_applied(desired: &Desired, mark: &str, entry: &RecordEntry, live: &Summary) -> Option<bool> {
     let is_ours = live.stamp.is_some();
-    match (is_ours, live.mark == desired.mark(address)) {
+    match (is_ours, live.mark == mark) {
         (true, true) if !desired.key.is_secret() => Some(true),
         (true, true) if entry.uid.is_empty() => None,
         // An agent that had not yet heard of this version may have created it.
@@ -199,10 +196,10 @@ impl ObjectObserver<'_> {
     /// It is `None` if the object has changed meanwhile.
     async fn compare(&self, reader: &Reader, live: Object, summary: Rc<Summary>) -> Option<ObjectState> {
         let address = &self.watched.address;
-        let was_applied = was_applied(self.desired, address, self.entry, &summary);
+        let was_applied = was_applied(self.desired, self.desired.mark(address), self.entry, &summary);
         let is_forced = self.table.force || was_applied == Some(true);
-        let plain =
-            Comparison::of_apply(reader, self.desired, address, &live, is_forced).await.transpose()?;
+        let subject = Subject { desired: self.desired, address, live: &live };
+        let plain = subject.compare(reader, is_forced).await.transpose()?;
         match plain {
             _ if was_applied.unwrap_or_else(|| plain.as_ref().is_ok_and(Comparison::is_all_by_others)) => {
                 Some(ObjectState::Applied(summary, plain.map(Box::new)))
@@ -235,16 +232,8 @@ impl ObjectObserver<'_> {
             if takeover.entries(&live).is_none() {
                 continue;
             }
-            match Comparison::of_takeover(
-                reader,
-                self.desired,
-                address,
-                &live,
-                plain.as_ref().ok(),
-                &takeover,
-            )
-            .await
-            {
+            let subject = Subject { desired: self.desired, address, live: &live };
+            match subject.compare_after(reader, &takeover, plain.as_ref().ok()).await {
                 Ok(comparison) => {
                     return Some(ObjectState::Outdated(comparison?.after(&takeover, &manifest)));
                 }

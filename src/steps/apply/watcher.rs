@@ -58,29 +58,21 @@ pub struct Watcher {
     /// By API version and kind.
     types: BTreeMap<(String, String), ApiResource>,
     /// The lists that the server refuses. Their objects are read one by one.
-    forbidden: Vec<ListParams>,
+    pub forbidden: Vec<ListParams>,
 }
 
 impl Watcher {
     /// Finds the objects in a record. When `once` is over, only Jobs that have yet to end matter.
-    pub async fn find(
-        &mut self,
-        reader: &Reader,
-        record: &Record,
-        is_once_over: bool,
-        unix_seconds: u64,
-    ) -> WatchedObjects {
+    pub async fn find(&mut self, reader: &Reader, record: &Record, is_once_over: bool) -> WatchedObjects {
         let matters = record.objects.iter().filter(|(key, entry)| match is_once_over {
             true => key.is_job() && entry.is_desired() && entry.end.is_none(),
-            false => entry.gone.is_none_or(|at| unix_seconds < at + DELETED_ENTRY_TTL_SECONDS),
+            false => {
+                entry.gone.is_none_or(|at| reader.context.unix_seconds() < at + DELETED_ENTRY_TTL_SECONDS)
+            }
         });
         let mut found = WatchedObjects::default();
-        self.find_some(
-            reader,
-            matters.map(|(key, entry)| (key, entry.api_version(key))).collect(),
-            &mut found,
-        )
-        .await;
+        let objects = matters.map(|(key, entry)| (key, entry.api_version(key))).collect();
+        self.find_some(reader, objects, &mut found).await;
         // The server may have dropped the version in which an orphan was applied.
         let mut moved = Vec::new();
         let mut kinds = BTreeMap::new();
@@ -170,14 +162,6 @@ impl Watcher {
             }
         }
         failures
-    }
-
-    pub fn has_refusals(&self) -> bool {
-        !self.forbidden.is_empty()
-    }
-
-    pub fn forget_refusals(&mut self) {
-        self.forbidden.clear();
     }
 }
 

@@ -5,9 +5,10 @@ use std::time::Duration;
 
 use super::comparison::RevisionContent;
 use crate::api::retry::{Backoff, Policy};
+use crate::change::release::Action;
 use crate::clock::Instant;
 use crate::graph::{Context, Reason, ReasonKind};
-use crate::helm::{Failure, History, Release, Status};
+use crate::helm::{Failure, History, Release, Revision, Status};
 use crate::manifests::record::Record;
 
 /// Someone else's `helm` holds no Lease. It writes at each hook, and waits five minutes for one by default.
@@ -26,11 +27,9 @@ pub struct Revisions {
 pub enum NeededAction {
     /// It is deployed with this chart and these values.
     None,
-    /// Someone else has deployed something else, and that stays. These three have lines for a plan.
+    /// Someone else has deployed something else, and that stays. The lines, here and below, are for a plan.
     LeaveDrift(Vec<String>),
-    Deploy(Vec<String>),
-    /// The latest revision is pending, and its `helm` has ended.
-    Recover,
+    Run(Action, Vec<String>),
 }
 
 impl Revisions {
@@ -49,7 +48,7 @@ impl Revisions {
             return Ok(match latest.differences(release, record) {
                 none if none.is_empty() => NeededAction::None,
                 differences if stays(latest) => NeededAction::LeaveDrift(differences),
-                differences => NeededAction::Deploy(differences),
+                differences => NeededAction::Run(Action::Deploy, differences),
             });
         }
         let cause = latest.failure.as_ref().map(|failure| format!(": {}", failure.cause)).unwrap_or_default();
@@ -68,32 +67,26 @@ impl Revisions {
                 .about([release.address()]));
         }
         lines.push(format!("~ {state}"));
-        Ok(NeededAction::Deploy(lines))
+        Ok(NeededAction::Run(Action::Deploy, lines))
     }
 
     /// If a pending revision is an agent's, the Lease tells whether that agent lives.
     fn without_content(&self, release: &Release, context: &Context) -> Result<NeededAction, Reason> {
         let Some(pending) = self.history.latest().filter(|latest| latest.status == Status::Pending) else {
-            return Ok(NeededAction::Deploy(Vec::new()));
+            return Ok(NeededAction::Run(Action::Deploy, Vec::new()));
         };
         let idle =
             pending.written.and_then(|at| context.wall_time.duration_since(at).ok()).unwrap_or_default();
         // `helm uninstall` makes no revision of its own, so it may be at work on ours.
         let is_ours = pending.is_ours() && pending.status_word.starts_with("pending-");
         if is_ours || idle >= ABANDONED_AFTER {
-            return Ok(NeededAction::Recover);
+            return Ok(NeededAction::Run(Action::Recover, Vec::new()));
         }
-        let cause = format!(
-            "someone else's helm has {} {} at revision {}",
-            release.address(),
-            pending.status_word,
-            pending.number
-        );
-        let reason = ReasonKind::Waiting.reason(
-            "release-busy",
-            cause,
-            "let it finish or, if it has died, run helm rollback",
-        );
+        let Revision { status_word, number, .. } = pending;
+        let cause =
+            format!("someone else's helm has {} {status_word} at revision {number}", release.address());
+        let remedy = "let it finish or, if it has died, run helm rollback";
+        let reason = ReasonKind::Waiting.reason("release-busy", cause, remedy);
         Err(reason.about([release.address()]).until(context.now + (ABANDONED_AFTER - idle)))
     }
 }
@@ -139,12 +132,8 @@ impl RetryPause {
     pub fn reason(&self, release: &Release, now: Instant) -> Option<Reason> {
         let (failure, length, backoff) = self.pause.as_ref().filter(|(.., backoff)| now < backoff.until)?;
         let kind = if failure.may_pass { ReasonKind::Waiting } else { ReasonKind::Blocked };
-        let cause = format!(
-            "{} is tried again after {}: {}",
-            release.address(),
-            humantime::format_duration(*length),
-            failure.cause
-        );
+        let length = humantime::format_duration(*length);
+        let cause = format!("{} is tried again after {length}: {}", release.address(), failure.cause);
         let reason = kind.reason("release-failed", cause, "mend that, and reload to try at once");
         Some(reason.about([release.address()]).withholding(failure.withheld.as_ref()).until(backoff.until))
     }

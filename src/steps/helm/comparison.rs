@@ -69,10 +69,7 @@ impl RevisionContent {
 
 /// The release changed while it was being read, and the watch is about to say so.
 pub fn release_changing(release: &Release) -> Reason {
-    let reason = ReasonKind::Settling.reason(
-        "release-busy",
-        format!("{} is changing", release.address()),
-        "give it a moment",
-    );
+    let cause = format!("{} is changing", release.address());
+    let reason = ReasonKind::Settling.reason("release-busy", cause, "give it a moment");
     reason.about([release.address()]).until(clock::now() + Duration::from_secs(1))
 }

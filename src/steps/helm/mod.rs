@@ -20,7 +20,7 @@ use crate::graph::{
     Assessment, Context, Note, Reader, Reason, ReasonKind, Step, StepSpec, Trigger, WriteResult,
 };
 use crate::helm::{History, Release, Revision, Status};
-use crate::manifests::record::{Adopted, Record};
+use crate::manifests::record::Adopted;
 use crate::manifests::standing::Standing;
 use crate::manifests::{self, Content};
 use crate::template::facts::Used;
@@ -52,13 +52,6 @@ pub struct Helm {
     held_lease: Option<(Preconditions, Instant)>,
 }
 
-pub struct Observed {
-    pub snapshot: InventorySnapshot,
-    /// The record as it should be stored, with our version.
-    pub record: Record,
-    pub release: Result<ObservedRelease, Reason>,
-}
-
 pub enum ObservedRelease {
     /// The step has `once`, and has been deployed.
     Finished,
@@ -66,57 +59,53 @@ pub enum ObservedRelease {
     Unread,
     /// Another agent's version is in force.
     Standby(History),
-    InForce(Box<Revisions>, Clearance),
+    InForce(Box<InForce>),
 }
 
-/// What is read only before a run of `helm`, or before the record calls the release complete.
-pub struct Clearance {
+pub struct InForce {
+    pub revisions: Revisions,
+    /// These two are read only before a run of `helm`, or before the record calls the release complete.
     pub lease: Result<Option<Rc<Object>>, Reason>,
     /// It is set if a fresh read shows other facts or other revisions.
-    pub is_outdated: Option<Reason>,
+    pub outdated: Option<Reason>,
 }
 
 impl Step for Helm {
-    type Observed = Observed;
+    type Observed = (InventorySnapshot, Result<ObservedRelease, Reason>);
     const FIGHT_REMEDY: &'static str =
         "stop whatever else changes the release, or hand it over with once = true";
 
-    async fn observe(&mut self, reader: &Reader, context: &Context) -> Result<Observed, Reason> {
-        self.inventory.begin(reader, context).await?;
-        let snapshot = self.inventory.open(reader, context, false).await?;
-        let mut record = snapshot.record();
-        let release = self.observe_release(reader, context, &snapshot, &mut record).await;
-        Ok(Observed { snapshot, record, release })
+    async fn observe(&mut self, reader: &Reader) -> Result<Self::Observed, Reason> {
+        let mut snapshot = self.inventory.open(reader, false).await?;
+        let release = self.observe_release(reader, &mut snapshot).await;
+        Ok((snapshot, release))
     }
 
-    fn assess(&mut self, Observed { snapshot, record, release }: Observed, context: &Context) -> Assessment {
+    fn assess(&mut self, (mut snapshot, release): Self::Observed, context: &Context) -> Assessment {
         let assessment = match release {
             Err(reason) if reason.is_forbidden() => {
                 Assessment::holds(format!("not checked: {}", reason.cause)).with_delay(reason, None)
             }
             Err(reason) => reason.into(),
             Ok(ObservedRelease::Finished) => {
-                let holds = format!("deployed once by {}, and left alone since", record.agent);
-                Assessment::holds(holds).with_changes(self.store(&snapshot, &record))
+                let holds = format!("deployed once by {}, and left alone since", snapshot.record.agent);
+                Assessment::holds(holds).with_changes(store(&snapshot))
             }
-            Ok(ObservedRelease::Unread) => Assessment::changing(self.store(&snapshot, &record)),
+            Ok(ObservedRelease::Unread) => Assessment::changing(store(&snapshot)),
             Ok(ObservedRelease::Standby(history)) => {
                 let is_deployed = history.latest().is_some_and(|latest| latest.status == Status::Deployed);
-                let missing =
-                    Vec::from_iter((!is_deployed).then(|| format!("a deployed {}", self.release.address())));
-                self.standby.assess(&record, self.revision, &missing, context)
+                let missing = (!is_deployed).then(|| format!("a deployed {}", self.release.address()));
+                self.standby.assess(&snapshot.record, missing.as_slice(), context)
             }
-            Ok(ObservedRelease::InForce(revisions, clearance)) => {
-                let withheld =
-                    revisions.latest.as_ref().and_then(|latest| latest.failure.as_ref()?.withheld.clone());
-                let mut assessment = self
-                    .assess_in_force(*revisions, clearance, &snapshot, record, context)
-                    .unwrap_or_else(Assessment::from);
-                assessment.withheld.extend(withheld);
+            Ok(ObservedRelease::InForce(observed)) => {
+                let failure = observed.revisions.latest.as_ref().and_then(|latest| latest.failure.clone());
+                let assessed = self.assess_in_force(*observed, &mut snapshot, context);
+                let mut assessment = assessed.unwrap_or_else(Assessment::from);
+                assessment.withheld.extend(failure.and_then(|failure| failure.withheld));
                 assessment
             }
         };
-        assessment.with_recheck(self.inventory.retry_refusals_at(context.now, false))
+        self.inventory.close(&snapshot, assessment, context.now)
     }
 
     fn on_written(&mut self, result: WriteResult, _: Instant) {
@@ -135,27 +124,20 @@ impl Helm {
             is_once: table.once,
             facts,
             inventory: StepInventory::new(step),
-            standby: Standby::default(),
+            standby: Standby::new(table.revision),
             retry_pause: RetryPause::default(),
             known_revisions: Vec::new(),
             held_lease: None,
         }
     }
 
-    /// Unlike manifests, a release is never deployed without its record.
-    fn store(&self, snapshot: &InventorySnapshot, record: &Record) -> Option<Change> {
-        let change = self.inventory.store(snapshot, record).filter(|_| snapshot.unreadable.is_none())?;
-        Some(Change { is_optional: false, ..change })
-    }
-
     /// It also puts our version into the record.
     async fn observe_release(
         &mut self,
         reader: &Reader,
-        context: &Context,
-        snapshot: &InventorySnapshot,
-        record: &mut Record,
+        snapshot: &mut InventorySnapshot,
     ) -> Result<ObservedRelease, Reason> {
+        let record = &mut snapshot.record;
         if self.is_once && record.ever_complete {
             return Ok(ObservedRelease::Finished);
         }
@@ -163,11 +145,11 @@ impl Helm {
             self.inventory.enter_version(&reader.own_name()?, &self.version, self.revision, record);
         // So a higher revision also takes the release back from whoever has changed it.
         record.complete &= standing != Standing::Wins;
-        if self.store(snapshot, record).is_some() {
+        if snapshot.store().is_some() {
             return Ok(ObservedRelease::Unread);
         }
         let query = Revision::query(&self.release.namespace, &self.release.name);
-        let is_fresh = context.trigger == Trigger::Written;
+        let is_fresh = reader.context.trigger == Trigger::Written;
         let history = History::new(reader.list(&query, is_fresh).await?);
         if standing == Standing::StandsDown {
             return Ok(ObservedRelease::Standby(history));
@@ -175,21 +157,22 @@ impl Helm {
         let revisions = self.read_revisions(reader, history).await?;
         let read_lease =
             async |is_fresh| Ok(reader.list(&lease_of(&self.release).query(), is_fresh).await?.pop());
-        let mut clearance = Clearance { lease: Ok(None), is_outdated: None };
-        match revisions.needed_action(&self.release, self.is_once, record, context) {
-            Ok(NeededAction::Deploy(_) | NeededAction::Recover) => {
-                clearance.lease = read_lease(is_fresh).await;
-                clearance.is_outdated = facts::confirm(reader, &self.facts).await.err();
+        let mut observed = InForce { revisions, lease: Ok(None), outdated: None };
+        match observed.revisions.needed_action(&self.release, self.is_once, &snapshot.record, &reader.context)
+        {
+            Ok(NeededAction::Run(..)) => {
+                observed.lease = read_lease(is_fresh).await;
+                observed.outdated = facts::confirm(reader, &self.facts).await.err();
             }
             // The `helm` of the version before ours may be running, and not have stored its revision yet.
-            Ok(_) if !record.complete => {
-                clearance.lease = read_lease(true).await;
-                let has_moved = History::new(reader.list(&query, true).await?) != revisions.history;
-                clearance.is_outdated = has_moved.then(|| release_changing(&self.release));
+            Ok(_) if !snapshot.record.complete => {
+                observed.lease = read_lease(true).await;
+                let has_moved = History::new(reader.list(&query, true).await?) != observed.revisions.history;
+                observed.outdated = has_moved.then(|| release_changing(&self.release));
             }
             _ => {}
         }
-        Ok(ObservedRelease::InForce(revisions.into(), clearance))
+        Ok(ObservedRelease::InForce(observed.into()))
     }
 
     async fn read_revisions(&mut self, reader: &Reader, history: History) -> Result<Revisions, Reason> {
@@ -211,37 +194,37 @@ impl Helm {
 
     fn assess_in_force(
         &mut self,
-        revisions: Revisions,
-        clearance: Clearance,
-        snapshot: &InventorySnapshot,
-        mut record: Record,
+        observed: InForce,
+        snapshot: &mut InventorySnapshot,
         context: &Context,
     ) -> Result<Assessment, Reason> {
-        self.retry_pause.note_failures(&revisions, &self.release, &record, context.now);
+        let InForce { revisions, lease, outdated } = observed;
+        let record = &mut snapshot.record;
+        self.retry_pause.note_failures(&revisions, &self.release, record, context.now);
+        let lease =
+            lease.and_then(|lease| lease.map(|lease| self.free_lease(&lease, context.now)).transpose());
         let release = self.release.address();
         let latest = revisions.history.latest();
         let number = latest.map_or(0, |latest| latest.number);
-        let mut assessment = match revisions.needed_action(&self.release, self.is_once, &record, context)? {
-            NeededAction::Deploy(lines) => {
-                self.retry_pause.reason(&self.release, context.now).map_or(Ok(()), Err)?;
-                return self.run_helm(
-                    Action::Deploy,
-                    lines,
-                    revisions.history,
-                    clearance,
-                    snapshot,
-                    context.now,
-                );
-            }
-            NeededAction::Recover => {
-                return self.run_helm(
-                    Action::Recover,
-                    Vec::new(),
-                    revisions.history,
-                    clearance,
-                    snapshot,
-                    context.now,
-                );
+        let assessment = match revisions.needed_action(&self.release, self.is_once, record, context)? {
+            NeededAction::Run(action, lines) => {
+                let pause = self.retry_pause.reason(&self.release, context.now);
+                pause.filter(|_| action == Action::Deploy).map_or(Ok(()), Err)?;
+                snapshot.check_intact()?;
+                // A plan with read-only rights may read neither the record nor the Lease.
+                let (lease, missing_right) = match lease {
+                    Err(reason) if reason.is_forbidden() => (None, Some(reason)),
+                    lease => (lease?, None),
+                };
+                outdated.map_or(Ok(()), Err)?;
+                let record = (snapshot.address.clone(), snapshot.preconditions().cloned());
+                let history = revisions.history;
+                let operation = Operation { action, release: self.release.clone(), history, record, lease };
+                let deployed = Assessment::holds(format!("{release} is deployed"));
+                return Ok(match snapshot.unreadable_reason().or(missing_right) {
+                    Some(reason) => deployed.with_delay(reason, [change(operation, lines)]),
+                    None => deployed.with_changes([change(operation, lines)]),
+                });
             }
             NeededAction::None => {
                 let chart = self.release.chart.digest.clone();
@@ -269,99 +252,52 @@ impl Helm {
             }
         };
         self.retry_pause.end();
-        if let Some(reason) = self.free_lease(clearance.lease, context.now).err().or(clearance.is_outdated) {
-            assessment.defer(reason, None);
-            return Ok(assessment);
+        if let Some(reason) = lease.err().or(outdated) {
+            return Ok(assessment.with_delay(reason, None));
         }
-        record.complete = true;
-        record.ever_complete = true;
-        Ok(assessment.with_changes(self.store(snapshot, &record)))
+        snapshot.mark_complete();
+        Ok(assessment.with_changes(store(snapshot)))
     }
 
-    /// The preconditions with which to take the Lease, if it exists. It fails while a live agent holds it.
-    fn free_lease(
-        &mut self,
-        lease: Result<Option<Rc<Object>>, Reason>,
-        now: Instant,
-    ) -> Result<Option<Preconditions>, Reason> {
-        let Some(lease) = lease? else { return Ok(None) };
-        let state = Preconditions::of(&lease);
-        if let Some(holder) = lease::holder(&lease) {
-            self.held_lease.take_if(|(seen, _)| *seen != state);
-            let expiry = self.held_lease.get_or_insert((state.clone(), now)).1 + LEASE_DURATION;
-            if now < expiry {
-                let release = self.release.address();
-                let cause = format!("the agent on {holder} holds the Lease of {release}");
-                return Err(ReasonKind::Waiting
-                    .reason("release-busy", cause, "give it a moment")
-                    .about([release])
-                    .until(expiry));
-            }
+    /// The preconditions with which to take the Lease. It fails while a live agent holds it.
+    fn free_lease(&mut self, lease: &Object, now: Instant) -> Result<Preconditions, Reason> {
+        let state = Preconditions::of(lease);
+        let Some(holder) = lease::holder(lease) else { return Ok(state) };
+        self.held_lease.take_if(|(seen, _)| *seen != state);
+        let (_, since) = self.held_lease.get_or_insert((state.clone(), now));
+        let expiry = *since + LEASE_DURATION;
+        if expiry <= now {
+            return Ok(state);
         }
-        Ok(Some(state))
+        let release = self.release.address();
+        let cause = format!("the agent on {holder} holds the Lease of {release}");
+        Err(ReasonKind::Waiting
+            .reason("release-busy", cause, "give it a moment")
+            .about([release])
+            .until(expiry))
     }
+}
 
-    /// `lines` say why it is deployed.
-    fn run_helm(
-        &mut self,
-        action: Action,
-        lines: Vec<String>,
-        history: History,
-        clearance: Clearance,
-        snapshot: &InventorySnapshot,
-        now: Instant,
-    ) -> Result<Assessment, Reason> {
-        let unreadable = self.inventory.unreadable(snapshot);
-        unreadable.clone().filter(|_| snapshot.is_damaged()).map_or(Ok(()), Err)?;
-        // A plan with read-only rights may read neither the record nor the Lease.
-        let (lease, missing_right) = match self.free_lease(clearance.lease, now) {
-            Err(reason) if reason.is_forbidden() => (None, unreadable.or(Some(reason))),
-            lease => (lease?, unreadable),
-        };
-        clearance.is_outdated.map_or(Ok(()), Err)?;
-        let (event_reason, diff, summary) = self.describe(action, lines, &history);
-        let record = (
-            self.inventory.address.clone(),
-            snapshot.stored.as_ref().map(|stored| stored.preconditions.clone()),
-        );
-        let write = Write::Release(Box::new(Operation {
-            action,
-            release: self.release.clone(),
-            history,
-            record,
-            lease,
-        }));
-        let change = Change::new(self.release.address(), event_reason, diff, summary, write);
-        let deployed = Assessment::holds(format!("{} is deployed", self.release.address()));
-        Ok(match missing_right {
-            Some(reason) => deployed.with_delay(reason, [change]),
-            None => deployed.with_changes([change]),
-        })
-    }
+/// Unlike manifests, a release is never deployed without its record.
+fn store(snapshot: &InventorySnapshot) -> Option<Change> {
+    Some(Change { is_optional: false, ..snapshot.store()? })
+}
 
-    /// The reason of the Event, the lines for a plan, and the summary.
-    fn describe(
-        &self,
-        action: Action,
-        lines: Vec<String>,
-        history: &History,
-    ) -> (&'static str, Vec<String>, String) {
-        let title = self.release.chart.outline.title();
-        let number = history.next_number();
-        let (event_reason, first_line, done) = match history.last_good() {
-            Some(_) => ("Upgraded", format!("~ upgrade, as revision {number}"), "upgraded to"),
-            None => ("Installed", format!("+ install {title}, as revision {number}"), "installed"),
-        };
-        match action {
-            Action::Deploy => (
-                event_reason,
-                [vec![first_line], lines].concat(),
-                format!("{done} {title}, as revision {number}"),
-            ),
-            Action::Recover => {
-                let what = format!("revision {} failed, as its helm has ended", number.saturating_sub(1));
-                ("Recovered", vec![format!("~ mark {what}"), first_line], format!("marked {what}"))
-            }
-        }
+/// `lines` say why the release is deployed.
+fn change(operation: Operation, lines: Vec<String>) -> Change {
+    let title = operation.release.chart.outline.title();
+    let number = operation.history.next_number();
+    let (mut event_reason, what, done) = match operation.history.last_good() {
+        Some(_) => ("Upgraded", "~ upgrade".into(), "upgraded to"),
+        None => ("Installed", format!("+ install {title}"), "installed"),
+    };
+    let mut diff = [vec![format!("{what}, as revision {number}")], lines].concat();
+    let mut summary = format!("{done} {title}, as revision {number}");
+    if operation.action == Action::Recover {
+        let failed = format!("revision {} failed, as its helm has ended", number.saturating_sub(1));
+        event_reason = "Recovered";
+        diff.insert(0, format!("~ mark {failed}"));
+        summary = format!("marked {failed}");
     }
+    Change::new(operation.release.address(), event_reason, diff, &summary, Write::Release(operation.into()))
 }

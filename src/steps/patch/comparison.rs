@@ -12,13 +12,14 @@ use crate::api::schema::Type;
 use crate::api::wire::object::{Object, annotate};
 use crate::change::apply_request::Preconditions;
 use crate::change::patch_request::{DryRunResult, PatchRequest};
-use crate::change::{CachePrecondition, Change, Write, diff};
+use crate::change::{Change, Write, diff};
 use crate::graph::{Assessment, Context, Reader, Reason, ReasonKind};
 use crate::input::text;
 use crate::manifests::{Key, Patch, patch_fields, strategic};
 use crate::steps::apply::observe::MAX_DRY_RUNS;
 
 pub struct Comparison {
+    pub address: ObjectRef,
     pub live: Rc<Object>,
     /// The request and the object that would result. It is `None` if the object plainly has the patch.
     pub dry_run: Option<(PatchRequest, Result<Object, Error>)>,
@@ -27,13 +28,15 @@ pub struct Comparison {
 #[derive(Clone)]
 pub struct Comparer {
     patch: Arc<Patch>,
+    /// A change also marks the restart as due.
+    restarts: bool,
     /// The object when the server last found that it has the patch. A new status needs no new dry run.
     last_match: Option<Object>,
 }
 
 impl Comparer {
-    pub fn new(patch: &Arc<Patch>) -> Self {
-        Self { patch: patch.clone(), last_match: None }
+    pub fn new(patch: &Arc<Patch>, restarts: bool) -> Self {
+        Self { patch: patch.clone(), restarts, last_match: None }
     }
 
     /// It is `None` if the object does not exist.
@@ -45,11 +48,11 @@ impl Comparer {
     ) -> Result<Option<Comparison>, Error> {
         for _ in 0..MAX_DRY_RUNS {
             let Some(live) = found else { return Ok(None) };
-            let Some(request) = self.request(address, &live) else {
-                return Ok(Some(Comparison { live, dry_run: None }));
-            };
+            let comparison =
+                |dry_run| Some(Comparison { address: address.clone(), live: live.clone(), dry_run });
+            let Some(request) = self.request(address, &live) else { return Ok(comparison(None)) };
             match reader.dry_run_patch(address, &request).await.transpose() {
-                Some(result) => return Ok(Some(Comparison { live, dry_run: Some((request, result)) })),
+                Some(result) => return Ok(comparison(Some((request, result)))),
                 None => found = reader.read(address).await?.map(Rc::new),
             }
         }
@@ -69,31 +72,23 @@ impl Comparer {
         }
         let is_strategic = !Key::of(address).is_custom();
         let public_words = self.patch.public_words.clone();
-        Some(PatchRequest {
-            patch: needed,
-            is_strategic,
-            is_folded,
-            preconditions: Preconditions::of(live),
-            public_words,
-        })
+        let preconditions = Preconditions::of(live);
+        Some(PatchRequest { patch: needed, is_strategic, is_folded, preconditions, public_words })
     }
 
-    /// The assessment with the change, if the object lacks the patch. With `restarts`, that change also marks the
-    /// restart as due.
+    /// The assessment with the change, if the object lacks the patch. It takes the dry run out of the comparison.
     pub fn decide(
         &mut self,
-        address: &ObjectRef,
-        Comparison { live, dry_run }: Comparison,
-        restarts: bool,
-        cache_precondition: CachePrecondition,
+        comparison: &mut Comparison,
         context: &Context,
     ) -> Result<Option<Assessment>, Reason> {
-        let Some((mut patch_request, result)) = dry_run else { return Ok(None) };
+        let Comparison { address, live, dry_run } = comparison;
+        let Some((mut request, result)) = dry_run.take() else { return Ok(None) };
         // A plan with read-only rights goes by our own prediction.
         let (result, refusal) = match result {
             Ok(result) => (result, None),
             Err(error) => {
-                let predicted = predict(address, &live, &patch_request.patch)
+                let predicted = predict(address, live, &request.patch)
                     .filter(|_| error.is_forbidden() && !error.is_denial());
                 let reason = Reason::write_failed(address, error);
                 (predicted.ok_or_else(|| reason.clone())?, Some(reason))
@@ -105,21 +100,17 @@ impl Comparer {
             }));
         }
         // A webhook may change other fields at every write, such as a time stamp.
-        let differences = diff::between(&live, &result);
+        let differences = diff::between(live, &result);
         let paths = differences.iter().map(|found| found.path.clone());
         let fields = Vec::from_iter(
             paths.filter(|path| patch_fields::touches(&self.patch.body, &path.0, schema(address))),
         );
         if fields.is_empty() {
-            self.last_match = refusal.is_none().then(|| (*live).clone());
+            self.last_match = refusal.is_none().then(|| (**live).clone());
             return Ok(refusal.map(|reason| Assessment::default().with_delay(reason, None)));
         }
-        if restarts {
-            annotate(
-                &mut patch_request.patch,
-                &self.patch.restart_annotation,
-                &patch_request.preconditions.token(),
-            );
+        if self.restarts {
+            annotate(&mut request.patch, &self.patch.restart_annotation, &request.preconditions.token());
         }
         let rolls = address.resource.group() == "apps"
             && fields.iter().any(|path| path.to_string().starts_with("spec.template."));
@@ -128,12 +119,8 @@ impl Comparer {
             .map(|found| found.line(address.is_secret() && !context.shows_secrets))
             .collect();
         let summary = format!("patched {}", text::some_of(&fields, ", "));
-        let write = Write::UserPatch {
-            patch_request,
-            dry_run_result: DryRunResult { result, fields },
-            cache_precondition,
-        };
-        let change = Change::new(address.clone(), "Patched", diff, summary, write);
+        let write = Write::UserPatch(request, DryRunResult { result, fields });
+        let change = Change::new(address.clone(), "Patched", diff, &summary, write);
         Ok(Some(match refusal {
             None => {
                 Assessment::changing([change.with_warning(rolls.then(|| "its pods will restart".into()))])

@@ -17,10 +17,8 @@ use crate::api::wire::object::Object;
 use crate::change::Change;
 use crate::clock::Instant;
 use crate::config::{self, Settings};
-use crate::graph::{
-    AssessedState, Assessment, Context, Reader, Reason, ReasonKind, Step, StepSpec, WriteResult,
-};
-use crate::manifests::record::Record;
+use crate::graph::{Assessment, Context, Reader, Reason, ReasonKind, Step, StepSpec, WriteResult};
+
 use crate::manifests::standing::Standing;
 use crate::manifests::{self, Content, Key};
 use comparison::{Comparer, Comparison};
@@ -60,57 +58,42 @@ pub struct Patch {
     restart: Restart,
 }
 
-pub struct Observed {
-    pub snapshot: InventorySnapshot,
-    /// The record as it should be stored, with our version.
-    pub record: Record,
-    pub target: Target,
-}
-
 pub enum Target {
     /// It was not read, as the record must be stored first or the apply step answers for the object.
     Unread,
     TypeNotServed,
     /// Another agent's version is in force.
     Standby {
-        missing: Option<ObjectRef>,
+        missing: Option<String>,
     },
     Absent(ObjectRef),
     Live(Box<LiveTarget>),
 }
 
 pub struct LiveTarget {
-    pub address: ObjectRef,
     pub comparison: Comparison,
     pub is_paused_node: bool,
     pub restart: ObservedRestart,
 }
 
 impl Step for Patch {
-    type Observed = Observed;
+    type Observed = (InventorySnapshot, Target);
     const WAKES_WHILE_FAILING: bool = true;
     const FIGHT_REMEDY: &'static str = "give that value to the other writer in its own settings";
 
-    async fn observe(&mut self, reader: &Reader, context: &Context) -> Result<Observed, Reason> {
-        self.inventory.begin(reader, context).await?;
-        let mut snapshot = self.inventory.open(reader, context, false).await?;
+    async fn observe(&mut self, reader: &Reader) -> Result<Self::Observed, Reason> {
+        let mut snapshot = self.inventory.open(reader, false).await?;
         loop {
-            let mut record = snapshot.record();
-            let target = self.observe_target(reader, context, &snapshot, &mut record).await?;
+            let target = self.observe_target(reader, &mut snapshot).await?;
             let may_write = matches!(&target, Target::Live(live) if live.comparison.dry_run.is_some() || live.restart.fresh_target.is_some());
             // As for manifests, a write is safe only if the record is the same after the object was read.
-            match self.inventory.newer_than(reader, &snapshot, may_write).await? {
-                Some(newer) => snapshot = newer,
-                None => return Ok(Observed { snapshot, record, target }),
+            if !may_write || !self.inventory.refresh(reader, &mut snapshot).await? {
+                return Ok((snapshot, target));
             }
         }
     }
 
-    fn assess(
-        &mut self,
-        Observed { snapshot, mut record, target }: Observed,
-        context: &Context,
-    ) -> Assessment {
+    fn assess(&mut self, (mut snapshot, target): Self::Observed, context: &Context) -> Assessment {
         let folded =
             self.applier.as_ref().map(|applier| format!("it is part of the manifest in {}", applier.name));
         let not_served = || type_not_served(&self.content.target.resource);
@@ -118,29 +101,27 @@ impl Step for Patch {
             // Whether the object must exist is for the apply step to say. A Job may have been cleaned up.
             (Target::Unread | Target::Absent(_), Some(holds)) => Assessment::holds(holds),
             (Target::TypeNotServed, Some(holds)) => Assessment::holds(holds).with_delay(not_served(), None),
-            (Target::Live(live), Some(holds)) => self.assess_live(*live, holds, &snapshot, context),
-            (Target::Unread, None) => Assessment::changing(self.store(&snapshot, &record)),
+            (Target::Live(live), Some(holds)) => self.assess_live(*live, &snapshot, context).or_holds(holds),
+            (Target::Unread, None) => Assessment::changing(self.store(&snapshot)),
             (Target::TypeNotServed, None) => not_served().into(),
             (Target::Absent(address), None) => Reason::object_absent(&address).into(),
             (Target::Standby { missing }, _) => {
-                let missing = Vec::from_iter(missing.map(|address| address.to_string()));
-                self.standby.assess(&record, self.revision, &missing, context)
+                self.standby.assess(&snapshot.record, missing.as_slice(), context)
             }
             (Target::Live(live), None) => {
-                let note = self
-                    .why_unstored(&snapshot)
-                    .map(|why| format!("; without a record it cannot stop a downgrade: {why}"));
-                let holds = format!("{} has the patch{}", live.address, note.unwrap_or_default());
-                let mut assessment = self.assess_live(*live, holds, &snapshot, context);
-                if assessment.changes.is_empty() && assessment.delay.is_none() && !assessment.is_unmet() {
-                    record.complete = true;
-                    record.ever_complete = true;
-                    assessment.changes.extend(self.store(&snapshot, &record));
+                let mut holds = format!("{} has the patch", live.comparison.address);
+                if let Some(why) = self.inventory.why_unstored(&snapshot) {
+                    holds += &format!("; without a record it cannot stop a downgrade: {why}");
                 }
-                assessment
+                let mut assessment = self.assess_live(*live, &snapshot, context);
+                if assessment.is_settled() {
+                    snapshot.mark_complete();
+                    assessment.changes.extend(self.store(&snapshot));
+                }
+                assessment.or_holds(holds)
             }
         };
-        assessment.with_recheck(self.inventory.retry_refusals_at(context.now, false))
+        self.inventory.close(&snapshot, assessment, context.now)
     }
 
     fn on_written(&mut self, result: WriteResult, _: Instant) {
@@ -163,30 +144,25 @@ impl Patch {
             guarded: guarded.clone(),
             inventory: StepInventory::new(applier.map_or(step, |applier| &applier.name)),
             applier: applier.cloned(),
-            standby: Standby::default(),
-            comparer: Comparer::new(&content),
+            standby: Standby::new(table.revision),
+            comparer: Comparer::new(&content, !table.restart.is_empty()),
             restart: Restart::new(&content, &table.restart),
             content,
         }
     }
 
-    fn why_unstored(&self, snapshot: &InventorySnapshot) -> Option<String> {
-        snapshot.unreadable.clone().or(self.inventory.write_refusal.clone())
-    }
-
-    fn store(&self, snapshot: &InventorySnapshot, record: &Record) -> Option<Change> {
-        self.inventory.store(snapshot, record).filter(|_| self.why_unstored(snapshot).is_none())
+    fn store(&self, snapshot: &InventorySnapshot) -> Option<Change> {
+        snapshot.store().filter(|_| self.inventory.write_refusal.is_none())
     }
 
     /// It also puts our version into the record.
     async fn observe_target(
         &mut self,
         reader: &Reader,
-        context: &Context,
-        snapshot: &InventorySnapshot,
-        record: &mut Record,
+        snapshot: &mut InventorySnapshot,
     ) -> Result<Target, Reason> {
         let agent = reader.own_name()?;
+        let record = &mut snapshot.record;
         let mut stands_down = false;
         if let Some(applier) = &self.applier {
             if applier.stands_down(record, &agent) {
@@ -196,7 +172,7 @@ impl Patch {
             let version = self.content.recipe.digest();
             stands_down =
                 self.inventory.enter_version(&agent, &version, self.revision, record) == Standing::StandsDown;
-            if self.store(snapshot, record).is_some() {
+            if self.store(snapshot).is_some() {
                 return Ok(Target::Unread);
             }
         }
@@ -209,7 +185,7 @@ impl Patch {
         }
         let live = self.watch(reader, &address).await?;
         if stands_down {
-            return Ok(Target::Standby { missing: live.is_none().then_some(address) });
+            return Ok(Target::Standby { missing: live.is_none().then(|| address.to_string()) });
         }
         if self.applier.is_none() && self.guarded.iter().any(|key| key.is_at(&address)) {
             return Err(not_folded(&address));
@@ -220,8 +196,8 @@ impl Patch {
         let may_patch_node = resource == ApiResource::nodes() && comparison.dry_run.is_some();
         let is_paused_node =
             may_patch_node && reader.node(&address.name).await?.is_some_and(|node| node.paused);
-        let restart = self.restart.observe(reader, &address, &comparison, context.now).await?;
-        Ok(Target::Live(Box::new(LiveTarget { address, comparison, is_paused_node, restart })))
+        let restart = self.restart.observe(reader, &comparison).await?;
+        Ok(Target::Live(Box::new(LiveTarget { comparison, is_paused_node, restart })))
     }
 
     async fn watch(&mut self, reader: &Reader, address: &ObjectRef) -> Result<Option<Rc<Object>>, Reason> {
@@ -238,38 +214,23 @@ impl Patch {
     fn assess_live(
         &mut self,
         target: LiveTarget,
-        holds: String,
         snapshot: &InventorySnapshot,
         context: &Context,
     ) -> Assessment {
-        let LiveTarget { address, comparison, is_paused_node, restart } = target;
-        let live = comparison.live.clone();
-        let cache_precondition = self.inventory.cache_precondition(snapshot);
-        let mut assessment = match self.comparer.decide(
-            &address,
-            comparison,
-            self.restart.has_workloads(),
-            cache_precondition,
-            context,
-        ) {
+        let LiveTarget { mut comparison, is_paused_node, restart } = target;
+        let assessment = match self.comparer.decide(&mut comparison, context) {
             Err(reason) => return reason.into(),
-            Ok(None) => self.restart.assess(&address, &live, restart, context.now),
-            Ok(Some(_)) if is_paused_node => return Reason::node_paused(&address.name).into(),
+            Ok(None) => self.restart.assess(&comparison, restart, context.now),
+            Ok(Some(_)) if is_paused_node => return Reason::node_paused(&comparison.address.name).into(),
             Ok(Some(mut patching)) => {
                 patching.deferred.extend(self.restart.rolls_after_patch(&restart));
                 patching
             }
         };
-        let would_write = !assessment.changes.is_empty() || !assessment.deferred.is_empty();
-        if let Some(reason) =
-            self.inventory.unreadable(snapshot).filter(|_| snapshot.is_damaged() && would_write)
-        {
-            return reason.into();
+        match snapshot.check_intact() {
+            Err(reason) if assessment.would_write() => reason.into(),
+            _ => assessment,
         }
-        if !assessment.is_unmet() {
-            assessment.state = AssessedState::Holds(holds);
-        }
-        assessment
     }
 }
 

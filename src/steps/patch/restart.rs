@@ -53,25 +53,15 @@ impl Restart {
         Self { annotation: patch.restart_annotation.clone(), workloads, last_token: None, backoff: None }
     }
 
-    pub fn has_workloads(&self) -> bool {
-        !self.workloads.is_empty()
-    }
-
-    pub async fn observe(
-        &self,
-        reader: &Reader,
-        address: &ObjectRef,
-        comparison: &Comparison,
-        now: Instant,
-    ) -> Result<ObservedRestart, Error> {
+    pub async fn observe(&self, reader: &Reader, comparison: &Comparison) -> Result<ObservedRestart, Error> {
         let token = comparison.live.annotation(&self.annotation);
         let mut observed = ObservedRestart::default();
         for workload in self.workloads.iter().filter(|_| token.is_some() || comparison.dry_run.is_some()) {
             observed.workloads.push((workload.clone(), reader.read(workload).await));
         }
         let is_known = self.last_token.as_ref().is_some_and(|(known, _)| Some(known.as_str()) == token);
-        if is_known && self.backoff.as_ref().is_some_and(|backoff| backoff.until <= now) {
-            observed.fresh_target = Some(reader.list(&address.query(), true).await?);
+        if is_known && self.backoff.as_ref().is_some_and(|backoff| backoff.until <= reader.context.now) {
+            observed.fresh_target = Some(reader.list(&comparison.address.query(), true).await?);
         }
         Ok(observed)
     }
@@ -84,14 +74,9 @@ impl Restart {
             .filter_map(|(workload, live)| Some(self.roll(workload, live.as_ref().ok()?.as_ref()?, "")))
     }
 
-    /// The next writes of a restart, if one is due. `live` must have the patch.
-    pub fn assess(
-        &mut self,
-        address: &ObjectRef,
-        live: &Object,
-        observed: ObservedRestart,
-        now: Instant,
-    ) -> Assessment {
+    /// The next writes of a restart, if one is due. The object must have the patch.
+    pub fn assess(&mut self, comparison: &Comparison, observed: ObservedRestart, now: Instant) -> Assessment {
+        let Comparison { address, live, .. } = comparison;
         let Some(token) = live.annotation(&self.annotation) else { return Assessment::default() };
         let backoff = self.backoff.get_or_insert_with(|| Backoff::new(HOLD_BEFORE_RESTART, now));
         self.last_token.take_if(|(known, _)| known != token);
@@ -124,13 +109,8 @@ impl Restart {
         }
         let patch = json!({ "metadata": { "annotations": { &self.annotation: Value::Null } } });
         let write = Write::patch(&fresh, &["metadata", "annotations"], patch, token);
-        Assessment::changing([Change::new(
-            address.clone(),
-            "Recorded",
-            vec![format!("- annotation {}", self.annotation)],
-            summary,
-            write,
-        )])
+        let diff = vec![format!("- annotation {}", self.annotation)];
+        Assessment::changing([Change::new(address.clone(), "Recorded", diff, &summary, write)])
     }
 
     fn token_of<'a>(&self, workload: &'a Object) -> Option<&'a str> {

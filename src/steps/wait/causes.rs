@@ -58,16 +58,11 @@ pub async fn root(
             lagging.filter_map(|object| Some((selector(&object)?, object))).take(WORKLOADS_EXAMINED)
         {
             let pods = ListParams {
-                namespace: query.namespace.clone(),
                 labels: selector.to_string(),
-                ..ApiResource::pods().all()
+                ..ApiResource::pods().select(&query.namespace, "")
             };
-            roots.extend(
-                of_pods(reader, &pods, Some((&query.resource, &workload)), |pod| {
-                    selector.matches(&pod.labels)
-                })
-                .await,
-            );
+            let is_its_own = |pod: &Pod| selector.matches(&pod.labels);
+            roots.extend(of_pods(reader, &pods, Some((&query.resource, &workload)), is_its_own).await);
         }
         roots
     };
@@ -116,7 +111,7 @@ async fn of_pods(
             None => None,
         };
         let remedy = taint.filter(|_| ailment.is_none()).map(|root| root.remedy).unwrap_or_default();
-        roots.push(RootCause { cause: found.cause(), remedy, recheck_at: None });
+        roots.push(RootCause::new(found.cause(), remedy));
         roots.extend(ailment);
     }
     roots

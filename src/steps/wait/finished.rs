@@ -27,15 +27,14 @@ pub struct AppliedJob {
 
 impl AppliedJob {
     pub fn all_of(step: &ApplyStep) -> impl Iterator<Item = Self> {
-        step.bundle.objects.values().filter(|desired| desired.key.is_job()).map(
-            |Desired { key, manifest, digest, .. }| {
-                let labels = |at| serde_json::from_value::<LabelMap>(manifest.body.pointer(at)?.clone()).ok();
-                // A Job without labels gets those of its pods.
-                let own = labels("/metadata/labels").filter(|labels| !labels.is_empty());
-                let labels = own.or_else(|| labels("/spec/template/metadata/labels")).unwrap_or_default();
-                Self { step: step.clone(), key: key.clone(), digest: digest.clone(), labels }
-            },
-        )
+        let jobs = step.bundle.objects.values().filter(|desired| desired.key.is_job());
+        jobs.map(|Desired { key, manifest, digest, .. }| {
+            let labels = |at| serde_json::from_value::<LabelMap>(manifest.body.pointer(at)?.clone()).ok();
+            // A Job without labels gets those of its pods.
+            let own = labels("/metadata/labels").filter(|labels| !labels.is_empty());
+            let labels = own.or_else(|| labels("/spec/template/metadata/labels")).unwrap_or_default();
+            Self { step: step.clone(), key: key.clone(), digest: digest.clone(), labels }
+        })
     }
 
     /// The end of another manifest's Job counts only if this agent will not apply its own.

@@ -7,6 +7,7 @@ use std::collections::BTreeMap;
 use std::rc::Rc;
 use std::sync::Arc;
 
+use super::finished::AppliedJob;
 use super::readiness::not_done;
 use crate::api::Error;
 use crate::api::resource::ApiResource;
@@ -58,6 +59,8 @@ pub struct Holders {
     pub applies: Vec<ApplyStep>,
     /// Any of them may turn out to have the object.
     pub charts: Vec<HelmStep>,
+    /// The Jobs of all apply steps. Their records say how one ended that has been cleaned up.
+    pub jobs: Arc<[AppliedJob]>,
     /// There is such a step among the applies, patches and tolerations. It may change the object in a way that
     /// the object does not foretell, as with a restart.
     pub may_change_later: bool,
@@ -104,11 +107,7 @@ impl Holders {
             });
             if let Some(step) = apply.map(|step| &step.name).or(chart.map(|step| &step.name)) {
                 let cause = format!("{step} has yet to write it");
-                let root_cause = RootCause {
-                    cause: cause.clone(),
-                    remedy: format!("look at the step {step}"),
-                    recheck_at: None,
-                };
+                let root_cause = RootCause::new(cause.clone(), format!("look at the step {step}"));
                 return Err(not_done(&[(address.to_string(), cause)], root_cause));
             }
         }

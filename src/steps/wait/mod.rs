@@ -46,10 +46,11 @@ pub fn steps(
         let holders = Holders {
             applies: changers.iter().filter_map(|step| applies.by_name.get(step).cloned()).collect(),
             charts: charts.iter().filter(|chart| !order.comes_after(&chart.name, &name)).cloned().collect(),
+            jobs: jobs.clone(),
             may_change_later: !changers.is_empty(),
         };
         let Some(target) = &table.resource else { continue };
-        let step = Wait::new(target, table, &settings.untaint, &jobs, holders);
+        let step = Wait::new(target, table, &settings.untaint, holders);
         let after = if table.this_node { super::NODE } else { super::API };
         specs.push(StepSpec::new(&name, &[after], step).placed(&table.after, table.optional));
     }
@@ -61,7 +62,6 @@ pub struct Wait {
     target: TypeLookup,
     table: config::Wait,
     untaint: config::Untaint,
-    jobs: Arc<[AppliedJob]>,
     holders: Holders,
     progress: Progress,
     /// The look before ready has begun, so the next success is final.
@@ -101,10 +101,10 @@ pub struct ObservedObjects {
 impl Step for Wait {
     type Observed = Observed;
 
-    async fn observe(&mut self, reader: &Reader, context: &Context) -> Result<Observed, Reason> {
+    async fn observe(&mut self, reader: &Reader) -> Result<Observed, Reason> {
         match &self.progress {
             Progress::Open => {}
-            Progress::DoneForNow(_) if !context.is_before_ready => return Ok(Observed::Unchanged),
+            Progress::DoneForNow(_) if !reader.context.is_before_ready => return Ok(Observed::Unchanged),
             Progress::DoneForNow(_) => self.has_looked_again = true,
             Progress::DoneElsewhere(_, placements) => {
                 let own = reader.node(&reader.own_name()?).await?;
@@ -118,8 +118,8 @@ impl Step for Wait {
             }
         }
         self.progress = Progress::Open;
-        self.waiting_since.get_or_insert(context.now);
-        Ok(self.observe_confirmed(reader, context).await.map_or_else(Observed::Failed, Observed::Objects))
+        self.waiting_since.get_or_insert(reader.context.now);
+        Ok(self.observe_confirmed(reader).await.map_or_else(Observed::Failed, Observed::Objects))
     }
 
     fn assess(&mut self, observed: Observed, context: &Context) -> Assessment {
@@ -153,14 +153,13 @@ impl Wait {
         target: &ResourceName,
         table: &config::Wait,
         untaint: &config::Untaint,
-        jobs: &Arc<[AppliedJob]>,
+
         holders: Holders,
     ) -> Self {
         Self {
             target: TypeLookup::new(target),
             table: table.clone(),
             untaint: untaint.clone(),
-            jobs: jobs.clone(),
             holders,
             progress: Progress::Open,
             has_looked_again: false,
@@ -170,15 +169,11 @@ impl Wait {
 
     /// The watch can say that the wait is not done, or still is. That it has come to be done is believed only from
     /// a fresh list.
-    async fn observe_confirmed(
-        &mut self,
-        reader: &Reader,
-        context: &Context,
-    ) -> Result<Box<ObservedObjects>, Reason> {
+    async fn observe_confirmed(&mut self, reader: &Reader) -> Result<Box<ObservedObjects>, Reason> {
         let query = self.query(reader).await?;
-        if context.trigger != Trigger::Start {
+        if reader.context.trigger != Trigger::Start {
             let (watched, is_done) = self.observe_objects(reader, &query, false).await?;
-            if !is_done || (self.table.keep && context.trigger == Trigger::Recheck) {
+            if !is_done || (self.table.keep && reader.context.trigger == Trigger::Recheck) {
                 return Ok(watched);
             }
         }
@@ -189,13 +184,10 @@ impl Wait {
     async fn query(&mut self, reader: &Reader) -> Result<ListParams, Reason> {
         let resource = self.target.find(reader).await?.ok_or_else(|| type_not_served(&self.target.name))?;
         let namespace = self.table.namespace.as_deref().unwrap_or("default");
+        let labels = text::join(&self.table.selector, "");
         let mut query = match &self.target.name.name {
             Some(name) => resource.object(namespace, name).query(),
-            None => ListParams {
-                namespace: namespace.into(),
-                labels: text::join(&self.table.selector, ""),
-                ..resource.all()
-            },
+            None => ListParams { labels, ..resource.select(namespace, "") },
         };
         if self.table.this_node {
             let comma = if query.fields.is_empty() { "" } else { "," };
@@ -223,9 +215,14 @@ impl Wait {
         if !records.is_empty() {
             self.holders.check(&reader.own_name()?, &records, &query.resource, &objects)?;
         }
-        let objects =
-            finished::add_cleaned_up(reader, &self.jobs, query, self.table.selector.as_ref(), objects)
-                .await?;
+        let objects = finished::add_cleaned_up(
+            reader,
+            &self.holders.jobs,
+            query,
+            self.table.selector.as_ref(),
+            objects,
+        )
+        .await?;
         let mut observed = ObservedObjects {
             query: query.clone(),
             objects,
@@ -275,11 +272,8 @@ impl Wait {
         let remedy = if reason.root_cause.is_empty() { String::new() } else { reason.remedy.clone() };
         let root_cause =
             RootCause { cause: reason.root_cause.clone(), remedy, recheck_at: reason.recheck_at };
-        let timed_out = kind.reason(
-            "wait-timed-out",
-            format!("not done after {limit}: {}", text::one_line(&reason.cause)),
-            "mend that, or raise its timeout",
-        );
+        let cause = format!("not done after {limit}: {}", text::one_line(&reason.cause));
+        let timed_out = kind.reason("wait-timed-out", cause, "mend that, or raise its timeout");
         timed_out.because_of(root_cause).about(&reason.objects)
     }
 }

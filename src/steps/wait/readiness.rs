@@ -117,11 +117,8 @@ fn blocked(object: &str, lag: Lag, job_failure: Option<String>, root_cause: Root
         }
         Lag::NoRollout => {
             let cause = about("only the RollingUpdate strategy has a rollout");
-            let reason = ReasonKind::Blocked.reason(
-                "no-rollout",
-                cause,
-                "wait for its pods with condition = \"Ready\"",
-            );
+            let remedy = "wait for its pods with condition = \"Ready\"";
+            let reason = ReasonKind::Blocked.reason("no-rollout", cause, remedy);
             reason.because_of(RootCause { remedy: String::new(), ..root_cause })
         }
         Lag::ProgressDeadline => ReasonKind::Blocked

@@ -1,0 +1,61 @@
+//! What the runner tells a step about one assessment.
+
+use std::time::SystemTime;
+
+use super::progress::StepStatus;
+use super::reason::Reason;
+use crate::clock::{self, Instant};
+
+/// Why a step is assessed.
+#[derive(Debug, Clone, Copy, PartialEq)]
+pub enum Trigger {
+    /// Its dependencies have come to hold.
+    Start,
+    /// It held, and something that it read has changed.
+    Recheck,
+    /// It did not hold.
+    Retry,
+    /// Its changes have just been tried.
+    Written,
+}
+
+#[derive(Clone)]
+pub struct Context {
+    pub trigger: Trigger,
+    pub now: Instant,
+    pub wall_time: SystemTime,
+    /// The step has held before, on this cluster and Node.
+    pub has_held: bool,
+    /// This is the assessment that [`Assessment::recheck_before_ready`] asked for.
+    pub is_before_ready: bool,
+    /// Diffs may show the values of Secrets.
+    pub shows_secrets: bool,
+    /// For the graph's reporter: the step that keeps the goal from holding.
+    pub holdup: Option<StepStatus>,
+    /// What the loader last reported under this step's name.
+    pub loader_reason: Option<Reason>,
+}
+
+impl Context {
+    pub fn new(trigger: Trigger) -> Self {
+        Self {
+            trigger,
+            now: clock::now(),
+            wall_time: clock::wall(),
+            has_held: false,
+            is_before_ready: false,
+            shows_secrets: false,
+            holdup: None,
+            loader_reason: None,
+        }
+    }
+
+    pub fn unix_seconds(&self) -> u64 {
+        self.wall_time.duration_since(SystemTime::UNIX_EPOCH).unwrap_or_default().as_secs()
+    }
+
+    /// The same, with the present time.
+    pub(super) fn refreshed(&self) -> Self {
+        Self { now: clock::now(), wall_time: clock::wall(), ..self.clone() }
+    }
+}
