@@ -145,10 +145,8 @@ impl Client {
 
     pub async fn json<T: DeserializeOwned>(&self, request: &Request) -> Result<T, Error> {
         let body = self.send(request).await?;
-        str::from_utf8(&body)
-            .ok()
-            .and_then(|json| serde_json::from_str(json).ok())
-            .ok_or_else(|| request.unexpected_response())
+        let decoded = str::from_utf8(&body).ok().and_then(|json| serde_json::from_str(json).ok());
+        decoded.ok_or_else(|| request.unexpected_response())
     }
 
     pub async fn send(&self, request: &Request) -> Result<Vec<u8>, Error> {
@@ -182,15 +180,10 @@ impl Client {
         read: impl AsyncFnOnce(Body) -> Result<T, Error>,
     ) -> Result<T, Error> {
         let endpoint = self.endpoint.borrow().clone().ok_or(Error::Disconnected)?;
-        self.holds
-            .borrow_mut()
-            .retain(|refusal| refusal.held_until().is_some_and(|until| until > clock::now()));
-        if let Some(refusal) = self
-            .holds
-            .borrow()
-            .iter()
-            .find(|refusal| refusal.hold().is_some_and(|hold| hold.subject == request.subject()))
-        {
+        let is_held = |refusal: &Error| refusal.held_until().is_some_and(|until| until > clock::now());
+        self.holds.borrow_mut().retain(is_held);
+        let applies = |refusal: &&Error| refusal.hold().is_some_and(|hold| hold.subject == request.subject());
+        if let Some(refusal) = self.holds.borrow().iter().find(applies) {
             return Err(refusal.clone());
         }
         let began = clock::now();
@@ -270,7 +263,8 @@ fn request_line(request: &Request) -> String {
 }
 
 async fn collect(request: &Request, mut body: Body) -> Result<Vec<u8>, Error> {
-    let (mut chunks, mut length) = (Vec::new(), 0);
+    let mut chunks = Vec::new();
+    let mut length = 0;
     while let Some(chunk) = body.try_next().await.map_err(|error| request.broken(&*error))? {
         length += chunk.len();
         if length > BODY_LIMIT {

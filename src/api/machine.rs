@@ -59,10 +59,8 @@ impl ThisMachine {
         {
             return Ok(known.clone());
         }
-        let hangs = Error::Identity(format!(
-            "reading {} hangs; --node-name would say which node this is",
-            path.display()
-        ));
+        let cause = format!("reading {} hangs; --node-name would say which node this is", path.display());
+        let hangs = Error::Identity(cause);
         let (stamp, found) =
             self.certificate_reader.run(move || identity::certified(&path)).await.ok_or(hangs)??;
         self.certified.replace(Some((stamp, found.clone())));

@@ -31,12 +31,9 @@ impl Proxy {
             format!("{scheme}://{}:{}", url.host()?, url.port_u16().unwrap_or(usual_port)).parse().ok()
         });
         let decode = |text| percent_decode_str(text).decode_utf8_lossy().into_owned();
-        Ok(Self {
-            address: address.ok_or("the proxy's address is not a URL")?,
-            login: login
-                .map(|login| login.split_once(':').unwrap_or((login, "")))
-                .map(|(user, password)| (decode(user), decode(password))),
-        })
+        let address = address.ok_or("the proxy's address is not a URL")?;
+        let login = login.map(|login| login.split_once(':').unwrap_or((login, "")));
+        Ok(Self { address, login: login.map(|(user, password)| (decode(user), decode(password))) })
     }
 }
 
@@ -52,11 +49,8 @@ pub fn choose(
     let host = server.host().unwrap_or_default().trim_matches(['[', ']']).to_lowercase();
     let port = server.port_u16().unwrap_or(if secure { 443 } else { 80 });
     let local = host == "localhost" || host.parse::<IpAddr>().is_ok_and(|ip| ip.is_loopback());
-    let exempt = either("NO_PROXY")
-        .unwrap_or_default()
-        .to_lowercase()
-        .split(',')
-        .any(|entry| covers(entry.trim(), &host, port));
+    let exemptions = either("NO_PROXY").unwrap_or_default().to_lowercase();
+    let exempt = exemptions.split(',').any(|entry| covers(entry.trim(), &host, port));
     let proxy = match configured.filter(|url| !url.is_empty()) {
         Some(url) => Some(url.to_owned()),
         None if local || exempt => None,

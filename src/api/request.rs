@@ -26,13 +26,8 @@ pub struct Request {
 
 impl Request {
     pub(super) fn new(action: String, http: Result<http::Request<Vec<u8>>, BuildError>) -> Self {
-        let request = Self {
-            action,
-            http,
-            accept: "application/json, */*",
-            deadline: WRITE_DEADLINE,
-            confidential: None,
-        };
+        let accept = "application/json, */*";
+        let request = Self { action, http, accept, deadline: WRITE_DEADLINE, confidential: None };
         if request.is_read() { request.within(READ_DEADLINE) } else { request }
     }
 
@@ -113,14 +108,8 @@ impl Request {
         let withheld =
             (message != status.message && !status.message.is_empty()).then(|| Withheld::new(&status.message));
         let is_malformed = matches!(refusal, Refusal::Malformed(_));
-        let error = Error::Refused {
-            action: self.action.clone(),
-            code,
-            refusal: refusal.into(),
-            message,
-            withheld,
-            hold: None,
-        };
+        let action = self.action.clone();
+        let error = Error::Refused { action, code, refusal: refusal.into(), message, withheld, hold: None };
         // Its code may be 500, which must not be taken for an outage.
         if is_malformed { Error::Invalid(error.into()) } else { error }
     }

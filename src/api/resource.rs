@@ -112,12 +112,8 @@ impl ApiResource {
 
     /// The objects that match a field selector. An empty namespace stands for all of them.
     pub fn select(&self, namespace: &str, fields: &str) -> ListParams {
-        ListParams {
-            resource: self.clone(),
-            namespace: namespace.into(),
-            labels: String::new(),
-            fields: fields.into(),
-        }
+        let resource = self.clone();
+        ListParams { resource, namespace: namespace.into(), labels: String::new(), fields: fields.into() }
     }
 }
 
@@ -196,10 +192,8 @@ impl ObjectRef {
     }
 
     pub fn patch_status(&self, params: &PatchParams, patch: &Patch<Value>) -> Request {
-        Request::new(
-            format!("patch {self}"),
-            self.collection().patch_subresource("status", &self.name, params, patch),
-        )
+        let http = self.collection().patch_subresource("status", &self.name, params, patch);
+        Request::new(format!("patch {self}"), http)
     }
 
     /// The server refuses it unless the object has this uid, and this resourceVersion if one is given.

@@ -34,10 +34,8 @@ impl Binding {
             }
             return None;
         };
-        match std::mem::replace(
-            self,
-            Self::Node { uid: node.uid.clone(), condition_time: node.condition_time },
-        ) {
+        let current = Self::Node { uid: node.uid.clone(), condition_time: node.condition_time };
+        match std::mem::replace(self, current) {
             Self::Unknown => None,
             Self::Node { uid, condition_time } if uid == node.uid => {
                 // With a clock that has been set back, our own next condition looks older.

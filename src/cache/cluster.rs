@@ -137,10 +137,8 @@ impl Cluster {
     }
 
     pub fn own_name(&self) -> Result<Rc<str>, Error> {
-        self.own_name
-            .borrow()
-            .clone()
-            .ok_or_else(|| Error::Identity("this node's name is not known yet".into()))
+        let name = self.own_name.borrow().clone();
+        name.ok_or_else(|| Error::Identity("this node's name is not known yet".into()))
     }
 
     /// Goes up when the credentials, the cluster or this Node are no longer the same. Everything must

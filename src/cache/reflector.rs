@@ -40,12 +40,8 @@ pub struct Shared {
 
 impl Shared {
     pub fn new(client: Client) -> Rc<Self> {
-        Rc::new(Self {
-            client,
-            following: SetOnce::new(),
-            has_written: Cell::default(),
-            watches: Semaphore::new(MAX_WATCHES),
-        })
+        let watches = Semaphore::new(MAX_WATCHES);
+        Rc::new(Self { client, following: SetOnce::new(), has_written: Cell::default(), watches })
     }
 }
 
@@ -161,13 +157,11 @@ impl<T: Item> ReflectorState<T> {
     /// Returns the version to watch from. The caller holds `listing`.
     async fn list(&self) -> Result<String, Error> {
         let mark = self.store.mark();
-        let pages =
-            self.query.for_each_page(&self.shared.client, |items, version| {
-                let accepted = self.store.accept_revision(version, mark);
-                self.note_contradiction(accepted.and_then(|()| {
-                    items.into_iter().try_for_each(|read| self.store.accept_listed(read, mark))
-                }))
-            });
+        let pages = self.query.for_each_page(&self.shared.client, |items, version| {
+            self.note_contradiction(self.store.accept_revision(version, mark))?;
+            let stored = items.into_iter().try_for_each(|read| self.store.accept_listed(read, mark));
+            self.note_contradiction(stored)
+        });
         let version = pages.await?;
         self.store.finish_list(&version, mark);
         self.listed_at.set(Some(clock::now()));
@@ -181,7 +175,8 @@ impl<T: Item> ReflectorState<T> {
 
     /// Reads one object from the API into the store. It must be one that the query matches.
     pub async fn reread(&self, namespace: &str, name: &str) -> Result<(), Error> {
-        let (mark, address) = (self.store.mark(), self.query.resource.object(namespace, name));
+        let mark = self.store.mark();
+        let address = self.query.resource.object(namespace, name);
         let before = self.store.get(namespace, name).map(|(_, version)| version);
         if let Some(read) = address.read::<T>(&self.shared.client).await? {
             self.note_contradiction(self.store.accept(read, mark))?;
@@ -202,10 +197,8 @@ impl<T: Item> ReflectorState<T> {
         let (items, version) =
             ListParams { labels, ..self.query.clone() }.list::<T>(&self.shared.client).await?;
         let names = items.iter().map(|read| read.meta.name.clone()).collect();
-        let accepted = self.store.accept_revision(&version, mark);
-        self.note_contradiction(
-            accepted.and_then(|()| items.into_iter().try_for_each(|read| self.store.accept(read, mark))),
-        )?;
+        self.note_contradiction(self.store.accept_revision(&version, mark))?;
+        self.note_contradiction(items.into_iter().try_for_each(|read| self.store.accept(read, mark)))?;
         Ok(names)
     }
 

@@ -80,12 +80,8 @@ impl<T: Item> Store<T> {
 
     /// In the order of their keys.
     pub fn items(&self, wanted: impl Fn(&T) -> bool) -> Vec<Rc<T>> {
-        self.entries
-            .borrow()
-            .values()
-            .filter(|entry| wanted(&entry.item))
-            .map(|entry| entry.item.clone())
-            .collect()
+        let entries = self.entries.borrow();
+        entries.values().filter(|entry| wanted(&entry.item)).map(|entry| entry.item.clone()).collect()
     }
 
     /// The item and its resourceVersion.
@@ -105,11 +101,8 @@ impl<T: Item> Store<T> {
 
     /// The item that changed last, and so the first that a restore would take back.
     pub fn newest(&self) -> Option<Key> {
-        self.entries
-            .borrow()
-            .iter()
-            .max_by_key(|(_, entry)| revision(&entry.version))
-            .map(|(key, _)| key.clone())
+        let entries = self.entries.borrow();
+        entries.iter().max_by_key(|(_, entry)| revision(&entry.version)).map(|(key, _)| key.clone())
     }
 
     /// It turns outdated when an item that it concerns, before or after, changes in a field that we keep.
@@ -174,10 +167,8 @@ impl<T: Item> Store<T> {
             let is_overtaken = entry.map_or(self.last_removal.get(), |entry| entry.arrived) > mark.tick;
             // We knew all there was to know up to that revision, and this was not it.
             if theirs <= ours.max(mark.complete_to) && !is_ours && !is_overtaken {
-                return Err(Error::Replaced(format!(
-                    "{} is not as it was at its revision {theirs}",
-                    read.meta.name
-                )));
+                let name = &read.meta.name;
+                return Err(Error::Replaced(format!("{name} is not as it was at its revision {theirs}")));
             }
             if theirs <= ours.max(self.complete_to.get()) {
                 return Ok(());
@@ -199,16 +190,10 @@ impl<T: Item> Store<T> {
 
     /// Drops what the list did not have, unless it is newer than the list.
     pub fn finish_list(&self, version: &str, mark: Mark) {
-        let is_gone = |entry: &CachedItem<T>| {
+        let is_gone = |(_, entry): &(&Key, &CachedItem<T>)| {
             entry.listed != mark.tick && revision(&entry.version) <= revision(version).or(Some(u64::MAX))
         };
-        let gone: Vec<_> = self
-            .entries
-            .borrow()
-            .iter()
-            .filter(|(_, entry)| is_gone(entry))
-            .map(|(key, _)| key.clone())
-            .collect();
+        let gone: Vec<_> = self.entries.borrow().iter().filter(is_gone).map(|(key, _)| key.clone()).collect();
         gone.iter().for_each(|key| self.remove(key));
         self.advance_to(version);
     }
@@ -267,16 +252,8 @@ impl<T: Item> Store<T> {
             });
         }
         let arrived = self.next_tick();
-        entries.insert(
-            key,
-            CachedItem {
-                item: Rc::new(item),
-                uid: meta.uid,
-                version: meta.resource_version,
-                arrived,
-                listed,
-            },
-        );
+        let version = meta.resource_version;
+        entries.insert(key, CachedItem { item: Rc::new(item), uid: meta.uid, version, arrived, listed });
     }
 
     fn remove(&self, key: &Key) {

@@ -80,9 +80,8 @@ impl Plugin {
         let certificate = text("clientCertificateData");
         let key = text("clientKeyData");
         if certificate.is_empty() != key.is_empty() || (token.is_empty() && key.is_empty()) {
-            return Err(
-                self.fault("printed no ExecCredential with a token, or with a certificate and its key")
-            );
+            let cause = "printed no ExecCredential with a token, or with a certificate and its key";
+            return Err(self.fault(cause));
         }
         let expires = text::non_empty(text("expirationTimestamp"));
         let expires = expires.map(|time| time.parse::<Timestamp>().map(SystemTime::from)).transpose();

@@ -105,11 +105,9 @@ fn from_plugin(Answer { token, certificate, key, expires }: Answer) -> Result<Lo
     };
     let margin =
         |end: SystemTime| RENEWAL_MARGIN.min(end.duration_since(clock::wall()).unwrap_or_default() / 2);
-    Ok(Login {
-        header: (!token.value.is_empty()).then(|| bearer(&token)).transpose()?,
-        certificate: (!key.is_empty()).then(pair).transpose()?,
-        renew_at: expires.map(|end| end - margin(end)),
-    })
+    let header = (!token.value.is_empty()).then(|| bearer(&token)).transpose()?;
+    let certificate = (!key.is_empty()).then(pair).transpose()?;
+    Ok(Login { header, certificate, renew_at: expires.map(|end| end - margin(end)) })
 }
 
 fn header(text: &str) -> Option<HeaderValue> {

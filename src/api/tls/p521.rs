@@ -67,10 +67,8 @@ impl rustls::sign::SigningKey for Key {
 
 impl Signer for Key {
     fn sign(&self, message: &[u8]) -> Result<Vec<u8>, rustls::Error> {
-        let signature: Signature = self
-            .0
-            .try_sign(message)
-            .map_err(|_| rustls::Error::General("cannot sign with the key".into()))?;
+        let failed = |_| rustls::Error::General("cannot sign with the key".into());
+        let signature: Signature = self.0.try_sign(message).map_err(failed)?;
         Ok(signature.to_der().as_bytes().into())
     }
 

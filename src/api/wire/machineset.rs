@@ -16,14 +16,12 @@ pub const TYPES: [&str; 3] = [
 pub fn read(resource: &ApiResource, object: &Object) -> Option<MachineSet> {
     let is_deployment =
         |owner: &serde_json::Value| owner.get("kind").is_some_and(|kind| kind == "MachineDeployment");
-    (!object.list("/metadata/ownerReferences").iter().any(is_deployment)).then(|| MachineSet {
-        autoscaler: if resource.group() == OPENSHIFT { Autoscaler::OpenShift } else { Autoscaler::Upstream },
-        ..MachineSet::new(
-            object.0.pointer("/spec/template/spec/taints"),
-            object.annotation(ANNOTATION),
-            object.owned(),
-        )
-    })
+    if object.list("/metadata/ownerReferences").iter().any(is_deployment) {
+        return None;
+    }
+    let autoscaler = if resource.group() == OPENSHIFT { Autoscaler::OpenShift } else { Autoscaler::Upstream };
+    let taints = object.0.pointer("/spec/template/spec/taints");
+    Some(MachineSet { autoscaler, ..MachineSet::new(taints, object.annotation(ANNOTATION), object.owned()) })
 }
 
 /// The autoscaler manages a set whose greatest size is above 0. A size that is not given is 0.

@@ -51,9 +51,8 @@ impl Object {
     /// The condition of this type, if it has this status.
     pub fn condition(&self, kind: &str, status: &str) -> Option<&Value> {
         let is = |found: &Value, field, value: &str| found.get(field).is_some_and(|text| text == value);
-        self.list("/status/conditions")
-            .iter()
-            .find(|found| is(found, "type", kind) && is(found, "status", status))
+        let conditions = self.list("/status/conditions");
+        conditions.iter().find(|found| is(found, "type", kind) && is(found, "status", status))
     }
 
     /// Whether a JSON merge patch would change nothing.
@@ -74,16 +73,11 @@ impl Object {
     /// The field managers that own `field`, or something inside it.
     pub fn writers(&self, field: &[String]) -> Vec<&str> {
         let owns = |entry: &&Value| {
-            entry
-                .get("fieldsV1")
-                .and_then(|set| field.iter().try_fold(set, |set, key| set.get(format!("f:{key}"))))
-                .is_some()
+            let owned = entry.get("fieldsV1");
+            owned.and_then(|set| field.iter().try_fold(set, |set, key| set.get(format!("f:{key}")))).is_some()
         };
-        self.list("/metadata/managedFields")
-            .iter()
-            .filter(owns)
-            .filter_map(|entry| entry.get("manager")?.as_str())
-            .collect()
+        let owners = self.list("/metadata/managedFields").iter().filter(owns);
+        owners.filter_map(|entry| entry.get("manager")?.as_str()).collect()
     }
 }
 

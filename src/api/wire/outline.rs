@@ -31,24 +31,18 @@ impl Outline {
         }
         if whole.0.pointer("/status/desiredNumberScheduled").is_some() {
             let placement = ["nodeSelector", "affinity", "tolerations", "hostNetwork", "nodeName"];
-            spec.insert(
-                "template".into(),
-                json!({ "spec": pick(whole.0.pointer("/spec/template/spec"), &placement) }),
-            );
+            let pod_spec = pick(whole.0.pointer("/spec/template/spec"), &placement);
+            spec.insert("template".into(), json!({ "spec": pod_spec }));
         }
         let status = whole.0.get("status").and_then(Value::as_object).into_iter().flatten();
-        let mut status: Map<_, _> = status
-            .filter(|(_, value)| value.is_number() || value.is_string())
-            .map(|(key, value)| (key.clone(), value.clone()))
-            .collect();
+        let scalars = status.filter(|(_, value)| value.is_number() || value.is_string());
+        let mut status: Map<_, _> = scalars.map(|(key, value)| (key.clone(), value.clone())).collect();
         let conditions = whole.list("/status/conditions").iter();
         let conditions = conditions.map(|found| pick(Some(found), &of_condition));
         status.insert("conditions".into(), conditions.collect());
         let mut metadata = pick(whole.0.get("metadata"), &metadata);
-        let marks = pick(
-            whole.0.pointer("/metadata/annotations"),
-            &[&RELEASE_ANNOTATIONS[..], &[APPLIED_ANNOTATION]].concat(),
-        );
+        let annotations = [&RELEASE_ANNOTATIONS[..], &[APPLIED_ANNOTATION]].concat();
+        let marks = pick(whole.0.pointer("/metadata/annotations"), &annotations);
         metadata.extend((!marks.is_empty()).then(|| ("annotations".into(), marks.into())));
         let outline = json!({ "metadata": metadata, "spec": spec, "status": status });
         Self(outline.to_string().into())

@@ -67,11 +67,8 @@ impl Spec {
 
     pub fn into_demands(self) -> Demands {
         let required = self.affinity.node_affinity.required_during_scheduling_ignored_during_execution;
-        Demands {
-            selector: Selector::of(&self.node_selector).0,
-            affinity: required.map(|terms| terms.node_selector_terms.unwrap_or_default()),
-            tolerations: self.tolerations,
-        }
+        let affinity = required.map(|terms| terms.node_selector_terms.unwrap_or_default());
+        Demands { selector: Selector::of(&self.node_selector).0, affinity, tolerations: self.tolerations }
     }
 }
 

@@ -160,6 +160,7 @@ impl Item for PodHealth {
         let inits = inits.into_iter().filter_map(|one| one.unless_well(true));
         let ready = holds("Ready");
         let has_failed = status.phase == "Failed";
+        let created = time(metadata.creation_timestamp.as_deref());
         let item = Self {
             namespace: metadata.meta.namespace.clone(),
             name: metadata.meta.name.clone(),
@@ -167,9 +168,7 @@ impl Item for PodHealth {
             workload: metadata.workload(),
             node: spec.node_name,
             host_network: spec.host_network,
-            since: holds("PodScheduled")
-                .and_then(Condition::since)
-                .or(time(metadata.creation_timestamp.as_deref())),
+            since: holds("PodScheduled").and_then(Condition::since).or(created),
             is_ready: ready.is_some(),
             ready_since: ready.and_then(Condition::since),
             is_over: status.phase == "Succeeded" || metadata.deletion_timestamp.is_some(),
