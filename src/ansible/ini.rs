@@ -71,9 +71,8 @@ fn add_hosts(line: &str, group: &str, inventory: &mut Inventory) -> Result<(), S
     }
     let mut vars = Vars::default();
     for assignment in assignments {
-        let (name, value) = assignment
-            .split_once('=')
-            .ok_or("expected name=value after the host; a value with spaces needs quotes")?;
+        let advice = "expected name=value after the host; a value with spaces needs quotes";
+        let (name, value) = assignment.split_once('=').ok_or(advice)?;
         vars.set(name, &python::literal(value));
     }
     inventory.add_hosts(hosts, group, &vars)

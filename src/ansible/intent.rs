@@ -91,10 +91,8 @@ fn infra_nodes<'a>(
     if stranded.is_empty() {
         return usable;
     }
-    notes.add(format!(
-        "the infra labels are left off {}: infra pods would stay Pending on nodes that are not schedulable",
-        names(&stranded)
-    ));
+    let reason = "infra pods would stay Pending on nodes that are not schedulable";
+    notes.add(format!("the infra labels are left off {}: {reason}", names(&stranded)));
     if !usable.is_empty() {
         return usable;
     }

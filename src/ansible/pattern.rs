@@ -13,10 +13,9 @@ pub fn expand(pattern: &str) -> Result<Vec<String>, String> {
     while let Some((head, tail)) = rest.split_once('[') {
         let (range, tail) = tail.split_once(']').ok_or("a host range lacks its ']'")?;
         let items = items(range, HOST_LIMIT / names.len())?;
-        names = names
-            .iter()
-            .flat_map(|name| items.iter().map(move |item| format!("{name}{head}{item}")))
-            .collect();
+        let longer =
+            names.iter().flat_map(|name| items.iter().map(move |item| format!("{name}{head}{item}")));
+        names = longer.collect();
         rest = tail;
     }
     Ok(names.into_iter().map(|name| name + rest).collect())

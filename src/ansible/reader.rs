@@ -69,10 +69,9 @@ impl Reader<'_> {
     }
 
     pub fn node_name(&mut self, overrides: &[&str]) -> Option<NodeName> {
-        let name = self
-            .name_override(overrides)
-            .map_or(Some(self.host.name.clone()), |name| self.text(name))
-            .and_then(|name| name.to_lowercase().parse().ok());
+        let variable = self.name_override(overrides);
+        let written = variable.map_or(Some(self.host.name.clone()), |name| self.text(name));
+        let name = written.and_then(|name| name.to_lowercase().parse().ok());
         name.or_else(|| self.skip("the host", "has no usable node name"))
     }
 

@@ -122,9 +122,8 @@ impl Vars {
 
     /// A group's rank among those of the same depth.
     pub fn priority(&self) -> i64 {
-        self.get(PRIORITY)
-            .and_then(|value| value.as_i64().or_else(|| value.as_str()?.parse().ok()))
-            .unwrap_or(1)
+        let Some(value) = self.get(PRIORITY) else { return 1 };
+        value.as_i64().or_else(|| value.as_str()?.parse().ok()).unwrap_or(1)
     }
 
     /// As they count for one host.

@@ -137,9 +137,8 @@ fn find<'a>(parts: &[Part], root: &'a Value) -> Vec<&'a Value> {
             Part::Where(path, literal) => items.iter().filter(|item| find(path, item) == [literal]).collect(),
         }
     };
-    parts
-        .iter()
-        .fold(vec![root], |found, part| found.into_iter().flat_map(|value| step(value, part)).collect())
+    let descend = |found: Vec<_>, part| found.into_iter().flat_map(|value| step(value, part)).collect();
+    parts.iter().fold(vec![root], descend)
 }
 
 /// As Go's `%v` prints it.

@@ -37,13 +37,11 @@ fn check_tables(settings: &Settings, origins: &Origins) -> Result<(), InputError
     }
     for (name, apply) in &settings.apply {
         let has_path = !apply.path.as_os_str().is_empty();
+        let is_overlay = apply.is_overlay();
         let faults = [
-            (!has_path && !apply.is_overlay(), "needs a path, or kustomize"),
-            (has_path && apply.is_overlay(), "has both path and kustomize; keep one"),
-            (
-                apply.template && apply.is_overlay(),
-                "cannot have template with kustomize, which reads its own files",
-            ),
+            (!has_path && !is_overlay, "needs a path, or kustomize"),
+            (has_path && is_overlay, "has both path and kustomize; keep one"),
+            (apply.template && is_overlay, "cannot have template with kustomize, which reads its own files"),
         ];
         refuse(format!("apply.{name}"), &faults)?;
     }
@@ -51,16 +49,14 @@ fn check_tables(settings: &Settings, origins: &Origins) -> Result<(), InputError
     for (name, helm) in &settings.helm {
         let release = helm.release(name);
         let namespace = helm.namespace();
+        let is_bad_namespace = namespace.len() > 63 || namespace.contains('.');
         let faults = [
             (helm.chart.as_os_str().is_empty(), "needs a chart"),
             (
                 release.len() > 53 || !is_dns_subdomain(release),
                 "needs a release name of at most 53 lower-case letters, digits, '-' and '.'; set release",
             ),
-            (
-                namespace.len() > 63 || namespace.contains('.'),
-                "needs a namespace of at most 63 characters, with no dot",
-            ),
+            (is_bad_namespace, "needs a namespace of at most 63 characters, with no dot"),
             (helm.timeout.is_some_and(|timeout| timeout.0.as_secs() == 0), "needs a timeout of at least 1s"),
             (!releases.insert((release, namespace)), "has the release and namespace of another step"),
         ];
@@ -96,16 +92,12 @@ fn check_tables(settings: &Settings, origins: &Origins) -> Result<(), InputError
         let choices = count([is_named(resource), selector.is_some(), *all]);
         let goals = count([condition.is_some(), jsonpath.is_some(), exists.is_some()]);
         let rolls_out = resource.as_ref().and_then(ResourceName::workload).is_some();
+        let is_unclear = choices > 1 || (choices == 0 && !this_node);
+        let is_for_pods = resource.iter().any(|resource| resource.is_kind("Pod"));
         let faults = [
             (resource.is_none(), "needs a resource, such as \"deployment/coredns\""),
-            (
-                choices > 1 || (choices == 0 && !this_node),
-                "needs either a name in its resource or a selector, or all = true",
-            ),
-            (
-                *this_node && !resource.iter().any(|resource| resource.is_kind("Pod")),
-                "has this_node, which is only for pods",
-            ),
+            (is_unclear, "needs either a name in its resource or a selector, or all = true"),
+            (*this_node && !is_for_pods, "has this_node, which is only for pods"),
             (*exists == Some(false), "cannot wait for an object to go; [absent.NAME] deletes one and waits"),
             (goals > 1, "takes only one of condition, jsonpath and exists"),
             (

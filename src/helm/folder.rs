@@ -38,9 +38,8 @@ impl Files {
     pub fn read(path: &Path) -> Result<Self, InputError> {
         let place = Place::file(path);
         if !path.metadata().map_err(|error| place.error(error))?.is_dir() {
-            let unpacked = File::open(path)
-                .and_then(Self::of_archive)
-                .map(|files| Self { paths: vec![path.into()], ..files });
+            let archive = File::open(path).and_then(Self::of_archive);
+            let unpacked = archive.map(|files| Self { paths: vec![path.into()], ..files });
             return unpacked.map_err(|error| place.error(format!("not a chart's archive: {error}")));
         }
         let mut files = Self::default();
@@ -62,9 +61,8 @@ impl Files {
     fn count_entry(&mut self) -> io::Result<()> {
         self.entries += 1;
         if self.entries > MOST_ENTRIES {
-            return Err(io::Error::other(format!(
-                "the chart has more than the limit of {MOST_ENTRIES} files"
-            )));
+            let cause = format!("the chart has more than the limit of {MOST_ENTRIES} files");
+            return Err(io::Error::other(cause));
         }
         Ok(())
     }
@@ -136,10 +134,8 @@ fn rules(path: &Path) -> Result<Vec<Rule>, InputError> {
         other => other.map_err(|error| file::fault(path, &error))?,
     };
     let lines = source.lines().map(str::trim).chain(["templates/.?*"]).zip(1..);
-    lines
-        .filter(|(line, _)| !line.is_empty() && !line.starts_with('#'))
-        .map(|(line, number)| Rule::parse(line).map_err(|cause| place.line(number).error(cause)))
-        .collect()
+    let rules = lines.filter(|(line, _)| !line.is_empty() && !line.starts_with('#'));
+    rules.map(|(line, number)| Rule::parse(line).map_err(|cause| place.line(number).error(cause))).collect()
 }
 
 impl Rule {

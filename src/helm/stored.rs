@@ -58,12 +58,10 @@ impl Details {
         let schema = release.0.pointer("/chart/schema").filter(|schema| schema.is_string());
         let files = files.chain(schema.map(|_| ("values.schema.json".into(), digest(schema))));
         let lock = part("/chart/lock");
-        Some(Self {
-            chart: Outline::new(part("/chart/metadata"), files.collect(), part("/chart/values"), &lock),
-            values: part("/config"),
-            description: release.text("/info/description").into(),
-            hooks: release.list("/hooks").iter().filter_map(|hook| Hook::of(&Object(hook.clone()))).collect(),
-        })
+        let chart = Outline::new(part("/chart/metadata"), files.collect(), part("/chart/values"), &lock);
+        let description = release.text("/info/description").into();
+        let hooks = release.list("/hooks").iter().filter_map(|hook| Hook::of(&Object(hook.clone())));
+        Some(Self { chart, values: part("/config"), description, hooks: hooks.collect() })
     }
 
     /// The merge patch that makes the revision `failed`, as Helm itself would have left it.

@@ -17,10 +17,8 @@ pub fn decode(bytes: &[u8]) -> io::Result<String> {
     let (text, _, is_malformed) = encoding_rs::UTF_8.decode(bytes);
     if is_malformed {
         let valid = bytes.iter().take(encoding_rs::Encoding::utf8_valid_up_to(bytes));
-        return Err(io::Error::new(
-            io::ErrorKind::InvalidData,
-            NotText(valid.filter(|byte| **byte == b'\n').count() + 1),
-        ));
+        let line = valid.filter(|byte| **byte == b'\n').count() + 1;
+        return Err(io::Error::new(io::ErrorKind::InvalidData, NotText(line)));
     }
     Ok(text.into_owned())
 }

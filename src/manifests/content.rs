@@ -124,9 +124,8 @@ impl Content {
     }
 
     pub fn objects(&self) -> impl Iterator<Item = (&StepName, &Manifest)> {
-        self.applies
-            .iter()
-            .flat_map(|(name, manifests)| manifests.objects.iter().map(move |object| (name, object)))
+        let steps = self.applies.iter();
+        steps.flat_map(|(name, manifests)| manifests.objects.iter().map(move |object| (name, object)))
     }
 
     /// All manifests go under one field manager, so two forms of one object would erase each other.
@@ -134,9 +133,8 @@ impl Content {
         let mut seen = BTreeMap::new();
         for (_, manifest) in self.objects() {
             let Manifest { kind, name, place, public_words, .. } = manifest;
-            if let Some(earlier) =
-                seen.insert(manifest.key(), manifest).filter(|earlier| earlier.body != manifest.body)
-            {
+            let earlier = seen.insert(manifest.key(), manifest);
+            if let Some(earlier) = earlier.filter(|earlier| earlier.body != manifest.body) {
                 let name = public_path(name, public_words);
                 return Err(place.error(format!("{kind} {name} is defined differently at {}", earlier.place)));
             }
@@ -196,9 +194,8 @@ impl Content {
             return Err(patch.place.error(cause));
         }
         let clashes = |other: &Patch| other.is_undone_by(&patch) || patch.is_undone_by(other);
-        if let Some(other) =
-            patched.of(&patch.target).find(|other| self.patches.get(*other).is_some_and(clashes))
-        {
+        let rival = patched.of(&patch.target).find(|other| self.patches.get(*other).is_some_and(clashes));
+        if let Some(other) = rival {
             let cause = format!("patch.{name} and patch.{other} set the same field differently");
             return Err(patch.place.error(cause));
         }
@@ -220,10 +217,8 @@ impl Content {
             let applier = self.appliers(applied, &target).into_iter().next();
             let is_meant = |patch: &Patch| patch.target.is_same(&target);
             let patcher = patched.of(&target).find(|other| self.patches.get(*other).is_some_and(is_meant));
-            let rival = applier
-                .map(|(other, _)| format!("apply.{other}"))
-                .or(patcher.map(|other| format!("patch.{other}")));
-            if let Some(rival) = rival {
+            let applier = applier.map(|(other, _)| format!("apply.{other}"));
+            if let Some(rival) = applier.or(patcher.map(|other| format!("patch.{other}"))) {
                 let step = format!("absent.{name}");
                 let cause = format!("{step} deletes an object that {rival} needs");
                 return Err(origins.of(&[&step]).error(cause));

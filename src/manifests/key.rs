@@ -83,12 +83,8 @@ pub struct Key {
 
 impl Key {
     pub fn of(ObjectRef { resource, namespace, name }: &ObjectRef) -> Self {
-        Self {
-            group: resource.group().into(),
-            kind: resource.kind.clone(),
-            namespace: namespace.clone(),
-            name: name.clone(),
-        }
+        let group = resource.group().into();
+        Self { group, kind: resource.kind.clone(), namespace: namespace.clone(), name: name.clone() }
     }
 
     pub fn is_global(&self) -> bool {

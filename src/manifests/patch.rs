@@ -78,9 +78,8 @@ impl Patch {
         }
         let schema = manifest.schema();
         strategic::merge(&mut manifest.body, &self.body, schema).map_err(|cause| self.place.error(cause))?;
-        manifest
-            .remove_duplicates()
-            .map_err(|cause| self.place.error(format!("with this patch, {cause}")))?;
+        let blame_patch = |cause| self.place.error(format!("with this patch, {cause}"));
+        manifest.remove_duplicates().map_err(blame_patch)?;
         manifest.body.sort_all_objects();
         manifest.public_words = manifest.public_words.and(&self.public_words);
         manifest.restarts.extend(restarts.then(|| (self.restart_annotation.clone(), self.body.clone())));

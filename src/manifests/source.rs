@@ -55,9 +55,8 @@ impl Manifest {
         let kind = required("/kind")?;
         // A line that is indented too far continues the one above, and may hold a password.
         if [&api_version, &kind].iter().any(|word| word.contains(char::is_whitespace)) {
-            return Err(
-                "apiVersion and kind must be one word each; is the next line indented too far?".into()
-            );
+            let cause = "apiVersion and kind must be one word each; is the next line indented too far?";
+            return Err(cause.into());
         }
         if api_version.starts_with("kustomize.config.k8s.io/") {
             return Err("this is for Kustomize, and no object of a cluster".into());

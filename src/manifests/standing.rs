@@ -54,11 +54,8 @@ impl Record {
 
     /// Whether it has just these objects. One version can give others, once a fact of the cluster has changed.
     pub fn lists(&self, bundle: &Bundle) -> bool {
-        let recorded = self
-            .objects
-            .iter()
-            .filter(|(_, entry)| entry.is_desired())
-            .map(|(key, entry)| (key, &entry.digest));
+        let listed = self.objects.iter().filter(|(_, entry)| entry.is_desired());
+        let recorded = listed.map(|(key, entry)| (key, &entry.digest));
         recorded.eq(bundle.objects.iter().map(|(key, desired)| (key, &desired.digest)))
     }
 

@@ -67,9 +67,8 @@ impl Tag {
             _ => String::new(),
         };
         let is_attribute = |pair: &&Tokens| matches!(pair, [(Token::Dot, _), _]);
-        let names = BTreeSet::from_iter(
-            tokens.windows(2).filter(|pair| !is_attribute(pair)).filter_map(|pair| word(&pair.last()?.0)),
-        );
+        let pairs = tokens.windows(2).filter(|pair| !is_attribute(pair));
+        let names = BTreeSet::from_iter(pairs.filter_map(|pair| word(&pair.last()?.0)));
         let has = |is_wanted: fn(&Token) -> bool| tokens.iter().any(|(token, _)| is_wanted(token));
         let has_any = |known: &[&str]| known.iter().any(|known| words(tokens).contains(*known));
         let targets = tokens.split(|(token, _)| matches!(token, Token::Assign | Token::Ident("in"))).next();

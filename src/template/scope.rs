@@ -163,9 +163,8 @@ impl Scope {
 
     fn render(self: &Arc<Self>, name: &str, source: &Source) -> Result<Output, Error> {
         if self.memory().depth >= DEPTH_LIMIT {
-            return Err(refuse(format!(
-                "variables and lookups are nested past the limit of {DEPTH_LIMIT} levels"
-            )));
+            let cause = format!("variables and lookups are nested past the limit of {DEPTH_LIMIT} levels");
+            return Err(refuse(cause));
         }
         self.memory().depth += 1;
         let result = self.run_engine(name, source);

@@ -218,9 +218,8 @@ fn assignments(tokens: &Tokens) -> Vec<Edit> {
             && let Some([outer @ .., (Token::Ident(name), _), (_, assign)]) = target.get(..=at)
         {
             let filters = [(SHALLOW, matches!(outer, [.., (Token::Dot, _)])), (OWN, changed.contains(name))];
-            let filters = String::from_iter(
-                filters.iter().filter(|(_, is_on)| *is_on).flat_map(|(name, _)| ["|", name]),
-            );
+            let chosen = filters.iter().filter(|(_, is_on)| *is_on);
+            let filters = String::from_iter(chosen.flat_map(|(name, _)| ["|", name]));
             if !filters.is_empty() {
                 insertions.push(insertion(assign.end_offset, "("));
                 insertions.push(insertion(last.end_offset, format!("){filters}")));

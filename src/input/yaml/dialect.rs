@@ -32,9 +32,8 @@ pub enum Form<'a> {
 impl Dialect {
     pub(super) fn scalar(self, text: &str, form: Form<'_>) -> Result<Value, &'static str> {
         let typed = |fits: fn(&Value) -> bool| {
-            Some(self.plain(text))
-                .filter(|value| fits(value) || value.is_object())
-                .ok_or("the value is not of the type that its tag names")
+            let fitting = Some(self.plain(text)).filter(|value| fits(value) || value.is_object());
+            fitting.ok_or("the value is not of the type that its tag names")
         };
         match form {
             Form::Plain => Ok(self.plain(text)),
@@ -160,9 +159,9 @@ fn python_number(text: &str) -> Option<Number> {
     if let Some((whole, fraction)) = digits.split_once('.') {
         // A float needs a point, and a sign in its exponent.
         let exponent = fraction.split_once(['e', 'E']).map(|(_, exponent)| exponent);
-        exponent
-            .is_none_or(|exponent| exponent.starts_with(['+', '-']) && !whole.contains(':'))
-            .then_some(())?;
+        if exponent.is_some_and(|exponent| !exponent.starts_with(['+', '-']) || whole.contains(':')) {
+            return None;
+        }
         let whole = if whole.contains(':') { base_sixty(whole)?.to_string() } else { whole.into() };
         return Number::from_f64(format!("{whole}.{fraction}").parse::<f64>().ok()? * sign as f64);
     }

@@ -34,10 +34,8 @@ impl Search {
         state.consume_fuel(COMPILING)?;
         let subject = python::str(value)?;
         let has_last_line_end = subject.ends_with('\n') && !multiline && !pattern.starts_with("(?m");
-        let regex = RegexBuilder::new(&translate(pattern, has_last_line_end))
-            .case_insensitive(ignorecase)
-            .multi_line(multiline)
-            .build();
+        let translated = translate(pattern, has_last_line_end);
+        let regex = RegexBuilder::new(&translated).case_insensitive(ignorecase).multi_line(multiline).build();
         Ok(Self { regex: regex.map_err(|_| refuse("the pattern is not valid"))?, subject })
     }
 
