@@ -82,9 +82,8 @@ fn admit(snapshot: &Snapshot, untaint: &Untaint, pod: &Pod, group: &[&Pod], node
 /// The pod's workload, if its template can be changed.
 fn editable(pod: &Pod) -> Option<(&str, String)> {
     let (kind, name) = pod.workload.as_ref()?;
-    ["deployment", "daemonset", "statefulset"]
-        .contains(&kind.as_str())
-        .then(|| (kind.as_str(), format!("{kind}/{name}")))
+    let has_template = ["deployment", "daemonset", "statefulset"].contains(&kind.as_str());
+    has_template.then(|| (kind.as_str(), format!("{kind}/{name}")))
 }
 
 /// A command for an object in the pod's namespace.

@@ -66,9 +66,8 @@ pub struct Ailment {
 
 impl Ailment {
     pub fn lacks_network(&self) -> bool {
-        ["NetworkPluginNotReady", "cni plugin not initialized", "cni config uninitialized"]
-            .iter()
-            .any(|words| self.message.contains(words))
+        let signs = ["NetworkPluginNotReady", "cni plugin not initialized", "cni config uninitialized"];
+        signs.iter().any(|words| self.message.contains(words))
     }
 }
 
@@ -217,9 +216,8 @@ impl Node {
     }
 
     pub fn zone(&self) -> Option<&String> {
-        ["topology.kubernetes.io/zone", "failure-domain.beta.kubernetes.io/zone"]
-            .iter()
-            .find_map(|&key| self.labels.get(key))
+        let keys = ["topology.kubernetes.io/zone", "failure-domain.beta.kubernetes.io/zone"];
+        keys.iter().find_map(|&key| self.labels.get(key))
     }
 
     /// A Ready node from words: `key=value` is a label, `key:Effect` a taint.

@@ -85,11 +85,8 @@ pub fn diagnose<'a>(pods: impl IntoIterator<Item = &'a Pod>, nodes: &'a [Rc<Node
         let reasons: Vec<_> = rejections.iter().map(|rejection| rejection.reason.clone()).collect();
         let key =
             (&pod.namespace, &pod.workload, pod.refusal.as_ref().filter(|_| reasons.is_empty()), reasons);
-        let group = groups.entry(key).or_insert_with(|| Diagnosis {
-            pods: Vec::new(),
-            rejections: rejections.clone(),
-            nearest: *nearest,
-        });
+        let new_group = || Diagnosis { pods: Vec::new(), rejections: rejections.clone(), nearest: *nearest };
+        let group = groups.entry(key).or_insert_with(new_group);
         if is_new && !group.pods.is_empty() && pod.demands.pinned_to().is_some() {
             for (known, new) in group.rejections.iter_mut().zip(rejections) {
                 known.count += new.count;

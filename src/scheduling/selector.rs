@@ -89,11 +89,8 @@ impl FromStr for Requirement {
     fn from_str(text: &str) -> Result<Self, String> {
         let build = |key: &str, operator, values: &[&str]| {
             let values = values.iter().map(|value| Ok(value.trim().parse::<LabelValue>()?.to_string()));
-            Ok(Self {
-                key: key.trim().parse::<LabelKey>()?.to_string(),
-                operator,
-                values: values.collect::<Result<_, String>>()?,
-            })
+            let key = key.trim().parse::<LabelKey>()?.to_string();
+            Ok(Self { key, operator, values: values.collect::<Result<_, String>>()? })
         };
         if let Some((head, tail)) = text.split_once('(') {
             let values: Vec<_> = tail.strip_suffix(')').ok_or("a ')' is missing")?.split(',').collect();

@@ -31,9 +31,8 @@ impl FromStr for Effect {
     type Err = String;
 
     fn from_str(text: &str) -> Result<Self, String> {
-        let known = [Self::NoSchedule, Self::PreferNoSchedule, Self::NoExecute]
-            .into_iter()
-            .find(|effect| effect.word() == text);
+        let effects = [Self::NoSchedule, Self::PreferNoSchedule, Self::NoExecute];
+        let known = effects.into_iter().find(|effect| effect.word() == text);
         known.ok_or_else(|| {
             format!("bad effect {text:?}: it must be NoSchedule, PreferNoSchedule or NoExecute")
         })
@@ -82,16 +81,14 @@ impl Taint {
 
     /// Whether a controller sets and lifts it as the node comes, ails or goes.
     pub fn follows_node_state(&self) -> bool {
-        [
+        let prefixes = [
             "node.kubernetes.io/",
             "node.cloudprovider.kubernetes.io/",
             "node.cluster.x-k8s.io/",
             "node.cilium.io/",
             "karpenter.sh/",
-        ]
-        .iter()
-        .any(|prefix| self.key.starts_with(prefix))
-            || self.key.ends_with("ClusterAutoscaler")
+        ];
+        prefixes.iter().any(|prefix| self.key.starts_with(prefix)) || self.key.ends_with("ClusterAutoscaler")
     }
 
     /// For a taint that follows the node's state: who lifts it and when, and what to do if that does not come.
@@ -195,11 +192,9 @@ impl FromStr for TaintPattern {
         let parse = || {
             let (pair, effect) = split(text, ':');
             let (key, value) = split(pair, '=');
-            Ok(Self {
-                key: key.parse()?,
-                value: value.map(str::parse).transpose()?,
-                effect: effect.map(str::parse).transpose()?,
-            })
+            let key = key.parse()?;
+            let value = value.map(str::parse).transpose()?;
+            Ok(Self { key, value, effect: effect.map(str::parse).transpose()? })
         };
         parse().map_err(|cause: String| format!("bad taint {text:?}: {cause}"))
     }
@@ -219,9 +214,8 @@ impl FromStr for Taint {
 
     fn from_str(text: &str) -> Result<Self, String> {
         let pattern: TaintPattern = text.parse()?;
-        let effect = pattern
-            .effect
-            .ok_or_else(|| format!("bad taint {text:?}: add an effect, as in {text}:NoSchedule"))?;
+        let lacks_effect = || format!("bad taint {text:?}: add an effect, as in {text}:NoSchedule");
+        let effect = pattern.effect.ok_or_else(lacks_effect)?;
         Ok(Self::new(&pattern.key, pattern.value.as_deref().unwrap_or_default(), effect))
     }
 }

@@ -191,10 +191,8 @@ impl<'a> Chooser<'a> {
         let fixed = |s: &RatedNode| s.labelled && if s.claimed { s.node.is_frozen() } else { s.schedulable };
         let mut chosen: Vec<_> = standings.iter().filter(|s| fixed(s)).collect();
         let immovable = chosen.len();
-        let mut pool: Vec<_> = standings
-            .iter()
-            .filter(|s| !fixed(s) && s.eligible && (s.schedulable || (s.claimed && s.labelled)))
-            .collect();
+        let is_available = |s: &RatedNode| s.eligible && (s.schedulable || (s.claimed && s.labelled));
+        let mut pool: Vec<_> = standings.iter().filter(|s| !fixed(s) && is_available(s)).collect();
         while chosen.len() < self.policy.count
             && let Some(best) = take_best(&mut pool, &chosen)
         {
