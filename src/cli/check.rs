@@ -20,10 +20,7 @@ pub async fn run(flags: &Flags) -> Result<Exit, InputError> {
         files => text::join(files, ", "),
     };
     let steps = graph.specs().iter().filter(|spec| spec.role != Role::Chore).map(|spec| &spec.name);
-    let lines = [
-        "The configuration is valid.".into(),
-        format!("Files: {files}"),
-        format!("Steps: {}", text::join(steps, ", ")),
-    ];
+    let steps = text::join(steps, ", ");
+    let lines = ["The configuration is valid.".into(), format!("Files: {files}"), format!("Steps: {steps}")];
     Ok(output::print(lines.into_iter().chain(notes), Exit::Done))
 }

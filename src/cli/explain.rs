@@ -31,10 +31,8 @@ pub async fn run(
     let exit = Exit::done_if(findings.is_empty() && sure);
     let unread: Vec<_> = snapshot.unread.iter().map(Error::to_string).collect();
     if json {
-        return Ok(output::print_json(
-            &json!({ "server": server, "findings": findings, "unread": unread }),
-            exit,
-        ));
+        let report = json!({ "server": server, "findings": findings, "unread": unread });
+        return Ok(output::print_json(&report, exit));
     }
     let mut lines: Vec<_> = findings.iter().flat_map(render).collect();
     lines.extend(unread.iter().map(|error| text::one_line(&format!("Not read: {error}"))));
@@ -53,9 +51,6 @@ fn render(Finding { code, objects, cause, remedy, .. }: &Finding) -> Vec<String>
     }
     let title =
         Style::new().bold().apply_to(text::one_line(&format!("{code}: {}", text::some_of(objects, ", "))));
-    [title.to_string()]
-        .into_iter()
-        .chain(lines.iter().map(|line| text::one_line(line)))
-        .chain([String::new()])
-        .collect()
+    let body = lines.iter().map(|line| text::one_line(line));
+    [title.to_string()].into_iter().chain(body).chain([String::new()]).collect()
 }

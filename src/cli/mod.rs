@@ -29,11 +29,8 @@ pub fn main() -> ExitCode {
     let args = Args::parse();
     let shows_secrets = args.command.shows_secrets();
     journal::init(args.debug_level().unwrap_or(LevelFilter::OFF));
-    let exit = match tokio::runtime::Builder::new_current_thread()
-        .enable_all()
-        .thread_stack_size(LOADER_STACK_BYTES)
-        .build()
-    {
+    let mut builder = tokio::runtime::Builder::new_current_thread();
+    let exit = match builder.enable_all().thread_stack_size(LOADER_STACK_BYTES).build() {
         Ok(runtime) => {
             let result = tokio::task::LocalSet::new().block_on(&runtime, dispatch(args));
             // A name lookup or a credential plugin may hang, and must not delay the exit.

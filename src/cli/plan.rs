@@ -26,10 +26,8 @@ pub async fn run(flags: &Flags, json: bool, exit_code: bool, show_secrets: bool)
     let exit = Exit::done_if(!planned.iter().any(|step| stuck(step) || (exit_code && differs(step))));
     if json {
         let node = cluster.own_name().ok();
-        return Ok(output::print_json(
-            &json!({ "node": node, "steps": planned.iter().map(to_json).collect::<Value>() }),
-            exit,
-        ));
+        let steps: Value = planned.iter().map(to_json).collect();
+        return Ok(output::print_json(&json!({ "node": node, "steps": steps }), exit));
     }
     Ok(output::emit(&render(&planned), exit))
 }
@@ -73,18 +71,14 @@ fn render(planned: &[PlannedStep]) -> String {
         |style: Style, line: String| lines.push(style.apply_to(text::one_line(line.trim_end())).to_string());
     for step in planned {
         // What will hold goes without saying. Any notes follow it.
-        let notes = step
-            .text
-            .split_once("; ")
-            .filter(|_| step.name.starts_with("apply."))
-            .map_or("", |(_, notes)| notes);
+        let parts = step.text.split_once("; ").filter(|_| step.name.starts_with("apply."));
+        let notes = parts.map_or("", |(_, notes)| notes);
         let reason = if state(step) == State::Changing { notes } else { &step.text };
         let style = if step.state == State::Blocked { Style::new().red() } else { Style::new() };
         push(style, format!("{:width$}  {:9}  {reason}", step.name, state(step).word()));
-        let changes = step
-            .changes
-            .iter()
-            .map(|change| (change.object.to_string(), &change.diff, change.warning.as_ref()));
+        let changes = step.changes.iter();
+        let changes =
+            changes.map(|change| (change.object.to_string(), &change.diff, change.warning.as_ref()));
         let notes = step.notes.iter().map(|note| (note.object.clone(), &note.diff, Some(&note.warning)));
         for (object, diff, warning) in changes.chain(notes) {
             push(Style::new().bold(), format!("    {object}"));

@@ -22,9 +22,8 @@ pub async fn run(flags: &Flags, chosen: Option<&str>, show_secrets: bool) -> Res
     if let Some(chosen) = chosen.filter(|_| !known.iter().any(|step| is_chosen(step))) {
         let known = known.join(", ");
         let known = if known.is_empty() { "there are none".into() } else { format!("they are {known}") };
-        return Err(
-            Place::named(chosen).error(format!("it is no apply or patch step that is enabled; {known}"))
-        );
+        let cause = format!("it is no apply or patch step that is enabled; {known}");
+        return Err(Place::named(chosen).error(cause));
     }
     if content.recipes().any(|(step, recipe)| is_chosen(&step) && !recipe.facts.is_empty()) {
         match loader::read_facts(&site.access().cluster()).await {
@@ -39,24 +38,19 @@ pub async fn run(flags: &Flags, chosen: Option<&str>, show_secrets: bool) -> Res
 
     let mut documents = Vec::new();
     for (name, manifest) in content.objects().filter(|(name, _)| is_chosen(&format!("apply.{name}"))) {
-        let (key, mut body) = (manifest.key(), manifest.body.clone());
+        let key = manifest.key();
+        let mut body = manifest.body.clone();
         if settings.apply.get(name).is_some_and(|table| table.namespace.is_some()) && !key.is_global() {
             merge(&mut body, &json!({ "metadata": { "namespace": key.namespace } }));
         }
         let is_secret = may_be_secret(&key, &body);
         documents.push((format!("apply.{name}"), &manifest.place, body, is_secret));
     }
-    for (name, patch) in content
-        .patches
-        .iter()
-        .filter(|(name, patch)| is_chosen(&format!("patch.{name}")) && !patch.body.is_null())
-    {
-        documents.push((
-            format!("patch.{name}"),
-            &patch.place,
-            patch.body.clone(),
-            patch.target.resource.is_kind("Secret"),
-        ));
+    for (name, patch) in &content.patches {
+        let step = format!("patch.{name}");
+        if is_chosen(&step) && !patch.body.is_null() {
+            documents.push((step, &patch.place, patch.body.clone(), patch.target.resource.is_kind("Secret")));
+        }
     }
     let mut stream = String::new();
     for (step, place, mut body, is_secret) in documents {

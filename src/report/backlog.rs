@@ -68,10 +68,8 @@ impl<T> Backlog<T> {
         let is_behind = |state: &mut State<T>| {
             (state.is_writing || !state.entries.is_empty()) && (insist || !state.is_stalled)
         };
-        let (mut state, wait) = self
-            .changed
-            .wait_timeout_while(self.lock(), limit, is_behind)
-            .unwrap_or_else(PoisonError::into_inner);
+        let woken = self.changed.wait_timeout_while(self.lock(), limit, is_behind);
+        let (mut state, wait) = woken.unwrap_or_else(PoisonError::into_inner);
         state.is_stalled |= wait.timed_out();
     }
 }

@@ -121,7 +121,9 @@ impl EventQueue {
 }
 
 async fn send_all(mut backlog: Receiver<QueuedEvent>) {
-    let (mut failing, mut next, mut due) = (false, None, clock::now());
+    let mut failing = false;
+    let mut next = None;
+    let mut due = clock::now();
     while let Some(mut queued) = if next.is_some() { next } else { backlog.recv().await } {
         next = None;
         if !queued.is_about_a_node {

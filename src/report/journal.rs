@@ -103,11 +103,8 @@ pub fn write_in_background() {
             let (entry, dropped) = BACKLOG.next();
             if dropped > 0 {
                 let message = format!("{dropped} log entries were dropped, as the log was not being read");
-                write(LogEntry::new(
-                    Kind::Unreported,
-                    Fields { reason: &message, ..Fields::default() },
-                    &message,
-                ));
+                let fields = Fields { reason: &message, ..Fields::default() };
+                write(LogEntry::new(Kind::Unreported, fields, &message));
             }
             write(entry);
         }
@@ -167,10 +164,8 @@ pub fn init(debug_level: LevelFilter) {
         debug: Priority::Informational,
         ..PriorityMappings::new()
     };
-    let journal = stderr_is_journal()
-        .then(|| tracing_journald::layer().ok())
-        .flatten()
-        .map(|layer| layer.with_field_prefix(None).with_priority_mappings(priorities));
+    let journal = if stderr_is_journal() { tracing_journald::layer().ok() } else { None };
+    let journal = journal.map(|layer| layer.with_field_prefix(None).with_priority_mappings(priorities));
     let message_only =
         debug_fn(|out: &mut Writer<'_>, field: &Field, value: &dyn Debug| match field.name() {
             "message" => write!(out, "{value:?}"),

@@ -38,11 +38,8 @@ impl Log {
             progress.warning.as_ref() != Some(said) || clock::since(*at) >= WARNING_INTERVAL
         });
         if let (Some(warning), None) = (&progress.warning, &self.warned) {
-            journal::record(
-                Kind::CredentialsExpiring,
-                Fields { reason: warning, ..fields },
-                &format!("warning: {warning}"),
-            );
+            let message = format!("warning: {warning}");
+            journal::record(Kind::CredentialsExpiring, Fields { reason: warning, ..fields }, &message);
             self.warned = Some((warning.clone(), clock::now()));
         }
         // Losing ready is told once there is a reason to give.
@@ -51,11 +48,8 @@ impl Log {
         if self.ready && progress.ready.is_none() && progress.steps.iter().any(troubled) {
             self.ready = false;
             let reason = progress.headline();
-            journal::record(
-                Kind::NoLongerReady,
-                Fields { reason: &reason, ..fields },
-                &format!("no longer ready: {reason}"),
-            );
+            let message = format!("no longer ready: {reason}");
+            journal::record(Kind::NoLongerReady, Fields { reason: &reason, ..fields }, &message);
         }
         for step in &progress.steps {
             let is_goal = step.state == State::Satisfied && progress.ready.as_ref() == Some(&step.reason);
@@ -82,12 +76,8 @@ impl Log {
         };
         let message = format!("{name}: {prefix}{reason}");
         let Some(said) = self.said.get_mut(name).filter(|said| said.state == *state) else {
-            let said = LastEntry {
-                state: *state,
-                reason: reason.clone(),
-                at: now,
-                reminders: Backoff::new(LATER_REMINDERS, now),
-            };
+            let reminders = Backoff::new(LATER_REMINDERS, now);
+            let said = LastEntry { state: *state, reason: reason.clone(), at: now, reminders };
             self.said.insert(name.clone(), said);
             return Some((kind, message));
         };
@@ -95,10 +85,8 @@ impl Log {
         if *state != State::Satisfied && waited >= FIRST_REMINDER && now >= said.reminders.until {
             said.reminders.pause(now);
             let waited = humantime::format_duration(Duration::from_secs(waited.as_secs()));
-            return Some((
-                Kind::StillWaiting,
-                format!("{name}: still {} after {waited}: {reason}", state.word()),
-            ));
+            let message = format!("{name}: still {} after {waited}: {reason}", state.word());
+            return Some((Kind::StillWaiting, message));
         }
         if said.reason == *reason || now - said.at < MIN_REWORD_INTERVAL {
             return None;

@@ -77,11 +77,10 @@ pub fn read() -> Status {
     let down = |summary| Status { summary, ..Status::default() };
     match read_live(&path) {
         Ok(Some((status, age))) if age <= FROZEN_AFTER => status,
-        Ok(Some((status, age))) => Status {
-            running: true,
-            pid: status.pid,
-            ..down(format!("nodestrap has not responded for {}s", age.as_secs()))
-        },
+        Ok(Some((status, age))) => {
+            let summary = format!("nodestrap has not responded for {}s", age.as_secs());
+            Status { running: true, pid: status.pid, ..down(summary) }
+        }
         Err(error) if error.kind() != io::ErrorKind::NotFound => {
             down(format!("cannot read {}: {error}", path.display()))
         }
@@ -111,9 +110,8 @@ fn read_live(path: &Path) -> io::Result<Option<(Status, Duration)>> {
         match file.try_lock_shared() {
             Err(TryLockError::WouldBlock) => {
                 // After the clock is set back the time lies ahead, which is no sign of life either.
-                let age = clock::wall()
-                    .duration_since(file.metadata()?.modified()?)
-                    .unwrap_or_else(|ahead| ahead.duration());
+                let elapsed = clock::wall().duration_since(file.metadata()?.modified()?);
+                let age = elapsed.unwrap_or_else(|ahead| ahead.duration());
                 return Ok(Some((serde_json::from_str(&io::read_to_string(file)?)?, age)));
             }
             Err(TryLockError::Error(error)) => return Err(error),
@@ -139,10 +137,8 @@ impl Publisher {
     pub fn new() -> Option<Self> {
         let path = path();
         if matches!(read_live(&path), Ok(Some(_))) {
-            journal::note(
-                Kind::Unreported,
-                &format!("another nodestrap keeps {}; this one will not", path.display()),
-            );
+            let message = format!("another nodestrap keeps {}; this one will not", path.display());
+            journal::note(Kind::Unreported, &message);
             return None;
         }
         Some(Self { path, file: None, folder: None, published: None, touched: clock::now(), warned: false })
@@ -159,11 +155,9 @@ impl Publisher {
                 .or_else(|_| self.write_in_its_place(progress))
                 .map(|file| self.file = Some(file)),
         };
+        let lock_folder = || open_folder(&self.path).ok().filter(|folder| folder.try_lock().is_ok());
         self.folder = match self.file {
-            None => self
-                .folder
-                .take()
-                .or_else(|| open_folder(&self.path).ok().filter(|folder| folder.try_lock().is_ok())),
+            None => self.folder.take().or_else(lock_folder),
             Some(_) => None,
         };
         (self.published, self.touched) = (Some(progress.clone()), clock::now());
@@ -183,6 +177,7 @@ impl Publisher {
     }
 
     fn write(&self, progress: &Progress) -> io::Result<File> {
+        let rfc3339 = |time| humantime::format_rfc3339_seconds(time).to_string();
         let rows = progress.steps.iter().map(|step| StepRow {
             name: step.name.clone(),
             state: step.state,
@@ -190,7 +185,7 @@ impl Publisher {
             code: step.detail.as_ref().map(|detail| detail.code.to_owned()),
             objects: step.detail.iter().flat_map(|detail| detail.objects.clone()).collect(),
             remedy: step.detail.as_ref().map(|detail| detail.remedy.clone()),
-            since: humantime::format_rfc3339_seconds(step.since).to_string(),
+            since: rfc3339(step.since),
             optional: step.optional,
             messages: Vec::new(),
         });
@@ -200,9 +195,7 @@ impl Publisher {
             summary: progress.headline(),
             node: progress.node.clone(),
             pid: Some(std::process::id()),
-            credentials_expire: progress
-                .credentials_expire
-                .map(|end| humantime::format_rfc3339_seconds(end).to_string()),
+            credentials_expire: progress.credentials_expire.map(rfc3339),
             steps: rows.collect(),
         };
         self.path.parent().map(fs::create_dir_all).transpose()?;
@@ -216,11 +209,10 @@ impl Publisher {
     }
 
     fn write_messages(&self, progress: &Progress) -> io::Result<()> {
-        let messages = progress
-            .steps
-            .iter()
-            .filter_map(|step| Some((&step.name, step.detail.as_ref()?.withheld.as_ref()?.reveal())));
-        let (messages, path) = (BTreeMap::from_iter(messages), self.path.with_file_name(MESSAGES_FILE));
+        let details = progress.steps.iter().filter_map(|step| Some((&step.name, step.detail.as_ref()?)));
+        let messages = details.filter_map(|(name, detail)| Some((name, detail.withheld.as_ref()?.reveal())));
+        let messages = BTreeMap::from_iter(messages);
+        let path = self.path.with_file_name(MESSAGES_FILE);
         if messages.is_empty() {
             return fs::remove_file(&path).or_else(|error| if path.exists() { Err(error) } else { Ok(()) });
         }

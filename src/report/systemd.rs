@@ -33,10 +33,9 @@ pub struct Notifier {
 
 impl Notifier {
     pub fn new() -> Self {
+        let name = std::env::var_os("NOTIFY_SOCKET").filter(|name| !name.is_empty());
         Self {
-            socket: std::env::var_os("NOTIFY_SOCKET")
-                .filter(|name| !name.is_empty())
-                .and_then(|name| address(&name).inspect_err(report).ok()),
+            socket: name.and_then(|name| address(&name).inspect_err(report).ok()),
             status: String::new(),
             ready: false,
             is_full: false,
@@ -107,9 +106,8 @@ impl Notifier {
 
 /// A path, or `@` and a name in the abstract namespace.
 fn address(name: &OsStr) -> io::Result<SocketAddr> {
-    name.as_bytes()
-        .strip_prefix(b"@")
-        .map_or_else(|| SocketAddr::from_pathname(name), SocketAddr::from_abstract_name)
+    let abstract_name = name.as_bytes().strip_prefix(b"@");
+    abstract_name.map_or_else(|| SocketAddr::from_pathname(name), SocketAddr::from_abstract_name)
 }
 
 fn report(error: &io::Error) {

@@ -26,13 +26,8 @@ pub struct Metrics {
 
 impl Metrics {
     pub fn new(started: Instant) -> Self {
-        Self {
-            started,
-            figures: Figures::default(),
-            published: watch::Sender::default(),
-            server: None,
-            due: None,
-        }
+        let published = watch::Sender::default();
+        Self { started, figures: Figures::default(), published, server: None, due: None }
     }
 
     pub fn listen_on(&mut self, address: Option<SocketAddr>) {

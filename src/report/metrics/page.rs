@@ -78,11 +78,7 @@ impl Collector for Figures {
         write("drifted_objects", "Applied objects that differ from their manifests.", Gauge, drifted)?;
         write("api_errors", "Requests that failed.", Counter, errors.into())?;
         write("time_to_ready_seconds", "From the start of the service to its first ready.", Gauge, startup)?;
-        write(
-            "credentials_expiry_timestamp_seconds",
-            "When the client certificate ends.",
-            Gauge,
-            seconds(expiry),
-        )
+        let expiry = seconds(expiry);
+        write("credentials_expiry_timestamp_seconds", "When the client certificate ends.", Gauge, expiry)
     }
 }
