@@ -6,7 +6,7 @@ use crate::lab::*;
 
 #[test]
 fn a_write_gets_through_two_webhooks_that_never_answer() {
-    let lab = Lab::start(&V1_34);
+    let lab = Lab::borrow();
     lab.add_node("cp-1 marked");
     let _hooks =
         ["mutating", "validating"].map(|kind| SilentWebhook::register(&lab, kind, "nodes", "Ignore", 10));
@@ -38,7 +38,7 @@ fn a_type_that_is_throttled_holds_up_no_other() {
 
 #[test]
 fn the_first_of_ninety_failing_writes_is_shown_and_the_verdict_goes_long_before_the_last() {
-    let lab = Lab::start(&V1_34);
+    let lab = Lab::borrow();
     lab.add_node("cp-1 marked");
     lab.host("cp-1", QUICK).bootstrap();
     let _hook = SilentWebhook::register(&lab, "validating", "configmaps", "Fail", 2);
@@ -94,7 +94,7 @@ fn a_write_that_hangs_withdraws_the_verdict_before_its_deadline() {
 
 #[test]
 fn a_node_that_refuses_the_infra_label_is_named_and_the_next_one_taken() {
-    let lab = Lab::start(&V1_34);
+    let lab = Lab::borrow();
     lab.add_nodes(&["cp-1 marked", "cp-2 marked", "w1", "w2", "w3"]);
     lab.forbid_label(INFRA, &["w1"], "this one is reserved");
     for agent in ["cp-1", "cp-2"] {

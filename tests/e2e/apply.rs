@@ -15,7 +15,7 @@ fn map(name: &str, data: &str) -> String {
 }
 
 fn applies_manifests_as_projects_publish_them(release: &'static Release) {
-    let lab = Lab::start(release);
+    let lab = Lab::borrow_of(release);
     lab.add_node("cp-1 marked");
     let host = lab.host("cp-1", CONFIG);
     let widget = json!({ "apiVersion": "x.test/v1", "kind": "Widget", "metadata": { "name": "w", "namespace": "net" } });
@@ -111,7 +111,7 @@ fn a_kubeconfig_that_replaces_a_refused_one_starts_everything_again() {
 
 #[test]
 fn a_broken_api_group_stops_only_its_own_objects() {
-    let lab = Lab::start(&V1_34);
+    let lab = Lab::borrow();
     lab.add_node("cp-1 marked");
     let spec = json!({
         "group": "broken.test", "version": "v1", "groupPriorityMinimum": 1, "versionPriority": 1,

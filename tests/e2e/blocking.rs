@@ -124,7 +124,7 @@ fn a_stopped_terminal_holds_nothing_up() {
 
 #[test]
 fn twelve_hundred_rules_and_many_waits_share_a_few_connections() {
-    let lab = Lab::start(&V1_34);
+    let lab = Lab::borrow();
     lab.add_node("cp-1 marked");
     (0..200).for_each(|number| drop(lab.create(NODES, node(&format!("w{number}")))));
     let rule = |number: usize| {

@@ -5,7 +5,7 @@ use serde_json::json;
 use crate::lab::*;
 
 fn places_a_pending_pod(release: &'static Release) {
-    let lab = Lab::start(release);
+    let lab = Lab::borrow_of(release);
     lab.start_scheduler();
     lab.start_controllers("nodelifecycle");
     let marks: String = release.taints.iter().map(|key| format!(" {key}= {key}:NoSchedule")).collect();

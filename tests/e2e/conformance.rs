@@ -159,7 +159,7 @@ fn real_events(lab: &Lab, uri: &str, revision: u64) -> Vec<Value> {
 }
 
 fn answers_as_the_real_server_does(release: &'static lab::Release) {
-    let lab = Lab::start(release);
+    let lab = Lab::borrow_of(release);
     let model = std::cell::RefCell::new(Model::default());
     let server = |send| Server { send, names: BTreeMap::new(), guards: BTreeMap::new() };
     let mut real = server(Box::new(|request| {

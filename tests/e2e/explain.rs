@@ -50,7 +50,7 @@ fn a_lost_untaint_is_named_and_its_remedy_places_the_pod() {
 
 #[test]
 fn a_reverted_untaint_is_traced_to_its_writer_and_to_openshifts_scheduler() {
-    let lab = Lab::start(&V1_34);
+    let lab = Lab::borrow();
     lab.add_node(OPENSHIFT_MASTER);
     assert!(findings(&lab, "").is_empty());
     let untaint = || lab.shell(&format!("kubectl taint node cp-1 {MASTER}-"));
@@ -126,7 +126,7 @@ fn infra_labels_on_cordoned_masters_are_named_and_the_remedy_places_the_router()
 
 #[test]
 fn pods_are_grouped_by_workload_and_a_stuck_wait_tells_the_same() {
-    let lab = Lab::start(&V1_34);
+    let lab = Lab::borrow();
     lab.start_scheduler();
     lab.start_controllers("deployment,replicaset");
     lab.add_node(&format!("cp-1 {CONTROL_PLANE}= gpu=a:NoSchedule"));
@@ -160,7 +160,7 @@ fn pods_are_grouped_by_workload_and_a_stuck_wait_tells_the_same() {
 
 #[test]
 fn a_stock_kubeadm_cluster_has_no_findings() {
-    let lab = Lab::start(&V1_34);
+    let lab = Lab::borrow();
     lab.start_scheduler();
     lab.start_controllers("nodelifecycle,daemonset,deployment,replicaset");
     for words in ["cp-1 marked", "w1", "w2 cordoned"] {

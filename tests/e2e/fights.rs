@@ -51,7 +51,7 @@ fn a_label_that_returns_with_a_new_value_each_time_is_one_fight() {
 #[test]
 fn a_user_who_keeps_editing_a_machineset_undoes_nothing() {
     const MIRROR: &str = "capacity.cluster-autoscaler.kubernetes.io/taints";
-    let lab = Lab::start(&V1_34);
+    let lab = Lab::borrow();
     lab.add_node("cp-1 marked");
     lab.define("cluster.x-k8s.io", "v1beta1", "MachineSet", "Namespaced");
     let sets = "/apis/cluster.x-k8s.io/v1beta1/namespaces/default/machinesets";

@@ -9,7 +9,7 @@ const IMPAIRED: &str = "NodeWithImpairedVolumes=true:NoExecute";
 
 #[test]
 fn a_taint_evicts_the_unguarded_daemonset_and_spares_the_guarded_one() {
-    let lab = Lab::start(&V1_34);
+    let lab = Lab::borrow();
     lab.start_scheduler();
     lab.start_controllers("daemonset,taint-eviction-controller");
     lab.add_nodes(&["cp-1 marked", "worker"]);

@@ -10,8 +10,8 @@ const OPENSHIFT: &str = "machine.openshift.io";
 const UPSTREAM: &str = "cluster.x-k8s.io";
 const FROM_ZERO: &[(&str, &str)] = &[("min", "0"), ("max", "3")];
 
-fn with_sets(group: &str) -> Lab {
-    let lab = Lab::start(&V1_34);
+fn with_sets(group: &str) -> Loan {
+    let lab = Lab::borrow();
     lab.add_node("cp-1 marked");
     // As on OpenShift, the group's preferred version is one without MachineSets.
     lab.define(group, "v1", "ControlPlaneMachineSet", "Namespaced");
@@ -166,7 +166,7 @@ fn the_service_follows_an_edit_and_names_a_malformed_taint() {
 
 #[test]
 fn a_machinedeployment_stands_for_the_machinesets_that_it_owns() {
-    let lab = Lab::start(&V1_34);
+    let lab = Lab::borrow();
     lab.add_node("cp-1 marked");
     mirroring(&lab).bootstrap().says(&["this cluster has no MachineSet resources"]);
     let owner = json!({ "apiVersion": "cluster.x-k8s.io/v1beta1", "kind": "MachineDeployment", "name": "pool", "uid": "1" });

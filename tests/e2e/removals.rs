@@ -14,7 +14,7 @@ fn remover(lab: &Lab, resource: &str) -> Host {
 #[test]
 fn the_object_is_deleted_on_each_release_and_again_when_it_returns() {
     for release in [&V1_18, &V1_34] {
-        let lab = Lab::start(release);
+        let lab = Lab::borrow_of(release);
         let host = remover(&lab, "cm/it");
         ["it", "other"].iter().for_each(|name| drop(lab.create(CONFIGMAPS, configmap(name))));
         host.run("plan --exit-code").exits(1).says(&["configmap/default/it\n      - delete"]);
@@ -77,7 +77,7 @@ fn a_fight_with_its_creator_is_bounded_and_names_it() {
 
 #[test]
 fn nothing_is_deleted_that_a_record_holds_or_that_would_take_such_an_object_along() {
-    let lab = Lab::start(&V1_34);
+    let lab = Lab::borrow();
     lab.add_nodes(&["cp-1 marked", "cp-2 marked"]);
     lab.define("x.test", "v1", "Gadget", "Namespaced");
     lab.create("/api/v1/namespaces", json!({ "metadata": { "name": "shop" } }));
@@ -140,7 +140,7 @@ fn the_start_of_a_group_is_enough_as_for_kubectl() {
 
 #[test]
 fn a_type_that_may_be_misspelt_is_waited_for_and_one_that_is_not_there_counts_as_gone() {
-    let lab = Lab::start(&V1_34);
+    let lab = Lab::borrow();
     lab.define("x.test", "v1", "Gadget", "Namespaced");
     let host = remover(&lab, "cm/it");
     for (kind, is_gone) in [
@@ -167,7 +167,7 @@ fn a_type_that_may_be_misspelt_is_waited_for_and_one_that_is_not_there_counts_as
 
 #[test]
 fn a_type_that_comes_during_the_run_is_looked_at_before_ready() {
-    let lab = Lab::start(&V1_34);
+    let lab = Lab::borrow();
     let host = remover(&lab, "gadget.x.test/old");
     host.files.write("conf.d/later.toml", "[wait.installed]\nresource = 'cm/it'\nexists = true");
     let mut agent = host.start("run --once");

@@ -90,7 +90,7 @@ fn a_fight_that_starts_after_ready_is_as_cheap_and_withdraws_the_verdict() {
 
 #[test]
 fn openshifts_scheduler_is_named_before_any_fight_and_changed_when_allowed() {
-    let lab = Lab::start(&V1_34);
+    let lab = Lab::borrow();
     let scheduler = lab.add_openshift_scheduler();
     lab.add_node(OPENSHIFT_MASTER);
     with_rival(

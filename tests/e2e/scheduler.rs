@@ -71,7 +71,7 @@ fn random_pod(rng: &mut Rng, node: &str) -> Value {
 
 #[test]
 fn our_verdict_agrees_with_the_scheduler_on_every_pair() {
-    let (lab, mut rng) = (Lab::start(&V1_34), Rng::with_seed(6));
+    let (lab, mut rng) = (Lab::borrow(), Rng::with_seed(6));
     (0..NODE_COUNT).for_each(|n| lab.add_node(&random_node(&mut rng, &format!("n{n}"))));
     let pairs = 1000;
     (0..pairs)

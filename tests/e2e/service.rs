@@ -111,7 +111,7 @@ fn a_newline_from_the_server_or_the_user_cannot_forge_ready() {
 
 #[test]
 fn the_shipped_rbac_rules_are_enough_and_each_is_needed() {
-    let lab = Lab::start(&V1_34);
+    let lab = Lab::borrow();
     let shipped = concat!(env!("CARGO_MANIFEST_DIR"), "/config/rbac.yaml");
     lab.kubectl(&["apply", "-f", shipped]);
     let rules = lab.get("/apis/rbac.authorization.k8s.io/v1/clusterroles/nodestrap")["rules"].take();

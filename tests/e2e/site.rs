@@ -30,7 +30,7 @@ fn play_node(lab: &Lab) {
 
 /// Returns the site's address pool, its network settings and its Corefile.
 fn bring_up(site: &str, pod_subnet: &str) -> (Value, Value, String) {
-    let lab = Lab::start(&V1_34);
+    let lab = Lab::borrow();
     lab.start_scheduler();
     lab.start_controllers("daemonset,deployment,replicaset,serviceaccount");
     let host = lab.host("cp-1", "");

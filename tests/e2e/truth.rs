@@ -8,8 +8,8 @@ const SYSTEM_PODS: &str = "/api/v1/namespaces/kube-system/pods";
 const WAIT: &str = "[wait.x]\nresource = 'daemonset/x'\nnamespace = 'kube-system'\n";
 
 /// A cluster with no node, whose controller has said that 0 of 0 pods of `x` are available.
-fn with_idle_daemonset(pod: Value) -> Lab {
-    let lab = Lab::start(&V1_34);
+fn with_idle_daemonset(pod: Value) -> Loan {
+    let lab = Lab::borrow();
     lab.start_scheduler();
     lab.start_controllers("daemonset");
     lab.create(DAEMONSETS, workload("DaemonSet", "x", pod));
@@ -78,7 +78,7 @@ fn a_count_that_stems_from_a_node_that_has_gone_does_not_stand_for_this_one() {
 
 #[test]
 fn on_openshift_a_count_that_leaves_nodes_out_is_believed() {
-    let lab = Lab::start(&V1_34);
+    let lab = Lab::borrow();
     lab.add_openshift_scheduler();
     lab.add_nodes(&["cp-1 marked", "worker"]);
     lab.create(DAEMONSETS, workload("DaemonSet", "x", json!({})));

@@ -126,7 +126,7 @@ fn a_step_after_the_wait_does_not_start_on_the_old_rollout() {
 
 #[test]
 fn a_wait_needs_only_its_own_object_of_a_step_that_is_stuck_on_another() {
-    let lab = Lab::start(&V1_34);
+    let lab = Lab::borrow();
     lab.add_node("cp-1 marked");
     let steps = "
         apply.site.path = 'site.json'

@@ -8,7 +8,7 @@ const APPS: &str = "/apis/apps/v1/namespaces/default";
 
 #[test]
 fn one_configuration_replaces_the_whole_playbook() {
-    let lab = Lab::start(&V1_34);
+    let lab = Lab::borrow();
     lab.start_scheduler();
     lab.start_controllers("nodelifecycle,daemonset,deployment,replicaset");
     lab.create(NODES, node("cp-1 marked not-ready"));
@@ -128,7 +128,7 @@ fn conditions_are_judged_as_kubectl_judges_them() {
 
 #[test]
 fn losing_the_api_does_not_give_a_wait_new_time() {
-    let lab = Lab::start(&V1_34);
+    let lab = Lab::borrow();
     lab.add_node("cp-1 marked");
     let mut agent = lab.host("cp-1", "wait.a = { resource = 'deploy/a', timeout = '1s' }").start("run");
     agent.await_status("wait.a blocked: not done after 1s");
@@ -177,7 +177,7 @@ fn waits_by_watch_for_a_type_and_objects_that_do_not_exist_yet() {
 
 #[test]
 fn a_type_is_found_by_its_singular_name() {
-    let lab = Lab::start(&V1_34);
+    let lab = Lab::borrow();
     lab.add_node("cp-1 marked");
     let mut definition = crd("example.com", "v1", "AddressPool", "Cluster");
     definition["spec"]["names"]["singular"] = "pool".into();

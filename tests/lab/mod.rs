@@ -11,6 +11,7 @@ mod documents;
 mod helm;
 mod kubeadm;
 mod kubelet;
+mod loan;
 pub mod mutation;
 mod objects;
 mod proxy;
@@ -36,6 +37,7 @@ pub use documents::Writer;
 pub use helm::{HELM_3, HELM_4, Helm};
 pub use kubeadm::KUBEADM_CONFIG;
 pub use kubelet::NO_NETWORK;
+pub use loan::Loan;
 pub use objects::*;
 pub use proxy::{Fault, Latch, Proxy, Seen};
 pub use release::{
@@ -149,13 +151,6 @@ impl Lab {
         self.await_api();
         self.grant_admin();
         self
-    }
-
-    /// A running 1.34 without nodes, for a test whose leftovers, apart from those that [`Loan`]
-    /// clears away, concern no other test.
-    pub fn borrow() -> Loan {
-        let idle = IDLE.lock().unwrap().pop();
-        Loan(Some(idle.unwrap_or_else(|| Self::start(&V1_34))))
     }
 
     pub fn file(&self, name: &str) -> PathBuf {
@@ -371,36 +366,5 @@ impl Drop for Lab {
             let _ = child.kill();
             let _ = child.wait();
         }
-    }
-}
-
-static IDLE: Mutex<Vec<Lab>> = Mutex::new(Vec::new());
-
-/// Saves the seconds that a control plane takes to start.
-pub struct Loan(Option<Lab>);
-
-impl Deref for Loan {
-    type Target = Lab;
-
-    fn deref(&self) -> &Lab {
-        self.0.as_ref().unwrap()
-    }
-}
-
-impl Drop for Loan {
-    fn drop(&mut self) {
-        let lab = self.0.take().unwrap();
-        if std::thread::panicking() {
-            return;
-        }
-        if lab.running.lock().unwrap().contains_key("kube-scheduler") {
-            lab.kill("kube-scheduler");
-        }
-        for path in [NODES, PODS, EVENTS, DAEMONSETS, CONFIGMAPS, SECRETS, DEPLOYMENTS, JOBS, RECORDS] {
-            lab.delete(&format!("{path}?gracePeriodSeconds=0&propagationPolicy=Background"));
-        }
-        lab.call("DELETE", KUBEADM_CONFIG, &Value::Null);
-        lab.clear_audit();
-        IDLE.lock().unwrap().push(lab);
     }
 }

@@ -18,7 +18,7 @@ fn objects(site: &Site) -> Vec<Value> {
 }
 
 fn gives_the_objects_of_helm_install(release: &'static Release, helm: &'static Helm) {
-    let labs = [Lab::start(release), Lab::start(release)];
+    let labs = [Lab::borrow_of(release), Lab::borrow_of(release)];
     let ours = Site::on(&labs[0], helm);
     let theirs = Site { name: ours.name.clone(), ..Site::on(&labs[1], helm) };
     let host =
@@ -89,7 +89,7 @@ fn only_a_change_of_the_chart_or_the_values_makes_a_revision_and_plan_says_which
 
 #[test]
 fn values_may_be_templates_and_follow_the_clusters_facts() {
-    let lab = Lab::start(&V1_34);
+    let lab = Lab::borrow();
     let site = Site::on(&lab, &HELM_4);
     let host = site.machine(1, "greeting: {{ site }} {{ cluster.pod_subnet }}");
     site.configure(&host, "template = true\n[vars]\nsite = 'lyon'");

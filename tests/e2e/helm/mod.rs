@@ -18,8 +18,8 @@ use crate::lab::*;
 const CHART: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/tests/fixtures/shop");
 
 /// These tests share it, each with a namespace, a step and nodes of its own.
-static LAB: LazyLock<Lab> = LazyLock::new(|| {
-    let lab = Lab::start(&V1_34);
+static LAB: LazyLock<Loan> = LazyLock::new(|| {
+    let lab = Lab::borrow();
     lab.kubectl(&["apply", "--server-side", "--field-manager=helm", "-f", &format!("{CHART}/crds")]);
     until("the definition", || lab.exists("/apis/shop.test/v1/tills"));
     lab

@@ -45,7 +45,7 @@ fn a_password_that_slipped_into_a_key_or_a_name_is_neither_shown_nor_sent() {
 
 #[test]
 fn a_webhook_that_is_down_is_named_for_a_secret_too() {
-    let lab = Lab::start(&V1_34);
+    let lab = Lab::borrow();
     lab.add_node("cp-1 marked");
     let webhook = json!({
         "name": "guard.example.com", "admissionReviewVersions": ["v1"], "sideEffects": "None",

@@ -102,7 +102,7 @@ fn stateful_set(name: &str, claims: &str, service: &str) -> Value {
 
 #[test]
 fn what_would_take_data_with_it_is_named_and_never_deleted() {
-    let lab = own_site(&V1_34);
+    let lab = two_node_site(&V1_34);
     let volume = |path: &str| {
         let spec = json!({ "capacity": { "storage": "1Gi" }, "accessModes": ["ReadWriteOnce"], "hostPath": { "path": path } });
         object("v1", "PersistentVolume", "disk", json!({ "spec": spec }))

@@ -85,7 +85,7 @@ fn an_object_that_is_deleted_again_and_again_is_a_bounded_fight() {
 
 #[test]
 fn a_changed_field_is_drift_and_the_node_stays_ready_across_a_restart() {
-    let lab = own_site(&V1_34);
+    let lab = two_node_site(&V1_34);
     let hook = json!({
         "name": "a.x.test", "sideEffects": "None", "admissionReviewVersions": ["v1"],
         "clientConfig": { "url": "https://127.0.0.1:1", "caBundle": "Cg==" },

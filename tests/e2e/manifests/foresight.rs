@@ -73,7 +73,7 @@ fn the_cause_comes_first_when_a_jobs_template_changes() {
 
 #[test]
 fn a_plan_with_read_only_rights_says_what_the_server_could_not_check() {
-    let lab = own_site(&V1_34);
+    let lab = two_node_site(&V1_34);
     let host = machine(&lab, "cp-1", "", &[map("edited", "1"), map("changed", "1"), map("same", "1")]);
     host.bootstrap();
     edit_map(&lab, "edited", "theirs");

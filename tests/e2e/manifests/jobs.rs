@@ -28,7 +28,7 @@ fn await_recorded_end(lab: &Lab) {
 
 #[test]
 fn a_job_that_is_cleaned_up_beside_an_object_that_waits_runs_once_for_each_manifest() {
-    let lab = own_site(&V1_34);
+    let lab = two_node_site(&V1_34);
     lab.start_controllers(CONTROLLERS);
     let _webhook = SilentWebhook::register(&lab, "validating", "configmaps", "Fail", 1);
     let host = machine(&lab, "cp-1", WAIT, &[setup("1"), map("m", "1")]);
@@ -58,7 +58,7 @@ fn a_job_that_is_cleaned_up_beside_an_object_that_waits_runs_once_for_each_manif
 
 #[test]
 fn the_end_of_a_job_is_recorded_after_once_too() {
-    let lab = own_site(&V1_34);
+    let lab = two_node_site(&V1_34);
     lab.start_controllers(CONTROLLERS);
     let host = machine(&lab, "cp-1", &format!("once = true\n{WAIT}"), &[setup("1")]);
     let mut agent = host.start("run");

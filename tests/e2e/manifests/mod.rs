@@ -31,9 +31,8 @@ fn site() -> Loan {
     lab
 }
 
-/// For a test that leaves more behind than a borrowed one may have.
-fn own_site(release: &'static Release) -> Lab {
-    let lab = Lab::start(release);
+fn two_node_site(release: &'static Release) -> Loan {
+    let lab = Lab::borrow_of(release);
     lab.add_nodes(&["cp-1 marked", "cp-2 marked"]);
     lab
 }

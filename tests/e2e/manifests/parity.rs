@@ -220,7 +220,7 @@ fn remove_old_defaults(value: &mut Value, edited: &Value) {
 
 #[test]
 fn an_ordinary_edit_ends_where_kubectl_apply_ends_whichever_tool_made_the_object() {
-    let (lab, kinds) = (own_site(&V1_34), kinds());
+    let (lab, kinds) = (two_node_site(&V1_34), kinds());
     machine(&lab, "cp-1", "", &[differential::definition(), gadget("first", json!({}))]).bootstrap();
     lab.delete(RECORD);
     ["theirs", "ours"].iter().for_each(|name| drop(lab.kubectl(&["create", "namespace", name])));

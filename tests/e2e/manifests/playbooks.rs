@@ -152,7 +152,7 @@ fn a_rolling_update_that_someone_else_has_tuned_is_removed_only_with_force() {
 
 #[test]
 fn a_custom_resources_key_with_nothing_under_it_is_left_out() {
-    let lab = own_site(&V1_34);
+    let lab = two_node_site(&V1_34);
     let definition = gadgets(
         json!({ "peers": { "type": "array", "items": { "type": "string" } }, "size": { "type": "integer" } }),
     );
@@ -184,7 +184,7 @@ fn a_variable_that_is_there_twice_is_refused_at_load_unless_both_agree() {
 
 #[test]
 fn a_token_secret_is_created_only_once_its_account_exists() {
-    let lab = own_site(&V1_34);
+    let lab = two_node_site(&V1_34);
     lab.start_controllers("serviceaccount-token");
     // The first try at the account fails, so the order of kinds alone is not enough.
     let proxy = Proxy::once(

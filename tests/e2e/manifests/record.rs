@@ -109,7 +109,7 @@ fn a_record_that_cannot_be_read_stops_once_and_every_write() {
 
 #[test]
 fn a_step_too_large_for_a_record_is_applied_without_one() {
-    let lab = Lab::start(&V1_34);
+    let lab = Lab::borrow();
     lab.add_node("cp-1 marked");
     let objects = Vec::from_iter((0..1900).map(|number| map(&format!("{number:0>253}"), "1")));
     let host = machine(&lab, "cp-1", "prune = true", &objects);
@@ -119,7 +119,7 @@ fn a_step_too_large_for_a_record_is_applied_without_one() {
 
 #[test]
 fn the_rights_of_the_first_manual_reach_ready_and_those_in_rbac_yaml_keep_a_record() {
-    let lab = own_site(&V1_34);
+    let lab = two_node_site(&V1_34);
     let kubeconfig = account(&lab, "narrow", &["configmaps: get create patch", "jobs: get create patch"]);
     let host = machine(&lab, "cp-1", "", &[map("m", "1"), job("j", "1", json!({}))]).using(&kubeconfig);
     let mut agent = host.serve();
@@ -156,7 +156,7 @@ fn the_rights_of_the_first_manual_reach_ready_and_those_in_rbac_yaml_keep_a_reco
 
 #[test]
 fn without_a_record_a_rotated_secret_is_not_taken_for_drift() {
-    let lab = own_site(&V1_34);
+    let lab = two_node_site(&V1_34);
     let secret = |value: &str| {
         [object("v1", "Secret", "s", json!({ "stringData": { "theirs": "1", "rotated": value } }))]
     };

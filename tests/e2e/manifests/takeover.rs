@@ -5,7 +5,7 @@ use super::*;
 #[test]
 #[ignore = "builds the first release: make test-compatibility"]
 fn the_releases_objects_are_taken_over_with_no_write_and_so_no_restart() {
-    let lab = own_site(&V1_34);
+    let lab = two_node_site(&V1_34);
     let secret = object("v1", "Secret", "s", json!({ "stringData": { "a": "b" } }));
     let app = with(workload("Deployment", "app", json!({})), json!({ "spec": { "replicas": 1 } }));
     let keys = "[apply.net]\npath = 'net.yaml'\n[tolerate.net]\nnamespace = 'net'\ndaemonset = 'plugin'\ntaints = ['a']";
@@ -35,7 +35,7 @@ fn the_releases_objects_are_taken_over_with_no_write_and_so_no_restart() {
 #[test]
 #[ignore = "builds the first release: make test-compatibility"]
 fn what_the_release_set_up_with_the_rights_of_its_manual_stays_ready() {
-    let lab = own_site(&V1_34);
+    let lab = two_node_site(&V1_34);
     let kubeconfig = account(&lab, "narrow", &["deployments: get create patch", "secrets: get create patch"]);
     let secret = object("v1", "Secret", "s", json!({ "stringData": { "a": "b" } }));
     let host =

@@ -147,7 +147,7 @@ fn what_the_server_rewrites_is_applied_once(lab: &Lab) {
 }
 
 fn the_server_judges(release: &'static Release) {
-    let lab = own_site(release);
+    let lab = two_node_site(release);
     for case in [
         empty_values_are_written_to_objects_that_exist,
         changes_that_look_like_defaults_are_noticed_and_put_back,
@@ -187,7 +187,7 @@ fn a_manifest_that_is_only_part_of_an_object_takes_nothing_from_kubectl() {
 
 #[test]
 fn an_aggregated_role_gets_a_new_label_and_keeps_its_rules() {
-    let lab = own_site(&V1_34);
+    let lab = two_node_site(&V1_34);
     lab.start_controllers("clusterrole-aggregation-controller");
     let selectors = json!([{ "matchLabels": { "rbac.authorization.k8s.io/aggregate-to-view": "true" } }]);
     let rest = json!({ "aggregationRule": { "clusterRoleSelectors": selectors }, "rules": [] });
@@ -227,7 +227,7 @@ fn a_repair_by_tolerate_is_no_conflict_with_a_later_manifest() {
 
 #[test]
 fn an_unchanged_restart_writes_nothing_and_passes_while_a_webhook_is_down() {
-    let lab = own_site(&V1_34);
+    let lab = two_node_site(&V1_34);
     let secret = object("v1", "Secret", "s", json!({ "stringData": { "a": "b" } }));
     let host = machine(&lab, "cp-1", "force = true", &[map("a", "1"), map("b", "1"), secret]);
     host.bootstrap();

@@ -18,7 +18,7 @@ fn an_object_that_is_being_deleted_is_awaited_and_then_created() {
 
 #[test]
 fn objects_go_out_side_by_side_and_only_the_one_that_waits_is_tried_again() {
-    let lab = own_site(&V1_34);
+    let lab = two_node_site(&V1_34);
     let latch = Latch::default();
     let held = latch.clone();
     let proxy = Proxy::start(&lab, move |seen| match seen.is_write() && seen.path.contains("/m-0?") {
@@ -64,7 +64,7 @@ fn a_version_that_kubernetes_has_dropped_is_named_as_removed() {
 
 #[test]
 fn a_definition_and_its_instance_get_a_new_field_in_one_upgrade() {
-    let lab = own_site(&V1_34);
+    let lab = two_node_site(&V1_34);
     let text = json!({ "type": "string" });
     let host = machine(&lab, "cp-1", "", &[gadgets(json!({ "a": text })), gadget("g", json!({ "a": "1" }))]);
     host.bootstrap();

@@ -21,7 +21,7 @@ fn a_patch_leaves_what_kubectl_patch_leaves_and_is_made_once() {
 
 #[test]
 fn a_patch_waits_for_the_type_and_the_object_and_merges_into_a_custom_resource() {
-    let lab = Lab::start(&V1_24);
+    let lab = Lab::borrow_of(&V1_24);
     lab.add_node("cp-1 marked");
     let host = lab.host(
         "cp-1",
@@ -43,7 +43,7 @@ fn a_patch_waits_for_the_type_and_the_object_and_merges_into_a_custom_resource()
 #[test]
 fn a_misspelt_field_blocks_it_on_each_release() {
     for release in [&V1_18, &V1_34] {
-        let lab = Lab::start(release);
+        let lab = Lab::borrow_of(release);
         lab.add_node("cp-1 marked");
         lab.create(DEPLOYMENTS, workload("Deployment", "web", json!({})));
         let host = lab.host(
@@ -62,7 +62,7 @@ fn a_misspelt_field_blocks_it_on_each_release() {
 
 #[test]
 fn removing_what_is_not_there_writes_nothing_even_on_1_18() {
-    let lab = Lab::start(&V1_18);
+    let lab = Lab::borrow_of(&V1_18);
     lab.add_node("cp-1 marked");
     lab.create(CONFIGMAPS, configmap("it"));
     let patch = json!({ "metadata": { "labels": { "gone": null } }, "data": { "a": "ours" } });

@@ -81,7 +81,7 @@ fn a_folded_patch_is_put_back_by_the_agent_in_force_alone_and_leaves_with_its_ta
 
 #[test]
 fn a_patch_that_shortens_a_custom_resources_list_is_made() {
-    let lab = Lab::start(&V1_34);
+    let lab = Lab::borrow();
     lab.add_node("cp-1 marked");
     lab.define("x.test", "v1", "Gadget", "Namespaced");
     let path = "/apis/x.test/v1/namespaces/default/gadgets";

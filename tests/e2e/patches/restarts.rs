@@ -12,7 +12,7 @@ fn is_due(lab: &Lab) -> bool {
 
 #[test]
 fn kubeadms_own_rewrite_is_patched_again_and_rolls_kube_proxy_once_more() {
-    let lab = Lab::start(&V1_34);
+    let lab = Lab::borrow();
     lab.add_node("cp-1 marked");
     lab.kubeadm("addon kube-proxy", "10.50.0.0/16");
     let more = "namespace = 'kube-system'\nrestart = ['daemonset/kube-proxy']";

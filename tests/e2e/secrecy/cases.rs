@@ -72,7 +72,7 @@ fn plan_shows_a_secrets_values_only_with_show_secrets() {
 
 #[test]
 fn a_policys_denial_deletes_nothing_whatever_words_the_variables_hold() {
-    let lab = Lab::start(&V1_34);
+    let lab = Lab::borrow();
     lab.add_node("cp-1 marked");
     let map = "{apiVersion: v1, kind: ConfigMap, metadata: {name: it}, data: {a: '{{ x }}'} }";
     templated(&lab, "", "first", map).bootstrap();
@@ -151,7 +151,7 @@ fn helms_refusals_name_their_object_and_cause_whatever_the_values_are() {
 
 #[test]
 fn a_policys_denial_of_a_workloads_pods_does_not_quote_them() {
-    let lab = Lab::start(&V1_34);
+    let lab = Lab::borrow();
     lab.add_node("cp-1 marked");
     lab.start_controllers("deployment,replicaset");
     let rule =

@@ -8,8 +8,8 @@ use serde_json::{Value, json};
 use crate::lab::*;
 
 /// A control plane whose policy `echo` denies a ConfigMap with the key `deny`, and quotes it as it is and was.
-fn site() -> Lab {
-    let lab = Lab::start(&V1_34);
+fn site() -> Loan {
+    let lab = Lab::borrow();
     lab.add_node("cp-1 marked");
     let rule = json!({ "apiGroups": [""], "apiVersions": ["v1"], "operations": ["CREATE", "UPDATE"], "resources": ["configmaps"] });
     let validation = json!({
@@ -24,7 +24,7 @@ fn site() -> Lab {
 
 /// Everything that a service with blocked steps shows to anyone, once each of `steps` has a code.
 fn shown_by_service(lab: &Lab, host: &Host, steps: &[String]) -> (Value, String) {
-    let mut agent = host.start("run");
+    let mut agent = host.start("run -vv");
     let status = wait_for("each step to fail", || {
         let status = host.run("status --json").json();
         let has_failed = |name: &String| {
