@@ -19,9 +19,6 @@ use crate::report::journal::{self, Kind};
 const EVENT_FLUSH_AFTER_SIGNAL: Duration = Duration::from_millis(300);
 const EVENT_FLUSH_TIMEOUT: Duration = Duration::from_secs(3);
 
-/// How long writes that are under way may delay the switch to a new graph.
-const SWITCH_TIMEOUT: Duration = Duration::from_millis(300);
-
 /// The entry with which a run ends that is not ready.
 type ExitMessage = Option<(Kind, String)>;
 
@@ -128,7 +125,7 @@ async fn take_up(update: Update, runner: &mut Runner, reporter: &mut Reporter) {
         ),
         Update::Loaded(Loaded { graph, cluster, metrics })
         | Update::Reloaded(Ok(Loaded { graph, cluster, metrics })) => {
-            runner.stop(reporter, SWITCH_TIMEOUT).await;
+            runner.stop(reporter).await;
             reporter.switch_to(&cluster, &graph, metrics);
             runner.switch_to(graph, cluster);
             if is_reload {

@@ -22,6 +22,7 @@ use crate::clock::{self, Instant};
 
 /// Leaves room for the report and for signals when a step needs no I/O to keep going.
 const EVENTS_PER_TURN: usize = 16;
+const STOP_TIMEOUT: Duration = Duration::from_millis(300);
 
 /// Why [`Runner::run`] returned.
 pub enum End {
@@ -60,8 +61,8 @@ impl Runner {
         Self { graph, runs, reporter, inherited: Vec::new(), generation: cluster.generation(), cluster }
     }
 
-    /// Stops every step. Writes that are under way get `grace` to finish, so that they are reported.
-    pub async fn stop(&mut self, observer: &mut dyn Observer, grace: Duration) {
+    /// Stops every step. Writes that are under way get a moment to finish, so that they are reported.
+    pub async fn stop(&mut self, observer: &mut dyn Observer) {
         self.inherited.extend(self.runs.iter_mut().flat_map(|(run, _)| run.dependencies.drain(..)));
         let stopped = poll_fn(|cx| {
             let mut has_work = false;
@@ -72,7 +73,7 @@ impl Runner {
             }
             if has_work { Poll::Pending } else { Poll::Ready(()) }
         });
-        let _ = tokio::time::timeout(grace, stopped).await;
+        let _ = tokio::time::timeout(STOP_TIMEOUT, stopped).await;
     }
 
     /// After [`Self::stop`], it runs this graph. A watch stays open if one of the new steps needs it.

@@ -4,12 +4,14 @@ use std::cell::{Cell, RefCell};
 use std::rc::Rc;
 use std::time::Duration;
 
+use bytes::Bytes;
 use futures::future::LocalBoxFuture;
+use tokio::sync::mpsc::{UnboundedSender, unbounded_channel};
 use tokio::task::JoinHandle;
 
 use super::auditor::Auditor;
 use super::manifests;
-use super::network::{Connection, Link};
+use super::network::{Connection, Link, Reply};
 use super::world::World;
 use crate::api::machine::Machine;
 use crate::api::transport::{Endpoint, Transport};
@@ -17,7 +19,7 @@ use crate::api::{Error, Identity};
 use crate::cache::Cluster;
 use crate::change::Change;
 use crate::config::Config;
-use crate::graph::{Observer, Progress, Runner};
+use crate::graph::{Graph, Observer, Progress, Runner};
 use crate::input::{Place, text};
 use crate::manifests::Content;
 use crate::steps;
@@ -30,7 +32,7 @@ pub struct Agent {
     pub edition: Cell<usize>,
     pub revision: Cell<u64>,
     pub has_new_credentials: Rc<Cell<bool>>,
-    process: RefCell<Option<(JoinHandle<()>, Rc<Auditor>)>>,
+    process: RefCell<Option<Process>>,
 }
 
 impl Agent {
@@ -51,50 +53,98 @@ impl Agent {
     }
 
     pub fn is_ready(&self) -> bool {
-        self.process.borrow().as_ref().is_some_and(|(_, auditor)| auditor.is_ready.get())
+        self.process.borrow().as_ref().is_some_and(|process| process.auditor().is_ready.get())
     }
 
     pub fn kill(&self) {
-        if let Some((task, auditor)) = self.process.take() {
-            task.abort();
-            auditor.is_dead.set(true);
+        if let Some(process) = self.process.take() {
+            process.task.abort();
+            process.auditor().is_dead.set(true);
         }
     }
 
-    /// A reload is a new runner on a new view of the cluster too.
     pub fn start(&self) {
         self.kill();
-        let (world, edition) = (&self.world, self.edition.get());
-        world.note(|| format!("{}: starts with edition {edition}", self.node));
-        let place = Place::named("the scenario");
-        let config =
-            Config::parse(&world.scenario.configuration(edition, self.revision.get()), &place).unwrap();
+        let edition = self.edition.get();
+        self.world.note(|| format!("{}: starts with edition {edition}", self.node));
+        let auditor = Auditor::new(&self.world, self.node.clone(), edition);
+        let mut observer = Reports::to(&self.world, &auditor);
+        let connection = Connection { world: self.world.clone(), link: self.link.clone(), auditor };
+        let machine = SimulatedMachine {
+            connection: Rc::new(connection.into()),
+            has_new_credentials: self.has_new_credentials.clone(),
+        };
+        let cluster = Cluster::new(machine.clone());
+        let mut runner = Runner::new(self.graph(), cluster.clone());
+        let (reloads, mut graphs) = unbounded_channel();
+        let connection = machine.connection.clone();
+        let task = tokio::task::spawn_local(async move {
+            loop {
+                let (graph, edition) = tokio::select! {
+                    biased;
+                    Some(next) = graphs.recv() => next,
+                    _ = runner.run(&mut observer, false) => panic!("the service ended"),
+                };
+                runner.stop(&mut observer).await;
+                observer.auditor.is_dead.set(true);
+                // The new graph gets its own auditor, so nothing that was read before the reload counts as fresh.
+                let auditor = Auditor::new(&observer.world, observer.auditor.node.clone(), edition);
+                observer = Reports::to(&observer.world, &auditor);
+                machine.connection.borrow_mut().auditor = auditor;
+                runner.switch_to(graph, cluster.clone());
+            }
+        });
+        self.process.replace(Some(Process { task, connection, reloads }));
+    }
+
+    /// The process keeps its connection and its caches. One that is down starts.
+    pub fn reload(&self) {
+        let Some(reloads) = self.process.borrow().as_ref().map(|process| process.reloads.clone()) else {
+            return self.start();
+        };
+        self.world.note(|| format!("{}: reloads to edition {}", self.node, self.edition.get()));
+        assert!(reloads.send((self.graph(), self.edition.get())).is_ok());
+    }
+
+    fn graph(&self) -> Graph {
+        let edition = self.edition.get();
+        let text = self.world.scenario.configuration(edition, self.revision.get());
+        let config = Config::parse(&text, &Place::named("the scenario")).unwrap();
         let inputs = Inputs::load(&config).unwrap();
         inputs.files.keep("site.json".as_ref(), &text::join(manifests::of(edition), "\n"));
-        let content = Content::load(&config, &inputs, None).unwrap();
-        let auditor = Auditor::new(world, self.node.clone(), edition);
-        let connection =
-            Connection { world: world.clone(), link: self.link.clone(), auditor: auditor.clone() };
-        let machine = SimulatedMachine { connection, has_new_credentials: self.has_new_credentials.clone() };
-        let mut runner = Runner::new(steps::build(&config, content).unwrap(), Cluster::new(machine));
-        let mut observer =
-            Reports { world: world.clone(), auditor: auditor.clone(), headline: String::new() };
-        let task = tokio::task::spawn_local(async move {
-            runner.run(&mut observer, false).await;
-            panic!("the service ended");
-        });
-        self.process.replace(Some((task, auditor)));
+        steps::build(&config, Content::load(&config, &inputs, None).unwrap()).unwrap()
     }
 }
 
+struct Process {
+    task: JoinHandle<()>,
+    connection: Rc<RefCell<Connection>>,
+    /// Each graph goes with its edition.
+    reloads: UnboundedSender<(Graph, usize)>,
+}
+
+impl Process {
+    fn auditor(&self) -> Rc<Auditor> {
+        self.connection.borrow().auditor.clone()
+    }
+}
+
+#[derive(Clone)]
 struct SimulatedMachine {
-    connection: Connection,
+    connection: Rc<RefCell<Connection>>,
     has_new_credentials: Rc<Cell<bool>>,
+}
+
+impl Transport for SimulatedMachine {
+    fn send(&self, request: http::Request<Bytes>) -> LocalBoxFuture<'_, Reply> {
+        let connection = self.connection.borrow().clone();
+        Box::pin(async move { connection.send(request).await })
+    }
 }
 
 impl Machine for SimulatedMachine {
     fn endpoint(&self) -> LocalBoxFuture<'_, Result<Endpoint, Error>> {
-        let transport: Box<dyn Transport> = Box::new(self.connection.clone());
+        let transport: Box<dyn Transport> = Box::new(self.clone());
         Box::pin(async {
             Ok(Endpoint { transport, server: "the model".into(), proxy: None, validity: None })
         })
@@ -106,7 +156,10 @@ impl Machine for SimulatedMachine {
 
     fn identity(&self) -> LocalBoxFuture<'_, Result<Identity, Error>> {
         Box::pin(async {
-            Ok(Identity { name: self.connection.auditor.node.clone(), origin: "the scenario".into() })
+            Ok(Identity {
+                name: self.connection.borrow().auditor.node.clone(),
+                origin: "the scenario".into(),
+            })
         })
     }
 }
@@ -115,6 +168,12 @@ struct Reports {
     world: Rc<World>,
     auditor: Rc<Auditor>,
     headline: String,
+}
+
+impl Reports {
+    fn to(world: &Rc<World>, auditor: &Rc<Auditor>) -> Self {
+        Self { world: world.clone(), auditor: auditor.clone(), headline: String::new() }
+    }
 }
 
 impl Observer for Reports {

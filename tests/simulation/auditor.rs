@@ -1,4 +1,4 @@
-//! Checks one process of one agent after each of its writes and each of its reports.
+//! Checks one graph of one agent after each of its writes and each of its reports.
 
 use std::cell::{Cell, RefCell};
 use std::collections::BTreeMap;

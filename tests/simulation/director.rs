@@ -87,7 +87,7 @@ impl Director {
             }
             Action::Reload { agent, edition } => {
                 self.agent(agent).edition.set(edition);
-                self.agent(agent).start();
+                self.agent(agent).reload();
             }
             Action::NewCredentials { agent } => self.agent(agent).has_new_credentials.set(true),
             Action::Fault { agent, fault, writes_only, skip, count } => {

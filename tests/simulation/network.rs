@@ -7,7 +7,6 @@ use std::time::Duration;
 
 use bytes::Bytes;
 use futures::StreamExt;
-use futures::future::LocalBoxFuture;
 use serde_json::json;
 use tokio::sync::Notify;
 use tokio::time::{sleep, timeout_at};
@@ -18,7 +17,7 @@ use super::model::{self, Request};
 use super::others;
 use super::scenario::Fault;
 use super::world::World;
-use crate::api::transport::{Body, Transport};
+use crate::api::transport::Body;
 use crate::clock::{self, Instant};
 
 const LATENCY_MS: u64 = 8;
@@ -79,7 +78,7 @@ pub struct Connection {
     pub auditor: Rc<Auditor>,
 }
 
-type Reply = Result<http::Response<Body>, BoxError>;
+pub type Reply = Result<http::Response<Body>, BoxError>;
 
 fn reply(code: u16, body: String) -> Reply {
     Ok(http::Response::builder().status(code).body(futures::stream::iter([Ok(body.into())]).boxed_local())?)
@@ -98,26 +97,22 @@ impl Drop for UnderWay<'_> {
     }
 }
 
-impl Transport for Connection {
-    fn send(&self, request: http::Request<Bytes>) -> LocalBoxFuture<'_, Reply> {
+impl Connection {
+    pub async fn send(&self, request: http::Request<Bytes>) -> Reply {
         let content_type = request.headers().get("content-type").map_or("", |value| value.to_str().unwrap());
         let body = serde_json::from_slice(request.body()).unwrap_or_default();
         let request = Request::new(request.method().as_str(), &request.uri().to_string(), content_type, body);
-        Box::pin(async move {
-            let under_way = UnderWay(&self.auditor, self.auditor.count_request());
-            self.auditor.under_way.borrow_mut().insert(under_way.1, self.world.now());
-            self.link.requests.update(|count| count + 1);
-            if !request.is_write() {
-                return self.clone().deliver(request, 0).await;
-            }
-            self.link.last_write.set(Some(clock::now()));
-            // In a task of its own, as a write that has been sent arrives whatever becomes of its sender.
-            tokio::task::spawn_local(self.clone().deliver(request, self.auditor.basis.get())).await?
-        })
+        let under_way = UnderWay(&self.auditor, self.auditor.count_request());
+        self.auditor.under_way.borrow_mut().insert(under_way.1, self.world.now());
+        self.link.requests.update(|count| count + 1);
+        if !request.is_write() {
+            return self.clone().deliver(request, 0).await;
+        }
+        self.link.last_write.set(Some(clock::now()));
+        // In a task of its own, as a write that has been sent arrives whatever becomes of its sender.
+        tokio::task::spawn_local(self.clone().deliver(request, self.auditor.basis.get())).await?
     }
-}
 
-impl Connection {
     async fn deliver(self, request: Request, basis: usize) -> Reply {
         let (world, fault) = (&self.world, self.link.fault_for(&request));
         if let Some(fault) = fault {
