@@ -1,0 +1,68 @@
+//! What a reload and a new fact keep, and what they must not.
+
+use serde_json::json;
+
+use crate::lab::*;
+
+const CONFIG: &str = "untaint.settle = '0s'\n[apply.all]\npath = 'all.yaml.j2'\n";
+
+fn write_map(host: &Host, value: &str) {
+    let map = format!("{{apiVersion: v1, kind: ConfigMap, metadata: {{name: m}}, data: {{a: '{value}'}} }}");
+    host.files.write("all.yaml.j2", map);
+}
+
+fn await_map(lab: &Lab, value: &str) {
+    until(value, || lab.call("GET", &format!("{CONFIGMAPS}/m"), &json!(null)).1["data"]["a"] == value);
+}
+
+/// How many times the API was probed, and how many watches on nodes and on our ConfigMaps were opened.
+fn starts(proxy: &Proxy) -> [usize; 3] {
+    let seen = proxy.seen();
+    let watches = |path| seen.iter().filter(|seen| seen.is_watch() && seen.path.starts_with(path)).count();
+    [seen.iter().filter(|seen| seen.path == "/readyz").count(), watches(NODES), watches(CONFIGMAPS)]
+}
+
+#[test]
+fn a_reload_and_a_new_fact_keep_the_connection_and_the_watches() {
+    let lab = Lab::borrow();
+    lab.add_node("cp-1 marked");
+    lab.upload_facts("10.1.0.0/16");
+    let proxy = Proxy::start(&lab, |_| Fault::None);
+    let host = lab.host("cp-1", CONFIG).using(&proxy.kubeconfig);
+    write_map(&host, "{{ cluster.pod_subnet }}");
+    let mut agent = host.serve();
+    until("the watches", || starts(&proxy) == [1; 3]);
+
+    write_map(&host, "new {{ cluster.pod_subnet }}");
+    agent.reload();
+    await_map(&lab, "new 10.1.0.0/16");
+    agent.await_ready();
+    lab.upload_facts("10.2.0.0/16");
+    await_map(&lab, "new 10.2.0.0/16");
+
+    // The watches that were kept still wake the new graph's steps.
+    lab.delete(&format!("{CONFIGMAPS}/m"));
+    await_map(&lab, "new 10.2.0.0/16");
+    lab.label("cp-1", INFRA, None);
+    until("the label", || lab.matching(INFRA) == ["cp-1"]);
+    assert_eq!(starts(&proxy), [1; 3]);
+}
+
+#[test]
+fn a_reload_that_names_another_kubeconfig_or_node_goes_there() {
+    let labs = [Lab::borrow(), Lab::borrow()];
+    let config = |lab: &Lab, node: &str| {
+        format!("kubeconfig = {:?}\nnode_name = '{node}'\n{QUICK}", lab.file("admin.conf"))
+    };
+    labs.iter().for_each(|lab| lab.add_nodes(&["cp-1 marked", "cp-2 marked"]));
+    let host = Host::new(&config(&labs[0], "cp-1"));
+    let mut agent = host.serve();
+    for (lab, node) in [(&labs[1], "cp-1"), (&labs[1], "cp-2")] {
+        assert_eq!(lab.taints(node).len(), 1);
+        host.configure(config(lab, node));
+        agent.reload();
+        until("the condition", || lab.verdict(node)["status"] == "True");
+        assert_eq!(lab.taints(node).len(), 0);
+    }
+    assert_eq!(labs[0].taints("cp-2").len(), 1);
+}
