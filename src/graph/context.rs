@@ -22,7 +22,10 @@ pub enum Trigger {
 #[derive(Clone)]
 pub struct Context {
     pub trigger: Trigger,
+    /// For `assess` it is the end of the observation. A wait that starts with what was read must start here.
     pub now: Instant,
+    /// When the observation began, by both clocks. Only what had passed by then is sure to have passed before each read.
+    pub began: Instant,
     pub wall_time: SystemTime,
     /// The step has held before, on this cluster and Node.
     pub has_held: bool,
@@ -41,6 +44,7 @@ impl Context {
         Self {
             trigger,
             now: clock::now(),
+            began: clock::now(),
             wall_time: clock::wall(),
             has_held: false,
             is_before_ready: false,
@@ -54,8 +58,8 @@ impl Context {
         self.wall_time.duration_since(SystemTime::UNIX_EPOCH).unwrap_or_default().as_secs()
     }
 
-    /// The same, with the present time.
-    pub(super) fn refreshed(&self) -> Self {
-        Self { now: clock::now(), wall_time: clock::wall(), ..self.clone() }
+    /// The same, for an observation that begins now.
+    pub(super) fn renewed(&self) -> Self {
+        Self { now: clock::now(), began: clock::now(), wall_time: clock::wall(), ..self.clone() }
     }
 }

@@ -260,6 +260,10 @@ fn go_idle(known: Known, reason: Reason, tick: Tick) -> Next {
             };
             return (Phase::Idle(Known::Failing(reason, backoff)), Some(effect));
         }
+        (ReasonKind::Loading, _) => {
+            let backoff = known.backoff(tick);
+            return (Phase::Idle(Known::Failing(reason, backoff)), Some(Effect::Watch { until: None }));
+        }
         (ReasonKind::Rejected, _) => {
             Effect::Retry { pause: Duration::ZERO, not_before: Some(tick.now + MAX_RETRY_INTERVAL) }
         }

@@ -18,6 +18,8 @@ pub const STILL_CHANGING: &str = "still changing";
 pub enum ReasonKind {
     /// The step waits for a short time to pass, which says nothing against the node.
     Settling,
+    /// It waits for the loader. So does `run --once`, and after five seconds that counts against the node.
+    Loading,
     /// It waits until something that it read changes.
     Waiting,
     /// It waits, and is tried again with backoff.

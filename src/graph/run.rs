@@ -18,7 +18,7 @@ use super::lifecycle::{Effect, Event, Known, Phase, Tick};
 use super::order::StepSpec;
 use super::progress::{Observer, State, StepStatus};
 use super::reader::Reader;
-use super::reason::Reason;
+use super::reason::{Reason, ReasonKind};
 use super::step::{AnyStep, Role, WriteResult};
 use super::writer::Writer;
 use crate::api::Error;
@@ -137,8 +137,9 @@ impl StepRun {
     }
 
     pub fn set_loader_reason(&mut self, reason: Reason) {
-        self.context.loader_reason = Some(reason);
-        self.wake_request = Some("the loader");
+        if self.context.loader_reason.replace(reason.clone()) != Some(reason) {
+            self.wake_request = Some("the loader");
+        }
     }
 
     /// Makes the step read from the API what it has known only from watches.
@@ -202,9 +203,13 @@ impl StepRun {
         true
     }
 
-    /// Some steps check a file every few seconds. While that changes nothing, only `-vv` shows it.
+    /// Some steps look again every few seconds. While that changes nothing, only `-vv` shows it.
     fn log_decision(&self, decision: &Decision) {
-        let is_same = matches!(decision, Decision::Holds(what) if *what == self.status.reason);
+        let is_same = match decision {
+            Decision::Holds(what) => *what == self.status.reason,
+            Decision::Unmet(reason) => reason.text() == self.status.reason,
+            _ => false,
+        };
         if is_same && self.woken_by == WOKEN_BY_TIMER {
             tracing::trace!("{}: woken by {}: {decision}", self.status.name, self.woken_by);
         } else {
@@ -283,7 +288,7 @@ impl StepRun {
         };
         let results = std::mem::take(&mut self.write_results);
         self.context.trigger = trigger;
-        let reader = Reader::new(self.cluster.clone(), self.context.refreshed(), self.wants_relist.clone());
+        let reader = Reader::new(self.cluster.clone(), self.context.renewed(), self.wants_relist.clone());
         let reader = Rc::new(reader);
         let step = self.step.clone();
         let shared_reader = reader.clone();
@@ -345,7 +350,10 @@ impl StepRun {
     pub fn has_work(&self, now: Instant) -> bool {
         let is_retrying =
             matches!(self.phase.known(), Some(Known::Failing(_, backoff)) if backoff.retries > 0);
-        (self.is_busy(now) && !is_retrying) || self.writes.iter().any(|write| write.is_abandoned)
+        let is_loading = self.status.detail.as_ref().is_some_and(|reason| reason.kind == ReasonKind::Loading);
+        (self.is_busy(now) && !is_retrying)
+            || is_loading
+            || self.writes.iter().any(|write| write.is_abandoned)
     }
 
     /// From when on it counts against the node.

@@ -69,8 +69,8 @@ impl<S: Step> AnyStep for S {
     fn evaluate<'a>(&'a mut self, reader: &'a Reader) -> LocalBoxFuture<'a, Assessment> {
         Box::pin(async move {
             let observed = self.observe(reader).await;
-            observed
-                .map_or_else(Assessment::from, |observed| self.assess(observed, &reader.context.refreshed()))
+            let context = Context { now: clock::now(), ..reader.context.clone() };
+            observed.map_or_else(Assessment::from, |observed| self.assess(observed, &context))
         })
     }
 

@@ -31,7 +31,7 @@ impl Access {
 
 pub async fn read_facts(cluster: &Cluster) -> Result<Facts, String> {
     cluster.connect().await.map_err(|error| error.to_string())?;
-    let configmap = cluster.read(&facts::address()).await.map_err(|error| error.to_string())?;
+    let configmap = cluster.reread(&facts::address()).await.map_err(|error| error.to_string())?;
     let configmap = configmap.ok_or_else(|| Reason::object_absent(&facts::address()).text())?;
     facts::read(&configmap).map_err(|error| error.to_string())
 }

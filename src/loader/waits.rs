@@ -11,11 +11,10 @@ use tokio::time::{sleep, sleep_until};
 
 use super::site::{Site, in_background};
 use super::stage::{Awaited, AwaitedFiles, Stage};
-use crate::api::retry::{Backoff, Policy};
+use crate::api::retry::{Backoff, MAX_RETRY_INTERVAL, Policy};
 use crate::api::wire::object::Object;
 use crate::api::{Error, machine};
 use crate::cache::Cluster;
-
 use crate::graph::{Reason, ReasonKind};
 use crate::input::quiet::{QUIET_PERIOD, QuietFiles};
 use crate::input::{InputError, Place, text};
@@ -30,13 +29,13 @@ const FILE_POLL_INTERVAL: Duration = Duration::from_millis(250);
 pub struct Waiter {
     /// Each reason goes with the name of the step that shows it.
     reasons: UnboundedSender<(&'static str, Reason)>,
-    backoff: Backoff,
+    backoff: Option<Backoff>,
     quiet: QuietFiles,
 }
 
 impl Waiter {
     pub fn new(reasons: UnboundedSender<(&'static str, Reason)>) -> Self {
-        Self { reasons, backoff: Backoff::new(Policy::REQUEST, clock::now()), quiet: QuietFiles::default() }
+        Self { reasons, backoff: None, quiet: QuietFiles::default() }
     }
 
     /// It never returns if nothing is awaited.
@@ -74,8 +73,14 @@ impl Waiter {
         let kind = reason.kind;
         self.show(step, reason);
         match (retry_at, kind) {
-            (Some(at), _) => sleep_until(at).await,
-            (None, ReasonKind::Failed) => sleep(random::jitter(self.backoff.pause(clock::now()))).await,
+            (Some(at), _) => {
+                self.backoff = None;
+                sleep_until(at).await
+            }
+            (None, ReasonKind::Failed) => {
+                let backoff = self.backoff.get_or_insert_with(|| Backoff::new(Policy::REQUEST, clock::now()));
+                sleep(random::jitter(backoff.pause(clock::now())).min(MAX_RETRY_INTERVAL)).await
+            }
             (None, _) => pending().await,
         }
     }
@@ -104,9 +109,9 @@ impl Waiter {
         let rereads = awaits_files(site);
         for overlay in overlays {
             // At a retry, the last failure says more.
-            if self.backoff.retries == 0 && overlay.output().is_none() {
+            if self.backoff.is_none() {
                 let cause = format!("Kustomize is building {}", Place::file(&overlay.folder));
-                self.show(OVERLAYS, ReasonKind::Settling.reason("rendering", cause, "give it a moment"));
+                self.show(OVERLAYS, ReasonKind::Loading.reason("rendering", cause, "give it a moment"));
             }
             overlay
                 .build()

@@ -60,5 +60,8 @@ pub async fn confirm(reader: &Reader, used: &Used) -> Result<(), Reason> {
     if configmap.is_none_or(|configmap| facts::read(&configmap).is_ok_and(|facts| used.are_among(&facts))) {
         return Ok(());
     }
-    Err(rendering().until(clock::now() + RECHECK_INTERVAL))
+    // The loader starts only once the watch has them too.
+    let mut reason = rendering().until(clock::now() + RECHECK_INTERVAL);
+    reason.kind = ReasonKind::Settling;
+    Err(reason)
 }

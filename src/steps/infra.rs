@@ -95,7 +95,7 @@ impl Step for Infra {
             Assessment::holds(self.describe(&observed))
         };
         let replacement =
-            self.short_since.map(|since| since + self.policy.replace_after).filter(|&at| at > context.now);
+            self.short_since.map(|since| since + self.policy.replace_after).filter(|&at| at > context.began);
         let second_chance = self.refusals.values().map(|(at, _)| *at + self.refusal_ttl()).min();
         assessment.with_recheck(replacement).with_recheck(second_chance)
     }

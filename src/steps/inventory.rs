@@ -30,11 +30,26 @@ pub struct InventorySnapshot {
     pub unreadable: Option<&'static str>,
     /// Every step's record, if they may be listed.
     pub all: AllRecords,
+    /// What the watch had before the record was read.
+    pub watched: Option<Rc<Stored>>,
 }
 
 type AllRecords = Option<Rc<View<Stored>>>;
 
 impl InventorySnapshot {
+    pub fn unread(address: ObjectRef, all: AllRecords) -> Self {
+        let watched = all.as_ref().and_then(|view| view.get(&address));
+        Self {
+            address,
+            stored: None,
+            shared: None,
+            record: Record::default(),
+            unreadable: None,
+            all,
+            watched,
+        }
+    }
+
     pub fn preconditions(&self) -> Option<&Preconditions> {
         self.stored.as_ref().map(|stored| &stored.preconditions)
     }
@@ -66,14 +81,14 @@ impl InventorySnapshot {
         Some(Change { is_optional: true, ..change })
     }
 
-    /// It holds until the watch shows a version or revision in force that is neither its present one nor ours.
+    /// It holds until the watch shows a version or revision in force that this snapshot does not know.
     fn is_still_in_force(&self) -> Rc<dyn Fn() -> bool> {
         let in_force = |record: &Record| (record.version.clone(), record.revision);
+        let of_watch = move |stored: Option<Rc<Stored>>| stored?.record.as_deref().ok().map(in_force);
+        let known = [of_watch(self.watched.clone()), self.shared.as_deref().map(in_force)];
         let view = self.all.clone();
         let address = self.address.clone();
-        let watched = move || Some(in_force(view.as_ref()?.get(&address)?.record.as_ref().ok()?));
-        let known = [watched(), self.shared.as_deref().map(in_force)];
-        Rc::new(move || known.contains(&watched()))
+        Rc::new(move || known.contains(&of_watch(view.as_ref().and_then(|view| view.get(&address)))))
     }
 }
 
@@ -145,12 +160,14 @@ impl StepInventory {
                 view => all = Some(Rc::new(view?)),
             }
         }
-        let trusts_watch = !self.may_not_read && reader.context.trigger != Trigger::Written;
-        let Some(view) = all.as_ref().filter(|_| trusts_watch) else { return self.read(reader, all).await };
-        let watched = view.get(&address).map(|stored| (*stored).clone());
-        let state = watched.as_ref().map(|stored| &stored.preconditions);
+        let mut snapshot = InventorySnapshot::unread(address, all);
+        if snapshot.all.is_none() || self.may_not_read || reader.context.trigger == Trigger::Written {
+            return self.read(reader, snapshot).await;
+        }
+        let state = snapshot.watched.as_ref().map(|stored| &stored.preconditions);
         let last_read = self.last_read.clone().filter(|(_, then)| then.as_ref() == state);
-        self.snapshot(reader, last_read.map_or(watched, |(stored, _)| stored), all).await
+        snapshot.stored = last_read.map_or(snapshot.watched.as_deref().cloned(), |(stored, _)| stored);
+        self.parse(reader, snapshot).await
     }
 
     /// Ends an assessment. No change of it is made once another version is in force, and what was refused is tried again.
@@ -207,32 +224,33 @@ impl StepInventory {
         standing
     }
 
-    async fn read(&mut self, reader: &Reader, all: AllRecords) -> Result<InventorySnapshot, Reason> {
-        let address = record::address(&self.step);
-        let watched = all.as_ref().and_then(|view| view.get(&address));
-        // A server that is starting refuses everything for a moment. So a refusal to read is never taken
-        // to last, and does not free an agent from a record that it has seen.
-        let secret = reader.read(&address).await;
-        self.may_not_read = secret.as_ref().is_err_and(Error::is_forbidden) && self.last_seen.is_none();
-        if self.may_not_read {
-            let snapshot = self.snapshot(reader, None, all).await?;
-            return Ok(InventorySnapshot { unreadable: Some("reading it is forbidden"), ..snapshot });
-        }
-        let stored = secret?.as_ref().map(Stored::of);
-        self.last_read = Some((stored.clone(), watched.map(|stored| stored.preconditions.clone())));
-        self.snapshot(reader, stored, all).await
-    }
-
-    async fn snapshot(
+    async fn read(
         &mut self,
         reader: &Reader,
-        stored: Option<Stored>,
-        all: AllRecords,
+        mut snapshot: InventorySnapshot,
     ) -> Result<InventorySnapshot, Reason> {
-        let mut unreadable = None;
-        match stored.as_ref().map(|stored| &stored.record) {
+        // A server that is starting refuses everything for a moment. So a refusal to read is never taken
+        // to last, and does not free an agent from a record that it has seen.
+        let secret = reader.read(&snapshot.address).await;
+        self.may_not_read = secret.as_ref().is_err_and(Error::is_forbidden) && self.last_seen.is_none();
+        if self.may_not_read {
+            return Ok(InventorySnapshot { unreadable: Some("reading it is forbidden"), ..snapshot });
+        }
+        snapshot.stored = secret?.as_ref().map(Stored::of);
+        let watched = snapshot.watched.as_ref().map(|stored| stored.preconditions.clone());
+        self.last_read = Some((snapshot.stored.clone(), watched));
+        self.parse(reader, snapshot).await
+    }
+
+    /// Fills in the fields that follow from `snapshot.stored`.
+    async fn parse(
+        &mut self,
+        reader: &Reader,
+        mut snapshot: InventorySnapshot,
+    ) -> Result<InventorySnapshot, Reason> {
+        match snapshot.stored.as_ref().map(|stored| &stored.record) {
             Some(Ok(record)) => self.last_seen = Some(record.clone()),
-            Some(Err(cause)) => unreadable = Some(*cause),
+            Some(Err(cause)) => return Ok(InventorySnapshot { unreadable: Some(*cause), ..snapshot }),
             // A deleted record is put back, or the oldest agent might win. But it must not get into a new cluster.
             None if self.last_seen.is_some() => {
                 reader.checkpoint().await?;
@@ -241,16 +259,9 @@ impl StepInventory {
             }
             None => {}
         }
-        let shared = self.last_seen.clone().filter(|_| unreadable.is_none());
-        let record = shared.as_deref().cloned().unwrap_or_default();
-        Ok(InventorySnapshot {
-            address: record::address(&self.step),
-            stored,
-            shared,
-            record,
-            unreadable,
-            all,
-        })
+        snapshot.shared = self.last_seen.clone();
+        snapshot.record = self.last_seen.as_deref().cloned().unwrap_or_default();
+        Ok(snapshot)
     }
 
     /// Reads the record again. If `snapshot` is out of date, it is replaced, and the result is true.
@@ -259,7 +270,9 @@ impl StepInventory {
         reader: &Reader,
         snapshot: &mut InventorySnapshot,
     ) -> Result<bool, Reason> {
-        let fresh = self.read(reader, snapshot.all.clone()).await?;
+        let fresh = self
+            .read(reader, InventorySnapshot::unread(snapshot.address.clone(), snapshot.all.clone()))
+            .await?;
         let is_newer =
             fresh.preconditions() != snapshot.preconditions() || fresh.unreadable != snapshot.unreadable;
         if is_newer {

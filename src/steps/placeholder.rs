@@ -7,7 +7,7 @@ pub struct Placeholder;
 
 /// The loader is about to replace the graph.
 pub fn rendering() -> Reason {
-    ReasonKind::Settling.reason("rendering", "rendering the manifests", "give it a moment")
+    ReasonKind::Loading.reason("rendering", "rendering the manifests", "give it a moment")
 }
 
 impl Step for Placeholder {

@@ -40,7 +40,8 @@ fn context() -> Context {
 }
 
 fn later(context: &Context, seconds: u64) -> Context {
-    Context { now: context.now + Duration::from_secs(seconds), ..context.clone() }
+    let now = context.now + Duration::from_secs(seconds);
+    Context { now, began: now, ..context.clone() }
 }
 
 fn with(mut object: Value, more: Value) -> Value {
@@ -83,14 +84,8 @@ fn snapshot(state: &str, record: &Record) -> InventorySnapshot {
         "forbidden" => (None, None, Some("reading it is forbidden")),
         _ => panic!("no record is {state}"),
     };
-    InventorySnapshot {
-        address: record::address("m"),
-        stored,
-        shared,
-        record: record.clone(),
-        unreadable,
-        all: None,
-    }
+    let unread = InventorySnapshot::unread(record::address("m"), None);
+    InventorySnapshot { stored, shared, record: record.clone(), unreadable, ..unread }
 }
 
 fn refusal(name: &str) -> Error {

@@ -55,6 +55,7 @@ fn each_state_of_the_object_and_the_record_gives_its_assessment() {
         LiveTarget { is_paused_node: true, ..target(map("theirs"), Ok("ours"), ObservedRestart::default()) };
     let rows = [
         ("", "absent", Target::Unread, "write Recorded; changing"),
+        ("", "stored", Target::Failed(refusal("broken").into()), "waits api-error"),
         ("", "stored", Target::TypeNotServed, "waits type-not-served"),
         ("", "stored", Target::Absent(object()), "waits object-absent"),
         ("", "stored", Target::Standby { missing: None }, "holds"),
@@ -62,7 +63,7 @@ fn each_state_of_the_object_and_the_record_gives_its_assessment() {
         ("", "stored", live("ours", Ok("ours")), "holds"),
         ("", "absent", live("ours", Ok("ours")), "write Recorded; holds"),
         ("", "stored", live("theirs", Ok("ours")), "write Patched; holds"),
-        ("", "stored", live("theirs", Ok("theirs")), "holds"),
+        ("", "stored", live("theirs", Ok("theirs")), "blocked change-dropped"),
         ("", "stored", live("theirs", Err("invalid")), "blocked write-invalid"),
         ("", "stored", live("theirs", Err("denied")), "waits api-forbidden"),
         ("", "stored", live("theirs", Err("forbidden")), "defer Patched; delay api-forbidden; holds"),
@@ -105,7 +106,10 @@ fn restarting(value: &str, on_object: &str, on_pods: &str, on_fresh: Option<&str
         with(manifest("apps/v1", "Deployment", "d"), json!({ "spec": { "template": token(on_pods) } }));
     let restart = ObservedRestart {
         workloads: vec![(address(&workload), Ok(Some(stored(workload))))],
-        fresh_target: on_fresh.map(|on_fresh| vec![stored(with(map(value), token(on_fresh))).into()]),
+        fresh_target: on_fresh.map(|on_fresh| match on_fresh {
+            "forbidden" => Err(refusal(on_fresh)),
+            _ => Ok(vec![stored(with(map(value), token(on_fresh))).into()]),
+        }),
     };
     Target::Live(target(with(map(value), token(on_object)), Ok("ours"), restart).into())
 }
@@ -114,6 +118,8 @@ fn restarting(value: &str, on_object: &str, on_pods: &str, on_fresh: Option<&str
 fn a_restart_follows_only_a_patch_that_has_held_and_ends_by_removing_its_token() {
     for (target, expected) in [
         (restarting("theirs", "t0", "t0", None), "write Patched; defer Restarted; holds"),
+        (restarting("theirs", "t1", "t0", Some("forbidden")), "write Patched; defer Restarted; holds"),
+        (restarting("ours", "t1", "t0", Some("forbidden")), "waits api-forbidden"),
         (restarting("ours", "t1", "t0", None), "defer Restarted; delay restart-due; holds"),
         (restarting("ours", "t1", "t0", Some("t2")), "defer Restarted; delay restart-due; holds"),
         (restarting("ours", "t1", "t0", Some("t1")), "write Restarted; holds"),

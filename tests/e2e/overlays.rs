@@ -134,3 +134,30 @@ fn check_names_what_is_missing_and_quotes_no_secret() {
         host.run("check").exits(2).says(&[message]).never_says("hunter2");
     }
 }
+
+#[test]
+fn a_single_run_waits_for_an_optional_overlay_and_a_slow_build_withdraws_the_condition() {
+    let lab = Lab::borrow();
+    lab.add_node("cp-1 marked");
+    lab.host("cp-1", QUICK).bootstrap();
+    let held_back = |keys: &str| {
+        let host = with_overlay(lab.host("cp-1", &format!("{QUICK}{TABLE}{keys}")), OVERLAY);
+        let gate = host.files.path("open");
+        let kubectl = V1_34.program("kubectl");
+        let script = format!("until [ -e {gate:?} ]; do sleep 0.1; done\nexec {kubectl:?} \"$@\"");
+        host.with_script("kubectl", &script)
+    };
+    let host = held_back("optional = true");
+    let mut agent = host.start("run --once");
+    agent.await_log("cp-1 is bootstrapped");
+    host.files.write("open", "");
+    agent.finish().exits(0);
+    assert!(lab.exists(&format!("{DEPLOYMENTS}/edge-web")));
+
+    let host = held_back("");
+    let mut agent = host.start("run");
+    until("the condition to go", || lab.verdict("cp-1")["status"] == "False");
+    assert_has(lab.verdict("cp-1")["message"].as_str().unwrap(), &["overlays: Kustomize is building"]);
+    host.files.write("open", "");
+    agent.await_ready();
+}

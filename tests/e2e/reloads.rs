@@ -66,3 +66,19 @@ fn a_reload_that_names_another_kubeconfig_or_node_goes_there() {
     }
     assert_eq!(labs[0].taints("cp-2").len(), 1);
 }
+
+#[test]
+fn a_reload_renders_with_facts_that_its_watch_has_not_shown() {
+    let lab = Lab::borrow();
+    lab.add_node("cp-1 marked");
+    lab.upload_facts("10.1.0.0/16");
+    let is_of_facts = |seen: &Seen| seen.is_watch() && seen.path.contains("kubeadm-config");
+    let proxy = Proxy::start(&lab, move |seen| if is_of_facts(seen) { Fault::Hang } else { Fault::None });
+    let host = lab.host("cp-1", CONFIG).using(&proxy.kubeconfig);
+    write_map(&host, "{{ cluster.pod_subnet }}");
+    let mut agent = host.serve();
+    lab.upload_facts("10.2.0.0/16");
+    agent.reload();
+    agent.await_ready();
+    assert_eq!(lab.get(&format!("{CONFIGMAPS}/m"))["data"]["a"], "10.2.0.0/16");
+}

@@ -42,8 +42,9 @@ impl Operation {
         let Some(held) = Held::take(cluster, &lease, self.lease.as_ref()).await? else {
             return Ok(Outcome::Outdated.into());
         };
-        let result = held.during(self.under_lease(cluster)).await;
-        result.unwrap_or_else(|| Ok(Failure::interrupted("helm was stopped, as its Lease was lost").into()))
+        let mut failure = Failure::interrupted("helm was stopped, as its Lease was lost");
+        let result = held.during(self.under_lease(cluster, &mut failure)).await;
+        result.unwrap_or_else(|| Ok(failure.into()))
     }
 
     async fn read_history(&self, cluster: &Cluster) -> Result<History, Error> {
@@ -52,7 +53,8 @@ impl Operation {
         Ok(History::new(revisions.into_iter().map(|read| Rc::new(read.item)).collect()))
     }
 
-    async fn under_lease(&self, cluster: &Cluster) -> Result<WriteOutput, Error> {
+    /// `last_failure` gets Helm's own failure, which must outlive a loss of the Lease.
+    async fn under_lease(&self, cluster: &Cluster, last_failure: &mut Failure) -> Result<WriteOutput, Error> {
         let (record, preconditions) = &self.record;
         if cluster.read(record).await?.as_ref().map(Preconditions::of) != *preconditions
             || self.read_history(cluster).await? != self.history
@@ -64,11 +66,11 @@ impl Operation {
                 let failure = Failure::interrupted("helm ended before it was done");
                 Ok(cleanup::mark_failed(cluster, latest, &failure).await?.into())
             }
-            _ => self.deploy(cluster).await,
+            _ => self.deploy(cluster, last_failure).await,
         }
     }
 
-    async fn deploy(&self, cluster: &Cluster) -> Result<WriteOutput, Error> {
+    async fn deploy(&self, cluster: &Cluster, last_failure: &mut Failure) -> Result<WriteOutput, Error> {
         let creates_namespace = self.history.last_good().is_none() && self.lacks_namespace(cluster).await?;
         if let Some(failed) = self.history.latest().filter(|latest| latest.status == Status::Failed) {
             cleanup::remove_hooks(cluster, failed).await?;
@@ -80,7 +82,10 @@ impl Operation {
                 self.read_back(cluster, Failure::interrupted(failure)).await
             }
             // The step must hear of Helm's failure even if the server does not answer now.
-            Err(failure) => self.read_back(cluster, failure.clone()).await.or_else(|_| Ok(failure.into())),
+            Err(failure) => {
+                last_failure.clone_from(&failure);
+                self.read_back(cluster, failure.clone()).await.or_else(|_| Ok(failure.into()))
+            }
         }
     }
 

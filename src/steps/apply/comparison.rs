@@ -101,10 +101,15 @@ impl Comparison {
         self.differences.iter().all(|found| self.taken.iter().any(|taken| taken.path.covers(&found.path)))
     }
 
-    /// The fields of the tools that are taken over are no conflict. The result is dropped, as thousands may be kept.
+    /// The fields of the tools that are taken over are no conflict.
     pub fn after(mut self, takeover: &Takeover, manifest: &Value) -> Box<Self> {
         self.taken.retain(|taken| !takeover.overrules(taken));
-        Box::new(Self { kept: takeover.kept(manifest), result: Object(Value::Null), ..self })
+        Self { kept: takeover.kept(manifest), ..self }.without_result()
+    }
+
+    /// One observation may keep thousands of comparisons.
+    pub fn without_result(self) -> Box<Self> {
+        Box::new(Self { result: Object(Value::Null), ..self })
     }
 
     /// If the apply changes what a patch with `restart` sets, it also marks that restart as due. Returns

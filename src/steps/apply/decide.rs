@@ -1,7 +1,6 @@
 //! What to do about one desired object: create it, update it, put it back, or leave it. There is no I/O here.
 
 use std::collections::BTreeSet;
-
 use std::time::Duration;
 
 use super::comparison::Comparison;
@@ -96,7 +95,6 @@ pub struct ObjectPlanner<'a> {
     pub context: &'a Context,
     /// The objects of all this agent's apply steps.
     pub configured: &'a BTreeSet<Key>,
-
     /// These two go into each [`ApplyRequest`].
     pub has_managed_namespace: bool,
     pub is_being_redefined: bool,
@@ -201,7 +199,8 @@ impl ObjectPlanner<'_> {
             }
             return ObjectDecision::Keep;
         }
-        let mut drift = Drift { fields: comparison.drifted_fields(live, mark), diff: self.diff(&comparison) };
+        let fields = comparison.drifted_fields(live, mark);
+        let mut drift = Drift { fields, diff: self.diff(&comparison), withheld: None };
         if self.table.force && self.memory.may_put_back(self.context.now) {
             comparison.request.purpose = Purpose::PutBack;
             let warning = comparison.mark_restarts(self.desired);
@@ -221,10 +220,8 @@ impl ObjectPlanner<'_> {
         let may_have_lost_fields = stamps.is_none_or(|(then, now)| then.0 != now.0);
         self.memory.note_applied(self.entry, live);
         if error.is_failed_validation() {
-            let drift = Drift {
-                fields: format!("changed so that its manifest no longer fits ({error})"),
-                diff: Vec::new(),
-            };
+            let fields = format!("changed so that its manifest no longer fits ({error})");
+            let drift = Drift { fields, diff: Vec::new(), withheld: error.withheld().cloned() };
             self.memory.note_check(live, Some(&drift));
             return ObjectDecision::Drift(drift);
         }

@@ -9,7 +9,6 @@ use crate::change::Write;
 use crate::clock::Instant;
 use crate::graph::{AssessedState, Assessment, Context, Note, Reason, ReasonKind};
 use crate::input::text;
-
 use crate::manifests::record::Record;
 
 /// When an object that failed is tried again, even if another one blocks the step.
@@ -33,6 +32,7 @@ impl Findings {
         match decision {
             ObjectDecision::Keep => {}
             ObjectDecision::Drift(drift) => {
+                self.assessment.withheld.extend(drift.withheld);
                 self.mention("drift", format!("{object} has {}", drift.fields));
                 self.note_drift(object, drift.diff, format!("drift, which is left: {}", drift.fields));
             }

@@ -9,6 +9,7 @@ use crate::change::apply_request::Purpose;
 use crate::change::summary::Summary;
 use crate::clock::Instant;
 use crate::graph::{Rate, RateLimiter};
+use crate::input::Withheld;
 use crate::manifests::record::{Record, RecordEntry};
 use crate::manifests::{Bundle, Desired, Key};
 
@@ -24,6 +25,7 @@ pub struct Memory(BTreeMap<Key, ObjectMemory>);
 pub struct Drift {
     pub fields: String,
     pub diff: Vec<String>,
+    pub withheld: Option<Withheld>,
 }
 
 #[derive(Clone, Default)]

@@ -189,6 +189,7 @@ impl Apply {
         let agent = reader.own_name()?;
         let mut observed = Observed { snapshot, role, agent, watched, objects, orphans: FreshReads::new() };
         if role == AgentRole::Applier
+            && !observed.objects.values().any(ObjectState::holds_up_step)
             && let Some(pruner) = self.pruner(&observed)
         {
             observed.orphans = pruner.read_candidates(reader).await;
@@ -306,10 +307,9 @@ impl Apply {
                 memory,
                 context,
                 configured: &self.configured,
-
                 has_managed_namespace: namespaces.contains(watched.address.namespace.as_str()),
                 is_being_redefined: key.is_custom()
-                    && self.redefined_at.is_some_and(|at| context.now < at + REDEFINITION_PERIOD),
+                    && self.redefined_at.is_some_and(|at| context.began < at + REDEFINITION_PERIOD),
             };
             let decision = planner.decide(state);
             if key.is_definition() && watched.live.is_some() && matches!(decision, ObjectDecision::Write(_)) {

@@ -52,6 +52,11 @@ pub enum ObjectState {
 }
 
 impl ObjectState {
+    /// Whether the step is sure not to hold, whatever is decided.
+    pub fn holds_up_step(&self) -> bool {
+        matches!(self, Self::ReadFailed(_) | Self::Terminating | Self::VersionRemoved { .. })
+    }
+
     pub fn may_be_written(&self, table: &config::Apply) -> bool {
         match self {
             Self::Missing { .. } | Self::Outdated(_) => true,
@@ -202,7 +207,7 @@ impl ObjectObserver<'_> {
         let plain = subject.compare(reader, is_forced).await.transpose()?;
         match plain {
             _ if was_applied.unwrap_or_else(|| plain.as_ref().is_ok_and(Comparison::is_all_by_others)) => {
-                Some(ObjectState::Applied(summary, plain.map(Box::new)))
+                Some(ObjectState::Applied(summary, plain.map(Comparison::without_result)))
             }
             Err(error) if !error.is_failed_validation() => Some(self.refused(reader, live, error).await),
             _ => self.compare_with_takeover(reader, live, &summary, plain).await,

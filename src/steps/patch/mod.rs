@@ -18,7 +18,6 @@ use crate::change::Change;
 use crate::clock::Instant;
 use crate::config::{self, Settings};
 use crate::graph::{Assessment, Context, Reader, Reason, ReasonKind, Step, StepSpec, WriteResult};
-
 use crate::manifests::standing::Standing;
 use crate::manifests::{self, Content, Key};
 use comparison::{Comparer, Comparison};
@@ -67,6 +66,7 @@ pub enum Target {
         missing: Option<String>,
     },
     Absent(ObjectRef),
+    Failed(Reason),
     Live(Box<LiveTarget>),
 }
 
@@ -74,6 +74,12 @@ pub struct LiveTarget {
     pub comparison: Comparison,
     pub is_paused_node: bool,
     pub restart: ObservedRestart,
+}
+
+impl LiveTarget {
+    fn may_be_written(&self) -> bool {
+        self.comparison.dry_run.is_some() || self.restart.fresh_target.is_some()
+    }
 }
 
 impl Step for Patch {
@@ -84,8 +90,8 @@ impl Step for Patch {
     async fn observe(&mut self, reader: &Reader) -> Result<Self::Observed, Reason> {
         let mut snapshot = self.inventory.open(reader, false).await?;
         loop {
-            let target = self.observe_target(reader, &mut snapshot).await?;
-            let may_write = matches!(&target, Target::Live(live) if live.comparison.dry_run.is_some() || live.restart.fresh_target.is_some());
+            let target = self.observe_target(reader, &mut snapshot).await.unwrap_or_else(Target::Failed);
+            let may_write = matches!(&target, Target::Live(live) if live.may_be_written());
             // As for manifests, a write is safe only if the record is the same after the object was read.
             if !may_write || !self.inventory.refresh(reader, &mut snapshot).await? {
                 return Ok((snapshot, target));
@@ -102,6 +108,7 @@ impl Step for Patch {
             (Target::Unread | Target::Absent(_), Some(holds)) => Assessment::holds(holds),
             (Target::TypeNotServed, Some(holds)) => Assessment::holds(holds).with_delay(not_served(), None),
             (Target::Live(live), Some(holds)) => self.assess_live(*live, &snapshot, context).or_holds(holds),
+            (Target::Failed(reason), _) => reason.into(),
             (Target::Unread, None) => Assessment::changing(self.store(&snapshot)),
             (Target::TypeNotServed, None) => not_served().into(),
             (Target::Absent(address), None) => Reason::object_absent(&address).into(),
@@ -196,7 +203,7 @@ impl Patch {
         let may_patch_node = resource == ApiResource::nodes() && comparison.dry_run.is_some();
         let is_paused_node =
             may_patch_node && reader.node(&address.name).await?.is_some_and(|node| node.paused);
-        let restart = self.restart.observe(reader, &comparison).await?;
+        let restart = self.restart.observe(reader, &comparison).await;
         Ok(Target::Live(Box::new(LiveTarget { comparison, is_paused_node, restart })))
     }
 

@@ -38,7 +38,7 @@ pub struct ObservedRestart {
     pub workloads: Vec<(ObjectRef, Result<Option<Object>, Error>)>,
     /// Once the patch has held long enough, its object is listed after the workloads. That shows that no later
     /// restart has come before their preconditions.
-    pub fresh_target: Option<Vec<Rc<Object>>>,
+    pub fresh_target: Option<Result<Vec<Rc<Object>>, Error>>,
 }
 
 impl Restart {
@@ -53,7 +53,7 @@ impl Restart {
         Self { annotation: patch.restart_annotation.clone(), workloads, last_token: None, backoff: None }
     }
 
-    pub async fn observe(&self, reader: &Reader, comparison: &Comparison) -> Result<ObservedRestart, Error> {
+    pub async fn observe(&self, reader: &Reader, comparison: &Comparison) -> ObservedRestart {
         let token = comparison.live.annotation(&self.annotation);
         let mut observed = ObservedRestart::default();
         for workload in self.workloads.iter().filter(|_| token.is_some() || comparison.dry_run.is_some()) {
@@ -61,9 +61,9 @@ impl Restart {
         }
         let is_known = self.last_token.as_ref().is_some_and(|(known, _)| Some(known.as_str()) == token);
         if is_known && self.backoff.as_ref().is_some_and(|backoff| backoff.until <= reader.context.now) {
-            observed.fresh_target = Some(reader.list(&comparison.address.query(), true).await?);
+            observed.fresh_target = Some(reader.list(&comparison.address.query(), true).await);
         }
-        Ok(observed)
+        observed
     }
 
     /// The restarts that will follow a patch that is about to be made.
@@ -101,7 +101,11 @@ impl Restart {
         let is_same = |fresh: &Rc<Object>| {
             fresh.annotation(&self.annotation) == Some(token) && diff::between(live, fresh).is_empty()
         };
-        let Some(fresh) = observed.fresh_target.into_iter().flatten().find(is_same) else {
+        let listed = match observed.fresh_target.transpose() {
+            Ok(listed) => listed,
+            Err(error) => return Reason::from(error).into(),
+        };
+        let Some(fresh) = listed.into_iter().flatten().find(is_same) else {
             return Assessment::default().with_delay(not_yet, rolls);
         };
         if !rolls.is_empty() {

@@ -153,7 +153,6 @@ impl Wait {
         target: &ResourceName,
         table: &config::Wait,
         untaint: &config::Untaint,
-
         holders: Holders,
     ) -> Self {
         Self {
