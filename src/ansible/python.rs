@@ -129,11 +129,7 @@ impl Reader<'_> {
             _ if let Some(whole) = based => Some((i64::from(whole) * sign).into()),
             _ if digits.contains(['.', 'e']) => Number::from_f64(plain.parse().ok()?).map(Value::Number),
             // Python has no integer with a leading zero.
-            _ => plain
-                .parse::<i64>()
-                .ok()
-                .filter(|&whole| whole == 0 || !digits.starts_with('0'))
-                .map(Value::from),
+            _ => plain.parse().ok().filter(|&n: &i64| n == 0 || !digits.starts_with('0')).map(Value::from),
         }
     }
 }

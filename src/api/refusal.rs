@@ -32,21 +32,14 @@ const KNOWN_CAUSES: [&str; 15] = [
 #[derive(Debug, Clone, PartialEq)]
 pub enum Refusal {
     /// RBAC does not allow it.
-    MissingRight {
-        verb: String,
-        resource: String,
-    },
+    MissingRight { verb: String, resource: String },
     /// `by` is such as `the policy no-latest`.
-    Denied {
-        by: String,
-    },
+    Denied { by: String },
     /// `level` is such as `restricted:latest`.
-    PodSecurity {
-        level: String,
-    },
-    WebhookFailed {
-        webhook: String,
-    },
+    PodSecurity { level: String },
+    /// The server could not call it.
+    WebhookFailed { webhook: String },
+    /// The object's namespace does not exist.
     NamespaceMissing,
     /// The object exists already, or is no longer as the request's preconditions have it.
     Stale,
@@ -58,6 +51,7 @@ pub enum Refusal {
     Invalid(Vec<FieldError>),
     /// It cannot be read as its type.
     Malformed(Vec<FieldError>),
+    /// It passes a limit of the server or of etcd.
     TooLarge,
     /// With one of [`KNOWN_CAUSES`], if it is among them. The status code says the rest.
     Other(Option<&'static str>),

@@ -8,13 +8,12 @@ use futures::{StreamExt, TryStreamExt};
 use http::header::AUTHORIZATION;
 use http_body_util::BodyExt;
 use tokio::sync::Mutex;
-use tower::BoxError;
 
 use super::Error;
 use super::background::Background;
 use super::connection;
 use super::kubeconfig::{Credentials, Login, unusable};
-use super::transport::{Body, Transport};
+use super::transport::{Reply, Transport};
 use crate::clock;
 
 pub const HANGS: &str = "the kubeconfig's credential plugin hangs, or reading the file does";
@@ -63,10 +62,7 @@ impl Session {
 }
 
 impl Transport for Session {
-    fn send(
-        &self,
-        mut request: http::Request<Bytes>,
-    ) -> LocalBoxFuture<'_, Result<http::Response<Body>, BoxError>> {
+    fn send(&self, mut request: http::Request<Bytes>) -> LocalBoxFuture<'_, Reply> {
         Box::pin(async {
             let Current { login, client } = self.current().await?;
             request.headers_mut().extend(login.header.map(|header| (AUTHORIZATION, header)));

@@ -8,13 +8,11 @@ use tower::BoxError;
 use super::validity::Validity;
 
 pub type Body = LocalBoxStream<'static, Result<Bytes, BoxError>>;
+pub type Reply = Result<http::Response<Body>, BoxError>;
 
 /// Carries a request to a server, with no deadline and no retry.
 pub trait Transport {
-    fn send(
-        &self,
-        request: http::Request<Bytes>,
-    ) -> LocalBoxFuture<'_, Result<http::Response<Body>, BoxError>>;
+    fn send(&self, request: http::Request<Bytes>) -> LocalBoxFuture<'_, Reply>;
 }
 
 pub struct Endpoint<T: ?Sized = dyn Transport> {

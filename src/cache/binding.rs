@@ -11,10 +11,8 @@ pub enum Binding {
     Unknown,
     /// The results are from before this node registered.
     NoNode,
-    Node {
-        uid: String,
-        condition_time: Option<SystemTime>,
-    },
+    /// The results are for this Node.
+    Node { uid: String, condition_time: Option<SystemTime> },
 }
 
 #[derive(Debug, PartialEq)]

@@ -113,8 +113,8 @@ fn lost_within(before: &Object, after: &Object, within: Option<&Value>) -> Vec<T
                 .iter()
                 .all(|key| text(other, key) == text(entry, key))
         };
-        let (kept, mut paths) =
-            (after.list(MANAGED_FIELDS).iter().find(is_same).map_or(&Value::Null, set), Vec::new());
+        let kept = after.list(MANAGED_FIELDS).iter().find(is_same).map_or(&Value::Null, set);
+        let mut paths = Vec::new();
         collect(set(entry), kept, within, &FieldPath::default(), &mut paths);
         let manager = text(entry, "manager");
         taken.extend(paths.into_iter().map(|path| Taken { path, manager: manager.into(), entry: at }));
@@ -144,10 +144,7 @@ pub fn controlled(object: &Object) -> Value {
 
 fn owned_by(object: &Object, is_meant: impl Fn(&Value) -> bool) -> Value {
     let mut all = json!({});
-    object
-        .list(MANAGED_FIELDS)
-        .iter()
-        .filter(|entry| is_meant(entry))
-        .for_each(|entry| field_set::unite(&mut all, set(entry)));
+    let entries = object.list(MANAGED_FIELDS).iter().filter(|entry| is_meant(entry));
+    entries.for_each(|entry| field_set::unite(&mut all, set(entry)));
     all
 }

@@ -4,8 +4,8 @@ use std::time::Duration;
 
 use json_patch::jsonptr::PointerBuf;
 use json_patch::{PatchOperation, ReplaceOperation, TestOperation};
-use k8s_openapi::api::coordination::v1::{Lease, LeaseSpec};
-use k8s_openapi::apimachinery::pkg::apis::meta::v1::{MicroTime, ObjectMeta};
+
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::MicroTime;
 use k8s_openapi::jiff::Timestamp;
 use kube::core::params::Patch;
 use serde_json::{Value, json};
@@ -50,24 +50,16 @@ pub struct Held<'a> {
 }
 
 impl<'a> Held<'a> {
-    /// `guard` is the Lease as it was found free. `None` if another agent was quicker.
+    /// `preconditions` are those of the Lease as it was found free. It is `None` if another agent was quicker.
     pub async fn take(
         cluster: &'a Cluster,
         address: &'a ObjectRef,
         preconditions: Option<&Preconditions>,
     ) -> Result<Option<Self>, Error> {
         let identity = format!("{}_{}", cluster.own_name()?, random::token());
-        let lease = Lease {
-            metadata: ObjectMeta { name: Some(address.name.clone()), ..ObjectMeta::default() },
-            spec: Some(LeaseSpec {
-                holder_identity: Some(identity.clone()),
-                lease_duration_seconds: LEASE_DURATION.as_secs().try_into().ok(),
-                acquire_time: Some(now()),
-                renew_time: Some(now()),
-                ..LeaseSpec::default()
-            }),
-        };
-        let body = serde_json::to_value(lease).unwrap_or_default();
+        let seconds = LEASE_DURATION.as_secs();
+        let spec = json!({ HOLDER_KEY: identity, "leaseDurationSeconds": seconds, "acquireTime": now(), "renewTime": now() });
+        let body = json!({ "metadata": { "name": address.name }, "spec": spec });
         let request = match preconditions {
             Some(free) => {
                 address.patch("take", &fields::agent_patch(cluster), &Patch::Merge(free.added_to(body)))
@@ -118,11 +110,9 @@ impl<'a> Held<'a> {
 
     /// The server refuses it unless we are the holder. So a reply that was lost does no harm.
     async fn set(&self, key: &str, value: Value) -> Result<(), Error> {
-        let test = TestOperation {
-            path: PointerBuf::from_tokens(["spec", HOLDER_KEY]),
-            value: json!(self.identity),
-        };
-        let replace = ReplaceOperation { path: PointerBuf::from_tokens(["spec", key]), value };
+        let path = |key| PointerBuf::from_tokens(["spec", key]);
+        let test = TestOperation { path: path(HOLDER_KEY), value: json!(self.identity) };
+        let replace = ReplaceOperation { path: path(key), value };
         let patch = json_patch::Patch(vec![PatchOperation::Test(test), PatchOperation::Replace(replace)]);
         let request = self.address.patch("renew", &fields::agent_patch(self.cluster), &Patch::Json(patch));
         self.cluster.client().send(&request.within(LEASE_RETRY_PERIOD * 2)).await.map(drop)

@@ -33,35 +33,22 @@ pub struct Change {
 
 #[derive(Clone)]
 pub enum Write {
-    Node {
-        before: Rc<Node>,
-        after: Node,
-    },
-    Condition {
-        before: Rc<Node>,
-        condition: NodeCondition,
-    },
-    /// A merge patch of `field`.
-    Patch {
-        preconditions: Preconditions,
-        field: &'static [&'static str],
-        patch: Value,
-        /// Stays the same for as long as the step wants the same, whatever others do to the field.
-        goal: String,
-    },
-    Apply {
-        request: ApplyRequest,
-        /// The applies of one wave go out side by side.
-        wave: u8,
-    },
+    /// Changes labels, taints and our annotations.
+    Node { before: Rc<Node>, after: Node },
+    /// Sets `Bootstrapped`.
+    Condition { before: Rc<Node>, condition: NodeCondition },
+    /// A merge patch of `field`. `goal` stays the same while the step wants the same, whatever others do to the field.
+    Patch { preconditions: Preconditions, field: &'static [&'static str], patch: Value, goal: String },
+    /// The applies of one wave go out side by side.
+    Apply { request: ApplyRequest, wave: u8 },
+    /// The patch of a `[patch.NAME]`.
     UserPatch(PatchRequest, DryRunResult),
+    /// Its dependents are deleted in the background.
     Delete(Preconditions),
+    /// Runs `helm`, or marks a dead run as failed.
     Release(Box<Operation>),
-    /// Stores a Secret that is a step's own record. Without a guard it creates it.
-    Record {
-        secret: Value,
-        preconditions: Option<Preconditions>,
-    },
+    /// Stores a Secret that is a step's own record. Without preconditions it creates it.
+    Record { secret: Value, preconditions: Option<Preconditions> },
 }
 
 impl Write {
@@ -106,10 +93,9 @@ impl Change {
         }
         let edits = Edit::between(before, &after);
         let lines = |added: &str, removed: &str| {
-            edits
-                .iter()
-                .map(|edit| format!("{} {edit}", if edit.adds() { added } else { removed }))
-                .collect::<Vec<_>>()
+            Vec::from_iter(
+                edits.iter().map(|edit| format!("{} {edit}", if edit.adds() { added } else { removed })),
+            )
         };
         let object = ApiResource::nodes().object("", &before.name);
         let owned = after.owned.clone();

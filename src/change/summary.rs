@@ -36,8 +36,8 @@ impl Summary {
             value.sort_all_objects();
             text::fingerprint(&value.to_string())
         };
-        let (uid, mark) =
-            (object.text("/metadata/uid"), object.annotation(APPLIED_ANNOTATION).unwrap_or_default());
+        let uid = object.text("/metadata/uid");
+        let mark = object.annotation(APPLIED_ANNOTATION).unwrap_or_default();
         let generation = metadata("generation").and_then(Value::as_u64);
         let progress = metadata(if generation.is_some() { "generation" } else { "resourceVersion" });
         // The items of a list have no kind.

@@ -84,7 +84,8 @@ fn is_our_patch(entry: &Value) -> bool {
 
 impl Takeover {
     pub fn new(live: &Object, manifest: &Value, past: ObjectHistory, scope: Scope) -> Self {
-        let (entries, applied) = (live.list(MANAGED_FIELDS), fields::our_entry(live));
+        let entries = live.list(MANAGED_FIELDS);
+        let applied = fields::our_entry(live);
         // A later Update becomes the only owner of what it changes, so an Update that shares a field with us is older.
         // A later Apply can share fields with us, so for an Apply we compare the times.
         let is_predecessor = |entry: &Value| {
@@ -229,9 +230,10 @@ impl Takeover {
 fn excluded(live: &Value, manifest: &Value, schema: Type, is_exclusive: bool) -> Vec<SetPath> {
     let mut paths = Vec::new();
     for (name, value) in live.as_object().into_iter().flatten() {
-        let (key, field) = (format!("f:{name}"), schema.field(name));
-        let (inner, is_inner_exclusive) =
-            (field.map(Field::inner).unwrap_or_default(), field.is_some_and(Field::retains_keys));
+        let key = format!("f:{name}");
+        let field = schema.field(name);
+        let inner = field.map(Field::inner).unwrap_or_default();
+        let is_inner_exclusive = field.is_some_and(Field::retains_keys);
         let mut add = |keys: &[&String], below: Vec<SetPath>| {
             paths.extend(below.into_iter().map(|path| keys.iter().copied().cloned().chain(path).collect()));
         };

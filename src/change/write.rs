@@ -82,14 +82,12 @@ pub fn plan_write(cluster: &Cluster, change: &Change) {
 pub async fn dry_run_creation(cluster: &Cluster, change: &mut Change) -> Result<(), Error> {
     let Write::Apply { request, .. } = &change.write else { return Ok(()) };
     // A type that the server does not have yet has no plural.
-    if !matches!(request.purpose, Purpose::Create | Purpose::CreateAgain)
-        || change.object.resource.plural.is_empty()
-    {
+    let is_served = !change.object.resource.plural.is_empty();
+    if !is_served || !matches!(request.purpose, Purpose::Create | Purpose::CreateAgain) {
         return Ok(());
     }
-    if let Err(error) =
-        request.dry_run(cluster, &change.object).await.map_err(|error| request.classify(error))
-    {
+    if let Err(error) = request.dry_run(cluster, &change.object).await {
+        let error = request.classify(error);
         change.warning = Some(request.unchecked_warning(&error).ok_or(error)?);
     }
     Ok(())
@@ -161,11 +159,7 @@ async fn apply(cluster: &Cluster, object: &ObjectRef, request: &ApplyRequest) ->
         };
         // Otherwise a proxy that answers 409 to everything would be asked without a pause.
         let action = format!("apply {object}");
-        return if has_moved {
-            Ok(Outcome::Outdated.into())
-        } else {
-            Err(Error::UnexpectedResponse { action })
-        };
+        return has_moved.then(|| Outcome::Outdated.into()).ok_or(Error::UnexpectedResponse { action });
     };
     // Someone may have changed a field already. That is drift, which the next decision finds by the stamp.
     // A Secret's mark does not cover its data, so it must be just as it was stored.

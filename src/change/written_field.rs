@@ -32,6 +32,10 @@ impl WrittenField {
             path: field.iter().map(ToString::to_string).collect(),
         }
     }
+
+    fn about(self, subject: impl Into<String>) -> Self {
+        Self { subject: subject.into(), ..self }
+    }
 }
 
 impl Change {
@@ -53,27 +57,19 @@ impl Change {
                 let keys = dry_run_result.fields.first().into_iter().flat_map(|field| &field.0);
                 let keys =
                     keys.map_while(|part| if let Part::Key(key) = part { Some(key.as_str()) } else { None });
-                vec![WrittenField {
-                    subject: "patch".into(),
-                    ..WrittenField::new("patch", "", &Vec::from_iter(keys))
-                }]
+                vec![WrittenField::new("patch", "", &Vec::from_iter(keys)).about("patch")]
             }
             Write::Release(operation) => vec![match operation.action {
                 Action::Deploy => WrittenField::new("deployment", "", &[]),
-                Action::Recover => WrittenField {
-                    subject: "recovery".into(),
-                    ..WrittenField::new("recovery", operation.history.next_number().to_string(), &[])
-                },
+                Action::Recover => {
+                    WrittenField::new("recovery", operation.history.next_number().to_string(), &[])
+                        .about("recovery")
+                }
             }],
-            Write::Delete { .. } => {
-                vec![WrittenField { subject: "deletion".into(), ..WrittenField::new("deletion", "", &[]) }]
-            }
+            Write::Delete { .. } => vec![WrittenField::new("deletion", "", &[]).about("deletion")],
             // It may change as often as the objects do. Only the same content again has been undone.
             Write::Record { secret, .. } => {
-                vec![WrittenField {
-                    subject: secret.to_string(),
-                    ..WrittenField::new("record", "", &["data"])
-                }]
+                vec![WrittenField::new("record", "", &["data"]).about(secret.to_string())]
             }
             // An object that was created anew has had nothing undone.
             Write::Patch { field, goal, preconditions: Preconditions { uid, .. }, .. } => {
@@ -93,10 +89,9 @@ fn on_node(before: &Node, after: &Node) -> Vec<WrittenField> {
             (format!("removal of {edit}"), String::new())
         };
         let field = match &edit {
-            Edit::AddTaint(taint) | Edit::RemoveTaint(taint) => WrittenField {
-                subject: taint.slot(),
-                ..WrittenField::new(description, wanted, &["spec", "taints"])
-            },
+            Edit::AddTaint(taint) | Edit::RemoveTaint(taint) => {
+                WrittenField::new(description, wanted, &["spec", "taints"]).about(taint.slot())
+            }
             Edit::AddLabel(key, _) | Edit::RemoveLabel(key, _) => {
                 WrittenField::new(description, wanted, &["metadata", "labels", key])
             }

@@ -14,7 +14,7 @@ use crate::steps;
 pub async fn run(flags: &Flags, json: bool, exit_code: bool, show_secrets: bool) -> Result<Exit, InputError> {
     let (site, content) = Site::load(flags.clone()).await?;
     let cluster = site.access().cluster();
-    let graph = Stage::with_facts(site, content, &cluster).await?.graph;
+    let graph = Stage::rendered(site, content, &cluster).await?.graph;
     let planned = plan(&graph, &cluster, show_secrets).await;
     let stuck = |step: &PlannedStep| {
         !step.optional

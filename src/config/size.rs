@@ -31,10 +31,9 @@ pub fn check<'a>(files: impl IntoIterator<Item = (Place, &'a str)>) -> Result<()
                 _ => {}
             }
             if words > WORD_LIMIT || tokens > TOKEN_LIMIT {
-                let (limit, what) = if words > WORD_LIMIT {
-                    (WORD_LIMIT, "keys and values")
-                } else {
-                    (TOKEN_LIMIT, "tokens")
+                let (limit, what) = match words > WORD_LIMIT {
+                    true => (WORD_LIMIT, "keys and values"),
+                    false => (TOKEN_LIMIT, "tokens"),
                 };
                 let cause = format!("here the configuration passes the limit of {limit} {what}");
                 return Err(place.line(line).error(cause));

@@ -49,10 +49,8 @@ pub enum Known {
     Nothing,
     /// Unlike a step that is `Done`, it is assessed again when something changes.
     Holds(String),
-    Changing {
-        objects: Vec<String>,
-        since: Instant,
-    },
+    /// It has been writing to these objects.
+    Changing { objects: Vec<String>, since: Instant },
     /// We could not tell, or could not write. That may well pass.
     Failing(Reason, Backoff),
     /// We can tell, and it does not hold: it waits or is blocked.
@@ -85,21 +83,18 @@ pub enum Event {
 }
 
 pub enum Effect {
+    /// Observe and assess.
     Decide(Trigger),
     /// Make these changes side by side. Each gives an event.
     Write(Vec<Change>),
     /// Wake the step when something that it read changes, or at this time.
-    Watch {
-        until: Option<Instant>,
-    },
+    Watch { until: Option<Instant> },
     /// Wake the step after this pause, with jitter, and not before that time. A busy cluster must not
     /// hurry a retry, so changes do not wake it, unless it has repairs to make meanwhile.
-    Retry {
-        pause: Duration,
-        not_before: Option<Instant>,
-    },
+    Retry { pause: Duration, not_before: Option<Instant> },
     /// Drop the decision under way and the watches. A write is finished, so that it is counted.
     Stop,
+    /// End the process.
     Exit(Error),
 }
 

@@ -119,7 +119,8 @@ impl Graph {
 
     /// These positions, and those of everything that they depend on.
     fn ancestors<'a>(&self, parents: impl IntoIterator<Item = &'a usize>) -> BTreeSet<usize> {
-        let (mut found, mut unvisited) = (BTreeSet::new(), Vec::from_iter(parents.into_iter().copied()));
+        let mut found = BTreeSet::new();
+        let mut unvisited = Vec::from_iter(parents.into_iter().copied());
         while let Some(at) = unvisited.pop() {
             if let Some(spec) = self.specs.get(at).filter(|_| found.insert(at)) {
                 unvisited.extend(&spec.parents);

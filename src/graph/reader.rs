@@ -118,12 +118,8 @@ impl Reader {
     }
 
     /// The same for a user's patch.
-    pub async fn dry_run_patch(
-        &self,
-        object: &ObjectRef,
-        patch: &PatchRequest,
-    ) -> Result<Option<Object>, Error> {
-        patch.dry_run(&self.cluster, object).await
+    pub async fn dry_run_patch(&self, at: &ObjectRef, patch: &PatchRequest) -> Result<Option<Object>, Error> {
+        patch.dry_run(&self.cluster, at).await
     }
 
     /// Fails unless the server would accept a new object in the place of the one that exists.
@@ -184,15 +180,13 @@ impl Reader {
     }
 
     /// Some of them. The others do not wake the step.
-    pub async fn nodes_where(
-        &self,
-        wanted: impl Fn(&Node) -> bool + 'static,
-    ) -> Result<Vec<Rc<Node>>, Error> {
-        self.items(self.cluster.nodes(), wanted).await
+    pub async fn nodes_where(&self, keep: impl Fn(&Node) -> bool + 'static) -> Result<Vec<Rc<Node>>, Error> {
+        self.items(self.cluster.nodes(), keep).await
     }
 
     pub async fn node(&self, name: &str) -> Result<Option<Rc<Node>>, Error> {
-        let (nodes, name) = (self.cluster.nodes(), name.to_owned());
+        let nodes = self.cluster.nodes();
+        let name = name.to_owned();
         nodes.sync().await?;
         let node = nodes.store.get("", &name).map(|(node, _)| node);
         self.subscribe(nodes, move |node| node.name == name);

@@ -11,6 +11,7 @@ use crate::scheduling::node::PAUSED;
 
 /// A wait on thousands of objects still gives a short status.
 const MAX_OBJECTS: usize = 20;
+const WITHHELD_HINT: &str = "status --show-secrets or plan --show-secrets has the whole message";
 pub const STILL_CHANGING: &str = "still changing";
 
 /// How a reason is shown, and when the step is assessed again. A later kind is graver.
@@ -159,10 +160,7 @@ impl Reason {
     /// One line, as the status shows it.
     pub fn text(&self) -> String {
         let remedy = Some(self.remedy.as_str()).filter(|_| self.shows_remedy);
-        let hint = self
-            .withheld
-            .as_ref()
-            .map(|_| "status --show-secrets or plan --show-secrets has the whole message");
+        let hint = self.withheld.is_some().then_some(WITHHELD_HINT);
         text::one_line(&text::join([self.cause.as_str()].into_iter().chain(remedy).chain(hint), "; "))
     }
 
@@ -197,10 +195,8 @@ impl Reason {
                 Some(Self::node_paused(node))
             }
             Write::Node { before, after } if before.owned != after.owned => {
-                let cause = format!(
-                    "the annotation {} on {node} is damaged or from a later release",
-                    before.owned.unreadable?
-                );
+                let name = before.owned.unreadable?;
+                let cause = format!("the annotation {name} on {node} is damaged or from a later release");
                 let reason =
                     ReasonKind::Waiting.reason("annotation-unreadable", cause, "upgrade, or remove it");
                 Some(reason.about_node(node).showing_remedy())

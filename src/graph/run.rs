@@ -37,17 +37,13 @@ const MAX_REST: Duration = Duration::from_secs(1);
 const WRITE_LOOKAHEAD: usize = 64;
 const WOKEN_BY_TIMER: &str = "its timer";
 
-/// The effect that is being carried out.
+/// The effect that is being carried out. The state machine gets a decision only once no dependency is busy.
 enum Task {
     None,
     Deciding(Rc<Reader>, LocalBoxFuture<'static, Assessment>),
-    /// The state machine gets the decision once no dependency is busy.
     Decided(Decision),
     Writing(Wave),
-    Sleeping {
-        until: Option<Instant>,
-        wakes_on_change: bool,
-    },
+    Sleeping { until: Option<Instant>, wakes_on_change: bool },
     Exiting(Error),
 }
 
@@ -245,7 +241,7 @@ impl StepRun {
         let Task::Writing(wave) = &mut self.task else { return false };
         let at = wave.queued.iter().take(WRITE_LOOKAHEAD).position(|change| self.writer.has_room(change));
         let Some(change) = at.and_then(|at| wave.queued.remove(at)) else { return false };
-        let result = self.writer.clone().start(self.spec.clone(), change);
+        let result = self.writer.clone().send(self.spec.clone(), change);
         self.writes.push(PendingWrite { result, is_abandoned: false, is_from_before_restart: false });
         true
     }

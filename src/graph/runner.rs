@@ -96,7 +96,8 @@ impl Runner {
     pub async fn run(&mut self, observer: &mut dyn Observer, once: bool) -> End {
         // A report costs time for each step, and a thousand steps have news a thousand times.
         let report_gap = Duration::from_millis(20) * u32::try_from(self.runs.len() / 100).unwrap_or(u32::MAX);
-        let (mut reported_at, mut reported_ready) = (clock::now(), self.is_ready());
+        let mut reported_at = clock::now();
+        let mut reported_ready = self.is_ready();
         let mut next_report = reported_at;
         let mut timer = pin!(sleep_until(next_report));
         poll_fn(|cx| {
@@ -150,7 +151,8 @@ impl Runner {
 
         // Once the stores have changed, the earlier steps' answers may be out of date. The later steps
         // then wait for the next turn.
-        let (changes, now) = (self.cluster.wakeup().count(), clock::now());
+        let changes = self.cluster.wakeup().count();
+        let now = clock::now();
         let mut gates: Vec<Gate> = Vec::with_capacity(self.runs.len());
         for (spec, (run, gate)) in self.graph.specs().iter().zip(&mut self.runs) {
             let parents = spec.parents.iter().filter_map(|&parent| gates.get(parent));

@@ -60,11 +60,7 @@ impl Writer {
     }
 
     /// There must be room for the change. The future must be polled to its end.
-    pub fn start(
-        self: Rc<Self>,
-        step: Arc<StepSpec>,
-        change: Change,
-    ) -> LocalBoxFuture<'static, WriteResult> {
+    pub fn send(self: Rc<Self>, step: Arc<StepSpec>, change: Change) -> LocalBoxFuture<'static, WriteResult> {
         let target = WriteTarget::of(&change);
         self.under_way.borrow_mut().push(target.clone());
         Box::pin(async move {

@@ -51,11 +51,7 @@ impl Release {
         PublicWords::Among(self.chart.templates().into_iter().chain(keys).collect())
     }
 
-    pub async fn run_helm(
-        self: &Arc<Self>,
-        history: &History,
-        creates_namespace: bool,
-    ) -> Result<(), Failure> {
+    pub async fn run_helm(self: &Arc<Self>, history: &History, lacks_namespace: bool) -> Result<(), Failure> {
         let chart = self.chart.clone();
         let prepare = move || {
             let private = Permissions::from_mode(0o700);
@@ -67,7 +63,7 @@ impl Release {
             folder.map_err(|error| Failure::interrupted(&format!("cannot give helm the chart: {error}")))?;
         let call = Call {
             program: self.helm.clone(),
-            arguments: self.arguments(history, creates_namespace, folder.path()),
+            arguments: self.arguments(history, lacks_namespace, folder.path()),
             environment: environment(folder.path()),
             input: self.values_as_yaml.clone().into(),
             // There are hooks before and after, and the objects in between.

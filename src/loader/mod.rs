@@ -97,7 +97,7 @@ async fn reload(flags: Flags, access: Access, cluster: Rc<Cluster>) -> Result<St
     loop {
         let (site, content) = Site::load(flags.clone()).await?;
         let cluster = if site.access() == access { cluster.clone() } else { site.access().cluster() };
-        let stage = Stage::with_facts(site.clone(), content, &cluster).await?;
+        let stage = Stage::rendered(site.clone(), content, &cluster).await?;
         if site.growing_file(&mut quiet).is_none() {
             return Ok(stage);
         }

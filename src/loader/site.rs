@@ -66,9 +66,8 @@ impl Site {
     pub(super) fn read(flags: &Flags, read_texts: impl FnOnce() -> Texts) -> Result<Arc<Self>, InputError> {
         let read_at = clock::now();
         let texts = read_texts();
-        if let Some(absent) =
-            texts.early_settings().wait_for_files.iter().flatten().find(|path| !path.exists())
-        {
+        let awaited = texts.early_settings().wait_for_files.unwrap_or_default();
+        if let Some(absent) = awaited.iter().find(|path| !path.exists()) {
             return Err(Place::file(absent).error("it does not exist yet, and wait_for_files names it"));
         }
         let config = Config::load(&texts, flags)?;
@@ -94,10 +93,9 @@ impl Site {
     /// It blocks while Kustomize builds.
     pub fn content(&self, facts: Option<&Facts>) -> Result<Content, InputError> {
         let content = self.unbuilt_content(facts)?;
-        content
-            .unbuilt
-            .iter()
-            .try_for_each(|overlay| overlay.build_blocking().map_err(|failed| failed.error))?;
+        for overlay in &content.unbuilt {
+            overlay.build_blocking().map_err(|failed| failed.error)?;
+        }
         if content.unbuilt.is_empty() { Ok(content) } else { self.unbuilt_content(facts) }
     }
 

@@ -67,11 +67,7 @@ impl Stage {
     }
 
     /// For a reload or a plan. It renders with the cluster's facts at once, so that a fault shows before it is taken up.
-    pub async fn with_facts(
-        site: Arc<Site>,
-        content: Content,
-        cluster: &Cluster,
-    ) -> Result<Self, InputError> {
+    pub async fn rendered(site: Arc<Site>, content: Content, cluster: &Cluster) -> Result<Self, InputError> {
         let facts = if content.used_facts().is_empty() { None } else { read_facts(cluster).await.ok() };
         in_background(move || match facts {
             Some(facts) => Self::new(&site, site.content(Some(&facts))?),

@@ -113,10 +113,8 @@ impl Waiter {
                 let cause = format!("Kustomize is building {}", Place::file(&overlay.folder));
                 self.show(OVERLAYS, ReasonKind::Loading.reason("rendering", cause, "give it a moment"));
             }
-            overlay
-                .build()
-                .await
-                .map_err(|BuildError { error, may_pass }| failure(&error, may_pass || rereads))?;
+            let built = overlay.build().await;
+            built.map_err(|BuildError { error, may_pass }| failure(&error, may_pass || rereads))?;
         }
         self.render(site, None, rereads).await
     }
@@ -128,10 +126,8 @@ impl Waiter {
         let mut handled = None;
         loop {
             let configmap = handled.insert(changed_configmap(cluster, handled.as_ref()).await);
-            let facts = facts::read(configmap)
-                .ok()
-                .filter(|facts| !used.as_ref().is_some_and(|used| used.are_among(facts)));
-            let Some(facts) = facts else {
+            let is_new = |facts: &Facts| !used.as_ref().is_some_and(|used| used.are_among(facts));
+            let Some(facts) = facts::read(configmap).ok().filter(is_new) else {
                 self.show(FACTS, rendering());
                 continue;
             };
@@ -146,20 +142,15 @@ impl Waiter {
         }
     }
 
-    /// With `rereads`, the files are read again first.
-    async fn render(
-        &mut self,
-        site: &Arc<Site>,
-        facts: Option<Facts>,
-        rereads: bool,
-    ) -> Result<Stage, Reason> {
+    /// With `fresh`, the files are read again first.
+    async fn render(&mut self, site: &Arc<Site>, facts: Option<Facts>, fresh: bool) -> Result<Stage, Reason> {
         let site = site.clone();
         let rendered = in_background(move || {
-            let site = if rereads { site.read_again()? } else { site };
+            let site = if fresh { site.read_again()? } else { site };
             Ok((Stage::new(&site, site.content(facts.as_ref())?)?, site))
         });
-        let (stage, site) = rendered.await.map_err(|error| failure(&error, rereads))?;
-        if rereads {
+        let (stage, site) = rendered.await.map_err(|error| failure(&error, fresh))?;
+        if fresh {
             self.check_quiet(&site)?;
         }
         Ok(stage)

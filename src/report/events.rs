@@ -49,7 +49,7 @@ impl QueuedEvent {
         fits
     }
 
-    /// Absorbs what has piled up and what comes in time. Returns the first letter that does not fit.
+    /// Absorbs what has piled up and what comes in time. Returns the first event that does not fit.
     async fn merge_until(&mut self, backlog: &mut Receiver<Self>, until: Instant) -> Option<Self> {
         loop {
             let later = match backlog.try_recv() {
@@ -86,12 +86,10 @@ impl EventQueue {
         };
         let now = Timestamp::try_from(clock::wall()).unwrap_or_default();
         let trouble = matches!(&change.write, Write::Condition { condition, .. } if !condition.ready);
+        // The name is fixed here, so that a retry after a lost reply makes no second Event.
+        let name = format!("nodestrap.{:x}.{}", now.as_nanosecond(), text::fingerprint(&*own));
         let event = Event {
-            // The name is fixed here, so that a retry after a lost reply makes no second Event.
-            metadata: ObjectMeta {
-                name: Some(format!("nodestrap.{:x}.{}", now.as_nanosecond(), text::fingerprint(&*own))),
-                ..Default::default()
-            },
+            metadata: ObjectMeta { name: Some(name), ..Default::default() },
             // Like the kubelet we give the name as the uid: older kubectl finds a node's Events by that alone.
             involved_object: ObjectReference {
                 api_version: Some("v1".into()),

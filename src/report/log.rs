@@ -91,7 +91,8 @@ impl Log {
         if said.reason == *reason || now - said.at < MIN_REWORD_INTERVAL {
             return None;
         }
-        (said.reason, said.at) = (reason.clone(), now);
+        said.reason.clone_from(reason);
+        said.at = now;
         Some((kind, message))
     }
 }

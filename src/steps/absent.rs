@@ -23,10 +23,8 @@ const DISCOVERY_INTERVAL: Duration = Duration::from_secs(60);
 pub fn steps(settings: &Settings, applies: &ApplySteps) -> impl Iterator<Item = StepSpec> {
     settings.absent.iter().filter_map(|(name, table)| {
         let step = Absent::new(Target::new(table.resource.as_ref(), table.namespace.as_deref())?, applies);
-        Some(
-            StepSpec::new(&format!("absent.{name}"), &[super::API], step)
-                .placed(&table.after, table.optional),
-        )
+        let spec = StepSpec::new(&format!("absent.{name}"), &[super::API], step);
+        Some(spec.placed(&table.after, table.optional))
     })
 }
 
@@ -41,12 +39,10 @@ pub struct Absent {
 pub enum Observed {
     /// The server lacks the type, and its name is no slip for another.
     NoSuchType,
+    /// The object does not exist.
     Gone(ObjectRef),
-    Live {
-        address: ObjectRef,
-        live: Rc<Object>,
-        records: Vec<Rc<Stored>>,
-    },
+    /// `records` are those of the apply steps, which may hold the object.
+    Live { address: ObjectRef, live: Rc<Object>, records: Vec<Rc<Stored>> },
 }
 
 impl Step for Absent {
@@ -73,14 +69,9 @@ impl Step for Absent {
     fn assess(&mut self, observed: Observed, context: &Context) -> Assessment {
         match observed {
             Observed::NoSuchType => {
-                let holds = Assessment::holds(format!(
-                    "the server has no resource type {:?}",
-                    self.target.resource.kind
-                ));
-                Assessment {
-                    recheck_before_ready: true,
-                    ..holds.with_recheck(context.now + DISCOVERY_INTERVAL)
-                }
+                let holds = format!("the server has no resource type {:?}", self.target.resource.kind);
+                let holds = Assessment::holds(holds).with_recheck(context.now + DISCOVERY_INTERVAL);
+                Assessment { recheck_before_ready: true, ..holds }
             }
             Observed::Gone(address) => Assessment::holds(format!("{address} does not exist")),
             Observed::Live { address, live, .. } if live.is_terminating() => not_gone(&address, &live).into(),
@@ -88,13 +79,13 @@ impl Step for Absent {
                 Some(reason) => reason.into(),
                 None => {
                     let holds = Assessment::holds(format!("{address} does not exist"));
-                    let diff = vec!["- delete".into()];
+                    let write = Write::delete(&live);
                     holds.with_changes([Change::new(
                         address,
                         "Deleted",
-                        diff,
+                        vec!["- delete".into()],
                         "deleted",
-                        Write::delete(&live),
+                        write,
                     )])
                 }
             },

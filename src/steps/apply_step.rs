@@ -33,16 +33,13 @@ impl ApplySteps {
     pub fn take_from(settings: &Settings, content: &mut Content) -> Self {
         let keys = Arc::new(content.objects().map(|(_, manifest)| manifest.key()).collect());
         let mut by_name = BTreeMap::new();
-        for ((name, table), manifests) in
-            settings.apply.iter().zip(std::mem::take(&mut content.applies).into_values())
-        {
+        let applies = std::mem::take(&mut content.applies).into_values();
+        for ((name, table), manifests) in settings.apply.iter().zip(applies) {
             let name = format!("apply.{name}");
             let facts = content.facts_named(&manifests.recipe.facts).unwrap_or_default();
             let bundle = Arc::new(Bundle::of(manifests, &table.ignore));
-            by_name.insert(
-                name.clone(),
-                ApplyStep { name, bundle, revision: table.revision, is_once: table.once, facts },
-            );
+            let step = ApplyStep { name, bundle, revision: table.revision, is_once: table.once, facts };
+            by_name.insert(step.name.clone(), step);
         }
         Self { by_name, keys }
     }
@@ -61,32 +58,22 @@ impl ApplyStep {
     }
 
     /// Whether this step has yet to apply its manifest to the live object.
-    pub fn will_change(
-        &self,
-        record: Option<&Record>,
-        agent: &str,
-        address: &ObjectRef,
-        live: &Object,
-    ) -> bool {
+    pub fn will_change(&self, record: Option<&Record>, agent: &str, at: &ObjectRef, live: &Object) -> bool {
         // This step may not have stored its version yet, as at a rollback.
         let bid = Bid { agent, version: &self.bundle.version, revision: self.revision, is_news: true };
         if self.is_once || record.is_some_and(|record| record.standing(&bid) == Standing::StandsDown) {
             return false;
         }
-        self.desired_at(address).is_some_and(|desired| {
-            live.annotation(APPLIED_ANNOTATION) != Some(desired.mark(address))
+        self.desired_at(at).is_some_and(|desired| {
+            live.annotation(APPLIED_ANNOTATION) != Some(desired.mark(at))
                 && !record.is_some_and(|record| has_applied(record, desired))
         })
     }
 
     /// Whether an apply of the object writes the whole patch. It does not if the patch sets an ignored field.
     pub fn writes_all_of(&self, patch: &Patch, address: &ObjectRef) -> bool {
-        self.desired_at(address).is_some_and(|desired| {
-            !desired
-                .ignored
-                .iter()
-                .any(|path| patch_fields::touches(&patch.body, &path.0, desired.manifest.schema()))
-        })
+        let Some(Desired { ignored, manifest, .. }) = self.desired_at(address) else { return false };
+        !ignored.iter().any(|path| patch_fields::touches(&patch.body, &path.0, manifest.schema()))
     }
 
     /// The key of an object without a namespace has whichever one its manifest or its step gave.

@@ -23,7 +23,8 @@ pub async fn warnings(reader: &Reader, namespace: &str) -> Vec<Rc<Warning>> {
 
 /// Without a network, the cause is often in the pod of the network plugin.
 pub async fn of_node(reader: &Reader, node: &Node) -> Option<RootCause> {
-    let (mut pods, mut events) = (Vec::new(), Vec::new());
+    let mut pods = Vec::new();
+    let mut events = Vec::new();
     if node.ailment.as_ref()?.lacks_network() {
         pods = reader.watch::<PodHealth>(&pod_health::on_node(&node.name)).await.unwrap_or_default();
     }

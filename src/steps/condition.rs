@@ -4,7 +4,9 @@ use std::rc::Rc;
 use std::time::Duration;
 
 use crate::change::Change;
-use crate::graph::{Assessment, Context, Rate, RateLimiter, Reader, Reason, STILL_CHANGING, State, Step};
+use crate::graph::{
+    Assessment, Context, Rate, RateLimiter, Reader, Reason, STILL_CHANGING, State, Step, StepStatus,
+};
 use crate::input::text;
 use crate::scheduling::node::{Node, NodeCondition};
 
@@ -30,11 +32,8 @@ impl Step for NotReadyCondition {
     fn assess(&mut self, node: Rc<Node>, context: &Context) -> Assessment {
         let up_to_date = Assessment::holds("the condition is up to date");
         // Slow writes only withdraw ready. Another write to the Node could be what makes them conflict.
-        let holdup = context
-            .holdup
-            .as_ref()
-            .filter(|holdup| holdup.state != State::Changing || node.is_bootstrapped());
-        let Some(holdup) = holdup else { return up_to_date };
+        let counts = |holdup: &&StepStatus| holdup.state != State::Changing || node.is_bootstrapped();
+        let Some(holdup) = context.holdup.as_ref().filter(counts) else { return up_to_date };
         let reason = if holdup.state == State::Blocked { "Blocked" } else { "Waiting" };
         let step = format!("{}: ", holdup.name);
         let message = text::clip(&format!("{step}{}", holdup.reason), MAX_MESSAGE_LENGTH);
@@ -45,25 +44,21 @@ impl Step for NotReadyCondition {
         };
         if let Some(stored) = node.condition.as_ref().filter(names_this_holdup) {
             let root_cause = holdup.root_cause();
-            let is_current = if root_cause.is_empty() {
-                !self.had_root_cause
-            } else {
-                stored.message.contains(root_cause)
+            let is_current = match root_cause {
+                "" => !self.had_root_cause,
+                _ => stored.message.contains(root_cause),
             };
             if is_current || stored.message == message {
                 self.had_root_cause = !root_cause.is_empty();
                 return up_to_date;
             }
-            if let Some(at) =
-                self.rewordings.and_then(|limiter| REWORDINGS.next_allowed(&limiter, context.now))
-            {
-                return up_to_date.with_recheck(at);
+            let next = self.rewordings.and_then(|limiter| REWORDINGS.next_allowed(&limiter, context.now));
+            if next.is_some() {
+                return up_to_date.with_recheck(next);
             }
             self.rewordings = Some(REWORDINGS.count(self.rewordings, context.now));
         }
-        Assessment::changing([Change::condition(
-            &node,
-            NodeCondition { ready: false, reason: reason.into(), message },
-        )])
+        let condition = NodeCondition { ready: false, reason: reason.into(), message };
+        Assessment::changing([Change::condition(&node, condition)])
     }
 }

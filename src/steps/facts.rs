@@ -45,10 +45,9 @@ impl Step for ClusterFacts {
 }
 
 fn describe(Used(used): &Used) -> String {
-    text::join(
-        used.iter().map(|(name, value)| format!("{name} is {}", value.as_deref().unwrap_or("not set"))),
-        ", ",
-    )
+    let facts =
+        used.iter().map(|(name, value)| format!("{name} is {}", value.as_deref().unwrap_or("not set")));
+    text::join(facts, ", ")
 }
 
 /// Fails if a direct read shows other facts.

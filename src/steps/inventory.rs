@@ -19,7 +19,7 @@ use crate::manifests::standing::{Bid, Standing};
 const AFTER_REFUSAL: Policy = Policy::seconds(5, 4.0, 300);
 
 /// The record as one observation finds it.
-pub struct InventorySnapshot {
+pub struct Snapshot {
     pub address: ObjectRef,
     pub stored: Option<Stored>,
     /// What is stored or, if that has been deleted, what was.
@@ -36,18 +36,11 @@ pub struct InventorySnapshot {
 
 type AllRecords = Option<Rc<View<Stored>>>;
 
-impl InventorySnapshot {
+impl Snapshot {
     pub fn unread(address: ObjectRef, all: AllRecords) -> Self {
         let watched = all.as_ref().and_then(|view| view.get(&address));
-        Self {
-            address,
-            stored: None,
-            shared: None,
-            record: Record::default(),
-            unreadable: None,
-            all,
-            watched,
-        }
+        let record = Record::default();
+        Self { address, stored: None, shared: None, record, unreadable: None, all, watched }
     }
 
     pub fn preconditions(&self) -> Option<&Preconditions> {
@@ -135,11 +128,7 @@ impl StepInventory {
     }
 
     /// Starts an observation. With `watch_all_records`, a change to another step's record wakes this step too.
-    pub async fn open(
-        &mut self,
-        reader: &Reader,
-        watch_all_records: bool,
-    ) -> Result<InventorySnapshot, Reason> {
+    pub async fn open(&mut self, reader: &Reader, watch_all_records: bool) -> Result<Snapshot, Reason> {
         if !self.has_checkpoint || reader.own_name().is_err() {
             reader.checkpoint().await?;
             self.has_checkpoint = true;
@@ -160,7 +149,7 @@ impl StepInventory {
                 view => all = Some(Rc::new(view?)),
             }
         }
-        let mut snapshot = InventorySnapshot::unread(address, all);
+        let mut snapshot = Snapshot::unread(address, all);
         if snapshot.all.is_none() || self.may_not_read || reader.context.trigger == Trigger::Written {
             return self.read(reader, snapshot).await;
         }
@@ -171,12 +160,7 @@ impl StepInventory {
     }
 
     /// Ends an assessment. No change of it is made once another version is in force, and what was refused is tried again.
-    pub fn close(
-        &mut self,
-        snapshot: &InventorySnapshot,
-        mut assessment: Assessment,
-        now: Instant,
-    ) -> Assessment {
+    pub fn close(&mut self, snapshot: &Snapshot, mut assessment: Assessment, now: Instant) -> Assessment {
         let is_still_in_force = snapshot.is_still_in_force();
         for change in assessment.changes.iter_mut().filter(|change| !change.is_bookkeeping()) {
             change.cache_precondition = Some(is_still_in_force.clone());
@@ -193,7 +177,7 @@ impl StepInventory {
     }
 
     /// Why the record cannot be stored, if so.
-    pub fn why_unstored(&self, snapshot: &InventorySnapshot) -> Option<String> {
+    pub fn why_unstored(&self, snapshot: &Snapshot) -> Option<String> {
         snapshot.unreadable.map(str::to_owned).or(self.write_refusal.clone())
     }
 
@@ -224,17 +208,13 @@ impl StepInventory {
         standing
     }
 
-    async fn read(
-        &mut self,
-        reader: &Reader,
-        mut snapshot: InventorySnapshot,
-    ) -> Result<InventorySnapshot, Reason> {
+    async fn read(&mut self, reader: &Reader, mut snapshot: Snapshot) -> Result<Snapshot, Reason> {
         // A server that is starting refuses everything for a moment. So a refusal to read is never taken
         // to last, and does not free an agent from a record that it has seen.
         let secret = reader.read(&snapshot.address).await;
         self.may_not_read = secret.as_ref().is_err_and(Error::is_forbidden) && self.last_seen.is_none();
         if self.may_not_read {
-            return Ok(InventorySnapshot { unreadable: Some("reading it is forbidden"), ..snapshot });
+            return Ok(Snapshot { unreadable: Some("reading it is forbidden"), ..snapshot });
         }
         snapshot.stored = secret?.as_ref().map(Stored::of);
         let watched = snapshot.watched.as_ref().map(|stored| stored.preconditions.clone());
@@ -243,14 +223,10 @@ impl StepInventory {
     }
 
     /// Fills in the fields that follow from `snapshot.stored`.
-    async fn parse(
-        &mut self,
-        reader: &Reader,
-        mut snapshot: InventorySnapshot,
-    ) -> Result<InventorySnapshot, Reason> {
+    async fn parse(&mut self, reader: &Reader, mut snapshot: Snapshot) -> Result<Snapshot, Reason> {
         match snapshot.stored.as_ref().map(|stored| &stored.record) {
             Some(Ok(record)) => self.last_seen = Some(record.clone()),
-            Some(Err(cause)) => return Ok(InventorySnapshot { unreadable: Some(*cause), ..snapshot }),
+            Some(Err(cause)) => return Ok(Snapshot { unreadable: Some(*cause), ..snapshot }),
             // A deleted record is put back, or the oldest agent might win. But it must not get into a new cluster.
             None if self.last_seen.is_some() => {
                 reader.checkpoint().await?;
@@ -265,14 +241,9 @@ impl StepInventory {
     }
 
     /// Reads the record again. If `snapshot` is out of date, it is replaced, and the result is true.
-    pub async fn refresh(
-        &mut self,
-        reader: &Reader,
-        snapshot: &mut InventorySnapshot,
-    ) -> Result<bool, Reason> {
-        let fresh = self
-            .read(reader, InventorySnapshot::unread(snapshot.address.clone(), snapshot.all.clone()))
-            .await?;
+    pub async fn refresh(&mut self, reader: &Reader, snapshot: &mut Snapshot) -> Result<bool, Reason> {
+        let fresh =
+            self.read(reader, Snapshot::unread(snapshot.address.clone(), snapshot.all.clone())).await?;
         let is_newer =
             fresh.preconditions() != snapshot.preconditions() || fresh.unreadable != snapshot.unreadable;
         if is_newer {

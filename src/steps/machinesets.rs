@@ -1,5 +1,6 @@
 //! `machinesets`: the autoscaler's annotation on each MachineSet lists the set's taints.
 
+use std::iter::repeat;
 use std::rc::Rc;
 use std::time::Duration;
 
@@ -68,9 +69,7 @@ impl Step for MirrorTaints {
         let mut changes = Vec::new();
         let mut faults = Vec::new();
         let mut total = 0;
-        for (resource, live) in
-            types.iter().flat_map(|(resource, objects)| objects.iter().map(move |live| (resource, live)))
-        {
+        for (resource, live) in types.iter().flat_map(|(resource, all)| repeat(resource).zip(all)) {
             let Some(set) = machineset::read(resource, live) else { continue };
             let address = live.address(resource);
             total += 1;
@@ -87,8 +86,7 @@ impl Step for MirrorTaints {
             Some(faults) => format!("{mirrored}, apart from {faults}"),
             None => mirrored,
         };
-        Assessment::holds(holds)
-            .with_changes(changes)
-            .with_recheck(self.types.as_ref().map(|(_, expiry)| *expiry))
+        let expiry = self.types.as_ref().map(|(_, expiry)| *expiry);
+        Assessment::holds(holds).with_changes(changes).with_recheck(expiry)
     }
 }

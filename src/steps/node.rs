@@ -34,9 +34,7 @@ impl Step for OwnNode {
             }
             Ok(_) => return Assessment::holds(format!("{name} (from {origin})")),
             Err(others) if others.is_empty() => "there are no nodes yet".into(),
-            Err(others) => {
-                format!("the nodes are {}", text::some_of(others.iter().map(|node| &node.name), ", "))
-            }
+            Err(all) => format!("the nodes are {}", text::some_of(all.iter().map(|node| &node.name), ", ")),
         };
         let cause = format!("no node is named {name} (from {origin}); {others}");
         let reason = ReasonKind::Waiting.reason("node-absent", cause, "start the kubelet, or set node_name");

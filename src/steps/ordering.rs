@@ -42,7 +42,7 @@ impl StepOrder {
 
     fn add(&mut self, step: &str, after: &[String]) {
         for earlier in after {
-            let (step, earlier) = (self.number(step), self.number(earlier));
+            let [step, earlier] = [step, earlier].map(|name| self.number(name));
             self.edges.add_edge(step, earlier, ());
         }
     }

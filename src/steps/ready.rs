@@ -82,10 +82,8 @@ impl Step for Ready {
 
     fn assess(&mut self, (node, paused): Self::Observed, _: &Context) -> Assessment {
         if self.needs_condition(&node) {
-            return Assessment::changing([Change::condition(
-                &node,
-                node.verified(self.untaint.covers(&node.name)),
-            )]);
+            let condition = node.verified(self.untaint.covers(&node.name));
+            return Assessment::changing([Change::condition(&node, condition)]);
         }
         Assessment::holds(match text::non_empty(text::some_of(paused.iter().map(|node| &node.name), ", ")) {
             None => format!("{} is bootstrapped", node.name),

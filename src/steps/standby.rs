@@ -13,7 +13,7 @@ pub const STANDBY_GRACE_PERIOD: Duration = Duration::from_secs(5);
 
 #[derive(Clone)]
 pub struct Standby {
-    own_revision: u64,
+    pub own_revision: u64,
     lacking_since: Option<Instant>,
 }
 

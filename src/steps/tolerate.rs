@@ -76,16 +76,12 @@ fn describe(pattern: &str) -> &str {
 }
 
 /// Adds the tolerations that are missing, and returns their patterns.
-fn complete<'a>(
-    tolerations: &mut Vec<Toleration>,
-    patterns: &'a [String],
-    host_network: bool,
-) -> Vec<&'a String> {
+fn complete<'a>(listed: &mut Vec<Toleration>, patterns: &'a [String], host_network: bool) -> Vec<&'a String> {
     let mut added = Vec::new();
     for (pattern, wanted) in patterns.iter().filter_map(|pattern| Some((pattern, toleration(pattern)?))) {
-        if !covers(tolerations, &wanted, host_network) {
+        if !covers(listed, &wanted, host_network) {
             // In front, or a toleration of its own with a time limit would still count.
-            tolerations.insert(0, wanted);
+            listed.insert(0, wanted);
             added.push(pattern);
         }
     }
@@ -188,10 +184,8 @@ impl Tolerate {
         dropped
     }
 
-    fn change(
-        &self,
-        ObservedDaemonSet { agent, live, spec, departed_agents }: ObservedDaemonSet,
-    ) -> Option<Change> {
+    fn change(&self, observed: ObservedDaemonSet) -> Option<Change> {
+        let ObservedDaemonSet { agent, live, spec, departed_agents } = observed;
         let mut owned = live.owned();
         let mut removed =
             self.update_claims(&mut owned, &spec, &agent, &|name| !departed_agents.contains(name));

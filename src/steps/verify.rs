@@ -65,19 +65,13 @@ impl Step for Verify {
                 reason.about_node(&node.name).until(window_end).into()
             }
             Observed::Settled(node) => {
-                match node.taints.iter().find(|taint| self.settings.removes(&taint.key)) {
-                    Some(taint) => {
-                        let cause = format!("a fresh read shows {taint}");
-                        ReasonKind::Settling
-                            .reason("taint-returned", cause, "wait, as it is removed again")
-                            .about_node(&node.name)
-                            .into()
-                    }
-                    None => {
-                        self.has_seen_taint.store(false, Relaxed);
-                        Assessment::holds(format!("a fresh read shows {} untainted", node.name))
-                    }
-                }
+                let Some(taint) = node.taints.iter().find(|taint| self.settings.removes(&taint.key)) else {
+                    self.has_seen_taint.store(false, Relaxed);
+                    return Assessment::holds(format!("a fresh read shows {} untainted", node.name));
+                };
+                let cause = format!("a fresh read shows {taint}");
+                let remedy = "wait, as it is removed again";
+                ReasonKind::Settling.reason("taint-returned", cause, remedy).about_node(&node.name).into()
             }
         }
     }

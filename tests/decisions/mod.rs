@@ -14,7 +14,7 @@ use std::time::Duration;
 use serde_json::{Value, json};
 
 use super::apply_step::ApplySteps;
-use super::inventory::InventorySnapshot;
+use super::inventory::Snapshot;
 use crate::api::resource::{ApiResource, ObjectRef};
 use crate::api::wire::object::{Object, merge};
 use crate::api::{Error, Refusal};
@@ -75,7 +75,7 @@ fn stored_record(step: &str, record: &Record) -> Stored {
 }
 
 /// `state` is `stored`, `absent`, `damaged` or `forbidden`.
-fn snapshot(state: &str, record: &Record) -> InventorySnapshot {
+fn snapshot(state: &str, record: &Record) -> Snapshot {
     let whole = stored_record("m", record);
     let (stored, shared, unreadable) = match state {
         "stored" => (Some(whole), Some(Arc::new(record.clone())), None),
@@ -84,8 +84,8 @@ fn snapshot(state: &str, record: &Record) -> InventorySnapshot {
         "forbidden" => (None, None, Some("reading it is forbidden")),
         _ => panic!("no record is {state}"),
     };
-    let unread = InventorySnapshot::unread(record::address("m"), None);
-    InventorySnapshot { stored, shared, record: record.clone(), unreadable, ..unread }
+    let unread = Snapshot::unread(record::address("m"), None);
+    Snapshot { stored, shared, record: record.clone(), unreadable, ..unread }
 }
 
 fn refusal(name: &str) -> Error {

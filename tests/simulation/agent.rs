@@ -11,10 +11,10 @@ use tokio::task::JoinHandle;
 
 use super::auditor::Auditor;
 use super::manifests;
-use super::network::{Connection, Link, Reply};
+use super::network::{Connection, Link};
 use super::world::World;
 use crate::api::machine::Machine;
-use crate::api::transport::{Endpoint, Transport};
+use crate::api::transport::{Endpoint, Reply, Transport};
 use crate::api::{Error, Identity};
 use crate::cache::Cluster;
 use crate::change::Change;

@@ -17,7 +17,7 @@ use super::model::{self, Request};
 use super::others;
 use super::scenario::Fault;
 use super::world::World;
-use crate::api::transport::Body;
+use crate::api::transport::{Body, Reply};
 use crate::clock::{self, Instant};
 
 const LATENCY_MS: u64 = 8;
@@ -77,8 +77,6 @@ pub struct Connection {
     pub link: Rc<Link>,
     pub auditor: Rc<Auditor>,
 }
-
-pub type Reply = Result<http::Response<Body>, BoxError>;
 
 fn reply(code: u16, body: String) -> Reply {
     Ok(http::Response::builder().status(code).body(futures::stream::iter([Ok(body.into())]).boxed_local())?)

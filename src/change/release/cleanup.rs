@@ -15,29 +15,21 @@ const KINDS_WITH_DATA: [&str; 4] =
     ["CustomResourceDefinition", "Namespace", "PersistentVolume", "PersistentVolumeClaim"];
 
 /// Until then, every run of Helm fails with "another operation is in progress".
-pub async fn mark_failed(
-    cluster: &Cluster,
-    revision: &Revision,
-    failure: &Failure,
-) -> Result<Outcome, Error> {
-    let address = &revision.secret;
-    let Some(secret) = cluster.read(address).await?.filter(|secret| Revision::of(secret) == *revision) else {
+pub async fn mark_failed(cluster: &Cluster, pending: &Revision, failure: &Failure) -> Result<Outcome, Error> {
+    let address = &pending.secret;
+    let Some(secret) = cluster.read(address).await?.filter(|secret| Revision::of(secret) == *pending) else {
         return Ok(Outcome::Outdated);
     };
     let preconditions = Preconditions::of(&secret);
     let description = failure.description();
     let patch = tokio::task::spawn_blocking(move || Details::failed(&secret, &description)).await;
-    let patch = patch
-        .ok()
-        .flatten()
-        .ok_or_else(|| Error::UnexpectedResponse { action: format!("mark {address} failed") })?;
+    let action = format!("mark {address} failed");
+    let patch = patch.ok().flatten().ok_or(Error::UnexpectedResponse { action })?;
     let patch = Patch::Merge(preconditions.added_to(patch));
-    let request = address
-        .patch("record the failure in", &fields::agent_patch(cluster), &patch)
-        .confidential(&PublicWords::All);
-    let sent = cluster.client().send(&request).await;
+    let request = address.patch("record the failure in", &fields::agent_patch(cluster), &patch);
+    let sent = cluster.client().send(&request.confidential(&PublicWords::All)).await;
     match cluster.read(address).await?.as_ref().map(Revision::of) {
-        Some(now) if now == *revision => sent.map(|_| Outcome::Ignored),
+        Some(now) if now == *pending => sent.map(|_| Outcome::Ignored),
         Some(now) if now.status == Status::Failed => Ok(Outcome::Shown),
         _ => Ok(Outcome::Outdated),
     }

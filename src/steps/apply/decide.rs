@@ -27,20 +27,18 @@ const JOB_END_GRACE_PERIOD: Duration = Duration::from_secs(1);
 const POLL_INTERVAL: Duration = Duration::from_secs(2);
 
 pub enum ObjectDecision {
+    /// It is as its manifest says.
     Keep,
+    /// Someone else has changed it, and that stays.
     Drift(Drift),
     /// It has changed since it was applied, and the server would not say how. With a `delay`, a run must find out.
-    Unchecked {
-        error: Error,
-        delay: Option<Reason>,
-    },
+    Unchecked { error: Error, delay: Option<Reason> },
+    /// It is created, updated, put back, or deleted to be created anew.
     Write(Box<Change>),
     /// The change can be made once the reason has ended.
     Defer(Box<Change>, Reason),
-    HoldUp {
-        reason: Reason,
-        diff: Vec<String>,
-    },
+    /// The step does not hold. `diff` is the change that cannot be made.
+    HoldUp { reason: Reason, diff: Vec<String> },
 }
 
 impl From<Reason> for ObjectDecision {
@@ -65,18 +63,15 @@ pub fn without_type(desired: &Desired, state: ObjectState) -> ObjectDecision {
         // The definition may be among the changes that have yet to be made.
         _ => {
             let namespaced = body.pointer("/metadata/namespace").is_some();
-            let object = desired
-                .key
-                .address(&ApiResource { namespaced, ..ApiResource::global(api_version, kind, "") });
+            let resource = ApiResource { namespaced, ..ApiResource::global(api_version, kind, "") };
+            let object = desired.key.address(&resource);
             let request = desired.request(&object, None, Purpose::Create);
             let write = Write::Apply { request, wave: desired.key.wave() };
             let change = Change::new(object, "Applied", vec![creation_line(desired)], "created", write);
             let change =
                 change.with_warning(format!("it waits until the server has {kind} in {api_version}"));
-            ObjectDecision::Defer(
-                change.into(),
-                no_such_type(format!("{place}: the server has no {kind} in {api_version} yet")),
-            )
+            let reason = no_such_type(format!("{place}: the server has no {kind} in {api_version} yet"));
+            ObjectDecision::Defer(change.into(), reason)
         }
     }
 }
@@ -113,10 +108,8 @@ impl ObjectPlanner<'_> {
                 let cause = format!("{address} is being deleted, and is created again once it has gone");
                 let reason =
                     ReasonKind::Waiting.reason("object-terminating", cause, "look at its finalizers");
-                reason
-                    .about([address])
-                    .until((!self.watched.is_watched).then(|| self.context.now + POLL_INTERVAL))
-                    .into()
+                let poll_at = (!self.watched.is_watched).then(|| self.context.now + POLL_INTERVAL);
+                reason.about([address]).until(poll_at).into()
             }
             ObjectState::Unchanged(live, drift) => {
                 if self.table.once {
@@ -233,9 +226,8 @@ impl ObjectPlanner<'_> {
 
     fn update(&self, mut comparison: Comparison) -> ObjectDecision {
         let diff = self.diff(&comparison);
-        if let Some(reason) =
-            comparison.conflict(self.desired, &self.watched.address).filter(|_| !self.table.force)
-        {
+        let conflict = comparison.conflict(self.desired, &self.watched.address);
+        if let Some(reason) = conflict.filter(|_| !self.table.force) {
             return ObjectDecision::HoldUp { reason, diff };
         }
         let kept =
@@ -272,10 +264,8 @@ impl ObjectPlanner<'_> {
             None => reason.into(),
             warning => {
                 let diff = vec![format!("~ apply {}", self.desired.manifest.place)];
-                ObjectDecision::Defer(
-                    self.change(request, diff, "updated").with_warning(warning).into(),
-                    reason,
-                )
+                let change = self.change(request, diff, "updated").with_warning(warning);
+                ObjectDecision::Defer(change.into(), reason)
             }
         }
     }
@@ -301,9 +291,7 @@ impl ObjectPlanner<'_> {
             return ObjectDecision::Write(change);
         }
         self.entry.restarts = restarts;
-        ObjectDecision::Defer(
-            change,
-            Reason::still_changing(&[address.to_string()]).until(self.context.now + POLL_INTERVAL),
-        )
+        let reason = Reason::still_changing(&[address.to_string()]).until(self.context.now + POLL_INTERVAL);
+        ObjectDecision::Defer(change, reason)
     }
 }

@@ -89,18 +89,16 @@ impl Findings {
 
     /// An object that is to be created anew is deleted first. The rest go out wave by wave.
     pub fn sort_changes(&mut self) {
-        self.assessment
-            .changes
-            .sort_by_key(|change| change.wave().filter(|_| !matches!(change.write, Write::Delete { .. })));
+        let changes = &mut self.assessment.changes;
+        changes.sort_by_key(|change| change.wave().filter(|_| !matches!(change.write, Write::Delete { .. })));
     }
 
     /// Unless an object is held up, the state is `holds` followed by the mentions.
     pub fn conclude(mut self, holds: String, state: fn(String) -> AssessedState) -> Assessment {
         if !self.assessment.is_unmet() {
-            let mentions = self
-                .mentions
-                .iter()
-                .map(|(heading, items)| format!("{heading}: {}", text::some_of(items, ", ")));
+            let mentions = self.mentions.iter();
+            let mentions =
+                mentions.map(|(heading, items)| format!("{heading}: {}", text::some_of(items, ", ")));
             self.assessment.state = state(text::join([holds].into_iter().chain(mentions), "; "));
         }
         self.assessment

@@ -20,7 +20,7 @@ use std::time::Duration;
 use super::apply_step::{ApplyStep, ApplySteps};
 use super::facts;
 use super::idle::EMPTY_TEMPLATE;
-use super::inventory::{InventorySnapshot, StepInventory};
+use super::inventory::{Snapshot, StepInventory};
 use super::standby::Standby;
 use crate::change::Write;
 use crate::clock::Instant;
@@ -80,7 +80,7 @@ enum AgentRole {
 
 pub struct Observed {
     /// Its record has our version, and what our writes and the watches have shown.
-    snapshot: InventorySnapshot,
+    snapshot: Snapshot,
     role: AgentRole,
     agent: Rc<str>,
     watched: WatchedObjects,
@@ -158,11 +158,7 @@ impl Apply {
         }
     }
 
-    async fn observe_objects(
-        &mut self,
-        reader: &Reader,
-        mut snapshot: InventorySnapshot,
-    ) -> Result<Observed, Reason> {
+    async fn observe_objects(&mut self, reader: &Reader, mut snapshot: Snapshot) -> Result<Observed, Reason> {
         snapshot.unreadable_reason().filter(|_| self.table.once).map_or(Ok(()), Err)?;
         let is_stored = self.why_unstored(&snapshot).is_none();
         let record = &mut snapshot.record;
@@ -197,7 +193,7 @@ impl Apply {
         Ok(observed)
     }
 
-    fn why_unstored(&self, snapshot: &InventorySnapshot) -> Option<String> {
+    fn why_unstored(&self, snapshot: &Snapshot) -> Option<String> {
         let desired = &self.own.bundle.objects;
         let recorded = snapshot.shared.iter().flat_map(|record| record.objects.keys());
         let fits =

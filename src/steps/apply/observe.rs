@@ -24,18 +24,17 @@ use crate::manifests::{Bundle, Desired, Key};
 pub const MAX_DRY_RUNS: usize = 5;
 
 pub enum ObjectState {
+    /// A request for it or for its type has failed.
     ReadFailed(Error),
+    /// Its definition may be yet to come.
     TypeNotServed,
     /// Kubernetes has dropped the manifest's API version. It may serve the kind in another.
-    VersionRemoved {
-        instead: Option<String>,
-    },
+    VersionRemoved { instead: Option<String> },
     /// It is gone, and may be: it is a Job that has ended, or a step with `once` has created it before.
     Retired,
     /// A token Secret comes with the ServiceAccount that it names, if that is missing too.
-    Missing {
-        missing_account: Option<ObjectRef>,
-    },
+    Missing { missing_account: Option<ObjectRef> },
+    /// It is being deleted.
     Terminating,
     /// The record or an earlier dry run has the answer.
     Unchanged(Rc<Summary>, Option<Drift>),
@@ -44,11 +43,7 @@ pub enum ObjectState {
     /// This manifest has yet to be applied to it.
     Outdated(Box<Comparison>),
     /// The server would not take the manifest as an update. It may have been asked about it as a new object too.
-    Refused {
-        live: Object,
-        error: Error,
-        error_as_new: Option<Error>,
-    },
+    Refused { live: Object, error: Error, error_as_new: Option<Error> },
 }
 
 impl ObjectState {
@@ -77,10 +72,8 @@ pub struct ObjectsObserver<'a> {
 impl ObjectsObserver<'_> {
     pub async fn observe(&self, bundle: &Bundle, watched: &WatchedObjects) -> BTreeMap<Key, ObjectState> {
         let Self { reader, table, record, memory } = self;
-        let objects = bundle
-            .objects
-            .iter()
-            .filter_map(|(key, desired)| Some((desired, record.objects.get(key)?, watched.get(key)?)));
+        let with_entry = |(key, desired)| Some((desired, record.objects.get(key)?, watched.get(key)?));
+        let objects = bundle.objects.iter().filter_map(with_entry);
         let states = stream::iter(objects).map(async |(desired, entry, found)| {
             let state = match found {
                 Ok(Some(watched)) => {
@@ -185,11 +178,12 @@ impl ObjectObserver<'_> {
     /// another step, or its creation may have failed.
     async fn missing_account(&self, reader: &Reader) -> Result<Option<ObjectRef>, Error> {
         let secret = &self.desired.manifest.body;
-        let name = secret
-            .pointer("/metadata/annotations/kubernetes.io~1service-account.name")
-            .and_then(Value::as_str);
+        let name = secret.pointer("/metadata/annotations/kubernetes.io~1service-account.name");
         let is_token = secret.get("type").is_some_and(|kind| kind == "kubernetes.io/service-account-token");
-        let Some(name) = name.filter(|_| is_token && self.desired.key.is_secret()) else { return Ok(None) };
+        let Some(name) = name.and_then(Value::as_str).filter(|_| is_token && self.desired.key.is_secret())
+        else {
+            return Ok(None);
+        };
         let account = ApiResource::namespaced("v1", "ServiceAccount", "serviceaccounts")
             .object(&self.watched.address.namespace, name);
         match reader.read(&account).await {
@@ -246,10 +240,9 @@ impl ObjectObserver<'_> {
                 Err(error) => return Some(self.refused(reader, live, error).await),
             }
         }
+        let takeover = Takeover::new(&live, &manifest, past, Scope::ManifestFields);
         Some(match plain {
-            Ok(comparison) => ObjectState::Outdated(
-                comparison.after(&Takeover::new(&live, &manifest, past, Scope::ManifestFields), &manifest),
-            ),
+            Ok(comparison) => ObjectState::Outdated(comparison.after(&takeover, &manifest)),
             Err(error) => self.refused(reader, live, error).await,
         })
     }

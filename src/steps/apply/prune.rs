@@ -14,7 +14,7 @@ use crate::change::{Change, Write};
 use crate::graph::{MAX_CONCURRENT_READS, Reader};
 use crate::manifests::Key;
 use crate::manifests::record::{Record, RecordEntry, Stored};
-use crate::steps::inventory::InventorySnapshot;
+use crate::steps::inventory::Snapshot;
 
 pub enum PruneDecision {
     Gone,
@@ -47,7 +47,7 @@ pub type Decisions = Vec<(Key, String, PruneDecision)>;
 
 pub struct PruneScope<'a> {
     /// This step's record.
-    pub snapshot: &'a InventorySnapshot,
+    pub snapshot: &'a Snapshot,
     pub agent: &'a str,
     pub watched: &'a WatchedObjects,
     /// The objects of all this agent's apply steps.
@@ -105,11 +105,8 @@ impl<'a> Pruner<'a> {
         for (name, record) in readable.chain([(None, own)]) {
             for (key, entry) in record.objects.iter().filter(|(_, entry)| entry.gone.is_none()) {
                 if let Some(found) = namesakes.get_mut(key.name.as_str()) {
-                    found.holders.push(Holder {
-                        record: name.cloned(),
-                        key: key.clone(),
-                        entry: entry.clone(),
-                    });
+                    let holder = Holder { record: name.cloned(), key: key.clone(), entry: entry.clone() };
+                    found.holders.push(holder);
                 }
             }
         }

@@ -58,10 +58,8 @@ impl Revisions {
         if !latest.revision.is_ours() && !lines.is_empty() && self.last_good.as_ref().is_some_and(stays) {
             // Deploying ours would be a downgrade.
             let cause = format!("someone else has upgraded {}, and their {state}", release.address());
-            let remedy = format!(
-                "run helm rollback, or set revision = {} to deploy this version",
-                record.revision.saturating_add(1)
-            );
+            let next = record.revision.saturating_add(1);
+            let remedy = format!("run helm rollback, or set revision = {next} to deploy this version");
             return Err(ReasonKind::Blocked
                 .reason("release-failed", cause, remedy)
                 .about([release.address()]));

@@ -7,7 +7,7 @@ use std::rc::Rc;
 use std::sync::Arc;
 
 use super::facts;
-use super::inventory::{InventorySnapshot, StepInventory};
+use super::inventory::{Snapshot, StepInventory};
 use super::standby::Standby;
 use crate::api::wire::object::Object;
 use crate::change::apply_request::Preconditions;
@@ -40,7 +40,7 @@ pub fn steps(settings: &Settings, content: &Content) -> impl Iterator<Item = Ste
 pub struct Helm {
     release: Arc<Release>,
     version: String,
-    revision: u64,
+
     is_once: bool,
     facts: Used,
     inventory: StepInventory,
@@ -71,7 +71,7 @@ pub struct InForce {
 }
 
 impl Step for Helm {
-    type Observed = (InventorySnapshot, Result<ObservedRelease, Reason>);
+    type Observed = (Snapshot, Result<ObservedRelease, Reason>);
     const FIGHT_REMEDY: &'static str =
         "stop whatever else changes the release, or hand it over with once = true";
 
@@ -120,7 +120,7 @@ impl Helm {
         Self {
             release: content.wanted.clone(),
             version: content.recipe.digest(),
-            revision: table.revision,
+
             is_once: table.once,
             facts,
             inventory: StepInventory::new(step),
@@ -135,14 +135,14 @@ impl Helm {
     async fn observe_release(
         &mut self,
         reader: &Reader,
-        snapshot: &mut InventorySnapshot,
+        snapshot: &mut Snapshot,
     ) -> Result<ObservedRelease, Reason> {
         let record = &mut snapshot.record;
         if self.is_once && record.ever_complete {
             return Ok(ObservedRelease::Finished);
         }
-        let standing =
-            self.inventory.enter_version(&reader.own_name()?, &self.version, self.revision, record);
+        let revision = self.standby.own_revision;
+        let standing = self.inventory.enter_version(&reader.own_name()?, &self.version, revision, record);
         // So a higher revision also takes the release back from whoever has changed it.
         record.complete &= standing != Standing::Wins;
         if snapshot.store().is_some() {
@@ -195,7 +195,7 @@ impl Helm {
     fn assess_in_force(
         &mut self,
         observed: InForce,
-        snapshot: &mut InventorySnapshot,
+        snapshot: &mut Snapshot,
         context: &Context,
     ) -> Result<Assessment, Reason> {
         let InForce { revisions, lease, outdated } = observed;
@@ -232,23 +232,20 @@ impl Helm {
                     .filter(|latest| !latest.is_ours())
                     .map(|latest| Adopted { uid: latest.uid.clone(), chart });
                 let title = self.release.chart.outline.title();
-                Assessment::holds(format!(
-                    "{release} is deployed at revision {number}, with {title} and these values"
-                ))
+                let holds =
+                    format!("{release} is deployed at revision {number}, with {title} and these values");
+                Assessment::holds(holds)
             }
             NeededAction::LeaveDrift(diff) => {
+                let next = record.revision.saturating_add(1);
                 let remedy = match self.is_once {
                     true => "once = true leaves it".into(),
-                    false => {
-                        format!("set revision = {} to deploy this version", record.revision.saturating_add(1))
-                    }
+                    false => format!("set revision = {next} to deploy this version"),
                 };
                 let warning = format!("revision {number} has another chart or other values; {remedy}");
                 let holds = Assessment::holds(format!("{release} is deployed; drift: {warning}"));
-                Assessment {
-                    notes: vec![Note { object: release.to_string(), diff, warning, is_drift: true }],
-                    ..holds
-                }
+                let note = Note { object: release.to_string(), diff, warning, is_drift: true };
+                Assessment { notes: vec![note], ..holds }
             }
         };
         self.retry_pause.end();
@@ -271,15 +268,13 @@ impl Helm {
         }
         let release = self.release.address();
         let cause = format!("the agent on {holder} holds the Lease of {release}");
-        Err(ReasonKind::Waiting
-            .reason("release-busy", cause, "give it a moment")
-            .about([release])
-            .until(expiry))
+        let reason = ReasonKind::Waiting.reason("release-busy", cause, "give it a moment");
+        Err(reason.about([release]).until(expiry))
     }
 }
 
 /// Unlike manifests, a release is never deployed without its record.
-fn store(snapshot: &InventorySnapshot) -> Option<Change> {
+fn store(snapshot: &Snapshot) -> Option<Change> {
     Some(Change { is_optional: false, ..snapshot.store()? })
 }
 

@@ -77,12 +77,8 @@ impl Comparer {
     }
 
     /// The assessment with the change, if the object lacks the patch. It takes the dry run out of the comparison.
-    pub fn decide(
-        &mut self,
-        comparison: &mut Comparison,
-        context: &Context,
-    ) -> Result<Option<Assessment>, Reason> {
-        let Comparison { address, live, dry_run } = comparison;
+    pub fn decide(&mut self, seen: &mut Comparison, context: &Context) -> Result<Option<Assessment>, Reason> {
+        let Comparison { address, live, dry_run } = seen;
         let Some((mut request, result)) = dry_run.take() else { return Ok(None) };
         // A plan with read-only rights goes by our own prediction.
         let (result, refusal) = match result {

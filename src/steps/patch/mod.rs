@@ -9,7 +9,7 @@ use std::sync::Arc;
 
 use super::apply_step::{ApplyStep, ApplySteps};
 use super::idle::EMPTY_TEMPLATE;
-use super::inventory::{InventorySnapshot, StepInventory};
+use super::inventory::{Snapshot, StepInventory};
 use super::lookup::{TypeLookup, type_not_served};
 use super::standby::Standby;
 use crate::api::resource::{ApiResource, ObjectRef};
@@ -42,7 +42,7 @@ pub fn steps(settings: &Settings, content: &Content, applies: &ApplySteps) -> Ve
 #[derive(Clone)]
 pub struct Patch {
     content: Arc<manifests::Patch>,
-    revision: u64,
+
     kind: TypeLookup,
     /// The objects that this agent's apply steps guard.
     guarded: Arc<BTreeSet<Key>>,
@@ -61,10 +61,8 @@ pub enum Target {
     /// It was not read, as the record must be stored first or the apply step answers for the object.
     Unread,
     TypeNotServed,
-    /// Another agent's version is in force.
-    Standby {
-        missing: Option<String>,
-    },
+    /// Another agent's version is in force. It has the object's name if that is missing.
+    Standby(Option<String>),
     Absent(ObjectRef),
     Failed(Reason),
     Live(Box<LiveTarget>),
@@ -83,7 +81,7 @@ impl LiveTarget {
 }
 
 impl Step for Patch {
-    type Observed = (InventorySnapshot, Target);
+    type Observed = (Snapshot, Target);
     const WAKES_WHILE_FAILING: bool = true;
     const FIGHT_REMEDY: &'static str = "give that value to the other writer in its own settings";
 
@@ -112,7 +110,7 @@ impl Step for Patch {
             (Target::Unread, None) => Assessment::changing(self.store(&snapshot)),
             (Target::TypeNotServed, None) => not_served().into(),
             (Target::Absent(address), None) => Reason::object_absent(&address).into(),
-            (Target::Standby { missing }, _) => {
+            (Target::Standby(missing), _) => {
                 self.standby.assess(&snapshot.record, missing.as_slice(), context)
             }
             (Target::Live(live), None) => {
@@ -146,7 +144,6 @@ impl Patch {
     ) -> Self {
         let content = Arc::new(content.clone());
         Self {
-            revision: table.revision,
             kind: TypeLookup::new(&content.target.resource),
             guarded: guarded.clone(),
             inventory: StepInventory::new(applier.map_or(step, |applier| &applier.name)),
@@ -158,16 +155,12 @@ impl Patch {
         }
     }
 
-    fn store(&self, snapshot: &InventorySnapshot) -> Option<Change> {
+    fn store(&self, snapshot: &Snapshot) -> Option<Change> {
         snapshot.store().filter(|_| self.inventory.write_refusal.is_none())
     }
 
     /// It also puts our version into the record.
-    async fn observe_target(
-        &mut self,
-        reader: &Reader,
-        snapshot: &mut InventorySnapshot,
-    ) -> Result<Target, Reason> {
+    async fn observe_target(&mut self, reader: &Reader, snapshot: &mut Snapshot) -> Result<Target, Reason> {
         let agent = reader.own_name()?;
         let record = &mut snapshot.record;
         let mut stands_down = false;
@@ -177,22 +170,21 @@ impl Patch {
             }
         } else {
             let version = self.content.recipe.digest();
-            stands_down =
-                self.inventory.enter_version(&agent, &version, self.revision, record) == Standing::StandsDown;
+            stands_down = self.inventory.enter_version(&agent, &version, self.standby.own_revision, record)
+                == Standing::StandsDown;
             if self.store(snapshot).is_some() {
                 return Ok(Target::Unread);
             }
         }
         let Some(resource) = self.kind.find(reader).await? else { return Ok(Target::TypeNotServed) };
         let address = resource.object(&self.content.target.namespace, &self.content.target.name);
-        if self.applier.as_ref().is_some_and(|applier| {
-            reader.is_planned(&address) && applier.writes_all_of(&self.content, &address)
-        }) {
+        let applier = self.applier.as_ref().filter(|_| reader.is_planned(&address));
+        if applier.is_some_and(|applier| applier.writes_all_of(&self.content, &address)) {
             return Ok(Target::Unread);
         }
         let live = self.watch(reader, &address).await?;
         if stands_down {
-            return Ok(Target::Standby { missing: live.is_none().then(|| address.to_string()) });
+            return Ok(Target::Standby(live.is_none().then(|| address.to_string())));
         }
         if self.applier.is_none() && self.guarded.iter().any(|key| key.is_at(&address)) {
             return Err(not_folded(&address));
@@ -218,12 +210,7 @@ impl Patch {
         Ok(live.filter(|live| !live.is_terminating()))
     }
 
-    fn assess_live(
-        &mut self,
-        target: LiveTarget,
-        snapshot: &InventorySnapshot,
-        context: &Context,
-    ) -> Assessment {
+    fn assess_live(&mut self, target: LiveTarget, snapshot: &Snapshot, context: &Context) -> Assessment {
         let LiveTarget { mut comparison, is_paused_node, restart } = target;
         let assessment = match self.comparer.decide(&mut comparison, context) {
             Err(reason) => return reason.into(),

@@ -44,10 +44,8 @@ pub struct ObservedRestart {
 impl Restart {
     pub fn new(patch: &Patch, workloads: &[ResourceName]) -> Self {
         let address = |workload: &ResourceName| {
-            Some(
-                ApiResource::workload(workload.workload()?)
-                    .object(&patch.target.namespace, workload.name.as_ref()?),
-            )
+            let resource = ApiResource::workload(workload.workload()?);
+            Some(resource.object(&patch.target.namespace, workload.name.as_ref()?))
         };
         let workloads = workloads.iter().filter_map(address).collect();
         Self { annotation: patch.restart_annotation.clone(), workloads, last_token: None, backoff: None }
@@ -68,10 +66,8 @@ impl Restart {
 
     /// The restarts that will follow a patch that is about to be made.
     pub fn rolls_after_patch(&self, observed: &ObservedRestart) -> impl Iterator<Item = Change> {
-        observed
-            .workloads
-            .iter()
-            .filter_map(|(workload, live)| Some(self.roll(workload, live.as_ref().ok()?.as_ref()?, "")))
+        let workloads = observed.workloads.iter();
+        workloads.filter_map(|(workload, live)| Some(self.roll(workload, live.as_ref().ok()?.as_ref()?, "")))
     }
 
     /// The next writes of a restart, if one is due. The object must have the patch.
@@ -81,10 +77,8 @@ impl Restart {
         let backoff = self.backoff.get_or_insert_with(|| Backoff::new(HOLD_BEFORE_RESTART, now));
         self.last_token.take_if(|(known, _)| known != token);
         let (_, window) = self.last_token.get_or_insert_with(|| (token.into(), backoff.pause(now)));
-        let cause = format!(
-            "the patch of {address} must hold for {} before the restart",
-            humantime::format_duration(*window)
-        );
+        let window = humantime::format_duration(*window);
+        let cause = format!("the patch of {address} must hold for {window} before the restart");
         let not_yet = ReasonKind::Settling.reason("restart-due", cause, "give it a moment").about([address]);
         let not_yet = not_yet.until(Some(backoff.until).filter(|_| observed.fresh_target.is_none()));
 

@@ -37,12 +37,7 @@ pub fn selector(workload: &Object) -> Option<Selector> {
 }
 
 /// What `explain` would say of the objects that are `named`, as in `job/default/migrate`.
-pub async fn root(
-    reader: &Reader,
-    query: &ListParams,
-    objects: &[Rc<Outline>],
-    named: &[String],
-) -> RootCause {
+pub async fn root(reader: &Reader, query: &ListParams, found: &[Rc<Outline>], named: &[String]) -> RootCause {
     let roots = if query.resource == ApiResource::nodes() {
         let name = named.first().and_then(|name| name.strip_prefix("node/")).unwrap_or_default();
         let Ok(Some(node)) = reader.node(name).await else { return RootCause::default() };
@@ -52,15 +47,12 @@ pub async fn root(
         of_pods(reader, query, None, is_named).await
     } else {
         let mut roots = Vec::new();
-        let lagging = objects.iter().map(|object| object.open());
+        let lagging = found.iter().map(|object| object.open());
         let lagging = lagging.filter(|object| named.contains(&object.address(&query.resource).to_string()));
-        for (selector, workload) in
-            lagging.filter_map(|object| Some((selector(&object)?, object))).take(WORKLOADS_EXAMINED)
-        {
-            let pods = ListParams {
-                labels: selector.to_string(),
-                ..ApiResource::pods().select(&query.namespace, "")
-            };
+        let lagging = lagging.filter_map(|object| Some((selector(&object)?, object)));
+        for (selector, workload) in lagging.take(WORKLOADS_EXAMINED) {
+            let mut pods = ApiResource::pods().select(&query.namespace, "");
+            pods.labels = selector.to_string();
             let is_its_own = |pod: &Pod| selector.matches(&pod.labels);
             roots.extend(of_pods(reader, &pods, Some((&query.resource, &workload)), is_its_own).await);
         }
@@ -81,7 +73,8 @@ async fn of_pods(
     is_concerned: impl Fn(&Pod) -> bool,
 ) -> Vec<RootCause> {
     let pods = reader.watch::<PodHealth>(query).await.unwrap_or_default();
-    let (events, now) = (causes::warnings(reader, &query.namespace).await, clock::wall());
+    let events = causes::warnings(reader, &query.namespace).await;
+    let now = clock::wall();
     let warnings = Warnings::new(events.iter().map(Rc::as_ref));
     let mut unscheduled = Vec::new();
     if pods.iter().any(|pod| pod.node.is_empty()) {

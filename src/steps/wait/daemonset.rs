@@ -142,21 +142,14 @@ impl ObservedNode {
 }
 
 impl ObservedPods {
-    async fn read(
-        reader: &Reader,
-        node: &str,
-        daemonset: &Object,
-        placement: &Placement,
-    ) -> Result<Self, Error> {
+    async fn read(reader: &Reader, node: &str, live: &Object, placement: &Placement) -> Result<Self, Error> {
         let pods_where = async |fields: String| {
-            let Some(labels) = causes::selector(daemonset).map(|selector| selector.to_string()) else {
+            let Some(labels) = causes::selector(live).map(|selector| selector.to_string()) else {
                 return Ok(Vec::new());
             };
-            let namespace = daemonset.text("/metadata/namespace").into();
-            match reader
-                .watch::<Outline>(&ListParams { namespace, labels, fields, resource: ApiResource::pods() })
-                .await
-            {
+            let namespace = live.text("/metadata/namespace").into();
+            let query = ListParams { namespace, labels, fields, resource: ApiResource::pods() };
+            match reader.watch::<Outline>(&query).await {
                 Err(error) if error.is_forbidden() => Ok(Vec::new()),
                 pods => pods,
             }

@@ -73,9 +73,8 @@ impl Holders {
     /// Read the objects after this, not before.
     pub async fn records(&self, reader: &Reader) -> Result<Records, Error> {
         let mut records = Records::new();
-        for step in
-            self.applies.iter().map(|step| &step.name).chain(self.charts.iter().map(|step| &step.name))
-        {
+        let applies = self.applies.iter().map(|step| &step.name);
+        for step in applies.chain(self.charts.iter().map(|step| &step.name)) {
             match watch_record(reader, &record::address(step)).await {
                 Err(error) if error.is_forbidden() => break,
                 stored => {

@@ -16,10 +16,11 @@ use super::ordering::StepOrder;
 use crate::api::resource::ListParams;
 use crate::api::wire::outline::{Outline, Whole};
 use crate::clock::Instant;
-use crate::config::{self, ResourceName, Settings};
+use crate::config::{self, ResourceName, Settings, Untaint};
 use crate::graph::{Assessment, Context, Reader, Reason, ReasonKind, RootCause, Step, StepSpec, Trigger};
 use crate::input::text;
 use crate::manifests::Content;
+use crate::scheduling::node::Node;
 use daemonset::{NodeFit, ObservedNode, Placement};
 use finished::AppliedJob;
 use holders::HelmStep;
@@ -61,7 +62,7 @@ pub fn steps(
 pub struct Wait {
     target: TypeLookup,
     table: config::Wait,
-    untaint: config::Untaint,
+    untaint: Untaint,
     holders: Holders,
     progress: Progress,
     /// The look before ready has begun, so the next success is final.
@@ -108,11 +109,10 @@ impl Step for Wait {
             Progress::DoneForNow(_) => self.has_looked_again = true,
             Progress::DoneElsewhere(_, placements) => {
                 let own = reader.node(&reader.own_name()?).await?;
-                if own.is_none_or(|own| {
-                    placements
-                        .iter()
-                        .all(|placement| placement.fit(&own, &self.untaint) == NodeFit::DoesNotFit)
-                }) {
+                let misses = |own: &Node| {
+                    placements.iter().all(|pods| pods.fit(own, &self.untaint) == NodeFit::DoesNotFit)
+                };
+                if own.as_deref().is_none_or(misses) {
                     return Ok(Observed::Unchanged);
                 }
             }
@@ -149,14 +149,9 @@ impl Step for Wait {
 }
 
 impl Wait {
-    pub fn new(
-        target: &ResourceName,
-        table: &config::Wait,
-        untaint: &config::Untaint,
-        holders: Holders,
-    ) -> Self {
+    pub fn new(name: &ResourceName, table: &config::Wait, untaint: &Untaint, holders: Holders) -> Self {
         Self {
-            target: TypeLookup::new(target),
+            target: TypeLookup::new(name),
             table: table.clone(),
             untaint: untaint.clone(),
             holders,
@@ -203,31 +198,19 @@ impl Wait {
         is_fresh: bool,
     ) -> Result<(Box<ObservedObjects>, bool), Reason> {
         let records = self.holders.records(reader).await?;
+        let outlines = |all: Vec<Rc<Whole>>| all.iter().map(|whole| whole.0.clone()).collect();
         let objects = match self.table.jsonpath {
-            Some(_) => reader
-                .list::<Whole>(query, is_fresh)
-                .await
-                .map(|all| all.iter().map(|whole| whole.0.clone()).collect()),
+            Some(_) => reader.list::<Whole>(query, is_fresh).await.map(outlines),
             None => reader.list(query, is_fresh).await,
         };
         let objects = objects.inspect_err(|error| self.target.forget_if_gone(error))?;
         if !records.is_empty() {
             self.holders.check(&reader.own_name()?, &records, &query.resource, &objects)?;
         }
-        let objects = finished::add_cleaned_up(
-            reader,
-            &self.holders.jobs,
-            query,
-            self.table.selector.as_ref(),
-            objects,
-        )
-        .await?;
-        let mut observed = ObservedObjects {
-            query: query.clone(),
-            objects,
-            own_node: None,
-            root_cause: RootCause::default(),
-        };
+        let selector = self.table.selector.as_ref();
+        let objects = finished::add_cleaned_up(reader, &self.holders.jobs, query, selector, objects).await?;
+        let root_cause = RootCause::default();
+        let mut observed = ObservedObjects { query: query.clone(), objects, own_node: None, root_cause };
         let mut result = self.check(&observed);
         if result.is_ok() && query.resource.kind == "DaemonSet" && self.table.is_rollout() {
             observed.own_node = Some(ObservedNode::read(reader, &observed.objects, &self.untaint).await?);
@@ -240,10 +223,8 @@ impl Wait {
     }
 
     /// If every object is done: what was reached, and the DaemonSets that did without this node.
-    fn check(
-        &self,
-        ObservedObjects { query, objects, own_node, root_cause }: &ObservedObjects,
-    ) -> Result<(String, Vec<Placement>), Reason> {
+    fn check(&self, observed: &ObservedObjects) -> Result<(String, Vec<Placement>), Reason> {
+        let ObservedObjects { query, objects, own_node, root_cause } = observed;
         let reached = readiness::check_all(&self.table, query, objects, root_cause)?;
         let elsewhere = own_node.as_ref().map(|node| node.check(&query.resource, &self.untaint)).transpose();
         let elsewhere = elsewhere.map_err(|lags| readiness::not_done(&lags, root_cause.clone()))?;

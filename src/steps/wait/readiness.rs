@@ -195,7 +195,8 @@ fn rollout(object: &Object, kind: &str) -> Result<(), Lag> {
     if status("observedGeneration") < number(object, "/metadata/generation").unwrap_or(1) {
         return Err(Lag::Behind(UNOBSERVED.into()));
     }
-    let (replicas, updated) = (number(object, "/spec/replicas").unwrap_or(0), status("updatedReplicas"));
+    let replicas = number(object, "/spec/replicas").unwrap_or(0);
+    let updated = status("updatedReplicas");
     match kind {
         "Deployment" => {
             if find_condition(object, "Progressing")
