@@ -80,7 +80,10 @@ fn every_example_is_a_valid_configuration() {
 #[test]
 fn every_other_file_that_is_shown_is_booted_or_loads() {
     let languages = BTreeSet::from_iter(all_blocks().into_iter().map(|(language, _)| language));
-    assert_eq!(Vec::from_iter(languages), ["console", "ini", "json", "mermaid", "sh", "toml", "yaml"]);
+    assert_eq!(
+        Vec::from_iter(languages),
+        ["console", "ini", "json", "mermaid", "rust", "sh", "toml", "yaml"]
+    );
     assert!(blocks("ini").iter().all(|unit| is_booted(unit)));
     assert!(blocks("json").iter().all(|json| json.parse::<serde_json::Value>().is_ok()));
     let walk_through = include_str!("../../docs/walk-through.md");
@@ -90,6 +93,16 @@ fn every_other_file_that_is_shown_is_booted_or_loads() {
         host.files.write("example.yaml", manifest);
         host.files.write("pull-secret.json", "{}");
         host.run("render").exits(0).says(&["kind: "]);
+    }
+}
+
+#[test]
+fn the_code_that_is_shown_is_in_the_source() {
+    let squeeze = |text: &str| String::from_iter(text.split_whitespace());
+    let files = ["steps/absent.rs", "steps/mod.rs", "config/tables.rs", "config/settings.rs"];
+    let source = files.map(|file| fs::read_to_string(format!("{ROOT}/src/{file}")).unwrap()).concat();
+    for block in blocks("rust") {
+        assert!(squeeze(&source).contains(&squeeze(&block)), "{block}");
     }
 }
 

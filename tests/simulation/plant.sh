@@ -21,7 +21,7 @@ plant() {
         echo "$1: the edit no longer fits src/$2" >&2
         exit 1
     fi
-    (cd "$copy" && cargo test --locked --bin nodestrap -- --ignored --nocapture simulation::long_) >"$copy/log" 2>&1 || true
+    (cd "$copy" && cargo test --locked --profile dev --bin nodestrap -- --ignored --nocapture simulation::long_) >"$copy/log" 2>&1 || true
     if caught=$(grep '^seed [0-9]* fails' "$copy/log"); then
         echo "$1: $caught"
     else
@@ -30,24 +30,24 @@ plant() {
     fi
 }
 
-plant unguarded-write change/write.rs 's/, "resourceVersion": version } }/ } }/'
+plant unguarded-write change/write.rs 's/let patch = Preconditions { uid: before.uid.*/let mut patch = patch; patch["metadata"]["uid"] = before.uid.clone().into();/'
 plant reply-believed change/write.rs \
-    's/^    if let Err(error) = cluster.nodes().reread/if sent.is_ok() { pretend(cluster, change); return Ok(Outcome::Shown); } &/'
-plant no-settle-window steps/verify.rs 's/if !settled_before && !left.is_zero()/if false/'
-plant no-fight-limit graph/limiter.rs 's/Rate { burst: 3,/Rate { burst: 3000,/'
+    's/^    if let Err(error) = cluster.nodes().reread/if sent.is_ok() { plan_write(cluster, change); return Ok(Outcome::Shown); } &/'
+plant no-settle-window steps/verify.rs 's/if !has_settled_before && reader.context.now < window_end/if false/'
+plant no-fight-limit graph/fights.rs 's/Rate { burst: 3,/Rate { burst: 3000,/'
 plant ready-from-watch steps/ready.rs 's/if needs_reads {/if false {/'
-plant verdict-kept-while-untainting steps/untaint.rs 's/^        if node.is_bootstrapped() {/if false {/'
+plant condition-kept-while-untainting steps/untaint.rs 's/^        if node.is_bootstrapped() {/if false {/'
 plant result-outlives-node cache/cluster.rs 's/Some(Break::NewNode) => .*/Some(Break::NewNode) => {}/'
-plant history-unchecked cache/reflector.rs 's/if clock::since(checked_at) >= if is_quiet .*/if false {/'
+plant history-unchecked cache/reflector.rs 's/if clock::since(checked_at)$/if false \&\& clock::since(checked_at)/'
 plant zero-of-zero-pods steps/wait/mod.rs 's/query.resource.kind == "DaemonSet"/false/'
 plant overwritten-value-lost scheduling/node.rs '/self.labels.extend(was/d'
 plant old-version-wins manifests/standing.rs 's/if is_rollback ||/if true ||/'
-plant record-not-reread steps/apply/mod.rs 's/match needs_proof {/match false {/'
-plant created-before-noted steps/apply/mod.rs 's/if (must_win || has_marked) && !is_private/if false/'
-plant leftovers-forgotten manifests/standing.rs 's/|_, entry| entry.gone.is_none_or(.*)/|key, _| bundle.objects.contains_key(key))/'
-plant patch-of-old-version steps/patch/mod.rs 's/if standing == Standing::StandsDown {/if false {/'
-plant restart-not-noted steps/patch/verdict.rs 's/^            if restarts {/if false {/'
-plant restart-at-once steps/patch/restart.rs 's/if !left.is_zero() \&\& !context.planning {/if false {/'
-plant recorded-object-removed steps/absent.rs '/self.check_holders(/d'
+plant record-not-reread steps/apply/mod.rs 's/if !may_write ||/if true ||/'
+plant created-before-noted steps/apply/mod.rs 's/if has_news && is_stored/if false/'
+plant orphans-forgotten manifests/standing.rs 's/|_, entry| entry.gone.is_none_or(.*)/|key, _| bundle.objects.contains_key(key))/'
+plant patch-of-old-version steps/patch/mod.rs 's/if stands_down {/if false {/'
+plant restart-not-noted steps/patch/comparison.rs 's/if self.restarts {/if false {/'
+plant restart-at-once steps/patch/restart.rs 's/Policy::seconds(2, 4.0, 60)/Policy::seconds(0, 4.0, 0)/'
+plant recorded-object-removed steps/absent.rs 's/records.iter().find_map(in_record).or_else(in_files)/None/'
 plant terminating-counts-as-gone steps/absent.rs 's/?.pop() else {/?.pop().filter(|live| !live.is_terminating()) else {/'
 exit "$missed"
