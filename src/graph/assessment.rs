@@ -38,8 +38,8 @@ pub struct Assessment {
     pub changes: Vec<Change>,
     /// Changes that cannot be made yet. A plan shows them, and a run waits for the reason in `delay`.
     pub deferred: Vec<Change>,
-    /// Why a run must wait before `state` is reached. A plan looks past it, as it may have fewer rights than the
-    /// service, no time passes in it, and it has not made its earlier changes.
+    /// Why a run must wait before `state` is reached. A plan ignores this: it writes nothing, never waits, and may
+    /// lack the service's rights.
     pub delay: Option<Reason>,
     pub notes: Vec<Note>,
     pub state: AssessedState,
@@ -68,7 +68,7 @@ impl Assessment {
         Self { state: AssessedState::Done(what), ..Self::default() }
     }
 
-    /// There must be at least one change.
+    /// With no change at all, the step is assessed again at once.
     pub fn changing(changes: impl IntoIterator<Item = Change>) -> Self {
         Self::default().with_changes(changes)
     }

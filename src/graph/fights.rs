@@ -123,9 +123,8 @@ impl FightLimiter {
             let history = self.histories.get(&key)?;
             let undone = UNDONE.next_allowed(&history.undone, now).filter(|_| history.is_undone(&field));
             // However often the condition has turned, it must be possible to withdraw it.
-            let flapping = ANY
-                .next_allowed(&history.any, now)
-                .filter(|_| !matches!(change.write, Write::Condition { .. }));
+            let is_condition = matches!(change.write, Write::Condition { .. });
+            let flapping = ANY.next_allowed(&history.any, now).filter(|_| !is_condition);
             let (until, limiter, cause) = match (undone, history.outcome) {
                 (Some(until), Outcome::Ignored) => (until, history.undone, FightCause::NeverStored),
                 (Some(until), _) => (until, history.undone, FightCause::Undone(history.rivals.clone())),

@@ -36,8 +36,7 @@ pub async fn plan(graph: &Graph, cluster: &Rc<Cluster>, shows_secrets: bool) -> 
     let mut steps = Vec::new();
     let mut passed = BTreeSet::new();
     for spec in graph.specs() {
-        let mut step =
-            PlannedStep { name: spec.name.clone(), optional: spec.optional, ..PlannedStep::default() };
+        let mut step = PlannedStep { name: spec.name.clone(), optional: spec.optional, ..Default::default() };
         let unmet = text::join(spec.after.iter().filter(|name| !passed.contains(name)), ", ");
         if unmet.is_empty() {
             let mut assessment = assess(spec, cluster, shows_secrets).await;

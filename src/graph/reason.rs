@@ -208,34 +208,30 @@ impl Reason {
 
 impl From<Error> for Reason {
     fn from(error: Error) -> Self {
+        use Error::*;
         use ReasonKind::{Failed, Fatal, Rejected};
         const CHECK_SERVER: &str = "check the API server, and the way to it";
+        const RESTART: &str = "if this repeats after a restore of etcd, restart the API servers";
         let (kind, code, remedy) = match &error {
-            Error::Credentials(_) => {
+            Credentials(_) => {
                 (Failed, "credentials-unusable", "let kubeadm write the kubeconfig, or correct it")
             }
-            Error::Identity(_) => (Failed, "node-name-unknown", "set node_name"),
-            Error::Worker => (Fatal, "not-control-plane", "disable the service on this machine"),
-            Error::Replaced(_) => (
-                Failed,
-                "cluster-replaced",
-                "if this repeats after a restore of etcd, restart the API servers",
-            ),
-            Error::Disconnected | Error::Unreachable { .. } => (Failed, "api-unreachable", CHECK_SERVER),
-            Error::TimedOut { .. } => (Failed, "api-timeout", CHECK_SERVER),
-            Error::Refused { code: 401, .. } => (Failed, "api-unauthorized", "renew the credentials"),
-            Error::Refused { code: 403, .. } => {
+            Identity(_) => (Failed, "node-name-unknown", "set node_name"),
+            Worker => (Fatal, "not-control-plane", "disable the service on this machine"),
+            Replaced(_) => (Failed, "cluster-replaced", RESTART),
+            Disconnected | Unreachable { .. } => (Failed, "api-unreachable", CHECK_SERVER),
+            TimedOut { .. } => (Failed, "api-timeout", CHECK_SERVER),
+            Refused { code: 401, .. } => (Failed, "api-unauthorized", "renew the credentials"),
+            Refused { code: 403, .. } => {
                 (Failed, "api-forbidden", "grant the right, or change the policy that refuses")
             }
-            Error::Refused { code: 429, .. } => {
+            Refused { code: 429, .. } => {
                 (Failed, "api-throttled", "check the server's load, and the type's conversion webhook")
             }
-            Error::Refused { .. } => (Failed, "api-error", "mend what the server names"),
-            Error::UnexpectedResponse { .. } => {
-                (Failed, "api-unexpected-response", "look for a proxy in the way")
-            }
-            Error::Invalid(_) => (Rejected, "write-invalid", "correct what the server objects to"),
-            Error::Conflict(_) => {
+            Refused { .. } => (Failed, "api-error", "mend what the server names"),
+            UnexpectedResponse { .. } => (Failed, "api-unexpected-response", "look for a proxy in the way"),
+            Invalid(_) => (Rejected, "write-invalid", "correct what the server objects to"),
+            Conflict(_) => {
                 (Rejected, "field-conflict", "set force = true on this step to take those fields over")
             }
         };

@@ -248,8 +248,8 @@ impl StepRun {
 
     fn handle(&mut self, event: Event) {
         let now = clock::now();
-        let (phase, effect) =
-            std::mem::take(&mut self.phase).next(event, Tick { now, retry_policy: self.spec.retry_policy });
+        let tick = Tick { now, retry_policy: self.spec.retry_policy };
+        let (phase, effect) = std::mem::take(&mut self.phase).next(event, tick);
         self.phase = phase;
         self.update_status();
         self.context.has_held |= self.status.state == State::Satisfied;
@@ -344,8 +344,7 @@ impl StepRun {
 
     /// Whether `run --once` should wait for it. That does not wait for the retries of a failure.
     pub fn has_work(&self, now: Instant) -> bool {
-        let is_retrying =
-            matches!(self.phase.known(), Some(Known::Failing(_, backoff)) if backoff.retries > 0);
+        let is_retrying = matches!(self.phase.known(), Some(Known::Failing(_, pauses)) if pauses.retries > 0);
         let is_loading = self.status.detail.as_ref().is_some_and(|reason| reason.kind == ReasonKind::Loading);
         (self.is_busy(now) && !is_retrying)
             || is_loading

@@ -11,7 +11,7 @@ use crate::change::{Change, WriteOutput};
 use crate::clock::{self, Instant};
 
 /// A step never writes and never sleeps. It may remember things in its own fields. The runner works on a
-/// clone, and takes a new one when the cluster or the Node is replaced, so no memory outlives its cluster.
+/// clone, and takes a new one for each new graph, cluster or Node. So no memory outlives those.
 pub trait Step: Clone + Send + Sync + 'static {
     type Observed;
 

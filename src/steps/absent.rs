@@ -37,7 +37,7 @@ pub struct Absent {
 }
 
 pub enum Observed {
-    /// The server lacks the type, and its name is no slip for another.
+    /// The server lacks the type, and its name is no misspelling of another.
     NoSuchType,
     /// The object does not exist.
     Gone(ObjectRef),
@@ -56,11 +56,12 @@ impl Step for Absent {
             None if reader.may_be_misspelt(&resource.kind).await? => return Err(type_not_served(resource)),
             None => return Ok(Observed::NoSuchType),
         };
-        let found = reader.list::<Object>(&address.query(), reader.context.trigger == Trigger::Written).await;
+        let is_fresh = reader.context.trigger == Trigger::Written;
+        let found = reader.list::<Object>(&address.query(), is_fresh).await;
         let Some(live) = found.inspect_err(|error| self.kind.forget_if_gone(error))?.pop() else {
             return Ok(Observed::Gone(address));
         };
-        // An agent records an object before it creates it. So a list that follows the read has any holder.
+        // An agent records an object before it creates it, so the records are listed after the object is read.
         let records =
             if live.is_terminating() { Vec::new() } else { reader.list(&record::all(), true).await? };
         Ok(Observed::Live { address, live, records })

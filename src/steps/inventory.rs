@@ -24,7 +24,7 @@ pub struct Snapshot {
     pub stored: Option<Stored>,
     /// What is stored or, if that has been deleted, what was.
     pub shared: Option<Arc<Record>>,
-    /// A copy of that, which the step edits and then stores.
+    /// The draft: a copy of that, which the step edits and then stores.
     pub record: Record,
     /// Why it cannot be told what is stored, if so.
     pub unreadable: Option<&'static str>,
@@ -101,25 +101,25 @@ pub fn record_unreadable(record: &ObjectRef, cause: &str) -> Reason {
 #[derive(Clone, Default)]
 pub struct StepInventory {
     step: String,
-    /// The record has shown that this process carries its version.
-    pub was_shown: bool,
+    /// The stored record says that this process carries its version.
+    pub is_version_recorded: bool,
     /// The same, but it outlives new credentials and a new cluster.
-    was_ever_shown: Arc<AtomicBool>,
+    was_version_ever_recorded: Arc<AtomicBool>,
     has_checkpoint: bool,
     may_not_list: bool,
     may_not_read: bool,
     /// Why the server will not store the record, if so.
     pub write_refusal: Option<String>,
-    /// The step has met refusals of its own, which are tried again along with these.
-    pub has_other_refusals: bool,
+    /// The step may not watch some types. That is tried again along with the refusals above.
+    pub has_forbidden_watches: bool,
     /// When what was refused is tried again.
     refusal_backoff: Option<Backoff>,
     pub is_retrying_refusals: bool,
     /// The last direct read, with what the watch had at the time. It counts until the watch has news.
     last_read: Option<(Option<Stored>, Option<Preconditions>)>,
     last_seen: Option<Arc<Record>>,
-    /// It stands in for a record that cannot be stored.
-    pub private: Option<Arc<Record>>,
+    /// The last draft, while it cannot be stored.
+    pub unsaved: Option<Arc<Record>>,
 }
 
 impl StepInventory {
@@ -166,7 +166,11 @@ impl StepInventory {
             change.cache_precondition = Some(is_still_in_force.clone());
         }
         let earlier = self.refusal_backoff.take();
-        if self.has_other_refusals || self.may_not_list || self.may_not_read || self.write_refusal.is_some() {
+        if self.has_forbidden_watches
+            || self.may_not_list
+            || self.may_not_read
+            || self.write_refusal.is_some()
+        {
             let backoff = self.refusal_backoff.insert(earlier.unwrap_or(Backoff::new(AFTER_REFUSAL, now)));
             if backoff.retries == 0 || self.is_retrying_refusals {
                 backoff.pause(now);
@@ -176,16 +180,24 @@ impl StepInventory {
         assessment
     }
 
+    /// The change that stores the draft, if it `can_be_stored`. Otherwise the draft is kept in memory, until a write succeeds.
+    pub fn store_or_keep(&mut self, snapshot: &Snapshot, can_be_stored: bool) -> Option<Change> {
+        let store = snapshot.store().filter(|_| can_be_stored);
+        let is_unsaved = !can_be_stored || (self.unsaved.is_some() && store.is_some());
+        self.unsaved = is_unsaved.then(|| snapshot.record.clone().into());
+        store
+    }
+
     /// Why the record cannot be stored, if so.
     pub fn why_unstored(&self, snapshot: &Snapshot) -> Option<String> {
         snapshot.unreadable.map(str::to_owned).or(self.write_refusal.clone())
     }
 
     pub fn bid<'a>(&mut self, agent: &'a str, version: &'a str, revision: u64, shared: &Record) -> Bid<'a> {
-        let bid = Bid { agent, version, revision, is_news: !self.was_ever_shown.load(Relaxed) };
+        let bid = Bid { agent, version, revision, is_news: !self.was_version_ever_recorded.load(Relaxed) };
         if shared.shows(&bid) {
-            self.was_ever_shown.store(true, Relaxed);
-            self.was_shown = true;
+            self.was_version_ever_recorded.store(true, Relaxed);
+            self.is_version_recorded = true;
         }
         bid
     }
@@ -202,7 +214,7 @@ impl StepInventory {
         let standing = record.standing(&bid);
         match standing {
             Standing::Wins => record.put_in_force(&bid, &Bundle::default(), 0),
-            Standing::InForce if self.was_shown => {}
+            Standing::InForce if self.is_version_recorded => {}
             _ => record.note_carried(&bid),
         }
         standing
@@ -241,7 +253,7 @@ impl StepInventory {
     }
 
     /// Reads the record again. If `snapshot` is out of date, it is replaced, and the result is true.
-    pub async fn refresh(&mut self, reader: &Reader, snapshot: &mut Snapshot) -> Result<bool, Reason> {
+    pub async fn reread(&mut self, reader: &Reader, snapshot: &mut Snapshot) -> Result<bool, Reason> {
         let fresh =
             self.read(reader, Snapshot::unread(snapshot.address.clone(), snapshot.all.clone())).await?;
         let is_newer =

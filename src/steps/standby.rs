@@ -38,13 +38,10 @@ impl Standby {
         let grace_end =
             Some(since + STANDBY_GRACE_PERIOD).filter(|end| context.has_held && context.now < *end);
         let kind = if grace_end.is_some() { ReasonKind::Settling } else { ReasonKind::Waiting };
-        let remedy = format!(
-            "start or mend that agent, or set revision = {} here to put this version in force",
-            revision.saturating_add(1)
-        );
-        kind.reason("version-superseded", format!("{standing}, but {lack}"), remedy)
-            .showing_remedy()
-            .until(grace_end)
-            .into()
+        let next = revision.saturating_add(1);
+        let remedy =
+            format!("start or mend that agent, or set revision = {next} here to put this version in force");
+        let reason = kind.reason("version-superseded", format!("{standing}, but {lack}"), remedy);
+        reason.showing_remedy().until(grace_end).into()
     }
 }

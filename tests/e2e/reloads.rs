@@ -4,7 +4,7 @@ use serde_json::json;
 
 use crate::lab::*;
 
-const CONFIG: &str = "untaint.settle = '0s'\n[apply.all]\npath = 'all.yaml.j2'\n";
+const CONFIG: &str = "untaint.settle = '0s'\n[apply.all]\npath = 'all.yaml.j2'\ntemplate = true";
 
 fn write_map(host: &Host, value: &str) {
     let map = format!("{{apiVersion: v1, kind: ConfigMap, metadata: {{name: m}}, data: {{a: '{value}'}} }}");

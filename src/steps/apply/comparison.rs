@@ -119,13 +119,11 @@ impl Comparison {
         let mut warning = (desired.key.group == "apps" && self.differences.iter().any(in_template))
             .then_some("its pods will restart");
         for (key, patch) in &desired.manifest.restarts {
-            let is_changed = self
-                .differences
-                .iter()
-                .any(|found| patch_fields::touches(patch, &found.path.0, desired.manifest.schema()));
-            if let Some(token) =
-                self.request.preconditions.as_ref().filter(|_| is_changed).map(Preconditions::token)
-            {
+            let schema = desired.manifest.schema();
+            let is_changed =
+                self.differences.iter().any(|found| patch_fields::touches(patch, &found.path.0, schema));
+            let token = self.request.preconditions.as_ref().filter(|_| is_changed).map(Preconditions::token);
+            if let Some(token) = token {
                 self.request.annotate(key, &token);
                 warning.get_or_insert("the workloads that its patch names will restart");
             }

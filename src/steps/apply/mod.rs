@@ -75,12 +75,21 @@ enum AgentRole {
     Standby,
     /// New objects go into the record before they are created, so that a kill leaves no orphan.
     RecordFirst,
+    /// Our version is in force, and the record has its objects.
     Applier,
 }
 
+impl AgentRole {
+    fn is_active(self) -> bool {
+        matches!(self, Self::RecordFirst | Self::Applier)
+    }
+}
+
 pub struct Observed {
-    /// Its record has our version, and what our writes and the watches have shown.
+    /// Its draft already has our version, and what our writes and the watches have shown.
     snapshot: Snapshot,
+    /// Why the record cannot be stored, if so.
+    unstored: Option<String>,
     role: AgentRole,
     agent: Rc<str>,
     watched: WatchedObjects,
@@ -103,8 +112,8 @@ impl Step for Apply {
             let may_apply = observed.objects.values().any(|state| state.may_be_written(&self.table));
             let may_write = may_apply || !observed.orphans.is_empty();
             // An agent with a newer version changes the record before the objects. So if the record is the same
-            // after the objects were read, each write's own preconditions are enough.
-            if !may_write || !self.inventory.refresh(reader, &mut observed.snapshot).await? {
+            // after the objects were read, each write's own preconditions are enough. If not, we start over.
+            if !may_write || !self.inventory.reread(reader, &mut observed.snapshot).await? {
                 return Ok(observed);
             }
             snapshot = observed.snapshot;
@@ -117,20 +126,13 @@ impl Step for Apply {
             AgentRole::Finished => passive.after_once(),
             AgentRole::Standby => passive.stand_by(&mut self.standby),
             AgentRole::RecordFirst => Assessment::default(),
-            AgentRole::Applier => match self.assess_objects(&mut observed, context) {
-                Ok(assessment) => assessment,
-                Err(reason) => return reason.into(),
-            },
+            AgentRole::Applier => self.assess_objects(&mut observed, context),
         };
-        let Observed { snapshot, role, .. } = observed;
-        let is_unstored = self.why_unstored(&snapshot).is_some();
-        let store = if is_unstored { None } else { snapshot.store() };
-        // When a refused write is tried again, it may well be refused again.
-        let may_stay_unstored = is_unstored || (self.inventory.private.is_some() && store.is_some());
-        let is_active = matches!(role, AgentRole::RecordFirst | AgentRole::Applier);
-        self.inventory.private = (is_active && may_stay_unstored).then(|| snapshot.record.clone().into());
-        self.inventory.has_other_refusals = !self.watcher.forbidden.is_empty();
-        assessment.changes.extend(store);
+        // In every role, the draft of the record is stored last.
+        let Observed { snapshot, unstored, role, .. } = observed;
+        assessment.changes.extend(self.inventory.store_or_keep(&snapshot, unstored.is_none()));
+        self.inventory.unsaved.take_if(|_| !role.is_active());
+        self.inventory.has_forbidden_watches = !self.watcher.forbidden.is_empty();
         self.inventory.close(&snapshot, assessment, context.now)
     }
 
@@ -159,22 +161,25 @@ impl Apply {
     }
 
     async fn observe_objects(&mut self, reader: &Reader, mut snapshot: Snapshot) -> Result<Observed, Reason> {
-        snapshot.unreadable_reason().filter(|_| self.table.once).map_or(Ok(()), Err)?;
-        let is_stored = self.why_unstored(&snapshot).is_none();
+        if let Some(reason) = snapshot.unreadable_reason().filter(|_| self.table.once) {
+            return Err(reason);
+        }
+        let unstored = self.why_unstored(&snapshot);
         let record = &mut snapshot.record;
-        let mut role = self.enter_version(reader, record).await?;
-        let is_active = matches!(role, AgentRole::RecordFirst | AgentRole::Applier);
-        if !is_active {
+        let mut role = self.bid_for_record(reader, record).await?;
+        if !role.is_active() {
             // What we know of the objects does not hold once another version has been in force.
             self.memory = Memory::default();
-        } else if let Some(private) = &self.inventory.private {
-            record.objects.clone_from(&private.objects);
+        } else if let Some(unsaved) = &self.inventory.unsaved {
+            record.objects.clone_from(&unsaved.objects);
         }
         let watched = self.watcher.find(reader, record, role == AgentRole::Finished).await;
         let bundle = &self.own.bundle;
-        if is_active {
-            let has_news = memory::note_marks(bundle, record, &watched) || role == AgentRole::RecordFirst;
-            role = if has_news && is_stored { AgentRole::RecordFirst } else { AgentRole::Applier };
+        if role.is_active() {
+            // The marks of the manifests go into the record before any write too, if there is a record to store.
+            let has_new_marks = memory::note_marks(bundle, record, &watched);
+            let must_store = unstored.is_none() && (has_new_marks || role == AgentRole::RecordFirst);
+            role = if must_store { AgentRole::RecordFirst } else { AgentRole::Applier };
         }
         let mut objects = BTreeMap::new();
         if role == AgentRole::Applier {
@@ -183,11 +188,10 @@ impl Apply {
             objects = observer.observe(bundle, &watched).await;
         }
         let agent = reader.own_name()?;
-        let mut observed = Observed { snapshot, role, agent, watched, objects, orphans: FreshReads::new() };
-        if role == AgentRole::Applier
-            && !observed.objects.values().any(ObjectState::holds_up_step)
-            && let Some(pruner) = self.pruner(&observed)
-        {
+        let mut observed = Observed { snapshot, unstored, role, agent, watched, objects, orphans: [].into() };
+        let may_prune =
+            role == AgentRole::Applier && !observed.objects.values().any(ObjectState::holds_up_step);
+        if let Some(pruner) = may_prune.then(|| self.pruner(&observed)).flatten() {
             observed.orphans = pruner.read_candidates(reader).await;
         }
         Ok(observed)
@@ -203,8 +207,8 @@ impl Apply {
         too_large.or(self.inventory.why_unstored(snapshot))
     }
 
-    /// Puts our version into the record, in force if it wins.
-    async fn enter_version(&mut self, reader: &Reader, record: &mut Record) -> Result<AgentRole, Reason> {
+    /// Puts our version into the draft, in force if it wins. The result is `RecordFirst` only in that case.
+    async fn bid_for_record(&mut self, reader: &Reader, record: &mut Record) -> Result<AgentRole, Reason> {
         let agent = &reader.own_name()?;
         let bundle = &self.own.bundle;
         let bid = self.inventory.bid(agent, &bundle.version, self.table.revision, record);
@@ -215,7 +219,7 @@ impl Apply {
                 return Ok(AgentRole::Standby);
             }
             Standing::InForce if record.lists(bundle) => {
-                if !self.inventory.was_shown {
+                if !self.inventory.is_version_recorded {
                     record.note_carried(&bid);
                 }
                 return Ok(AgentRole::Applier);
@@ -232,7 +236,7 @@ impl Apply {
     fn pruner<'a>(&'a self, observed: &'a Observed) -> Option<Pruner<'a>> {
         let skip_reason = if !self.table.prune {
             Some("prune is off")
-        } else if self.why_unstored(&observed.snapshot).is_some() {
+        } else if observed.unstored.is_some() {
             Some("there is no record")
         } else {
             observed.snapshot.all.is_none().then_some("the other steps' records may not be listed")
@@ -243,10 +247,10 @@ impl Apply {
         (!self.table.once).then(|| Pruner::new(scope, &records, skip_reason))
     }
 
-    fn assess_objects(&mut self, observed: &mut Observed, context: &Context) -> Result<Assessment, Reason> {
+    fn assess_objects(&mut self, observed: &mut Observed, context: &Context) -> Assessment {
         let mut findings = self.decide_objects(observed, context);
-        if findings.assessment.would_write() {
-            observed.snapshot.check_intact()?;
+        if let (true, Err(damaged)) = (findings.assessment.would_write(), observed.snapshot.check_intact()) {
+            return damaged.into();
         }
         let is_applied = findings.assessment.is_settled();
         if is_applied {
@@ -257,11 +261,11 @@ impl Apply {
             // Nothing is pruned until all else has been applied.
             findings.add_orphans(decisions, is_applied.then_some(&mut observed.snapshot.record), context);
         }
-        let unstored = self.why_unstored(&observed.snapshot);
+
         for line in &self.own.bundle.idle_ignores {
             findings.mention("ignore names no object of this step", line);
         }
-        if let Some(why) = &unstored {
+        if let Some(why) = &observed.unstored {
             findings
                 .mention("without a record it cannot prune, stop a downgrade or remember finished Jobs", why);
         }
@@ -271,9 +275,10 @@ impl Apply {
         } else {
             format!("the cluster carries {objects}")
         };
-        // No record will ever say that `once` is over.
-        let is_final = self.table.once && unstored.is_some() && self.inventory.write_refusal.is_none();
-        Ok(findings.conclude(holds, if is_final { AssessedState::Done } else { AssessedState::Holds }))
+        // With no record, and no write of one to try again, `once` ends here.
+        let is_final =
+            self.table.once && observed.unstored.is_some() && self.inventory.write_refusal.is_none();
+        findings.conclude(holds, if is_final { AssessedState::Done } else { AssessedState::Holds })
     }
 
     /// Decides about each desired object, and brings its entry in the record up to date.
@@ -285,11 +290,9 @@ impl Apply {
         let (definitions, others): (Vec<_>, Vec<_>) =
             std::mem::take(&mut observed.objects).into_iter().partition(|(key, _)| key.is_definition());
         for (key, state) in definitions.into_iter().chain(others) {
-            let (Some(desired), Some(entry)) =
-                (self.own.bundle.objects.get(&key), observed.snapshot.record.objects.get_mut(&key))
-            else {
-                continue;
-            };
+            let Some(desired) = self.own.bundle.objects.get(&key) else { continue };
+            let Some(entry) = observed.snapshot.record.objects.get_mut(&key) else { continue };
+            // If the type was not found, `state` says why.
             let Some(Ok(Some(watched))) = observed.watched.get(&key) else {
                 findings.add(&key, decide::without_type(desired, state), context.now);
                 continue;

@@ -221,9 +221,8 @@ impl ObjectObserver<'_> {
         let past =
             ObjectHistory { is_unrecorded: self.entry.uid != summary.uid, had_kubectl: self.entry.kubectl };
         // If the manifest is not valid without a tool's other fields, they stay.
-        for scope in
-            summary.stamp.is_none().then_some(Scope::AllFields).into_iter().chain([Scope::ManifestFields])
-        {
+        let widest = summary.stamp.is_none().then_some(Scope::AllFields);
+        for scope in widest.into_iter().chain([Scope::ManifestFields]) {
             let mut takeover = Takeover::new(&live, &manifest, past, scope);
             if let (Err(_), Some(schema)) = (&plain, self.desired.manifest.schema()) {
                 takeover.remove_excluded(&live, &manifest, schema);

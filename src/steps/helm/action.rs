@@ -111,11 +111,8 @@ impl RetryPause {
         let of_this_version = failed.filter(|failed| {
             is_new && failed.revision.is_ours() && failed.differences(release, record).is_empty()
         });
-        let Some(failure) =
-            of_this_version.and_then(|failed| failed.failure.clone()).or(self.own_failure.take())
-        else {
-            return;
-        };
+        let failure = of_this_version.and_then(|failed| failed.failure.clone());
+        let Some(failure) = failure.or(self.own_failure.take()) else { return };
         let policy = if failure.may_pass { AFTER_INTERRUPTION } else { AFTER_FAILURE };
         let earlier = self.pause.take().filter(|(earlier, ..)| earlier.may_pass == failure.may_pass);
         let mut backoff = earlier.map_or_else(|| Backoff::new(policy, now), |(.., backoff)| backoff);

@@ -158,8 +158,8 @@ impl Helm {
         let read_lease =
             async |is_fresh| Ok(reader.list(&lease_of(&self.release).query(), is_fresh).await?.pop());
         let mut observed = InForce { revisions, lease: Ok(None), outdated: None };
-        match observed.revisions.needed_action(&self.release, self.is_once, &snapshot.record, &reader.context)
-        {
+        let record = &snapshot.record;
+        match observed.revisions.needed_action(&self.release, self.is_once, record, &reader.context) {
             Ok(NeededAction::Run(..)) => {
                 observed.lease = read_lease(is_fresh).await;
                 observed.outdated = facts::confirm(reader, &self.facts).await.err();

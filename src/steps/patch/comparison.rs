@@ -91,16 +91,14 @@ impl Comparer {
             }
         };
         if let Some(field) = patch_fields::unmet(&self.patch.body, &result.0) {
-            return Err(refusal.unwrap_or_else(|| {
-                dropped(address, &public_path(&field.to_string(), &self.patch.public_words))
-            }));
+            let field = public_path(&field.to_string(), &self.patch.public_words);
+            return Err(refusal.unwrap_or_else(|| dropped(address, &field)));
         }
         // A webhook may change other fields at every write, such as a time stamp.
         let differences = diff::between(live, &result);
         let paths = differences.iter().map(|found| found.path.clone());
-        let fields = Vec::from_iter(
-            paths.filter(|path| patch_fields::touches(&self.patch.body, &path.0, schema(address))),
-        );
+        let fields = paths.filter(|path| patch_fields::touches(&self.patch.body, &path.0, schema(address)));
+        let fields = Vec::from_iter(fields);
         if fields.is_empty() {
             self.last_match = refusal.is_none().then(|| (**live).clone());
             return Ok(refusal.map(|reason| Assessment::default().with_delay(reason, None)));
@@ -110,23 +108,17 @@ impl Comparer {
         }
         let rolls = address.resource.group() == "apps"
             && fields.iter().any(|path| path.to_string().starts_with("spec.template."));
-        let diff = differences
-            .iter()
-            .map(|found| found.line(address.is_secret() && !context.shows_secrets))
-            .collect();
+        let hides_values = address.is_secret() && !context.shows_secrets;
+        let diff = differences.iter().map(|found| found.line(hides_values)).collect();
         let summary = format!("patched {}", text::some_of(&fields, ", "));
         let write = Write::UserPatch(request, DryRunResult { result, fields });
         let change = Change::new(address.clone(), "Patched", diff, &summary, write);
-        Ok(Some(match refusal {
-            None => {
-                Assessment::changing([change.with_warning(rolls.then(|| "its pods will restart".into()))])
-            }
-            Some(reason) => {
-                let change =
-                    change.with_warning(format!("the server could not check this: {}", reason.cause));
-                Assessment::default().with_delay(reason, [change])
-            }
-        }))
+        let Some(reason) = refusal else {
+            let warning = rolls.then(|| "its pods will restart".into());
+            return Ok(Some(Assessment::changing([change.with_warning(warning)])));
+        };
+        let change = change.with_warning(format!("the server could not check this: {}", reason.cause));
+        Ok(Some(Assessment::default().with_delay(reason, [change])))
     }
 }
 

@@ -91,7 +91,7 @@ impl Step for Patch {
             let target = self.observe_target(reader, &mut snapshot).await.unwrap_or_else(Target::Failed);
             let may_write = matches!(&target, Target::Live(live) if live.may_be_written());
             // As for manifests, a write is safe only if the record is the same after the object was read.
-            if !may_write || !self.inventory.refresh(reader, &mut snapshot).await? {
+            if !may_write || !self.inventory.reread(reader, &mut snapshot).await? {
                 return Ok((snapshot, target));
             }
         }
