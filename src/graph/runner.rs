@@ -46,7 +46,7 @@ pub struct Runner {
     /// There is one for each step of the graph, with its gate as of the last turn.
     runs: Vec<(StepRun, Gate)>,
     reporter: Option<StepRun>,
-    /// These keep the previous graph's watches open until this graph's steps have had their turn.
+    /// These keep the watches of stopped steps open until no step has work, so that a new graph can take them over.
     inherited: Vec<Box<dyn Dependency>>,
     cluster: Rc<Cluster>,
     generation: u64,
@@ -160,7 +160,10 @@ impl Runner {
             moved |= match gate {
                 Gate::Open => advance(run, &self.cluster, changes, now, observer, cx),
                 Gate::Unsure => false,
-                Gate::Closed => run.stop(),
+                Gate::Closed => {
+                    self.inherited.append(&mut run.dependencies);
+                    run.stop()
+                }
             };
             gates.push((*gate).max(match run.status.state {
                 State::Satisfied if run.is_busy(now) => Gate::Unsure,

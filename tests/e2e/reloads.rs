@@ -15,11 +15,11 @@ fn await_map(lab: &Lab, value: &str) {
     until(value, || lab.call("GET", &format!("{CONFIGMAPS}/m"), &json!(null)).1["data"]["a"] == value);
 }
 
-/// How many times the API was probed, and how many watches on nodes and on our ConfigMaps were opened.
-fn starts(proxy: &Proxy) -> [usize; 3] {
-    let seen = proxy.seen();
-    let watches = |path| seen.iter().filter(|seen| seen.is_watch() && seen.path.starts_with(path)).count();
-    [seen.iter().filter(|seen| seen.path == "/readyz").count(), watches(NODES), watches(CONFIGMAPS)]
+/// The paths of the probes and lists that come between the request with this number and the next write of the ConfigMap.
+fn lists_before_write(proxy: &Proxy, first: usize) -> Vec<String> {
+    let is_the_write = |seen: &Seen| seen.is_write() && seen.path.contains("/configmaps/m?");
+    let before = proxy.seen().into_iter().skip(first).take_while(|seen| !is_the_write(seen));
+    before.map(|seen| seen.path).filter(|path| path == "/readyz" || path.contains("limit=200")).collect()
 }
 
 #[test]
@@ -31,21 +31,25 @@ fn a_reload_and_a_new_fact_keep_the_connection_and_the_watches() {
     let host = lab.host("cp-1", CONFIG).using(&proxy.kubeconfig);
     write_map(&host, "{{ cluster.pod_subnet }}");
     let mut agent = host.serve();
-    until("the watches", || starts(&proxy) == [1; 3]);
+    assert!(lists_before_write(&proxy, 0).len() >= 4);
 
     write_map(&host, "new {{ cluster.pod_subnet }}");
+    let first = proxy.seen().len();
     agent.reload();
-    await_map(&lab, "new 10.1.0.0/16");
     agent.await_ready();
+    await_map(&lab, "new 10.1.0.0/16");
+    assert_eq!(lists_before_write(&proxy, first), [""; 0]);
+
+    let first = proxy.seen().len();
     lab.upload_facts("10.2.0.0/16");
     await_map(&lab, "new 10.2.0.0/16");
+    assert_eq!(lists_before_write(&proxy, first), [""; 0]);
 
     // The watches that were kept still wake the new graph's steps.
     lab.delete(&format!("{CONFIGMAPS}/m"));
     await_map(&lab, "new 10.2.0.0/16");
     lab.label("cp-1", INFRA, None);
     until("the label", || lab.matching(INFRA) == ["cp-1"]);
-    assert_eq!(starts(&proxy), [1; 3]);
 }
 
 #[test]
