@@ -59,13 +59,14 @@ const THRIFT: [(&str, &str); 2] = match env!("CARGO_CRATE_NAME").as_bytes() {
 pub fn wait_for<T>(what: &str, mut probe: impl FnMut() -> Option<T>) -> T {
     let start = Instant::now();
     loop {
+        let probed_at = Instant::now();
         if let Some(value) = probe() {
             return value;
         }
         assert!(start.elapsed() < Duration::from_secs(150), "gave up waiting for {what}");
-        std::thread::sleep(
-            (start.elapsed() / 10).clamp(Duration::from_millis(5), Duration::from_millis(100)),
-        );
+        // A probe that is costly, or slow on a busy machine, is made less often.
+        let pause = (start.elapsed() / 10).clamp(Duration::from_millis(5), Duration::from_millis(200));
+        std::thread::sleep(pause.max((probed_at.elapsed() * 2).min(Duration::from_secs(1))));
     }
 }
 
@@ -177,7 +178,7 @@ impl Lab {
         let [client, peer] = self.etcd_ports.map(|port| format!("http://127.0.0.1:{port}"));
         let flags = format!(
             "--data-dir=../etcd --listen-client-urls={client} --advertise-client-urls={client} --listen-peer-urls={peer}
-             --initial-advertise-peer-urls={peer} --initial-cluster=default={peer} --heartbeat-interval=10 --election-timeout=100"
+             --initial-advertise-peer-urls={peer} --initial-cluster=default={peer}"
         );
         self.launch("etcd", &flags, if self.durable { &[] } else { &["--unsafe-no-fsync"] });
     }

@@ -19,7 +19,6 @@ mod world;
 use std::cell::RefCell;
 use std::sync::Once;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
-use std::time::{Duration, Instant};
 
 use proptest::prelude::*;
 use proptest::strategy::ValueTree;
@@ -129,10 +128,8 @@ fn setting(name: &str) -> Option<u64> {
 }
 
 #[test]
-fn the_agents_keep_their_promises_for_half_a_minute_of_seeds() {
-    let start = Instant::now();
-    let seeds = sweep(cores(), |seed| seed < 100 || start.elapsed() < Duration::from_secs(30));
-    println!("{seeds} seeds passed");
+fn the_agents_keep_their_promises_for_a_thousand_seeds() {
+    assert_eq!(sweep(cores(), |seed| seed < 1000), 1000);
 }
 
 /// `SEED` replays one, and `SEEDS` changes their number.
