@@ -3,7 +3,7 @@
 RELEASED = NODESTRAP_LAB_AGENT="$(CURDIR)/target/release/nodestrap"
 PACKAGED = NODESTRAP_LAB_AGENT="$(CURDIR)/target/$(shell uname -m)-unknown-linux-gnu/release/nodestrap"
 # Tests spend a part of their time waiting.
-export RUST_TEST_THREADS ?= $(shell echo $$(($$(nproc) + 2)))
+export RUST_TEST_THREADS ?= $(shell echo $$(($$(nproc) + 5)))
 
 demo:
 	cargo test --locked --test demo

@@ -49,9 +49,9 @@ use serde_json::{Value, json};
 pub use tunnel::Tunnel;
 
 /// With these, Go programs take a third less processor time on a small machine. The benchmark leaves them as they are.
-const THRIFT: [(&str, &str); 2] = match env!("CARGO_CRATE_NAME").as_bytes() {
-    b"e2e" => [("GOGC", "400"), ("GOMAXPROCS", "1")],
-    _ => [("GOGC", ""), ("GOMAXPROCS", "")],
+const THRIFT: [(&str, &str); 3] = match env!("CARGO_CRATE_NAME").as_bytes() {
+    b"e2e" => [("GOGC", "400"), ("GOMAXPROCS", "1"), ("GODEBUG", "madvdontneed=0")],
+    _ => [("GOGC", ""), ("GOMAXPROCS", ""), ("GODEBUG", "")],
 };
 
 /// Polls until `probe` gives a value. The limit only ends a test that would otherwise hang.

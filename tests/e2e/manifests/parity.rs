@@ -4,8 +4,6 @@ use fastrand::Rng;
 
 use super::*;
 
-const PAIRS: u64 = 360;
-
 /// A kind: its collection, a manifest, and the choices for each of its features. A feature may also be left out.
 type Kind = (&'static str, Value, Vec<Vec<Value>>);
 
@@ -218,8 +216,8 @@ fn remove_old_defaults(value: &mut Value, edited: &Value) {
     }
 }
 
-#[test]
-fn an_ordinary_edit_ends_where_kubectl_apply_ends_whichever_tool_made_the_object() {
+/// Returns how many pairs end exactly alike, and how many are custom resources.
+fn ends_where_kubectl_apply_ends(count: u64) -> (usize, usize) {
     let (lab, kinds) = (two_node_site(&V1_34), kinds());
     machine(&lab, "cp-1", "", &[differential::definition(), gadget("first", json!({}))]).bootstrap();
     lab.delete(RECORD);
@@ -248,7 +246,7 @@ fn an_ordinary_edit_ends_where_kubectl_apply_ends_whichever_tool_made_the_object
             with(after, json!({ "metadata": { "annotations": { "x.test/edited": "" } } })),
         )
     };
-    let mut pairs = Vec::from_iter((0..PAIRS).map(draw_pair));
+    let mut pairs = Vec::from_iter((0..count).map(draw_pair));
     kubectl(&["apply"], "theirs", pairs.iter().map(|pair| pair.3.clone()).collect());
     kubectl(&["apply"], "theirs", pairs.iter().map(|pair| pair.4.clone()).collect());
     // An edit that kubectl cannot make is not compared.
@@ -296,5 +294,18 @@ fn an_ordinary_edit_ends_where_kubectl_apply_ends_whichever_tool_made_the_object
     assert!(differences.is_empty(), "{} differ:\n{}", differences.len(), differences.join("\n"));
     run.exits(0);
     host.run("plan --exit-code").exits(0);
-    assert!(pairs.len() - by_old_defaults >= 300 && custom >= 50);
+    (pairs.len() - by_old_defaults, custom)
+}
+
+#[test]
+fn an_ordinary_edit_ends_where_kubectl_apply_ends_whichever_tool_made_the_object() {
+    let (alike, custom) = ends_where_kubectl_apply_ends(72);
+    assert!(alike >= 60 && custom >= 10);
+}
+
+#[test]
+#[ignore = "make test-extra"]
+fn each_of_360_edits_ends_where_kubectl_apply_ends() {
+    let (alike, custom) = ends_where_kubectl_apply_ends(360);
+    assert!(alike >= 300 && custom >= 50);
 }

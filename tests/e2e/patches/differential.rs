@@ -7,8 +7,6 @@ use fastrand::Rng;
 use super::*;
 use crate::schema::{fields, inner, kinds, with_every_api};
 
-const SEEDS: u64 = 900;
-
 /// The fields on the way to a merged list, each with its definition in the OpenAPI document.
 type Route = Vec<(&'static str, &'static Value)>;
 
@@ -256,7 +254,17 @@ fn patched_locally(lab: &Lab, text: &str, patch: &Value) -> Vec<Value> {
 }
 
 #[test]
-fn a_folded_patch_gives_what_the_servers_gives_for_every_merged_list() {
+fn a_folded_patch_gives_what_the_server_gives_for_every_merged_list() {
+    agrees_with_the_server(180, 100);
+}
+
+#[test]
+#[ignore = "make test-extra"]
+fn each_of_500_folded_patches_gives_what_the_server_gives() {
+    agrees_with_the_server(900, 500);
+}
+
+fn agrees_with_the_server(seeds: u64, min_patches: usize) {
     let (lab, kinds, carriers) = (with_every_api(), kinds(), carriers());
     lab.add_node("cp-1 marked");
     let all = BTreeSet::from_iter(
@@ -268,7 +276,7 @@ fn a_folded_patch_gives_what_the_servers_gives_for_every_merged_list() {
     let routes = Vec::from_iter(routes);
     let (mut stored, mut local, mut expected, mut covered) =
         (Vec::new(), Vec::new(), Vec::new(), BTreeSet::new());
-    for (seed, list) in (0..SEEDS).zip(all.iter().cycle()) {
+    for (seed, list) in (0..seeds).zip(all.iter().cycle()) {
         let (mut rng, name) = (Rng::with_seed(seed), format!("case-{seed}"));
         let candidates =
             Vec::from_iter(routes.iter().filter(|(found, route, _)| {
@@ -279,7 +287,7 @@ fn a_folded_patch_gives_what_the_servers_gives_for_every_merged_list() {
         let (object, patch) = draw(&mut rng, kind, rest.clone(), route);
         if is_local(route) {
             // Each costs a start of kubectl.
-            local.extend((seed < SEEDS / 4).then_some((name, object, patch)));
+            local.extend((seed < seeds / 4).then_some((name, object, patch)));
             covered.insert(list.clone());
             continue;
         }
@@ -295,7 +303,7 @@ fn a_folded_patch_gives_what_the_servers_gives_for_every_merged_list() {
     }
     println!("{} lists; {} patches by the server, and {} by kubectl", all.len(), stored.len(), local.len());
     assert_eq!(covered, all);
-    assert!(stored.len() >= 500 && all.len() > 30, "{} patches of {} lists", stored.len(), all.len());
+    assert!(stored.len() >= min_patches && all.len() > 30, "{} patches of {} lists", stored.len(), all.len());
 
     let host = host_for(&lab, &stored);
     lab.clear_audit();
