@@ -11,14 +11,11 @@ use crate::scheduling::{owned, replaced};
 
 /// A merge patch of just what differs. The taints are one list to the API, so they go whole.
 pub fn patch(before: &Node, after: &Node) -> Value {
-    let labels: Map<_, _> = Edit::between(before, after)
-        .into_iter()
-        .filter_map(|edit| match edit {
-            Edit::AddLabel(key, value) => Some((key, value.into())),
-            Edit::RemoveLabel(key, _) => Some((key, Value::Null)),
-            Edit::AddTaint(_) | Edit::RemoveTaint(_) => None,
-        })
-        .collect();
+    let labels = Map::from_iter(Edit::between(before, after).into_iter().filter_map(|edit| match edit {
+        Edit::AddLabel(key, value) => Some((key, value.into())),
+        Edit::RemoveLabel(key, _) => Some((key, Value::Null)),
+        Edit::AddTaint(_) | Edit::RemoveTaint(_) => None,
+    }));
     let mut metadata = Map::new();
     if !labels.is_empty() {
         metadata.insert("labels".into(), labels.into());

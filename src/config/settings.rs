@@ -39,7 +39,7 @@ macro_rules! settings {
             }
 
             /// Removes the tables with `enabled = false`. Returns each one's step with its `after`.
-            pub(super) fn take_disabled(&mut self) -> Vec<(String, Vec<String>)> {
+            pub fn take_disabled(&mut self) -> Vec<(String, Vec<String>)> {
                 let mut disabled = Vec::new();
                 $(for (name, table) in self.$kind.extract_if(.., |_, table| !table.enabled) {
                     disabled.push((format!("{}.{name}", stringify!($kind)), table.after));

@@ -5,6 +5,7 @@ use std::rc::Rc;
 use std::sync::Arc;
 use std::time::Duration;
 
+use super::api::API;
 use super::apply_step::ApplySteps;
 use super::inventory::record_unreadable;
 use super::lookup::{TypeLookup, type_not_served};
@@ -23,7 +24,7 @@ const DISCOVERY_INTERVAL: Duration = Duration::from_secs(60);
 pub fn steps(settings: &Settings, applies: &ApplySteps) -> impl Iterator<Item = StepSpec> {
     settings.absent.iter().filter_map(|(name, table)| {
         let step = Absent::new(Target::new(table.resource.as_ref(), table.namespace.as_deref())?, applies);
-        let spec = StepSpec::new(&format!("absent.{name}"), &[super::API], step);
+        let spec = StepSpec::new(&format!("absent.{name}"), &[API], step);
         Some(spec.placed(&table.after, table.optional))
     })
 }

@@ -6,6 +6,7 @@ use crate::api::Error;
 use crate::api::retry::Policy;
 use crate::graph::{Assessment, Context, Reader, Reason, Step};
 
+pub const API: &str = "api";
 /// How often the credential files are checked for a change. It costs no request.
 const CREDENTIAL_CHECK_INTERVAL: Duration = Duration::from_secs(2);
 

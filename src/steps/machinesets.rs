@@ -6,6 +6,7 @@ use std::time::Duration;
 
 use serde_json::json;
 
+use super::node::NODE;
 use crate::api::resource::{ApiResource, ObjectRef};
 use crate::api::wire::machineset;
 use crate::api::wire::object::Object;
@@ -22,7 +23,7 @@ const DISCOVERY_INTERVAL: Duration = Duration::from_secs(600);
 
 pub fn step(settings: &Settings) -> Option<StepSpec> {
     let table = Some(&settings.machinesets).filter(|table| table.mirror_taints)?;
-    Some(StepSpec::new(STEP, &[super::NODE], MirrorTaints::default()).placed(&table.after, table.optional))
+    Some(StepSpec::new(STEP, &[NODE], MirrorTaints::default()).placed(&table.after, table.optional))
 }
 
 #[derive(Clone, Default)]

@@ -36,6 +36,7 @@ mod wait;
 use std::sync::Arc;
 
 pub use facts::{FACTS, render_failed};
+pub use node::NODE;
 pub use placeholder::rendering;
 pub use tolerate::steps as tolerations;
 
@@ -43,12 +44,11 @@ use crate::config::Config;
 use crate::graph::{Graph, GraphError, StepSpec};
 use crate::input::{InputError, Place};
 use crate::manifests::Content;
+use api::API;
 use apply_step::ApplySteps;
 use idle::Idle;
 use placeholder::Placeholder;
 
-const API: &str = "api";
-pub const NODE: &str = "node";
 pub const FILES: &str = "files";
 pub const OVERLAYS: &str = "overlays";
 const READY: &str = "ready";

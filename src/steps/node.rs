@@ -8,6 +8,7 @@ use crate::graph::{Assessment, Context, Reader, Reason, ReasonKind, Step};
 use crate::input::text;
 use crate::scheduling::node::{Node, PAUSED};
 
+pub const NODE: &str = "node";
 /// The name can still change while we wait: the kubelet's certificate or a new host name may arrive.
 const NAME_CHECK_INTERVAL: Duration = Duration::from_millis(250);
 

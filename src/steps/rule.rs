@@ -4,6 +4,7 @@ use std::collections::BTreeSet;
 use std::rc::Rc;
 use std::sync::Arc;
 
+use super::node::NODE;
 use crate::change::Change;
 use crate::config::Settings;
 use crate::graph::{Assessment, Context, Reader, Reason, ReasonKind, Step, StepSpec};
@@ -15,7 +16,7 @@ use crate::scheduling::rules::{Clash, Rule, Rules, Target};
 pub fn steps(settings: &Settings, rules: &Arc<Rules>) -> impl Iterator<Item = StepSpec> {
     settings.nodes.values().zip(&rules.rules).map(|(table, rule)| {
         let step = NodeRule { rule: rule.clone().into(), rules: rules.clone() };
-        StepSpec::new(&rule.step, &[super::NODE], step).placed(&table.after, table.optional)
+        StepSpec::new(&rule.step, &[NODE], step).placed(&table.after, table.optional)
     })
 }
 

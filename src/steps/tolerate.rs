@@ -6,6 +6,7 @@ use std::rc::Rc;
 use serde::Deserialize;
 use serde_json::{Value, json};
 
+use super::node::NODE;
 use super::ordering::StepOrder;
 use super::rule::departed_agents;
 use crate::api::Error;
@@ -40,7 +41,7 @@ pub fn steps(settings: &Settings, content: &mut Content) -> Vec<StepSpec> {
             let patcher = step.amend_patch(patch).then(|| format!("patch.{source}"));
             after.extend(patcher.filter(|patcher| !order.comes_after(patcher, &name)));
         }
-        specs.push(StepSpec::new(&name, &[super::NODE], step).placed(&after, table.optional));
+        specs.push(StepSpec::new(&name, &[NODE], step).placed(&after, table.optional));
     }
     specs
 }

@@ -9,14 +9,13 @@ mod trust;
 use std::sync::Arc;
 
 use rustls::ClientConfig;
-use rustls::crypto::{CryptoProvider, ring};
 use rustls::sign::{CertifiedKey, SingleCertAndKey};
 
 pub use key::{certificates, client_key};
 pub use trust::Trust;
 
 pub fn config(trust: &Trust, certificate: Option<Arc<CertifiedKey>>) -> Result<ClientConfig, rustls::Error> {
-    let builder = ClientConfig::builder_with_provider(cryptography().into())
+    let builder = ClientConfig::builder_with_provider(trust::cryptography().into())
         .with_safe_default_protocol_versions()?
         .dangerous()
         .with_custom_certificate_verifier(Arc::new(trust.clone()));
@@ -25,14 +24,4 @@ pub fn config(trust: &Trust, certificate: Option<Arc<CertifiedKey>>) -> Result<C
         Some(certificate) => builder.with_client_cert_resolver(Arc::new(SingleCertAndKey::from(certificate))),
         None => builder.with_no_client_auth(),
     })
-}
-
-#[expect(
-    deprecated,
-    reason = "ring has no post-quantum key exchange, but is small and needs only a C compiler"
-)]
-fn cryptography() -> CryptoProvider {
-    // By default P-384 goes first, which costs milliseconds on each connection.
-    let kx_groups = vec![ring::kx_group::X25519, ring::kx_group::SECP256R1, ring::kx_group::SECP384R1];
-    CryptoProvider { kx_groups, ..ring::default_provider() }
 }

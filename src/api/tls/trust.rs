@@ -6,7 +6,9 @@ use std::sync::{Arc, LazyLock};
 
 use rustls::client::danger::{HandshakeSignatureValid, ServerCertVerified, ServerCertVerifier};
 use rustls::client::{verify_server_cert_signed_by_trust_anchor, verify_server_name};
-use rustls::crypto::{WebPkiSupportedAlgorithms, verify_tls12_signature, verify_tls13_signature};
+use rustls::crypto::{
+    CryptoProvider, WebPkiSupportedAlgorithms, ring, verify_tls12_signature, verify_tls13_signature,
+};
 use rustls::pki_types::{CertificateDer, ServerName, SignatureVerificationAlgorithm, UnixTime};
 use rustls::server::ParsedCertificate;
 use rustls::{CertificateError, DigitallySignedStruct, Error, RootCertStore, SignatureScheme};
@@ -27,7 +29,7 @@ static ALGORITHMS: LazyLock<WebPkiSupportedAlgorithms> = LazyLock::new(|| {
     type Algorithms = &'static [&'static dyn SignatureVerificationAlgorithm];
     static IN_CERTIFICATES: Algorithms = &[&p521::WITH_SHA256, &p521::WITH_SHA384, &p521::WITH_SHA512];
     static IN_HANDSHAKES: Algorithms = &[&p521::WITH_SHA512];
-    let usual = super::cryptography().signature_verification_algorithms;
+    let usual = cryptography().signature_verification_algorithms;
     WebPkiSupportedAlgorithms {
         all: [usual.all, IN_CERTIFICATES].concat().leak(),
         mapping: [usual.mapping, &[(p521::SCHEME, IN_HANDSHAKES)]].concat().leak(),
@@ -152,4 +154,14 @@ impl ServerCertVerifier for Trust {
     fn supported_verify_schemes(&self) -> Vec<SignatureScheme> {
         ALGORITHMS.supported_schemes()
     }
+}
+
+#[expect(
+    deprecated,
+    reason = "ring has no post-quantum key exchange, but is small and needs only a C compiler"
+)]
+pub fn cryptography() -> CryptoProvider {
+    // By default P-384 goes first, which costs milliseconds on each connection.
+    let kx_groups = vec![ring::kx_group::X25519, ring::kx_group::SECP256R1, ring::kx_group::SECP384R1];
+    CryptoProvider { kx_groups, ..ring::default_provider() }
 }

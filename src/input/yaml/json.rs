@@ -4,9 +4,11 @@ use serde::de::{self, DeserializeSeed, MapAccess, SeqAccess, Visitor};
 use serde_json::value::RawValue;
 use serde_json::{Map, Value, json};
 
-use super::Documents;
 use super::dialect::{Dialect, LARGE, is_large};
 use crate::input::{Budget, InputError, Place};
+
+/// Those that are not empty, each with its first line.
+pub type Documents = Vec<(usize, Value)>;
 
 /// One or more values. An error is one of syntax, unless the budget is overdrawn.
 pub fn documents(

@@ -5,10 +5,9 @@ use std::collections::{BTreeMap, HashMap};
 use granit_parser::{Event, Parser, ScalarStyle, ScanError, Span, StrInput, StructureStyle, Tag};
 use serde_json::{Value, json};
 
-use super::Documents;
 use super::dialect::{Dialect, Form, UNSAFE};
 use super::doubt::{self, Typed};
-use super::json::map_of;
+use super::json::{Documents, map_of};
 use crate::input::Budget;
 
 const DEPTH_LIMIT: usize = 100;

@@ -12,12 +12,10 @@ use serde_json::Value;
 use super::{Budget, InputError, Place};
 pub use dialect::{Dialect, LARGE, UNSAFE, VAULT};
 pub use doubt::OLD_BREAKS;
+pub use json::Documents;
 pub use loader::POINTER_LIMIT;
 pub use stream::Document;
 use stream::Stream;
-
-/// Those that are not empty, each with its first line.
-pub type Documents = Vec<(usize, Value)>;
 
 /// A file that a person wrote. Whatever its name, it is JSON if it can be.
 pub fn read(text: &str, dialect: Dialect, file: &Place, budget: &Budget) -> Result<Documents, InputError> {

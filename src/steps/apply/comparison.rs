@@ -121,7 +121,7 @@ impl Comparison {
         for (key, patch) in &desired.manifest.restarts {
             let schema = desired.manifest.schema();
             let is_changed =
-                self.differences.iter().any(|found| patch_fields::touches(patch, &found.path.0, schema));
+                self.differences.iter().any(|at| patch_fields::touches(patch, &at.path.0, schema));
             let token = self.request.preconditions.as_ref().filter(|_| is_changed).map(Preconditions::token);
             if let Some(token) = token {
                 self.request.annotate(key, &token);

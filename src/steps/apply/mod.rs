@@ -17,6 +17,7 @@ use std::rc::Rc;
 use std::sync::Arc;
 use std::time::Duration;
 
+use super::api::API;
 use super::apply_step::{ApplyStep, ApplySteps};
 use super::facts;
 use super::idle::EMPTY_TEMPLATE;
@@ -46,7 +47,7 @@ pub fn steps(settings: &Settings, applies: &ApplySteps) -> Vec<StepSpec> {
         let spec = if own.bundle.objects.is_empty() {
             StepSpec::new(&own.name, &[], EMPTY_TEMPLATE)
         } else {
-            StepSpec::new(&own.name, &[super::API], Apply::new(table, own, applies))
+            StepSpec::new(&own.name, &[API], Apply::new(table, own, applies))
         };
         spec.placed(&table.after, table.optional)
     };

@@ -6,6 +6,7 @@ pub(super) mod comparison;
 use std::rc::Rc;
 use std::sync::Arc;
 
+use super::api::API;
 use super::facts;
 use super::inventory::{Snapshot, StepInventory};
 use super::standby::Standby;
@@ -32,7 +33,7 @@ pub fn steps(settings: &Settings, content: &Content) -> impl Iterator<Item = Ste
         let name = format!("helm.{name}");
         let step =
             Helm::new(&name, table, release, content.facts_named(&release.recipe.facts).unwrap_or_default());
-        StepSpec::new(&name, &[super::API], step).placed(&table.after, table.optional)
+        StepSpec::new(&name, &[API], step).placed(&table.after, table.optional)
     })
 }
 

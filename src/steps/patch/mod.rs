@@ -7,6 +7,7 @@ use std::collections::BTreeSet;
 use std::rc::Rc;
 use std::sync::Arc;
 
+use super::api::API;
 use super::apply_step::{ApplyStep, ApplySteps};
 use super::idle::EMPTY_TEMPLATE;
 use super::inventory::{Snapshot, StepInventory};
@@ -32,7 +33,7 @@ pub fn steps(settings: &Settings, content: &Content, applies: &ApplySteps) -> Ve
         let spec = if patch.body.is_null() {
             StepSpec::new(&name, &[], EMPTY_TEMPLATE)
         } else {
-            StepSpec::new(&name, &[super::API], Patch::new(&name, table, patch, &guarded, applier))
+            StepSpec::new(&name, &[API], Patch::new(&name, table, patch, &guarded, applier))
         };
         spec.placed(&[&table.after, patch.applied_by.as_slice()].concat(), table.optional)
     };

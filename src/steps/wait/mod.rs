@@ -10,8 +10,10 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::rc::Rc;
 use std::sync::Arc;
 
+use super::api::API;
 use super::apply_step::ApplySteps;
 use super::lookup::{TypeLookup, type_not_served};
+use super::node::NODE;
 use super::ordering::StepOrder;
 use crate::api::resource::ListParams;
 use crate::api::wire::outline::{Outline, Whole};
@@ -52,7 +54,7 @@ pub fn steps(
         };
         let Some(target) = &table.resource else { continue };
         let step = Wait::new(target, table, &settings.untaint, holders);
-        let after = if table.this_node { super::NODE } else { super::API };
+        let after = if table.this_node { NODE } else { API };
         specs.push(StepSpec::new(&name, &[after], step).placed(&table.after, table.optional));
     }
     specs

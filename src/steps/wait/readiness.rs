@@ -174,11 +174,10 @@ fn value(Object(mut object): Object, path: &JsonPath, resource: &ApiResource) ->
         Mismatch::Other(_) if *resource == ApiResource::secrets() => {
             Lag::Behind(format!("{written} has another value"))
         }
-        Mismatch::Other(found) => Lag::Behind(format!(
-            "{written} is {}, not {}",
-            shown(Some(&found), resource),
-            shown(value.as_deref(), resource)
-        )),
+        Mismatch::Other(found) => {
+            let [found, wanted] = [Some(&*found), value.as_deref()].map(|text| shown(text, resource));
+            Lag::Behind(format!("{written} is {found}, not {wanted}"))
+        }
         Mismatch::Several(count) => Lag::Unusable(format!("{written} leads to {count} values")),
         Mismatch::NotPlain => Lag::Unusable(format!("{written} leads to a list or a map")),
     })
