@@ -13,6 +13,10 @@ pub trait Dependency {
 
     /// Makes the step read it from the API again.
     fn invalidate(&self) {}
+
+    fn outlives_graph(&self) -> bool {
+        false
+    }
 }
 
 /// The API's health, until the next sign of an outage.
@@ -48,6 +52,10 @@ impl<T: Item> Dependency for WatchedItems<T> {
             Some((namespace, name)) => format!("a change to {}", resource.object(namespace, name)),
             None => format!("the need to list {} again", resource.plural),
         }
+    }
+
+    fn outlives_graph(&self) -> bool {
+        T::OUTLIVES_GRAPH
     }
 
     fn invalidate(&self) {

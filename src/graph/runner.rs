@@ -78,6 +78,7 @@ impl Runner {
 
     /// After [`Self::stop`], it runs this graph. A watch stays open if one of the new steps needs it.
     pub fn switch_to(&mut self, graph: Graph, cluster: Rc<Cluster>) {
+        self.inherited.retain(|dependency| dependency.outlives_graph());
         *self = Self { inherited: std::mem::take(&mut self.inherited), ..Self::new(graph, cluster) };
     }
 

@@ -179,6 +179,8 @@ impl Stored {
 
 impl Item for Stored {
     type Wire = Value;
+    /// A watch may not have shown our own last write yet, and a rollback would then be taken for no change.
+    const OUTLIVES_GRAPH: bool = false;
 
     fn unpack(wire: Value) -> Option<Decoded<Self>> {
         let Decoded { kind, meta, item } = Object::unpack(wire)?;

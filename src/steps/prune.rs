@@ -17,8 +17,7 @@ pub struct Prune {
 
 impl Prune {
     pub fn new(rules: &Arc<Rules>) -> Self {
-        let mut steps = BTreeSet::new();
-        steps.extend(rules.rules.iter().map(|rule| rule.step.clone()));
+        let steps = BTreeSet::from_iter(rules.rules.iter().map(|rule| rule.step.clone()));
         Self { rules: rules.clone(), steps: steps.into() }
     }
 

@@ -40,10 +40,8 @@ impl ObservedNodes {
     }
 
     pub fn enforce(&self, rules: &Rules, step: &str, node: &Rc<Node>) -> Option<Change> {
-        Change::node(
-            node,
-            rules.enforce(step, node, &self.agent, &|agent| !self.departed_agents.contains(agent)),
-        )
+        let exists = |agent: &str| !self.departed_agents.contains(agent);
+        Change::node(node, rules.enforce(step, node, &self.agent, &exists))
     }
 }
 
@@ -111,10 +109,8 @@ impl Step for NodeRule {
             ("not joined yet:", text::some_of(absent, ", ")),
             ("infra labels wait until schedulable:", text::some_of(unschedulable, ", ")),
         ];
-        let parts = parts
-            .iter()
-            .filter(|(_, names)| !names.is_empty())
-            .map(|(what, names)| format!("{what} {names}"));
+        let parts = parts.iter().filter(|(_, names)| !names.is_empty());
+        let parts = parts.map(|(what, names)| format!("{what} {names}"));
         let holds = text::non_empty(text::join(parts, "; ")).unwrap_or("no node matches yet".into());
         let meant = self.names().map(|names| lookalikes(names, nodes.iter().map(|node| node.name.as_str())));
         Assessment::holds(holds + &lookalike_note(meant.unwrap_or_default()))
@@ -128,8 +124,6 @@ fn rules_clash(Clash { rule, other, node, what }: Clash) -> Reason {
 
 /// Each pair is a listed name that no node has, and a node with a name like it.
 pub fn lookalike_note<'a>(pairs: impl IntoIterator<Item = (&'a str, &'a str)>) -> String {
-    text::some_of(
-        pairs.into_iter().map(|(listed, node)| format!("; no node is named {listed}: is {node} meant?")),
-        "",
-    )
+    let note = |(listed, node)| format!("; no node is named {listed}: is {node} meant?");
+    text::some_of(pairs.into_iter().map(note), "")
 }

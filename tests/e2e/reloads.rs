@@ -19,7 +19,8 @@ fn await_map(lab: &Lab, value: &str) {
 fn lists_before_write(proxy: &Proxy, first: usize) -> Vec<String> {
     let is_the_write = |seen: &Seen| seen.is_write() && seen.path.contains("/configmaps/m?");
     let before = proxy.seen().into_iter().skip(first).take_while(|seen| !is_the_write(seen));
-    before.map(|seen| seen.path).filter(|path| path == "/readyz" || path.contains("limit=200")).collect()
+    let lists = before.filter(|seen| seen.path == "/readyz" || seen.path.contains("limit=200"));
+    lists.map(|seen| seen.path.split('?').next().unwrap().to_owned()).collect()
 }
 
 #[test]
@@ -38,12 +39,12 @@ fn a_reload_and_a_new_fact_keep_the_connection_and_the_watches() {
     agent.reload();
     agent.await_ready();
     await_map(&lab, "new 10.1.0.0/16");
-    assert_eq!(lists_before_write(&proxy, first), [""; 0]);
+    assert_eq!(lists_before_write(&proxy, first), [RECORDS]);
 
     let first = proxy.seen().len();
     lab.upload_facts("10.2.0.0/16");
     await_map(&lab, "new 10.2.0.0/16");
-    assert_eq!(lists_before_write(&proxy, first), [""; 0]);
+    assert_eq!(lists_before_write(&proxy, first), [RECORDS]);
 
     // The watches that were kept still wake the new graph's steps.
     lab.delete(&format!("{CONFIGMAPS}/m"));
@@ -85,4 +86,23 @@ fn a_reload_renders_with_facts_that_its_watch_has_not_shown() {
     agent.reload();
     agent.await_ready();
     assert_eq!(lab.get(&format!("{CONFIGMAPS}/m"))["data"]["a"], "10.2.0.0/16");
+}
+
+#[test]
+fn a_reload_rolls_back_even_if_the_watch_has_not_shown_the_upgrade() {
+    let lab = Lab::borrow();
+    lab.add_node("cp-1 marked");
+    let is_of_records = |seen: &Seen| seen.is_watch() && seen.path.starts_with(RECORDS);
+    let proxy = Proxy::start(&lab, move |seen| if is_of_records(seen) { Fault::Hang } else { Fault::None });
+    let host = lab.host("cp-1", CONFIG).using(&proxy.kubeconfig);
+    write_map(&host, "1");
+    let mut agent = host.serve();
+    // The wait keeps the upgrade from ready, before which everything would be listed again.
+    for (value, wait) in [("2", "\n[wait.never]\nresource = 'configmap/never'"), ("1", "")] {
+        host.configure(format!("{CONFIG}{wait}"));
+        write_map(&host, value);
+        agent.reload();
+        await_map(&lab, value);
+    }
+    agent.await_ready();
 }

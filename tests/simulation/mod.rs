@@ -150,6 +150,12 @@ fn a_verdict_that_is_withdrawn_during_its_read_back_is_proved_in_full() {
     replay(15616);
 }
 
+/// In this seed a second reload comes before the watch has shown the record that the first one wrote.
+#[test]
+fn a_reload_that_follows_another_at_once_rolls_back() {
+    replay(2680);
+}
+
 #[test]
 fn a_seed_replays_exactly() {
     let history = |seed| simulate(&scenario_of(seed, &scenario()), true).history;

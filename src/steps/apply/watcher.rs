@@ -46,10 +46,8 @@ impl WatchedObjects {
 
     /// Those of the bundle's objects that have been looked up.
     pub fn of<'a>(&'a self, bundle: &'a Bundle) -> impl Iterator<Item = (&'a Desired, &'a WatchedObject)> {
-        bundle
-            .objects
-            .iter()
-            .filter_map(|(key, desired)| Some((desired, self.get(key)?.as_ref().ok()?.as_ref()?)))
+        let watched = |(key, desired)| Some((desired, self.get(key)?.as_ref().ok()?.as_ref()?));
+        bundle.objects.iter().filter_map(watched)
     }
 }
 
@@ -64,11 +62,10 @@ pub struct Watcher {
 impl Watcher {
     /// Finds the objects in a record. When `once` is over, only Jobs that have yet to end matter.
     pub async fn find(&mut self, reader: &Reader, record: &Record, is_once_over: bool) -> WatchedObjects {
+        let now = reader.context.unix_seconds();
         let matters = record.objects.iter().filter(|(key, entry)| match is_once_over {
             true => key.is_job() && entry.is_desired() && entry.end.is_none(),
-            false => {
-                entry.gone.is_none_or(|at| reader.context.unix_seconds() < at + DELETED_ENTRY_TTL_SECONDS)
-            }
+            false => entry.gone.is_none_or(|at| now < at + DELETED_ENTRY_TTL_SECONDS),
         });
         let mut found = WatchedObjects::default();
         let objects = matters.map(|(key, entry)| (key, entry.api_version(key))).collect();
@@ -86,9 +83,7 @@ impl Watcher {
                 btree_map::Entry::Occupied(known) => known.into_mut(),
             };
             match resource {
-                Ok(resource) => {
-                    moved.extend(resource.as_ref().map(|resource| (key, resource.api_version.clone())))
-                }
+                Ok(served) => moved.extend(served.as_ref().map(|served| (key, served.api_version.clone()))),
                 Err(error) => *object = Err(error.clone()),
             }
         }
@@ -118,11 +113,9 @@ impl Watcher {
         });
         for (query, keys, view) in views.buffered(MAX_CONCURRENT_READS).collect::<Vec<_>>().await {
             let resource = &query.resource;
+            let addresses = keys.iter().map(|key| key.address(resource));
             let objects = match view {
-                Some(Ok(view)) => keys
-                    .iter()
-                    .map(|key| Ok(Some(WatchedObject::in_view(&view, key.address(resource)))))
-                    .collect(),
+                Some(Ok(view)) => addresses.map(|at| Ok(Some(WatchedObject::in_view(&view, at)))).collect(),
                 Some(Err(error)) if error.code() == Some(404) => {
                     self.types.remove(&(resource.api_version.clone(), resource.kind.clone()));
                     keys.iter().map(|_| Ok(None)).collect()
@@ -132,8 +125,7 @@ impl Watcher {
                 }
                 refused => {
                     self.forbidden.extend(refused.map(|_| query.clone()));
-                    let reads =
-                        stream::iter(&keys).map(|key| WatchedObject::read(reader, key.address(resource)));
+                    let reads = stream::iter(addresses).map(|address| WatchedObject::read(reader, address));
                     reads.buffered(MAX_CONCURRENT_READS).collect::<Vec<_>>().await
                 }
             };
@@ -144,9 +136,8 @@ impl Watcher {
     /// Asks only about the versions in which a kind has not been found yet. Returns the failures by version.
     async fn discover(&mut self, reader: &Reader, objects: &[(&Key, String)]) -> BTreeMap<String, Error> {
         let kinds = BTreeSet::from_iter(objects.iter().map(|(key, api_version)| (api_version, &key.kind)));
-        let unknown = kinds
-            .iter()
-            .filter(|&&(api_version, kind)| !self.types.contains_key(&(api_version.clone(), kind.clone())));
+        let unknown =
+            kinds.iter().filter(|&&(api, kind)| !self.types.contains_key(&(api.clone(), kind.clone())));
         let unknown = BTreeSet::from_iter(unknown.map(|(api_version, _)| *api_version));
         let answers =
             stream::iter(unknown).map(async |api_version| (api_version, reader.served(api_version).await));
@@ -168,9 +159,8 @@ impl Watcher {
 async fn view(reader: &Reader, query: &ListParams, keys: &[&Key]) -> Result<View<Summary>, Error> {
     let addresses = keys.iter().map(|key| key.address(&query.resource));
     let ours = BTreeSet::from_iter(addresses.map(|address| (address.namespace, address.name)));
-    reader
-        .view(query, move |item: &Summary| ours.contains(&(item.namespace.clone(), item.name.clone())))
-        .await
+    let is_ours = move |item: &Summary| ours.contains(&(item.namespace.clone(), item.name.clone()));
+    reader.view(query, is_ours).await
 }
 
 /// The watches for some objects of one type. A lone object is watched by its name.

@@ -68,9 +68,8 @@ pub async fn add_cleaned_up(
             stored => stored?,
         };
         let agent = reader.own_name()?;
-        if let Some(end) =
-            stored.as_ref().and_then(|stored| job.end_in(stored.record.as_deref().ok()?, &agent))
-        {
+        let record = stored.as_ref().and_then(|stored| stored.record.as_deref().ok());
+        if let Some(end) = record.and_then(|record| job.end_in(record, &agent)) {
             let metadata = json!({ "name": address.name, "namespace": address.namespace });
             let status = json!({ "conditions": [{ "type": end, "status": "True" }] });
             found.push(Outline::of(&Object(json!({ "metadata": metadata, "status": status }))).into());

@@ -38,9 +38,8 @@ pub fn steps(
 ) -> Vec<StepSpec> {
     let jobs: Arc<[_]> = applies.by_name.values().flat_map(AppliedJob::all_of).collect();
     let charts = settings.helm.iter().zip(content.releases.values());
-    let charts = Vec::from_iter(
-        charts.map(|((name, table), release)| HelmStep::new(&format!("helm.{name}"), table, release)),
-    );
+    let charts = charts.map(|((name, table), chart)| HelmStep::new(&format!("helm.{name}"), table, chart));
+    let charts = Vec::from_iter(charts);
     let mut specs = Vec::new();
     for (name, table) in &settings.wait {
         let name = format!("wait.{name}");
