@@ -98,7 +98,7 @@ fn a_reload_rolls_back_even_if_the_watch_has_not_shown_the_upgrade() {
     write_map(&host, "1");
     let mut agent = host.serve();
     // The wait keeps the upgrade from ready, before which everything would be listed again.
-    for (value, wait) in [("2", "\n[wait.never]\nresource = 'configmap/never'"), ("1", "")] {
+    for (value, wait) in [("2", "\n[wait.never]\nresource = 'daemonset/never'"), ("1", "")] {
         host.configure(format!("{CONFIG}{wait}"));
         write_map(&host, value);
         agent.reload();
