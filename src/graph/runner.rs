@@ -78,6 +78,8 @@ impl Runner {
 
     /// After [`Self::stop`], it runs this graph. A watch stays open if one of the new steps needs it.
     pub fn switch_to(&mut self, graph: Graph, cluster: Rc<Cluster>) {
+        // What the last graph has read back is no fresh read for this one.
+        cluster.age_reads();
         self.inherited.retain(|dependency| dependency.outlives_graph());
         *self = Self { inherited: std::mem::take(&mut self.inherited), ..Self::new(graph, cluster) };
     }

@@ -156,6 +156,12 @@ fn a_reload_that_follows_another_at_once_rolls_back() {
     replay(2680);
 }
 
+/// In this seed a taint returns between the read-back of the old graph's last write and the start of the new graph.
+#[test]
+fn a_read_from_before_a_reload_does_not_count_for_ready() {
+    replay(32517);
+}
+
 #[test]
 fn a_seed_replays_exactly() {
     let history = |seed| simulate(&scenario_of(seed, &scenario()), true).history;
