@@ -11,6 +11,12 @@ SECTIONS {
         *(.text.*nodestrap7explain* .text.*nodestrap..explain* .text.*nodestrap9diagnosis*)
         *(.text.*nodestrap4helm* .text.*nodestrap..helm* .text.*steps4helm* .text.*steps..helm*)
         *(.text.*steps5apply* .text.*steps..apply* .text.*steps5patch* .text.*steps..patch*)
-        *(.text.*steps4wait* .text.*steps..wait*)
+        *(.text.*steps4wait* .text.*steps..wait* .text.*steps*inventory* .text.*steps*absent* .text.*steps*tolerate*)
+        *(.text.*steps*machinesets* .text.*steps*standby* .text.*steps*lookup* .text.*steps*causes* .text.*api*discovery*)
+        *(.text.*change*release* .text.*change*takeover* .text.*change*field_set* .text.*change*5lease* .text.*change*4diff*)
+        *(.text.*change*patch_request* .text.*change*summary* .text.*manifests*record* .text.*manifests*strategic*)
+        *(.text.*manifests*overlay* .text.*manifests*patch* .text.*manifests*reader* .text.*manifests*bundle*)
+        *(.text.*graph4plan* .text.*cli4plan* .text.*cli6render* .text.*nodestrap5fleet* .text.*report*metrics*)
+        *(.text.*nodestrap7program* .text.*tokio7process* .text.*json_patch* .text.*jsonptr* .text._ZN3tar*)
     }
 } INSERT AFTER .text;
