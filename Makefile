@@ -19,7 +19,7 @@ test-compatibility:
 test-extra:
 	cargo test --locked --test e2e -- --ignored --skip long_
 
-# 100,000 seeds. SEEDS changes their number, and SEED replays one and prints its history.
+# 100,000 seeds. SEEDS changes their number, FIRST_SEED where they start, and SEED replays one and prints its history.
 simulate:
 	cargo test --locked --profile lab --bin nodestrap -- --ignored --nocapture long_
 

@@ -17,6 +17,7 @@ mod scenario;
 mod world;
 
 use std::cell::RefCell;
+use std::ops::Range;
 use std::sync::Once;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
@@ -94,15 +95,15 @@ fn replay(seed: u64) {
     panic!("seed {seed} fails: {violation}\nReplay it with: make simulate SEED={seed}");
 }
 
-/// Runs seeds from 0 up while `goes_on` says so, and returns how many. The lowest that fails is replayed.
-fn sweep(threads: usize, goes_on: impl Fn(u64) -> bool + Sync) -> u64 {
-    let (next, passed, failed) = (AtomicU64::new(0), AtomicU64::new(0), AtomicU64::new(u64::MAX));
+/// Runs these seeds, and returns how many passed. The lowest that fails is replayed.
+fn sweep(seeds: Range<u64>) -> u64 {
+    let (next, passed, failed) = (AtomicU64::new(seeds.start), AtomicU64::new(0), AtomicU64::new(u64::MAX));
     std::thread::scope(|scope| {
-        for _ in 0..threads {
+        for _ in 0..cores() {
             scope.spawn(|| {
                 let strategy = scenario();
-                let seeds = std::iter::repeat_with(|| next.fetch_add(1, Relaxed));
-                for seed in seeds.take_while(|&seed| seed < failed.load(Relaxed) && goes_on(seed)) {
+                let taken = std::iter::repeat_with(|| next.fetch_add(1, Relaxed));
+                for seed in taken.take_while(|&seed| seed < failed.load(Relaxed) && seed < seeds.end) {
                     match simulate(&scenario_of(seed, &strategy), false).violation {
                         Some(_) => failed.fetch_min(seed, Relaxed),
                         None => passed.fetch_add(1, Relaxed),
@@ -129,10 +130,10 @@ fn setting(name: &str) -> Option<u64> {
 
 #[test]
 fn the_agents_keep_their_promises_for_a_thousand_seeds() {
-    assert_eq!(sweep(cores(), |seed| seed < 1000), 1000);
+    assert_eq!(sweep(0..1000), 1000);
 }
 
-/// `SEED` replays one, and `SEEDS` changes their number.
+/// `SEED` replays one. `SEEDS` changes their number, and `FIRST_SEED` where they start.
 #[test]
 #[ignore = "make simulate"]
 fn long_the_agents_keep_their_promises_for_a_hundred_thousand_seeds() {
@@ -140,7 +141,8 @@ fn long_the_agents_keep_their_promises_for_a_hundred_thousand_seeds() {
         return replay(seed);
     }
     let seeds = setting("SEEDS").unwrap_or(100_000);
-    assert_eq!(sweep(cores(), |seed| seed < seeds), seeds);
+    let first = setting("FIRST_SEED").unwrap_or(0);
+    assert_eq!(sweep(first..first + seeds), seeds);
     println!("{seeds} seeds passed");
 }
 
@@ -160,6 +162,12 @@ fn a_reload_that_follows_another_at_once_rolls_back() {
 #[test]
 fn a_read_from_before_a_reload_does_not_count_for_ready() {
     replay(32517);
+}
+
+/// In this seed a proxy answers 404 for the DaemonSet that is due to be restarted.
+#[test]
+fn a_made_up_404_does_not_end_a_restart() {
+    replay(39399);
 }
 
 #[test]

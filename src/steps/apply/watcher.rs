@@ -73,13 +73,11 @@ impl Watcher {
         // The server may have dropped the version in which an orphan was applied.
         let mut moved = Vec::new();
         let mut kinds = BTreeMap::new();
-        for (key, _) in record.objects.iter().filter(|(_, entry)| !entry.is_desired() && entry.gone.is_none())
-        {
+        let orphans = record.objects.iter().filter(|(_, entry)| !entry.is_desired() && entry.gone.is_none());
+        for (key, _) in orphans {
             let Some(object @ Ok(None)) = found.0.get_mut(key) else { continue };
             let resource = match kinds.entry((&key.group, &key.kind)) {
-                btree_map::Entry::Vacant(unknown) => {
-                    unknown.insert(reader.find_kind(&key.group, &key.kind).await)
-                }
+                btree_map::Entry::Vacant(new) => new.insert(reader.find_kind(&key.group, &key.kind).await),
                 btree_map::Entry::Occupied(known) => known.into_mut(),
             };
             match resource {
@@ -99,9 +97,7 @@ impl Watcher {
             let failure = failures.get(&api_version).cloned();
             let id = (api_version, key.kind.clone());
             match self.types.get(&id) {
-                Some(resource) => {
-                    by_type.entry(id).or_insert_with(|| (resource.clone(), Vec::new())).1.push(key)
-                }
+                Some(served) => by_type.entry(id).or_insert_with(|| (served.clone(), Vec::new())).1.push(key),
                 None => _ = found.0.insert(key.clone(), failure.map_or(Ok(None), Err)),
             }
         }

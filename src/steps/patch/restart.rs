@@ -41,6 +41,17 @@ pub struct ObservedRestart {
     pub fresh_target: Option<Result<Vec<Rc<Object>>, Error>>,
 }
 
+/// A proxy can make up a 404, and the restart would then be lost. So a list must confirm it, if we may list.
+async fn read_workload(reader: &Reader, workload: &ObjectRef) -> Result<Option<Object>, Error> {
+    if let Some(live) = reader.read(workload).await? {
+        return Ok(Some(live));
+    }
+    match reader.list::<Object>(&workload.query(), true).await {
+        Err(error) if error.is_forbidden() => Ok(None),
+        listed => Ok(listed?.pop().map(Rc::unwrap_or_clone)),
+    }
+}
+
 impl Restart {
     pub fn new(patch: &Patch, workloads: &[ResourceName]) -> Self {
         let address = |workload: &ResourceName| {
@@ -55,7 +66,7 @@ impl Restart {
         let token = comparison.live.annotation(&self.annotation);
         let mut observed = ObservedRestart::default();
         for workload in self.workloads.iter().filter(|_| token.is_some() || comparison.dry_run.is_some()) {
-            observed.workloads.push((workload.clone(), reader.read(workload).await));
+            observed.workloads.push((workload.clone(), read_workload(reader, workload).await));
         }
         let is_known = self.last_token.as_ref().is_some_and(|(known, _)| Some(known.as_str()) == token);
         if is_known && self.backoff.as_ref().is_some_and(|backoff| backoff.until <= reader.context.now) {
@@ -95,11 +106,10 @@ impl Restart {
         let is_same = |fresh: &Rc<Object>| {
             fresh.annotation(&self.annotation) == Some(token) && diff::between(live, fresh).is_empty()
         };
-        let listed = match observed.fresh_target.transpose() {
-            Ok(listed) => listed,
-            Err(error) => return Reason::from(error).into(),
-        };
-        let Some(fresh) = listed.into_iter().flatten().find(is_same) else {
+        if let Some(Err(error)) = observed.fresh_target {
+            return Reason::from(error).into();
+        }
+        let Some(fresh) = observed.fresh_target.into_iter().flatten().flatten().find(is_same) else {
             return Assessment::default().with_delay(not_yet, rolls);
         };
         if !rolls.is_empty() {

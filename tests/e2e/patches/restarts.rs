@@ -105,3 +105,17 @@ fn a_fight_is_bounded_names_the_rival_and_restarts_nothing() {
         .says(&["the patch on configmap/default/it was undone 3 times", "written by operator"]);
     assert_eq!((lab.object_writes().len(), lab.generation(WEB)), (3, 1));
 }
+
+#[test]
+fn a_404_from_a_proxy_does_not_skip_the_restart() {
+    let lab = site();
+    let is_read = |seen: &Seen| seen.method == "GET" && seen.path == WEB;
+    let has_rolled = std::sync::atomic::AtomicBool::new(false);
+    let proxy = Proxy::start(&lab, move |seen| {
+        let is_roll = seen.is_write() && seen.path.starts_with(WEB);
+        let is_over = has_rolled.fetch_or(is_roll, std::sync::atomic::Ordering::SeqCst);
+        if is_read(seen) && !is_over { Fault::Refusal(404, "no such page".into()) } else { Fault::None }
+    });
+    lab.host("cp-1", &setting("ours", RESTART)).using(&proxy.kubeconfig).bootstrap();
+    assert_eq!((value(&lab), lab.generation(WEB), is_due(&lab)), (json!("ours"), 2, false));
+}
