@@ -33,13 +33,12 @@ pub enum Standing {
 impl Record {
     pub fn standing(&self, bid: &Bid) -> Standing {
         let is_rollback = bid.is_news && self.carried.get(bid.agent) == Some(&self.version);
+        let is_superseded = || self.superseded.iter().any(|old| old == bid.version);
         match bid.revision.cmp(&self.revision) {
             Ordering::Greater => Standing::Wins,
             Ordering::Less => Standing::StandsDown,
             Ordering::Equal if bid.version == self.version => Standing::InForce,
-            Ordering::Equal if is_rollback || !self.superseded.iter().any(|old| old == bid.version) => {
-                Standing::Wins
-            }
+            Ordering::Equal if is_rollback || !is_superseded() => Standing::Wins,
             Ordering::Equal => Standing::StandsDown,
         }
     }
@@ -95,6 +94,15 @@ impl Record {
         }
         let needed = BTreeSet::from_iter(self.objects.values().map(|entry| &entry.last_in));
         self.may_prune.retain(|version, agents| needed.contains(version) && !agents.is_empty());
+    }
+
+    /// Takes over what a draft that could not be stored knows of the desired objects. The draft may have been made
+    /// while this record could not be read, so no entry is dropped, or replaced by one that knows less.
+    pub fn merge_draft(&mut self, draft: &Record) {
+        for (key, entry) in self.objects.iter_mut().filter(|(_, entry)| entry.is_desired()) {
+            let drafted = draft.objects.get(key).filter(|drafted| drafted.applied || !entry.applied);
+            *entry = drafted.unwrap_or(entry).clone();
+        }
     }
 
     /// An agent that never had the object cannot mean to drop it: its folder may be half filled.

@@ -63,9 +63,8 @@ impl Snapshot {
 
     /// The change that stores the record, unless that is what is stored. The step can do without it.
     pub fn store(&self) -> Option<Change> {
-        if self.unreadable.is_some()
-            || (self.stored.is_some() && self.shared.as_deref() == Some(&self.record))
-        {
+        let is_unchanged = self.stored.is_some() && self.shared.as_deref() == Some(&self.record);
+        if self.unreadable.is_some() || is_unchanged {
             return None;
         }
         let secret = self.record.to_secret(&self.address);
@@ -203,13 +202,7 @@ impl StepInventory {
     }
 
     /// For a step with no objects of its own: puts its version into the record, in force if it wins.
-    pub fn enter_version(
-        &mut self,
-        agent: &str,
-        version: &str,
-        revision: u64,
-        record: &mut Record,
-    ) -> Standing {
+    pub fn bid_for(&mut self, record: &mut Record, agent: &str, version: &str, revision: u64) -> Standing {
         let bid = self.bid(agent, version, revision, record);
         let standing = record.standing(&bid);
         match standing {

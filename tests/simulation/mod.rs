@@ -170,6 +170,12 @@ fn a_made_up_404_does_not_end_a_restart() {
     replay(39399);
 }
 
+/// In this seed the record cannot be read for a moment, just as a new version drops an object.
+#[test]
+fn a_record_that_becomes_readable_again_keeps_its_objects() {
+    replay(55012);
+}
+
 #[test]
 fn a_seed_replays_exactly() {
     let history = |seed| simulate(&scenario_of(seed, &scenario()), true).history;

@@ -172,7 +172,7 @@ impl Apply {
             // What we know of the objects does not hold once another version has been in force.
             self.memory = Memory::default();
         } else if let Some(unsaved) = &self.inventory.unsaved {
-            record.objects.clone_from(&unsaved.objects);
+            record.merge_draft(unsaved);
         }
         let watched = self.watcher.find(reader, record, role == AgentRole::Finished).await;
         let bundle = &self.own.bundle;

@@ -143,7 +143,7 @@ impl Helm {
             return Ok(ObservedRelease::Finished);
         }
         let revision = self.standby.own_revision;
-        let standing = self.inventory.enter_version(&reader.own_name()?, &self.version, revision, record);
+        let standing = self.inventory.bid_for(record, &reader.own_name()?, &self.version, revision);
         // So a higher revision also takes the release back from whoever has changed it.
         record.complete &= standing != Standing::Wins;
         if snapshot.store().is_some() {

@@ -171,8 +171,8 @@ impl Patch {
             }
         } else {
             let version = self.content.recipe.digest();
-            stands_down = self.inventory.enter_version(&agent, &version, self.standby.own_revision, record)
-                == Standing::StandsDown;
+            let standing = self.inventory.bid_for(record, &agent, &version, self.standby.own_revision);
+            stands_down = standing == Standing::StandsDown;
             if self.store(snapshot).is_some() {
                 return Ok(Target::Unread);
             }
