@@ -43,7 +43,7 @@ plant zero-of-zero-pods steps/wait/mod.rs 's/query.resource.kind == "DaemonSet"/
 plant overwritten-value-lost scheduling/node.rs '/self.labels.extend(was/d'
 plant old-version-wins manifests/standing.rs 's/if is_rollback ||/if true ||/'
 plant record-not-reread steps/apply/mod.rs 's/if !may_write ||/if true ||/'
-plant created-before-noted steps/apply/mod.rs 's/if has_news && is_stored/if false/'
+plant created-before-noted steps/apply/mod.rs 's/role = if must_store {/role = if false {/'
 plant orphans-forgotten manifests/standing.rs 's/|_, entry| entry.gone.is_none_or(.*)/|key, _| bundle.objects.contains_key(key))/'
 plant patch-of-old-version steps/patch/mod.rs 's/if stands_down {/if false {/'
 plant restart-not-noted steps/patch/comparison.rs 's/if self.restarts {/if false {/'
