@@ -18,5 +18,10 @@ SECTIONS {
         *(.text.*manifests*overlay* .text.*manifests*patch* .text.*manifests*reader* .text.*manifests*bundle*)
         *(.text.*graph4plan* .text.*cli4plan* .text.*cli6render* .text.*nodestrap5fleet* .text.*report*metrics*)
         *(.text.*nodestrap7program* .text.*tokio7process* .text.*json_patch* .text.*jsonptr* .text._ZN3tar*)
+        *(.text.*sort6stable9quicksort* .text.*sort6stable5drift* .text.*sort8unstable* .text.*sort6shared5pivot*)
+        *(.text.*clap_builder6output* .text.*clap_builder..output* .text.*clap_builder5error* .text.*clap_builder..error*)
+        *(.text.*encoding_rs7variant* .text.*jiff5error* .text.*4sha2* .text.*cli5fleet*)
+        *(.text.*manifests7release* .text.*manifests..release* .text.*scheduling7pending* .text.*loader5waits*)
+        *(.text.unlikely.*)
     }
 } INSERT AFTER .text;
