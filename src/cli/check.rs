@@ -4,18 +4,18 @@ use super::output::{self, Exit};
 use crate::config::Flags;
 use crate::graph::Role;
 use crate::input::{InputError, text};
-use crate::loader::{Site, Stage};
+use crate::loader::{Sources, Stage};
 
 pub async fn run(flags: &Flags) -> Result<Exit, InputError> {
-    let (site, content) = Site::load(flags.clone()).await?;
+    let (sources, content) = Sources::load(flags.clone()).await?;
     let mut notes = Vec::new();
     let samples = content.recipes().filter(|(_, recipe)| !recipe.facts.is_empty()).map(|(step, _)| step);
     let samples = Some(text::join(samples, ", ")).filter(|steps| !steps.is_empty());
     notes.extend(samples.map(|steps| format!("Rendered with samples of the cluster's facts: {steps}")));
     let doubts = content.recipes().filter_map(|(_, recipe)| recipe.doubt.as_ref());
     notes.extend(doubts.map(|error| format!("Warning: with those samples, {error}")));
-    let graph = Stage::new(&site, content)?.graph;
-    let files = match site.config.origins.files.as_slice() {
+    let graph = Stage::new(&sources, content)?.graph;
+    let files = match sources.config.origins.files.as_slice() {
         [] => "none".into(),
         files => text::join(files, ", "),
     };

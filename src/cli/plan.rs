@@ -8,13 +8,13 @@ use crate::config::Flags;
 use crate::graph::State;
 use crate::graph::plan::{PlannedStep, plan};
 use crate::input::{InputError, Withheld, text};
-use crate::loader::{Site, Stage};
+use crate::loader::{Sources, Stage};
 use crate::steps;
 
 pub async fn run(flags: &Flags, json: bool, exit_code: bool, show_secrets: bool) -> Result<Exit, InputError> {
-    let (site, content) = Site::load(flags.clone()).await?;
-    let cluster = site.access().cluster();
-    let graph = Stage::rendered(site, content, &cluster).await?.graph;
+    let (sources, content) = Sources::load(flags.clone()).await?;
+    let cluster = sources.access().cluster();
+    let graph = Stage::rendered(sources, content, &cluster).await?.graph;
     let planned = plan(&graph, &cluster, show_secrets).await;
     let stuck = |step: &PlannedStep| {
         !step.optional
@@ -34,8 +34,8 @@ pub async fn run(flags: &Flags, json: bool, exit_code: bool, show_secrets: bool)
 
 /// The graph as Mermaid. Step names hold nothing that would need escaping.
 pub async fn draw(flags: &Flags) -> Result<Exit, InputError> {
-    let (site, content) = Site::load(flags.clone()).await?;
-    let graph = Stage::new(&site, content)?.graph;
+    let (sources, content) = Sources::load(flags.clone()).await?;
+    let graph = Stage::new(&sources, content)?.graph;
     let mut lines = vec!["flowchart LR".to_owned()];
     for (at, spec) in graph.specs().iter().enumerate() {
         lines.push(format!("    s{at}[\"{}{}\"]", spec.name, if spec.optional { " (optional)" } else { "" }));

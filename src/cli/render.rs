@@ -6,13 +6,13 @@ use super::output::{self, Exit};
 use crate::api::wire::object::merge;
 use crate::config::Flags;
 use crate::input::{InputError, Place, text};
-use crate::loader::{self, Site};
+use crate::loader::{self, Sources};
 use crate::manifests::Key;
 use crate::{steps, template};
 
 pub async fn run(flags: &Flags, chosen: Option<&str>, show_secrets: bool) -> Result<Exit, InputError> {
-    let (site, mut content) = Site::load(flags.clone()).await?;
-    let settings = &site.config.settings;
+    let (sources, mut content) = Sources::load(flags.clone()).await?;
+    let settings = &sources.config.settings;
     let is_chosen = |step: &str| match chosen {
         Some(chosen) => step == chosen || step.strip_prefix("apply.") == Some(chosen),
         None => step.starts_with("apply."),
@@ -26,10 +26,10 @@ pub async fn run(flags: &Flags, chosen: Option<&str>, show_secrets: bool) -> Res
         return Err(Place::named(chosen).error(cause));
     }
     if content.recipes().any(|(step, recipe)| is_chosen(&step) && !recipe.facts.is_empty()) {
-        match loader::read_facts(&site.access().cluster()).await {
+        match loader::read_facts(&sources.access().cluster()).await {
             Ok(facts) => {
-                let site = site.clone();
-                content = loader::in_background(move || site.content(Some(&facts))).await?;
+                let sources = sources.clone();
+                content = loader::in_background(move || sources.content(Some(&facts))).await?;
             }
             Err(cause) => return Ok(output::fail(&format!("a template needs the cluster's facts: {cause}"))),
         }

@@ -1,7 +1,7 @@
 //! Turns the configuration into a step graph, and into a new one whenever its input changes: when awaited files
 //! have come, Kustomize has built, the cluster's facts differ, or there is a reload.
 
-mod site;
+mod sources;
 mod stage;
 mod waits;
 
@@ -18,8 +18,8 @@ use crate::config::Flags;
 use crate::graph::{Graph, Reason};
 use crate::input::InputError;
 use crate::input::quiet::{QUIET_PERIOD, QuietFiles};
-use site::Access;
-pub use site::{Site, in_background, read_facts};
+use sources::Access;
+pub use sources::{Sources, in_background, read_facts};
 pub use stage::Stage;
 use waits::Waiter;
 
@@ -95,10 +95,10 @@ impl Loader {
 async fn reload(flags: Flags, access: Access, cluster: Rc<Cluster>) -> Result<Stage, InputError> {
     let mut quiet = QuietFiles::default();
     loop {
-        let (site, content) = Site::load(flags.clone()).await?;
-        let cluster = if site.access() == access { cluster.clone() } else { site.access().cluster() };
-        let stage = Stage::rendered(site.clone(), content, &cluster).await?;
-        if site.growing_file(&mut quiet).is_none() {
+        let (sources, content) = Sources::load(flags.clone()).await?;
+        let cluster = if sources.access() == access { cluster.clone() } else { sources.access().cluster() };
+        let stage = Stage::rendered(sources.clone(), content, &cluster).await?;
+        if sources.growing_file(&mut quiet).is_none() {
             return Ok(stage);
         }
         tokio::time::sleep(QUIET_PERIOD).await;

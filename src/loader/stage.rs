@@ -4,7 +4,7 @@ use std::net::SocketAddr;
 use std::path::PathBuf;
 use std::sync::Arc;
 
-use super::site::{Access, Site, in_background, read_facts};
+use super::sources::{Access, Sources, in_background, read_facts};
 use crate::cache::Cluster;
 use crate::config::{Flags, Texts};
 use crate::graph::Graph;
@@ -23,9 +23,9 @@ pub struct Stage {
 pub(super) enum Awaited {
     Nothing,
     Files(AwaitedFiles),
-    Overlays(Arc<Site>, Vec<Arc<Overlay>>),
+    Overlays(Arc<Sources>, Vec<Arc<Overlay>>),
     /// Facts that differ from these. They are `None` if the graph was rendered with samples.
-    Facts(Arc<Site>, Option<Used>),
+    Facts(Arc<Sources>, Option<Used>),
 }
 
 #[derive(Clone)]
@@ -37,17 +37,22 @@ pub(super) struct AwaitedFiles {
 }
 
 impl Stage {
-    pub fn new(site: &Arc<Site>, content: Content) -> Result<Self, InputError> {
+    pub fn new(sources: &Arc<Sources>, content: Content) -> Result<Self, InputError> {
         let fact_names = content.used_facts();
         let awaits = if !content.unbuilt.is_empty() {
-            Awaited::Overlays(site.clone(), content.unbuilt.clone())
+            Awaited::Overlays(sources.clone(), content.unbuilt.clone())
         } else if !fact_names.is_empty() {
-            Awaited::Facts(site.clone(), content.facts_named(&fact_names))
+            Awaited::Facts(sources.clone(), content.facts_named(&fact_names))
         } else {
             Awaited::Nothing
         };
-        let graph = steps::build(&site.config, content)?;
-        Ok(Self { graph, access: site.access(), metrics: site.config.settings.metrics.listen.0, awaits })
+        let graph = steps::build(&sources.config, content)?;
+        Ok(Self {
+            graph,
+            access: sources.access(),
+            metrics: sources.config.settings.metrics.listen.0,
+            awaits,
+        })
     }
 
     /// For the start of `run`. It asks no cluster and runs no program, so that neither can hold up the untaint.
@@ -55,8 +60,8 @@ impl Stage {
         let texts = Texts::read(flags.config.as_deref());
         let early = texts.early_settings();
         let Some(paths) = early.wait_for_files.filter(|paths| !paths.is_empty()) else {
-            let site = Site::read(&flags, || texts)?;
-            return Self::new(&site, site.unbuilt_content(None)?);
+            let sources = Sources::read(&flags, || texts)?;
+            return Self::new(&sources, sources.unbuilt_content(None)?);
         };
         let from_environment = std::env::var_os("NODESTRAP_KUBECONFIG").filter(|path| !path.is_empty());
         let kubeconfig =
@@ -67,13 +72,17 @@ impl Stage {
     }
 
     /// For a reload or a plan. It renders with the cluster's facts at once, so that a fault shows before it is taken up.
-    pub async fn rendered(site: Arc<Site>, content: Content, cluster: &Cluster) -> Result<Self, InputError> {
+    pub async fn rendered(
+        sources: Arc<Sources>,
+        content: Content,
+        cluster: &Cluster,
+    ) -> Result<Self, InputError> {
         let facts = if content.used_facts().is_empty() { None } else { read_facts(cluster).await.ok() };
         in_background(move || match facts {
-            Some(facts) => Self::new(&site, site.content(Some(&facts))?),
+            Some(facts) => Self::new(&sources, sources.content(Some(&facts))?),
             None => {
                 let doubt = content.recipes().find_map(|(_, recipe)| recipe.doubt.clone());
-                doubt.map_or_else(|| Self::new(&site, content), Err)
+                doubt.map_or_else(|| Self::new(&sources, content), Err)
             }
         })
         .await

@@ -9,7 +9,7 @@ use std::time::Duration;
 use tokio::sync::mpsc::UnboundedSender;
 use tokio::time::{sleep, sleep_until};
 
-use super::site::{Site, in_background};
+use super::sources::{Sources, in_background};
 use super::stage::{Awaited, AwaitedFiles, Stage};
 use crate::api::retry::{Backoff, MAX_RETRY_INTERVAL, Policy};
 use crate::api::wire::object::Object;
@@ -52,13 +52,13 @@ impl Waiter {
                     Err(reason) => self.pause(FILES, reason).await,
                 }
             },
-            Awaited::Overlays(site, overlays) => loop {
-                match self.build_overlays(&site, &overlays).await {
+            Awaited::Overlays(sources, overlays) => loop {
+                match self.build_overlays(&sources, &overlays).await {
                     Ok(stage) => return stage,
                     Err(reason) => self.pause(OVERLAYS, reason).await,
                 }
             },
-            Awaited::Facts(site, used) => self.follow_facts(&site, used, &cluster).await,
+            Awaited::Facts(sources, used) => self.follow_facts(&sources, used, &cluster).await,
         }
     }
 
@@ -94,19 +94,23 @@ impl Waiter {
         }
 
         let loaded = in_background(move || {
-            let site = Site::read(&flags, || texts.read_again())?;
-            Ok((Stage::new(&site, site.unbuilt_content(None)?)?, site))
+            let sources = Sources::read(&flags, || texts.read_again())?;
+            Ok((Stage::new(&sources, sources.unbuilt_content(None)?)?, sources))
         });
-        let (stage, site) = loaded.await.map_err(|error| load_failed(&error))?;
-        self.check_quiet(&site)?;
+        let (stage, sources) = loaded.await.map_err(|error| load_failed(&error))?;
+        self.check_quiet(&sources)?;
         let reason = &format!("found {}", text::some_of(paths.iter().map(|path| path.display()), ", "));
         let fields = Fields { step: FILES, reason, node: "" };
         journal::record(Kind::Satisfied, fields, &format!("{FILES}: {reason}"));
         Ok(stage)
     }
 
-    async fn build_overlays(&mut self, site: &Arc<Site>, overlays: &[Arc<Overlay>]) -> Result<Stage, Reason> {
-        let rereads = awaits_files(site);
+    async fn build_overlays(
+        &mut self,
+        sources: &Arc<Sources>,
+        overlays: &[Arc<Overlay>],
+    ) -> Result<Stage, Reason> {
+        let rereads = awaits_files(sources);
         for overlay in overlays {
             // At a retry, the last failure says more.
             if self.backoff.is_none() {
@@ -116,13 +120,13 @@ impl Waiter {
             let built = overlay.build().await;
             built.map_err(|BuildError { error, may_pass }| failure(&error, may_pass || rereads))?;
         }
-        self.render(site, None, rereads).await
+        self.render(sources, None, rereads).await
     }
 
     /// The step `facts` keeps the ConfigMap's store in step with the server. This only looks at that store.
-    async fn follow_facts(&mut self, site: &Arc<Site>, used: Option<Used>, cluster: &Cluster) -> Stage {
+    async fn follow_facts(&mut self, sources: &Arc<Sources>, used: Option<Used>, cluster: &Cluster) -> Stage {
         // A file that was half written may show that only now, in a part that needs the facts.
-        let rereads = used.is_none() && awaits_files(site);
+        let rereads = used.is_none() && awaits_files(sources);
         let mut handled = None;
         loop {
             let configmap = handled.insert(changed_configmap(cluster, handled.as_ref()).await);
@@ -131,7 +135,7 @@ impl Waiter {
                 self.show(FACTS, rendering());
                 continue;
             };
-            match self.render(site, Some(facts), rereads).await {
+            match self.render(sources, Some(facts), rereads).await {
                 Ok(stage) => return stage,
                 Err(reason) if reason.kind.blocks() => self.show(FACTS, reason),
                 Err(reason) => {
@@ -143,27 +147,32 @@ impl Waiter {
     }
 
     /// With `fresh`, the files are read again first.
-    async fn render(&mut self, site: &Arc<Site>, facts: Option<Facts>, fresh: bool) -> Result<Stage, Reason> {
-        let site = site.clone();
+    async fn render(
+        &mut self,
+        sources: &Arc<Sources>,
+        facts: Option<Facts>,
+        fresh: bool,
+    ) -> Result<Stage, Reason> {
+        let sources = sources.clone();
         let rendered = in_background(move || {
-            let site = if fresh { site.read_again()? } else { site };
-            Ok((Stage::new(&site, site.content(facts.as_ref())?)?, site))
+            let sources = if fresh { sources.read_again()? } else { sources };
+            Ok((Stage::new(&sources, sources.content(facts.as_ref())?)?, sources))
         });
-        let (stage, site) = rendered.await.map_err(|error| failure(&error, fresh))?;
+        let (stage, sources) = rendered.await.map_err(|error| failure(&error, fresh))?;
         if fresh {
-            self.check_quiet(&site)?;
+            self.check_quiet(&sources)?;
         }
         Ok(stage)
     }
 
-    fn check_quiet(&mut self, site: &Site) -> Result<(), Reason> {
-        let growing = site.growing_file(&mut self.quiet);
+    fn check_quiet(&mut self, sources: &Sources) -> Result<(), Reason> {
+        let growing = sources.growing_file(&mut self.quiet);
         growing.map_or(Ok(()), |path| Err(file_awaited(&path).until(clock::now() + QUIET_PERIOD)))
     }
 }
 
-fn awaits_files(site: &Site) -> bool {
-    !site.config.settings.wait_for_files.is_empty()
+fn awaits_files(sources: &Sources) -> bool {
+    !sources.config.settings.wait_for_files.is_empty()
 }
 
 /// Returns kubeadm's ConfigMap as soon as its store has one that is not `last`.

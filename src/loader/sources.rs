@@ -45,7 +45,7 @@ pub async fn in_background<T: Send + 'static>(
     tokio::task::spawn_blocking(work).await.map_err(|error| Place::named("the configuration").error(error))?
 }
 
-pub struct Site {
+pub struct Sources {
     flags: Flags,
     texts: Texts,
     pub config: Config,
@@ -53,12 +53,12 @@ pub struct Site {
     read_at: Instant,
 }
 
-impl Site {
+impl Sources {
     /// Reads the configuration, builds its overlays, and renders it with samples of the cluster's facts.
     pub async fn load(flags: Flags) -> Result<(Arc<Self>, Content), InputError> {
         in_background(move || {
-            let site = Self::read(&flags, || Texts::read(flags.config.as_deref()))?;
-            Ok((site.clone(), site.content(None)?))
+            let sources = Self::read(&flags, || Texts::read(flags.config.as_deref()))?;
+            Ok((sources.clone(), sources.content(None)?))
         })
         .await
     }
