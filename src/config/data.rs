@@ -3,14 +3,14 @@
 use std::fmt;
 
 use serde::de::Error as _;
-use serde::{Deserialize, Deserializer};
+use serde::{Deserialize, Deserializer, Serialize};
 use serde_json::{Map, Value};
 
 #[derive(Clone, Default)]
 pub struct Data(pub Map<String, Value>);
 
 /// A table, or YAML or JSON as text. Only text can have the null that removes a field.
-#[derive(Clone)]
+#[derive(Clone, Serialize)]
 pub struct WrittenPatch(pub Value);
 
 fn to_json(value: toml::Value) -> Value {

@@ -7,8 +7,8 @@ use serde_json::Value;
 
 use super::resource_name::ResourceName;
 use crate::input::text;
-use crate::scheduling::deserialize_from_str;
 use crate::scheduling::label::is_word;
+use crate::scheduling::{deserialize_from_str, serialize_as_text};
 
 #[derive(Debug, Clone, PartialEq)]
 pub enum Part {
@@ -121,6 +121,16 @@ fn parse_path(mut rest: &str) -> Option<FieldPath> {
     Some(FieldPath(parts))
 }
 
+impl FromStr for FieldPath {
+    type Err = &'static str;
+
+    fn from_str(text: &str) -> Result<Self, Self::Err> {
+        parse_path(text).ok_or("bad path of a field")
+    }
+}
+deserialize_from_str!(FieldPath, "the path of a field");
+serialize_as_text!(FieldPath);
+
 /// One line of `ignore`: `[TYPE/[NAMESPACE/]NAME:]PATH`.
 #[derive(Debug, Clone)]
 pub struct Ignore {
@@ -176,6 +186,13 @@ impl FromStr for Ignore {
     }
 }
 deserialize_from_str!(Ignore, "a field, such as \"spec.replicas\"");
+serialize_as_text!(Ignore);
+
+impl fmt::Display for Ignore {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(&self.line)
+    }
+}
 
 #[cfg(test)]
 mod tests {

@@ -1,10 +1,11 @@
 //! `PATH[=VALUE]`, as `kubectl wait --for=jsonpath=` reads it. Only paths that aim at one value are taken.
 
+use std::fmt;
 use std::str::FromStr;
 
 use serde_json::Value;
 
-use crate::scheduling::deserialize_from_str;
+use crate::scheduling::{deserialize_from_str, serialize_as_text};
 
 #[derive(Debug, Clone, PartialEq)]
 enum Part {
@@ -21,6 +22,7 @@ enum Part {
 
 #[derive(Debug, Clone)]
 pub struct JsonPath {
+    written: String,
     /// The path as it was written.
     pub path: String,
     parts: Vec<Part>,
@@ -45,6 +47,7 @@ impl FromStr for JsonPath {
 
     /// No error quotes the text, as its value may be a Secret's.
     fn from_str(text: &str) -> Result<Self, String> {
+        let written = text.into();
         let text = text.strip_prefix("jsonpath=").unwrap_or(text);
         // An `==` belongs to a filter.
         let masked = text.replace("==", "..");
@@ -61,10 +64,17 @@ impl FromStr for JsonPath {
         let inner = enclosed(path, '{', '}').unwrap_or(path);
         let parts = parse(&format!(".{}", inner.strip_prefix('.').unwrap_or(inner)));
         let parts = parts.ok_or_else(|| format!("this jsonpath is not supported; {FORMS}"))?;
-        Ok(Self { path: path.into(), parts, value: value.map(str::to_owned) })
+        Ok(Self { written, path: path.into(), parts, value: value.map(str::to_owned) })
     }
 }
 deserialize_from_str!(JsonPath, "a path and a value, such as \"{.status.phase}=Running\"");
+serialize_as_text!(JsonPath);
+
+impl fmt::Display for JsonPath {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(&self.written)
+    }
+}
 
 fn enclosed(text: &str, open: char, close: char) -> Option<&str> {
     text.strip_prefix(open)?.strip_suffix(close)

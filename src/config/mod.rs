@@ -16,6 +16,7 @@ mod span;
 mod tables;
 mod texts;
 mod validate;
+mod version;
 
 use std::path::PathBuf;
 
@@ -24,8 +25,9 @@ pub use layers::Origins;
 pub use resource_name::{ResourceName, Target};
 pub use settings::{Infra, Settings, Untaint};
 pub use span::Span;
-pub use tables::{Apply, Condition, Helm, NodeRule, ObjectName, Patch, StepName, Tolerate, Wait};
+pub use tables::{Absent, Apply, Condition, Helm, NodeRule, ObjectName, Patch, StepName, Tolerate, Wait};
 pub use texts::Texts;
+pub use version::Version;
 
 use crate::input::{InputError, Place};
 use crate::scheduling::node::NodeName;

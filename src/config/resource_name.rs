@@ -1,9 +1,12 @@
 //! A type and perhaps a name, as a user writes them.
 
+use std::fmt;
 use std::str::FromStr;
 
-use crate::scheduling::deserialize_from_str;
+use serde::{Deserialize, Serialize};
+
 use crate::scheduling::label::is_dns_subdomain;
+use crate::scheduling::{deserialize_from_str, serialize_as_text};
 
 /// Those of the built-in types, for when there is no server to ask.
 const SHORT_NAMES: [(&str, &str); 21] = [
@@ -31,7 +34,7 @@ const SHORT_NAMES: [(&str, &str); 21] = [
 ];
 
 /// One object, as a table names it.
-#[derive(Debug, Clone)]
+#[derive(Debug, Clone, Serialize, Deserialize)]
 pub struct Target {
     pub resource: ResourceName,
     pub namespace: String,
@@ -77,6 +80,14 @@ impl FromStr for ResourceName {
     }
 }
 deserialize_from_str!(ResourceName, "a resource, such as \"deployment/coredns\"");
+serialize_as_text!(ResourceName);
+
+impl fmt::Display for ResourceName {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(&self.kind)?;
+        self.name.iter().try_for_each(|name| write!(f, "/{name}"))
+    }
+}
 
 impl ResourceName {
     /// Without its group, and with a short name spelt out.

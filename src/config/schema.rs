@@ -10,7 +10,7 @@ use super::data::{Data, WrittenPatch};
 use super::field::Ignore;
 use super::listen::Listen;
 use super::tables::{RemovedLabel, RemovedTaint, WrittenTaint};
-use super::{Condition, JsonPath, ObjectName, ResourceName, Settings, Span, StepName};
+use super::{Condition, JsonPath, ObjectName, ResourceName, Settings, Span, StepName, Version};
 use crate::scheduling::label::{LabelKey, Labels};
 use crate::scheduling::node::NodeName;
 use crate::scheduling::selector::Selector;
@@ -46,6 +46,7 @@ describe! {
     TaintPattern: { "type": "string", "pattern": format!("^{KEY}(={VALUE})?(:{EFFECT})?$") }
     RemovedTaint: { "type": "string", "pattern": format!("^{KEY}(={VALUE})?(:{EFFECT})?-?$") }
     Span: { "type": "string", "pattern": "^\\s*(0|[0-9].*[a-zA-Zµ]\\s*)$", "examples": ["2s", "1m30s"] }
+    Version: { "type": "string", "pattern": "^[0-9]+(\\.[0-9]+)*$", "examples": ["2027.1.3"] }
     Listen: { "type": "string", "pattern": "^\\s*(.*:[0-9]+)?\\s*$", "examples": ["127.0.0.1:9467"] }
     Selector: { "type": "string", "examples": ["zone in (a,b),!spot"] }
     ResourceName: { "type": "string", "examples": ["deployment/coredns"] }

@@ -11,6 +11,7 @@ use super::data::Data;
 use super::listen::Listen;
 use super::span::Span;
 use super::tables::{self, MachineSets, StepName};
+use super::version::Version;
 use crate::scheduling::infra::{Policy, ROLE};
 use crate::scheduling::label::{LabelKey, Labels, ROLE_KEYS};
 use crate::scheduling::machineset;
@@ -55,6 +56,8 @@ macro_rules! settings {
 
 settings! {
     keys {
+        /// The version of the site. A higher one becomes the next generation, on any machine.
+        pub version: Option<Version>,
         /// The credentials. The default is $KUBECONFIG, then /etc/kubernetes/admin.conf.
         pub kubeconfig: Option<PathBuf>,
         /// This node. The default is the name in the kubelet's certificate, then the host name.

@@ -4,7 +4,7 @@ use std::fmt;
 use std::str::FromStr;
 use std::time::Duration;
 
-use crate::scheduling::deserialize_from_str;
+use crate::scheduling::{deserialize_from_str, serialize_as_text};
 
 /// A duration such as `2s` or `1m30s`. The limit keeps arithmetic on instants from overflowing.
 #[derive(Debug, Clone, Copy, PartialEq)]
@@ -22,6 +22,7 @@ impl FromStr for Span {
     }
 }
 deserialize_from_str!(Span, "a duration in quotes, such as \"2s\"");
+serialize_as_text!(Span);
 
 impl fmt::Display for Span {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {

@@ -1,10 +1,11 @@
 //! The tables with which a user adds steps.
 
 use std::collections::BTreeSet;
+use std::fmt;
 use std::path::PathBuf;
 use std::str::FromStr;
 
-use serde::Deserialize;
+use serde::{Deserialize, Serialize};
 
 use super::Span;
 use super::data::WrittenPatch;
@@ -16,7 +17,7 @@ use crate::scheduling::node::NodeName;
 use crate::scheduling::rules::{Rule, STEP_PREFIX, Target};
 use crate::scheduling::selector::Selector;
 use crate::scheduling::taint::{Taint, TaintPattern};
-use crate::scheduling::{checked_string, deserialize_from_str};
+use crate::scheduling::{checked_string, deserialize_from_str, serialize_as_text};
 
 checked_string!(StepName, "the name of a step", |name: &str| {
     if name.len() <= 63 && is_word(name, "-_") {
@@ -32,9 +33,10 @@ checked_string!(ObjectName, "a name in quotes", |name: &str| {
 });
 
 /// Declares a table with the keys that every added step takes. (serde's `flatten` would lose
-/// both line numbers and the check for unknown keys.)
+/// both line numbers and the check for unknown keys.) The site's tables derive `Serialize`, as a generation stores them.
 macro_rules! step_table {
-    ($name:ident, $expecting:literal, { $($(#[$doc:meta])* $field:ident: $type:ty,)* }) => {
+    ($(#[$more:meta])* $name:ident, $expecting:literal, { $($(#[$doc:meta])* $field:ident: $type:ty,)* }) => {
+        $(#[$more])*
         #[derive(Debug, Clone, Deserialize)]
         #[cfg_attr(test, derive(schemars::JsonSchema))]
         #[serde(default, deny_unknown_fields, expecting = $expecting)]
@@ -71,7 +73,7 @@ step_table!(NodeRule, "a table of its own, such as [nodes.NAME]", {
     remove_taints: Vec<RemovedTaint>,
 });
 
-step_table!(Apply, "a table of its own, such as [apply.NAME]", {
+step_table!(#[derive(Serialize)] Apply, "a table of its own, such as [apply.NAME]", {
     /// A file, or a folder of manifests.
     path: PathBuf,
     /// In place of `path`, a folder for Kustomize.
@@ -90,11 +92,11 @@ step_table!(Apply, "a table of its own, such as [apply.NAME]", {
     prune: bool,
     /// Delete and create an object whose immutable field has changed.
     recreate: bool,
-    /// A higher one wins, whatever the version.
+    /// Raising it makes these files the next generation, and puts drift back once.
     revision: u64,
 });
 
-step_table!(Patch, "a table of its own, such as [patch.NAME]", {
+step_table!(#[derive(Serialize)] Patch, "a table of its own, such as [patch.NAME]", {
     /// The object, as TYPE/NAME.
     resource: Option<ResourceName>,
     /// The namespace. The default is "default".
@@ -107,11 +109,11 @@ step_table!(Patch, "a table of its own, such as [patch.NAME]", {
     template: bool,
     /// Workloads to roll when the patch has changed something.
     restart: Vec<ResourceName>,
-    /// A higher one wins, whatever the version.
+    /// Raising it makes these files the next generation.
     revision: u64,
 });
 
-step_table!(Helm, "a table of its own, such as [helm.NAME]", {
+step_table!(#[derive(Serialize)] Helm, "a table of its own, such as [helm.NAME]", {
     /// An archive or a folder on this machine.
     chart: PathBuf,
     /// The release's name. The default is the table's.
@@ -124,20 +126,20 @@ step_table!(Helm, "a table of its own, such as [helm.NAME]", {
     template: bool,
     /// Install it if it is missing, and then leave it alone.
     once: bool,
-    /// A higher one wins, whatever the version.
+    /// Raising it makes these files the next generation, and takes the release back from drift.
     revision: u64,
     /// How long Helm waits for each hook. The default is 5m.
     timeout: Option<Span>,
 });
 
-step_table!(Absent, "a table of its own, such as [absent.NAME]", {
+step_table!(#[derive(Serialize)] Absent, "a table of its own, such as [absent.NAME]", {
     /// The object, as TYPE/NAME.
     resource: Option<ResourceName>,
     /// The namespace. The default is "default".
     namespace: Option<ObjectName>,
 });
 
-step_table!(Wait, "a table of its own, such as [wait.NAME]", {
+step_table!(#[derive(Serialize)] Wait, "a table of its own, such as [wait.NAME]", {
     /// TYPE/NAME, or TYPE with `selector`, `all` or `this_node`.
     resource: Option<ResourceName>,
     /// The namespace. The default is "default".
@@ -160,7 +162,7 @@ step_table!(Wait, "a table of its own, such as [wait.NAME]", {
     timeout: Option<Span>,
 });
 
-step_table!(Tolerate, "a table of its own, such as [tolerate.NAME]", {
+step_table!(#[derive(Serialize)] Tolerate, "a table of its own, such as [tolerate.NAME]", {
     /// The namespace. The default is "default".
     namespace: Option<ObjectName>,
     /// The DaemonSet's name.
@@ -274,3 +276,10 @@ impl FromStr for Condition {
     }
 }
 deserialize_from_str!(Condition, "a condition, such as \"Available\"");
+serialize_as_text!(Condition);
+
+impl fmt::Display for Condition {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "condition={}={}", self.kind, self.status)
+    }
+}

@@ -40,6 +40,18 @@ macro_rules! deserialize_from_str {
 }
 pub(crate) use deserialize_from_str;
 
+/// Lets serde write a type through its `Display`, which its `FromStr` must read back.
+macro_rules! serialize_as_text {
+    ($type:ty) => {
+        impl serde::Serialize for $type {
+            fn serialize<S: serde::Serializer>(&self, output: S) -> Result<S::Ok, S::Error> {
+                output.collect_str(self)
+            }
+        }
+    };
+}
+pub(crate) use serialize_as_text;
+
 /// Declares a string that has passed `$check`.
 macro_rules! checked_string {
     ($(#[$doc:meta])* $name:ident, $expecting:literal, $check:expr) => {
@@ -76,6 +88,7 @@ macro_rules! checked_string {
         }
 
         $crate::scheduling::deserialize_from_str!($name, $expecting);
+        $crate::scheduling::serialize_as_text!($name);
     };
 }
 pub(crate) use checked_string;

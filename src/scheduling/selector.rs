@@ -5,8 +5,8 @@ use std::str::FromStr;
 
 use serde::Deserialize;
 
-use super::deserialize_from_str;
 use super::label::{LabelKey, LabelMap, LabelValue, ROLE_KEYS};
+use super::{deserialize_from_str, serialize_as_text};
 use crate::input::text;
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Deserialize)]
@@ -170,6 +170,7 @@ impl FromStr for Selector {
     }
 }
 deserialize_from_str!(Selector, "a selector, such as \"zone in (a,b),!spot\"");
+serialize_as_text!(Selector);
 
 impl fmt::Display for Selector {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {

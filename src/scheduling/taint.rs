@@ -7,8 +7,8 @@ use std::str::FromStr;
 
 use serde::{Deserialize, Serialize};
 
-use super::deserialize_from_str;
 use super::label::{LabelKey, LabelValue, ROLE_KEYS};
+use super::{deserialize_from_str, serialize_as_text};
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 pub enum Effect {
@@ -200,6 +200,7 @@ impl FromStr for TaintPattern {
     }
 }
 deserialize_from_str!(TaintPattern, "a taint as key[=value][:Effect]");
+serialize_as_text!(TaintPattern);
 
 impl fmt::Display for TaintPattern {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {

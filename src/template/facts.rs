@@ -2,6 +2,7 @@
 
 use std::collections::BTreeMap;
 
+use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
 use crate::api::resource::{ApiResource, ObjectRef};
@@ -18,15 +19,15 @@ const ALL: [(&str, &str, &str); 5] = [
 ];
 
 /// One that kubeadm has not set is absent.
-pub type Facts = BTreeMap<&'static str, String>;
+pub type Facts = BTreeMap<String, String>;
 
 /// The facts that a rendering asked for, each with what it got.
-#[derive(Clone, Default, PartialEq)]
-pub struct Used(pub BTreeMap<&'static str, Option<String>>);
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
+pub struct Used(pub BTreeMap<String, Option<String>>);
 
 impl Used {
     pub fn of(names: impl IntoIterator<Item = &'static str>, facts: &Facts) -> Self {
-        Self(names.into_iter().map(|name| (name, facts.get(name).cloned())).collect())
+        Self(names.into_iter().map(|name| (name.into(), facts.get(name).cloned())).collect())
     }
 
     pub fn are_among(&self, facts: &Facts) -> bool {
@@ -40,7 +41,7 @@ pub fn names() -> [&'static str; 5] {
 
 /// For finding a template's faults before there is a cluster. What is rendered with these is never sent.
 pub fn samples() -> Facts {
-    ALL.into_iter().map(|(name, _, sample)| (name, sample.into())).collect()
+    ALL.into_iter().map(|(name, _, sample)| (name.into(), sample.into())).collect()
 }
 
 pub fn address() -> ObjectRef {
@@ -53,5 +54,5 @@ pub fn read(configmap: &Object) -> Result<Facts, InputError> {
         yaml::published(configmap.text("/data/ClusterConfiguration"), &place, &Budget::default())?;
     let (_, settings) = documents.first().ok_or_else(|| place.error("it is missing"))?;
     let fact = |pointer| settings.pointer(pointer).and_then(Value::as_str).filter(|text| !text.is_empty());
-    Ok(ALL.into_iter().filter_map(|(name, pointer, _)| Some((name, fact(pointer)?.into()))).collect())
+    Ok(ALL.into_iter().filter_map(|(name, pointer, _)| Some((name.into(), fact(pointer)?.into()))).collect())
 }

@@ -348,7 +348,7 @@ impl Object for Cluster {
 
     fn enumerate(self: &Arc<Self>) -> Enumerator {
         self.0.memory().facts.extend(facts::names());
-        Enumerator::Values(self.0.facts.keys().copied().map(Value::from).collect())
+        Enumerator::Values(self.0.facts.keys().map(Value::from).collect())
     }
 }
 
