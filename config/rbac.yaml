@@ -14,8 +14,8 @@ rules:
     resources: [events]
     verbs: [create]
 ---
-# For the records of [apply.*] and [patch.*]. Bind it in kube-system. It opens every Secret there, as no role can be
-# limited to a type of Secret. Without it manifests are still applied; see docs/manifests.md.
+# For the site's generations and its inventory. Any of the tables apply, helm, patch, absent, tolerate and wait needs it.
+# Bind it in kube-system. It opens every Secret there, as no role can be limited to a type of Secret.
 apiVersion: rbac.authorization.k8s.io/v1
 kind: Role
 metadata:
@@ -24,4 +24,4 @@ metadata:
 rules:
   - apiGroups: [""]
     resources: [secrets]
-    verbs: [get, list, watch, create, patch]
+    verbs: [get, list, watch, create, patch, delete]

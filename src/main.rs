@@ -33,8 +33,10 @@ mod scheduling;
 #[cfg(test)]
 #[path = "../tests/simulation/mod.rs"]
 mod simulation;
+mod site;
 mod steps;
 mod template;
+mod thread;
 
 fn main() -> std::process::ExitCode {
     program::launch().unwrap_or_else(cli::main)

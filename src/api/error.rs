@@ -119,6 +119,11 @@ impl Error {
         self.code() == Some(403)
     }
 
+    /// Whether the credentials lack a right, rather than a policy or a quota refusing the request.
+    pub fn is_missing_right(&self) -> bool {
+        matches!(self.refusal(), Some(Refusal::MissingRight { .. }))
+    }
+
     /// For the failure of a write: marks the refusals that no retry can mend.
     pub fn blaming_content(self) -> Self {
         let is_too_large = self.code().is_some() && self.refusal() == Some(&Refusal::TooLarge);

@@ -22,6 +22,9 @@ pub trait Machine {
     fn has_new_credentials(&self) -> bool;
 
     fn identity(&self) -> LocalBoxFuture<'_, Result<Identity, Error>>;
+
+    /// It is empty if the machine has none.
+    fn machine_id(&self) -> String;
 }
 
 type Loader = Background<Result<(Endpoint<Session>, Stamp), Error>>;
@@ -50,6 +53,12 @@ impl ThisMachine {
             loader: Background::new(),
             certificate_reader: Background::new(),
         }
+    }
+
+    /// For a person who may be anywhere, with kubectl's file. It is never taken for a worker.
+    pub fn of_reader(kubeconfig: Option<&Path>, given: Option<Identity>) -> Self {
+        let kubeconfigs = reader_kubeconfigs(kubeconfig);
+        Self { kubeconfigs, has_had_credentials: Cell::new(true), ..Self::new(kubeconfig, given) }
     }
 
     async fn certified_identity(&self) -> Result<Option<Identity>, Error> {
@@ -84,6 +93,10 @@ impl Machine for ThisMachine {
 
     fn has_new_credentials(&self) -> bool {
         self.stamp.borrow_mut().take_if(|stamp| !stamp.holds()).is_some()
+    }
+
+    fn machine_id(&self) -> String {
+        std::fs::read_to_string("/etc/machine-id").unwrap_or_default().trim().into()
     }
 
     fn identity(&self) -> LocalBoxFuture<'_, Result<Identity, Error>> {

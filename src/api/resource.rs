@@ -133,8 +133,6 @@ pub trait Item: PartialEq + Sized + 'static {
 
     /// One version of an object gives the same item from a list, a read and a watch, on any server.
     const IS_CANONICAL: bool = false;
-    /// A new graph may go on with the store of the last one.
-    const OUTLIVES_GRAPH: bool = true;
 
     /// Whether the metadata is all that it needs of this type.
     fn is_metadata(_: &ApiResource) -> bool {

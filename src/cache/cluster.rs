@@ -18,9 +18,9 @@ use crate::api::retry::{Backoff, Policy};
 use crate::api::wakeup::Wakeup;
 use crate::api::wire::object::{self, Object};
 use crate::api::{Error, Identity, discovery};
-use crate::clock;
 use crate::scheduling::label::Labels;
 use crate::scheduling::node::Node;
+use crate::{clock, random};
 
 /// An API server that was not restarted after a restore contradicts itself for good, and must not be asked in a tight loop.
 const AFTER_REPLACEMENT: Policy = Policy::REQUEST.reset_after(Duration::from_secs(300));
@@ -41,6 +41,9 @@ impl<T: Item> AnyReflector for Reflector<T> {
 
 pub struct Cluster {
     machine: Box<dyn Machine>,
+    machine_id: std::cell::OnceCell<String>,
+    /// Tells this process from others on its machine.
+    pub process: String,
     shared: Rc<Shared>,
     /// It outlives an outage, so that what comes back can be compared with what was.
     nodes: RefCell<Rc<Reflector<Node>>>,
@@ -66,6 +69,8 @@ impl Cluster {
         let shared = Shared::new(Client::new(None));
         Rc::new(Self {
             machine: Box::new(machine),
+            machine_id: Default::default(),
+            process: random::token(),
             nodes: Reflector::new(ApiResource::nodes().all(), &shared).into(),
             shared,
             others: RefCell::default(),
@@ -134,6 +139,10 @@ impl Cluster {
             self.wakeup().raise();
         }
         Ok(identity)
+    }
+
+    pub fn machine_id(&self) -> &str {
+        self.machine_id.get_or_init(|| self.machine.machine_id())
     }
 
     pub fn own_name(&self) -> Result<Rc<str>, Error> {
@@ -314,7 +323,7 @@ impl Cluster {
 
     /// From now on the nodes are listed only once, as a second read would undo the changes that are planned.
     pub fn start_plan(&self) {
-        self.planned_writes.replace(Some(BTreeMap::new()));
+        self.planned_writes.borrow_mut().get_or_insert_default();
     }
 
     fn is_plan(&self) -> bool {

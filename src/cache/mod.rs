@@ -8,4 +8,4 @@ mod watch;
 
 pub use cluster::Cluster;
 pub use reflector::Reflector;
-pub use store::Interest;
+pub use store::{Interest, Store};

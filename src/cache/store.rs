@@ -62,6 +62,8 @@ pub struct Store<T> {
     last_removal: Cell<u64>,
     interests: RefCell<Vec<Weak<Interest<T>>>>,
     wakeup: Rc<Wakeup>,
+    /// It is set while the last request for a watch was forbidden.
+    pub watch_refusal: RefCell<Option<Error>>,
 }
 
 impl<T: Item> Store<T> {
@@ -75,6 +77,7 @@ impl<T: Item> Store<T> {
             last_removal: Cell::new(0),
             interests: RefCell::default(),
             wakeup: wakeup.clone(),
+            watch_refusal: RefCell::default(),
         }
     }
 
@@ -93,6 +96,10 @@ impl<T: Item> Store<T> {
     /// How the last object of this name ended, if its type keeps that and it was seen.
     pub fn departed(&self, namespace: &str, name: &str) -> Option<Rc<T>> {
         self.departed.borrow().get(&(namespace.to_owned(), name.to_owned())).cloned()
+    }
+
+    pub fn all_departed(&self) -> Vec<Rc<T>> {
+        self.departed.borrow().values().cloned().collect()
     }
 
     pub fn len(&self) -> usize {

@@ -37,7 +37,11 @@ impl<T: Item> Watch<'_, T> {
     /// Returns how long it was open, and why it ended if not by the server's choice.
     pub async fn run(&mut self, client: &Client) -> (Duration, Option<Error>) {
         let request = self.query.watch_request::<T>(&self.version, WATCH_TIMEOUT);
-        let mut body = match client.stream(&request).await {
+        let opening = client.stream(&request).await;
+        self.store
+            .watch_refusal
+            .replace(opening.as_ref().err().filter(|error| error.is_forbidden()).cloned());
+        let mut body = match opening {
             Ok(body) => body,
             Err(error) => return (Duration::ZERO, Some(error)),
         };

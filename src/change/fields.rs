@@ -36,11 +36,11 @@ pub fn agent_manager(cluster: &Cluster) -> String {
         .map_or(MANAGER.into(), |node| crate::input::text::clip(&format!("{MANAGER}@{node}"), 128))
 }
 
-pub(super) fn agent_patch(cluster: &Cluster) -> PatchParams {
+pub fn agent_patch(cluster: &Cluster) -> PatchParams {
     PatchParams::apply(&agent_manager(cluster))
 }
 
-pub(super) fn agent_post(cluster: &Cluster) -> PostParams {
+pub fn agent_post(cluster: &Cluster) -> PostParams {
     PostParams { field_manager: Some(agent_manager(cluster)), dry_run: false }
 }
 

@@ -6,7 +6,7 @@ use crate::api::wire::node::CONDITION;
 use crate::api::wire::object::merge;
 use crate::clock;
 use crate::scheduling::edit::Edit;
-use crate::scheduling::node::{Node, NodeCondition};
+use crate::scheduling::node::{Node, NodeCondition, SITE_ANNOTATION, SiteReport};
 use crate::scheduling::{owned, replaced};
 
 /// A merge patch of just what differs. The taints are one list to the API, so they go whole.
@@ -37,7 +37,7 @@ pub fn patch(before: &Node, after: &Node) -> Value {
 }
 
 /// A strategic merge patch, which the server merges into the kubelet's conditions by type.
-pub fn condition_patch(before: &Node, condition: &NodeCondition) -> Value {
+pub fn condition_patch(before: &Node, condition: &NodeCondition, site: Option<&SiteReport>) -> Value {
     let now = humantime::format_rfc3339_seconds(clock::wall()).to_string();
     let mut fields = json!({
         "type": CONDITION,
@@ -49,5 +49,12 @@ pub fn condition_patch(before: &Node, condition: &NodeCondition) -> Value {
     if before.condition.as_ref().is_none_or(|stored| stored.ready != condition.ready) {
         merge(&mut fields, &json!({ "lastTransitionTime": now }));
     }
-    json!({ "status": { "conditions": [fields] } })
+    let mut patch = json!({ "status": { "conditions": [fields] } });
+    if let Some(site) = site {
+        merge(
+            &mut patch,
+            &json!({ "metadata": { "annotations": { SITE_ANNOTATION: json!(site).to_string() } } }),
+        );
+    }
+    patch
 }

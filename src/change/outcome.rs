@@ -16,6 +16,11 @@ pub enum Outcome {
 }
 
 impl Outcome {
+    /// For a Secret of our own, which another agent may write again at once.
+    pub fn unless_undone(self) -> Self {
+        if self == Self::Undone { Self::Shown } else { self }
+    }
+
     pub fn describe(self) -> &'static str {
         match self {
             Self::Outdated => "it must be decided again",

@@ -2,16 +2,20 @@
 
 use std::rc::Rc;
 
+use futures::future::LocalBoxFuture;
 use serde_json::Value;
 
 use super::apply_request::{ApplyRequest, Preconditions};
+use super::outcome::Outcome;
 use super::patch_request::{DryRunResult, PatchRequest};
 use super::release::Operation;
+use crate::api::Error;
 use crate::api::resource::{ApiResource, ObjectRef};
 use crate::api::wire::node::CONDITION;
 use crate::api::wire::object::Object;
+use crate::cache::Cluster;
 use crate::scheduling::edit::Edit;
-use crate::scheduling::node::{Node, NodeCondition};
+use crate::scheduling::node::{Node, NodeCondition, SiteReport};
 use crate::scheduling::owned::{self, Owned};
 
 #[derive(Clone)]
@@ -25,8 +29,10 @@ pub struct Change {
     pub summary: String,
     pub warning: Option<String>,
     pub write: Write,
-    /// The step can do without it, so a refusal by the server is no failure.
+    /// If the server refuses it, the step is told and goes on without it.
     pub is_optional: bool,
+    /// The log and the Event tell it as a warning.
+    pub is_alarming: bool,
     /// It is asked just before the write: whether what the watches now show still allows it.
     pub cache_precondition: Option<Rc<dyn Fn() -> bool>>,
 }
@@ -35,8 +41,8 @@ pub struct Change {
 pub enum Write {
     /// Changes labels, taints and our annotations.
     Node { before: Rc<Node>, after: Node },
-    /// Sets `Bootstrapped`.
-    Condition { before: Rc<Node>, condition: NodeCondition },
+    /// Sets `Bootstrapped`, and says which generation that is about.
+    Condition { before: Rc<Node>, condition: NodeCondition, site: Option<SiteReport> },
     /// A merge patch of `field`. `goal` stays the same while the step wants the same, whatever others do to the field.
     Patch { preconditions: Preconditions, field: &'static [&'static str], patch: Value, goal: String },
     /// The applies of one wave go out side by side.
@@ -47,8 +53,13 @@ pub enum Write {
     Delete(Preconditions),
     /// Runs `helm`, or marks a dead run as failed.
     Release(Box<Operation>),
-    /// Stores a Secret that is a step's own record. Without preconditions it creates it.
-    Record { secret: Value, preconditions: Option<Preconditions> },
+    /// Changes our own Secrets. `goal` is the same for two that would store the same.
+    Store { transaction: Rc<dyn Transaction>, goal: String },
+}
+
+/// Several requests that make one change. Each is guarded, and read back.
+pub trait Transaction {
+    fn carry_out<'a>(&'a self, cluster: &'a Cluster) -> LocalBoxFuture<'a, Result<Outcome, Error>>;
 }
 
 impl Write {
@@ -78,8 +89,28 @@ impl Change {
             warning: None,
             write,
             is_optional: false,
+            is_alarming: false,
             cache_precondition: None,
         }
+    }
+
+    /// One that a plan does not show and that is not reported, as it changes nothing that a user asked for.
+    pub fn bookkeeping(object: ObjectRef, goal: String, transaction: impl Transaction + 'static) -> Self {
+        Self::new(
+            object,
+            "Recorded",
+            Vec::new(),
+            "",
+            Write::Store { transaction: Rc::new(transaction), goal },
+        )
+    }
+
+    /// Adds to what is asked just before the write.
+    pub fn require(&mut self, holds: Rc<dyn Fn() -> bool>) {
+        self.cache_precondition = Some(match self.cache_precondition.take() {
+            Some(earlier) => Rc::new(move || earlier() && holds()),
+            None => holds,
+        });
     }
 
     pub fn with_warning(self, warning: impl Into<Option<String>>) -> Self {
@@ -127,13 +158,18 @@ impl Change {
         Self::new(object, "Recorded", diff, &format!("updated {}", owned::ANNOTATION), write)
     }
 
-    pub fn condition(before: &Rc<Node>, condition: NodeCondition) -> Self {
+    pub fn condition(before: &Rc<Node>, condition: NodeCondition, site: Option<SiteReport>) -> Self {
         let (reason, status) =
             if condition.ready { (CONDITION, "True") } else { ("NotBootstrapped", "False") };
         let diff = vec![format!("~ condition {CONDITION}={status}")];
-        let summary = format!("set {CONDITION}={status} ({})", condition.message);
-        let write = Write::Condition { before: before.clone(), condition };
-        Self::new(ApiResource::nodes().object("", &before.name), reason, diff, &summary, write)
+        let on_site = site.as_ref().map(|site| format!(" on {site}")).unwrap_or_default();
+        let summary = format!("set {CONDITION}={status} ({}){on_site}", condition.message);
+        let is_alarming = !condition.ready;
+        let write = Write::Condition { before: before.clone(), condition, site };
+        Self {
+            is_alarming,
+            ..Self::new(ApiResource::nodes().object("", &before.name), reason, diff, &summary, write)
+        }
     }
 
     /// Changes of one wave that follow each other need not wait for each other.
@@ -145,9 +181,8 @@ impl Change {
         }
     }
 
-    /// It changes nothing that a user asked for, so it is not reported.
     pub fn is_bookkeeping(&self) -> bool {
-        matches!(self.write, Write::Record { .. })
+        matches!(self.write, Write::Store { .. }) && self.diff.is_empty()
     }
 
     pub fn is_lengthy(&self) -> bool {

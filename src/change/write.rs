@@ -35,9 +35,16 @@ pub async fn write(cluster: &Cluster, change: &Change) -> Result<WriteOutput, Er
             };
             write_node(cluster, change, before, node::patch(before, after), shows).await
         }
-        Write::Condition { before, condition } => {
-            let shows = |now: &Node| now.condition.as_ref() == Some(condition);
-            write_node(cluster, change, before, node::condition_patch(before, condition), shows).await
+        Write::Condition { before, condition, site } => {
+            let shows = |now: &Node| now.condition.as_ref() == Some(condition) && now.reports(site.as_ref());
+            write_node(
+                cluster,
+                change,
+                before,
+                node::condition_patch(before, condition, site.as_ref()),
+                shows,
+            )
+            .await
         }
         Write::Apply { request, .. } => {
             return apply(cluster, &change.object, request).await.map_err(|error| request.classify(error));
@@ -46,9 +53,7 @@ pub async fn write(cluster: &Cluster, change: &Change) -> Result<WriteOutput, Er
             return operation.carry_out(cluster).await.map_err(Error::blaming_content);
         }
         Write::Delete(preconditions) => delete(cluster, &change.object, preconditions).await,
-        Write::Record { secret, preconditions } => {
-            store_record(cluster, change, secret, preconditions.as_ref()).await
-        }
+        Write::Store { transaction, .. } => transaction.carry_out(cluster).await,
         Write::Patch { preconditions, patch, .. } => {
             let request = merge_patch(cluster, &change.object, preconditions.added_to(patch.clone()));
             let request = request.confidential(&PublicWords::All);
@@ -68,12 +73,14 @@ pub fn plan_write(cluster: &Cluster, change: &Change) {
     let store = &cluster.nodes().store;
     match &change.write {
         Write::Node { after, .. } => store.plan_write(&after.name, after.clone()),
-        Write::Condition { before, condition } => {
-            store.plan_write(&before.name, Node { condition: Some(condition.clone()), ..(**before).clone() });
+        Write::Condition { before, condition, site } => {
+            let site = site.clone().map(Box::new).or(before.site.clone());
+            store.plan_write(
+                &before.name,
+                Node { condition: Some(condition.clone()), site, ..(**before).clone() },
+            );
         }
-        Write::Patch { patch, .. } | Write::Record { secret: patch, .. } => {
-            cluster.plan_write(&change.object, Some(patch))
-        }
+        Write::Patch { patch, .. } => cluster.plan_write(&change.object, Some(patch)),
         _ => cluster.plan_write(&change.object, None),
     }
 }
@@ -172,7 +179,7 @@ async fn apply(cluster: &Cluster, object: &ObjectRef, request: &ApplyRequest) ->
     Ok(WriteOutput { applied, ..if shows { Outcome::Shown } else { Outcome::Undone }.into() })
 }
 
-async fn delete(cluster: &Cluster, object: &ObjectRef, before: &Preconditions) -> Result<Outcome, Error> {
+pub async fn delete(cluster: &Cluster, object: &ObjectRef, before: &Preconditions) -> Result<Outcome, Error> {
     let sent = cluster.client().send(&object.delete(&before.uid, Some(&before.version))).await;
     if sent.as_ref().is_err_and(|error| error.code() == Some(404)) {
         return Ok(Outcome::Outdated);
@@ -182,38 +189,8 @@ async fn delete(cluster: &Cluster, object: &ObjectRef, before: &Preconditions) -
     judge(sent.map(drop), Some((shows, now.is_none_or(|now| Preconditions::of(&now) != *before))))
 }
 
-async fn store_record(
-    cluster: &Cluster,
-    change: &Change,
-    secret: &Value,
-    preconditions: Option<&Preconditions>,
-) -> Result<Outcome, Error> {
-    let request = match preconditions {
-        Some(stored) => merge_patch(cluster, &change.object, stored.added_to(secret.clone())),
-        None => {
-            change.object.create(format!("create {}", change.object), &fields::agent_post(cluster), secret)
-        }
-    };
-    let sent = match cluster.client().send(&request.confidential(&PublicWords::All)).await {
-        Err(error) if error.is_forbidden() => return Err(error),
-        sent => sent,
-    };
-    let now = match cluster.read(&change.object).await {
-        // It would be taken for a refusal of the write. The next decision reads the record anyway.
-        Err(error) if error.is_forbidden() => return Ok(Outcome::Outdated),
-        now => now?,
-    };
-    let shows = now.as_ref().is_some_and(|now| now.is_patched(secret));
-    let moved = now.as_ref().map(Preconditions::of).as_ref() != preconditions;
-    match judge(sent.map(drop), (now.is_some() || preconditions.is_none()).then_some((shows, moved)))? {
-        // Another agent has built on it.
-        Outcome::Undone => Ok(Outcome::Shown),
-        outcome => Ok(outcome),
-    }
-}
-
 /// `state` is whether the object shows the change and whether its version moved, if it still exists.
-fn judge(sent: Result<(), Error>, state: Option<(bool, bool)>) -> Result<Outcome, Error> {
+pub fn judge(sent: Result<(), Error>, state: Option<(bool, bool)>) -> Result<Outcome, Error> {
     let Some((shows, moved)) = state else { return Ok(Outcome::Outdated) };
     match sent {
         Ok(()) if shows => Ok(Outcome::Shown),

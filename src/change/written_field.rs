@@ -68,9 +68,7 @@ impl Change {
             }],
             Write::Delete { .. } => vec![WrittenField::new("deletion", "", &[]).about("deletion")],
             // It may change as often as the objects do. Only the same content again has been undone.
-            Write::Record { secret, .. } => {
-                vec![WrittenField::new("record", "", &["data"]).about(secret.to_string())]
-            }
+            Write::Store { goal, .. } => vec![WrittenField::new("write", "", &["data"]).about(goal)],
             // An object that was created anew has had nothing undone.
             Write::Patch { field, goal, preconditions: Preconditions { uid, .. }, .. } => {
                 let description = format!("change to {}", field.join("."));

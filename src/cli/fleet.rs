@@ -38,18 +38,14 @@ pub async fn run(flags: &Flags, named: Vec<PathBuf>, json: bool) -> Exit {
 fn table(rows: &[Row]) -> Vec<String> {
     let cells = |Row { site, status, warning, .. }: &Row| {
         let warning = warning.iter().map(|warning| format!("warning: {warning}"));
-        let cause = text::join(status.cause.clone().into_iter().chain(warning), " | ");
+        let outdated = status
+            .outdated
+            .iter()
+            .map(|one| format!("{} is outdated in {}", one.node, text::some_of(&one.steps, ", ")));
+        let cause = text::join(status.cause.clone().into_iter().chain(outdated).chain(warning), " | ");
         let [node, step] = [&status.node, &status.step].map(|cell| cell.as_deref().unwrap_or("-"));
         [site.as_str(), status.verdict.into(), node, step, &cause].map(text::one_line)
     };
     let heading = ["SITE", "VERDICT", "NODE", "STEP", "CAUSE"].map(String::from);
-    let rows = Vec::from_iter([heading].into_iter().chain(rows.iter().map(cells)));
-    let width = |column| {
-        rows.iter().filter_map(|row| row.get(column)).map(|cell: &String| cell.chars().count()).max()
-    };
-    let [a, b, c, d] = [0, 1, 2, 3].map(|column| width(column).unwrap_or(0).min(80));
-    let line = |[site, verdict, node, step, cause]: &[String; 5]| {
-        format!("{site:a$}  {verdict:b$}  {node:c$}  {step:d$}  {cause}").trim_end().to_owned()
-    };
-    rows.iter().map(line).collect()
+    output::table([heading].into_iter().chain(rows.iter().map(cells)))
 }

@@ -27,6 +27,19 @@ pub fn print<T: AsRef<str>>(lines: impl IntoIterator<Item = T>, exit: Exit) -> E
     emit(&text::join(lines.into_iter().map(|line| text::one_line(line.as_ref())), "\n"), exit)
 }
 
+/// Aligns the columns.
+pub fn table<const N: usize>(rows: impl IntoIterator<Item = [String; N]>) -> Vec<String> {
+    let rows = Vec::from_iter(rows);
+    let width = |column| {
+        rows.iter().filter_map(|row| row.get(column)).map(|cell: &String| cell.chars().count()).max()
+    };
+    let widths: [usize; N] = std::array::from_fn(|column| width(column).unwrap_or(0).min(80));
+    let line = |row: &[String; N]| {
+        text::join(row.iter().zip(widths).map(|(cell, width)| format!("{cell:width$}")), "  ")
+    };
+    rows.iter().map(|row| line(row).trim_end().to_owned()).collect()
+}
+
 /// The lines that `--show-secrets` adds for a message that was withheld.
 pub fn whole_message(message: &str) -> impl Iterator<Item = String> {
     message.lines().map(|line| format!("    > {line}"))

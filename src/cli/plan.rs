@@ -6,30 +6,56 @@ use serde_json::{Value, json};
 use super::output::{self, Exit};
 use crate::config::Flags;
 use crate::graph::State;
-use crate::graph::plan::{PlannedStep, plan};
+use crate::graph::plan::{PlannedStep, loader_request, plan};
 use crate::input::{InputError, Withheld, text};
 use crate::loader::{Sources, Stage};
+use crate::site::LoaderRequest;
 use crate::steps;
 
 pub async fn run(flags: &Flags, json: bool, exit_code: bool, show_secrets: bool) -> Result<Exit, InputError> {
     let (sources, content) = Sources::load(flags.clone()).await?;
     let cluster = sources.access().cluster();
-    let graph = Stage::rendered(sources, content, &cluster).await?.graph;
-    let planned = plan(&graph, &cluster, show_secrets).await;
+    let Stage { mut graph, mut blueprint, .. } = Stage::rendered(sources, content, &cluster).await?;
+    let mut refusal = None;
+    // As in a run, the step `site` says which generation's steps there are.
+    while let Some(last) = blueprint.take()
+        && let Some(request) = loader_request(&graph, steps::SITE, &cluster).await
+    {
+        let is_rendering = matches!(request, LoaderRequest::Render(_));
+        match last.fulfil(request).await {
+            Ok((next, next_graph)) => {
+                graph = next_graph;
+                blueprint = is_rendering.then_some(next);
+            }
+            Err(reason) => refusal = Some(reason),
+        }
+    }
+    let mut planned = plan(&graph, &cluster, show_secrets, |_| true).await;
+    if let Some((step, reason)) = planned.iter_mut().find(|step| step.name == steps::SITE).zip(refusal) {
+        step.fill(reason.into(), show_secrets);
+    }
+    let site = json!({ "node": cluster.own_name().ok(), "site": graph.site });
+    Ok(print(&planned, json.then_some(site), exit_code))
+}
+
+/// With `json`, the steps are added to those fields.
+pub fn print(planned: &[PlannedStep], json: Option<Value>, exit_code: bool) -> Exit {
     let stuck = |step: &PlannedStep| {
         !step.optional
             && (step.reason.as_ref().is_some_and(|reason| reason.error.is_some())
                 || step.state == State::Blocked
                 || (step.name == steps::NODE && step.state != State::Satisfied))
     };
-    let differs = |step: &PlannedStep| !step.changes.is_empty() || !step.notes.is_empty();
+    let differs = |step: &PlannedStep| {
+        (!step.changes.is_empty() && !only_stores_the_site(step)) || !step.notes.is_empty()
+    };
     let exit = Exit::done_if(!planned.iter().any(|step| stuck(step) || (exit_code && differs(step))));
-    if json {
-        let node = cluster.own_name().ok();
+    if let Some(mut fields) = json {
         let steps: Value = planned.iter().map(to_json).collect();
-        return Ok(output::print_json(&json!({ "node": node, "steps": steps }), exit));
+        fields.as_object_mut().map(|fields| fields.insert("steps".into(), steps));
+        return output::print_json(&fields, exit);
     }
-    Ok(output::emit(&render(&planned), exit))
+    output::emit(&render(planned), exit)
 }
 
 /// The graph as Mermaid. Step names hold nothing that would need escaping.
@@ -42,6 +68,11 @@ pub async fn draw(flags: &Flags) -> Result<Exit, InputError> {
         lines.extend(graph.parents(spec).map(|parent| format!("    s{parent} --> s{at}")));
     }
     Ok(output::print(lines, Exit::Done))
+}
+
+/// The first generation is only a copy of the files, so by itself it is no difference.
+fn only_stores_the_site(step: &PlannedStep) -> bool {
+    step.changes.first().is_some_and(|change| change.reason == steps::FIRST_GENERATION)
 }
 
 /// A step that would write is shown as changing, unless it would still not be done afterwards.
@@ -73,7 +104,8 @@ fn render(planned: &[PlannedStep]) -> String {
         // What will hold goes without saying. Any notes follow it.
         let parts = step.text.split_once("; ").filter(|_| step.name.starts_with("apply."));
         let notes = parts.map_or("", |(_, notes)| notes);
-        let reason = if state(step) == State::Changing { notes } else { &step.text };
+        let reason =
+            if state(step) == State::Changing && !step.changes.is_empty() { notes } else { &step.text };
         let style = if step.state == State::Blocked { Style::new().red() } else { Style::new() };
         push(style, format!("{:width$}  {:9}  {reason}", step.name, state(step).word()));
         let changes = step.changes.iter();
@@ -98,7 +130,11 @@ fn render(planned: &[PlannedStep]) -> String {
             push(Style::new(), line);
         }
     }
-    lines.push(match planned.iter().map(|step| step.changes.len()).sum() {
+    let of_objects = planned.iter().filter(|step| step.name != steps::SITE);
+    lines.push(match of_objects.map(|step| step.changes.len()).sum() {
+        0 if planned.iter().any(|step| state(step) == State::Changing && !only_stores_the_site(step)) => {
+            "\nThe site would change, and no object would.".into()
+        }
         0 if planned.iter().any(|step| step.state == State::Pending) => {
             "\nNo changes so far; pending steps cannot be planned yet.".into()
         }

@@ -8,7 +8,7 @@ use crate::config::Flags;
 use crate::input::{InputError, Place, text};
 use crate::loader::{self, Sources};
 use crate::manifests::Key;
-use crate::{steps, template};
+use crate::template;
 
 pub async fn run(flags: &Flags, chosen: Option<&str>, show_secrets: bool) -> Result<Exit, InputError> {
     let (sources, mut content) = Sources::load(flags.clone()).await?;
@@ -34,7 +34,6 @@ pub async fn run(flags: &Flags, chosen: Option<&str>, show_secrets: bool) -> Res
             Err(cause) => return Ok(output::fail(&format!("a template needs the cluster's facts: {cause}"))),
         }
     }
-    steps::tolerations(settings, &mut content);
 
     let mut documents = Vec::new();
     for (name, manifest) in content.objects().filter(|(name, _)| is_chosen(&format!("apply.{name}"))) {

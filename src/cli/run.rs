@@ -89,11 +89,10 @@ pub async fn run(flags: &Flags, once: bool, timeout: Option<Span>) -> Result<Exi
 
     let (failure, grace) = loop {
         tokio::select! {
-            end = runner.run(&mut reporter, once) => break (match end {
-                End::Ready => None,
-                End::Blocked => Some((Kind::NotConverged, format!("not ready: {}", runner.progress().headline()))),
-                End::Fatal(error) => Some((Kind::Worker, error.to_string())),
-            }, EVENT_FLUSH_TIMEOUT),
+            // The loader goes first, so that the graph which the step `site` has asked for comes before any report.
+            biased;
+            update = loader.next_update() => take_up(update, &mut runner, &mut reporter).await,
+            _ = hangup.recv() => loader.reload(),
             interruption = interruptions.next() => {
                 let progress = runner.progress();
                 // A single run that is ready has only optional steps left, and does not wait for them.
@@ -102,8 +101,18 @@ pub async fn run(flags: &Flags, once: bool, timeout: Option<Span>) -> Result<Exi
                     break (interruption.failure(once, &progress.headline()).filter(|_| !is_ready), EVENT_FLUSH_AFTER_SIGNAL);
                 }
             }
-            _ = hangup.recv() => loader.reload(),
-            update = loader.next_update() => take_up(update, &mut runner, &mut reporter).await,
+            end = runner.run(&mut reporter, once) => {
+                let failure = match end {
+                    End::Needs(request) => {
+                        loader.request(request);
+                        continue;
+                    }
+                    End::Ready => None,
+                    End::Blocked => Some((Kind::NotConverged, format!("not ready: {}", runner.progress().headline()))),
+                    End::Fatal(error) => Some((Kind::Worker, error.to_string())),
+                };
+                break (failure, EVENT_FLUSH_TIMEOUT);
+            }
         }
     };
     reporter.finish(failure.as_ref().map_or("stopped", |(_, message)| message), grace).await;
@@ -119,6 +128,10 @@ async fn take_up(update: Update, runner: &mut Runner, reporter: &mut Reporter) {
     let is_reload = matches!(update, Update::Reloaded(_));
     match update {
         Update::Waiting(step, reason) => runner.set_loader_reason(step, reason),
+        Update::Requested(graph) => {
+            reporter.keep_steps(&graph);
+            runner.switch_generation(graph);
+        }
         Update::Reloaded(Err(error)) => journal::note(
             Kind::BadInput,
             &format!("not reloaded, the old configuration stays in force: {error}"),

@@ -92,6 +92,8 @@ step_table!(#[derive(Serialize)] Apply, "a table of its own, such as [apply.NAME
     prune: bool,
     /// Delete and create an object whose immutable field has changed.
     recreate: bool,
+    /// Delete the objects that this step holds. It then needs no path.
+    remove: bool,
     /// Raising it makes these files the next generation, and puts drift back once.
     revision: u64,
 });

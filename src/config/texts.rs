@@ -11,7 +11,7 @@ use crate::input::{InputError, Place, file};
 const DEFAULT_FILE: &str = "/etc/nodestrap/config.toml";
 
 /// The main file, then `conf.d/*.toml` beside it. Only the default file may be absent.
-#[derive(Clone)]
+#[derive(Clone, Default)]
 pub struct Texts {
     named: Option<PathBuf>,
     pub(super) files: Vec<Result<(PathBuf, String), InputError>>,

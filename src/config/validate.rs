@@ -39,7 +39,7 @@ fn check_tables(settings: &Settings, origins: &Origins) -> Result<(), InputError
         let has_path = !apply.path.as_os_str().is_empty();
         let is_overlay = apply.is_overlay();
         let faults = [
-            (!has_path && !is_overlay, "needs a path, or kustomize"),
+            (!has_path && !is_overlay && !apply.remove, "needs a path, or kustomize"),
             (has_path && is_overlay, "has both path and kustomize; keep one"),
             (apply.template && is_overlay, "cannot have template with kustomize, which reads its own files"),
         ];

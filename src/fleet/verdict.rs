@@ -1,6 +1,8 @@
 //! A site's verdict, from its nodes. The condition outlives a dead agent, so it is believed only if the node bears
 //! it out.
 
+use std::collections::BTreeMap;
+
 use serde::Serialize;
 
 use crate::clock;
@@ -38,11 +40,35 @@ pub struct SiteStatus {
     pub node: Option<String>,
     pub step: Option<String>,
     pub cause: Option<String>,
+    /// The latest generation that an agent runs, and its version.
+    pub generation: Option<u64>,
+    pub version: Option<String>,
+    /// The nodes whose files differ from the generation that they run.
+    pub outdated: Vec<OutdatedNode>,
+}
+
+#[derive(Serialize)]
+pub struct OutdatedNode {
+    pub node: String,
+    /// The steps in which they differ.
+    pub steps: Vec<String>,
 }
 
 impl SiteStatus {
     fn new(verdict: Verdict, step: Option<&str>, cause: impl Into<String>) -> Self {
-        Self { verdict, node: None, step: step.map(str::to_owned), cause: Some(cause.into()) }
+        Self { verdict, step: step.map(str::to_owned), cause: Some(cause.into()), ..Self::ready() }
+    }
+
+    fn ready() -> Self {
+        Self {
+            verdict: Verdict::Ready,
+            node: None,
+            step: None,
+            cause: None,
+            generation: None,
+            version: None,
+            outdated: Vec::new(),
+        }
     }
 
     pub fn unreachable(cause: String) -> Self {
@@ -52,7 +78,21 @@ impl SiteStatus {
     pub fn of(nodes: &[Node]) -> Self {
         let agents = nodes.iter().filter(|node| node.is_control_plane() || node.condition.is_some());
         let worst = agents.map(Self::of_node).min_by_key(|status| status.verdict);
-        worst.unwrap_or_else(|| Self::new(Verdict::NotReady, Some("node"), "it has no control-plane node"))
+        let worst = worst
+            .unwrap_or_else(|| Self::new(Verdict::NotReady, Some("node"), "it has no control-plane node"));
+        let latest = nodes.iter().filter_map(|node| node.site.as_ref()).max_by_key(|site| site.generation);
+        let outdated = nodes
+            .iter()
+            .filter_map(|node| Some((&node.name, node.site.as_ref().filter(|site| site.is_outdated())?)));
+        let outdated = BTreeMap::from_iter(outdated)
+            .into_iter()
+            .map(|(name, site)| OutdatedNode { node: name.clone(), steps: site.outdated.clone() });
+        Self {
+            generation: latest.map(|site| site.generation),
+            version: latest.and_then(|site| site.version.clone()),
+            outdated: outdated.collect(),
+            ..worst
+        }
     }
 
     fn of_node(node: &Node) -> Self {
@@ -81,7 +121,7 @@ impl SiteStatus {
                 let cause = format!("{taint} is back on {name}; see whether nodestrap runs there");
                 Self::new(Verdict::NotReady, Some(UNTAINT), cause)
             }
-            _ => return Self { verdict: Verdict::Ready, node: None, step: None, cause: None },
+            _ => return Self::ready(),
         };
         Self { node: Some(name.clone()), ..status }
     }

@@ -6,6 +6,7 @@ use super::reason::Reason;
 use crate::change::Change;
 use crate::clock::Instant;
 use crate::input::{Withheld, text};
+use crate::site::LoaderRequest;
 
 /// Where a step stands once its changes, the deferred ones included, have been made.
 #[derive(Default)]
@@ -49,6 +50,8 @@ pub struct Assessment {
     pub recheck_before_ready: bool,
     /// The original messages behind its texts, for `plan --show-secrets`.
     pub withheld: Vec<Withheld>,
+    /// What it needs from the loader. A run asks for that only once there are no `changes`.
+    pub request: Option<LoaderRequest>,
 }
 
 /// What a run does next.
@@ -121,10 +124,6 @@ impl Assessment {
             self.state = AssessedState::Holds(what);
         }
         self
-    }
-
-    pub fn would_write(&self) -> bool {
-        !self.changes.is_empty() || !self.deferred.is_empty()
     }
 
     /// Whether there is nothing to do, and nothing to wait for.

@@ -33,6 +33,8 @@ pub struct Context {
     pub is_before_ready: bool,
     /// Diffs may show the values of Secrets.
     pub shows_secrets: bool,
+    /// A watch that is forbidden fails the read. Otherwise the store is polled.
+    pub needs_watches: bool,
     /// For the graph's reporter: the step that keeps the goal from holding.
     pub holdup: Option<StepStatus>,
     /// What the loader last reported under this step's name.
@@ -49,6 +51,7 @@ impl Context {
             has_held: false,
             is_before_ready: false,
             shows_secrets: false,
+            needs_watches: false,
             holdup: None,
             loader_reason: None,
         }

@@ -13,10 +13,6 @@ pub trait Dependency {
 
     /// Makes the step read it from the API again.
     fn invalidate(&self) {}
-
-    fn outlives_graph(&self) -> bool {
-        false
-    }
 }
 
 /// The API's health, until the next sign of an outage.
@@ -39,6 +35,8 @@ impl Dependency for ApiHealth {
 pub struct WatchedItems<T: Item> {
     pub reflector: Rc<Reflector<T>>,
     pub interest: Rc<Interest<T>>,
+    /// It is listed again before ready.
+    pub is_confirmed: bool,
 }
 
 impl<T: Item> Dependency for WatchedItems<T> {
@@ -54,13 +52,9 @@ impl<T: Item> Dependency for WatchedItems<T> {
         }
     }
 
-    fn outlives_graph(&self) -> bool {
-        T::OUTLIVES_GRAPH
-    }
-
     fn invalidate(&self) {
         // There may be thousands of nodes, so the goal itself reads just those that matter.
-        if !self.reflector.holds_nodes() && !self.reflector.is_just_listed() {
+        if self.is_confirmed && !self.reflector.holds_nodes() && !self.reflector.is_just_listed() {
             self.reflector.invalidate();
         }
     }

@@ -162,7 +162,7 @@ impl FightLimiter {
             Write::Apply { request, .. } => {
                 return matches!(request.purpose, Purpose::CreateAgain | Purpose::PutBack);
             }
-            Write::Condition { .. } | Write::Record { .. } | Write::Release(_) => return false,
+            Write::Condition { .. } | Write::Store { .. } | Write::Release(_) => return false,
             Write::Node { .. } | Write::UserPatch { .. } | Write::Delete { .. } | Write::Patch { .. } => {}
         }
         let mut is_repair = false;
@@ -255,7 +255,7 @@ mod tests {
         let flip = |round| {
             let condition =
                 NodeCondition { ready: round % 2 == 0, reason: String::new(), message: String::new() };
-            Change::condition(&Rc::new(Node::sketch("n")), condition)
+            Change::condition(&Rc::new(Node::sketch("n")), condition, None)
         };
         assert_eq!(writes(1, flip).len(), 200);
     }

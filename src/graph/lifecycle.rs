@@ -65,6 +65,8 @@ pub struct Batch {
     failure: Option<Reason>,
     /// One was made, or turned out to rest on an old read. Deciding again may then give another answer.
     has_progress: bool,
+    /// The change that is under way is bookkeeping, on which the rest depends.
+    is_at_bookkeeping: bool,
 }
 
 pub enum Event {
@@ -196,7 +198,14 @@ fn start_writing(known: Known, changes: Vec<Change>, tick: Tick) -> Next {
         }
         other => other,
     };
-    write_next(known, Batch { left: changes.into(), under_way: 0, failure: None, has_progress: false }, tick)
+    let batch = Batch {
+        left: changes.into(),
+        under_way: 0,
+        failure: None,
+        has_progress: false,
+        is_at_bookkeeping: false,
+    };
+    write_next(known, batch, tick)
 }
 
 fn written(mut known: Known, mut batch: Batch, result: Result<(), Reason>, tick: Tick) -> Next {
@@ -220,6 +229,9 @@ fn written(mut known: Known, mut batch: Batch, result: Result<(), Reason>, tick:
             if is_gravest {
                 batch.failure = Some(reason);
             }
+            if batch.is_at_bookkeeping {
+                batch.left.clear();
+            }
         }
     }
     batch.under_way = batch.under_way.saturating_sub(1);
@@ -232,6 +244,7 @@ fn write_next(known: Known, mut batch: Batch, tick: Tick) -> Next {
             let more =
                 batch.left.iter().take_while(|next| first.wave().is_some() && next.wave() == first.wave());
             let more = more.count();
+            batch.is_at_bookkeeping = first.is_bookkeeping();
             let wave = [first].into_iter().chain(batch.left.drain(..more)).collect();
             batch.under_way = 1 + more;
             (Phase::Writing(known, batch), Some(Effect::Write(wave)))

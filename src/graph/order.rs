@@ -9,6 +9,7 @@ use petgraph::graphmap::DiGraphMap;
 use super::step::{self, Role, Step};
 use crate::api::retry::Policy;
 use crate::input::text;
+use crate::scheduling::node::SiteReport;
 
 /// A step with its name and its place in the graph.
 pub struct StepSpec {
@@ -17,6 +18,10 @@ pub struct StepSpec {
     /// The goal does not wait for it.
     pub optional: bool,
     pub role: Role,
+    /// A missing right blocks it, that to watch included.
+    pub needs_every_right: bool,
+    /// It goes on undisturbed at a change of generation, if the next graph has it with the same name and key.
+    pub continuity_key: Option<String>,
     pub(super) step: Box<dyn step::AnyStep>,
     pub(super) retry_policy: Policy,
     pub(super) wakes_while_failing: bool,
@@ -32,12 +37,18 @@ impl StepSpec {
             after: after.iter().map(ToString::to_string).collect(),
             optional: false,
             role: S::ROLE,
+            needs_every_right: false,
+            continuity_key: None,
             step: Box::new(step),
             retry_policy: S::RETRY_POLICY,
             wakes_while_failing: S::WAKES_WHILE_FAILING,
             fight_remedy: S::FIGHT_REMEDY,
             parents: BTreeSet::new(),
         }
+    }
+
+    pub fn lasting(self, continuity_key: &str) -> Self {
+        Self { continuity_key: Some(continuity_key.into()), ..self }
     }
 
     /// Adds the ordering that the user gave in the step's table.
@@ -63,6 +74,8 @@ pub struct Graph {
     /// The position of the goal.
     pub(super) goal: Option<usize>,
     needed: BTreeSet<usize>,
+    /// The generation that its steps are of.
+    pub site: Option<SiteReport>,
 }
 
 impl Graph {
@@ -98,7 +111,7 @@ impl Graph {
         }
         let goal = ordered.iter().position(|spec| spec.role == Role::Goal);
         let specs = ordered.into_iter().map(Arc::new).collect();
-        let mut graph = Self { specs, reporter: None, goal, needed: BTreeSet::new() };
+        let mut graph = Self { specs, reporter: None, goal, needed: BTreeSet::new(), site: None };
         graph.needed = graph
             .ancestors(goal.and_then(|at| graph.specs.get(at)).into_iter().flat_map(|goal| &goal.parents));
         Ok(graph)
@@ -115,6 +128,12 @@ impl Graph {
     /// The positions of all that the goal depends on.
     pub(super) fn needed(&self) -> &BTreeSet<usize> {
         &self.needed
+    }
+
+    /// The step of this name, after all that it depends on.
+    pub(super) fn up_to(&self, step: &str) -> impl Iterator<Item = &Arc<StepSpec>> {
+        let position = self.specs.iter().position(|spec| spec.name == step);
+        self.ancestors(&position).into_iter().filter_map(|at| self.specs.get(at))
     }
 
     /// These positions, and those of everything that they depend on.

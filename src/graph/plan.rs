@@ -15,6 +15,7 @@ use super::step::Role;
 use crate::cache::Cluster;
 use crate::change::{Change, Write, write};
 use crate::input::{Withheld, text};
+use crate::site::LoaderRequest;
 
 #[derive(Default)]
 pub struct PlannedStep {
@@ -31,17 +32,30 @@ pub struct PlannedStep {
     pub withheld: Vec<Withheld>,
 }
 
-pub async fn plan(graph: &Graph, cluster: &Rc<Cluster>, shows_secrets: bool) -> Vec<PlannedStep> {
+/// It passes over the steps that `is_planned` does not pick.
+pub async fn plan(
+    graph: &Graph,
+    cluster: &Rc<Cluster>,
+    shows_secrets: bool,
+    is_planned: impl Fn(&str) -> bool,
+) -> Vec<PlannedStep> {
     cluster.start_plan();
     let mut steps = Vec::new();
     let mut passed = BTreeSet::new();
     for spec in graph.specs() {
+        if !is_planned(&spec.name) {
+            passed.insert(&spec.name);
+            continue;
+        }
         let mut step = PlannedStep { name: spec.name.clone(), optional: spec.optional, ..Default::default() };
         let unmet = text::join(spec.after.iter().filter(|name| !passed.contains(name)), ", ");
         if unmet.is_empty() {
             let mut assessment = assess(spec, cluster, shows_secrets).await;
             dry_run_creations(&mut assessment, cluster).await;
             step.fill(assessment, shows_secrets);
+            if spec.needs_every_right && step.reason.as_ref().is_some_and(Reason::is_missing_right) {
+                step.state = State::Blocked;
+            }
             tracing::debug!("{}: planned, as {}: {}", step.name, step.state.word(), step.text);
             if step.reason.as_ref().is_none_or(|reason| reason.kind == ReasonKind::Settling) {
                 passed.insert(&spec.name);
@@ -49,7 +63,8 @@ pub async fn plan(graph: &Graph, cluster: &Rc<Cluster>, shows_secrets: bool) -> 
         } else {
             step.text = format!("after {unmet}");
         }
-        let is_idle = step.changes.is_empty() && matches!(step.state, State::Pending | State::Satisfied);
+        let is_silent = step.state == State::Satisfied && step.text.is_empty();
+        let is_idle = step.changes.is_empty() && (step.state == State::Pending || is_silent);
         if spec.role != Role::Chore || !is_idle {
             steps.push(step);
         }
@@ -57,8 +72,22 @@ pub async fn plan(graph: &Graph, cluster: &Rc<Cluster>, shows_secrets: bool) -> 
     steps
 }
 
+/// What the step of this name would ask of the loader. Only it and its dependencies are assessed.
+pub async fn loader_request(graph: &Graph, step: &str, cluster: &Rc<Cluster>) -> Option<LoaderRequest> {
+    cluster.start_plan();
+    let mut request = None;
+    for spec in graph.up_to(step) {
+        let assessment = assess(spec, cluster, false).await;
+        if assessment.is_unmet() && spec.name != step {
+            return None;
+        }
+        request = assessment.request;
+    }
+    request
+}
+
 impl PlannedStep {
-    fn fill(&mut self, assessment: Assessment, shows_secrets: bool) {
+    pub fn fill(&mut self, assessment: Assessment, shows_secrets: bool) {
         self.notes = assessment.notes;
         self.changes = assessment.changes;
         self.changes.extend(assessment.deferred);

@@ -8,6 +8,7 @@ use super::reason::Reason;
 use crate::change::Change;
 use crate::clock;
 use crate::input::text;
+use crate::scheduling::node::SiteReport;
 
 #[derive(Debug, Clone, Copy, Default, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "lowercase")]
@@ -79,6 +80,8 @@ pub struct Progress {
     pub credentials_expire: Option<SystemTime>,
     /// Set from 30 days before that.
     pub warning: Option<String>,
+    /// The generation that the agent runs.
+    pub site: Option<SiteReport>,
 }
 
 impl Progress {
@@ -92,10 +95,9 @@ impl Progress {
             });
         let line = text::some_of(self.ready.iter().map(|what| format!("ready: {what}")).chain(active), " | ");
         let line = if line.is_empty() { "checking".into() } else { line };
-        match &self.warning {
-            Some(warning) => format!("{line} | warning: {warning}"),
-            None => line,
-        }
+        let outdated = self.site.iter().filter(|site| site.is_outdated()).map(|site| format!("runs {site}"));
+        let warning = self.warning.iter().map(|warning| format!("warning: {warning}"));
+        text::join([line].into_iter().chain(outdated).chain(warning), " | ")
     }
 }
 

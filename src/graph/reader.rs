@@ -10,7 +10,7 @@ use super::reason::{Reason, ReasonKind};
 use crate::api::resource::{ApiResource, Item, ListParams, ObjectRef};
 use crate::api::wire::object::Object;
 use crate::api::{Error, Identity, discovery};
-use crate::cache::{Cluster, Reflector};
+use crate::cache::{Cluster, Reflector, Store};
 use crate::change::apply_request::ApplyRequest;
 use crate::change::patch_request::PatchRequest;
 use crate::scheduling::label::Labels;
@@ -22,6 +22,12 @@ pub const MAX_CONCURRENT_READS: usize = 8;
 /// A watched store, to look single objects up in.
 pub struct View<T: Item>(Rc<Reflector<T>>);
 
+impl<T: Item> Clone for View<T> {
+    fn clone(&self) -> Self {
+        Self(self.0.clone())
+    }
+}
+
 impl<T: Item> View<T> {
     pub fn get(&self, address: &ObjectRef) -> Option<Rc<T>> {
         self.0.store.get(&address.namespace, &address.name).map(|(item, _)| item)
@@ -32,8 +38,13 @@ impl<T: Item> View<T> {
         self.0.store.departed(&address.namespace, &address.name)
     }
 
-    pub fn items(&self) -> Vec<Rc<T>> {
-        self.0.store.items(|_| true)
+    pub fn store(&self) -> &Store<T> {
+        &self.0.store
+    }
+
+    /// Reads one object from the API into the store.
+    pub async fn reread(&self, address: &ObjectRef) -> Result<(), Error> {
+        self.0.reread(&address.namespace, &address.name).await
     }
 }
 
@@ -87,6 +98,16 @@ impl Reader {
         self.cluster.own_name()
     }
 
+    /// It is empty if the machine has none.
+    pub fn machine_id(&self) -> &str {
+        self.cluster.machine_id()
+    }
+
+    /// Tells this process from others on its machine.
+    pub fn process(&self) -> &str {
+        &self.cluster.process
+    }
+
     /// Ties what is read next to this Node and to the cluster's history.
     pub async fn checkpoint(&self) -> Result<(), Error> {
         self.cluster.checkpoint().await
@@ -134,7 +155,17 @@ impl Reader {
 
     fn subscribe<T: Item>(&self, reflector: Rc<Reflector<T>>, concerns: impl Fn(&T) -> bool + 'static) {
         let interest = reflector.store.subscribe(concerns);
-        self.dependencies.borrow_mut().push(Box::new(WatchedItems { reflector, interest }));
+        self.dependencies.borrow_mut().push(Box::new(WatchedItems {
+            reflector,
+            interest,
+            is_confirmed: true,
+        }));
+    }
+
+    /// Subscribe first. That keeps the watch trying, so a right that is granted later is noticed.
+    fn check_watch<T: Item>(&self, reflector: &Reflector<T>) -> Result<(), Error> {
+        let refusal = reflector.store.watch_refusal.borrow().clone();
+        refusal.filter(|_| self.context.needs_watches && !reflector.holds_nodes()).map_or(Ok(()), Err)
     }
 
     async fn items<T: Item>(
@@ -144,7 +175,8 @@ impl Reader {
     ) -> Result<Vec<Rc<T>>, Error> {
         reflector.sync().await?;
         let items = reflector.store.items(&wanted);
-        self.subscribe(reflector, wanted);
+        self.subscribe(reflector.clone(), wanted);
+        self.check_watch(&reflector)?;
         Ok(items)
     }
 
@@ -171,7 +203,23 @@ impl Reader {
         let reflector = self.cluster.reflector(query);
         reflector.sync().await?;
         self.subscribe(reflector.clone(), concerns);
+        self.check_watch(&reflector)?;
         Ok(View(reflector))
+    }
+
+    /// The same, for a store that is not listed again before ready.
+    pub async fn unconfirmed_view<T: Item>(&self, query: &ListParams) -> Result<View<T>, Error> {
+        let reflector = self.cluster.reflector(query);
+        reflector.sync().await?;
+        let interest = reflector.store.subscribe(|_| true);
+        let watched = WatchedItems { reflector: reflector.clone(), interest, is_confirmed: false };
+        self.dependencies.borrow_mut().push(Box::new(watched));
+        Ok(View(reflector))
+    }
+
+    /// Makes more of a view's items wake the step. No `await` may come between this and the look at them.
+    pub fn wake_on<T: Item>(&self, view: &View<T>, concerns: impl Fn(&T) -> bool + 'static) {
+        self.subscribe(view.0.clone(), concerns);
     }
 
     /// All nodes in name order, from the shared watch.
@@ -204,6 +252,11 @@ impl Reader {
     /// Whether the watch has such a node. Its coming or going does not wake the step.
     pub fn has_node(&self, name: &str) -> bool {
         self.cluster.nodes().store.get("", name).is_some()
+    }
+
+    /// Some nodes as the watch has them. A change to one does not wake the step.
+    pub fn peek_at_nodes(&self, keep: impl Fn(&Node) -> bool) -> Vec<Rc<Node>> {
+        self.cluster.nodes().store.items(keep)
     }
 
     pub fn node_count(&self) -> usize {

@@ -153,6 +153,10 @@ impl Reason {
         earlier.filter(|earlier| earlier.kind >= self.kind).unwrap_or(self)
     }
 
+    pub fn is_missing_right(&self) -> bool {
+        self.error.as_ref().is_some_and(Error::is_missing_right)
+    }
+
     pub fn is_forbidden(&self) -> bool {
         self.error.as_ref().is_some_and(Error::is_forbidden)
     }

@@ -28,6 +28,7 @@ use crate::change::{Change, Outcome};
 use crate::clock::{self, Instant};
 use crate::input::text;
 use crate::random;
+use crate::site::LoaderRequest;
 
 /// A step that computes for longer than this, as one over thousands of nodes does, rests before it is
 /// assessed again. Otherwise a change to every node would cost time in the square of their number.
@@ -35,6 +36,8 @@ const SLOW_ASSESSMENT: Duration = Duration::from_millis(1);
 const MAX_REST: Duration = Duration::from_secs(1);
 /// How many queued changes are searched for one that the writer has room for.
 const WRITE_LOOKAHEAD: usize = 64;
+/// A server that is starting refuses everything for a moment, so a missing right blocks only after this long.
+const MISSING_RIGHT_GRACE_PERIOD: Duration = Duration::from_secs(2);
 const WOKEN_BY_TIMER: &str = "its timer";
 
 /// The effect that is being carried out. The state machine gets a decision only once no dependency is busy.
@@ -71,6 +74,8 @@ pub struct StepRun {
     /// The step sets this to make its dependencies list again.
     pub wants_relist: Rc<Cell<bool>>,
     pub dependencies: Vec<Box<dyn Dependency>>,
+    /// The runner takes it, and passes it on to the loader.
+    pub request: Option<LoaderRequest>,
     spec: Arc<StepSpec>,
     /// An assessment holds the lock. It can be cancelled, and the step must survive that.
     step: Rc<Mutex<Box<dyn AnyStep>>>,
@@ -94,7 +99,8 @@ impl StepRun {
     pub fn new(spec: Arc<StepSpec>, cluster: &Rc<Cluster>, writer: &Rc<Writer>) -> Self {
         Self {
             status: StepStatus::pending(&spec.name, spec.optional),
-            context: Context::new(Trigger::Start),
+            context: Context { needs_watches: spec.needs_every_right, ..Context::new(Trigger::Start) },
+            request: None,
             wants_relist: Rc::default(),
             dependencies: Vec::new(),
             step: Rc::new(spec.step.boxed_clone().into()),
@@ -120,6 +126,7 @@ impl StepRun {
         self.context.has_held = false;
         self.context.is_before_ready = false;
         self.write_results.clear();
+        self.request = None;
         self.writes.iter_mut().for_each(|write| write.is_from_before_restart = true);
     }
 
@@ -182,7 +189,7 @@ impl StepRun {
     fn poll_assessment(&mut self, cx: &mut task::Context<'_>) -> bool {
         let Task::Deciding(reader, work) = &mut self.task else { return false };
         let began = clock::now();
-        let Poll::Ready(assessment) = work.poll_unpin(cx) else { return false };
+        let Poll::Ready(mut assessment) = work.poll_unpin(cx) else { return false };
         let cost = clock::since(began);
         if cost > SLOW_ASSESSMENT && assessment.changes.is_empty() {
             self.rests_until = clock::now() + (cost * 4).min(MAX_REST);
@@ -193,6 +200,7 @@ impl StepRun {
         self.rechecks_before_ready = assessment.recheck_before_ready;
         self.context.is_before_ready &= self.wake_request.is_some();
         self.status.drifted = assessment.notes.iter().filter(|note| note.is_drift).count();
+        self.request = assessment.request.take().filter(|_| assessment.changes.is_empty());
         let decision = assessment.into_decision();
         self.log_decision(&decision);
         self.task = Task::Decided(decision);
@@ -308,6 +316,9 @@ impl StepRun {
             (_, Some(Known::Unmet(reason))) if reason.kind.blocks() => {
                 (State::Blocked, reason.text(), Some(reason))
             }
+            (_, Some(Known::Failing(reason, backoff))) if self.lacks_right(reason, backoff.since) => {
+                (State::Blocked, reason.clone().showing_remedy().text(), Some(reason))
+            }
             (_, Some(Known::Unmet(reason) | Known::Failing(reason, _))) => {
                 (State::Waiting, reason.text(), Some(reason))
             }
@@ -318,6 +329,19 @@ impl StepRun {
         }
         self.status.reason = text;
         self.status.detail = detail.cloned();
+    }
+
+    /// Until kubeadm has bound its administrators' role, even the list of nodes is refused. That is only a wait.
+    fn lacks_right(&self, reason: &Reason, failing_since: Instant) -> bool {
+        self.spec.needs_every_right
+            && reason.is_missing_right()
+            && clock::since(failing_since) >= MISSING_RIGHT_GRACE_PERIOD
+            && self.cluster.nodes().is_in_step()
+    }
+
+    /// Whether it is the same step in another graph.
+    pub fn continues_as(&self, next: &StepSpec) -> bool {
+        next.continuity_key.is_some() && self.spec.continuity_key == next.continuity_key
     }
 
     /// Whether it sleeps, and has a cause to wake other than its timer.
@@ -349,6 +373,10 @@ impl StepRun {
         (self.is_busy(now) && !is_retrying)
             || is_loading
             || self.writes.iter().any(|write| write.is_abandoned)
+    }
+
+    pub fn is_writing(&self) -> bool {
+        !self.writes.is_empty()
     }
 
     /// From when on it counts against the node.

@@ -1,5 +1,6 @@
 //! Runs the steps side by side, each as soon as its dependencies hold and again when it must.
 
+use std::collections::BTreeMap;
 use std::future::poll_fn;
 use std::pin::pin;
 use std::rc::Rc;
@@ -19,6 +20,7 @@ use super::writer::Writer;
 use crate::api::Error;
 use crate::cache::Cluster;
 use crate::clock::{self, Instant};
+use crate::site::LoaderRequest;
 
 /// Leaves room for the report and for signals when a step needs no I/O to keep going.
 const EVENTS_PER_TURN: usize = 16;
@@ -30,6 +32,8 @@ pub enum End {
     /// A step that the goal needs is blocked.
     Blocked,
     Fatal(Error),
+    /// The run goes on once the loader has this.
+    Needs(LoaderRequest),
 }
 
 /// What a step's dependencies allow, from most to least.
@@ -46,6 +50,9 @@ pub struct Runner {
     /// There is one for each step of the graph, with its gate as of the last turn.
     runs: Vec<(StepRun, Gate)>,
     reporter: Option<StepRun>,
+    /// Stopped steps of an earlier generation, until their writes have ended. Helm is not killed halfway.
+    retired: Vec<StepRun>,
+    writer: Rc<Writer>,
     /// These keep the watches of stopped steps open until no step has work, so that a new graph can take them over.
     inherited: Vec<Box<dyn Dependency>>,
     cluster: Rc<Cluster>,
@@ -58,7 +65,16 @@ impl Runner {
         let run = |spec: &Arc<StepSpec>| StepRun::new(spec.clone(), &cluster, &writer);
         let runs = graph.specs().iter().map(|spec| (run(spec), Gate::Closed)).collect();
         let reporter = graph.reporter.as_ref().map(run);
-        Self { graph, runs, reporter, inherited: Vec::new(), generation: cluster.generation(), cluster }
+        Self {
+            graph,
+            runs,
+            reporter,
+            retired: Vec::new(),
+            writer,
+            inherited: Vec::new(),
+            generation: cluster.generation(),
+            cluster,
+        }
     }
 
     /// Stops every step. Writes that are under way get a moment to finish, so that they are reported.
@@ -80,8 +96,26 @@ impl Runner {
     pub fn switch_to(&mut self, graph: Graph, cluster: Rc<Cluster>) {
         // What the last graph has read back is no fresh read for this one.
         cluster.age_reads();
-        self.inherited.retain(|dependency| dependency.outlives_graph());
+
         *self = Self { inherited: std::mem::take(&mut self.inherited), ..Self::new(graph, cluster) };
+    }
+
+    /// Runs a graph of the same configuration. A step that both graphs have, with the same `continuity_key`, goes on.
+    pub fn switch_generation(&mut self, graph: Graph) {
+        let mut old = BTreeMap::from_iter(self.runs.drain(..).map(|(run, _)| (run.status.name.clone(), run)));
+        let new_run = |spec: &Arc<StepSpec>| StepRun::new(spec.clone(), &self.cluster, &self.writer);
+        for spec in graph.specs() {
+            let continues = old.get(&spec.name).is_some_and(|run| run.continues_as(spec));
+            let kept = continues.then(|| old.remove(&spec.name)).flatten();
+            self.runs.push((kept.unwrap_or_else(|| new_run(spec)), Gate::Closed));
+        }
+        let old_reporter = std::mem::replace(&mut self.reporter, graph.reporter.as_ref().map(new_run));
+        for mut run in old.into_values().chain(old_reporter) {
+            self.inherited.append(&mut run.dependencies);
+            run.stop();
+            self.retired.push(run);
+        }
+        self.graph = graph;
     }
 
     /// Gives the step of this name the reason for which the loader waits.
@@ -92,7 +126,7 @@ impl Runner {
     }
 
     fn all_runs(&mut self) -> impl Iterator<Item = &mut StepRun> {
-        self.runs.iter_mut().map(|(run, _)| run).chain(&mut self.reporter)
+        self.runs.iter_mut().map(|(run, _)| run).chain(&mut self.reporter).chain(&mut self.retired)
     }
 
     /// With `once`, returns when the graph is ready or blocked. It may be cancelled and called again.
@@ -106,6 +140,10 @@ impl Runner {
         poll_fn(|cx| {
             self.cluster.wakeup().register(cx.waker());
             let moved = self.turn(observer, cx);
+            // No report comes first, as a switch of generation takes no time.
+            if let Some(request) = self.runs.iter_mut().find_map(|(run, _)| run.request.take()) {
+                return Poll::Ready(End::Needs(request));
+            }
             let now = clock::now();
             let end = if moved { None } else { self.end(once, now) };
             if moved {
@@ -146,6 +184,7 @@ impl Runner {
         for run in self.all_runs() {
             moved |= run.poll(observer, cx);
         }
+        self.retired.retain(StepRun::is_writing);
         moved |= self.restart_if_replaced();
         if self.goal().is_some_and(|goal| goal.wants_relist.take()) {
             let needed = self.runs.iter_mut().enumerate().filter(|(at, _)| self.graph.needed().contains(at));
@@ -235,7 +274,7 @@ impl Runner {
     }
 
     fn end(&self, once: bool, now: Instant) -> Option<End> {
-        let mut all = self.runs.iter().map(|(run, _)| run).chain(&self.reporter);
+        let mut all = self.runs.iter().map(|(run, _)| run).chain(&self.reporter).chain(&self.retired);
         if let Some(error) = all.clone().find_map(StepRun::fatal_error) {
             return Some(End::Fatal(error.clone()));
         }
@@ -252,7 +291,8 @@ impl Runner {
 
     pub fn progress(&self) -> Progress {
         let steps = self.graph.specs().iter().zip(&self.runs).filter_map(|(spec, (run, _))| {
-            let is_idle = matches!(run.status.state, State::Pending | State::Satisfied);
+            let is_idle =
+                matches!(run.status.state, State::Pending | State::Satisfied) && run.status.reason.is_empty();
             (spec.role != Role::Chore || !is_idle).then(|| run.status.clone())
         });
         let ready = self.goal().filter(|goal| goal.status.state == State::Satisfied);
@@ -261,6 +301,7 @@ impl Runner {
             node: self.cluster.own_name().ok().map(|name| name.to_string()),
             ready: ready.map(|goal| goal.status.reason.clone()),
             steps: steps.collect(),
+            site: self.graph.site.clone(),
             credentials_expire: client.validity().map(|validity| validity.end),
             warning: client.warning().map(|lapse| lapse.to_string()),
         }

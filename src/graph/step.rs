@@ -36,7 +36,7 @@ pub trait Step: Clone + Send + Sync + 'static {
 #[derive(Debug, Clone, Copy, PartialEq)]
 pub enum Role {
     Work,
-    /// It is listed only while it has work to do.
+    /// It is listed only while it has work to do, or something to say.
     Chore,
     /// It shows what the loader waits for, and stays pending until the loader has given a reason.
     Placeholder,

@@ -49,6 +49,10 @@ impl Writer {
     }
 
     pub fn has_room(&self, change: &Change) -> bool {
+        // The steps' edits of the inventory are merged, so they must be under way together.
+        if matches!(change.write, Write::Store { .. }) {
+            return true;
+        }
         let target = WriteTarget::of(change);
         let under_way = self.under_way.borrow();
         let mut same_type = under_way.iter().filter(|other| {
@@ -61,11 +65,11 @@ impl Writer {
 
     /// There must be room for the change. The future must be polled to its end.
     pub fn send(self: Rc<Self>, step: Arc<StepSpec>, change: Change) -> LocalBoxFuture<'static, WriteResult> {
-        let target = WriteTarget::of(&change);
-        self.under_way.borrow_mut().push(target.clone());
+        let target = (!matches!(change.write, Write::Store { .. })).then(|| WriteTarget::of(&change));
+        self.under_way.borrow_mut().extend(target.clone());
         Box::pin(async move {
             let output = self.attempt(&step, &change).await;
-            self.under_way.borrow_mut().retain(|other| *other != target);
+            self.under_way.borrow_mut().retain(|other| Some(other) != target.as_ref());
             let is_skipped = change.is_optional && output.as_ref().is_err_and(is_refusal);
             WriteResult { change, output, is_skipped }
         })

@@ -4,6 +4,9 @@ use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
+use base64::prelude::{BASE64_STANDARD, Engine};
+use serde::de::Error as _;
+use serde::{Deserialize, Deserializer, Serialize, Serializer};
 use serde_json::Value;
 
 use super::folder::Files;
@@ -13,6 +16,8 @@ use crate::input::{Budget, InputError, Place, file, text, yaml};
 /// Helm stores these parsed, or not at all.
 const PARSED: [&str; 5] =
     ["Chart.yaml", "Chart.lock", "values.yaml", "requirements.yaml", "requirements.lock"];
+
+const MAX_SUBCHART_DEPTH: usize = 4;
 
 /// As much of a chart as Helm stores with a release. That leaves out the files of its subcharts.
 #[derive(Clone)]
@@ -36,7 +41,10 @@ pub struct Chart {
 
 impl Chart {
     pub fn read(path: &Path) -> Result<Self, InputError> {
-        let files = Files::read(path)?;
+        Self::of_files(Files::read(path)?, path)
+    }
+
+    fn of_files(files: Files, path: &Path) -> Result<Self, InputError> {
         let place = Place::file(path);
         let parse = |name: &str| {
             let content = files.contents.get(name).map_or(&[][..], Vec::as_slice);
@@ -66,12 +74,63 @@ impl Chart {
         Ok(Self { archive, digest: text::fingerprint(&text::join(lines, "\n")), outline, paths: files.paths })
     }
 
+    /// Whether Helm would fetch a URL or read a file to validate the values. It unpacks the chart, so it may block.
+    pub fn has_external_schema(&self) -> bool {
+        has_external_schema(&self.archive, MAX_SUBCHART_DEPTH)
+    }
+
     /// The text of its templates and of its schemas, those of unpacked subcharts included.
     pub fn templates(&self) -> Vec<Arc<str>> {
         let files = Files::of_archive(self.archive.as_slice()).unwrap_or_default().contents.into_iter();
         let files =
             files.filter(|(name, _)| name.contains("templates/") || name.ends_with("values.schema.json"));
         files.filter_map(|(_, content)| Some(String::from_utf8(content).ok()?.into())).collect()
+    }
+}
+
+/// What cannot be looked into counts as having one.
+fn has_external_schema(archive: &[u8], depth_left: usize) -> bool {
+    let Ok(files) = Files::of_archive(archive) else { return true };
+    files.contents.iter().any(|(name, content)| {
+        if name.ends_with("values.schema.json") {
+            return serde_json::from_slice(content).ok().is_none_or(|schema| refers_outside(&schema));
+        }
+        name.contains("charts/")
+            && name.ends_with(".tgz")
+            && (depth_left == 0 || has_external_schema(content, depth_left - 1))
+    })
+}
+
+fn refers_outside(schema: &Value) -> bool {
+    let is_external = |key: &str, target: &str| match key {
+        "$ref" | "$dynamicRef" | "$recursiveRef" => !target.starts_with('#'),
+        // Helm has the standard drafts built in.
+        "$schema" => !["http://json-schema.org/", "https://json-schema.org/"]
+            .iter()
+            .any(|site| target.starts_with(site)),
+        _ => false,
+    };
+    match schema {
+        Value::Object(fields) => fields.iter().any(|(key, value)| {
+            value.as_str().is_some_and(|target| is_external(key, target)) || refers_outside(value)
+        }),
+        Value::Array(items) => items.iter().any(refers_outside),
+        _ => false,
+    }
+}
+
+/// A generation stores the archive, in base64.
+impl Serialize for Chart {
+    fn serialize<S: Serializer>(&self, output: S) -> Result<S::Ok, S::Error> {
+        output.serialize_str(&BASE64_STANDARD.encode(&self.archive))
+    }
+}
+
+impl<'de> Deserialize<'de> for Chart {
+    fn deserialize<D: Deserializer<'de>>(input: D) -> Result<Self, D::Error> {
+        let archive = BASE64_STANDARD.decode(String::deserialize(input)?).map_err(D::Error::custom)?;
+        let files = Files::of_archive(archive.as_slice()).map_err(D::Error::custom)?;
+        Self::of_files(files, Path::new("")).map_err(D::Error::custom)
     }
 }
 

@@ -16,7 +16,7 @@ use super::history::{CHART_LABEL, COMMAND_LABEL, History, NUMBER_LABEL};
 use crate::api::resource::{ApiResource, ObjectRef};
 use crate::input::PublicWords;
 use crate::input::secrecy::keys_of;
-use crate::program::{Call, Program};
+use crate::program::{Call, Program, ProgramError};
 
 /// Helm's own default.
 pub const REVISIONS_KEPT: usize = 10;
@@ -34,7 +34,6 @@ pub struct Release {
     pub values_as_yaml: String,
     /// For each hook.
     pub timeout: Duration,
-    pub helm: Program,
     /// Without one, Helm merges the files in `KUBECONFIG`, as we do.
     pub kubeconfig: Option<PathBuf>,
 }
@@ -52,18 +51,25 @@ impl Release {
     }
 
     pub async fn run_helm(self: &Arc<Self>, history: &History, lacks_namespace: bool) -> Result<(), Failure> {
+        // The generation may come from another machine, which has Helm.
+        let program = Program::find("helm")
+            .map_err(|cause| Failure::of_run(ProgramError::Stopped(cause), &PublicWords::All))?;
         let chart = self.chart.clone();
         let prepare = move || {
             let private = Permissions::from_mode(0o700);
             let folder = tempfile::Builder::new().prefix("nodestrap-helm-").permissions(private).tempdir()?;
-            std::fs::write(folder.path().join("chart.tgz"), &chart.archive).map(|()| folder)
+            std::fs::write(folder.path().join("chart.tgz"), &chart.archive)?;
+            Ok((folder, chart.has_external_schema()))
         };
         let folder = tokio::task::spawn_blocking(prepare).await.map_err(io::Error::other).flatten();
-        let folder =
+        let (folder, has_external_schema) =
             folder.map_err(|error| Failure::interrupted(&format!("cannot give helm the chart: {error}")))?;
+        let mut arguments = self.arguments(history, lacks_namespace, folder.path());
+        // Nothing in a generation may make an agent read a file or reach an address.
+        arguments.extend(has_external_schema.then(|| "--skip-schema-validation".into()));
         let call = Call {
-            program: self.helm.clone(),
-            arguments: self.arguments(history, lacks_namespace, folder.path()),
+            program,
+            arguments,
             environment: environment(folder.path()),
             input: self.values_as_yaml.clone().into(),
             // There are hooks before and after, and the objects in between.

@@ -27,6 +27,11 @@ impl Place {
         Self { source: source.to_string(), line: None }
     }
 
+    /// For what was read from the cluster.
+    pub fn generation() -> Self {
+        Self::named("the active generation")
+    }
+
     pub fn file(path: &Path) -> Self {
         Self::named(path.display())
     }

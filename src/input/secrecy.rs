@@ -3,9 +3,11 @@
 //! A secret cannot be found in free text, because it may be there in any encoding. So we write our own
 //! message from parts that are known to be safe, and keep the original for `--show-secrets`.
 
+use std::collections::BTreeSet;
 use std::fmt;
 use std::sync::Arc;
 
+use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
 use super::text;
@@ -38,7 +40,8 @@ impl fmt::Debug for Withheld {
 
 /// The words of an object that a message may repeat, as in the path of a field. A slip in YAML can turn
 /// a part of a value into a key, so a key is not safe by itself.
-#[derive(Clone, Default)]
+#[derive(Clone, Default, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
 pub enum PublicWords {
     /// No variable went into the object.
     #[default]
@@ -62,7 +65,7 @@ impl PublicWords {
 
     pub fn has(&self, word: &str) -> bool {
         let Self::Among(texts) = self else { return true };
-        texts.iter().any(|text| text.split(|c: char| !c.is_alphanumeric()).any(|found| found == word))
+        texts.iter().any(|text| words_of(text).any(|found| found == word))
     }
 
     /// As much of the start of `message` as stands at the start of a quoted string in the texts.
@@ -72,6 +75,30 @@ impl PublicWords {
         let literals = literals.map(|literal| literal.split(['%', '\\']).next().unwrap_or_default());
         let length = literals.filter(|literal| message.starts_with(literal)).map(str::len).max();
         message.split_at(length.unwrap_or_default()).0
+    }
+}
+
+fn words_of(text: &str) -> impl Iterator<Item = &str> {
+    text.split(|c: char| !c.is_alphanumeric())
+}
+
+/// Keeps only the public words that an object has, so that no template is stored with it.
+#[derive(Default)]
+pub struct WordPicker {
+    /// The objects of one file share their texts, which are split only once.
+    texts: Arc<[Arc<str>]>,
+    words: BTreeSet<String>,
+}
+
+impl WordPicker {
+    pub fn pick(&mut self, public: &PublicWords, object: &str) -> PublicWords {
+        let PublicWords::Among(texts) = public else { return PublicWords::All };
+        if !Arc::ptr_eq(texts, &self.texts) {
+            self.texts = texts.clone();
+            self.words = texts.iter().flat_map(|text| words_of(text)).map(str::to_owned).collect();
+        }
+        let picked = BTreeSet::from_iter(words_of(object).filter(|word| self.words.contains(*word)));
+        PublicWords::Among([text::join(picked, " ").into()].into())
     }
 }
 

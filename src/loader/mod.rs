@@ -1,6 +1,8 @@
 //! Turns the configuration into a step graph, and into a new one whenever its input changes: when awaited files
-//! have come, Kustomize has built, the cluster's facts differ, or there is a reload.
+//! have come, Kustomize has built, the cluster's facts differ, another generation is active, or there is a reload.
 
+mod blueprint;
+mod shortcut;
 mod sources;
 mod stage;
 mod waits;
@@ -10,7 +12,7 @@ use std::net::SocketAddr;
 use std::rc::Rc;
 
 use futures::FutureExt;
-use futures::future::{Fuse, LocalBoxFuture};
+use futures::future::{Fuse, FusedFuture, LocalBoxFuture};
 use tokio::sync::mpsc::{UnboundedReceiver, unbounded_channel};
 
 use crate::cache::Cluster;
@@ -18,8 +20,10 @@ use crate::config::Flags;
 use crate::graph::{Graph, Reason};
 use crate::input::InputError;
 use crate::input::quiet::{QUIET_PERIOD, QuietFiles};
-use sources::Access;
-pub use sources::{Sources, in_background, read_facts};
+use crate::site::LoaderRequest;
+use crate::steps::SITE;
+pub use blueprint::Blueprint;
+pub use sources::{Access, Sources, in_background, read_facts};
 pub use stage::Stage;
 use waits::Waiter;
 
@@ -35,6 +39,8 @@ pub enum Update {
     /// The step of this name shows the reason.
     Waiting(&'static str, Reason),
     Loaded(Loaded),
+    /// A graph of the same configuration, as the step `site` has asked for it.
+    Requested(Graph),
     Reloaded(Result<Loaded, InputError>),
 }
 
@@ -45,19 +51,22 @@ pub struct Loader {
     next_stage: LocalBoxFuture<'static, Stage>,
     reasons: UnboundedReceiver<(&'static str, Reason)>,
     reload: Fuse<LocalBoxFuture<'static, Result<Stage, InputError>>>,
+    blueprint: Option<Blueprint>,
+    requested: Fuse<LocalBoxFuture<'static, Result<(Blueprint, Graph), Reason>>>,
 }
 
 impl Loader {
     pub async fn start(flags: Flags) -> Result<(Self, Loaded), InputError> {
-        let own_flags = flags.clone();
-        let stage = in_background(move || Stage::first(own_flags)).await?;
+        let (stage, cluster) = Stage::first(flags.clone()).await?;
         let mut loader = Self {
             flags,
             access: stage.access.clone(),
-            cluster: stage.access.cluster(),
+            cluster,
             next_stage: pending().boxed_local(),
             reasons: unbounded_channel().1,
             reload: Fuse::terminated(),
+            blueprint: None,
+            requested: Fuse::terminated(),
         };
         let loaded = loader.enter(stage);
         Ok((loader, loaded))
@@ -69,17 +78,33 @@ impl Loader {
             reload(self.flags.clone(), self.access.clone(), self.cluster.clone()).boxed_local().fuse();
     }
 
+    /// The graph comes from [`Self::next_update`]. A rendering that is under way is not begun again.
+    pub fn request(&mut self, request: LoaderRequest) {
+        if let Some(blueprint) = self.blueprint.clone().filter(|_| self.requested.is_terminated()) {
+            self.requested = blueprint.fulfil(request).boxed_local().fuse();
+        }
+    }
+
     /// It may be cancelled and called again.
     pub async fn next_update(&mut self) -> Update {
         tokio::select! {
             biased;
             stage = &mut self.reload => Update::Reloaded(stage.map(|stage| self.enter(stage))),
             stage = &mut self.next_stage => Update::Loaded(self.enter(stage)),
+            requested = &mut self.requested => match requested {
+                Ok((blueprint, graph)) => {
+                    self.blueprint = Some(blueprint);
+                    Update::Requested(graph)
+                }
+                Err(reason) => Update::Waiting(SITE, reason),
+            },
             Some((step, reason)) = self.reasons.recv() => Update::Waiting(step, reason),
         }
     }
 
-    fn enter(&mut self, Stage { graph, access, metrics, awaits }: Stage) -> Loaded {
+    fn enter(&mut self, Stage { graph, blueprint, access, metrics, awaits }: Stage) -> Loaded {
+        self.blueprint = blueprint;
+        self.requested = Fuse::terminated();
         if access != self.access {
             self.cluster = access.cluster();
             self.access = access;

@@ -2,17 +2,19 @@
 
 use std::path::PathBuf;
 use std::rc::Rc;
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 
+use super::shortcut;
 use crate::api::Identity;
 use crate::api::machine::ThisMachine;
 use crate::cache::Cluster;
 use crate::clock::{self, Instant};
-use crate::config::{Config, Flags, Texts};
+use crate::config::{Config, Flags, Origins, Settings, Texts};
 use crate::graph::Reason;
 use crate::input::quiet::QuietFiles;
 use crate::input::{InputError, Place};
 use crate::manifests::Content;
+use crate::program::Program;
 use crate::template::Inputs;
 use crate::template::facts::{self, Facts};
 
@@ -26,6 +28,17 @@ pub struct Access {
 impl Access {
     pub fn cluster(&self) -> Rc<Cluster> {
         Cluster::new(ThisMachine::new(self.kubeconfig.as_deref(), self.identity.clone()))
+    }
+
+    /// For a person who may be away from the nodes.
+    pub fn cluster_of_reader(&self) -> Rc<Cluster> {
+        Cluster::new(ThisMachine::of_reader(self.kubeconfig.as_deref(), self.identity.clone()))
+    }
+
+    pub fn of(settings: &Settings, origins: &Origins) -> Self {
+        let given =
+            |name: &str| Identity { name: name.to_owned(), origin: origins.of(&["node_name"]).to_string() };
+        Self { kubeconfig: settings.kubeconfig.clone(), identity: settings.node_name.as_deref().map(given) }
     }
 }
 
@@ -51,6 +64,9 @@ pub struct Sources {
     pub config: Config,
     inputs: Arc<Inputs>,
     read_at: Instant,
+    text_digest: OnceLock<Option<String>>,
+    /// See [`crate::site::Files::noted_at`]. It outlives a rendering with other facts.
+    pub(super) noted_at: Arc<OnceLock<u64>>,
 }
 
 impl Sources {
@@ -71,7 +87,29 @@ impl Sources {
             return Err(Place::file(absent).error("it does not exist yet, and wait_for_files names it"));
         }
         let config = Config::load(&texts, flags)?;
-        Ok(Arc::new(Self { flags: flags.clone(), texts, inputs: Inputs::load(&config)?, config, read_at }))
+        Ok(Self::new(flags, texts, Inputs::load(&config)?, config, read_at))
+    }
+
+    pub fn new(
+        flags: &Flags,
+        texts: Texts,
+        inputs: Arc<Inputs>,
+        config: Config,
+        read_at: Instant,
+    ) -> Arc<Self> {
+        Arc::new(Self {
+            flags: flags.clone(),
+            texts,
+            config,
+            inputs,
+            read_at,
+            text_digest: OnceLock::new(),
+            noted_at: Arc::default(),
+        })
+    }
+
+    pub(super) fn text_digest(&self) -> Option<String> {
+        self.text_digest.get_or_init(|| shortcut::text_digest(&self.config, &self.inputs)).clone()
     }
 
     pub(super) fn read_again(&self) -> Result<Arc<Self>, InputError> {
@@ -79,10 +117,14 @@ impl Sources {
     }
 
     pub fn access(&self) -> Access {
-        let Config { settings, origins, .. } = &self.config;
-        let given =
-            |name: &str| Identity { name: name.to_owned(), origin: origins.of(&["node_name"]).to_string() };
-        Access { kubeconfig: settings.kubeconfig.clone(), identity: settings.node_name.as_deref().map(given) }
+        Access::of(&self.config.settings, &self.config.origins)
+    }
+
+    /// A machine that only pushes the files needs no Helm, so reading them does not check this.
+    pub(super) fn check_helm(&self) -> Result<(), InputError> {
+        let Some(name) = self.config.settings.helm.keys().next() else { return Ok(()) };
+        let origin = || self.config.origins.of(&[&format!("helm.{name}.chart"), &format!("helm.{name}")]);
+        Program::find("helm").map(drop).map_err(|cause| origin().error(cause))
     }
 
     /// It runs no program, so overlays that have not been built have no objects yet.

@@ -2,19 +2,25 @@
 
 use std::net::SocketAddr;
 use std::path::PathBuf;
+use std::rc::Rc;
 use std::sync::Arc;
 
+use super::blueprint::Blueprint;
+use super::shortcut;
 use super::sources::{Access, Sources, in_background, read_facts};
 use crate::cache::Cluster;
 use crate::config::{Flags, Texts};
 use crate::graph::Graph;
 use crate::input::InputError;
 use crate::manifests::{Content, Overlay};
+use crate::site::{Files, LoaderRequest, Readiness};
 use crate::steps;
 use crate::template::facts::Used;
 
 pub struct Stage {
     pub graph: Graph,
+    /// It is `None` while files are awaited.
+    pub blueprint: Option<Blueprint>,
     pub access: Access,
     pub metrics: Option<SocketAddr>,
     pub(super) awaits: Awaited,
@@ -36,39 +42,78 @@ pub(super) struct AwaitedFiles {
     pub kubeconfig: Option<PathBuf>,
 }
 
+enum First {
+    Stage(Box<Stage>),
+    /// Its manifests have not been parsed. The text is their digest.
+    Large(Arc<Sources>, String),
+}
+
 impl Stage {
     pub fn new(sources: &Arc<Sources>, content: Content) -> Result<Self, InputError> {
-        let fact_names = content.used_facts();
-        let awaits = if !content.unbuilt.is_empty() {
-            Awaited::Overlays(sources.clone(), content.unbuilt.clone())
-        } else if !fact_names.is_empty() {
-            Awaited::Facts(sources.clone(), content.facts_named(&fact_names))
-        } else {
-            Awaited::Nothing
+        let unbuilt = content.unbuilt.clone();
+        let blueprint = Blueprint::new(sources, content);
+        let files = &blueprint.files;
+        let awaits = match files.readiness {
+            Readiness::AwaitsOverlays => Awaited::Overlays(sources.clone(), unbuilt),
+            _ if files.fact_names.is_empty() => Awaited::Nothing,
+            _ => Awaited::Facts(sources.clone(), files.offer.facts.as_ref().map(|facts| facts.used.clone())),
         };
-        let graph = steps::build(&sources.config, content)?;
+        Self::of_blueprint(sources, blueprint, awaits)
+    }
+
+    fn of_blueprint(sources: &Sources, blueprint: Blueprint, awaits: Awaited) -> Result<Self, InputError> {
+        sources.check_helm()?;
+        let metrics = sources.config.settings.metrics.listen.0;
         Ok(Self {
-            graph,
+            graph: blueprint.graph()?,
+            blueprint: Some(blueprint),
             access: sources.access(),
-            metrics: sources.config.settings.metrics.listen.0,
+            metrics,
             awaits,
         })
     }
 
-    /// For the start of `run`. It asks no cluster and runs no program, so that neither can hold up the untaint.
-    pub(super) fn first(flags: Flags) -> Result<Self, InputError> {
+    /// For the start of `run`. It runs no program and hardly waits for the cluster, so that neither can hold up the untaint.
+    pub(super) async fn first(flags: Flags) -> Result<(Self, Rc<Cluster>), InputError> {
+        let (sources, text_digest) = match in_background(move || Self::first_unless_large(flags)).await? {
+            First::Stage(stage) => {
+                let cluster = stage.access.cluster();
+                return Ok((*stage, cluster));
+            }
+            First::Large(sources, text_digest) => (sources, text_digest),
+        };
+        let cluster = sources.access().cluster();
+        let Some(active) = shortcut::known_generation(&cluster, &text_digest).await else {
+            let stage = in_background(move || Self::new(&sources, sources.unbuilt_content(None)?)).await?;
+            return Ok((stage, cluster));
+        };
+        let blueprint = Blueprint::of_files(&sources, Files::of_site(active.site.clone()));
+        let mut stage = Self::of_blueprint(&sources, blueprint.clone(), Awaited::Nothing)?;
+        if let Ok((blueprint, graph)) = blueprint.fulfil(LoaderRequest::Run(Some(active.into()))).await {
+            stage.blueprint = Some(blueprint);
+            stage.graph = graph;
+        }
+        Ok((stage, cluster))
+    }
+
+    fn first_unless_large(flags: Flags) -> Result<First, InputError> {
         let texts = Texts::read(flags.config.as_deref());
         let early = texts.early_settings();
         let Some(paths) = early.wait_for_files.filter(|paths| !paths.is_empty()) else {
             let sources = Sources::read(&flags, || texts)?;
-            return Self::new(&sources, sources.unbuilt_content(None)?);
+            return Ok(match sources.text_digest() {
+                Some(text_digest) => First::Large(sources, text_digest),
+                None => First::Stage(Self::new(&sources, sources.unbuilt_content(None)?)?.into()),
+            });
         };
         let from_environment = std::env::var_os("NODESTRAP_KUBECONFIG").filter(|path| !path.is_empty());
         let kubeconfig =
             flags.kubeconfig.clone().or(from_environment.map(PathBuf::from)).or(early.kubeconfig);
         let access = Access { kubeconfig: kubeconfig.clone(), identity: None };
         let awaits = Awaited::Files(AwaitedFiles { paths, flags, texts, kubeconfig });
-        Ok(Self { graph: steps::awaiting_files()?, access, metrics: None, awaits })
+        Ok(First::Stage(
+            Self { graph: steps::awaiting_files()?, blueprint: None, access, metrics: None, awaits }.into(),
+        ))
     }
 
     /// For a reload or a plan. It renders with the cluster's facts at once, so that a fault shows before it is taken up.

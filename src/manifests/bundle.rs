@@ -1,66 +1,95 @@
-//! One step's manifests, with the digests by which a record knows them.
+//! One step's manifests, ready to be sent, with the digests by which the inventory knows them.
 
 use std::collections::BTreeMap;
 
 use serde::{Deserialize, Serialize};
+use serde_json::value::{RawValue, to_raw_value};
 use serde_json::{Value, json};
 
-use super::content::Manifests;
 use super::key::Key;
 use super::source::Manifest;
 use super::{ignore, strategic};
 use crate::api::resource::ObjectRef;
+use crate::api::schema::Type;
 use crate::api::wire::object::{Object, annotate, merge};
 use crate::api::wire::outline::APPLIED_ANNOTATION;
 use crate::change::apply_request::{ApplyRequest, Purpose};
 use crate::change::summary::Summary;
 use crate::config::field::{FieldPath, Ignore};
-use crate::input::text;
+use crate::input::secrecy::WordPicker;
+use crate::input::{Place, PublicWords, text};
 
+/// One object. It may be a Secret, so it has no `Debug`.
+#[derive(Serialize, Deserialize)]
+#[serde(rename_all = "camelCase", deny_unknown_fields)]
 pub struct Desired {
     pub key: Key,
-    pub manifest: Manifest,
-    /// Of the whole manifest, a Secret's data included. So it goes into the record alone.
+    pub api_version: String,
+    #[serde(skip, default = "Place::generation")]
+    pub place: Place,
+    /// As text, which takes a quarter of the memory. An unchanged object is never parsed.
+    manifest: Box<RawValue>,
+    /// Of the whole manifest, a Secret's data included. So it goes into Secrets alone.
     pub digest: String,
     /// The value of [`APPLIED_ANNOTATION`], without and with a namespace.
     marks: [String; 2],
     pub ignored: Vec<FieldPath>,
+    pub public_words: PublicWords,
+    /// The patches in it that restart workloads, each after the annotation that calls for that.
+    pub restarts: Vec<(String, Value)>,
 }
 
 /// A digest of what we own in an object, and its generation. Ownership alone does not show a keyed list
 /// that is reordered, an empty one that is removed or, on 1.18, the `scale` subresource.
-#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+#[derive(Debug, Clone, PartialEq, Hash, Serialize, Deserialize)]
 pub struct Stamp(pub String, pub u64);
 
-#[derive(Default)]
+#[derive(Default, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase", deny_unknown_fields)]
 pub struct Bundle {
     pub objects: BTreeMap<Key, Desired>,
-    /// Comments, line ends, file names and the order of objects are no part of it.
-    pub version: String,
     /// The lines of `ignore` that name an object which is not there.
     pub idle_ignores: Vec<String>,
 }
 
 impl Bundle {
     pub fn new(manifests: Vec<Manifest>, ignores: &[Ignore]) -> Self {
-        let objects = manifests.into_iter().map(|manifest| Desired::new(manifest, ignores));
+        let mut picker = WordPicker::default();
+        let objects = manifests.into_iter().map(|manifest| Desired::new(manifest, ignores, &mut picker));
         let objects: BTreeMap<_, _> = objects.map(|desired| (desired.key.clone(), desired)).collect();
-        // An agent that ignores less would undo what the others leave alone, so that is another version.
-        let lines =
-            objects.values().map(|desired| desired.digest.clone() + &text::join(&desired.ignored, " "));
         let is_idle = |ignore: &&Ignore| {
             ignore.is_scoped()
                 && !objects.keys().any(|key| ignore.applies_to(&key.kind, &key.namespace, &key.name))
         };
         let idle_ignores = ignores.iter().filter(is_idle).map(|ignore| ignore.line.clone()).collect();
-        Self { version: text::fingerprint(&text::join(lines, "\n")), objects, idle_ignores }
+        Self { objects, idle_ignores }
     }
 
-    pub fn of(Manifests { objects, mut recipe }: Manifests, ignores: &[Ignore]) -> Self {
-        let bundle = Self::new(objects, ignores);
-        ignores.iter().for_each(|ignore| recipe.add(&ignore.line));
-        if recipe.facts.is_empty() { bundle } else { Self { version: recipe.digest(), ..bundle } }
+    /// Comments, line ends, file names and the order of objects are no part of it.
+    pub fn digest(&self) -> String {
+        let lines =
+            self.objects.values().map(|desired| desired.digest.clone() + &text::join(&desired.ignored, " "));
+        text::fingerprint(&text::join(lines, "\n"))
     }
+
+    /// For an object that several steps have, each ignores what any does. Otherwise one would undo what another leaves alone.
+    pub fn share_ignores(bundles: &mut [Self]) {
+        let mut shared = BTreeMap::<Key, Vec<FieldPath>>::new();
+        for desired in bundles.iter().flat_map(|bundle| bundle.objects.values()) {
+            if !desired.ignored.is_empty() {
+                shared.entry(desired.key.clone()).or_default().extend(desired.ignored.iter().cloned());
+            }
+        }
+        for desired in bundles.iter_mut().flat_map(|bundle| bundle.objects.values_mut()) {
+            desired.ignored = sorted(shared.get(&desired.key).cloned().unwrap_or_default());
+        }
+    }
+}
+
+fn sorted(mut paths: Vec<FieldPath>) -> Vec<FieldPath> {
+    paths.sort_by_key(FieldPath::to_string);
+    paths.dedup();
+    paths
 }
 
 fn place(body: &mut Value, namespace: Option<&str>) {
@@ -81,7 +110,7 @@ fn remove_nulls(value: &mut Value) {
 }
 
 impl Desired {
-    fn new(mut manifest: Manifest, ignores: &[Ignore]) -> Self {
+    fn new(mut manifest: Manifest, ignores: &[Ignore], picker: &mut WordPicker) -> Self {
         let key = manifest.key();
         manifest.body.sort_all_objects();
         let mut metadata = json!({ "metadata": manifest.body.get("metadata") });
@@ -104,10 +133,19 @@ impl Desired {
             _ => fingerprint(Some(&manifest.namespace), None),
         };
         let ignores = ignores.iter().filter(|ignore| ignore.applies_to(&key.kind, &key.namespace, &key.name));
-        let mut ignored: Vec<_> = ignores.map(|ignore| ignore.path.clone()).collect();
-        ignored.sort_by_key(FieldPath::to_string);
-        ignored.dedup();
-        Self { key, manifest, digest, marks, ignored }
+        let ignored = sorted(ignores.map(|ignore| ignore.path.clone()).collect());
+        let Manifest { api_version, place, body, public_words, restarts, .. } = manifest;
+        let manifest = to_raw_value(&body).unwrap_or_default();
+        let public_words = picker.pick(&public_words, manifest.get());
+        Self { key, api_version, place, manifest, digest, marks, ignored, public_words, restarts }
+    }
+
+    pub fn manifest(&self) -> Value {
+        serde_json::from_str(self.manifest.get()).unwrap_or_default()
+    }
+
+    pub fn schema(&self) -> Option<Type> {
+        self.key.schema(&self.api_version)
     }
 
     pub fn mark(&self, address: &ObjectRef) -> &str {
@@ -117,16 +155,16 @@ impl Desired {
 
     /// What to send. An ignored field has the value that it has in `live`.
     fn body(&self, address: &ObjectRef, live: Option<&Object>) -> Value {
-        let mut body = self.manifest.body.clone();
+        let mut body = self.manifest();
         if self.key.is_custom() {
             remove_nulls(&mut body);
         }
-        place(&mut body, address.resource.namespaced.then_some(&self.manifest.namespace));
+        place(&mut body, address.resource.namespaced.then_some(&self.key.namespace));
         if let Some(live) = live {
             self.ignored.iter().for_each(|path| ignore::keep_live(&mut body, Some(&live.0), &path.0));
         }
         // A restart that is due stays so.
-        for (key, _) in &self.manifest.restarts {
+        for (key, _) in &self.restarts {
             if let Some(token) = live.and_then(|live| live.annotation(key)) {
                 annotate(&mut body, key, token);
             }
@@ -143,7 +181,7 @@ impl Desired {
     /// `live` is the object to update.
     pub fn request(&self, address: &ObjectRef, live: Option<&Object>, purpose: Purpose) -> ApplyRequest {
         let mut request = ApplyRequest::new(&self.body(address, live), live, purpose);
-        request.public_words = self.manifest.public_words.clone();
+        request.public_words = self.public_words.clone();
         request
     }
 
@@ -151,10 +189,10 @@ impl Desired {
     pub fn restarts_on_replacing(&self, live: &Object) -> BTreeMap<String, String> {
         let is_lacking = |patch: &Value| {
             let mut patched = live.0.clone();
-            strategic::merge(&mut patched, patch, self.manifest.schema()).is_err() || patched != live.0
+            strategic::merge(&mut patched, patch, self.schema()).is_err() || patched != live.0
         };
         let token = text::fingerprint(live.text("/metadata/uid"));
-        let lacking = self.manifest.restarts.iter().filter(|(_, patch)| is_lacking(patch));
+        let lacking = self.restarts.iter().filter(|(_, patch)| is_lacking(patch));
         lacking.map(|(key, _)| (key.clone(), token.clone())).collect()
     }
 
@@ -166,7 +204,7 @@ impl Desired {
     pub fn stamp(&self, summary: &Summary) -> Option<Stamp> {
         let ownership =
             text::fingerprint(&format!("{} {}", summary.stamp.as_ref()?, text::join(&self.ignored, " ")));
-        // An autoscaler would otherwise cost a dry run and a write to the record at each of its moves.
+        // An autoscaler would otherwise cost a dry run and a write to the inventory at each of its moves.
         let is_scaled_by_others = self.ignored.iter().any(|path| path.to_string() == "spec.replicas");
         Some(Stamp(ownership, summary.generation.filter(|_| !is_scaled_by_others).unwrap_or_default()))
     }
@@ -176,7 +214,6 @@ impl Desired {
 mod tests {
     use super::*;
     use crate::api::resource::ApiResource;
-    use crate::input::Place;
 
     /// Its mark and its version.
     fn secret(data: Value) -> (String, String) {
@@ -184,7 +221,7 @@ mod tests {
         let bundle = Bundle::new(vec![Manifest::new(&Place::named("a test"), body, "default").unwrap()], &[]);
         let mark =
             bundle.objects.values().next().unwrap().mark(&ApiResource::secrets().object("default", "s"));
-        (mark.into(), bundle.version)
+        (mark.into(), bundle.digest())
     }
 
     #[test]

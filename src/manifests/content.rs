@@ -10,12 +10,15 @@ use super::reader::{Documents, Reader};
 use super::recipe::Recipe;
 use super::release::Release;
 use super::source::{self, Manifest, OBJECT_LIMIT};
+use super::tolerations::Tolerations;
 use crate::api::refusal::public_path;
 use crate::config::{self, Config, StepName, Target};
 use crate::input::{Budget, InputError, Place, PublicWords, file};
 use crate::template::Inputs;
-use crate::template::facts::{Facts, Used};
+use crate::template::facts::Facts;
 
+/// Of the manifests in a folder.
+pub const EXTENSIONS: [&str; 3] = ["yaml", "yml", "json"];
 /// Each is compared with each other.
 const PATCH_LIMIT: usize = 100;
 
@@ -42,6 +45,20 @@ pub struct Content {
 
 impl Content {
     pub fn load(config: &Config, inputs: &Arc<Inputs>, facts: Option<&Facts>) -> Result<Self, InputError> {
+        Self::read(config, inputs, facts, true)
+    }
+
+    /// All but the apply steps' objects, which take the longest to read.
+    pub fn without_manifests(config: &Config, inputs: &Arc<Inputs>) -> Result<Self, InputError> {
+        Self::read(config, inputs, None, false)
+    }
+
+    fn read(
+        config: &Config,
+        inputs: &Arc<Inputs>,
+        facts: Option<&Facts>,
+        reads_manifests: bool,
+    ) -> Result<Self, InputError> {
         let Config { settings, origins, .. } = config;
         let keeps_recipes = settings.apply.values().any(|table| table.template)
             || !settings.patch.is_empty()
@@ -52,6 +69,7 @@ impl Content {
         for (name, table) in &settings.apply {
             let origin = |key| origins.of(&[&format!("apply.{name}.{key}")]);
             let manifests = match table.is_overlay() {
+                _ if table.remove || !reads_manifests => Manifests::default(),
                 true => content.read_overlay(&reader, table, &origin("kustomize"))?,
                 false => read(&reader, table, &origin("path"))?,
             };
@@ -77,7 +95,13 @@ impl Content {
         for (name, table) in &settings.helm {
             content.releases.insert(name.clone(), Release::read(&reader, name, table, config)?);
         }
-        content.check_removals(config, &applied, &patched).map(|()| content)
+        content.check_removals(config, &applied, &patched)?;
+        for table in settings.tolerate.values() {
+            let manifests =
+                content.applies.values_mut().map(|Manifests { objects, recipe }| (objects, recipe));
+            Tolerations::new(table).amend(manifests, content.patches.values_mut());
+        }
+        Ok(content)
     }
 
     fn read_overlay(
@@ -116,11 +140,6 @@ impl Content {
 
     pub fn used_facts(&self) -> BTreeSet<&'static str> {
         self.recipes().flat_map(|(_, recipe)| recipe.facts.clone()).collect()
-    }
-
-    /// These facts with their values. It is `None` if samples stood in for the facts.
-    pub fn facts_named(&self, names: &BTreeSet<&'static str>) -> Option<Used> {
-        self.facts.as_ref().map(|facts| Used::of(names.clone(), facts))
     }
 
     pub fn objects(&self) -> impl Iterator<Item = (&StepName, &Manifest)> {
@@ -254,8 +273,7 @@ fn read_files(reader: &Reader, table: &config::Apply, origin: &Place) -> Result<
     let path = &table.path;
     let fault = |error| origin.error(format!("{}: {error}", path.display()));
     let list = |extensions| reader.inputs.files.list(path, extensions).map_err(fault);
-    let files =
-        if table.template { list(&["yaml", "yml", "json", "j2"]) } else { list(&["yaml", "yml", "json"]) }?;
+    let files = if table.template { list(&["yaml", "yml", "json", "j2"]) } else { list(&EXTENSIONS) }?;
     let mut manifests = Manifests::default();
     manifests.recipe.add(table.namespace());
     for file in &files {

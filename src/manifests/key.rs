@@ -6,7 +6,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::api::resource::{ApiResource, ObjectRef};
 use crate::api::schema::Type;
-use crate::config::Target;
+use crate::config::{self, Target};
 
 /// The groups that Kubernetes serves itself, apart from those in [`SUFFIXED_GROUPS`].
 const PLAIN_GROUPS: [&str; 6] = ["", "apps", "autoscaling", "batch", "extensions", "policy"];
@@ -70,8 +70,8 @@ const LOOKED_UP_KINDS: [&str; 10] = [
     "ServiceCIDR",
 ];
 
-/// The same for every version of the type. A record has it as `GROUP/KIND/NAMESPACE/NAME`.
-#[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+/// The same for every version of the type. The inventory has it as `GROUP/KIND/NAMESPACE/NAME`.
+#[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 #[serde(into = "String", try_from = "String")]
 pub struct Key {
     pub group: String,
@@ -85,6 +85,16 @@ impl Key {
     pub fn of(ObjectRef { resource, namespace, name }: &ObjectRef) -> Self {
         let group = resource.group().into();
         Self { group, kind: resource.kind.clone(), namespace: namespace.clone(), name: name.clone() }
+    }
+
+    /// How the inventory knows a Helm release. The table is one of a site, which always names its release.
+    pub fn of_release(table: &config::Helm) -> Self {
+        let name = table.release("").into();
+        Self { group: "helm.sh".into(), kind: "Release".into(), namespace: table.namespace().into(), name }
+    }
+
+    pub fn is_release(&self) -> bool {
+        self.is("helm.sh", "Release")
     }
 
     pub fn is_global(&self) -> bool {

@@ -1,8 +1,9 @@
-//! What apply, patch and helm steps hold, their record in the cluster, and who may apply it.
+//! What apply, patch and helm steps hold, and what the inventory knows of each object.
 
 mod bundle;
 mod content;
 mod duplicates;
+mod entry;
 mod ignore;
 mod key;
 mod kustomize;
@@ -12,17 +13,16 @@ mod patch;
 pub mod patch_fields;
 mod reader;
 mod recipe;
-pub mod record;
 mod release;
 mod secret;
 mod source;
-pub mod standing;
 pub mod strategic;
+pub mod tolerations;
 
-pub use bundle::{Bundle, Desired};
-pub use content::{Content, Manifests};
+pub use bundle::{Bundle, Desired, Stamp};
+pub use content::{Content, EXTENSIONS, Manifests};
+pub use entry::{Adopted, Entries, Entry};
 pub use key::Key;
 pub use overlay::{BuildError, Overlay};
 pub use patch::Patch;
 pub use release::Release;
-pub use source::Manifest;

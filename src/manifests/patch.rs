@@ -1,5 +1,6 @@
 //! The content of a `[patch.NAME]`, and folding it into the manifest of an object that we apply.
 
+use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
 use super::reader::{Documents, Reader};
@@ -10,17 +11,21 @@ use super::{patch_fields, strategic};
 use crate::api::schema::Type;
 use crate::change::diff::RESTART;
 use crate::config::{self, Origins, Target};
+use crate::input::secrecy::WordPicker;
 use crate::input::{InputError, Place, PublicWords, text};
 use crate::scheduling::label::LabelKey;
 
 /// It may be for a Secret, so it has no `Debug`.
-#[derive(Clone)]
+#[derive(Clone, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase", deny_unknown_fields)]
 pub struct Patch {
+    #[serde(skip, default = "Place::generation")]
     pub place: Place,
     pub target: Target,
     /// Null if its template gave nothing.
     pub body: Value,
     pub public_words: PublicWords,
+    #[serde(skip)]
     pub recipe: Recipe,
     /// On the object it says that a restart is due, and on a pod template that it was made.
     pub restart_annotation: String,
@@ -56,6 +61,7 @@ impl Patch {
                 reader.file((&path.clone().unwrap_or_default(), &place), table.template, &mut recipe, take)?
             }
         };
+        let public_words = WordPicker::default().pick(&public_words, &body.to_string());
         let plain = Some(format!("{RESTART}{name}")).filter(|key| key.parse::<LabelKey>().is_ok());
         let restart_annotation = plain.unwrap_or_else(|| format!("{RESTART}{}", text::fingerprint(name)));
         Ok(Self {

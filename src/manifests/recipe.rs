@@ -1,5 +1,5 @@
-//! What a step was made from. If that includes the cluster's facts, its objects cannot give it its
-//! version: an old agent would render a version that nobody has seen as soon as a fact changed.
+//! What a step was made from: the facts that it used, and a digest that does not depend on their values. A record of
+//! format 1 knows the step by that digest.
 
 use std::collections::BTreeSet;
 

@@ -1,24 +1,25 @@
 //! The content of a `[helm.NAME]`: its chart and its values.
 
 use std::sync::Arc;
-use std::time::Duration;
 
-use serde_json::json;
+use serde::{Deserialize, Serialize};
+use serde_json::{Value, json};
 
 use super::reader::{Documents, Reader};
 use super::recipe::Recipe;
-use crate::api::machine;
 use crate::config::{Config, Helm};
-use crate::helm::{self, Chart, values};
-use crate::input::{InputError, PublicWords};
-use crate::program::Program;
+use crate::helm::{Chart, values};
+use crate::input::{InputError, PublicWords, text};
 use crate::template;
 
-/// Helm's own default.
-const TIMEOUT: Duration = Duration::from_secs(300);
-
+/// It holds the values, so it has no `Debug`.
+#[derive(Serialize, Deserialize)]
+#[serde(rename_all = "camelCase", deny_unknown_fields)]
 pub struct Release {
-    pub wanted: Arc<helm::Release>,
+    pub chart: Arc<Chart>,
+    pub values: Value,
+    pub values_as_yaml: String,
+    #[serde(skip)]
     pub recipe: Recipe,
 }
 
@@ -60,16 +61,12 @@ impl Release {
         let release = table.release(name);
         let namespace = table.namespace();
         recipe.add(&format!("{namespace}/{release} {}", chart.digest));
-        let wanted = helm::Release {
-            name: release.into(),
-            namespace: namespace.into(),
-            chart,
-            values_as_yaml: template::to_yaml(&merged).map_err(|cause| origin("values").error(cause))?,
-            values: merged,
-            timeout: table.timeout.map_or(TIMEOUT, |timeout| timeout.0),
-            helm: Program::find("helm").map_err(|cause| origin("chart").error(cause))?,
-            kubeconfig: machine::single_kubeconfig(config.settings.kubeconfig.as_deref()),
-        };
-        Ok(Self { wanted: wanted.into(), recipe })
+        let values_as_yaml = template::to_yaml(&merged).map_err(|cause| origin("values").error(cause))?;
+        Ok(Self { chart, values: merged, values_as_yaml, recipe })
+    }
+
+    /// It makes no difference how the values were spread over files.
+    pub fn digest(&self) -> String {
+        text::fingerprint(&format!("{} {}", self.chart.digest, self.values))
     }
 }

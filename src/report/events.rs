@@ -15,7 +15,7 @@ use crate::api::Error;
 use crate::api::resource::ApiResource;
 use crate::api::retry::{Backoff, Policy};
 use crate::cache::Cluster;
-use crate::change::{Change, Write};
+use crate::change::Change;
 use crate::clock::{self, Instant};
 use crate::input::text;
 use crate::random;
@@ -85,7 +85,7 @@ impl EventQueue {
             None => (&*own, super::log::describe(step, change)),
         };
         let now = Timestamp::try_from(clock::wall()).unwrap_or_default();
-        let trouble = matches!(&change.write, Write::Condition { condition, .. } if !condition.ready);
+
         // The name is fixed here, so that a retry after a lost reply makes no second Event.
         let name = format!("nodestrap.{:x}.{}", now.as_nanosecond(), text::fingerprint(&*own));
         let event = Event {
@@ -100,7 +100,7 @@ impl EventQueue {
             },
             reason: Some(change.reason.into()),
             message: Some(text::clip(&text::one_line(&message), MESSAGE_LIMIT)),
-            type_: Some(if trouble { "Warning" } else { "Normal" }.into()),
+            type_: Some(if change.is_alarming { "Warning" } else { "Normal" }.into()),
             source: Some(EventSource { component: Some("nodestrap".into()), host: Some(own.to_string()) }),
             first_timestamp: Some(Time(now)),
             last_timestamp: Some(Time(now)),

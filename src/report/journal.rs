@@ -36,6 +36,8 @@ pub enum Kind {
     Unreported,
     Stopping,
     CredentialsExpiring,
+    Outdated,
+    WentBack,
     Debug,
 }
 
@@ -57,6 +59,8 @@ impl Kind {
             Self::Unreported => ("fa00b580b8f3438da0baf3ae4a265266", Level::WARN),
             Self::Stopping => ("3814713eeef04a0bb5a0af5b6c0c6658", Level::DEBUG),
             Self::CredentialsExpiring => ("6b1f0c7de2a94f5c8d3e71a09b42c5e8", Level::WARN),
+            Self::Outdated => ("8e3f6a1c40d94b7fa2c5d9e07b61f4a3", Level::WARN),
+            Self::WentBack => ("27b9d4e5c8a04f13b6e0a7f2953c1d68", Level::WARN),
             Self::Debug => ("5d0c3e8a91b74f26a7e4c1f08b6d2e93", Level::TRACE),
         }
     }

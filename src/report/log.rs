@@ -5,9 +5,10 @@ use std::time::Duration;
 
 use super::journal::{self, Fields, Kind};
 use crate::api::retry::{Backoff, Policy};
-use crate::change::Change;
+use crate::change::{Change, Write};
 use crate::clock::{self, Instant};
 use crate::graph::{Progress, State, StepStatus};
+use crate::scheduling::node::SiteReport;
 
 /// A reason that keeps changing is logged at most this often.
 const MIN_REWORD_INTERVAL: Duration = Duration::from_secs(1);
@@ -29,6 +30,8 @@ pub struct Log {
     said: BTreeMap<String, LastEntry>,
     ready: bool,
     warned: Option<(String, Instant)>,
+    /// What was last said of being outdated.
+    outdated: Option<SiteReport>,
 }
 
 impl Log {
@@ -41,6 +44,13 @@ impl Log {
             let message = format!("warning: {warning}");
             journal::record(Kind::CredentialsExpiring, Fields { reason: warning, ..fields }, &message);
             self.warned = Some((warning.clone(), clock::now()));
+        }
+        if let Some(site) = progress.site.as_ref().filter(|&site| self.outdated.as_ref() != Some(site)) {
+            self.outdated = site.is_outdated().then(|| site.clone());
+            if site.is_outdated() {
+                let reason = &format!("the agent runs {site}");
+                journal::record(Kind::Outdated, Fields { reason, ..fields }, &format!("warning: {reason}"));
+            }
         }
         // Losing ready is told once there is a reason to give.
         let troubled =
@@ -103,7 +113,12 @@ pub fn describe(step: &str, change: &Change) -> String {
 
 pub fn changed(step: &str, change: &Change, own_node: &str) {
     let node = change.node_name().unwrap_or(own_node);
-    journal::record(Kind::Changed, Fields { step, node, reason: &change.summary }, &describe(step, change));
+    let goes_back = change.is_alarming && matches!(change.write, Write::Store { .. });
+    journal::record(
+        if goes_back { Kind::WentBack } else { Kind::Changed },
+        Fields { step, node, reason: &change.summary },
+        &describe(step, change),
+    );
 }
 
 #[cfg(test)]

@@ -56,9 +56,14 @@ impl Reporter {
     /// Before a graph runs.
     pub fn switch_to(&mut self, cluster: &Rc<Cluster>, graph: &Graph, listen: Option<SocketAddr>) {
         self.cluster = cluster.clone();
+        self.keep_steps(graph);
+        self.metrics.iter_mut().for_each(|metrics| metrics.listen_on(listen));
+    }
+
+    /// Forgets the counts of the steps that this graph lacks.
+    pub fn keep_steps(&mut self, graph: &Graph) {
         if let Some(metrics) = &mut self.metrics {
             metrics.keep_steps(&graph.specs().iter().map(|spec| spec.name.as_str()).collect());
-            metrics.listen_on(listen);
         }
     }
 

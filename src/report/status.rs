@@ -13,6 +13,7 @@ use serde::{Deserialize, Serialize};
 use super::journal::{self, Kind};
 use crate::clock::{self, Instant};
 use crate::graph::{Progress, State};
+use crate::scheduling::node::SiteReport;
 
 /// Beside the status file, with each step's withheld message. Only its owner may read it.
 const MESSAGES_FILE: &str = "messages.json";
@@ -29,6 +30,9 @@ pub struct Status {
     /// When the client certificate ends, in RFC 3339.
     #[serde(default)]
     pub credentials_expire: Option<String>,
+    /// The generation that the agent runs.
+    #[serde(default)]
+    pub site: Option<SiteReport>,
     pub steps: Vec<StepRow>,
 }
 
@@ -196,6 +200,7 @@ impl Publisher {
             node: progress.node.clone(),
             pid: Some(std::process::id()),
             credentials_expire: progress.credentials_expire.map(rfc3339),
+            site: progress.site.clone(),
             steps: rows.collect(),
         };
         self.path.parent().map(fs::create_dir_all).transpose()?;

@@ -4,12 +4,18 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::fmt;
 use std::time::SystemTime;
 
+use serde::{Deserialize, Serialize};
+
 use super::label::{LabelMap, ROLE_KEYS, is_dns_subdomain};
 use super::owned::{Claim, Owned};
 use super::taint::{Taint, TaintPattern};
 use super::{checked_string, replaced};
+use crate::input::text;
 
 pub const PAUSED: &str = "nodestrap/paused";
+/// It holds a [`SiteReport`] as JSON.
+pub const SITE_ANNOTATION: &str = "nodestrap/site";
+const MAX_OUTDATED_STEPS: usize = 100;
 /// The step whose claim records that a control-plane taint was removed from the node.
 pub const UNTAINT: &str = "untaint";
 
@@ -55,6 +61,44 @@ pub struct NodeCondition {
     pub message: String,
 }
 
+/// Which generation an agent runs. It is written to the Node together with the condition, which is about that generation.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub struct SiteReport {
+    pub generation: u64,
+    pub version: Option<String>,
+    pub origin: String,
+    /// The steps in which the machine's files differ from it. The machine is outdated if there are any.
+    pub outdated: Vec<String>,
+}
+
+impl SiteReport {
+    pub fn new(generation: u64, version: Option<String>, origin: String, mut outdated: Vec<String>) -> Self {
+        outdated.truncate(MAX_OUTDATED_STEPS);
+        Self { generation, version, origin, outdated }
+    }
+
+    pub fn is_outdated(&self) -> bool {
+        !self.outdated.is_empty()
+    }
+}
+
+/// Such as `generation 3 (version 1.2), from node cp-1`.
+impl fmt::Display for SiteReport {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "generation {}", self.generation)?;
+        self.version.iter().try_for_each(|version| write!(f, " (version {version})"))?;
+        write!(f, ", from {}", self.origin)?;
+        if self.is_outdated() {
+            write!(
+                f,
+                "; this machine is outdated, as its files differ in {}",
+                text::some_of(&self.outdated, ", ")
+            )?;
+        }
+        Ok(())
+    }
+}
+
 /// The Node condition `Ready`, while it is not True.
 #[derive(Debug, Clone, PartialEq)]
 pub struct Ailment {
@@ -86,6 +130,9 @@ pub struct Node {
     pub condition: Option<NodeCondition>,
     /// When the condition was last written, by the writer's clock.
     pub condition_time: Option<SystemTime>,
+    pub site: Option<Box<SiteReport>>,
+    /// As its kubelet reports it.
+    pub machine_id: Box<str>,
 }
 
 /// Why a node is not schedulable.
@@ -138,6 +185,19 @@ impl Node {
 
     pub fn is_bootstrapped(&self) -> bool {
         self.condition.as_ref().is_some_and(|condition| condition.ready)
+    }
+
+    /// Whether its agent has stored this report. An agent that runs no generation stores none.
+    pub fn reports(&self, site: Option<&SiteReport>) -> bool {
+        site.is_none() || self.site.as_deref() == site
+    }
+
+    pub fn is_ready_on(&self, generation: u64) -> bool {
+        self.is_bootstrapped() && self.is_on_generation(generation)
+    }
+
+    pub fn is_on_generation(&self, number: u64) -> bool {
+        self.site.as_ref().is_some_and(|site| site.generation == number)
     }
 
     /// The condition for this node as it is. `untaints` is whether its agent keeps it untainted.

@@ -6,25 +6,25 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use super::api::API;
-use super::apply_step::ApplySteps;
-use super::inventory::record_unreadable;
 use super::lookup::{TypeLookup, type_not_served};
+use super::site_steps::SiteSteps;
 use crate::api::resource::ObjectRef;
 use crate::api::wire::object::Object;
 use crate::change::{Change, Write};
-use crate::config::{Settings, Target};
+use crate::config::Target;
 use crate::graph::{Assessment, Context, Reader, Reason, ReasonKind, Step, StepSpec, Trigger};
 use crate::input::text;
 use crate::manifests::Key;
-use crate::manifests::record::{self, Stored};
+use crate::site::SiteStep;
 
 /// No watch tells of a new type.
 const DISCOVERY_INTERVAL: Duration = Duration::from_secs(60);
 
-pub fn steps(settings: &Settings, applies: &ApplySteps) -> impl Iterator<Item = StepSpec> {
-    settings.absent.iter().filter_map(|(name, table)| {
-        let step = Absent::new(Target::new(table.resource.as_ref(), table.namespace.as_deref())?, applies);
-        let spec = StepSpec::new(&format!("absent.{name}"), &[API], step);
+pub fn steps(shared: &SiteSteps) -> impl Iterator<Item = StepSpec> {
+    shared.site.absent.iter().filter_map(|(name, SiteStep { table, .. })| {
+        let step =
+            Absent::new(Target::new(table.resource.as_ref(), table.namespace.as_deref())?, &shared.keys);
+        let spec = shared.fenced(&format!("absent.{name}"), &[API], step);
         Some(spec.placed(&table.after, table.optional))
     })
 }
@@ -33,7 +33,7 @@ pub fn steps(settings: &Settings, applies: &ApplySteps) -> impl Iterator<Item = 
 pub struct Absent {
     target: Target,
     kind: TypeLookup,
-    /// The objects of this agent's apply steps, which may not be in a record yet.
+    /// The objects of the site's apply steps.
     configured: Arc<BTreeSet<Key>>,
 }
 
@@ -42,8 +42,10 @@ pub enum Observed {
     NoSuchType,
     /// The object does not exist.
     Gone(ObjectRef),
-    /// `records` are those of the apply steps, which may hold the object.
-    Live { address: ObjectRef, live: Rc<Object>, records: Vec<Rc<Stored>> },
+    Live {
+        address: ObjectRef,
+        live: Rc<Object>,
+    },
 }
 
 impl Step for Absent {
@@ -62,10 +64,7 @@ impl Step for Absent {
         let Some(live) = found.inspect_err(|error| self.kind.forget_if_gone(error))?.pop() else {
             return Ok(Observed::Gone(address));
         };
-        // An agent records an object before it creates it, so the records are listed after the object is read.
-        let records =
-            if live.is_terminating() { Vec::new() } else { reader.list(&record::all(), true).await? };
-        Ok(Observed::Live { address, live, records })
+        Ok(Observed::Live { address, live })
     }
 
     fn assess(&mut self, observed: Observed, context: &Context) -> Assessment {
@@ -76,8 +75,8 @@ impl Step for Absent {
                 Assessment { recheck_before_ready: true, ..holds }
             }
             Observed::Gone(address) => Assessment::holds(format!("{address} does not exist")),
-            Observed::Live { address, live, .. } if live.is_terminating() => not_gone(&address, &live).into(),
-            Observed::Live { address, live, records } => match self.find_holder(&address, &live, &records) {
+            Observed::Live { address, live } if live.is_terminating() => not_gone(&address, &live).into(),
+            Observed::Live { address, live } => match self.find_holder(&address, &live) {
                 Some(reason) => reason.into(),
                 None => {
                     let holds = Assessment::holds(format!("{address} does not exist"));
@@ -96,39 +95,27 @@ impl Step for Absent {
 }
 
 impl Absent {
-    pub fn new(target: Target, applies: &ApplySteps) -> Self {
-        Self { kind: TypeLookup::new(&target.resource), target, configured: applies.keys.clone() }
+    pub fn new(target: Target, configured: &Arc<BTreeSet<Key>>) -> Self {
+        Self { kind: TypeLookup::new(&target.resource), target, configured: configured.clone() }
     }
 
     /// The reason not to delete the object, if an apply step holds it or something that would go with it.
-    fn find_holder(&self, address: &ObjectRef, live: &Object, records: &[Rc<Stored>]) -> Option<Reason> {
+    fn find_holder(&self, address: &ObjectRef, live: &Object) -> Option<Reason> {
         let own = Key::of(address);
         let goes_with_it = |key: &&Key| {
             key.is_at(address)
                 || (own.is("", "Namespace") && key.namespace == own.name && !key.is_global())
                 || (own.is_definition() && key.is(live.text("/spec/group"), live.text("/spec/names/kind")))
         };
-        let in_record = |stored: &Rc<Stored>| match &stored.record {
-            Err(cause) => Some(record_unreadable(&record::named(&stored.name), cause)),
-            Ok(record) => {
-                let mut desired =
-                    record.objects.iter().filter(|(_, entry)| entry.is_desired()).map(|(key, _)| key);
-                let held = desired.find(goes_with_it)?;
-                Some(object_held(address, &format!("the record {}", stored.name), held))
-            }
-        };
-        let in_files =
-            || Some(object_held(address, "an apply step", self.configured.iter().find(goes_with_it)?));
-        records.iter().find_map(in_record).or_else(in_files)
+        Some(object_held(address, self.configured.iter().find(goes_with_it)?))
     }
 }
 
-fn object_held(object: &ObjectRef, holder: &str, held: &Key) -> Reason {
+fn object_held(object: &ObjectRef, held: &Key) -> Reason {
     let held = if held.is_at(object) { "it".into() } else { format!("{held}, which would go with it") };
-    let remedy =
-        "take it out of that step's manifests, or delete the record of a step that no node has any more";
+    let remedy = "take it out of that step's manifests";
     ReasonKind::Blocked
-        .reason("object-held", format!("{object} is not deleted, as {holder} holds {held}"), remedy)
+        .reason("object-held", format!("{object} is not deleted, as an apply step holds {held}"), remedy)
         .about([object])
 }
 

@@ -8,17 +8,24 @@ use crate::graph::{
     Assessment, Context, Rate, RateLimiter, Reader, Reason, STILL_CHANGING, State, Step, StepStatus,
 };
 use crate::input::text;
-use crate::scheduling::node::{Node, NodeCondition};
+use crate::scheduling::node::{Node, NodeCondition, SiteReport};
 
 /// How often a new root cause is written while the step and its state stay the same.
 const REWORDINGS: Rate = Rate { burst: 5, interval: Duration::from_secs(60), refills_at_once: false };
 const MAX_MESSAGE_LENGTH: usize = 900;
 
-#[derive(Clone, Default)]
+#[derive(Clone)]
 pub struct NotReadyCondition {
+    site: Option<SiteReport>,
     /// Whether the condition had a root cause when it was last seen to be up to date.
     had_root_cause: bool,
     rewordings: Option<RateLimiter>,
+}
+
+impl NotReadyCondition {
+    pub fn new(site: Option<SiteReport>) -> Self {
+        Self { site, had_root_cause: false, rewordings: None }
+    }
 }
 
 impl Step for NotReadyCondition {
@@ -39,6 +46,7 @@ impl Step for NotReadyCondition {
         let message = text::clip(&format!("{step}{}", holdup.reason), MAX_MESSAGE_LENGTH);
         let names_this_holdup = |stored: &&NodeCondition| {
             !stored.ready
+                && self.site.as_ref().is_none_or(|site| node.is_on_generation(site.generation))
                 && stored.reason == reason
                 && stored.message.strip_prefix(&step).is_some_and(|why| !why.starts_with(STILL_CHANGING))
         };
@@ -59,6 +67,6 @@ impl Step for NotReadyCondition {
             self.rewordings = Some(REWORDINGS.count(self.rewordings, context.now));
         }
         let condition = NodeCondition { ready: false, reason: reason.into(), message };
-        Assessment::changing([Change::condition(&node, condition)])
+        Assessment::changing([Change::condition(&node, condition, self.site.clone())])
     }
 }

@@ -1,19 +1,16 @@
 //! `facts`: the templates have been rendered with what kubeadm's ConfigMap says now.
 //!
-//! This step only checks. While it does not hold, no manifest is written, and the loader renders them anew.
+//! This step only checks. While it does not hold, the files make no generation, and the loader renders them anew.
 
 use std::rc::Rc;
-use std::time::Duration;
 
 use super::placeholder::rendering;
 use crate::api::wire::object::Object;
-use crate::clock;
 use crate::graph::{Assessment, Context, Reader, Reason, ReasonKind, Step};
 use crate::input::{InputError, text};
 use crate::template::facts::{self, Used};
 
 pub const FACTS: &str = "facts";
-const RECHECK_INTERVAL: Duration = Duration::from_secs(5);
 
 /// It has the facts that the templates used, or `None` if they were rendered with samples.
 #[derive(Clone)]
@@ -48,19 +45,4 @@ fn describe(Used(used): &Used) -> String {
     let facts =
         used.iter().map(|(name, value)| format!("{name} is {}", value.as_deref().unwrap_or("not set")));
     text::join(facts, ", ")
-}
-
-/// Fails if a direct read shows other facts.
-pub async fn confirm(reader: &Reader, used: &Used) -> Result<(), Reason> {
-    if used.0.is_empty() {
-        return Ok(());
-    }
-    let configmap = reader.read(&facts::address()).await?;
-    if configmap.is_none_or(|configmap| facts::read(&configmap).is_ok_and(|facts| used.are_among(&facts))) {
-        return Ok(());
-    }
-    // The loader starts only once the watch has them too.
-    let mut reason = rendering().until(clock::now() + RECHECK_INTERVAL);
-    reason.kind = ReasonKind::Settling;
-    Err(reason)
 }

@@ -10,6 +10,7 @@ mod causes;
 mod claims;
 mod condition;
 mod facts;
+mod fence;
 mod helm;
 mod idle;
 mod infra;
@@ -19,12 +20,14 @@ mod machinesets;
 mod node;
 mod openshift;
 mod ordering;
+mod orphans;
 mod patch;
 mod placeholder;
 mod prune;
 mod ready;
 mod rule;
-mod standby;
+mod site;
+mod site_steps;
 #[cfg(test)]
 #[path = "../../tests/decisions/mod.rs"]
 mod tables;
@@ -33,21 +36,23 @@ mod untaint;
 mod verify;
 mod wait;
 
+use std::collections::BTreeSet;
 use std::sync::Arc;
 
 pub use facts::{FACTS, render_failed};
 pub use node::NODE;
+pub use orphans::ORPHANS;
 pub use placeholder::rendering;
-pub use tolerate::steps as tolerations;
+pub use site::{FIRST_GENERATION, SITE};
 
-use crate::config::Config;
-use crate::graph::{Graph, GraphError, StepSpec};
+use crate::config::{Config, Settings};
+use crate::graph::{Graph, GraphError, Role, StepSpec};
 use crate::input::{InputError, Place};
-use crate::manifests::Content;
+use crate::site::{Active, Files, Readiness, Site};
 use api::API;
-use apply_step::ApplySteps;
 use idle::Idle;
 use placeholder::Placeholder;
+use site_steps::SiteSteps;
 
 pub const FILES: &str = "files";
 pub const OVERLAYS: &str = "overlays";
@@ -59,74 +64,104 @@ pub fn awaiting_files() -> Result<Graph, InputError> {
         .map_err(|error| Place::named("wait_for_files").error(error))
 }
 
-pub fn build(config: &Config, mut content: Content) -> Result<Graph, InputError> {
+/// The machine's steps, and those of the generation that it runs. Until it runs one, placeholders stand in for the
+/// steps of its own files.
+pub fn build(config: &Config, files: &Files, running: Option<&Active>) -> Result<Graph, InputError> {
     let settings = &config.settings;
     let rules = Arc::new(settings.rules());
     let has_seen_taint = Arc::default();
-    let mut specs = vec![
-        StepSpec::new(API, &[], api::Api),
-        StepSpec::new(NODE, &[API], node::OwnNode),
-        StepSpec::new("untaint", &[NODE], untaint::Untaint::new(settings, &has_seen_taint)),
-        StepSpec::new("verify", &["untaint"], verify::Verify::new(settings, &has_seen_taint)),
-        StepSpec::new("infra", &["verify"], infra::Infra::new(settings, &rules)),
-        StepSpec::new("prune", &[NODE], prune::Prune::new(&rules)),
-    ];
-    specs.extend(rule::steps(settings, &rules));
+    let lasting = |spec| StepSpec::lasting(spec, "");
+    let mut specs = Vec::from(
+        [
+            StepSpec::new(API, &[], api::Api),
+            StepSpec::new(NODE, &[API], node::OwnNode),
+            StepSpec::new("untaint", &[NODE], untaint::Untaint::new(settings, &has_seen_taint)),
+            StepSpec::new("verify", &["untaint"], verify::Verify::new(settings, &has_seen_taint)),
+            StepSpec::new("infra", &["verify"], infra::Infra::new(settings, &rules)),
+            StepSpec::new("prune", &[NODE], prune::Prune::new(&rules)),
+        ]
+        .map(lasting),
+    );
+    specs.extend(rule::steps(settings, &rules).map(lasting));
 
-    let holders_of_waits = ordering::holders_of_waits(settings, &content);
-    let first_writer = loading_step(&content);
-    let tolerations = tolerate::steps(settings, &mut content);
-    let applies = ApplySteps::take_from(settings, &mut content);
-    let mut writers = apply::steps(settings, &applies);
-    writers.extend(patch::steps(settings, &content, &applies));
-    writers.extend(helm::steps(settings, &content));
-    writers.extend(absent::steps(settings, &applies));
-    writers.extend(tolerations);
-    specs.extend(match first_writer {
-        Some(first) => behind(first, content.unbuilt.is_empty() && content.facts.is_some(), writers),
-        None => writers,
+    let sites = [Some(&files.site), running.map(|active| &active.site)];
+    let mut optional_flags =
+        sites.into_iter().flatten().flat_map(|site| site.steps()).map(|(.., optional)| optional);
+    let is_optional = !files.offer.is_idle && optional_flags.all(|optional| optional);
+    specs.extend(loading_step(files).map(|spec| lasting(spec.placed(&[], is_optional))));
+    specs.push(site::step(files, running).placed(&[], is_optional));
+    specs.extend(match running {
+        Some(active) => steps_of_generation(config, active),
+        None => {
+            steps_of_site(config, &SiteSteps::of_files(&files.site)).into_iter().map(placeholder).collect()
+        }
     });
 
-    let order = ordering::StepOrder::of(config, &specs);
-    specs.extend(wait::steps(settings, &content, &applies, holders_of_waits, &order));
-    specs.extend(machinesets::step(settings));
-    for (name, after) in &config.disabled {
+    specs.extend(machinesets::step(settings).map(lasting));
+    let site = running.map_or(&files.site, |active| &active.site);
+    for (name, after) in machine_disabled(config).chain(&site.disabled) {
         specs.push(StepSpec::new(name, &[], Idle("disabled")).placed(after, true));
     }
-    let needed = Vec::from_iter(specs.iter().filter(|spec| !spec.optional).map(|spec| spec.name.as_str()));
-    specs.push(StepSpec::new(READY, &needed, ready::Ready::new(settings)));
-    if !settings.nodes.is_empty() {
-        specs.push(StepSpec::new("claims", &[NODE], claims::Claims(rules)).placed(&[], true));
+    if running.is_some() {
+        drop_unknown_dependencies(&mut specs);
     }
-    let graph = Graph::new(specs).map_err(|error| locate(error, config))?;
-    Ok(graph.with_reporter(StepSpec::new(READY, &[], condition::NotReadyCondition::default())))
+
+    let report = running.map(|active| files.report(active));
+    let needed = Vec::from_iter(specs.iter().filter(|spec| !spec.optional).map(|spec| spec.name.as_str()));
+    specs.push(StepSpec::new(READY, &needed, ready::Ready::new(settings, report.clone())));
+    if !settings.nodes.is_empty() {
+        specs.push(lasting(StepSpec::new("claims", &[NODE], claims::Claims(rules)).placed(&[], true)));
+    }
+    let mut graph = Graph::new(specs).map_err(|error| locate(error, config))?;
+    graph.site.clone_from(&report);
+    Ok(graph.with_reporter(StepSpec::new(READY, &[], condition::NotReadyCondition::new(report))))
 }
 
-/// The step that shows the wait for Kustomize or for the cluster's facts, if the content needs either.
-fn loading_step(content: &Content) -> Option<StepSpec> {
-    if !content.unbuilt.is_empty() {
+fn machine_disabled(config: &Config) -> impl Iterator<Item = (&String, &Vec<String>)> {
+    config.disabled.iter().filter(|(name, _)| !Site::is_its_step(name)).map(|(name, after)| (name, after))
+}
+
+/// The step that shows the wait for Kustomize or for the cluster's facts, if the files need either.
+fn loading_step(files: &Files) -> Option<StepSpec> {
+    if files.readiness == Readiness::AwaitsOverlays {
         return Some(StepSpec::new(OVERLAYS, &[], Placeholder));
     }
-    let names = content.used_facts();
-    let step = facts::ClusterFacts(content.facts_named(&names));
-    (!names.is_empty()).then(|| StepSpec::new(FACTS, &[API], step))
+    let step = facts::ClusterFacts(files.offer.facts.as_ref().map(|facts| facts.used.clone()));
+    (!files.fact_names.is_empty()).then(|| StepSpec::new(FACTS, &[API], step))
 }
 
-/// Each of the `writers` depends on what the others hold, so all of them wait for `first`. Until the content is
-/// final, placeholders stand in for them, so that nothing made from samples can be sent.
-fn behind(first: StepSpec, is_final: bool, writers: Vec<StepSpec>) -> Vec<StepSpec> {
-    let first_name = [first.name.clone()];
-    let mut specs = vec![first.placed(&[], writers.iter().all(|spec| spec.optional))];
-    for writer in writers {
-        let optional = writer.optional;
-        let spec = if is_final {
-            writer
-        } else {
-            StepSpec::new(&writer.name, &[], Placeholder).placed(&writer.after, optional)
-        };
-        specs.push(spec.placed(&first_name, optional));
-    }
-    specs
+fn steps_of_site(config: &Config, shared: &SiteSteps) -> Vec<StepSpec> {
+    let settings: &Settings = &config.settings;
+    let mut order = ordering::StepOrder::of_tables(settings, &shared.site);
+    let mut writers = apply::steps(shared);
+    writers.extend(patch::steps(shared));
+    writers.extend(helm::steps(shared, settings));
+    writers.extend(absent::steps(shared));
+    writers.extend(tolerate::steps(shared, &order));
+    writers.iter().for_each(|spec| order.add(&spec.name, &spec.after));
+    machine_disabled(config).chain(&shared.site.disabled).for_each(|(name, after)| order.add(name, after));
+    writers.extend(wait::steps(shared, &settings.untaint, &order));
+    writers
+}
+
+/// They do not wait for `site`, so the agent keeps its generation while that step is blocked.
+fn steps_of_generation(config: &Config, active: &Active) -> Vec<StepSpec> {
+    let shared = SiteSteps::of_generation(active);
+    let key = format!("{} {}", active.generation.number, active.generation.digest);
+    let mut specs = steps_of_site(config, &shared);
+    specs.push(orphans::step(&shared));
+    specs.iter_mut().for_each(|spec| spec.needs_every_right = spec.role != Role::Chore);
+    specs.into_iter().map(|spec| spec.lasting(&key)).collect()
+}
+
+fn placeholder(spec: StepSpec) -> StepSpec {
+    StepSpec::new(&spec.name, &[SITE], Placeholder).placed(&spec.after, spec.optional)
+}
+
+/// The generation may be from other files. Its steps can name a node rule that this machine lacks, and the reverse.
+fn drop_unknown_dependencies(specs: &mut [StepSpec]) {
+    let known = BTreeSet::from_iter(specs.iter().map(|spec| spec.name.clone()));
+    specs.iter_mut().for_each(|spec| spec.after.retain(|name| known.contains(name)));
 }
 
 /// Finds the `after` that the error is about.

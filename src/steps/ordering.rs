@@ -6,10 +6,10 @@ use petgraph::algo::has_path_connecting;
 use petgraph::graphmap::DiGraphMap;
 
 use crate::api::schema::Type;
-use crate::config::{self, Config, ResourceName, Settings, Target};
-use crate::graph::StepSpec;
-use crate::manifests::{Content, Key, Manifest};
+use crate::config::{self, ResourceName, Settings, Target};
+use crate::manifests::{Desired, Key};
 use crate::scheduling::label::LabelMap;
+use crate::site::{Site, SiteStep};
 
 /// Which steps come after which, so far.
 #[derive(Default)]
@@ -20,18 +20,13 @@ pub struct StepOrder {
 }
 
 impl StepOrder {
-    /// By the tables' own `after`.
-    pub fn of_tables(settings: &Settings) -> Self {
+    /// By the `after` of the machine's tables, and of the site's.
+    pub fn of_tables(settings: &Settings, site: &Site) -> Self {
         let mut order = Self::default();
-        settings.step_tables().for_each(|(step, after)| order.add(&step, after));
-        order
-    }
-
-    /// That, with the disabled tables and with the dependencies that we have given these steps.
-    pub fn of(config: &Config, specs: &[StepSpec]) -> Self {
-        let mut order = Self::of_tables(&config.settings);
-        specs.iter().for_each(|spec| order.add(&spec.name, &spec.after));
-        config.disabled.iter().for_each(|(name, after)| order.add(name, after));
+        let of_machine = settings.step_tables().filter(|(step, _)| !Site::is_its_step(step));
+        of_machine
+            .chain(site.steps().map(|(step, after, _)| (step, after)))
+            .for_each(|(step, after)| order.add(&step, after));
         order
     }
 
@@ -40,7 +35,7 @@ impl StepOrder {
         self.edges.add_node(*self.numbers.entry(step.into()).or_insert(next))
     }
 
-    fn add(&mut self, step: &str, after: &[String]) {
+    pub fn add(&mut self, step: &str, after: &[String]) {
         for earlier in after {
             let [step, earlier] = [step, earlier].map(|name| self.number(name));
             self.edges.add_edge(step, earlier, ());
@@ -55,45 +50,48 @@ impl StepOrder {
 }
 
 /// For each `[wait.NAME]` by its step, the apply, patch and tolerate steps that change what it waits for.
-pub fn holders_of_waits(settings: &Settings, content: &Content) -> BTreeMap<String, BTreeSet<String>> {
+pub fn holders_of_waits(site: &Site) -> BTreeMap<String, BTreeSet<String>> {
     let mut by_name = BTreeMap::<_, Vec<_>>::new();
-    for (step, manifest) in content.objects().filter(|_| !settings.wait.is_empty()) {
-        by_name.entry(manifest.name.as_str()).or_default().push((step, manifest));
+    for (step, desired) in site.objects().filter(|_| !site.wait.is_empty()) {
+        by_name.entry(desired.key.name.as_str()).or_default().push((step, desired));
     }
-    let patched = patched_objects(settings);
+    let patched = patched_objects(site);
     let holders = |wait: &config::Wait| {
         let resource = wait.resource.as_ref()?;
         let mut holders = BTreeSet::new();
         if let Some(target) = Target::new(Some(resource), wait.namespace.as_deref()) {
             let namesakes = by_name.get(target.name.as_str()).into_iter().flatten();
-            let applied = namesakes.filter(|(_, manifest)| may_name(&target, &manifest.key()));
+            let applied = namesakes.filter(|(_, desired)| may_name(&target, &desired.key));
             holders.extend(applied.map(|(step, _)| format!("apply.{step}")));
             let namesakes = patched.get(&target.name).into_iter().flatten();
             holders
                 .extend(namesakes.filter(|(_, other)| other.is_same(&target)).map(|(step, _)| step.clone()));
         } else {
-            let applied = content.objects().filter(|(_, manifest)| selects(wait, resource, manifest));
+            let applied = site.objects().filter(|(_, desired)| selects(wait, resource, desired));
             holders.extend(applied.map(|(step, _)| format!("apply.{step}")));
         }
         Some(holders)
     };
-    settings.wait.iter().filter_map(|(name, wait)| Some((format!("wait.{name}"), holders(wait)?))).collect()
+    site.wait
+        .iter()
+        .filter_map(|(name, wait)| Some((format!("wait.{name}"), holders(&wait.table)?)))
+        .collect()
 }
 
 /// By name: each object that a patch changes or restarts, or that gets tolerations, with that step.
-fn patched_objects(settings: &Settings) -> BTreeMap<String, Vec<(String, Target)>> {
+fn patched_objects(site: &Site) -> BTreeMap<String, Vec<(String, Target)>> {
     let mut patched = BTreeMap::<_, Vec<_>>::new();
     let mut add = |step: String, resource: &ResourceName, namespace: Option<&str>| {
         if let Some(target) = Target::new(Some(resource), namespace) {
             patched.entry(target.name.clone()).or_default().push((step, target));
         }
     };
-    for (name, patch) in &settings.patch {
+    for (name, SiteStep { table: patch, .. }) in &site.patch {
         for resource in patch.resource.iter().chain(&patch.restart) {
             add(format!("patch.{name}"), resource, patch.namespace.as_deref());
         }
     }
-    for (name, table) in &settings.tolerate {
+    for (name, SiteStep { table, .. }) in &site.tolerate {
         let daemonset =
             ResourceName { kind: "daemonset".into(), name: table.daemonset.as_deref().map(Into::into) };
         add(format!("tolerate.{name}"), &daemonset, table.namespace.as_deref());
@@ -112,15 +110,19 @@ fn may_name(target: &Target, key: &Key) -> bool {
 }
 
 /// Whether a wait without a name covers the object, or its pods.
-fn selects(wait: &config::Wait, resource: &ResourceName, manifest: &Manifest) -> bool {
-    if manifest.namespace != wait.namespace.as_deref().unwrap_or("default") && !manifest.key().is_global() {
+fn selects(wait: &config::Wait, resource: &ResourceName, desired: &Desired) -> bool {
+    let key = &desired.key;
+    if key.namespace != wait.namespace.as_deref().unwrap_or("default") && !key.is_global() {
         return false;
     }
-    let metadata = match resource.is_kind(&manifest.kind) {
-        true => manifest.body.get("metadata"),
-        false => manifest.body.pointer("/spec/template/metadata").filter(|_| resource.is_kind("Pod")),
+    let pointer = if resource.is_kind(&key.kind) {
+        "/metadata"
+    } else if resource.is_kind("Pod") && !key.is_global() {
+        "/spec/template/metadata"
+    } else {
+        return false;
     };
-    metadata.is_some_and(|metadata| {
+    desired.manifest().pointer(pointer).is_some_and(|metadata| {
         let labels = metadata.get("labels").and_then(|labels| serde_json::from_value(labels.clone()).ok());
         let labels: LabelMap = labels.unwrap_or_default();
         wait.selector.as_ref().is_none_or(|selector| selector.matches(&labels))

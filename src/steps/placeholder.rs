@@ -1,4 +1,5 @@
-//! `files` and `overlays`: they show what the loader waits for. They never hold, as the loader replaces the graph.
+//! Steps that show what the loader waits for, or that stand in for those of a generation.
+//! They never hold, as the loader replaces the graph.
 
 use crate::graph::{Assessment, Context, Reader, Reason, ReasonKind, Role, Step};
 

@@ -2,12 +2,13 @@
 
 use std::rc::Rc;
 
-use crate::change::Change;
+use crate::change::{Change, Outcome};
+use crate::clock::Instant;
 use crate::config::{NodeRule, Settings, Untaint};
-use crate::graph::{Assessment, Context, Reader, Reason, Role, Step, Trigger};
+use crate::graph::{Assessment, Context, Reader, Reason, Role, Step, Trigger, WriteResult};
 use crate::input::text;
 use crate::scheduling::label::Labels;
-use crate::scheduling::node::{Node, PAUSED};
+use crate::scheduling::node::{Node, PAUSED, SiteReport};
 use crate::scheduling::taint::Taint;
 
 #[derive(Clone)]
@@ -15,13 +16,18 @@ pub struct Ready {
     infra_labels: Option<Labels>,
     rules_reach_others: bool,
     untaint: Untaint,
+    site: Option<SiteReport>,
+    /// The Node has had our report. Another process on this machine may have other files, and is not fought with.
+    has_reported: bool,
 }
 
 impl Ready {
-    pub fn new(settings: &Settings) -> Self {
+    pub fn new(settings: &Settings, site: Option<SiteReport>) -> Self {
         let reaches_others = |rule: &NodeRule| rule.names.is_some() || rule.selector.is_some();
         Self {
             untaint: settings.untaint.clone(),
+            site,
+            has_reported: false,
             infra_labels: settings.infra.enabled.then(|| settings.infra.labels.clone()),
             rules_reach_others: settings.nodes.values().any(reaches_others),
         }
@@ -30,14 +36,22 @@ impl Ready {
     /// A control plane that has been made a dedicated one must say so, or `fleet` would take its taint for a fault.
     fn needs_condition(&self, node: &Node) -> bool {
         let is_meant = |taint: &Taint| !(self.untaint.covers(&node.name) && self.untaint.removes(&taint.key));
-        !node.is_bootstrapped() || (!node.paused && node.returned_taint().is_some_and(is_meant))
+        let is_stale = node.returned_taint().is_some_and(is_meant) || !self.is_reported_on(node);
+        !node.is_bootstrapped() || (!node.paused && is_stale)
+    }
+
+    fn is_reported_on(&self, node: &Node) -> bool {
+        match &self.site {
+            Some(site) if self.has_reported => node.is_on_generation(site.generation),
+            site => node.reports(site.as_ref()),
+        }
     }
 
     /// Reads what the other steps know only from a watch. Those whose watch was behind are assessed again.
     async fn read_back(&self, reader: &Reader, own: &Node) -> Result<(), Reason> {
         // After a repair that left the condition standing, nothing new is claimed. Otherwise each node that
         // joins under a rule would cost a list of all.
-        let is_new_claim = !(reader.context.has_held && own.is_bootstrapped());
+        let is_new_claim = !(reader.context.has_held && own.is_bootstrapped() && self.is_reported_on(own));
         if is_new_claim {
             reader.relist_for_goal();
         }
@@ -83,11 +97,16 @@ impl Step for Ready {
     fn assess(&mut self, (node, paused): Self::Observed, _: &Context) -> Assessment {
         if self.needs_condition(&node) {
             let condition = node.verified(self.untaint.covers(&node.name));
-            return Assessment::changing([Change::condition(&node, condition)]);
+            return Assessment::changing([Change::condition(&node, condition, self.site.clone())]);
         }
+        self.has_reported |= !node.paused;
         Assessment::holds(match text::non_empty(text::some_of(paused.iter().map(|node| &node.name), ", ")) {
             None => format!("{} is bootstrapped", node.name),
             Some(paused) => format!("{} is bootstrapped; paused by {PAUSED}: {paused}", node.name),
         })
+    }
+
+    fn on_written(&mut self, result: WriteResult, _: Instant) {
+        self.has_reported |= result.output.is_ok_and(|output| output.outcome == Outcome::Shown);
     }
 }

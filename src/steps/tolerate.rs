@@ -3,45 +3,43 @@
 use std::collections::BTreeSet;
 use std::rc::Rc;
 
-use serde::Deserialize;
-use serde_json::{Value, json};
+use serde_json::json;
 
 use super::node::NODE;
 use super::ordering::StepOrder;
 use super::rule::departed_agents;
+use super::site_steps::SiteSteps;
 use crate::api::Error;
-use crate::api::resource::{ApiResource, ObjectRef};
-use crate::api::wire::object::{Object, merge};
+use crate::api::resource::ObjectRef;
+use crate::api::wire::object::Object;
 use crate::api::wire::pod::Spec;
 use crate::change::{Change, Write};
-use crate::config::{self, Settings, Target};
 use crate::graph::{Assessment, Context, Reader, Reason, Step, StepSpec};
 use crate::input::text;
-use crate::manifests::{Content, Manifest, Manifests, Patch};
+use crate::manifests::Key;
+use crate::manifests::tolerations::{ALL, Tolerations, complete, covers, toleration};
 use crate::scheduling::owned::{self, Owned};
-use crate::scheduling::taint::TaintPattern;
-use crate::scheduling::toleration::{self, Toleration};
+use crate::site::SiteStep;
 
-/// Stands for every taint where patterns are stored.
-const ALL: &str = "*";
-
-/// Each step also puts its tolerations into its DaemonSet's manifest, if we apply that, and into any patch that
-/// sets the DaemonSet's tolerations.
-pub fn steps(settings: &Settings, content: &mut Content) -> Vec<StepSpec> {
-    let order = StepOrder::of_tables(settings);
+/// The tolerations are already in the DaemonSet's manifest, if we apply that, and in any patch that sets its
+/// tolerations. Each step comes after those.
+pub fn steps(shared: &SiteSteps, order: &StepOrder) -> Vec<StepSpec> {
+    let site = &shared.site;
     let mut specs = Vec::new();
-    for (name, table) in &settings.tolerate {
+    for (name, SiteStep { table, .. }) in &site.tolerate {
         let name = format!("tolerate.{name}");
-        let mut step = Tolerate::new(&name, table);
-        let mut after = table.after.clone();
-        for (source, manifests) in &mut content.applies {
-            after.extend(step.amend(manifests).then(|| format!("apply.{source}")));
-        }
-        for (source, patch) in &mut content.patches {
-            let patcher = step.amend_patch(patch).then(|| format!("patch.{source}"));
-            after.extend(patcher.filter(|patcher| !order.comes_after(patcher, &name)));
-        }
-        specs.push(StepSpec::new(&name, &[NODE], step).placed(&after, table.optional));
+        let tolerations = Tolerations::new(table);
+        let key = Key::of(&tolerations.daemonset);
+        let applies = site.apply.iter().filter(|(_, step)| step.content.objects.contains_key(&key));
+        let applies = Vec::from_iter(applies.map(|(source, _)| format!("apply.{source}")));
+        let patches = site.patch.iter().filter(|(_, step)| tolerations.are_replaced_by(&step.content));
+        let mut patches = Vec::from_iter(patches.map(|(source, _)| format!("patch.{source}")));
+        let amended = !applies.is_empty() || !patches.is_empty();
+        patches.retain(|patcher| !order.comes_after(patcher, &name));
+        let Tolerations { daemonset, patterns } = tolerations;
+        let step = Tolerate { step: name.clone(), daemonset, patterns, amended };
+        let after = [table.after.clone(), applies, patches].concat();
+        specs.push(shared.fenced(&name, &[NODE], step).placed(&after, table.optional));
     }
     specs
 }
@@ -60,37 +58,10 @@ struct Tolerate {
     patterns: Vec<String>,
     /// An earlier step applies or patches the DaemonSet, with the tolerations.
     amended: bool,
-    /// It is taken from the manifest.
-    host_network: bool,
-}
-
-fn toleration(pattern: &str) -> Option<Toleration> {
-    if pattern == ALL {
-        Some(Toleration::of_all())
-    } else {
-        pattern.parse::<TaintPattern>().ok().as_ref().map(Into::into)
-    }
 }
 
 fn describe(pattern: &str) -> &str {
     if pattern == ALL { "all taints" } else { pattern }
-}
-
-/// Adds the tolerations that are missing, and returns their patterns.
-fn complete<'a>(listed: &mut Vec<Toleration>, patterns: &'a [String], host_network: bool) -> Vec<&'a String> {
-    let mut added = Vec::new();
-    for (pattern, wanted) in patterns.iter().filter_map(|pattern| Some((pattern, toleration(pattern)?))) {
-        if !covers(listed, &wanted, host_network) {
-            // In front, or a toleration of its own with a time limit would still count.
-            listed.insert(0, wanted);
-            added.push(pattern);
-        }
-    }
-    added
-}
-
-fn covers(tolerations: &[Toleration], wanted: &Toleration, host_network: bool) -> bool {
-    toleration::cover(&toleration::of_daemon(tolerations, host_network), wanted)
 }
 
 /// The patterns that any agent needs.
@@ -99,67 +70,6 @@ fn claimed(owned: &Owned) -> Vec<String> {
 }
 
 impl Tolerate {
-    fn new(step: &str, table: &config::Tolerate) -> Self {
-        let namespace = table.namespace.as_deref().unwrap_or("default");
-        let name = table.daemonset.as_deref().unwrap_or_default();
-        let listed = table.taints.as_ref().map(|patterns| patterns.iter().map(ToString::to_string).collect());
-        Self {
-            step: step.into(),
-            daemonset: ApiResource::workload("DaemonSet").object(namespace, name),
-            patterns: listed.unwrap_or_else(|| vec![ALL.into()]),
-            amended: false,
-            host_network: false,
-        }
-    }
-
-    /// If the DaemonSet's manifest is among these, puts the tolerations into it and returns true. They are one
-    /// field to the server, so the manifest and a later patch would otherwise be in conflict.
-    fn amend(&mut self, Manifests { objects, recipe }: &mut Manifests) -> bool {
-        let has_it = objects.iter_mut().fold(false, |found, manifest| self.amend_manifest(manifest) | found);
-        if has_it {
-            recipe.add(&format!("{} {:?}", self.daemonset, self.patterns));
-        }
-        has_it
-    }
-
-    fn amend_manifest(&mut self, manifest: &mut Manifest) -> bool {
-        let resource = &self.daemonset.resource;
-        let is_ours = manifest.api_version == resource.api_version
-            && manifest.kind == resource.kind
-            && resource.object(&manifest.namespace, &manifest.name) == self.daemonset;
-        let Some(spec) = manifest.body.pointer_mut("/spec/template/spec").filter(|_| is_ours) else {
-            return false;
-        };
-        self.host_network = spec.get("hostNetwork").is_some_and(|value| value == true);
-        self.amend_pod_spec(spec);
-        true
-    }
-
-    /// The same for a patch that sets the DaemonSet's tolerations, which replaces the whole list.
-    fn amend_patch(&mut self, patch: &mut Patch) -> bool {
-        let Target { resource, namespace, name } = &patch.target;
-        let is_ours = resource
-            .workload()
-            .is_some_and(|kind| ApiResource::workload(kind).object(namespace, name) == self.daemonset);
-        let spec = patch.body.pointer_mut("/spec/template/spec");
-        let Some(spec) = spec.filter(|spec| is_ours && spec.get("tolerations").is_some()) else {
-            return false;
-        };
-        self.amend_pod_spec(spec);
-        patch.recipe.add(&format!("{} {:?}", self.daemonset, self.patterns));
-        true
-    }
-
-    fn amend_pod_spec(&mut self, spec: &mut Value) {
-        let own = spec.get("tolerations").filter(|own| !own.is_null());
-        if let Ok(mut tolerations) = own.map_or(Ok(Vec::new()), Vec::deserialize)
-            && !complete(&mut tolerations, &self.patterns, self.host_network).is_empty()
-        {
-            merge(spec, &json!({ "tolerations": tolerations }));
-        }
-        self.amended = true;
-    }
-
     /// Claims each pattern that the DaemonSet's own tolerations do not cover, even if another agent has
     /// added it. Returns the patterns that this step has dropped and that no other agent claims.
     fn update_claims(

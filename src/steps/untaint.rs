@@ -115,7 +115,7 @@ impl Step for Untaint {
             // The condition goes first, so that a restart at any instant cannot skip the settle window.
             let message = format!("{UNTAINT}: {} is back", text::join(&found, ", "));
             let condition = NodeCondition { ready: false, reason: "Waiting".into(), message };
-            return Assessment::changing([Change::condition(&node, condition)]);
+            return Assessment::changing([Change::condition(&node, condition, None)]);
         }
         if let Some(scheduler) = enforcing_scheduler {
             self.is_blocked_by_scheduler = !self.may_set_scheduler;

@@ -3,19 +3,18 @@ use crate::change::Write;
 use crate::change::apply_request::Purpose;
 use crate::change::summary::Summary;
 use crate::manifests::Desired;
-use crate::manifests::record::RecordEntry;
 use crate::steps::apply::comparison::{Comparison, Subject};
 use crate::steps::apply::decide::{ObjectDecision, ObjectPlanner};
 use crate::steps::apply::memory::ObjectMemory;
 use crate::steps::apply::observe::{ObjectObserver, ObjectState, was_applied};
 use crate::steps::apply::watcher::WatchedObject;
 
-/// One desired object, with what the record and this process know of it.
+/// One desired object, with what the inventory and this process know of it.
 struct Case {
     config: Config,
-    applies: ApplySteps,
+    shared: SiteSteps,
     watched: WatchedObject,
-    entry: RecordEntry,
+    entry: Entry,
     memory: ObjectMemory,
     is_being_redefined: bool,
 }
@@ -31,17 +30,16 @@ fn job() -> Value {
 impl Case {
     /// The step also has a ServiceAccount named `ours`.
     fn new(keys: &str, manifest: Value) -> Self {
-        let watched =
-            WatchedObject { address: address(&manifest), live: None, deleted_job: None, is_watched: true };
-        let (config, _, applies) = load(
+        let watched = WatchedObject { address: address(&manifest), live: None, deleted_job: None };
+        let (config, shared) = load(
             &format!("[apply.a]\npath = 'm'\n{keys}"),
             &[manifest, super::manifest("v1", "ServiceAccount", "ours")],
         );
         Self {
             config,
-            applies,
+            shared,
             watched,
-            entry: RecordEntry::default(),
+            entry: Entry::default(),
             memory: ObjectMemory::default(),
             is_being_redefined: false,
         }
@@ -54,12 +52,7 @@ impl Case {
     }
 
     fn desired(&self) -> &Desired {
-        self.applies.by_name["apply.a"]
-            .bundle
-            .objects
-            .values()
-            .find(|desired| desired.key.name == "a")
-            .unwrap()
+        self.shared.site.apply["a"].content.objects.values().find(|desired| desired.key.name == "a").unwrap()
     }
 
     /// The object with our mark, where `manager` has set `data.k` to `value`.
@@ -110,11 +103,10 @@ impl Case {
         }
     }
 
-    /// It also checks that the record is read again before any write.
     fn decide(&mut self, state: ObjectState, context: &Context) -> String {
         let table = &self.config.settings.apply["a"];
-        let bundle = self.applies.by_name["apply.a"].bundle.clone();
-        let may_be_written = state.may_be_written(table);
+        let bundle = self.shared.site.apply["a"].content.clone();
+
         let planner = ObjectPlanner {
             table,
             desired: bundle.objects.values().find(|desired| desired.key.name == "a").unwrap(),
@@ -122,7 +114,7 @@ impl Case {
             entry: &mut self.entry,
             memory: &mut self.memory,
             context,
-            configured: &self.applies.keys,
+            configured: &self.shared.keys,
 
             has_managed_namespace: false,
             is_being_redefined: self.is_being_redefined,
@@ -137,7 +129,6 @@ impl Case {
             ObjectDecision::Defer(change, reason) => format!("{} after {}", change.summary, reason.code),
             ObjectDecision::HoldUp { reason, .. } => format!("held up by {}", reason.code),
             ObjectDecision::Write(change) => {
-                assert!(may_be_written, "{} with no second read of the record", change.summary);
                 if let Write::Apply { request, .. } = &change.write {
                     let stored = Summary::of(&self.live("nodestrap", "ours"));
                     self.memory.on_applied(stored, request.purpose, context.now);
@@ -149,7 +140,7 @@ impl Case {
 }
 
 #[test]
-fn the_server_is_asked_only_if_neither_the_record_nor_an_earlier_dry_run_can_tell() {
+fn the_server_is_asked_only_if_neither_the_inventory_nor_an_earlier_dry_run_can_tell() {
     let mut case = Case::new("", map()).applied();
     let ours = case.live("nodestrap", "ours");
     let edited = case.live("kubectl-edit", "theirs");
@@ -170,9 +161,9 @@ fn the_server_is_asked_only_if_neither_the_record_nor_an_earlier_dry_run_can_tel
 }
 
 #[test]
-fn the_mark_and_the_record_say_whether_a_difference_is_drift() {
+fn the_mark_and_the_inventory_say_whether_a_difference_is_drift() {
     let secret = with(manifest("v1", "Secret", "a"), json!({ "data": { "k": "eA==" } }));
-    // The columns are the manifest, the live mark, and the record's uid and `applied`.
+    // The columns are the manifest, the live mark, and the inventory's uid and `applied`.
     for (manifest, mark, uid, applied, expected) in [
         (map(), "ours", "", false, Some(true)),
         (map(), "earlier", "u1", true, Some(false)),
@@ -188,8 +179,7 @@ fn the_mark_and_the_record_say_whether_a_difference_is_drift() {
         if mark != "ours" {
             live.mark = mark.into();
         }
-        let entry =
-            RecordEntry { uid: uid.into(), applied, marks: vec!["earlier".into()], ..RecordEntry::default() };
+        let entry = Entry { uid: uid.into(), applied, marks: vec!["earlier".into()], ..Entry::default() };
         assert_eq!(
             was_applied(case.desired(), case.desired().mark(&case.watched.address), &entry, &live),
             expected,
@@ -289,9 +279,17 @@ fn a_job_that_vanishes_runs_again_only_if_no_watch_can_tell_how_it_ended() {
     let mut deleted_unfinished = Case::new("", job()).applied();
     deleted_unfinished.watched.deleted_job = Some(Summary::of(&stored(job())).into());
     assert_eq!(deleted_unfinished.decide(missing(), &start), "created again");
+}
 
-    let mut unwatched = Case::new("", job()).applied();
-    unwatched.watched.is_watched = false;
-    unwatched.memory.has_been_seen = true;
-    assert_eq!(unwatched.decide(missing(), &start), "keep");
+#[test]
+fn a_raised_revision_puts_drift_back_and_overrules_a_conflict_once() {
+    let mut case = Case::new("", map()).applied();
+    case.entry.reclaim = true;
+    assert_eq!(
+        case.decide(ObjectState::Outdated(case.compared(&case.live("other", "theirs"))), &context()),
+        "updated"
+    );
+    assert_eq!(case.decide(case.checked("other", "theirs"), &context()), "put back data.k set by other");
+    assert_eq!(case.decide(case.checked("nodestrap", "ours"), &context()), "keep");
+    assert_eq!(case.decide(case.checked("other", "theirs"), &context()), "drift: data.k set by other");
 }

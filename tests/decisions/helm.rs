@@ -5,29 +5,25 @@ use crate::change::WriteOutput;
 use crate::graph::{Reason, Step, WriteResult};
 use crate::helm::{Chart, Failure, History, Revision, Status};
 use crate::manifests::Release;
-use crate::program::Program;
+use crate::site::SiteStep;
 use crate::steps::helm::action::Revisions;
 use crate::steps::helm::comparison::RevisionContent;
-use crate::steps::helm::{Helm, InForce, ObservedRelease};
+use crate::steps::helm::{Helm, Observed, ObservedRelease};
+use crate::steps::inventory::Snapshot;
 
 fn step(keys: &str) -> Helm {
     let config = Config::parse(&format!("[helm.r]\nchart = 'c'\n{keys}"), &Place::named("the test")).unwrap();
-    let wanted = crate::helm::Release {
-        name: "r".into(),
-        namespace: "default".into(),
+    let table = crate::config::Helm { release: "r".parse().ok(), ..config.settings.helm["r"].clone() };
+    Helm::new("helm.r", &SiteStep { table, content: release().into() }, None, &Default::default())
+}
+
+fn release() -> Release {
+    Release {
         chart: chart().into(),
         values: json!({}),
         values_as_yaml: String::new(),
-        timeout: Duration::ZERO,
-        helm: Program::find("true").unwrap(),
-        kubeconfig: None,
-    };
-    Helm::new(
-        "helm.r",
-        &config.settings.helm["r"],
-        &Release { wanted: wanted.into(), recipe: Default::default() },
-        Default::default(),
-    )
+        recipe: Default::default(),
+    }
 }
 
 /// Each word is a revision's status. With `!` someone else made it, with `*` it has other values, and with `@` it has
@@ -62,42 +58,46 @@ fn chart() -> Chart {
     Chart::read(folder.path()).unwrap()
 }
 
-fn clear(words: &str) -> InForce {
-    InForce { revisions: revisions(words), lease: Ok(None), outdated: None }
+fn clear(words: &str) -> ObservedRelease {
+    ObservedRelease { revisions: revisions(words), lease: Ok(None), outdated: None }
 }
 
-fn held(words: &str, version: &str) -> InForce {
+fn held(words: &str, version: &str) -> ObservedRelease {
     let lease =
         json!({ "metadata": { "resourceVersion": version }, "spec": { "holderIdentity": "cp-2_token" } });
-    InForce { lease: Ok(Some(Object(lease).into())), ..clear(words) }
+    ObservedRelease { lease: Ok(Some(Object(lease).into())), ..clear(words) }
 }
 
-/// `record` is `complete`, `incomplete`, `damaged` or `forbidden`.
-fn assess(
-    step: &mut Helm,
-    record: &str,
-    release: Result<ObservedRelease, Reason>,
-    context: &Context,
-) -> Assessment {
-    let stored =
-        Record { complete: record == "complete", ever_complete: record == "complete", ..Record::default() };
-    let snapshot = snapshot(if record.ends_with("complete") { "stored" } else { record }, &stored);
-    step.assess((snapshot, release), context)
-}
-
-fn in_force(observed: InForce) -> Result<ObservedRelease, Reason> {
-    Ok(ObservedRelease::InForce(observed.into()))
+/// The release's entry in the inventory is `complete`, `incomplete`, `outdated` or `absent`.
+fn assess(step: &mut Helm, entry: &str, release: ObservedRelease, context: &Context) -> Assessment {
+    let completed_in = if entry == "complete" { "helm.r" } else { "" }.into();
+    let digest = if entry == "outdated" { "other".into() } else { self::release().digest() };
+    let stored = Entry {
+        step: "helm.r".into(),
+        digest,
+        applied: entry != "incomplete",
+        completed_in,
+        ..Entry::default()
+    };
+    let entries = Entries::from_iter((entry != "absent").then(|| (key("helm.sh/Release/default/r"), stored)));
+    step.assess(
+        Observed {
+            snapshot: Snapshot { inventory: inventory(entries), secrets: None },
+            release: Some(release),
+        },
+        context,
+    )
 }
 
 #[test]
 fn each_history_of_revisions_gives_its_assessment() {
-    for (keys, record, history, expected) in [
+    for (keys, entry, history, expected) in [
         ("", "incomplete", "", "write Installed; holds"),
         ("", "complete", "uninstalled", "write Installed; holds"),
         ("", "incomplete", "failed", "write Installed; holds"),
         ("", "complete", "deployed", "holds"),
         ("", "incomplete", "deployed", "write Recorded; holds"),
-        // The record notes the adoption.
+        // The entry notes the adoption.
         ("", "complete", "deployed!", "write Recorded; holds"),
         ("", "incomplete", "deployed*", "write Upgraded; holds"),
         ("", "incomplete", "deployed!*", "write Upgraded; holds"),
@@ -110,38 +110,35 @@ fn each_history_of_revisions_gives_its_assessment() {
         ("", "complete", "deployed pending-upgrade!", "waits release-busy"),
         ("", "complete", "deployed pending-upgrade!@", "write Recovered; holds"),
         ("", "complete", "uninstalling", "waits release-busy"),
-        ("", "damaged", "", "blocked record-unreadable"),
-        ("", "forbidden", "", "defer Installed; delay record-unreadable; holds"),
+        ("", "absent", "", "write Recorded; write Installed; holds"),
+        ("", "outdated", "deployed!*", "write Recorded; write Upgraded; holds"),
+        ("revision = 1", "complete", "deployed", "write Recorded; write Upgraded; holds"),
+        ("revision = 1", "complete", "superseded deployed!*", "write Recorded; write Upgraded; holds"),
+        ("revision = 1", "absent", "deployed", "write Recorded; holds"),
     ] {
-        let assessment = assess(&mut step(keys), record, in_force(clear(history)), &context());
-        assert_eq!(outline(&assessment), expected, "{history:?} with a record that is {record}");
+        let assessment = assess(&mut step(keys), entry, clear(history), &context());
+        assert_eq!(outline(&assessment), expected, "{history:?} with an entry that is {entry}");
     }
 }
 
 #[test]
-fn helm_runs_only_with_a_free_lease_on_fresh_grounds_and_for_the_version_in_force() {
+fn helm_runs_only_with_a_free_lease_and_on_fresh_grounds() {
     let forbidden = || Reason::from(refusal("forbidden"));
-    let outdated = |words| InForce { outdated: Some(crate::steps::rendering()), ..clear(words) };
-    let standby = |words| Ok(ObservedRelease::Standby(revisions(words).history));
+    let outdated = |words| ObservedRelease { outdated: Some(crate::steps::rendering()), ..clear(words) };
+
     let rows = [
-        ("incomplete", in_force(held("", "1")), "waits release-busy"),
-        ("incomplete", in_force(outdated("")), "waits rendering"),
+        ("incomplete", held("", "1"), "waits release-busy"),
+        ("incomplete", outdated(""), "waits rendering"),
         (
             "incomplete",
-            in_force(InForce { lease: Err(forbidden()), ..clear("") }),
+            ObservedRelease { lease: Err(forbidden()), ..clear("") },
             "defer Installed; delay api-forbidden; holds",
         ),
-        ("incomplete", in_force(held("deployed", "1")), "delay release-busy; holds"),
-        ("incomplete", in_force(outdated("deployed")), "delay rendering; holds"),
-        ("complete", Err(forbidden()), "delay api-forbidden; holds"),
-        ("complete", Err(refusal("broken").into()), "waits api-error"),
-        ("complete", Ok(ObservedRelease::Finished), "holds"),
-        ("complete", standby("deployed*"), "holds"),
-        ("complete", standby("failed*"), "waits version-superseded"),
-        ("incomplete", standby("deployed*"), "waits version-superseded"),
+        ("incomplete", held("deployed", "1"), "delay release-busy; holds"),
+        ("incomplete", outdated("deployed"), "delay rendering; holds"),
     ];
-    for (row, (record, release, expected)) in rows.into_iter().enumerate() {
-        assert_eq!(outline(&assess(&mut step(""), record, release, &context())), expected, "row {row}");
+    for (row, (entry, release, expected)) in rows.into_iter().enumerate() {
+        assert_eq!(outline(&assess(&mut step(""), entry, release, &context())), expected, "row {row}");
     }
 }
 
@@ -150,9 +147,7 @@ fn a_lease_is_taken_once_it_has_not_been_renewed_for_its_duration() {
     let mut step = step("");
     let start = context();
     let runs = [("1", 0), ("1", 14), ("2", 14), ("2", 28), ("2", 29)].map(|(version, second)| {
-        !assess(&mut step, "incomplete", in_force(held("", version)), &later(&start, second))
-            .changes
-            .is_empty()
+        !assess(&mut step, "incomplete", held("", version), &later(&start, second)).changes.is_empty()
     });
     assert_eq!(runs, [false, false, false, false, true]);
 }
@@ -162,10 +157,10 @@ fn pauses_double_up_to_a_limit_and_start_anew_for_another_kind_of_failure() {
     let mut step = step("");
     let mut context = context();
     let pauses = [[true; 8], [false; 8]].concat().into_iter().map(|may_pass| {
-        let change = assess(&mut step, "incomplete", in_force(clear("")), &context).changes.remove(0);
+        let change = assess(&mut step, "incomplete", clear(""), &context).changes.remove(0);
         let output = Ok(WriteOutput::from(Failure { may_pass, ..Failure::interrupted("") }));
         step.on_written(WriteResult { change, output, is_skipped: false }, context.now);
-        let paused = assess(&mut step, "incomplete", in_force(clear("")), &context);
+        let paused = assess(&mut step, "incomplete", clear(""), &context);
         assert_eq!(
             outline(&paused),
             if may_pass { "waits release-failed" } else { "blocked release-failed" }
@@ -185,11 +180,7 @@ fn another_agents_failure_of_this_version_pauses_us_too_unless_we_have_just_star
         ("deployed* failed", "deployed* failed", "write Upgraded; holds"),
     ] {
         let mut step = step("");
-        assess(&mut step, "incomplete", in_force(clear(first)), &context());
-        assert_eq!(
-            outline(&assess(&mut step, "incomplete", in_force(clear(then)), &context())),
-            expected,
-            "{then}"
-        );
+        assess(&mut step, "incomplete", clear(first), &context());
+        assert_eq!(outline(&assess(&mut step, "incomplete", clear(then), &context())), expected, "{then}");
     }
 }

@@ -3,6 +3,7 @@
 
 mod absent;
 mod apply;
+mod draft;
 mod helm;
 mod patch;
 mod prune;
@@ -13,26 +14,25 @@ use std::time::Duration;
 
 use serde_json::{Value, json};
 
-use super::apply_step::ApplySteps;
-use super::inventory::Snapshot;
+use super::site_steps::SiteSteps;
 use crate::api::resource::{ApiResource, ObjectRef};
 use crate::api::wire::object::{Object, merge};
 use crate::api::{Error, Refusal};
 use crate::config::Config;
 use crate::graph::{AssessedState, Assessment, Context, Trigger};
 use crate::input::{Place, text};
-use crate::manifests::Content;
-use crate::manifests::record::{self, Record, Stored};
+use crate::manifests::{Content, Entries, Entry, Key};
+use crate::site::Site;
+use crate::site::inventory::Inventory;
 use crate::template::Inputs;
 
 /// A configuration, whose file `m` holds these manifests.
-fn load(source: &str, manifests: &[Value]) -> (Config, Content, ApplySteps) {
+fn load(source: &str, manifests: &[Value]) -> (Config, SiteSteps) {
     let config = Config::parse(source, &Place::named("the test")).unwrap();
     let inputs = Inputs::load(&config).unwrap();
     inputs.files.keep("m".as_ref(), &text::join(manifests, "\n"));
-    let mut content = Content::load(&config, &inputs, None).unwrap();
-    let applies = ApplySteps::take_from(&config.settings, &mut content);
-    (config, content, applies)
+    let (site, _) = Site::new(&config, Content::load(&config, &inputs, None).unwrap());
+    (config, SiteSteps::of_files(&site.into()))
 }
 
 fn context() -> Context {
@@ -70,22 +70,14 @@ fn address(manifest: &Value) -> ObjectRef {
     object.address(&ApiResource { namespaced: kind != "Namespace", ..resource })
 }
 
-fn stored_record(step: &str, record: &Record) -> Stored {
-    Stored::of(&stored(record.to_secret(&record::address(step))))
+fn key(text: &str) -> Key {
+    text.to_owned().try_into().unwrap()
 }
 
-/// `state` is `stored`, `absent`, `damaged` or `forbidden`.
-fn snapshot(state: &str, record: &Record) -> Snapshot {
-    let whole = stored_record("m", record);
-    let (stored, shared, unreadable) = match state {
-        "stored" => (Some(whole), Some(Arc::new(record.clone())), None),
-        "absent" => (None, None, None),
-        "damaged" => (Some(Stored { record: Err("it is damaged"), ..whole }), None, Some("it is damaged")),
-        "forbidden" => (None, None, Some("reading it is forbidden")),
-        _ => panic!("no record is {state}"),
-    };
-    let unread = Snapshot::unread(record::address("m"), None);
-    Snapshot { stored, shared, record: record.clone(), unreadable, ..unread }
+fn inventory(entries: impl Into<Entries>) -> Inventory {
+    let mut inventory = Inventory::default();
+    inventory.add_planned(&entries.into());
+    inventory
 }
 
 fn refusal(name: &str) -> Error {

@@ -1,24 +1,19 @@
 use std::collections::BTreeSet;
-use std::rc::Rc;
 
 use super::*;
-
 use crate::change::summary::Summary;
-use crate::manifests::Key;
-use crate::manifests::record::RecordEntry;
-use crate::steps::apply::prune::{FreshReads, PruneDecision, PruneScope, Pruner};
+use crate::steps::apply::prune::{FreshReads, PruneDecision, Pruner, why_never_deleted};
 use crate::steps::apply::watcher::{WatchedObject, WatchedObjects};
 
-/// An orphan of the step `m`, which this agent has applied and may prune.
+/// An orphan that we have applied, of a step with `prune`.
 struct Case {
     /// The object as the watch has it, and as a direct read gives it.
-    watched: Option<Object>,
+    watched: Result<Option<Object>, Error>,
     fresh: Option<Result<Option<Object>, Error>>,
-    agent: &'static str,
-    skip_reason: Option<&'static str>,
-    is_configured: bool,
-    /// Another step whose record has the object, and whether that still wants it.
-    other_record: Option<(&'static str, bool)>,
+    entry: Entry,
+    may_delete: bool,
+    /// The key of an object that the site has, and the uid in its entry if it has one.
+    other: Option<(&'static str, Option<&'static str>)>,
 }
 
 fn ours(manifest: &Value) -> Object {
@@ -28,86 +23,95 @@ fn ours(manifest: &Value) -> Object {
 
 fn decide(manifest: Value, edit: impl FnOnce(&mut Case, Object)) -> String {
     let live = ours(&manifest);
+    let entry = Entry { uid: "u1".into(), marks: vec!["ours".into()], ..Entry::default() };
     let mut case = Case {
-        watched: Some(live.clone()),
+        watched: Ok(Some(live.clone())),
         fresh: Some(Ok(Some(live.clone()))),
-        agent: "cp-1",
-        skip_reason: None,
-        is_configured: false,
-        other_record: None,
+        entry,
+        may_delete: true,
+        other: None,
     };
     edit(&mut case, live);
     let address = address(&manifest);
-    let key = Key::of(&address);
-    let record_with = |digest: &str| {
-        let entry = RecordEntry {
-            digest: digest.into(),
-            uid: "u1".into(),
-            last_in: "v1".into(),
-            ..RecordEntry::default()
-        };
-        Record {
-            objects: [(key.clone(), entry)].into(),
-            may_prune: [("v1".into(), ["cp-1".into()].into())].into(),
-            ..Record::default()
-        }
-    };
-    let record = record_with("");
-    let others = Vec::from_iter(case.other_record.map(|(step, is_desired)| {
-        Rc::new(stored_record(step, &record_with(if is_desired { "d" } else { "" })))
-    }));
-    let configured = BTreeSet::from_iter(case.is_configured.then(|| key.clone()));
-    let object = WatchedObject {
-        address,
-        live: case.watched.map(|live| Summary::of(&live).into()),
-        deleted_job: None,
-        is_watched: true,
-    };
-    let watched = WatchedObjects([(key.clone(), Ok(Some(object)))].into());
-    let snapshot = snapshot("stored", &record);
-    let scope =
-        PruneScope { snapshot: &snapshot, agent: case.agent, watched: &watched, configured: &configured };
-    let pruner = Pruner::new(scope, &others, case.skip_reason);
-    let reads = FreshReads::from_iter(case.fresh.map(|read| (key, read)));
-    match pruner.decide(&reads).pop().unwrap().2 {
-        PruneDecision::Gone => "gone".into(),
-        PruneDecision::Release => "release".into(),
-        PruneDecision::Wait => "wait".into(),
-        PruneDecision::Skip(why) => why,
-        PruneDecision::Delete(_) => "delete".into(),
-        PruneDecision::Unknown(_) => "unknown".into(),
+    let own = Key::of(&address);
+    let entries = Entries::from([(own.clone(), case.entry)]);
+    let site_keys = BTreeSet::from_iter(case.other.map(|(other, _)| key(other)));
+    let inventory = inventory(Entries::from_iter(
+        case.other
+            .and_then(|(other, uid)| Some((key(other), Entry { uid: uid?.into(), ..Entry::default() }))),
+    ));
+    let object = case.watched.map(|live| {
+        Some(WatchedObject { address, live: live.map(|live| Summary::of(&live).into()), deleted_job: None })
+    });
+    let watched = WatchedObjects([(own.clone(), object)].into());
+    let reads = FreshReads::from_iter(case.fresh.map(|read| (own, read)));
+    match Pruner::new(&entries, &inventory, &site_keys, &watched, case.may_delete)
+        .decide(&reads)
+        .pop()
+        .map(|(.., decision)| decision)
+    {
+        None => "no decision",
+        Some(PruneDecision::Gone) => "gone",
+        Some(PruneDecision::Forget) => "forget",
+        Some(PruneDecision::Wait) => "wait",
+        Some(PruneDecision::Skip(why)) => why,
+        Some(PruneDecision::Delete(_)) => "delete",
+        Some(PruneDecision::Unknown(_)) => "unknown",
     }
+    .into()
 }
 
 #[test]
 fn an_orphan_is_deleted_only_if_no_filter_spares_it_on_a_fresh_read() {
-    fn edited(live: Object, more: Value) -> Option<Object> {
-        Some(Object(with(live.0, more)))
+    fn edited(live: Object, metadata: Value) -> Result<Option<Object>, Error> {
+        Ok(Some(Object(with(live.0, json!({ "metadata": metadata })))))
+    }
+    fn marked(mark: &str) -> Value {
+        json!({ "uid": "u2", "annotations": { "nodestrap/applied": mark } })
     }
     type Edit = fn(&mut Case, Object);
     let rows: &[(Edit, &str)] = &[
         (|_, _| {}, "delete"),
-        (|case, _| case.watched = None, "gone"),
-        (|case, live| case.watched = edited(live, terminating()), "gone"),
+        (|case, _| case.watched = Ok(None), "gone"),
+        (|case, live| case.watched = edited(live, terminating()["metadata"].take()), "gone"),
+        (|case, _| case.watched = Err(refusal("broken")), "unknown"),
+        (|case, _| (case.watched, case.may_delete) = (Err(refusal("broken")), false), "no decision"),
         (|case, _| case.fresh = Some(Ok(None)), "gone"),
         (|case, _| case.fresh = None, "wait"),
         (|case, _| case.fresh = Some(Err(refusal("broken"))), "unknown"),
-        (|case, live| case.watched = edited(live, json!({ "metadata": { "uid": "u2" } })), "release"),
-        (|case, live| case.fresh = Some(Ok(edited(live, json!({ "metadata": { "uid": "u2" } })))), "release"),
-        (
-            |case, live| case.fresh = Some(Ok(edited(live, json!({ "metadata": { "managedFields": [] } })))),
-            "release",
-        ),
-        (|case, _| case.skip_reason = Some("prune is off"), "prune is off"),
-        (|case, _| case.agent = "cp-2", "this agent did not carry the version that had it"),
-        (|case, _| case.is_configured = true, "wait"),
-        (|case, _| (case.is_configured, case.other_record) = (true, Some(("z", true))), "release"),
-        (|case, _| case.other_record = Some(("z", true)), "the record nodestrap.z has it too"),
-        (|case, _| case.other_record = Some(("z", false)), "the record nodestrap.z has it too"),
-        (|case, _| case.other_record = Some(("a", false)), "release"),
+        (|case, live| case.watched = edited(live, json!({ "uid": "u2" })), "forget"),
+        (|case, live| case.fresh = Some(edited(live, marked("other"))), "forget"),
+        (|case, live| case.fresh = Some(edited(live, marked("ours"))), "delete"),
+        (|case, live| case.fresh = Some(edited(live, json!({ "managedFields": [] }))), "forget"),
+        (|case, _| case.may_delete = false, "prune is off"),
+        (|case, _| case.other = Some(("/ConfigMap/default/a", None)), "no decision"),
+        (|case, _| case.other = Some(("/ConfigMap/other/a", None)), "delete"),
+        (|case, _| case.other = Some(("/Secret/default/a", None)), "delete"),
+        (|case, _| case.other = Some(("x.test/ConfigMap/default/a", None)), "wait"),
+        (|case, _| case.other = Some(("x.test/ConfigMap/default/a", Some(""))), "wait"),
+        (|case, _| case.other = Some(("x.test/ConfigMap/default/a", Some("u1"))), "forget"),
+        (|case, _| case.other = Some(("x.test/ConfigMap/default/a", Some("u2"))), "delete"),
     ];
     for (row, (edit, expected)) in rows.iter().enumerate() {
         assert_eq!(decide(manifest("v1", "ConfigMap", "a"), edit), *expected, "row {row}");
+    }
+    let moved: Edit = |case, _| case.other = Some(("/Namespace/other/a", None));
+    assert_eq!(decide(manifest("v1", "Namespace", "a"), moved), "forget");
+}
+
+#[test]
+fn an_entry_notes_since_when_its_object_is_gone_and_is_dropped_once_that_is_not_ours() {
+    let own = key("/ConfigMap/default/a");
+    for (decision, before, after) in [
+        (PruneDecision::Gone, None, Some(Some(9))),
+        (PruneDecision::Gone, Some(5), Some(Some(5))),
+        (PruneDecision::Wait, Some(5), Some(None)),
+        (PruneDecision::Unknown(refusal("broken")), Some(5), Some(Some(5))),
+        (PruneDecision::Forget, None, None),
+    ] {
+        let mut entries = Entries::from([(own.clone(), Entry { gone: before, ..Entry::default() })]);
+        decision.update_entry(&mut entries, &own, 9);
+        assert_eq!(entries.get(&own).map(|entry| entry.gone), after);
     }
 }
 
@@ -115,13 +119,25 @@ fn an_orphan_is_deleted_only_if_no_filter_spares_it_on_a_fresh_read() {
 fn an_orphan_that_would_take_data_with_it_is_never_deleted() {
     let deletes_claims =
         json!({ "spec": { "persistentVolumeClaimRetentionPolicy": { "whenDeleted": "Delete" } } });
+    let with_policy = |policy| {
+        with(
+            manifest("v1", "Secret", "a"),
+            json!({ "metadata": { "annotations": { "helm.sh/resource-policy": policy } } }),
+        )
+    };
     for (manifest, expected) in [
         (manifest("v1", "Namespace", "a"), "all that is in it would go with it"),
         (manifest("v1", "PersistentVolumeClaim", "a"), "its data would go with it"),
         (manifest("x.test/v1", "Gadget", "a"), "an operator may delete what a custom resource stands for"),
         (with(manifest("apps/v1", "StatefulSet", "a"), deletes_claims), "its claims would go with it"),
         (manifest("apps/v1", "StatefulSet", "a"), "delete"),
+        (with_policy(" Keep "), "it has helm.sh/resource-policy: keep"),
+        (with_policy("delete"), "delete"),
     ] {
+        assert_eq!(
+            why_never_deleted(&Key::of(&address(&manifest)), &ours(&manifest)).unwrap_or("delete"),
+            expected
+        );
         assert_eq!(decide(manifest, |_, _| {}), expected);
     }
 }

@@ -8,7 +8,7 @@ use crate::steps::wait::daemonset::{ObservedNode, ObservedPods, Placement};
 use crate::steps::wait::{Holders, Observed, ObservedObjects, Wait};
 
 fn step(keys: &str, holders: Holders) -> Wait {
-    let (config, ..) = load(&format!("[wait.w]\n{keys}"), &[]);
+    let (config, _) = load(&format!("[wait.w]\n{keys}"), &[]);
     let table = &config.settings.wait["w"];
     Wait::new(table.resource.as_ref().unwrap(), table, &config.settings.untaint, holders)
 }

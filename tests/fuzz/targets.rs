@@ -11,12 +11,13 @@ use crate::config::field::Ignore;
 use crate::config::{Config, JsonPath};
 use crate::input::yaml::{self, Dialect};
 use crate::input::{Budget, Place};
-use crate::manifests::record::{self, Stored};
 use crate::scheduling::label::Labels;
 use crate::scheduling::machineset::MachineSet;
 use crate::scheduling::owned::Owned;
 use crate::scheduling::selector::Selector;
 use crate::scheduling::taint::{Taint, TaintPattern};
+use crate::site::migration::RecordSecret;
+use crate::site::store::{self, SiteSecret};
 use crate::{ansible, template};
 
 /// What the parser made of the text, or its refusal.
@@ -208,12 +209,14 @@ pub static PATHS: Target = Target {
     },
 };
 
-/// `nodestrap/owned`, `nodestrap/replaced` and a step's record.
+/// `nodestrap/owned`, `nodestrap/replaced` the site's head, a page of its inventory, and a record of format 1.
 pub static RECORDS: Target = Target {
     samples: &[
         r#"{"version":1,"claims":[{"step":"infra","agent":"a","labels":{"b":"c"},"taints":["a=b:NoSchedule"],"policy":"0"}]}"#,
         r#"{"version":1,"labels":{"pool":{"was":"db","now":"gpu"}},"taints":{"a:NoSchedule":{"was":"","now":"b"}}}"#,
         r#"{"format":1,"version":"a","revision":0,"agent":"a","complete":true,"everComplete":true,"superseded":["b"],"carried":{"a":"a"},"mayPrune":{"b":["a"]},"objects":{"apps/Deployment/a/b":{"api":"v1","marks":["c"],"stamp":["d",1],"gone":5}},"adopted":{"uid":"a","chart":"b"}}"#,
+        r#"{"format":2,"generations":[{"number":1,"digest":"a","version":"1.2","origin":"node a","time":"t","facts":{"all":{"a":"b"},"used":{"a":null}},"wasReady":true,"parts":{"prefix":"p","count":1,"checksum":"c"}}],"seen":["a"],"failed":{},"highestVersion":"2","revisions":{"apply.a":1},"factSets":[],"machines":{"m":{"digest":"a","source":null,"isBlocked":false,"process":"p","serial":1}}}"#,
+        r#"{"format":2,"objects":{"apps/Deployment/a/b":{"step":"apply.a","api":"v1","marks":["c"],"stamp":["d",1],"gone":5}}}"#,
     ],
     words: &[
         "{",
@@ -241,13 +244,19 @@ pub static RECORDS: Target = Target {
         }
         let secret =
             json!({ "type": "nodestrap/record", "data": { "record.json": BASE64_STANDARD.encode(text) } });
-        let read = |secret| Stored::of(&Object(secret)).record;
-        match read(secret) {
-            Ok(record) => {
-                assert_eq!(read(record.to_secret(&record::address("apply.a"))).as_ref(), Ok(&record));
-                Ok(format!("{:?}", record.objects))
+        for name in ["nodestrap.site", "nodestrap.inventory.0"] {
+            let data = json!({ "content.json": BASE64_STANDARD.encode(text) });
+            let secret = json!({ "metadata": { "name": name }, "type": "nodestrap/site", "data": data });
+            if let Ok(content) = SiteSecret::of(&Object(secret)).content {
+                assert!(
+                    SiteSecret::of(&Object(content.to_secret(&store::address(name)))).content == Ok(content)
+                );
+                return Ok(text.into());
             }
-            Err(cause) if readable.is_empty() => Err(cause.into()),
+        }
+        match RecordSecret::of(&Object(secret)).record {
+            Ok(record) => Ok(format!("{record:?}")),
+            Err(cause) if readable.is_empty() => Err(cause.to_string()),
             Err(_) => Ok(format!("{readable:?}")),
         }
     },

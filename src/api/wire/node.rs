@@ -45,6 +45,8 @@ struct Annotations {
     replaced: Option<String>,
     #[serde(rename = "nodestrap/paused")]
     paused: Option<String>,
+    #[serde(rename = "nodestrap/site")]
+    site: Option<String>,
 }
 
 #[derive(Default, Deserialize)]
@@ -55,9 +57,16 @@ struct Spec {
 }
 
 #[derive(Default, Deserialize)]
-#[serde(default)]
+#[serde(default, rename_all = "camelCase")]
 pub struct Status {
     conditions: Vec<Condition>,
+    node_info: NodeInfo,
+}
+
+#[derive(Default, Deserialize)]
+struct NodeInfo {
+    #[serde(default, rename = "machineID")]
+    machine_id: String,
 }
 
 impl Status {
@@ -106,6 +115,8 @@ impl Item for Node {
             deleting: deletion_timestamp.is_some(),
             paused: annotations.paused.is_some_and(|value| !value.eq_ignore_ascii_case("false")),
             owned: Owned::parse(annotations.owned.as_deref()).with_replaced(annotations.replaced.as_deref()),
+            site: annotations.site.and_then(|json| serde_json::from_str(&json).ok()),
+            machine_id: status.node_info.machine_id.as_str().into(),
             condition_time: stored.and_then(|stored| super::time(stored.last_heartbeat_time.as_deref())),
             condition: stored.map(|stored| NodeCondition {
                 ready: stored.status == "True",

@@ -25,9 +25,9 @@ pub enum Action {
 pub struct Operation {
     pub action: Action,
     pub release: Arc<Release>,
-    /// What the decision saw: the revisions, the step's record, and the Lease if there was one.
+    /// What the decision saw: the revisions, the site's head, and the Lease if there was one.
     pub history: History,
-    pub record: (ObjectRef, Option<Preconditions>),
+    pub head: (ObjectRef, Option<Preconditions>),
     pub lease: Option<Preconditions>,
 }
 
@@ -55,8 +55,8 @@ impl Operation {
 
     /// `last_failure` gets Helm's own failure, which must outlive a loss of the Lease.
     async fn under_lease(&self, cluster: &Cluster, last_failure: &mut Failure) -> Result<WriteOutput, Error> {
-        let (record, preconditions) = &self.record;
-        if cluster.read(record).await?.as_ref().map(Preconditions::of) != *preconditions
+        let (head, preconditions) = &self.head;
+        if cluster.read(head).await?.as_ref().map(Preconditions::of) != *preconditions
             || self.read_history(cluster).await? != self.history
         {
             return Ok(Outcome::Outdated.into());

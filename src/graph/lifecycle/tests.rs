@@ -5,6 +5,7 @@ use crate::change::Write;
 use crate::change::apply_request::{ApplyRequest, Purpose};
 use crate::clock;
 use crate::scheduling::node::Node;
+use crate::site::generation::{Upkeep, UpkeepOf};
 
 fn refused(code: u16) -> Error {
     crate::api::request::Request::get("write".into(), String::new()).refused(code, b"")
@@ -33,8 +34,11 @@ fn event(word: &str) -> Event {
             Event::Decided(Decision::Write(waves.into()))
         }
         "record" => {
-            let write = Write::Record { secret: ().into(), preconditions: None };
-            Event::Decided(Decision::Write(vec![Change { write, ..untaint("r") }]))
+            let write = Write::Store {
+                transaction: Rc::new(UpkeepOf(Default::default(), Upkeep::ResetVersion)),
+                goal: String::new(),
+            };
+            Event::Decided(Decision::Write(vec![Change { write, diff: Vec::new(), ..untaint("r") }]))
         }
         "waits" => Event::Decided(Decision::Unmet(ReasonKind::Waiting.reason("node-unmarked", "", ""))),
         "settles" => Event::Decided(Decision::Unmet(ReasonKind::Settling.reason("settling", "", ""))),

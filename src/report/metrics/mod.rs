@@ -59,6 +59,7 @@ impl Metrics {
         // Just after a reload the kubeconfig has not been read yet.
         figures.credentials_expire =
             progress.credentials_expire.or(figures.credentials_expire.filter(|_| client.server().is_none()));
+        figures.site.clone_from(&progress.site);
         figures.steps =
             progress.steps.iter().map(|step| (step.name.clone(), step.state, step.drifted)).collect();
         if *self.published.borrow() != *figures {

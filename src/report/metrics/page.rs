@@ -1,4 +1,4 @@
-//! The metrics' names, and the page that Prometheus reads. No label has text from the cluster.
+//! The metrics' names, and the page that Prometheus reads. A label from the cluster has only letters, digits and ` .-_`.
 
 use std::collections::BTreeMap;
 use std::fmt;
@@ -11,6 +11,7 @@ use prometheus_client::registry::Registry;
 
 use crate::api::Error;
 use crate::graph::State;
+use crate::scheduling::node::SiteReport;
 
 pub const CONTENT_TYPE: &str = "text/plain; version=0.0.4; charset=utf-8";
 
@@ -29,6 +30,7 @@ pub struct Figures {
     pub api_errors: BTreeMap<&'static str, u64>,
     pub time_to_ready: Option<Duration>,
     pub credentials_expire: Option<SystemTime>,
+    pub site: Option<SiteReport>,
 }
 
 pub fn render(figures: Figures) -> Result<String, fmt::Error> {
@@ -78,6 +80,29 @@ impl Collector for Figures {
         write("drifted_objects", "Applied objects that differ from their manifests.", Gauge, drifted)?;
         write("api_errors", "Requests that failed.", Counter, errors.into())?;
         write("time_to_ready_seconds", "From the start of the service to its first ready.", Gauge, startup)?;
+        let site = self.site.as_ref();
+        let info = site.map(|site| {
+            (
+                vec![
+                    ("version", site.version.as_deref().unwrap_or_default()),
+                    ("origin", site.origin.as_str()),
+                ],
+                1.,
+            )
+        });
+        write(
+            "site_generation",
+            "The number of the generation that the agent runs.",
+            Gauge,
+            one(site.map(|site| site.generation as f64)),
+        )?;
+        write("site_info", "Its version and its origin.", Gauge, Vec::from_iter(info))?;
+        write(
+            "site_outdated",
+            "1 while this machine's files differ from it.",
+            Gauge,
+            one(site.map(|site| site.is_outdated().into())),
+        )?;
         let expiry = seconds(expiry);
         write("credentials_expiry_timestamp_seconds", "When the client certificate ends.", Gauge, expiry)
     }

@@ -80,7 +80,7 @@ impl Subject<'_> {
         if plain.is_none_or(|plain| plain.result != result) {
             let mut patch = merge_patch(&live.0, &result.0);
             merge(&mut patch, &json!({ "metadata": { "managedFields": null, "generation": null } }));
-            let public_words = desired.manifest.public_words.clone();
+            let public_words = desired.public_words.clone();
             let preconditions = Preconditions::of(live);
             let check =
                 PatchRequest { patch, is_strategic: false, is_folded: true, preconditions, public_words };
@@ -118,8 +118,8 @@ impl Comparison {
         let in_template = |difference: &Difference| difference.path.to_string().starts_with("spec.template.");
         let mut warning = (desired.key.group == "apps" && self.differences.iter().any(in_template))
             .then_some("its pods will restart");
-        for (key, patch) in &desired.manifest.restarts {
-            let schema = desired.manifest.schema();
+        for (key, patch) in &desired.restarts {
+            let schema = desired.schema();
             let is_changed =
                 self.differences.iter().any(|at| patch_fields::touches(patch, &at.path.0, schema));
             let token = self.request.preconditions.as_ref().filter(|_| is_changed).map(Preconditions::token);
@@ -135,7 +135,7 @@ impl Comparison {
     pub fn conflict(&self, desired: &Desired, address: &ObjectRef) -> Option<Reason> {
         let theirs: Vec<_> = self.taken.iter().filter(|taken| !taken.is_ours()).collect();
         // Text may be a credential, and this goes into the log.
-        let may_show = !desired.key.is_secret() && desired.manifest.public_words.is_all();
+        let may_show = !desired.key.is_secret() && desired.public_words.is_all();
         let values = |path: &FieldPath| {
             let found = self.differences.iter().find(|found| found.path == *path && may_show)?;
             let [theirs, ours] = [&found.before, &found.after]

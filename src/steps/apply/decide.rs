@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 use std::time::Duration;
 
 use super::comparison::Comparison;
-use super::memory::{Drift, ObjectMemory};
+use super::memory::{self, Drift, ObjectMemory};
 use super::observe::{ObjectState, was_applied};
 use super::prune::why_never_deleted;
 use super::watcher::WatchedObject;
@@ -17,8 +17,7 @@ use crate::change::{Change, Write};
 use crate::config;
 use crate::graph::{Context, Reason, ReasonKind};
 use crate::input::text;
-use crate::manifests::record::RecordEntry;
-use crate::manifests::{Desired, Key, Manifest};
+use crate::manifests::{Desired, Entry, Key};
 use crate::steps::lookup::no_such_type;
 
 /// How long the watch gets to tell how a Job ended that a read no longer finds.
@@ -49,7 +48,7 @@ impl From<Reason> for ObjectDecision {
 
 /// For an object whose type has not been found, so that it has no address.
 pub fn without_type(desired: &Desired, state: ObjectState) -> ObjectDecision {
-    let Manifest { place, kind, api_version, body, .. } = &desired.manifest;
+    let Desired { place, api_version, key: Key { kind, .. }, .. } = desired;
     match state {
         ObjectState::ReadFailed(error) => Reason::from(error).into(),
         ObjectState::VersionRemoved { instead } => {
@@ -62,7 +61,7 @@ pub fn without_type(desired: &Desired, state: ObjectState) -> ObjectDecision {
         }
         // The definition may be among the changes that have yet to be made.
         _ => {
-            let namespaced = body.pointer("/metadata/namespace").is_some();
+            let namespaced = desired.manifest().pointer("/metadata/namespace").is_some();
             let resource = ApiResource { namespaced, ..ApiResource::global(api_version, kind, "") };
             let object = desired.key.address(&resource);
             let request = desired.request(&object, None, Purpose::Create);
@@ -77,7 +76,7 @@ pub fn without_type(desired: &Desired, state: ObjectState) -> ObjectDecision {
 }
 
 fn creation_line(desired: &Desired) -> String {
-    format!("+ create from {}", desired.manifest.place)
+    format!("+ create from {}", desired.place)
 }
 
 pub struct ObjectPlanner<'a> {
@@ -85,10 +84,10 @@ pub struct ObjectPlanner<'a> {
     pub desired: &'a Desired,
     pub watched: &'a WatchedObject,
     /// The decision brings these two up to date.
-    pub entry: &'a mut RecordEntry,
+    pub entry: &'a mut Entry,
     pub memory: &'a mut ObjectMemory,
     pub context: &'a Context,
-    /// The objects of all this agent's apply steps.
+    /// The objects of all the site's apply steps.
     pub configured: &'a BTreeSet<Key>,
     /// These two go into each [`ApplyRequest`].
     pub has_managed_namespace: bool,
@@ -102,19 +101,22 @@ impl ObjectPlanner<'_> {
             self.memory.missing_since = None;
         }
         match state {
-            ObjectState::Retired => ObjectDecision::Keep,
+            ObjectState::Retired => {
+                self.entry.reclaim = false;
+                ObjectDecision::Keep
+            }
             ObjectState::Missing { missing_account } => self.create(missing_account),
             ObjectState::Terminating => {
                 let cause = format!("{address} is being deleted, and is created again once it has gone");
                 let reason =
                     ReasonKind::Waiting.reason("object-terminating", cause, "look at its finalizers");
-                let poll_at = (!self.watched.is_watched).then(|| self.context.now + POLL_INTERVAL);
-                reason.about([address]).until(poll_at).into()
+                reason.about([address]).into()
             }
             ObjectState::Unchanged(live, drift) => {
                 if self.table.once {
-                    self.memory.note_identity(self.entry, &live);
+                    memory::note_identity(self.entry, &live);
                 }
+                self.entry.reclaim = false;
                 drift.map_or(ObjectDecision::Keep, ObjectDecision::Drift)
             }
             ObjectState::Applied(live, Ok(comparison)) => self.guard(&live, *comparison),
@@ -123,6 +125,11 @@ impl ObjectPlanner<'_> {
             ObjectState::Refused { live, error, error_as_new } => self.refused(&live, error, error_as_new),
             state => without_type(self.desired, state),
         }
+    }
+
+    /// A raised `revision` has the effect of `force`, for one write.
+    fn is_forced(&self) -> bool {
+        self.table.force || self.entry.reclaim
     }
 
     fn request(&self, purpose: Purpose) -> ApplyRequest {
@@ -143,12 +150,10 @@ impl ObjectPlanner<'_> {
     }
 
     fn create(&mut self, missing_account: Option<ObjectRef>) -> ObjectDecision {
-        let WatchedObject { address, deleted_job, is_watched, .. } = self.watched;
+        let WatchedObject { address, deleted_job, .. } = self.watched;
         let now = self.context.now;
         let is_lost_job = self.desired.key.is_job() && self.entry.applied;
-        if is_lost_job && !is_watched && self.memory.has_been_seen {
-            return ObjectDecision::Keep;
-        }
+
         let has_vanished = is_lost_job && deleted_job.as_ref().is_none_or(|job| job.uid != self.entry.uid);
         let warning =
             has_vanished.then(|| "it vanished before its end was seen, so it runs again".to_owned());
@@ -183,8 +188,9 @@ impl ObjectPlanner<'_> {
     /// The manifest has not changed, and the server has said how the object differs from it.
     fn guard(&mut self, live: &Summary, mut comparison: Comparison) -> ObjectDecision {
         let mark = self.desired.mark(&self.watched.address);
-        self.memory.note_applied(self.entry, live);
+        memory::note_applied(self.entry, live);
         if comparison.differences.is_empty() {
+            self.entry.reclaim = false;
             // A field that has our value and another owner could change without a new stamp.
             match self.desired.stamp(live).filter(|_| comparison.unowned.is_empty() && live.mark == mark) {
                 Some(stamp) => self.entry.stamp = Some(stamp),
@@ -194,7 +200,7 @@ impl ObjectPlanner<'_> {
         }
         let fields = comparison.drifted_fields(live, mark);
         let mut drift = Drift { fields, diff: self.diff(&comparison), withheld: None };
-        if self.table.force && self.memory.may_put_back(self.context.now) {
+        if self.is_forced() && self.memory.may_put_back(self.context.now) {
             comparison.request.purpose = Purpose::PutBack;
             let warning = comparison.mark_restarts(self.desired);
             let change = self.change(comparison.request, drift.diff, &format!("put back {}", drift.fields));
@@ -211,7 +217,7 @@ impl ObjectPlanner<'_> {
     fn unchecked(&mut self, live: &Summary, error: Error) -> ObjectDecision {
         let stamps = self.entry.stamp.as_ref().zip(self.desired.stamp(live));
         let may_have_lost_fields = stamps.is_none_or(|(then, now)| then.0 != now.0);
-        self.memory.note_applied(self.entry, live);
+        memory::note_applied(self.entry, live);
         if error.is_failed_validation() {
             let fields = format!("changed so that its manifest no longer fits ({error})");
             let drift = Drift { fields, diff: Vec::new(), withheld: error.withheld().cloned() };
@@ -227,7 +233,7 @@ impl ObjectPlanner<'_> {
     fn update(&self, mut comparison: Comparison) -> ObjectDecision {
         let diff = self.diff(&comparison);
         let conflict = comparison.conflict(self.desired, &self.watched.address);
-        if let Some(reason) = conflict.filter(|_| !self.table.force) {
+        if let Some(reason) = conflict.filter(|_| !self.is_forced()) {
             return ObjectDecision::HoldUp { reason, diff };
         }
         let kept =
@@ -263,7 +269,7 @@ impl ObjectPlanner<'_> {
         match request.unchecked_warning(&error) {
             None => reason.into(),
             warning => {
-                let diff = vec![format!("~ apply {}", self.desired.manifest.place)];
+                let diff = vec![format!("~ apply {}", self.desired.place)];
                 let change = self.change(request, diff, "updated").with_warning(warning);
                 ObjectDecision::Defer(change.into(), reason)
             }
@@ -285,7 +291,7 @@ impl ObjectPlanner<'_> {
         let write = Write::delete(live);
         let change = Change::new(address.clone(), "Deleted", diff, "deleted, to be created anew", write);
         let change = Box::new(change.with_warning(format!("it is recreated: {error}")));
-        // The restarts are in the record before the object goes, so that a kill cannot lose them.
+        // The restarts are in the inventory before the object goes, so that a kill cannot lose them.
         let restarts = self.desired.restarts_on_replacing(live);
         if restarts == self.entry.restarts {
             return ObjectDecision::Write(change);

@@ -9,7 +9,7 @@ use crate::change::Write;
 use crate::clock::Instant;
 use crate::graph::{AssessedState, Assessment, Context, Note, Reason, ReasonKind};
 use crate::input::text;
-use crate::manifests::record::Record;
+use crate::manifests::Entries;
 
 /// When an object that failed is tried again, even if another one blocks the step.
 const RETRY_INTERVAL: Duration = Duration::from_secs(5);
@@ -54,19 +54,19 @@ impl Findings {
         }
     }
 
-    /// Without `record`, the desired objects have yet to be applied, and the decisions only show in a plan.
-    pub fn add_orphans(&mut self, decisions: Decisions, mut record: Option<&mut Record>, context: &Context) {
+    /// Without `draft`, the desired objects have yet to be applied, and the decisions only show in a plan.
+    pub fn add_orphans(&mut self, decisions: Decisions, mut draft: Option<&mut Entries>, context: &Context) {
         for (key, name, decision) in decisions {
-            if let Some(record) = &mut record {
-                decision.update_record(record, &key, context.unix_seconds());
+            if let Some(draft) = &mut draft {
+                decision.update_entry(draft, &key, context.unix_seconds());
             }
             match decision {
                 PruneDecision::Skip(why) => {
                     self.mention(&format!("no longer in the manifests, and left as {why}"), name)
                 }
-                PruneDecision::Delete(change) if record.is_some() => self.assessment.changes.push(*change),
+                PruneDecision::Delete(change) if draft.is_some() => self.assessment.changes.push(*change),
                 PruneDecision::Delete(change) => self.assessment.deferred.push(*change),
-                PruneDecision::Unknown(error) if record.is_some() => {
+                PruneDecision::Unknown(error) if draft.is_some() => {
                     self.add(&name, Reason::from(error).into(), context.now)
                 }
                 _ => {}
@@ -94,12 +94,13 @@ impl Findings {
     }
 
     /// Unless an object is held up, the state is `holds` followed by the mentions.
-    pub fn conclude(mut self, holds: String, state: fn(String) -> AssessedState) -> Assessment {
+    pub fn conclude(mut self, holds: String) -> Assessment {
         if !self.assessment.is_unmet() {
             let mentions = self.mentions.iter();
             let mentions =
                 mentions.map(|(heading, items)| format!("{heading}: {}", text::some_of(items, ", ")));
-            self.assessment.state = state(text::join([holds].into_iter().chain(mentions), "; "));
+            self.assessment.state =
+                AssessedState::Holds(text::join([holds].into_iter().chain(mentions), "; "));
         }
         self.assessment
     }

@@ -1,4 +1,4 @@
-//! What this process remembers of each object, and how that gets into the record.
+//! What this process remembers of each object, and how that gets into the inventory.
 
 use std::collections::BTreeMap;
 use std::time::Duration;
@@ -10,8 +10,7 @@ use crate::change::summary::Summary;
 use crate::clock::Instant;
 use crate::graph::{Rate, RateLimiter};
 use crate::input::Withheld;
-use crate::manifests::record::{Record, RecordEntry};
-use crate::manifests::{Bundle, Desired, Key};
+use crate::manifests::{Bundle, Desired, Entries, Entry, Key};
 
 /// How often `force` puts drift back. A field that has stayed for the whole interval was not being fought over.
 const PUT_BACKS: Rate = Rate { burst: 3, interval: Duration::from_secs(600), refills_at_once: true };
@@ -30,14 +29,14 @@ pub struct Drift {
 
 #[derive(Clone, Default)]
 pub struct ObjectMemory {
-    /// What our last apply stored. It is kept until the record has it.
+    /// What our last apply stored. It is kept until the inventory has it.
     applied: Option<Summary>,
-    /// A dry run's result that the record cannot hold: the object as it was then, and its drift if it had any.
+    /// A dry run's result that the inventory cannot hold: the object as it was then, and its drift if it had any.
     pub last_check: Option<(Summary, Option<Drift>)>,
     put_backs: Option<RateLimiter>,
     has_given_up: bool,
     job_end: Option<String>,
-    pub has_been_seen: bool,
+
     pub missing_since: Option<Instant>,
     /// The Job was created again, as it vanished before its end was seen.
     pub runs_again: bool,
@@ -53,9 +52,9 @@ impl Memory {
     }
 
     /// Brings the entries up to date with our last writes, and with what the watches have seen of Jobs.
-    pub fn update_record(&mut self, bundle: &Bundle, record: &mut Record, watched: &WatchedObjects) {
+    pub fn update_entries(&mut self, bundle: &Bundle, entries: &mut Entries, watched: &WatchedObjects) {
         for (desired, object) in watched.of(bundle) {
-            if let Some(entry) = record.objects.get_mut(&desired.key) {
+            if let Some(entry) = entries.get_mut(&desired.key) {
                 self.of_mut(&object.address).update_entry(desired, object, entry);
             }
         }
@@ -72,40 +71,24 @@ impl ObjectMemory {
         }
     }
 
-    fn update_entry(&mut self, desired: &Desired, object: &WatchedObject, entry: &mut RecordEntry) {
+    fn update_entry(&mut self, desired: &Desired, object: &WatchedObject, entry: &mut Entry) {
         if let Some(applied) = self.applied.take() {
             let stamp = desired.stamp(&applied);
             let is_recorded = entry.applied && entry.stamp == stamp;
             // If this is false, someone has changed it since, and another agent may have recorded that.
             let is_latest = object.live.as_ref().is_some_and(|live| desired.stamp(live) == stamp);
             if !is_recorded && (is_latest || !entry.applied || object.live.is_none()) {
-                self.note_applied(entry, &applied);
+                note_applied(entry, &applied);
+                entry.reclaim = false;
                 entry.stamp = stamp;
                 self.applied = Some(applied);
             }
-            self.has_been_seen = true;
         }
         self.job_end = self.job_end.take().or_else(|| job_end(object, entry, desired.mark(&object.address)));
         if entry.end.is_none() && self.job_end.is_some() {
             entry.end.clone_from(&self.job_end);
             entry.applied = true;
         }
-    }
-
-    /// Notes which object has the name.
-    pub fn note_identity(&mut self, entry: &mut RecordEntry, live: &Summary) {
-        entry.kubectl = live.is_kubectls && (entry.uid.is_empty() || entry.kubectl);
-        entry.uid.clone_from(&live.uid);
-        self.has_been_seen = true;
-    }
-
-    pub fn note_applied(&mut self, entry: &mut RecordEntry, live: &Summary) {
-        // An object that someone else has made in its place does not become ours to prune.
-        if live.stamp.is_some() {
-            self.note_identity(entry, live);
-        }
-        entry.applied = true;
-        entry.restarts.clear();
     }
 
     pub fn note_check(&mut self, live: &Summary, drift: Option<&Drift>) {
@@ -121,25 +104,36 @@ impl ObjectMemory {
     }
 }
 
+/// Notes which object has the name.
+pub fn note_identity(entry: &mut Entry, live: &Summary) {
+    entry.kubectl = live.is_kubectls && (entry.uid.is_empty() || entry.kubectl);
+    entry.uid.clone_from(&live.uid);
+}
+
+pub fn note_applied(entry: &mut Entry, live: &Summary) {
+    // An object that someone else has made in its place does not become ours to prune.
+    if live.stamp.is_some() {
+        note_identity(entry, live);
+    }
+    entry.applied = true;
+    entry.restarts.clear();
+}
+
 /// A mark depends on whether the kind has namespaces, so it is noted once the kind is served.
-/// Returns whether there was a new one.
-pub fn note_marks(bundle: &Bundle, record: &mut Record, watched: &WatchedObjects) -> bool {
-    let mut has_changed = false;
+pub fn note_marks(bundle: &Bundle, entries: &mut Entries, watched: &WatchedObjects) {
     for (desired, object) in watched.of(bundle) {
         let mark = desired.mark(&object.address);
-        let Some(RecordEntry { marks, .. }) = record.objects.get_mut(&desired.key) else { continue };
+        let Some(Entry { marks, .. }) = entries.get_mut(&desired.key) else { continue };
         if marks.last().is_none_or(|last| last != mark) {
             marks.retain(|old| old != mark);
             marks.push(mark.into());
             marks.drain(..marks.len().saturating_sub(MARKS_KEPT));
-            has_changed = true;
         }
     }
-    has_changed
 }
 
 /// How the Job that was made from the manifest with this mark has ended, if it has.
-pub fn job_end(object: &WatchedObject, entry: &RecordEntry, mark: &str) -> Option<String> {
+pub fn job_end(object: &WatchedObject, entry: &Entry, mark: &str) -> Option<String> {
     // A Job that ran before the manifest last changed does not count, even if the manifest has changed back.
     let deleted = object.deleted_job.iter().filter(|job| entry.applied || job.uid != entry.uid);
     object.live.iter().chain(deleted).find(|job| job.mark == mark)?.end.clone()

@@ -1,144 +1,130 @@
-//! `apply.NAME`: the cluster carries these manifests, unless another agent's are in force.
+//! `apply.NAME`: the cluster carries these manifests.
 //!
-//! This file works out the agent's role, and joins the parts. `watcher.rs` finds the objects. `observe.rs` asks the
-//! server about each, and `decide.rs` says what to do about it. `prune.rs` does both for those that were dropped.
+//! This file joins the parts. `draft.rs` notes the manifests in the inventory, and `watcher.rs` finds the objects.
+//! `observe.rs` asks the server about each, and `decide.rs` says what to do about it. `prune.rs` does both for those
+//! that the step has dropped.
 
 pub(super) mod comparison;
 pub(super) mod decide;
+pub(super) mod draft;
 mod findings;
 pub(super) mod memory;
 pub(super) mod observe;
-mod passive;
 pub(super) mod prune;
 pub(super) mod watcher;
 
 use std::collections::{BTreeMap, BTreeSet};
-use std::rc::Rc;
 use std::sync::Arc;
 use std::time::Duration;
 
 use super::api::API;
-use super::apply_step::{ApplyStep, ApplySteps};
-use super::facts;
 use super::idle::EMPTY_TEMPLATE;
-use super::inventory::{Snapshot, StepInventory};
-use super::standby::Standby;
+use super::inventory::Snapshot;
+use super::site_steps::SiteSteps;
 use crate::change::Write;
 use crate::clock::Instant;
-use crate::config::{self, Settings};
-use crate::graph::{AssessedState, Assessment, Context, Reader, Reason, Step, StepSpec, WriteResult};
+use crate::config;
+use crate::graph::{Assessment, Context, Reader, Reason, Step, StepSpec, WriteResult};
 use crate::input::text;
-use crate::manifests::Key;
-use crate::manifests::record::{self, Record};
-use crate::manifests::standing::Standing;
+use crate::manifests::{Bundle, Entries, Entry, Key};
+use crate::site::SiteStep;
 use decide::{ObjectDecision, ObjectPlanner};
+use draft::Drafter;
 use findings::Findings;
 use memory::Memory;
 use observe::{ObjectState, ObjectsObserver};
-use passive::Passive;
-use prune::{FreshReads, PruneScope, Pruner};
+use prune::{FreshReads, Pruner};
 use watcher::{WatchedObjects, Watcher};
 
 /// For this long after a change to a definition, the server may still judge by the old one.
 const REDEFINITION_PERIOD: Duration = Duration::from_secs(5);
 
-pub fn steps(settings: &Settings, applies: &ApplySteps) -> Vec<StepSpec> {
-    let spec = |(table, own): (&config::Apply, &ApplyStep)| {
-        let spec = if own.bundle.objects.is_empty() {
-            StepSpec::new(&own.name, &[], EMPTY_TEMPLATE)
+pub fn steps(shared: &SiteSteps) -> Vec<StepSpec> {
+    let mut specs = Vec::new();
+    for (name, SiteStep { table, content }) in &shared.site.apply {
+        let name = format!("apply.{name}");
+        let spec = if content.objects.is_empty() && !table.remove {
+            StepSpec::new(&name, &[], EMPTY_TEMPLATE)
         } else {
-            StepSpec::new(&own.name, &[API], Apply::new(table, own, applies))
+            shared.fenced(&name, &[API], Apply::new(&name, table, content, shared))
         };
-        spec.placed(&table.after, table.optional)
-    };
-    settings.apply.values().zip(applies.by_name.values()).map(spec).collect()
+        specs.push(spec.placed(&table.after, table.optional));
+    }
+    specs
 }
 
 #[derive(Clone)]
 pub struct Apply {
+    name: String,
     table: config::Apply,
-    own: ApplyStep,
-    /// The objects of all this agent's apply steps.
-    configured: Arc<BTreeSet<Key>>,
-    inventory: StepInventory,
+    bundle: Arc<Bundle>,
+    shared: SiteSteps,
+    has_checkpoint: bool,
     watcher: Watcher,
-    standby: Standby,
     memory: Memory,
     redefined_at: Option<Instant>,
 }
 
-/// What the record allows this agent to do.
-#[derive(Clone, Copy, PartialEq)]
-enum AgentRole {
-    /// The step has `once`, and has been applied.
-    Finished,
-    /// Another agent's version is in force.
-    Standby,
-    /// New objects go into the record before they are created, so that a kill leaves no orphan.
-    RecordFirst,
-    /// Our version is in force, and the record has its objects.
-    Applier,
-}
-
-impl AgentRole {
-    fn is_active(self) -> bool {
-        matches!(self, Self::RecordFirst | Self::Applier)
-    }
-}
-
 pub struct Observed {
-    /// Its draft already has our version, and what our writes and the watches have shown.
     snapshot: Snapshot,
-    /// Why the record cannot be stored, if so.
-    unstored: Option<String>,
-    role: AgentRole,
-    agent: Rc<str>,
+    /// The step's entries as they are stored.
+    stored: Entries,
+    /// The same, with the manifests and with what our writes and the watches have shown.
+    draft: Entries,
+    /// The step has `once`, and has been applied. The last two fields are then empty.
+    is_finished: bool,
     watched: WatchedObjects,
-    /// These two are empty unless we are the applier.
     objects: BTreeMap<Key, ObjectState>,
     orphans: FreshReads,
 }
 
 impl Step for Apply {
     type Observed = Observed;
+
     const WAKES_WHILE_FAILING: bool = true;
 
     async fn observe(&mut self, reader: &Reader) -> Result<Observed, Reason> {
-        let mut snapshot = self.inventory.open(reader, self.table.prune).await?;
-        if self.inventory.is_retrying_refusals {
-            self.watcher.forbidden.clear();
+        if !self.has_checkpoint {
+            reader.checkpoint().await?;
+            self.has_checkpoint = true;
         }
-        loop {
-            let mut observed = self.observe_objects(reader, snapshot).await?;
-            let may_apply = observed.objects.values().any(|state| state.may_be_written(&self.table));
-            let may_write = may_apply || !observed.orphans.is_empty();
-            // An agent with a newer version changes the record before the objects. So if the record is the same
-            // after the objects were read, each write's own preconditions are enough. If not, we start over.
-            if !may_write || !self.inventory.reread(reader, &mut observed.snapshot).await? {
-                return Ok(observed);
-            }
-            snapshot = observed.snapshot;
+        let snapshot = self.shared.inventory.read(reader).await?;
+        let stored = self.drafter().entries_in(&snapshot.inventory);
+        self.wake_on_entries(reader, &snapshot, &stored);
+        let is_finished = self.table.once && stored.values().any(|entry| entry.completed_in == self.name);
+        let mut draft = stored.clone();
+        if !is_finished {
+            self.drafter().note_manifests(&mut draft);
         }
+        let matters = |key: &Key, entry: &Entry| !is_finished || is_unfinished_job(key, entry);
+        let watched = self.watcher.find(reader, &draft, matters).await;
+        let mut observed = Observed {
+            snapshot,
+            stored,
+            draft,
+            is_finished,
+            watched,
+            objects: [].into(),
+            orphans: [].into(),
+        };
+        if !is_finished {
+            self.observe_objects(reader, &mut observed).await;
+        }
+        Ok(observed)
     }
 
     fn assess(&mut self, mut observed: Observed, context: &Context) -> Assessment {
-        let passive = Passive { record: &mut observed.snapshot.record, watched: &observed.watched, context };
-        let mut assessment = match observed.role {
-            AgentRole::Finished => passive.after_once(),
-            AgentRole::Standby => passive.stand_by(&mut self.standby),
-            AgentRole::RecordFirst => Assessment::default(),
-            AgentRole::Applier => self.assess_objects(&mut observed, context),
+        let mut assessment = match observed.is_finished {
+            true => self.assess_after_once(&mut observed),
+            false => self.assess_objects(&mut observed, context),
         };
-        // In every role, the draft of the record is stored last.
-        let Observed { snapshot, unstored, role, .. } = observed;
-        assessment.changes.extend(self.inventory.store_or_keep(&snapshot, unstored.is_none()));
-        self.inventory.unsaved.take_if(|_| !role.is_active());
-        self.inventory.has_forbidden_watches = !self.watcher.forbidden.is_empty();
-        self.inventory.close(&snapshot, assessment, context.now)
+        // The inventory is stored first, so an object is in it before the object is created.
+        let store = self.shared.inventory.store(&observed.stored, observed.draft, context.unix_seconds());
+        assessment.changes.splice(..0, store);
+        assessment
     }
 
     fn on_written(&mut self, result: WriteResult, now: Instant) {
-        self.inventory.on_written(&result);
         if let (Write::Apply { request, .. }, Ok(Some(applied))) =
             (&result.change.write, result.output.map(|output| output.applied))
         {
@@ -147,152 +133,112 @@ impl Step for Apply {
     }
 }
 
+fn is_unfinished_job(key: &Key, entry: &Entry) -> bool {
+    key.is_job() && entry.is_desired() && entry.end.is_none()
+}
+
 impl Apply {
-    fn new(table: &config::Apply, own: &ApplyStep, applies: &ApplySteps) -> Self {
+    fn new(name: &str, table: &config::Apply, bundle: &Arc<Bundle>, shared: &SiteSteps) -> Self {
         Self {
-            table: table.clone(),
-            own: own.clone(),
-            configured: applies.keys.clone(),
-            inventory: StepInventory::new(&own.name),
+            name: name.into(),
+            table: config::Apply {
+                once: table.once && !table.remove,
+                prune: table.prune || table.remove,
+                ..table.clone()
+            },
+            bundle: bundle.clone(),
+            shared: shared.clone(),
+            has_checkpoint: false,
             watcher: Watcher::default(),
-            standby: Standby::new(table.revision),
             memory: Memory::default(),
             redefined_at: None,
         }
     }
 
-    async fn observe_objects(&mut self, reader: &Reader, mut snapshot: Snapshot) -> Result<Observed, Reason> {
-        if let Some(reason) = snapshot.unreadable_reason().filter(|_| self.table.once) {
-            return Err(reason);
+    fn drafter(&self) -> Drafter<'_> {
+        Drafter {
+            shared: &self.shared,
+            step: &self.name,
+            bundle: &self.bundle,
+            revision: self.table.revision,
         }
-        let unstored = self.why_unstored(&snapshot);
-        let record = &mut snapshot.record;
-        let mut role = self.bid_for_record(reader, record).await?;
-        if !role.is_active() {
-            // What we know of the objects does not hold once another version has been in force.
-            self.memory = Memory::default();
-        } else if let Some(unsaved) = &self.inventory.unsaved {
-            record.merge_draft(unsaved);
-        }
-        let watched = self.watcher.find(reader, record, role == AgentRole::Finished).await;
-        let bundle = &self.own.bundle;
-        if role.is_active() {
-            // The marks of the manifests go into the record before any write too, if there is a record to store.
-            let has_new_marks = memory::note_marks(bundle, record, &watched);
-            let must_store = unstored.is_none() && (has_new_marks || role == AgentRole::RecordFirst);
-            role = if must_store { AgentRole::RecordFirst } else { AgentRole::Applier };
-        }
-        let mut objects = BTreeMap::new();
-        if role == AgentRole::Applier {
-            self.memory.update_record(bundle, record, &watched);
-            let observer = ObjectsObserver { reader, table: &self.table, record, memory: &self.memory };
-            objects = observer.observe(bundle, &watched).await;
-        }
-        let agent = reader.own_name()?;
-        let mut observed = Observed { snapshot, unstored, role, agent, watched, objects, orphans: [].into() };
-        let may_prune =
-            role == AgentRole::Applier && !observed.objects.values().any(ObjectState::holds_up_step);
-        if let Some(pruner) = may_prune.then(|| self.pruner(&observed)).flatten() {
+    }
+
+    /// Whether an orphan may be deleted can depend on any other step's entries.
+    fn wake_on_entries(&self, reader: &Reader, snapshot: &Snapshot, entries: &Entries) {
+        let is_orphan =
+            |(key, entry): (&Key, &Entry)| entry.gone.is_none() && !self.bundle.objects.contains_key(key);
+        let may_prune = self.table.prune && entries.iter().any(is_orphan);
+        let steps = BTreeSet::from_iter(entries.values().map(|entry| &entry.step).chain([&self.name]));
+        let steps = BTreeSet::from_iter(steps.into_iter().cloned());
+        snapshot.wake_on_steps(reader, move |step| may_prune || steps.contains(step));
+    }
+
+    async fn observe_objects(&mut self, reader: &Reader, observed: &mut Observed) {
+        let Observed { draft, watched, .. } = observed;
+        memory::note_marks(&self.bundle, draft, watched);
+        self.memory.update_entries(&self.bundle, draft, watched);
+        let observer = ObjectsObserver { reader, table: &self.table, entries: draft, memory: &self.memory };
+        observed.objects = observer.observe(&self.bundle, watched).await;
+        let may_prune = !observed.objects.values().any(ObjectState::holds_up_step);
+        if let Some(pruner) = self.pruner(observed).filter(|_| may_prune) {
             observed.orphans = pruner.read_candidates(reader).await;
         }
-        Ok(observed)
-    }
-
-    fn why_unstored(&self, snapshot: &Snapshot) -> Option<String> {
-        let desired = &self.own.bundle.objects;
-        let recorded = snapshot.shared.iter().flat_map(|record| record.objects.keys());
-        let fits =
-            record::has_room_for(desired.keys().chain(recorded.filter(|key| !desired.contains_key(key))));
-        let too_large =
-            (!fits && snapshot.unreadable.is_none()).then(|| "the step has too many objects".into());
-        too_large.or(self.inventory.why_unstored(snapshot))
-    }
-
-    /// Puts our version into the draft, in force if it wins. The result is `RecordFirst` only in that case.
-    async fn bid_for_record(&mut self, reader: &Reader, record: &mut Record) -> Result<AgentRole, Reason> {
-        let agent = &reader.own_name()?;
-        let bundle = &self.own.bundle;
-        let bid = self.inventory.bid(agent, &bundle.version, self.table.revision, record);
-        match record.standing(&bid) {
-            _ if self.table.once && record.ever_complete => return Ok(AgentRole::Finished),
-            Standing::StandsDown => {
-                record.note_carried(&bid);
-                return Ok(AgentRole::Standby);
-            }
-            Standing::InForce if record.lists(bundle) => {
-                if !self.inventory.is_version_recorded {
-                    record.note_carried(&bid);
-                }
-                return Ok(AgentRole::Applier);
-            }
-            // Another agent may have rendered this version with newer facts than our watch has shown.
-            Standing::InForce => facts::confirm(reader, &self.own.facts).await?,
-            Standing::Wins => {}
-        }
-        record.put_in_force(&bid, bundle, reader.context.unix_seconds());
-        Ok(AgentRole::RecordFirst)
     }
 
     /// It is `None` for a step with `once`, which lets go of its objects.
-    fn pruner<'a>(&'a self, observed: &'a Observed) -> Option<Pruner<'a>> {
-        let skip_reason = if !self.table.prune {
-            Some("prune is off")
-        } else if observed.unstored.is_some() {
-            Some("there is no record")
-        } else {
-            observed.snapshot.all.is_none().then_some("the other steps' records may not be listed")
-        };
-        let Observed { snapshot, agent, watched, .. } = observed;
-        let records = snapshot.all.as_ref().map(|all| all.items()).unwrap_or_default();
-        let scope = PruneScope { snapshot, agent, watched, configured: &self.configured };
-        (!self.table.once).then(|| Pruner::new(scope, &records, skip_reason))
+    fn pruner<'a>(&'a self, Observed { snapshot, draft, watched, .. }: &'a Observed) -> Option<Pruner<'a>> {
+        (!self.table.once)
+            .then(|| Pruner::new(draft, &snapshot.inventory, &self.shared.keys, watched, self.table.prune))
+    }
+
+    fn assess_after_once(&self, Observed { draft, watched, .. }: &mut Observed) -> Assessment {
+        self.drafter().note_after_once(draft, watched);
+        if let Some(error) = watched.0.values().find_map(|found| found.as_ref().err()) {
+            return Reason::from(error.clone()).into();
+        }
+        let is_running = |key| matches!(watched.get(key), Some(Ok(Some(job))) if job.live.is_some());
+        let has_running_job =
+            draft.iter().any(|(key, entry)| is_unfinished_job(key, entry) && is_running(key));
+        let what = "applied once, and left alone since".to_owned();
+        if has_running_job { Assessment::holds(what) } else { Assessment::done(what) }
     }
 
     fn assess_objects(&mut self, observed: &mut Observed, context: &Context) -> Assessment {
         let mut findings = self.decide_objects(observed, context);
-        if let (true, Err(damaged)) = (findings.assessment.would_write(), observed.snapshot.check_intact()) {
-            return damaged.into();
-        }
         let is_applied = findings.assessment.is_settled();
         if is_applied {
-            observed.snapshot.mark_complete();
+            self.drafter().note_complete(&mut observed.draft);
         }
         if let Some(pruner) = self.pruner(observed).filter(|_| !findings.assessment.is_unmet()) {
             let decisions = pruner.decide(&observed.orphans);
             // Nothing is pruned until all else has been applied.
-            findings.add_orphans(decisions, is_applied.then_some(&mut observed.snapshot.record), context);
+            findings.add_orphans(decisions, is_applied.then_some(&mut observed.draft), context);
         }
-
-        for line in &self.own.bundle.idle_ignores {
+        for line in &self.bundle.idle_ignores {
             findings.mention("ignore names no object of this step", line);
         }
-        if let Some(why) = &observed.unstored {
-            findings
-                .mention("without a record it cannot prune, stop a downgrade or remember finished Jobs", why);
-        }
-        let objects = text::count(self.own.bundle.objects.len(), "object");
-        let holds = if self.table.once {
+        let objects = text::count(self.bundle.objects.len(), "object");
+        findings.conclude(if self.table.remove {
+            "its objects are removed".into()
+        } else if self.table.once {
             format!("applied {objects} once")
         } else {
             format!("the cluster carries {objects}")
-        };
-        // With no record, and no write of one to try again, `once` ends here.
-        let is_final =
-            self.table.once && observed.unstored.is_some() && self.inventory.write_refusal.is_none();
-        findings.conclude(holds, if is_final { AssessedState::Done } else { AssessedState::Holds })
+        })
     }
 
-    /// Decides about each desired object, and brings its entry in the record up to date.
+    /// Decides about each desired object, and brings its entry in the draft up to date.
     fn decide_objects(&mut self, observed: &mut Observed, context: &Context) -> Findings {
-        let namespaces = self.configured.iter().filter(|key| key.is("", "Namespace"));
+        let namespaces = self.shared.keys.iter().filter(|key| key.is("", "Namespace"));
         let namespaces = BTreeSet::from_iter(namespaces.map(|key| key.name.as_str()));
         let mut findings = Findings::default();
         // Definitions go first, as a change to one bears on its instances.
         let (definitions, others): (Vec<_>, Vec<_>) =
             std::mem::take(&mut observed.objects).into_iter().partition(|(key, _)| key.is_definition());
         for (key, state) in definitions.into_iter().chain(others) {
-            let Some(desired) = self.own.bundle.objects.get(&key) else { continue };
-            let Some(entry) = observed.snapshot.record.objects.get_mut(&key) else { continue };
+            let Some(desired) = self.bundle.objects.get(&key) else { continue };
+            let Some(entry) = observed.draft.get_mut(&key) else { continue };
             // If the type was not found, `state` says why.
             let Some(Ok(Some(watched))) = observed.watched.get(&key) else {
                 findings.add(&key, decide::without_type(desired, state), context.now);
@@ -306,21 +252,25 @@ impl Apply {
                 entry,
                 memory,
                 context,
-                configured: &self.configured,
+                configured: &self.shared.keys,
                 has_managed_namespace: namespaces.contains(watched.address.namespace.as_str()),
                 is_being_redefined: key.is_custom()
                     && self.redefined_at.is_some_and(|at| context.began < at + REDEFINITION_PERIOD),
             };
-            let decision = planner.decide(state);
+            let mut decision = planner.decide(state);
+            if let ObjectDecision::Write(change) = &mut decision {
+                let digest = desired.digest.clone();
+                let mark = desired.mark(&watched.address).to_owned();
+                observed.snapshot.require_entry(change, &key, move |now| {
+                    now.digest == digest && now.marks.contains(&mark)
+                });
+            }
             if key.is_definition() && watched.live.is_some() && matches!(decision, ObjectDecision::Write(_)) {
                 self.redefined_at = Some(context.now);
             }
             findings.add(&watched.address, decision, context.now);
             if memory.runs_again {
                 findings.mention("run again, as it vanished before its end was seen", &watched.address);
-            }
-            if !watched.is_watched && !self.table.once {
-                findings.mention("not guarded, as list and watch are forbidden", &key.kind);
             }
         }
         findings.sort_changes();

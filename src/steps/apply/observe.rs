@@ -1,4 +1,4 @@
-//! Finds out how each desired object stands. It sends a request only if the watch and the record cannot tell.
+//! Finds out how each desired object stands. It sends a request only if the watch and the inventory cannot tell.
 
 use std::collections::BTreeMap;
 use std::rc::Rc;
@@ -17,8 +17,7 @@ use crate::change::summary::Summary;
 use crate::change::takeover::{ObjectHistory, Scope, Takeover};
 use crate::config;
 use crate::graph::{MAX_CONCURRENT_READS, Reader};
-use crate::manifests::record::{Record, RecordEntry};
-use crate::manifests::{Bundle, Desired, Key};
+use crate::manifests::{Bundle, Desired, Entries, Entry, Key};
 
 /// An object that changes between the read and the dry run is read again, this many times.
 pub const MAX_DRY_RUNS: usize = 5;
@@ -36,7 +35,7 @@ pub enum ObjectState {
     Missing { missing_account: Option<ObjectRef> },
     /// It is being deleted.
     Terminating,
-    /// The record or an earlier dry run has the answer.
+    /// The inventory or an earlier dry run has the answer.
     Unchanged(Rc<Summary>, Option<Drift>),
     /// This manifest has been applied to it, so any difference is drift.
     Applied(Rc<Summary>, Result<Box<Comparison>, Error>),
@@ -51,28 +50,19 @@ impl ObjectState {
     pub fn holds_up_step(&self) -> bool {
         matches!(self, Self::ReadFailed(_) | Self::Terminating | Self::VersionRemoved { .. })
     }
-
-    pub fn may_be_written(&self, table: &config::Apply) -> bool {
-        match self {
-            Self::Missing { .. } | Self::Outdated(_) => true,
-            Self::Applied(_, Ok(comparison)) => table.force && !comparison.differences.is_empty(),
-            Self::Refused { .. } => table.recreate,
-            _ => false,
-        }
-    }
 }
 
 pub struct ObjectsObserver<'a> {
     pub reader: &'a Reader,
     pub table: &'a config::Apply,
-    pub record: &'a Record,
+    pub entries: &'a Entries,
     pub memory: &'a Memory,
 }
 
 impl ObjectsObserver<'_> {
     pub async fn observe(&self, bundle: &Bundle, watched: &WatchedObjects) -> BTreeMap<Key, ObjectState> {
-        let Self { reader, table, record, memory } = self;
-        let with_entry = |(key, desired)| Some((desired, record.objects.get(key)?, watched.get(key)?));
+        let Self { reader, table, entries, memory } = self;
+        let with_entry = |(key, desired)| Some((desired, entries.get(key)?, watched.get(key)?));
         let objects = bundle.objects.iter().filter_map(with_entry);
         let states = stream::iter(objects).map(async |(desired, entry, found)| {
             let state = match found {
@@ -100,7 +90,7 @@ impl ObjectsObserver<'_> {
 }
 
 async fn without_type(reader: &Reader, desired: &Desired) -> Result<ObjectState, Error> {
-    let api_version = &desired.manifest.api_version;
+    let api_version = &desired.api_version;
     if !desired.key.is_custom() && ["alpha", "beta"].iter().any(|stage| api_version.contains(stage)) {
         let instead =
             reader.find_kind(&desired.key.group, &desired.key.kind).await?.map(|found| found.api_version);
@@ -113,13 +103,13 @@ async fn without_type(reader: &Reader, desired: &Desired) -> Result<ObjectState,
 }
 
 /// Whether this manifest has been applied to the object, so that a difference is someone else's change.
-/// It is `None` for a Secret that the record knows nothing about, as a Secret's mark leaves out its data.
-pub fn was_applied(desired: &Desired, mark: &str, entry: &RecordEntry, live: &Summary) -> Option<bool> {
+/// It is `None` for a Secret that the inventory knows nothing about, as a Secret's mark leaves out its data.
+pub fn was_applied(desired: &Desired, mark: &str, entry: &Entry, live: &Summary) -> Option<bool> {
     let is_ours = live.stamp.is_some();
     match (is_ours, live.mark == mark) {
         (true, true) if !desired.key.is_secret() => Some(true),
         (true, true) if entry.uid.is_empty() => None,
-        // An agent that had not yet heard of this version may have created it.
+        // An agent that had not yet heard of this generation may have created it.
         (true, true) => Some(entry.applied && entry.uid == live.uid),
         (true, false) if entry.marks.contains(&live.mark) => Some(false),
         _ => Some(entry.applied),
@@ -130,7 +120,7 @@ pub struct ObjectObserver<'a> {
     pub table: &'a config::Apply,
     pub desired: &'a Desired,
     pub watched: &'a WatchedObject,
-    pub entry: &'a RecordEntry,
+    pub entry: &'a Entry,
     pub memory: Option<&'a ObjectMemory>,
 }
 
@@ -177,11 +167,13 @@ impl ObjectObserver<'_> {
     /// The token controller deletes a token Secret whose ServiceAccount does not exist. The account may be in
     /// another step, or its creation may have failed.
     async fn missing_account(&self, reader: &Reader) -> Result<Option<ObjectRef>, Error> {
-        let secret = &self.desired.manifest.body;
+        if !self.desired.key.is_secret() {
+            return Ok(None);
+        }
+        let secret = self.desired.manifest();
         let name = secret.pointer("/metadata/annotations/kubernetes.io~1service-account.name");
         let is_token = secret.get("type").is_some_and(|kind| kind == "kubernetes.io/service-account-token");
-        let Some(name) = name.and_then(Value::as_str).filter(|_| is_token && self.desired.key.is_secret())
-        else {
+        let Some(name) = name.and_then(Value::as_str).filter(|_| is_token) else {
             return Ok(None);
         };
         let account = ApiResource::namespaced("v1", "ServiceAccount", "serviceaccounts")
@@ -196,7 +188,7 @@ impl ObjectObserver<'_> {
     async fn compare(&self, reader: &Reader, live: Object, summary: Rc<Summary>) -> Option<ObjectState> {
         let address = &self.watched.address;
         let was_applied = was_applied(self.desired, self.desired.mark(address), self.entry, &summary);
-        let is_forced = self.table.force || was_applied == Some(true);
+        let is_forced = self.table.force || self.entry.reclaim || was_applied == Some(true);
         let subject = Subject { desired: self.desired, address, live: &live };
         let plain = subject.compare(reader, is_forced).await.transpose()?;
         match plain {
@@ -224,7 +216,7 @@ impl ObjectObserver<'_> {
         let widest = summary.stamp.is_none().then_some(Scope::AllFields);
         for scope in widest.into_iter().chain([Scope::ManifestFields]) {
             let mut takeover = Takeover::new(&live, &manifest, past, scope);
-            if let (Err(_), Some(schema)) = (&plain, self.desired.manifest.schema()) {
+            if let (Err(_), Some(schema)) = (&plain, self.desired.schema()) {
                 takeover.remove_excluded(&live, &manifest, schema);
             }
             if takeover.entries(&live).is_none() {

@@ -1,4 +1,4 @@
-//! Finds the step's objects in the cluster: from watches on their metadata or, if those are forbidden, by reads.
+//! Finds the step's objects in the cluster: from watches on their metadata.
 
 use std::collections::{BTreeMap, BTreeSet, btree_map};
 use std::rc::Rc;
@@ -9,9 +9,8 @@ use crate::api::Error;
 use crate::api::resource::{ApiResource, ListParams, ObjectRef};
 use crate::change::summary::Summary;
 use crate::graph::{MAX_CONCURRENT_READS, Reader, View};
-use crate::manifests::record::Record;
-use crate::manifests::standing::DELETED_ENTRY_TTL_SECONDS;
-use crate::manifests::{Bundle, Desired, Key};
+
+use crate::manifests::{Bundle, Desired, Entries, Entry, Key};
 
 /// A type whose objects lie in more namespaces than this gets one watch across all of them.
 const NAMESPACES_WATCHED: usize = 8;
@@ -21,17 +20,11 @@ pub struct WatchedObject {
     pub live: Option<Rc<Summary>>,
     /// How the last Job of this name ended, if the watch saw it go.
     pub deleted_job: Option<Rc<Summary>>,
-    pub is_watched: bool,
 }
 
 impl WatchedObject {
     fn in_view(view: &View<Summary>, address: ObjectRef) -> Self {
-        Self { live: view.get(&address), deleted_job: view.departed(&address), is_watched: true, address }
-    }
-
-    async fn read(reader: &Reader, address: ObjectRef) -> Result<Option<Self>, Error> {
-        let live = reader.read(&address).await?.map(|live| Rc::new(Summary::of(&live)));
-        Ok(Some(Self { address, live, deleted_job: None, is_watched: false }))
+        Self { live: view.get(&address), deleted_job: view.departed(&address), address }
     }
 }
 
@@ -55,25 +48,25 @@ impl WatchedObjects {
 pub struct Watcher {
     /// By API version and kind.
     types: BTreeMap<(String, String), ApiResource>,
-    /// The lists that the server refuses. Their objects are read one by one.
-    pub forbidden: Vec<ListParams>,
 }
 
 impl Watcher {
-    /// Finds the objects in a record. When `once` is over, only Jobs that have yet to end matter.
-    pub async fn find(&mut self, reader: &Reader, record: &Record, is_once_over: bool) -> WatchedObjects {
+    /// Finds the objects of the entries that `matters` picks.
+    pub async fn find(
+        &mut self,
+        reader: &Reader,
+        entries: &Entries,
+        matters: impl Fn(&Key, &Entry) -> bool,
+    ) -> WatchedObjects {
         let now = reader.context.unix_seconds();
-        let matters = record.objects.iter().filter(|(key, entry)| match is_once_over {
-            true => key.is_job() && entry.is_desired() && entry.end.is_none(),
-            false => entry.gone.is_none_or(|at| now < at + DELETED_ENTRY_TTL_SECONDS),
-        });
+        let matters = entries.iter().filter(|(key, entry)| matters(key, entry) && !entry.has_expired(now));
         let mut found = WatchedObjects::default();
         let objects = matters.map(|(key, entry)| (key, entry.api_version(key))).collect();
         self.find_some(reader, objects, &mut found).await;
         // The server may have dropped the version in which an orphan was applied.
         let mut moved = Vec::new();
         let mut kinds = BTreeMap::new();
-        let orphans = record.objects.iter().filter(|(_, entry)| !entry.is_desired() && entry.gone.is_none());
+        let orphans = entries.iter().filter(|(_, entry)| !entry.is_desired() && entry.gone.is_none());
         for (key, _) in orphans {
             let Some(object @ Ok(None)) = found.0.get_mut(key) else { continue };
             let resource = match kinds.entry((&key.group, &key.kind)) {
@@ -103,27 +96,19 @@ impl Watcher {
         }
         let groups = by_type.into_values().flat_map(|(resource, keys)| groups(&resource, keys));
         let views = stream::iter(groups).map(async |(query, keys)| {
-            let view =
-                if self.forbidden.contains(&query) { None } else { Some(view(reader, &query, &keys).await) };
+            let view = view(reader, &query, &keys).await;
             (query, keys, view)
         });
         for (query, keys, view) in views.buffered(MAX_CONCURRENT_READS).collect::<Vec<_>>().await {
             let resource = &query.resource;
             let addresses = keys.iter().map(|key| key.address(resource));
-            let objects = match view {
-                Some(Ok(view)) => addresses.map(|at| Ok(Some(WatchedObject::in_view(&view, at)))).collect(),
-                Some(Err(error)) if error.code() == Some(404) => {
+            let objects: Vec<_> = match view {
+                Ok(view) => addresses.map(|at| Ok(Some(WatchedObject::in_view(&view, at)))).collect(),
+                Err(error) if error.code() == Some(404) => {
                     self.types.remove(&(resource.api_version.clone(), resource.kind.clone()));
                     keys.iter().map(|_| Ok(None)).collect()
                 }
-                Some(Err(error)) if !matches!(error.code(), Some(403 | 405)) => {
-                    keys.iter().map(|_| Err(error.clone())).collect()
-                }
-                refused => {
-                    self.forbidden.extend(refused.map(|_| query.clone()));
-                    let reads = stream::iter(addresses).map(|address| WatchedObject::read(reader, address));
-                    reads.buffered(MAX_CONCURRENT_READS).collect::<Vec<_>>().await
-                }
+                Err(error) => keys.iter().map(|_| Err(error.clone())).collect(),
             };
             found.0.extend(keys.into_iter().cloned().zip(objects));
         }

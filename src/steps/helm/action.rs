@@ -1,4 +1,4 @@
-//! What a release needs from the agent whose version is in force, and when a failed one is tried again.
+//! What a release needs, and when a failed one is tried again.
 //! There is no I/O here.
 
 use std::time::Duration;
@@ -9,7 +9,7 @@ use crate::change::release::Action;
 use crate::clock::Instant;
 use crate::graph::{Context, Reason, ReasonKind};
 use crate::helm::{Failure, History, Release, Revision, Status};
-use crate::manifests::record::Record;
+use crate::manifests::Entry;
 
 /// Someone else's `helm` holds no Lease. It writes at each hook, and waits five minutes for one by default.
 const ABANDONED_AFTER: Duration = Duration::from_secs(3600);
@@ -32,20 +32,29 @@ pub enum NeededAction {
     Run(Action, Vec<String>),
 }
 
+/// The stamp has the number of the release's latest revision when the step's `revision` was raised.
+fn must_deploy_again(entry: &Entry, latest: &Revision) -> bool {
+    entry.reclaim && entry.stamp.as_ref().is_some_and(|stamp| stamp.1 == latest.number)
+}
+
 impl Revisions {
     pub fn needed_action(
         &self,
         release: &Release,
         is_once: bool,
-        record: &Record,
+        entry: &Entry,
         context: &Context,
     ) -> Result<NeededAction, Reason> {
         // A revision that someone else made after ours stays, as does any with `once`.
         let stays =
-            |content: &RevisionContent| is_once || (record.complete && content.known_chart(record).is_none());
+            |content: &RevisionContent| is_once || (entry.applied && content.known_chart(entry).is_none());
         let Some(latest) = &self.latest else { return self.without_content(release, context) };
         if latest.revision.status == Status::Deployed {
-            return Ok(match latest.differences(release, record) {
+            return Ok(match latest.differences(release, entry) {
+                none if none.is_empty() && must_deploy_again(entry, &latest.revision) => NeededAction::Run(
+                    Action::Deploy,
+                    vec![format!("~ its revision is raised to {}", entry.revision)],
+                ),
                 none if none.is_empty() => NeededAction::None,
                 differences if stays(latest) => NeededAction::LeaveDrift(differences),
                 differences => NeededAction::Run(Action::Deploy, differences),
@@ -54,11 +63,11 @@ impl Revisions {
         let cause = latest.failure.as_ref().map(|failure| format!(": {}", failure.cause)).unwrap_or_default();
         let state = format!("revision {} is {}{cause}", latest.revision.number, latest.revision.status_word);
         let mut lines =
-            self.last_good.as_ref().map(|good| good.differences(release, record)).unwrap_or_default();
+            self.last_good.as_ref().map(|good| good.differences(release, entry)).unwrap_or_default();
         if !latest.revision.is_ours() && !lines.is_empty() && self.last_good.as_ref().is_some_and(stays) {
             // Deploying ours would be a downgrade.
             let cause = format!("someone else has upgraded {}, and their {state}", release.address());
-            let next = record.revision.saturating_add(1);
+            let next = entry.revision.saturating_add(1);
             let remedy = format!("run helm rollback, or set revision = {next} to deploy this version");
             return Err(ReasonKind::Blocked
                 .reason("release-failed", cause, remedy)
@@ -102,14 +111,14 @@ pub struct RetryPause {
 }
 
 impl RetryPause {
-    pub fn note_failures(&mut self, revisions: &Revisions, release: &Release, record: &Record, now: Instant) {
+    pub fn note_failures(&mut self, revisions: &Revisions, release: &Release, entry: &Entry, now: Instant) {
         let failed = revisions.latest.as_ref().filter(|latest| latest.revision.status == Status::Failed);
         let uid = failed.map(|failed| failed.revision.uid.clone());
         let is_new = self.has_looked && self.failed_uid != uid;
         self.has_looked = true;
         self.failed_uid = uid;
         let of_this_version = failed.filter(|failed| {
-            is_new && failed.revision.is_ours() && failed.differences(release, record).is_empty()
+            is_new && failed.revision.is_ours() && failed.differences(release, entry).is_empty()
         });
         let failure = of_this_version.and_then(|failed| failed.failure.clone());
         let Some(failure) = failure.or(self.own_failure.take()) else { return };

@@ -7,7 +7,7 @@ use crate::clock;
 use crate::graph::{Reader, Reason, ReasonKind};
 use crate::helm::{Details, Failure, Release, Revision, Status, values};
 use crate::input::text;
-use crate::manifests::record::Record;
+use crate::manifests::Entry;
 
 /// What is kept of a revision that has been read in full.
 #[derive(Clone)]
@@ -46,17 +46,17 @@ impl RevisionContent {
     }
 
     /// The digest of the chart, if an agent made the revision or has adopted it.
-    pub fn known_chart<'a>(&'a self, record: &'a Record) -> Option<&'a String> {
-        let adopted = record.adopted.as_ref().filter(|adopted| adopted.uid == self.revision.uid);
+    pub fn known_chart<'a>(&'a self, entry: &'a Entry) -> Option<&'a String> {
+        let adopted = entry.adopted.as_ref().filter(|adopted| adopted.uid == self.revision.uid);
         self.revision.our_chart.as_ref().or(adopted.map(|adopted| &adopted.chart))
     }
 
     /// Lines for a plan. They name keys, and never a value.
-    pub fn differences(&self, release: &Release, record: &Record) -> Vec<String> {
+    pub fn differences(&self, release: &Release, entry: &Entry) -> Vec<String> {
         let Self { title, changed_keys, .. } = self;
         let ours = release.chart.outline.title();
         let has_chart =
-            self.known_chart(record).map_or(self.has_our_outline, |digest| *digest == release.chart.digest);
+            self.known_chart(entry).map_or(self.has_our_outline, |digest| *digest == release.chart.digest);
         let chart = if *title == ours {
             format!("~ the files of {ours}")
         } else {

@@ -1,15 +1,17 @@
-//! `helm.NAME`: the release is deployed with this chart and these values, unless another agent's version is in force.
+//! `helm.NAME`: the release is deployed with this chart and these values.
 
 pub(super) mod action;
 pub(super) mod comparison;
 
+use std::path::PathBuf;
 use std::rc::Rc;
 use std::sync::Arc;
+use std::time::Duration;
 
 use super::api::API;
-use super::facts;
-use super::inventory::{Snapshot, StepInventory};
-use super::standby::Standby;
+use super::inventory::{InventoryAccess, Snapshot};
+use super::site_steps::SiteSteps;
+use crate::api::machine;
 use crate::api::wire::object::Object;
 use crate::change::apply_request::Preconditions;
 use crate::change::lease::{self, LEASE_DURATION};
@@ -21,31 +23,35 @@ use crate::graph::{
     Assessment, Context, Note, Reader, Reason, ReasonKind, Step, StepSpec, Trigger, WriteResult,
 };
 use crate::helm::{History, Release, Revision, Status};
-use crate::manifests::record::Adopted;
-use crate::manifests::standing::Standing;
-use crate::manifests::{self, Content};
-use crate::template::facts::Used;
+use crate::manifests::{self, Adopted, Entries, Entry, Key, Stamp};
+use crate::site::SiteStep;
+use crate::site::store::{self, StoredHead};
 use action::{NeededAction, RetryPause, Revisions};
 use comparison::{RevisionContent, release_changing};
 
-pub fn steps(settings: &Settings, content: &Content) -> impl Iterator<Item = StepSpec> {
-    settings.helm.iter().zip(content.releases.values()).map(|((name, table), release)| {
+/// For each hook. It is Helm's own default.
+const DEFAULT_TIMEOUT: Duration = Duration::from_secs(300);
+
+pub fn steps(shared: &SiteSteps, settings: &Settings) -> impl Iterator<Item = StepSpec> {
+    shared.site.helm.iter().map(|(name, step)| {
         let name = format!("helm.{name}");
-        let step =
-            Helm::new(&name, table, release, content.facts_named(&release.recipe.facts).unwrap_or_default());
-        StepSpec::new(&name, &[API], step).placed(&table.after, table.optional)
+        let kubeconfig = machine::single_kubeconfig(settings.kubeconfig.as_deref());
+        let helm = Helm::new(&name, step, kubeconfig, &shared.inventory);
+        shared.fenced(&name, &[API], helm).placed(&step.table.after, step.table.optional)
     })
 }
 
 #[derive(Clone)]
 pub struct Helm {
+    name: String,
     release: Arc<Release>,
-    version: String,
-
+    /// The release's key and digest in the inventory.
+    key: Key,
+    digest: String,
+    revision: u64,
     is_once: bool,
-    facts: Used,
-    inventory: StepInventory,
-    standby: Standby,
+    inventory: InventoryAccess,
+    has_checkpoint: bool,
     retry_pause: RetryPause,
     /// The revisions that the last observation read in full. Each can be a megabyte.
     known_revisions: Vec<RevisionContent>,
@@ -53,60 +59,57 @@ pub struct Helm {
     held_lease: Option<(Preconditions, Instant)>,
 }
 
-pub enum ObservedRelease {
-    /// The step has `once`, and has been deployed.
-    Finished,
-    /// The record must be stored first.
-    Unread,
-    /// Another agent's version is in force.
-    Standby(History),
-    InForce(Box<InForce>),
+pub struct Observed {
+    pub snapshot: Snapshot,
+    /// It is `None` if the step has `once`, and the release has been deployed.
+    pub release: Option<ObservedRelease>,
 }
 
-pub struct InForce {
+pub struct ObservedRelease {
     pub revisions: Revisions,
-    /// These two are read only before a run of `helm`, or before the record calls the release complete.
+    /// These two are read only before a run of `helm`, or before the inventory calls the release deployed.
     pub lease: Result<Option<Rc<Object>>, Reason>,
-    /// It is set if a fresh read shows other facts or other revisions.
+    /// It is set if a fresh read shows other revisions.
     pub outdated: Option<Reason>,
 }
 
 impl Step for Helm {
-    type Observed = (Snapshot, Result<ObservedRelease, Reason>);
+    type Observed = Observed;
+
     const FIGHT_REMEDY: &'static str =
         "stop whatever else changes the release, or hand it over with once = true";
 
-    async fn observe(&mut self, reader: &Reader) -> Result<Self::Observed, Reason> {
-        let mut snapshot = self.inventory.open(reader, false).await?;
-        let release = self.observe_release(reader, &mut snapshot).await;
-        Ok((snapshot, release))
+    async fn observe(&mut self, reader: &Reader) -> Result<Observed, Reason> {
+        if !self.has_checkpoint {
+            reader.checkpoint().await?;
+            self.has_checkpoint = true;
+        }
+        let snapshot = self.inventory.read(reader).await?;
+        let stored = snapshot.inventory.get(&self.key);
+        let steps = [self.name.clone(), stored.map(|entry| entry.step.clone()).unwrap_or_default()];
+        snapshot.wake_on_steps(reader, move |step| steps.iter().any(|ours| ours == step));
+        let is_finished = self.is_once && stored.is_some_and(|entry| !entry.completed_in.is_empty());
+        let release = if is_finished { None } else { Some(self.observe_release(reader, stored).await?) };
+        Ok(Observed { snapshot, release })
     }
 
-    fn assess(&mut self, (mut snapshot, release): Self::Observed, context: &Context) -> Assessment {
-        let assessment = match release {
-            Err(reason) if reason.is_forbidden() => {
-                Assessment::holds(format!("not checked: {}", reason.cause)).with_delay(reason, None)
-            }
-            Err(reason) => reason.into(),
-            Ok(ObservedRelease::Finished) => {
-                let holds = format!("deployed once by {}, and left alone since", snapshot.record.agent);
-                Assessment::holds(holds).with_changes(store(&snapshot))
-            }
-            Ok(ObservedRelease::Unread) => Assessment::changing(store(&snapshot)),
-            Ok(ObservedRelease::Standby(history)) => {
-                let is_deployed = history.latest().is_some_and(|latest| latest.status == Status::Deployed);
-                let missing = (!is_deployed).then(|| format!("a deployed {}", self.release.address()));
-                self.standby.assess(&snapshot.record, missing.as_slice(), context)
-            }
-            Ok(ObservedRelease::InForce(observed)) => {
-                let failure = observed.revisions.latest.as_ref().and_then(|latest| latest.failure.clone());
-                let assessed = self.assess_in_force(*observed, &mut snapshot, context);
-                let mut assessment = assessed.unwrap_or_else(Assessment::from);
-                assessment.withheld.extend(failure.and_then(|failure| failure.withheld));
-                assessment
-            }
-        };
-        self.inventory.close(&snapshot, assessment, context.now)
+    fn assess(&mut self, Observed { snapshot, release }: Observed, context: &Context) -> Assessment {
+        let stored = snapshot.inventory.get(&self.key);
+        let Some(observed) = release else { return Assessment::holds("deployed once, and left alone since") };
+        let mut entry = self.draft(stored, &observed.revisions.history);
+        let failure = observed.revisions.latest.as_ref().and_then(|latest| latest.failure.clone());
+        let assessed = self.assess_release(observed, &mut entry, &snapshot, context);
+        let mut assessment = assessed.unwrap_or_else(Assessment::from);
+        assessment.withheld.extend(failure.and_then(|failure| failure.withheld));
+
+        for change in &mut assessment.changes {
+            let draft = entry.clone();
+            snapshot.require_entry(change, &self.key, move |now| *now == draft);
+        }
+        let read = Entries::from_iter(stored.map(|stored| (self.key.clone(), stored.clone())));
+        let store = self.inventory.store(&read, [(self.key.clone(), entry)].into(), context.unix_seconds());
+        assessment.changes.splice(..0, store);
+        assessment
     }
 
     fn on_written(&mut self, result: WriteResult, _: Instant) {
@@ -117,63 +120,73 @@ impl Step for Helm {
 }
 
 impl Helm {
-    pub fn new(step: &str, table: &config::Helm, content: &manifests::Release, facts: Used) -> Self {
+    pub fn new(
+        name: &str,
+        SiteStep { table, content }: &SiteStep<config::Helm, manifests::Release>,
+        kubeconfig: Option<PathBuf>,
+        inventory: &InventoryAccess,
+    ) -> Self {
+        let key = Key::of_release(table);
+        let release = Release {
+            name: key.name.clone(),
+            namespace: key.namespace.clone(),
+            chart: content.chart.clone(),
+            values: content.values.clone(),
+            values_as_yaml: content.values_as_yaml.clone(),
+            timeout: table.timeout.map_or(DEFAULT_TIMEOUT, |timeout| timeout.0),
+            kubeconfig,
+        };
         Self {
-            release: content.wanted.clone(),
-            version: content.recipe.digest(),
-
+            name: name.into(),
+            release: release.into(),
+            key,
+            digest: content.digest(),
+            revision: table.revision,
             is_once: table.once,
-            facts,
-            inventory: StepInventory::new(step),
-            standby: Standby::new(table.revision),
+            inventory: inventory.clone(),
+            has_checkpoint: false,
             retry_pause: RetryPause::default(),
             known_revisions: Vec::new(),
             held_lease: None,
         }
     }
 
-    /// It also puts our version into the record.
+    /// The entry for what this generation wants.
+    fn draft(&self, stored: Option<&Entry>, history: &History) -> Entry {
+        let mut entry = stored.cloned().unwrap_or_default();
+        entry.set_digest(&self.digest);
+        if stored.is_some_and(|stored| stored.revision < self.revision) {
+            entry.applied = false;
+            entry.reclaim = true;
+            entry.stamp = history.latest().map(|latest| Stamp(String::new(), latest.number));
+        }
+        Entry { step: self.name.clone(), revision: self.revision, gone: None, ..entry }
+    }
+
     async fn observe_release(
         &mut self,
         reader: &Reader,
-        snapshot: &mut Snapshot,
+        stored: Option<&Entry>,
     ) -> Result<ObservedRelease, Reason> {
-        let record = &mut snapshot.record;
-        if self.is_once && record.ever_complete {
-            return Ok(ObservedRelease::Finished);
-        }
-        let revision = self.standby.own_revision;
-        let standing = self.inventory.bid_for(record, &reader.own_name()?, &self.version, revision);
-        // So a higher revision also takes the release back from whoever has changed it.
-        record.complete &= standing != Standing::Wins;
-        if snapshot.store().is_some() {
-            return Ok(ObservedRelease::Unread);
-        }
         let query = Revision::query(&self.release.namespace, &self.release.name);
         let is_fresh = reader.context.trigger == Trigger::Written;
         let history = History::new(reader.list(&query, is_fresh).await?);
-        if standing == Standing::StandsDown {
-            return Ok(ObservedRelease::Standby(history));
-        }
+        let entry = self.draft(stored, &history);
         let revisions = self.read_revisions(reader, history).await?;
         let read_lease =
             async |is_fresh| Ok(reader.list(&lease_of(&self.release).query(), is_fresh).await?.pop());
-        let mut observed = InForce { revisions, lease: Ok(None), outdated: None };
-        let record = &snapshot.record;
-        match observed.revisions.needed_action(&self.release, self.is_once, record, &reader.context) {
-            Ok(NeededAction::Run(..)) => {
-                observed.lease = read_lease(is_fresh).await;
-                observed.outdated = facts::confirm(reader, &self.facts).await.err();
-            }
-            // The `helm` of the version before ours may be running, and not have stored its revision yet.
-            Ok(_) if !snapshot.record.complete => {
+        let mut observed = ObservedRelease { revisions, lease: Ok(None), outdated: None };
+        match observed.revisions.needed_action(&self.release, self.is_once, &entry, &reader.context) {
+            Ok(NeededAction::Run(..)) => observed.lease = read_lease(is_fresh).await,
+            // The `helm` of the generation before may be running, and not have stored its revision yet.
+            Ok(_) if !entry.applied => {
                 observed.lease = read_lease(true).await;
                 let has_moved = History::new(reader.list(&query, true).await?) != observed.revisions.history;
                 observed.outdated = has_moved.then(|| release_changing(&self.release));
             }
             _ => {}
         }
-        Ok(ObservedRelease::InForce(observed.into()))
+        Ok(observed)
     }
 
     async fn read_revisions(&mut self, reader: &Reader, history: History) -> Result<Revisions, Reason> {
@@ -193,43 +206,46 @@ impl Helm {
         Ok(Revisions { latest: contents.next(), last_good: contents.next(), history })
     }
 
-    fn assess_in_force(
+    /// It also brings the entry up to date.
+    fn assess_release(
         &mut self,
-        observed: InForce,
-        snapshot: &mut Snapshot,
+        observed: ObservedRelease,
+        entry: &mut Entry,
+        snapshot: &Snapshot,
         context: &Context,
     ) -> Result<Assessment, Reason> {
-        let InForce { revisions, lease, outdated } = observed;
-        let record = &mut snapshot.record;
-        self.retry_pause.note_failures(&revisions, &self.release, record, context.now);
+        let ObservedRelease { revisions, lease, outdated } = observed;
+        self.retry_pause.note_failures(&revisions, &self.release, entry, context.now);
         let lease =
             lease.and_then(|lease| lease.map(|lease| self.free_lease(&lease, context.now)).transpose());
         let release = self.release.address();
         let latest = revisions.history.latest();
         let number = latest.map_or(0, |latest| latest.number);
-        let assessment = match revisions.needed_action(&self.release, self.is_once, record, context)? {
+        let assessment = match revisions.needed_action(&self.release, self.is_once, entry, context)? {
             NeededAction::Run(action, lines) => {
                 let pause = self.retry_pause.reason(&self.release, context.now);
                 pause.filter(|_| action == Action::Deploy).map_or(Ok(()), Err)?;
-                snapshot.check_intact()?;
-                // A plan with read-only rights may read neither the record nor the Lease.
+
+                // A plan with read-only rights may not read the Lease.
                 let (lease, missing_right) = match lease {
                     Err(reason) if reason.is_forbidden() => (None, Some(reason)),
                     lease => (lease?, None),
                 };
                 outdated.map_or(Ok(()), Err)?;
-                let record = (snapshot.address.clone(), snapshot.preconditions().cloned());
+                let stored_head =
+                    snapshot.secrets.as_ref().and_then(|secrets| StoredHead::of(secrets.store()).ok());
+                let head = (store::head_address(), stored_head.and_then(|stored| stored.preconditions));
                 let history = revisions.history;
-                let operation = Operation { action, release: self.release.clone(), history, record, lease };
+                let operation = Operation { action, release: self.release.clone(), history, head, lease };
                 let deployed = Assessment::holds(format!("{release} is deployed"));
-                return Ok(match snapshot.unreadable_reason().or(missing_right) {
+                return Ok(match missing_right {
                     Some(reason) => deployed.with_delay(reason, [change(operation, lines)]),
                     None => deployed.with_changes([change(operation, lines)]),
                 });
             }
             NeededAction::None => {
                 let chart = self.release.chart.digest.clone();
-                record.adopted = latest
+                entry.adopted = latest
                     .filter(|latest| !latest.is_ours())
                     .map(|latest| Adopted { uid: latest.uid.clone(), chart });
                 let title = self.release.chart.outline.title();
@@ -238,7 +254,7 @@ impl Helm {
                 Assessment::holds(holds)
             }
             NeededAction::LeaveDrift(diff) => {
-                let next = record.revision.saturating_add(1);
+                let next = entry.revision.saturating_add(1);
                 let remedy = match self.is_once {
                     true => "once = true leaves it".into(),
                     false => format!("set revision = {next} to deploy this version"),
@@ -253,8 +269,11 @@ impl Helm {
         if let Some(reason) = lease.err().or(outdated) {
             return Ok(assessment.with_delay(reason, None));
         }
-        snapshot.mark_complete();
-        Ok(assessment.with_changes(store(snapshot)))
+        entry.applied = true;
+        entry.reclaim = false;
+        entry.stamp = None;
+        entry.completed_in.clone_from(&self.name);
+        Ok(assessment)
     }
 
     /// The preconditions with which to take the Lease. It fails while a live agent holds it.
@@ -272,11 +291,6 @@ impl Helm {
         let reason = ReasonKind::Waiting.reason("release-busy", cause, "give it a moment");
         Err(reason.about([release]).until(expiry))
     }
-}
-
-/// Unlike manifests, a release is never deployed without its record.
-fn store(snapshot: &Snapshot) -> Option<Change> {
-    Some(Change { is_optional: false, ..snapshot.store()? })
 }
 
 /// `lines` say why the release is deployed.

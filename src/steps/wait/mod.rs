@@ -6,53 +6,49 @@ mod finished;
 mod holders;
 mod readiness;
 
-use std::collections::{BTreeMap, BTreeSet};
 use std::rc::Rc;
 use std::sync::Arc;
 
 use super::api::API;
-use super::apply_step::ApplySteps;
+use super::apply_step::ApplyStep;
 use super::lookup::{TypeLookup, type_not_served};
 use super::node::NODE;
-use super::ordering::StepOrder;
+use super::ordering::{self, StepOrder};
+use super::site_steps::SiteSteps;
 use crate::api::resource::ListParams;
 use crate::api::wire::outline::{Outline, Whole};
 use crate::clock::Instant;
-use crate::config::{self, ResourceName, Settings, Untaint};
+use crate::config::{self, ResourceName, Untaint};
 use crate::graph::{Assessment, Context, Reader, Reason, ReasonKind, RootCause, Step, StepSpec, Trigger};
 use crate::input::text;
-use crate::manifests::Content;
 use crate::scheduling::node::Node;
+use crate::site::SiteStep;
 use daemonset::{NodeFit, ObservedNode, Placement};
 use finished::AppliedJob;
 use holders::HelmStep;
 pub(super) use holders::Holders;
 
-/// `changers` has, for each wait, the steps that change what it waits for.
-pub fn steps(
-    settings: &Settings,
-    content: &Content,
-    applies: &ApplySteps,
-    mut changers: BTreeMap<String, BTreeSet<String>>,
-    order: &StepOrder,
-) -> Vec<StepSpec> {
-    let jobs: Arc<[_]> = applies.by_name.values().flat_map(AppliedJob::all_of).collect();
-    let charts = settings.helm.iter().zip(content.releases.values());
-    let charts = charts.map(|((name, table), chart)| HelmStep::new(&format!("helm.{name}"), table, chart));
-    let charts = Vec::from_iter(charts);
+pub fn steps(shared: &SiteSteps, untaint: &Untaint, order: &StepOrder) -> Vec<StepSpec> {
+    let site = &shared.site;
+    let applies = ApplyStep::all(site).filter(|_| !site.wait.is_empty());
+    let jobs: Arc<[_]> = applies.flat_map(|step| AppliedJob::all_of(&step)).collect();
+    let charts =
+        Vec::from_iter(site.helm.iter().map(|(name, step)| HelmStep::new(&format!("helm.{name}"), step)));
+    let mut changers = ordering::holders_of_waits(site);
     let mut specs = Vec::new();
-    for (name, table) in &settings.wait {
+    for (name, SiteStep { table, .. }) in &site.wait {
         let name = format!("wait.{name}");
         let mut changers = changers.remove(&name).unwrap_or_default();
         changers.retain(|step| !order.comes_after(step, &name));
         let holders = Holders {
-            applies: changers.iter().filter_map(|step| applies.by_name.get(step).cloned()).collect(),
+            applies: changers.iter().filter_map(|step| ApplyStep::named(site, step)).collect(),
             charts: charts.iter().filter(|chart| !order.comes_after(&chart.name, &name)).cloned().collect(),
             jobs: jobs.clone(),
             may_change_later: !changers.is_empty(),
+            inventory: shared.inventory.clone(),
         };
         let Some(target) = &table.resource else { continue };
-        let step = Wait::new(target, table, &settings.untaint, holders);
+        let step = Wait::new(target, table, untaint, holders);
         let after = if table.this_node { NODE } else { API };
         specs.push(StepSpec::new(&name, &[after], step).placed(&table.after, table.optional));
     }
@@ -198,18 +194,17 @@ impl Wait {
         query: &ListParams,
         is_fresh: bool,
     ) -> Result<(Box<ObservedObjects>, bool), Reason> {
-        let records = self.holders.records(reader).await?;
+        let inventory = self.holders.read_inventory(reader).await?;
         let outlines = |all: Vec<Rc<Whole>>| all.iter().map(|whole| whole.0.clone()).collect();
         let objects = match self.table.jsonpath {
             Some(_) => reader.list::<Whole>(query, is_fresh).await.map(outlines),
             None => reader.list(query, is_fresh).await,
         };
         let objects = objects.inspect_err(|error| self.target.forget_if_gone(error))?;
-        if !records.is_empty() {
-            self.holders.check(&reader.own_name()?, &records, &query.resource, &objects)?;
-        }
+        self.holders.check(&inventory, &query.resource, &objects)?;
         let selector = self.table.selector.as_ref();
-        let objects = finished::add_cleaned_up(reader, &self.holders.jobs, query, selector, objects).await?;
+        let Holders { inventory, jobs, .. } = &self.holders;
+        let objects = finished::add_cleaned_up(reader, inventory, jobs, query, selector, objects).await?;
         let root_cause = RootCause::default();
         let mut observed = ObservedObjects { query: query.clone(), objects, own_node: None, root_cause };
         let mut result = self.check(&observed);

@@ -1,0 +1,98 @@
+//! What the inventory knows of one object, or of one Helm release. `docs/architecture.md` describes the fields.
+
+use std::collections::BTreeMap;
+
+use serde::{Deserialize, Serialize};
+
+use super::bundle::Stamp;
+use super::key::Key;
+
+/// How long an entry stays after its object has gone, in seconds. A write of the generation before may still be on its way,
+/// and the object that it creates must be pruned too.
+const GONE_ENTRY_TTL_SECONDS: u64 = 600;
+
+fn is_unset<T: Default + PartialEq>(value: &T) -> bool {
+    *value == T::default()
+}
+
+#[derive(Debug, Clone, Default, PartialEq, Hash, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase", default)]
+pub struct Entry {
+    /// The step through which the site holds it, or last did.
+    pub step: String,
+    /// The version of its type, without the group.
+    pub api: String,
+    /// Of its manifest, or of a release's chart and values. It is empty once its step no longer has it.
+    #[serde(skip_serializing_if = "is_unset")]
+    pub digest: String,
+    /// The values of `nodestrap/applied` that we have given it, the latest last.
+    pub marks: Vec<String>,
+    /// Empty while it has only been noted.
+    #[serde(skip_serializing_if = "is_unset")]
+    pub uid: String,
+    /// What has that digest has been applied.
+    #[serde(skip_serializing_if = "is_unset")]
+    pub applied: bool,
+    /// The object's stamp when the server last found that it carries the manifest.
+    #[serde(skip_serializing_if = "is_unset")]
+    pub stamp: Option<Stamp>,
+    /// How the Job of that manifest ended.
+    #[serde(skip_serializing_if = "is_unset")]
+    pub end: Option<String>,
+    /// `kubectl apply` had a share in it before it was noted, and still has.
+    #[serde(skip_serializing_if = "is_unset")]
+    pub kubectl: bool,
+    /// The annotations that call for a patch's restart, kept here while the object is being recreated.
+    #[serde(skip_serializing_if = "is_unset")]
+    pub restarts: BTreeMap<String, String>,
+    /// When an object that is no longer wanted was found gone, in seconds since 1970.
+    #[serde(skip_serializing_if = "is_unset")]
+    pub gone: Option<u64>,
+    /// Its step's `revision`.
+    #[serde(skip_serializing_if = "is_unset")]
+    pub revision: u64,
+    /// That has been raised, and the object has yet to be taken back from drift.
+    #[serde(skip_serializing_if = "is_unset")]
+    pub reclaim: bool,
+    /// The last step that had it and was applied in full. `once` goes by this.
+    #[serde(skip_serializing_if = "is_unset")]
+    pub completed_in: String,
+    #[serde(skip_serializing_if = "is_unset")]
+    pub adopted: Option<Adopted>,
+}
+
+/// A revision of a Helm release that someone else made. Helm does not store subcharts, so only this shows
+/// that ours have changed since.
+#[derive(Debug, Clone, PartialEq, Hash, Serialize, Deserialize)]
+pub struct Adopted {
+    pub uid: String,
+    /// The digest of our chart at the time.
+    pub chart: String,
+}
+
+pub type Entries = BTreeMap<Key, Entry>;
+
+impl Entry {
+    pub fn is_desired(&self) -> bool {
+        !self.digest.is_empty()
+    }
+
+    pub fn api_version(&self, key: &Key) -> String {
+        if key.group.is_empty() { self.api.clone() } else { format!("{}/{}", key.group, self.api) }
+    }
+
+    /// Forgets what was known of another manifest. An empty digest says that the step has dropped the object.
+    pub fn set_digest(&mut self, digest: &str) {
+        if self.digest != digest {
+            self.digest = digest.into();
+            self.applied = false;
+            self.stamp = None;
+            self.end = None;
+            self.gone = None;
+        }
+    }
+
+    pub fn has_expired(&self, unix_seconds: u64) -> bool {
+        self.gone.is_some_and(|at| at.saturating_add(GONE_ENTRY_TTL_SECONDS) <= unix_seconds)
+    }
+}

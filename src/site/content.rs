@@ -1,0 +1,211 @@
+//! All that the site's tables ask for, rendered. A generation is one copy of this.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::sync::Arc;
+
+use serde::{Deserialize, Serialize, Serializer};
+use serde_json::{Value, json};
+
+use crate::config::{self, Config, Settings, StepName, Version};
+use crate::input::text;
+use crate::manifests::{Bundle, Content, Desired, Key, Manifests, Patch, Release};
+
+const KINDS: [&str; 6] = ["apply", "helm", "patch", "absent", "tolerate", "wait"];
+
+/// It has no path and no template, so an agent that runs it reads no file.
+#[derive(Default, Serialize, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct Site {
+    pub version: Option<Version>,
+    pub apply: Steps<config::Apply, Bundle>,
+    pub patch: Steps<config::Patch, Patch>,
+    pub helm: Steps<config::Helm, Release>,
+    pub absent: Steps<config::Absent, ()>,
+    pub tolerate: Steps<config::Tolerate, ()>,
+    pub wait: Steps<config::Wait, ()>,
+    /// The steps with `enabled = false`, each with its `after`.
+    pub disabled: BTreeMap<String, Vec<String>>,
+}
+
+type Steps<T, C> = BTreeMap<StepName, SiteStep<T, C>>;
+
+#[derive(Serialize, Deserialize)]
+#[serde(bound(serialize = "T: Serialize + Default, C: Serialize"))]
+pub struct SiteStep<T, C> {
+    #[serde(serialize_with = "serialize_table")]
+    pub table: T,
+    pub content: Arc<C>,
+}
+
+/// Keys that have their default are left out, so that a release with a new key gives the same digest.
+fn without_defaults<T: Serialize + Default>(table: &T) -> Value {
+    let mut fields = json!(table);
+    let defaults = json!(T::default());
+    if let Some(fields) = fields.as_object_mut() {
+        fields.retain(|key, value| defaults.get(key) != Some(value));
+        fields.sort_keys();
+    }
+    fields
+}
+
+fn serialize_table<T: Serialize + Default, S: Serializer>(table: &T, output: S) -> Result<S::Ok, S::Error> {
+    without_defaults(table).serialize(output)
+}
+
+fn steps<T, C>(
+    tables: &BTreeMap<StepName, T>,
+    contents: impl IntoIterator<Item = C>,
+    to_stored: impl Fn(&StepName, &T) -> T,
+) -> Steps<T, C> {
+    let step = |((name, table), content): ((&StepName, &T), C)| {
+        (name.clone(), SiteStep { table: to_stored(name, table), content: Arc::new(content) })
+    };
+    tables.iter().zip(contents).map(step).collect()
+}
+
+fn plain_steps<T: Clone>(tables: &BTreeMap<StepName, T>) -> Steps<T, ()> {
+    steps(tables, std::iter::repeat(()), |_, table| table.clone())
+}
+
+fn digests<T: Serialize + Default, C>(
+    kind: &str,
+    steps: &Steps<T, C>,
+    of_content: impl Fn(&C) -> String,
+) -> impl Iterator<Item = (String, String)> {
+    steps.iter().map(move |(name, SiteStep { table, content })| {
+        let digest = text::fingerprint(&format!("{} {}", without_defaults(table), of_content(content)));
+        (format!("{kind}.{name}"), digest)
+    })
+}
+
+impl Site {
+    /// It also returns each step's version as a record of format 1 would have it.
+    pub fn new(config: &Config, content: Content) -> (Self, BTreeMap<String, String>) {
+        let Settings { apply, patch, helm, .. } = &config.settings;
+        let mut record_versions = BTreeMap::new();
+        for (step, recipe) in content.recipes() {
+            record_versions.insert(step, recipe.digest());
+        }
+        let mut bundles = Vec::new();
+        for ((name, table), Manifests { objects, mut recipe }) in
+            apply.iter().zip(content.applies.into_values())
+        {
+            let bundle = Bundle::new(objects, &table.ignore);
+            table.ignore.iter().for_each(|ignore| recipe.add(&ignore.line));
+            let version = if recipe.facts.is_empty() { bundle.digest() } else { recipe.digest() };
+            record_versions.insert(format!("apply.{name}"), version);
+            bundles.push(bundle);
+        }
+        Bundle::share_ignores(&mut bundles);
+
+        let site = Self {
+            version: config.settings.version.clone(),
+            apply: steps(apply, bundles, |_, table| config::Apply {
+                path: Default::default(),
+                kustomize: Default::default(),
+                template: false,
+                ..table.clone()
+            }),
+            patch: steps(patch, content.patches.into_values(), |_, table| config::Patch {
+                patch: None,
+                path: None,
+                template: false,
+                ..table.clone()
+            }),
+            helm: steps(helm, content.releases.into_values(), |name, table| config::Helm {
+                release: table.release(name).parse().ok(),
+                chart: Default::default(),
+                values: Vec::new(),
+                template: false,
+                ..table.clone()
+            }),
+            absent: plain_steps(&config.settings.absent),
+            tolerate: plain_steps(&config.settings.tolerate),
+            wait: plain_steps(&config.settings.wait),
+            disabled: config.disabled.iter().filter(|(step, _)| Self::is_its_step(step)).cloned().collect(),
+        };
+        (site, record_versions)
+    }
+
+    /// Whether a step of this name belongs to the site, and not to the machine.
+    pub fn is_its_step(step: &str) -> bool {
+        step.split_once('.').is_some_and(|(kind, _)| KINDS.contains(&kind))
+    }
+
+    /// Each enabled step, with its `after` and whether it is optional.
+    pub fn steps(&self) -> impl Iterator<Item = (String, &Vec<String>, bool)> {
+        macro_rules! of {
+            ($($kind:ident),*) => {
+                std::iter::empty()$(.chain(self.$kind.iter().map(|(name, step)| {
+                    (format!("{}.{name}", stringify!($kind)), &step.table.after, step.table.optional)
+                })))*
+            };
+        }
+        of!(apply, helm, patch, absent, tolerate, wait)
+    }
+
+    /// Whether it has none of the site's tables, not even a disabled one.
+    pub fn is_empty(&self) -> bool {
+        self.steps().next().is_none() && self.disabled.is_empty()
+    }
+
+    /// A digest of what each step asks for. They cover Secrets' data, so they are never shown.
+    pub fn step_digests(&self) -> BTreeMap<String, String> {
+        let ordering = self.disabled.iter().filter(|(_, after)| !after.is_empty());
+        digests("apply", &self.apply, Bundle::digest)
+            .chain(digests("patch", &self.patch, |patch| text::fingerprint(&patch.body.to_string())))
+            .chain(digests("helm", &self.helm, Release::digest))
+            .chain(digests("absent", &self.absent, |()| String::new()))
+            .chain(digests("tolerate", &self.tolerate, |()| String::new()))
+            .chain(digests("wait", &self.wait, |()| String::new()))
+            .chain(ordering.map(|(step, after)| (step.clone(), after.join(" "))))
+            .collect()
+    }
+
+    /// Comments, paths, line ends and the order of objects are no part of it.
+    pub fn digest(&self) -> String {
+        text::fingerprint(&json!([self.version, self.step_digests()]).to_string())
+    }
+
+    /// For each step that is not as in `earlier`: `+`, `~` or `-`, and its name.
+    pub fn changes_from(&self, earlier: &Self) -> Vec<(char, String)> {
+        let before = earlier.step_digests();
+        let after = self.step_digests();
+        let change = |step: &String| match (before.get(step), after.get(step)) {
+            (None, _) => Some(('+', step.clone())),
+            (_, None) => Some(('-', step.clone())),
+            (before, after) => (before != after).then(|| ('~', step.clone())),
+        };
+        BTreeSet::from_iter(before.keys().chain(after.keys())).into_iter().filter_map(change).collect()
+    }
+
+    /// The `revision` of each step that takes one.
+    pub fn revisions(&self) -> BTreeMap<String, u64> {
+        let applies = self.apply.iter().map(|(name, step)| (format!("apply.{name}"), step.table.revision));
+        let patches = self.patch.iter().map(|(name, step)| (format!("patch.{name}"), step.table.revision));
+        let charts = self.helm.iter().map(|(name, step)| (format!("helm.{name}"), step.table.revision));
+        applies.chain(patches).chain(charts).collect()
+    }
+
+    /// The objects of all its apply steps.
+    pub fn keys(&self) -> BTreeSet<Key> {
+        self.apply.values().flat_map(|step| step.content.objects.keys().cloned()).collect()
+    }
+
+    /// Each object of each apply step, with the step's name.
+    pub fn objects(&self) -> impl Iterator<Item = (&StepName, &Desired)> {
+        self.apply
+            .iter()
+            .flat_map(|(name, step)| step.content.objects.values().map(move |desired| (name, desired)))
+    }
+
+    /// Whether the apply step of this name has the object.
+    pub fn has_in(&self, step: &str, key: &Key) -> bool {
+        self.apply_step(step).is_some_and(|step| step.content.objects.contains_key(key))
+    }
+
+    /// The step of this name, such as `apply.cni`.
+    pub fn apply_step(&self, step: &str) -> Option<&SiteStep<config::Apply, Bundle>> {
+        self.apply.get(step.strip_prefix("apply.")?)
+    }
+}

@@ -1,0 +1,16 @@
+//! The site, as the cluster stores it: numbered generations, the rules for whose files make the next one, and the inventory.
+//! `docs/site.md` says what users see, and `docs/architecture.md` has the formats.
+
+mod content;
+mod files;
+pub mod generation;
+mod head;
+pub mod inventory;
+pub mod migration;
+pub mod parts;
+pub mod rules;
+pub mod store;
+
+pub use content::{Site, SiteStep};
+pub use files::{Active, Files, LoaderRequest, Readiness};
+pub use head::{Generation, Head, LastSeen, Offer, Origin, Parts, RenderedWith};
