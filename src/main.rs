@@ -27,6 +27,7 @@ mod input;
 mod loader;
 mod manifests;
 mod program;
+mod push;
 mod random;
 mod report;
 mod scheduling;

@@ -23,6 +23,7 @@ Examples:
   nodestrap plan                       Show what would change
   nodestrap run --once --timeout 5m    Bootstrap this node and exit
   nodestrap status                     Ask the running service
+  nodestrap push                       Make these files the site's next generation
   nodestrap explain                    Find out why pods do not run
   nodestrap fleet sites/*.conf         See many sites at once
 
@@ -70,6 +71,16 @@ impl Command {
     pub fn shows_secrets(&self) -> bool {
         matches!(self, Self::Plan { show_secrets: true, .. } | Self::Render { show_secrets: true, .. })
     }
+}
+
+#[derive(clap::Args)]
+pub struct WaitFlags {
+    /// Exit with 1 if no agent is ready by then
+    #[arg(long, value_name = "DURATION", default_value = "15m")]
+    pub timeout: Span,
+    /// Print JSON
+    #[arg(long)]
+    pub json: bool,
 }
 
 #[derive(Subcommand)]
@@ -121,6 +132,46 @@ Examples:
         /// Also print the whole messages of the server, Helm and Kustomize, which may quote secrets; needs root
         #[arg(long)]
         show_secrets: bool,
+    },
+    /// Make these files the active generation, and wait until an agent is ready on it
+    #[command(after_help = "\
+Examples:
+  nodestrap push
+  nodestrap push --config site/config.toml --kubeconfig site/admin.conf
+  nodestrap push --dry-run
+
+Away from a control-plane node it uses ~/.kube/config.")]
+    Push {
+        /// Show what would change, and write nothing
+        #[arg(long)]
+        dry_run: bool,
+        /// Accept a version below the active one, and make the site forget the higher ones
+        #[arg(long)]
+        allow_downgrade: bool,
+        #[command(flatten)]
+        wait: WaitFlags,
+    },
+    /// Make an earlier generation's content active again, and wait until an agent is ready on it
+    #[command(after_help = "\
+Examples:
+  nodestrap rollback
+  nodestrap rollback --to 3")]
+    Rollback {
+        /// The number that history shows [default: the generation before the active one]
+        #[arg(long, value_name = "GENERATION")]
+        to: Option<u64>,
+        #[command(flatten)]
+        wait: WaitFlags,
+    },
+    /// List the site's generations, with version, origin, time and outcome; writes nothing
+    #[command(after_help = "\
+Examples:
+  nodestrap history
+  nodestrap history --json | jq -r '.generations[-1].version'")]
+    History {
+        /// Print JSON
+        #[arg(long)]
+        json: bool,
     },
     /// Validate the configuration, offline
     #[command(after_help = "\

@@ -4,10 +4,12 @@ mod args;
 mod check;
 mod explain;
 mod fleet;
+mod history;
 mod import;
 mod manuals;
 mod output;
 mod plan;
+mod push;
 mod render;
 mod run;
 mod status;
@@ -63,6 +65,12 @@ async fn dispatch(args: Args) -> Result<Exit, InputError> {
         Command::Explain { json, namespace, taint } => explain::run(&flags, json, namespace, &taint).await,
         Command::Render { step, show_secrets } => render::run(&flags, step.as_deref(), show_secrets).await,
         Command::Fleet { kubeconfigs, json } => Ok(fleet::run(&flags, kubeconfigs, json).await),
+        Command::Push { dry_run: true, allow_downgrade, wait } => {
+            push::dry_run(&flags, allow_downgrade, wait.json).await
+        }
+        Command::Push { allow_downgrade, wait, .. } => push::push(&flags, allow_downgrade, &wait).await,
+        Command::Rollback { to, wait } => push::rollback(&flags, to, &wait).await,
+        Command::History { json } => history::run(&flags, json).await,
         Command::Check => check::run(&flags).await,
         Command::Manuals { folder } => manuals::run(&folder),
     }

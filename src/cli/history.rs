@@ -1,0 +1,67 @@
+//! `nodestrap history`.
+
+use serde::Serialize;
+use serde_json::json;
+
+use super::output::{self, Exit};
+use crate::config::Flags;
+use crate::input::{InputError, text};
+use crate::push::{Agents, ClusterSite};
+use crate::site::Generation;
+
+/// It has no digest, as that covers Secrets' data.
+#[derive(Serialize)]
+struct Row {
+    generation: u64,
+    version: Option<String>,
+    origin: String,
+    time: String,
+    active: bool,
+    outcome: &'static str,
+}
+
+pub async fn run(flags: &Flags, json: bool) -> Result<Exit, InputError> {
+    let cluster = super::push::cluster_of(flags)?;
+    let site = match ClusterSite::read(&cluster).await {
+        Ok(site) => site,
+        Err(error) => return Ok(output::fail(&error.to_string())),
+    };
+    let rows = Vec::from_iter(site.head.generations.iter().map(|generation| row(generation, &site)));
+    if json {
+        return Ok(output::print_json(&json!({ "generations": rows }), Exit::Done));
+    }
+    if rows.is_empty() {
+        return Ok(output::print(["The cluster has no site."], Exit::Done));
+    }
+    let cells = |Row { generation, version, origin, time, active, outcome }: Row| {
+        let outcome = if active { format!("{outcome} (active)") } else { outcome.into() };
+        [
+            generation.to_string(),
+            version.unwrap_or_else(|| "-".into()),
+            origin,
+            text::one_line(&time),
+            outcome,
+        ]
+    };
+    let heading = ["GENERATION", "VERSION", "ORIGIN", "TIME", "OUTCOME"].map(String::from);
+    Ok(output::print(output::table([heading].into_iter().chain(rows.into_iter().map(cells))), Exit::Done))
+}
+
+fn row(generation: &Generation, site: &ClusterSite) -> Row {
+    let active = generation.number == site.head.latest_number();
+    let outcome = match active.then(|| Agents::on(generation.number, &site.nodes)) {
+        Some(Agents::Ready(_)) => "ready",
+        Some(Agents::Blocked(_)) => "blocked",
+        Some(Agents::Waiting(_)) => "waiting",
+        None if generation.was_ready => "ready",
+        None => "not-ready",
+    };
+    Row {
+        generation: generation.number,
+        version: generation.version.as_ref().map(ToString::to_string),
+        origin: generation.origin.to_string(),
+        time: generation.time.clone(),
+        active,
+        outcome,
+    }
+}
