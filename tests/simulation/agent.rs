@@ -1,6 +1,7 @@
 //! The real runner, steps and cache of one agent, on a simulated machine.
 
 use std::cell::{Cell, RefCell};
+use std::collections::BTreeSet;
 use std::rc::Rc;
 use std::time::Duration;
 
@@ -10,27 +11,26 @@ use tokio::sync::mpsc::{UnboundedSender, unbounded_channel};
 use tokio::task::JoinHandle;
 
 use super::auditor::Auditor;
-use super::manifests;
 use super::network::{Connection, Link};
+use super::site::Proposer;
 use super::world::World;
 use crate::api::machine::Machine;
 use crate::api::transport::{Endpoint, Reply, Transport};
 use crate::api::{Error, Identity};
 use crate::cache::Cluster;
 use crate::change::Change;
-use crate::config::Config;
-use crate::graph::{Graph, Observer, Progress, Runner};
-use crate::input::{Place, text};
-use crate::manifests::Content;
-use crate::steps;
-use crate::template::Inputs;
+use crate::graph::{End, Observer, Progress, Runner};
+use crate::loader::Blueprint;
+use crate::site::LoaderRequest;
 
 pub struct Agent {
     world: Rc<World>,
     pub node: String,
     pub link: Rc<Link>,
     pub edition: Cell<usize>,
-    pub revision: Cell<u64>,
+    /// How often the machine has been imaged anew, and the editions that its files have been since.
+    images: Cell<usize>,
+    editions: RefCell<BTreeSet<usize>>,
     pub has_new_credentials: Rc<Cell<bool>>,
     process: RefCell<Option<Process>>,
 }
@@ -42,7 +42,8 @@ impl Agent {
             node: world.scenario.node(number),
             link: Rc::default(),
             edition: Cell::new(0),
-            revision: Cell::new(0),
+            images: Cell::new(0),
+            editions: RefCell::default(),
             has_new_credentials: Rc::default(),
             process: RefCell::default(),
         })
@@ -59,39 +60,73 @@ impl Agent {
     pub fn kill(&self) {
         if let Some(process) = self.process.take() {
             process.task.abort();
-            process.auditor().is_dead.set(true);
         }
+    }
+
+    /// It is `None` if its files have none of the site's tables.
+    pub fn files(&self) -> Option<usize> {
+        (!self.world.scenario.is_plain(&self.node)).then(|| self.edition.get())
+    }
+
+    pub fn reimage(&self, edition: usize) {
+        self.images.update(|count| count + 1);
+        self.editions.take();
+        self.edition.set(edition);
+        self.start();
+    }
+
+    /// A configuration gets its own auditor, so nothing that was read before a reload counts as fresh.
+    fn load(&self) -> (Blueprint, Rc<Auditor>) {
+        self.editions.borrow_mut().extend(self.files());
+        let proposer = Proposer::Machine(self.editions.borrow().clone());
+        (
+            self.world.scenario.blueprint(self.files()),
+            Auditor::new(&self.world, self.node.clone(), self.files(), proposer),
+        )
     }
 
     pub fn start(&self) {
         self.kill();
-        let edition = self.edition.get();
-        self.world.note(|| format!("{}: starts with edition {edition}", self.node));
-        let auditor = Auditor::new(&self.world, self.node.clone(), edition);
+        self.world.note(|| format!("{}: starts with edition {:?}", self.node, self.files()));
+        let (mut blueprint, auditor) = self.load();
         let mut observer = Reports::to(&self.world, &auditor);
         let connection = Connection { world: self.world.clone(), link: self.link.clone(), auditor };
         let machine = SimulatedMachine {
-            connection: Rc::new(connection.into()),
             has_new_credentials: self.has_new_credentials.clone(),
+            id: self.images.get(),
+            ..SimulatedMachine::new(connection)
         };
         let cluster = Cluster::new(machine.clone());
-        let mut runner = Runner::new(self.graph(), cluster.clone());
-        let (reloads, mut graphs) = unbounded_channel();
+        let mut runner = Runner::new(blueprint.graph().unwrap(), cluster.clone());
+        let (reloads, mut blueprints) = unbounded_channel::<(Blueprint, Rc<Auditor>)>();
         let connection = machine.connection.clone();
         let task = tokio::task::spawn_local(async move {
             loop {
-                let (graph, edition) = tokio::select! {
+                let next = tokio::select! {
                     biased;
-                    Some(next) = graphs.recv() => next,
-                    _ = runner.run(&mut observer, false) => panic!("the service ended"),
+                    Some(reload) = blueprints.recv() => Ok(reload),
+                    end = runner.run(&mut observer, false) => Err(end),
                 };
-                runner.stop(&mut observer).await;
-                observer.auditor.is_dead.set(true);
-                // The new graph gets its own auditor, so nothing that was read before the reload counts as fresh.
-                let auditor = Auditor::new(&observer.world, observer.auditor.node.clone(), edition);
-                observer = Reports::to(&observer.world, &auditor);
-                machine.connection.borrow_mut().auditor = auditor;
-                runner.switch_to(graph, cluster.clone());
+                match next {
+                    Ok((reloaded, auditor)) => {
+                        runner.stop(&mut observer).await;
+                        auditor.start_now();
+                        observer = Reports::to(&observer.world, &auditor);
+                        machine.connection.borrow_mut().auditor = auditor;
+                        blueprint = reloaded;
+                        runner.switch_to(blueprint.graph().unwrap(), cluster.clone());
+                    }
+                    Err(End::Needs(request)) => {
+                        if let LoaderRequest::Run(active) = &request {
+                            let digest = active.as_ref().map(|active| active.generation.digest.as_str());
+                            observer.auditor.runs(observer.world.edition_of(&digest.into()));
+                        }
+                        let graph;
+                        (blueprint, graph) = blueprint.fulfil(request).await.unwrap();
+                        runner.switch_generation(graph);
+                    }
+                    Err(_) => panic!("the service ended"),
+                }
             }
         });
         self.process.replace(Some(Process { task, connection, reloads }));
@@ -102,25 +137,15 @@ impl Agent {
         let Some(reloads) = self.process.borrow().as_ref().map(|process| process.reloads.clone()) else {
             return self.start();
         };
-        self.world.note(|| format!("{}: reloads to edition {}", self.node, self.edition.get()));
-        assert!(reloads.send((self.graph(), self.edition.get())).is_ok());
-    }
-
-    fn graph(&self) -> Graph {
-        let edition = self.edition.get();
-        let text = self.world.scenario.configuration(edition, self.revision.get());
-        let config = Config::parse(&text, &Place::named("the scenario")).unwrap();
-        let inputs = Inputs::load(&config).unwrap();
-        inputs.files.keep("site.json".as_ref(), &text::join(manifests::of(edition), "\n"));
-        steps::build(&config, Content::load(&config, &inputs, None).unwrap()).unwrap()
+        self.world.note(|| format!("{}: reloads to edition {:?}", self.node, self.files()));
+        assert!(reloads.send(self.load()).is_ok());
     }
 }
 
 struct Process {
     task: JoinHandle<()>,
     connection: Rc<RefCell<Connection>>,
-    /// Each graph goes with its edition.
-    reloads: UnboundedSender<(Graph, usize)>,
+    reloads: UnboundedSender<(Blueprint, Rc<Auditor>)>,
 }
 
 impl Process {
@@ -130,9 +155,16 @@ impl Process {
 }
 
 #[derive(Clone)]
-struct SimulatedMachine {
+pub struct SimulatedMachine {
     connection: Rc<RefCell<Connection>>,
     has_new_credentials: Rc<Cell<bool>>,
+    id: usize,
+}
+
+impl SimulatedMachine {
+    pub fn new(connection: Connection) -> Self {
+        Self { connection: Rc::new(connection.into()), has_new_credentials: Rc::default(), id: 0 }
+    }
 }
 
 impl Transport for SimulatedMachine {
@@ -152,6 +184,10 @@ impl Machine for SimulatedMachine {
 
     fn has_new_credentials(&self) -> bool {
         self.has_new_credentials.take()
+    }
+
+    fn machine_id(&self) -> String {
+        self.id.to_string()
     }
 
     fn identity(&self) -> LocalBoxFuture<'_, Result<Identity, Error>> {

@@ -8,10 +8,10 @@ use std::time::Duration;
 use serde_json::Value;
 
 use super::facts::{self, CONTROL_PLANE, INFRA, has_taint, label, list};
-use super::model::{NODES, Objects, Request, SECRETS};
-use super::scenario::Fault;
+use super::model::{DAEMONSETS, NODES, Objects, Request};
+use super::site::Proposer;
 use super::world::World;
-use super::{manifests, patches, removals};
+use super::{manifests, patches, removals, site};
 use crate::clock::{self, Instant};
 use crate::graph::{Progress, State};
 
@@ -22,10 +22,24 @@ const REPEATS_A_MINUTE: usize = 5;
 const MOST_REQUESTS: usize = 10_000;
 const MOST_REPORTS: usize = 100_000;
 
+/// What the process knew when it sent a request.
+pub struct Sent {
+    basis: usize,
+    edition: Option<usize>,
+    head_read_in: usize,
+    infra_read_in: usize,
+}
+
 pub struct Auditor {
     world: Rc<World>,
     pub node: String,
-    pub edition: usize,
+    /// The edition of its files, and that of the generation which it runs.
+    files: Option<usize>,
+    edition: Cell<Option<usize>>,
+    proposer: Proposer,
+    /// The states in which its last reads of the head and of the infra nodes were answered.
+    head_read_in: Cell<usize>,
+    infra_read_in: Cell<usize>,
     first_state: usize,
     /// Any read on which a claim of ready can rest was answered in this state or a later one.
     pub basis: Cell<usize>,
@@ -35,31 +49,33 @@ pub struct Auditor {
     /// Each can hide one write from the agent's own count, or hold up one read.
     pub faults: Cell<usize>,
     pub is_ready: Cell<bool>,
-    pub is_dead: Cell<bool>,
+
     has_been_ready: Cell<bool>,
-    may_not_record: Cell<bool>,
-    may_not_read_record: Cell<bool>,
+
     reports: Cell<usize>,
     /// When it made each edit, by the node's uid and the edit.
     edits: RefCell<BTreeMap<String, Vec<(Instant, usize)>>>,
 }
 
 impl Auditor {
-    pub fn new(world: &Rc<World>, node: String, edition: usize) -> Rc<Self> {
+    pub fn new(world: &Rc<World>, node: String, files: Option<usize>, proposer: Proposer) -> Rc<Self> {
         Rc::new(Self {
             world: world.clone(),
             node,
-            edition,
+            files,
+            edition: Cell::new(None),
+            proposer,
+            head_read_in: world.now().into(),
+            infra_read_in: world.now().into(),
             first_state: world.now(),
             basis: world.now().into(),
             under_way: RefCell::default(),
             requests: Cell::new(0),
             faults: Cell::new(0),
             is_ready: Cell::new(false),
-            is_dead: Cell::new(false),
+
             has_been_ready: Cell::new(false),
-            may_not_record: Cell::new(false),
-            may_not_read_record: Cell::new(false),
+
             reports: Cell::new(0),
             edits: RefCell::default(),
         })
@@ -67,6 +83,37 @@ impl Auditor {
 
     fn check(&self, holds: bool, violation: impl FnOnce() -> String) {
         self.world.check(holds, || format!("{} {}", self.node, violation()));
+    }
+
+    /// Only reads from now on are fresh.
+    pub fn start_now(&self) {
+        self.basis.set(self.world.now());
+    }
+
+    /// Ready on the new generation is a new claim.
+    pub fn runs(&self, edition: Option<usize>) {
+        self.edition.set(edition);
+        self.is_ready.set(false);
+        self.has_been_ready.set(false);
+    }
+
+    pub fn sent(&self) -> Sent {
+        Sent {
+            basis: self.basis.get(),
+            edition: self.edition.get(),
+            head_read_in: self.head_read_in.get(),
+            infra_read_in: self.infra_read_in.get(),
+        }
+    }
+
+    /// The reply has reached the process.
+    pub fn note_answer(&self, request: &Request, state: usize) {
+        if request.method == "GET" && request.path() == site::head_path() {
+            self.head_read_in.update(|last| last.max(state));
+        }
+        if request.parameter("labelSelector").is_some() && request.path() == NODES {
+            self.infra_read_in.update(|last| last.max(state));
+        }
     }
 
     /// Returns the request's number.
@@ -89,7 +136,7 @@ impl Auditor {
         }
         let was_ready = self.is_ready.replace(progress.ready.is_some());
         if self.is_ready.get() && !was_ready {
-            self.check_claim("reported ready", self.basis.get(), !self.has_been_ready.replace(true));
+            self.check_claim("reported ready", &self.sent(), !self.has_been_ready.replace(true));
             let has_verdict =
                 |objects: &Objects| facts::node(objects, &self.node).is_some_and(facts::says_bootstrapped);
             self.check(self.held_since(self.basis.get(), &has_verdict), || {
@@ -104,10 +151,10 @@ impl Auditor {
         self.world.states.borrow()[state..].iter().rev().any(|state| fact(&state.objects))
     }
 
-    fn check_claim(&self, claim: &str, basis: usize, is_new: bool) {
+    fn check_claim(&self, claim: &str, &Sent { basis, edition, .. }: &Sent, is_new: bool) {
         let scenario = &self.world.scenario;
         let read = if is_new {
-            facts::guarded(scenario, &self.node, self.edition)
+            facts::guarded(&self.world, &self.node, self.files, edition)
         } else {
             facts::always_read(&self.node)
         };
@@ -122,7 +169,10 @@ impl Auditor {
         let uids: Vec<_> = states[basis..].iter().filter_map(|state| uid(&state.objects)).collect();
         let registered =
             states.iter().position(|state| uid(&state.objects).is_some_and(|uid| uids.contains(&uid)));
-        for (what, fact) in facts::found_once(scenario) {
+        self.check(edition.is_some() || self.files.is_none() || !scenario.has_add_ons, || {
+            format!("{claim} on no generation")
+        });
+        for (what, fact) in facts::found_once(scenario).into_iter().filter(|_| edition.is_some()) {
             let held = self.held_since(registered.unwrap_or(basis).max(self.first_state), &fact);
             self.check(held, || format!("{claim}, but it has never been true for this Node that {what}"));
         }
@@ -150,52 +200,40 @@ impl Auditor {
         }
     }
 
-    /// An agent that may not read or write the record does without it, as the manual says.
-    pub fn note_record_request(&self, request: &Request, fault: Option<Fault>) {
-        let is_forbidden = matches!(fault, Some(Fault::Status(403)));
-        if request.is_write() && (is_forbidden || matches!(fault, Some(Fault::Drop))) {
-            self.may_not_record.set(true);
-        } else if request.method == "GET" && request.path() != SECRETS {
-            self.may_not_read_record.set(is_forbidden);
-        }
-    }
-
-    /// A write that was on its way at a restore or a wipe lands in a cluster with another record.
-    pub fn check_manifests(&self, path: &str) {
-        let is_excused = self.may_not_record.get()
-            || self.may_not_read_record.get()
-            || self.first_state < self.world.replaced_at.get();
-        let (world, edition) = (&*self.world, self.edition);
-        let versions = [manifests::in_force, patches::in_force];
-        if self.is_dead.get()
-            && versions.into_iter().any(|in_force| manifests::has_just_changed(world, in_force))
-        {
-            world.has_late_version.set(true);
-        }
-        let fault = manifests::fault_in_write(world, &self.node, edition, path)
-            .filter(|_| !removals::is_fair(world, edition, path))
-            .or_else(|| patches::fault_in_write(world, &self.node, edition, path));
+    /// There is one excuse, and it covers one request: the cluster was restored or wiped after the sender last read the head.
+    pub fn check_site(&self, request: &Request, sent: &Sent) {
+        let world = &*self.world;
+        let path = match request.method.as_str() {
+            "POST" => &format!("{}/{}", request.path(), request.body["metadata"]["name"].as_str().unwrap()),
+            _ => request.path(),
+        };
+        let fault = manifests::fault_in_write(world, path)
+            .or_else(|| patches::fault_in_write(world, path))
+            .or_else(|| patches::fault_in_restart(world, path).map(str::to_owned))
+            .or_else(|| site::fault_in_write(world, &self.proposer, path));
         if let Some(fault) = fault {
-            self.check(is_excused, || fault);
-            world.has_excused_write.set(true);
-        }
-        if let Some(fault) = patches::fault_in_restart(world, path) {
-            self.check(self.first_state < world.replaced_at.get(), || fault.into());
+            world.note(|| format!("{} {fault}", self.node));
+            self.check(sent.head_read_in < world.replaced_at.get(), || fault);
+            world.excuses.update(|count| count + 1);
+            world.excused_paths.borrow_mut().insert(path.into());
         }
     }
 
-    /// The server has stored a write, which was sent when the basis was `basis`.
-    pub fn stored(&self, request: &Request, before: &Value, after: &Value, basis: usize) {
+    /// The server has stored a write, and the object existed before it.
+    pub fn stored(&self, request: &Request, before: &Value, after: &Value, sent: &Sent) {
         if facts::says_bootstrapped(&request.body) {
             self.check(facts::is_in_order(after), || {
                 "stored its verdict on a node that is not in order".into()
             });
-            self.check_claim("stored its verdict", basis, true);
+            self.check_claim("stored its verdict", sent, true);
         }
         if request.path() == removals::path() {
             return;
         }
-        if !request.path().starts_with(NODES) {
+        if !request.path().starts_with(NODES) && !request.path().starts_with(DAEMONSETS) {
+            return;
+        }
+        if request.path().starts_with(DAEMONSETS) {
             let tolerations =
                 |object: &Value| list(&object["spec"]["template"]["spec"]["tolerations"]).to_vec();
             let lost_own = tolerations(before)
@@ -222,6 +260,15 @@ impl Auditor {
         }
         if label(before, "armada").is_none() && label(after, "armada").is_some() {
             self.count_edit(after, "added the label armada".into());
+        }
+        if label(before, INFRA).is_some() && label(after, INFRA).is_none() {
+            let has_heir = |objects: &Objects| {
+                facts::nodes(objects)
+                    .any(|node| node["metadata"]["name"] != name && facts::serves_infra(node))
+            };
+            self.check(self.held_since(sent.infra_read_in, &has_heir), || {
+                format!("took the infra label from {name} before another node had it")
+            });
         }
         if label(before, INFRA).is_none() && label(after, INFRA).is_some() {
             self.check(before["spec"]["unschedulable"] != true, || {

@@ -14,14 +14,14 @@ use super::model::{NODES, Objects};
 use super::network::{Trap, WatchState};
 use super::scenario::{Action, Meddling};
 use super::world::World;
-use super::{manifests, others, patches};
+use super::{manifests, others, patches, person, site};
 use crate::clock::{self, Instant};
 
 /// Longer than the minute between two writes of a fight, and than a watch.
 const SILENCE: Duration = Duration::from_secs(70);
 const CONVERGES_WITHIN: Duration = Duration::from_secs(300);
 /// Two renewals of each watch and one to spare: without the patch and the removals, and with them.
-const REQUESTS_AT_REST: [usize; 2] = [30, 45];
+const REQUESTS_AT_REST: [usize; 2] = [36, 45];
 /// A backup is old: by the time of a restore, leases have moved the revision on by this much.
 const BACKUP_AGE: u64 = 10_000;
 
@@ -89,9 +89,37 @@ impl Director {
                 self.agent(agent).edition.set(edition);
                 self.agent(agent).reload();
             }
+            Action::Reimage { agent, edition, keeps_node } => {
+                let agent = self.agent(agent);
+                agent.kill();
+                if !keeps_node {
+                    others::write(&world, "DELETE", &format!("{NODES}/{}", agent.node), json!(null));
+                }
+                agent.reimage(edition);
+            }
+            Action::Push { edition, allows_downgrade, lasts } => self
+                .troubles
+                .push(spawn_local(person::run(world, Some(edition), allows_downgrade, ms(lasts)))),
+            Action::Rollback { lasts } => {
+                self.troubles.push(spawn_local(person::run(world, None, false, ms(lasts))))
+            }
+            Action::DeleteSlowly { object, lasts } => {
+                spawn_local(async move {
+                    let path = format!("{}?fieldManager=rival", manifests::path(manifests::NAMES[object]));
+                    others::write(
+                        &world,
+                        "PATCH",
+                        &path,
+                        json!({ "metadata": { "finalizers": ["x.test/slow"] } }),
+                    );
+                    others::write(&world, "DELETE", &path, json!(null));
+                    sleep(ms(lasts)).await;
+                    others::write(&world, "PATCH", &path, json!({ "metadata": { "finalizers": null } }));
+                });
+            }
             Action::NewCredentials { agent } => self.agent(agent).has_new_credentials.set(true),
-            Action::Fault { agent, fault, writes_only, skip, count } => {
-                self.agent(agent).link.traps.borrow_mut().push(Trap { fault, writes_only, skip, count });
+            Action::Fault { agent, fault, aim, skip, count } => {
+                self.agent(agent).link.traps.borrow_mut().push(Trap { fault, aim, skip, count });
             }
             Action::DelayWatches { agent, by } => self.agent(agent).link.watch_delay.set(ms(by)),
             Action::CutWatches { agent } => self.agent(agent).link.set_watches(WatchState::Cut, &world),
@@ -166,28 +194,32 @@ impl Director {
         for agent in &self.agents {
             agent.link.traps.take();
             agent.link.watch_delay.take();
-            if agent.edition.replace(edition) != edition || !agent.is_running() {
+            let has_other_files = world.scenario.allows_remedies && agent.edition.replace(edition) != edition;
+            if has_other_files || !agent.is_running() {
                 agent.start();
             }
         }
     }
 
-    /// What a person would do about a conflict or drift, and about a version that no agent has any more.
-    fn follow_remedies(&self) {
+    /// What a person would do about a conflict or drift, and about a site that is not the one that they want.
+    async fn follow_remedies(&self) {
         let (world, objects) = (&self.world, self.world.objects());
+        let edition = world.scenario.last_edition;
         for (number, name) in manifests::NAMES.iter().enumerate() {
-            if manifests::live(&objects, name).is_some_and(|map| map["data"]["edition"] == "theirs") {
+            let path = format!("{}?fieldManager=rival", manifests::path(name));
+            let Some(map) = manifests::live(&objects, name) else { continue };
+            // A restore can bring back a finalizer that has been lifted.
+            if manifests::is_terminating(map) {
+                others::write(world, "PATCH", &path, json!({ "metadata": { "finalizers": null } }));
+            }
+            if map["data"]["edition"] == "theirs" && (number == 0 || number == 1 + edition) {
                 others::meddle(world, Meddling::DeleteApplied(number));
             }
         }
-        let is_stranded = [manifests::in_force(&objects), patches::in_force(&objects)]
-            .into_iter()
-            .flatten()
-            .any(|edition| edition != world.scenario.last_edition);
-        if is_stranded && world.may_strand_a_version() {
-            for agent in self.agents.iter().filter(|agent| agent.revision.replace(1) == 0) {
-                agent.start();
-            }
+        let is_whole =
+            site::is_whole(site::active(&site::content(objects.get(&site::head_path()))), &objects);
+        if world.edition() != Some(edition) || !is_whole {
+            person::run(world.clone(), Some(edition), true, Duration::from_secs(1)).await;
         }
     }
 
@@ -195,17 +227,27 @@ impl Director {
     fn shortfall(&self) -> Option<String> {
         let (scenario, objects) = (&self.world.scenario, self.world.objects());
         let edition = scenario.last_edition;
+        let running = Some(edition).filter(|_| scenario.has_add_ons);
         for agent in &self.agents {
             let has_verdict = facts::node(&objects, &agent.node).is_some_and(facts::says_bootstrapped);
             if !agent.is_ready() || !has_verdict {
                 return Some(format!("{} is ready, with its verdict stored", agent.node));
             }
-            if let Some((what, _)) =
-                facts::guarded(scenario, &agent.node, edition).into_iter().find(|(_, fact)| !fact(&objects))
+            if let Some((what, _)) = facts::guarded(&self.world, &agent.node, agent.files(), running)
+                .into_iter()
+                .find(|(_, fact)| !fact(&objects))
             {
                 return Some(format!("for {}, {what}", agent.node));
             }
         }
+        let head = site::content(objects.get(&site::head_path()));
+        let needed = Vec::from_iter(facts::list(&head["generations"]).iter().flat_map(site::part_paths));
+        let is_garbage = |path: &String| {
+            let number = path
+                .split_once("nodestrap.generation.")
+                .and_then(|(_, rest)| rest.split('.').next()?.parse().ok());
+            number.is_some() && number <= site::active(&head)["number"].as_u64() && !needed.contains(path)
+        };
         let pool = facts::node(&objects, "w1").and_then(|node| label(node, "pool"));
         let checks = [
             (
@@ -217,25 +259,13 @@ impl Director {
                 "w1 is back in its own pool",
             ),
             (facts::tolerated_keys(&objects).len() <= 1, "the dropped toleration is gone"),
-            (
-                !scenario.has_add_ons
-                    || manifests::are_carried(&objects, edition)
-                    || self.world.has_excused_write.get(),
-                "the last manifests are applied",
-            ),
-            (
-                !scenario.has_patches
-                    || patches::carried(&objects) == Some(edition)
-                    || self.world.has_excused_write.get(),
-                "the last patch is made",
-            ),
-            (
-                manifests::are_pruned(&objects, edition, self.world.may_strand_a_version())
-                    || self.world.has_excused_write.get(),
-                "all other objects are pruned",
-            ),
+            (!scenario.has_patches || patches::carried(&objects) == Some(edition), "the last patch is made"),
+            (!scenario.has_add_ons || objects.contains_key(&site::page_path()), "there is an inventory"),
+            (site::is_whole(site::active(&head), &objects), "the active generation is whole"),
+            (!objects.keys().any(is_garbage), "the parts that no generation needs are deleted"),
         ];
-        checks.into_iter().find(|(holds, _)| !holds).map(|(_, what)| what.into())
+        let unmet = checks.into_iter().find(|(holds, _)| !holds).map(|(_, what)| what.into());
+        unmet.or_else(|| manifests::shortfall(&self.world, running?))
     }
 
     async fn await_silence(&self) {
@@ -245,7 +275,9 @@ impl Director {
         let (mut quiet_since, mut requests_before) = (calm, requests());
         while clock::since(quiet_since) < SILENCE {
             sleep(Duration::from_secs(5)).await;
-            self.follow_remedies();
+            if self.world.scenario.allows_remedies {
+                self.follow_remedies().await;
+            }
             let has_written =
                 self.agents.iter().any(|agent| agent.link.last_write.get() >= Some(quiet_since));
             let has_polled =

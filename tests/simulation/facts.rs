@@ -4,7 +4,8 @@ use serde_json::Value;
 
 use super::model::{DAEMONSETS, NODES, Objects};
 use super::scenario::Scenario;
-use super::{manifests, patches, removals};
+use super::world::World;
+use super::{manifests, patches, removals, site};
 
 pub const CONTROL_PLANE: &str = "node-role.kubernetes.io/control-plane";
 pub const INFRA: &str = "node-role.kubernetes.io/infra";
@@ -56,7 +57,7 @@ pub fn is_in_order(node: &Value) -> bool {
         && !has_taint(node, "maintenance")
 }
 
-fn serves_infra(node: &Value) -> bool {
+pub fn serves_infra(node: &Value) -> bool {
     let repels = list(&node["spec"]["taints"]).iter().any(|taint| taint["effect"] != "PreferNoSchedule");
     label(node, INFRA).is_some() && node["spec"]["unschedulable"] != true && !repels
 }
@@ -70,22 +71,31 @@ pub fn always_read(own: &str) -> Vec<Fact<'_>> {
 }
 
 /// All that are kept true. They are read afresh before READY=1, and before the verdict is stored.
-pub fn guarded<'a>(scenario: &'a Scenario, own: &'a str, edition: usize) -> Vec<Fact<'a>> {
+/// `files` is the edition of the machine's files, and `edition` that of the generation which it runs.
+pub fn guarded<'a>(
+    world: &'a World,
+    own: &'a str,
+    files: Option<usize>,
+    edition: Option<usize>,
+) -> Vec<Fact<'a>> {
+    let scenario = &world.scenario;
     let mut facts = always_read(own);
-    if let Some(pool) = scenario.pool(edition) {
+    if let Some(pool) = files.and_then(|files| scenario.pool(files)) {
         let is_in_pool =
             move |objects: &Objects| node(objects, "w1").is_none_or(|node| label(node, "pool") == Some(pool));
         facts.push(("w1 is in its pool", Box::new(is_in_pool)));
     }
-    if scenario.has_add_ons {
-        let tolerates =
-            move |objects: &Objects| tolerated_keys(objects).contains(&scenario.tolerated(edition));
-        facts.push(("the DaemonSet has its toleration", Box::new(tolerates)));
-        facts.push((
-            "the manifests are applied",
-            Box::new(|objects| manifests::live(objects, "site").is_some()),
-        ));
-    }
+    let Some(edition) = edition else { return facts };
+    let tolerates = move |objects: &Objects| tolerated_keys(objects).contains(&scenario.tolerated(edition));
+    facts.push(("the DaemonSet has its toleration", Box::new(tolerates)));
+    facts.push(("the shared manifest is applied", Box::new(|objects| manifests::exist(objects, "site"))));
+    let has_own = move |objects: &Objects| manifests::exist(objects, manifests::NAMES[1 + edition]);
+    facts.push(("the edition's own manifest is applied", Box::new(has_own)));
+    let is_active = move |objects: &Objects| {
+        world.edition_of(&site::active(&site::content(objects.get(&site::head_path())))["digest"])
+            == Some(edition)
+    };
+    facts.push(("its generation is active", Box::new(is_active)));
     if scenario.has_patches {
         facts.push(("the patch is made", Box::new(move |objects| patches::holds(objects, edition))));
         facts.push(("kube-proxy is gone", Box::new(|objects| removals::unwanted(objects).is_none())));

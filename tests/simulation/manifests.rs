@@ -1,11 +1,11 @@
-//! The manifests of each edition, and the rules for a write to them or to their record.
+//! The manifests of each edition, and the rules for a write to their objects.
 
 use std::time::Duration;
 
-use k8s_openapi::ByteString;
 use serde_json::{Value, json};
 
-use super::model::{CONFIGMAPS, Objects, SECRETS};
+use super::model::{CONFIGMAPS, Objects, owners};
+use super::removals;
 use super::world::{State, World};
 use crate::clock;
 
@@ -20,85 +20,79 @@ pub fn of(edition: usize) -> [Value; 2] {
     )
 }
 
+pub fn path(name: &str) -> String {
+    format!("{CONFIGMAPS}/{name}")
+}
+
 pub fn live<'a>(objects: &'a Objects, name: &str) -> Option<&'a Value> {
-    objects.get(&format!("{CONFIGMAPS}/{name}")).map(|map| &**map)
+    objects.get(&path(name)).map(|map| &**map)
 }
 
-fn record(objects: &Objects) -> Value {
-    read_record(objects, "nodestrap.apply.site")
+pub fn is_terminating(object: &Value) -> bool {
+    object["metadata"]["deletionTimestamp"].is_string()
 }
 
-pub fn read_record(objects: &Objects, name: &str) -> Value {
-    let decode = |secret: &Value| {
-        let ByteString(json) = serde_json::from_value(secret["data"]["record.json"].clone()).unwrap();
-        serde_json::from_slice(&json).unwrap()
-    };
-    objects.get(&format!("{SECRETS}/{name}")).map(|secret| decode(secret)).unwrap_or_default()
+pub fn exist(objects: &Objects, name: &str) -> bool {
+    live(objects, name).is_some_and(|map| !is_terminating(map))
 }
 
-fn entry<'a>(record: &'a Value, name: &str) -> &'a Value {
-    &record["objects"][format!("/ConfigMap/default/{name}")]
+fn is_ours(object: &Value) -> bool {
+    owners(object).contains_key("nodestrap")
 }
 
-pub fn in_force(objects: &Objects) -> Option<usize> {
-    let record = record(objects);
-    NAMES[1..].iter().position(|name| entry(&record, name)["digest"].is_string())
+fn is_listed(state: &State, name: &str) -> bool {
+    state.page["objects"][format!("/ConfigMap/default/{name}")].is_object()
 }
 
-pub fn has_just_changed(world: &World, in_force: fn(&Objects) -> Option<usize>) -> bool {
-    matches!(&world.states.borrow()[..], [.., before, after] if in_force(&before.objects) != in_force(&after.objects))
+/// The first object that is not as the edition wants it, unless an excuse covers it.
+pub fn shortfall(world: &World, edition: usize) -> Option<String> {
+    let objects = world.objects();
+    let mut names = NAMES.into_iter().filter(|name| !world.excused_paths.borrow().contains(&path(name)));
+    names.find_map(|name| match (name == NAMES[0] || name == NAMES[1 + edition], live(&objects, name)) {
+        (true, map) => map
+            .is_none_or(|map| map["data"]["edition"] != edition.to_string())
+            .then(|| format!("{name} is applied")),
+        (false, map) => (map.is_some_and(is_ours) && !world.unlisted.borrow().contains(name))
+            .then(|| format!("{name} is pruned")),
+    })
 }
 
-pub fn are_carried(objects: &Objects, edition: usize) -> bool {
-    let is_carried = |manifest: &Value| {
-        live(objects, manifest["metadata"]["name"].as_str().unwrap())
-            .is_some_and(|map| map["data"] == manifest["data"])
-    };
-    of(edition).iter().all(is_carried)
-}
-
-/// Nobody carried a stranded version to its end, so its objects may stay, as long as the record has them.
-pub fn are_pruned(objects: &Objects, edition: usize, may_be_stranded: bool) -> bool {
-    let record = record(objects);
-    let is_stranded = |name| {
-        entry(&record, name)["lastIn"].as_str().is_some_and(|version| record["mayPrune"][version].is_null())
-    };
-    let mut others = NAMES[1..].iter().filter(|name| **name != NAMES[1 + edition]);
-    others.all(|name| live(objects, name).is_none() || (may_be_stranded && is_stranded(name)))
-}
-
-pub fn fault_in_record([old, new]: &[Value; 2], agent: &str) -> Option<String> {
-    let goes_back = old["version"] != new["version"]
-        && old["superseded"].as_array().is_some_and(|superseded| superseded.contains(&new["version"]));
-    let may = old["carried"][agent] == old["version"] || new["revision"].as_u64() > old["revision"].as_u64();
-    (goes_back && !may).then(|| "put a superseded version in force, and that was no rollback".into())
-}
-
-/// What is wrong with the last write, which `agent` made to `path` while it ran `edition`.
-pub fn fault_in_write(world: &World, agent: &str, edition: usize, path: &str) -> Option<String> {
+/// What is wrong with the last write, if it went to one of these objects.
+pub fn fault_in_write(world: &World, path: &str) -> Option<String> {
     let states = world.states.borrow();
     let [.., before, after] = &states[..] else { return None };
-    if path.starts_with(SECRETS) {
-        return fault_in_record(&[record(&before.objects), record(&after.objects)], agent);
-    }
     let name = path.strip_prefix(CONFIGMAPS)?.trim_start_matches('/');
-    let (old, new) = (live(&before.objects, name), live(&after.objects, name));
-    // No write can be guarded by the record. But a guard on the object shows that no later version had
-    // touched it, so the writer's must have been in force at some time since it was as the writer found it.
-    let was_current = |state: &State| in_force(&state.objects) == Some(edition);
-    let mut past = states.windows(2).rev().take_while(|pair| match old {
+    let old = live(&before.objects, name);
+    // No write can be guarded by the head. But a guard on the object shows that nobody had touched it since the
+    // writer read it. So a generation that wants this write must have been active at some time since then.
+    let past = states.windows(2).rev().take_while(|pair| match old {
         Some(_) => live(&pair[0].objects, name) == old,
         None => clock::since(pair[1].since) < IN_FLIGHT,
     });
-    let is_own = of(edition).iter().any(|manifest| manifest["metadata"]["name"] == name);
-    match () {
-        () if !past.any(|pair| was_current(&pair[0])) => {
-            Some(format!("wrote {name} for a version that is not in force"))
+    let past = Vec::from_iter(past.map(|pair| &pair[0]));
+    let was_active =
+        |is_meant: &dyn Fn(usize) -> bool| past.iter().any(|state| state.edition.is_some_and(is_meant));
+    let Some(new) = live(&after.objects, name).filter(|new| !is_terminating(new)) else {
+        if was_active(&|edition| removals::is_removed(world, edition, name)) {
+            return None;
         }
-        () if new.is_none() && is_own => Some(format!("deleted {name}, which its version has")),
-        () if entry(&record(&after.objects), name).is_null() => {
-            Some(format!("wrote {name}, which the record lacks"))
+        if !is_ours(old?) {
+            return Some(format!("deleted {name}, which someone else has made"));
         }
-        () => None,
+        let is_dropped = |edition| name != NAMES[0] && name != NAMES[1 + edition];
+        return (!was_active(&is_dropped))
+            .then(|| format!("deleted {name}, which the active generation has"));
+    };
+    let written = new["data"]["edition"].as_str()?.parse::<usize>().ok()?;
+    if !was_active(&|edition| edition == written) {
+        return Some(format!("wrote {name} for a generation that is not active"));
     }
+    if is_listed(after, name) {
+        return None;
+    }
+    // Someone may have deleted the inventory, though not before the writer had looked.
+    let was_deleted =
+        world.page_deleted_at.get().is_some_and(|at| states[..at].iter().any(|state| is_listed(state, name)));
+    world.unlisted.borrow_mut().insert(name.into());
+    (!was_deleted).then(|| format!("wrote {name}, which the inventory lacks"))
 }

@@ -12,8 +12,11 @@ mod model;
 mod network;
 mod others;
 mod patches;
+mod person;
 mod removals;
 mod scenario;
+mod site;
+mod staged;
 mod world;
 
 use std::cell::RefCell;
@@ -38,6 +41,7 @@ thread_local! {
 struct Outcome {
     violation: Option<String>,
     history: Vec<String>,
+    excuses: u64,
 }
 
 fn simulate(scenario: &Scenario, keeps_history: bool) -> Outcome {
@@ -64,7 +68,11 @@ fn simulate(scenario: &Scenario, keeps_history: bool) -> Outcome {
     });
     clock::SIMULATION_START.take();
     let history = world.history.as_ref().map(RefCell::take).unwrap_or_default();
-    Outcome { violation: PANIC.take().or(world.violation.get().cloned()), history }
+    Outcome {
+        violation: PANIC.take().or(world.violation.get().cloned()),
+        history,
+        excuses: world.excuses.get(),
+    }
 }
 
 fn runner(seed: u64) -> TestRunner {
@@ -95,16 +103,19 @@ fn replay(seed: u64) {
     panic!("seed {seed} fails: {violation}\nReplay it with: make simulate SEED={seed}");
 }
 
-/// Runs these seeds, and returns how many passed. The lowest that fails is replayed.
+/// Runs these seeds, and returns how many passed. The lowest that fails is replayed. It prints the number of excused requests.
 fn sweep(seeds: Range<u64>) -> u64 {
     let (next, passed, failed) = (AtomicU64::new(seeds.start), AtomicU64::new(0), AtomicU64::new(u64::MAX));
+    let excuses = AtomicU64::new(0);
     std::thread::scope(|scope| {
         for _ in 0..cores() {
             scope.spawn(|| {
                 let strategy = scenario();
                 let taken = std::iter::repeat_with(|| next.fetch_add(1, Relaxed));
                 for seed in taken.take_while(|&seed| seed < failed.load(Relaxed) && seed < seeds.end) {
-                    match simulate(&scenario_of(seed, &strategy), false).violation {
+                    let outcome = simulate(&scenario_of(seed, &strategy), false);
+                    excuses.fetch_add(outcome.excuses, Relaxed);
+                    match outcome.violation {
                         Some(_) => failed.fetch_min(seed, Relaxed),
                         None => passed.fetch_add(1, Relaxed),
                     };
@@ -117,6 +128,9 @@ fn sweep(seeds: Range<u64>) -> u64 {
         replay(seed);
         panic!("seed {seed} failed, and then passed its replay");
     }
+    let excuses = excuses.into_inner();
+    println!("{excuses} requests were excused");
+    assert!(excuses <= 1 + (seeds.end - seeds.start) / 100, "the excuse has come to cover too much");
     passed.into_inner()
 }
 
@@ -144,36 +158,6 @@ fn long_the_agents_keep_their_promises_for_a_hundred_thousand_seeds() {
     let first = setting("FIRST_SEED").unwrap_or(0);
     assert_eq!(sweep(first..first + seeds), seeds);
     println!("{seeds} seeds passed");
-}
-
-/// In this seed an agent's own withdrawal of its verdict lands while it reads back for a verdict that stood.
-#[test]
-fn a_verdict_that_is_withdrawn_during_its_read_back_is_proved_in_full() {
-    replay(15616);
-}
-
-/// In this seed a second reload comes before the watch has shown the record that the first one wrote.
-#[test]
-fn a_reload_that_follows_another_at_once_rolls_back() {
-    replay(2680);
-}
-
-/// In this seed a taint returns between the read-back of the old graph's last write and the start of the new graph.
-#[test]
-fn a_read_from_before_a_reload_does_not_count_for_ready() {
-    replay(32517);
-}
-
-/// In this seed a proxy answers 404 for the DaemonSet that is due to be restarted.
-#[test]
-fn a_made_up_404_does_not_end_a_restart() {
-    replay(39399);
-}
-
-/// In this seed the record cannot be read for a moment, just as a new version drops an object.
-#[test]
-fn a_record_that_becomes_readable_again_keeps_its_objects() {
-    replay(55012);
 }
 
 #[test]

@@ -12,10 +12,10 @@ use tokio::sync::Notify;
 use tokio::time::{sleep, timeout_at};
 use tower::BoxError;
 
-use super::auditor::Auditor;
+use super::auditor::{Auditor, Sent};
 use super::model::{self, Request};
 use super::others;
-use super::scenario::Fault;
+use super::scenario::{Aim, Fault};
 use super::world::World;
 use crate::api::transport::{Body, Reply};
 use crate::clock::{self, Instant};
@@ -24,9 +24,22 @@ const LATENCY_MS: u64 = 8;
 
 pub struct Trap {
     pub fault: Fault,
-    pub writes_only: bool,
+    pub aim: Aim,
     pub skip: usize,
     pub count: usize,
+}
+
+impl Trap {
+    fn hits(&self, request: &Request) -> bool {
+        let writes_to = |collection| request.is_write() && request.uri.starts_with(collection);
+        match self.aim {
+            Aim::All => true,
+            Aim::Writes => request.is_write(),
+            Aim::Applies => writes_to(model::CONFIGMAPS) && request.method == "PATCH",
+            Aim::Deletions => writes_to(model::CONFIGMAPS) && request.method == "DELETE",
+            Aim::SiteWrites => writes_to(model::SECRETS),
+        }
+    }
 }
 
 #[derive(Clone, Copy, PartialEq)]
@@ -59,7 +72,7 @@ impl Link {
         let mut traps = self.traps.borrow_mut();
         traps.retain(|trap| trap.count > 0);
         let mut fault = None;
-        for trap in traps.iter_mut().filter(|trap| !trap.writes_only || request.is_write()) {
+        for trap in traps.iter_mut().filter(|trap| trap.hits(request)) {
             if trap.skip > 0 {
                 trap.skip -= 1;
             } else if fault.is_none() {
@@ -104,14 +117,14 @@ impl Connection {
         self.auditor.under_way.borrow_mut().insert(under_way.1, self.world.now());
         self.link.requests.update(|count| count + 1);
         if !request.is_write() {
-            return self.clone().deliver(request, 0).await;
+            return self.clone().deliver(request, self.auditor.sent()).await;
         }
         self.link.last_write.set(Some(clock::now()));
         // In a task of its own, as a write that has been sent arrives whatever becomes of its sender.
-        tokio::task::spawn_local(self.clone().deliver(request, self.auditor.basis.get())).await?
+        tokio::task::spawn_local(self.clone().deliver(request, self.auditor.sent())).await?
     }
 
-    async fn deliver(self, request: Request, basis: usize) -> Reply {
+    async fn deliver(self, request: Request, sent: Sent) -> Reply {
         let (world, fault) = (&self.world, self.link.fault_for(&request));
         if let Some(fault) = fault {
             self.auditor.faults.update(|count| count + 1);
@@ -121,9 +134,7 @@ impl Connection {
             self.link.crash.1.set(edition);
             self.link.crash.0.notify_one();
         }
-        if request.uri.starts_with(model::SECRETS) {
-            self.auditor.note_record_request(&request, fault);
-        }
+
         world.dawdle(LATENCY_MS).await;
         match fault {
             Some(Fault::Status(code)) => return refusal(code),
@@ -142,7 +153,8 @@ impl Connection {
         if world.down_until.get() > clock::now() {
             return Err("connection refused".into());
         }
-        let response = self.serve(request, basis);
+        let answered_in = world.now();
+        let response = self.serve(request.clone(), &sent);
         match fault {
             Some(Fault::LoseReply) => return Err("connection reset".into()),
             Some(Fault::SlowReply(delay)) => sleep(Duration::from_millis(delay)).await,
@@ -150,10 +162,11 @@ impl Connection {
             _ => {}
         }
         world.dawdle(LATENCY_MS).await;
+        self.auditor.note_answer(&request, answered_in);
         response
     }
 
-    fn serve(&self, request: Request, basis: usize) -> Reply {
+    fn serve(&self, request: Request, sent: &Sent) -> Reply {
         let (world, agent) = (&self.world, &self.auditor.node);
         if request.uri == "/readyz" {
             return reply(200, "ok".into());
@@ -178,10 +191,10 @@ impl Connection {
             )
         });
         if world.now() != state {
-            self.auditor.check_manifests(request.path());
+            self.auditor.check_site(&request, sent);
         }
         if let Some(before) = before.filter(|_| world.now() != state) {
-            self.auditor.stored(&request, &before, &body, basis);
+            self.auditor.stored(&request, &before, &body, sent);
         }
         reply(code, serde_json::to_string(&body)?)
     }

@@ -10,7 +10,7 @@ use super::facts::{self, CONTROL_PLANE, INFRA, has_taint, label, list};
 use super::model::{CONFIGMAPS, DAEMONSETS, MERGE, NODES, NOT_READY, Request, STRATEGIC, SYSTEM_CONFIGMAPS};
 use super::scenario::Meddling;
 use super::world::World;
-use super::{manifests, patches, removals};
+use super::{manifests, patches, removals, site};
 use crate::clock::Instant;
 
 pub fn write(world: &World, method: &str, path: &str, body: Value) {
@@ -53,6 +53,29 @@ pub fn meddle(world: &World, meddling: Meddling) {
                 (DeleteApplied(_), _) => write(world, "DELETE", &path, Value::Null),
                 _ => write(world, "PATCH", &path, json!({ "data": { "edition": "theirs" } })),
             };
+        }
+        Namesake(_) if !scenario.has_add_ons => return,
+        Namesake(number) => {
+            let name = manifests::NAMES[number];
+            write(world, "DELETE", &manifests::path(name), Value::Null);
+            let map = json!({ "metadata": { "name": name }, "data": { "edition": "theirs" } });
+            return write(world, "POST", &format!("{CONFIGMAPS}?fieldManager=rival"), map);
+        }
+        DeleteHead => return write(world, "DELETE", &site::head_path(), Value::Null),
+        DeleteInventory => {
+            let existing =
+                manifests::NAMES.into_iter().filter(|name| manifests::live(&objects, name).is_some());
+            world
+                .unlisted
+                .borrow_mut()
+                .extend(existing.filter(|_| scenario.allows_remedies).map(str::to_owned));
+            write(world, "DELETE", &site::page_path(), Value::Null);
+            return world.page_deleted_at.set(Some(world.now()));
+        }
+        DeletePart => {
+            let head = site::content(objects.get(&site::head_path()));
+            return site::part_paths(site::active(&head))
+                .for_each(|path| write(world, "DELETE", &path, Value::Null));
         }
         RevertPatch | DeletePatched | CreateUnwanted(_) if !scenario.has_patches => return,
         RevertPatch if patches::carried(&objects).is_none() => return,
@@ -97,7 +120,7 @@ pub fn meddle(world: &World, meddling: Meddling) {
         ResetPool => labels(label(node, "pool") != Some("db"), json!({ "pool": "db" })),
         Cordon(_) => Some(json!({ "spec": { "unschedulable": node["spec"]["unschedulable"] != true } })),
         StripTolerations | DeleteApplied(_) | EditApplied(_) | RevertPatch | DeletePatched
-        | CreateUnwanted(_) => None,
+        | CreateUnwanted(_) | Namesake(_) | DeleteHead | DeleteInventory | DeletePart => None,
         Heartbeat(_) => {
             let beat = json!({ "status": { "conditions": [{ "type": "Ready", "message": stamp }] } });
             return write(world, "PATCH", &format!("{NODES}/{name}/status"), beat);

@@ -1,29 +1,20 @@
 //! The patch of each edition, and the rules for making it and for the restart that follows.
 
-use std::sync::LazyLock;
 use std::time::Duration;
 
 use serde_json::Value;
 
 use super::facts;
-use super::manifests::{fault_in_record, read_record};
 use super::model::{DAEMONSETS, Objects, SYSTEM_CONFIGMAPS};
-use super::scenario::EDITIONS;
 use super::world::{State, World};
 use crate::clock;
-use crate::config::Config;
-use crate::input::Place;
-use crate::manifests::Content;
-use crate::template::Inputs;
 
-pub const RECORD: &str = "nodestrap.patch.dns";
 const TOKEN: &str = "nodestrap/restart.dns";
 /// How long a patch holds before it restarts anything.
 const HOLD: Duration = Duration::from_secs(2);
 
-pub fn table(edition: usize, revision: u64) -> String {
-    let patch =
-        format!("patch.data.upstream = '{edition}', restart = ['daemonset/net'], revision = {revision}");
+pub fn table(edition: usize) -> String {
+    let patch = format!("patch.data.upstream = '{edition}', restart = ['daemonset/net']");
     format!("patch.dns = {{ resource = 'configmap/dns', namespace = 'kube-system', {patch} }}")
 }
 
@@ -40,19 +31,6 @@ pub fn carried(objects: &Objects) -> Option<usize> {
     live(objects)?["data"]["upstream"].as_str()?.parse().ok()
 }
 
-pub fn in_force(objects: &Objects) -> Option<usize> {
-    static VERSIONS: LazyLock<[String; EDITIONS]> = LazyLock::new(|| {
-        std::array::from_fn(|edition| {
-            let config = Config::parse(&table(edition, 0), &Place::named("the scenario")).unwrap();
-            Content::load(&config, &Inputs::load(&config).unwrap(), None).unwrap().patches["dns"]
-                .recipe
-                .digest()
-        })
-    });
-    let record = read_record(objects, RECORD);
-    VERSIONS.iter().position(|version| record["version"] == *version)
-}
-
 fn due(objects: &Objects) -> Option<&str> {
     live(objects)?["metadata"]["annotations"][TOKEN].as_str()
 }
@@ -61,29 +39,25 @@ fn rolled(objects: &Objects) -> Option<&str> {
     facts::daemonset(objects)?["spec"]["template"]["metadata"]["annotations"][TOKEN].as_str()
 }
 
-/// An agent that stands down vouches only for the object.
 pub fn holds(objects: &Objects, edition: usize) -> bool {
-    match in_force(objects) {
-        Some(other) if other != edition => live(objects).is_some(),
-        _ => carried(objects) == Some(edition) && due(objects).is_none(),
-    }
+    carried(objects) == Some(edition) && due(objects).is_none()
 }
 
-/// What is wrong with the last write, if it went past the record.
-pub fn fault_in_write(world: &World, agent: &str, edition: usize, path: &str) -> Option<String> {
+/// What is wrong with the last write, if it made a patch.
+pub fn fault_in_write(world: &World, path: &str) -> Option<String> {
     let states = world.states.borrow();
     let [.., before, after] = &states[..] else { return None };
-    let records = [before, after].map(|state| read_record(&state.objects, RECORD));
-    if path != self::path() || carried(&before.objects) == carried(&after.objects) {
-        return fault_in_record(&records, agent);
+    let patched = carried(&after.objects);
+    if path != self::path() || carried(&before.objects) == patched {
+        return None;
     }
     let is_as_found = |state: &&State| live(&state.objects) == live(&before.objects);
     let mut past = states.iter().rev().skip(1).take_while(is_as_found);
-    (!past.any(|state| in_force(&state.objects) == Some(edition)))
-        .then(|| "patched for a version that is not in force".into())
+    (!past.any(|state| state.edition == patched))
+        .then(|| "patched for a generation that is not active".into())
 }
 
-/// What is wrong with the last write as a part of a restart. These rules need no record.
+/// What is wrong with the last write as a part of a restart.
 pub fn fault_in_restart(world: &World, path: &str) -> Option<&'static str> {
     let states = world.states.borrow();
     let [.., before, after] = &states[..] else { return None };

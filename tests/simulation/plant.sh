@@ -1,14 +1,21 @@
 #!/bin/sh
-# Shows that the simulation can fail: plants one fault at a time in a copy of the source, and prints
-# the first seed that catches it. Arguments narrow it to the faults of those names.
+# Shows that the simulation in `make test` can fail: plants one fault at a time in a copy of the source, and
+# prints the staged scenario or the seed that catches it. Arguments narrow it to the faults of those names.
 set -eu
 cd "$(dirname "$0")/../.."
 
-export CARGO_TARGET_DIR="$PWD/target" SEEDS="${SEEDS:-5000}" PROPTEST_MAX_SHRINK_ITERS=0
+export CARGO_TARGET_DIR="$PWD/target" PROPTEST_MAX_SHRINK_ITERS=0
 copy=$PWD/target/planted
 chosen=" $* "
 missed=0
 trap 'rm -rf "$copy"' EXIT
+
+# Prints how the first of these tests fails, if one does.
+catch() {
+    (cd "$copy" && cargo test --locked --profile dev --bin nodestrap -- "$1") >"$copy/log" 2>&1 && return 1
+    test=$(sed -n 's/^test simulation::\(.*\) \.\.\. FAILED$/\1/p' "$copy/log" | head -n 1)
+    [ -n "$test" ] && echo "$test: $(grep -m 1 -E '^(seed [0-9]*|it) fails' "$copy/log")"
+}
 
 # The name, the file, and the edit for sed.
 plant() {
@@ -21,8 +28,7 @@ plant() {
         echo "$1: the edit no longer fits src/$2" >&2
         exit 1
     fi
-    (cd "$copy" && cargo test --locked --profile dev --bin nodestrap -- --ignored --nocapture simulation::long_) >"$copy/log" 2>&1 || true
-    if caught=$(grep '^seed [0-9]* fails' "$copy/log"); then
+    if caught=$(catch simulation::staged::) || caught=$(catch simulation::the_agents_keep); then
         echo "$1: $caught"
     else
         echo "$1: NOT CAUGHT: $(tail -n 3 "$copy/log")"
@@ -41,13 +47,20 @@ plant result-outlives-node cache/cluster.rs 's/Some(Break::NewNode) => .*/Some(B
 plant history-unchecked cache/reflector.rs 's/if clock::since(checked_at)$/if false \&\& clock::since(checked_at)/'
 plant zero-of-zero-pods steps/wait/mod.rs 's/query.resource.kind == "DaemonSet"/false/'
 plant overwritten-value-lost scheduling/node.rs '/self.labels.extend(was/d'
-plant old-version-wins manifests/standing.rs 's/if is_rollback ||/if true ||/'
-plant record-not-reread steps/apply/mod.rs 's/if !may_write ||/if true ||/'
-plant created-before-noted steps/apply/mod.rs 's/role = if must_store {/role = if false {/'
-plant orphans-forgotten manifests/standing.rs 's/|_, entry| entry.gone.is_none_or(.*)/|key, _| bundle.objects.contains_key(key))/'
-plant patch-of-old-version steps/patch/mod.rs 's/if stands_down {/if false {/'
+plant old-version-wins site/rules.rs 's/if has_changed && is_current {/if has_changed {/'
+plant any-agent-prunes site/rules.rs 's/last_seen else { return Ruling::Outdated }/last_seen else { return Ruling::Propose(Cause::Changed) }/'
+plant lower-revision-wins site/rules.rs 's/revision > head.revisions/revision != head.revisions/'
+plant head-not-reread steps/fence.rs '/secrets.reread(&head)/d'
+plant created-before-noted steps/apply/mod.rs 's/changes.splice(..0, store)/changes.extend(store)/; s/now.digest == digest && now.marks.contains(&mark)/true || now.digest == digest || mark.is_empty()/; s/if let ObjectDecision::Write(change) = &mut decision {/if let (false, ObjectDecision::Write(change)) = (true, \&mut decision) {/'
+plant orphans-forgotten steps/apply/draft.rs 's/^        for (key, entry) in entries {$/entries.retain(|key, _| self.bundle.objects.contains_key(key)); &/'
+plant patch-of-old-version steps/patch/mod.rs 's/shared.fenced(/StepSpec::new(/'
+plant namesake-pruned steps/apply/prune.rs 's/(!is_ours).then_some/(false \&\& is_ours).then_some/'
+plant unguarded-delete api/resource.rs 's/.preconditions(preconditions)//'
+plant unguarded-apply change/apply_request.rs 's/match apply(self.guarded_body(preconditions.as_ref()))/match apply(self.body())/'
+plant terminating-counts-as-there steps/apply/observe.rs 's/Some(live) if !live.is_terminating => live/Some(live) => live/'
+plant deleted-secret-not-put-back site/store.rs 's/^        self.content.is_ok()$/false/'
+plant infra-removed-first scheduling/infra/mod.rs 's/^        if choice.changes.is_empty() {/let additions = std::mem::take(\&mut choice.changes); if true {/; s/^            choice.removes = .*/& if !choice.removes { choice.changes = additions; }/'
 plant restart-not-noted steps/patch/comparison.rs 's/if self.restarts {/if false {/'
 plant restart-at-once steps/patch/restart.rs 's/Policy::seconds(2, 4.0, 60)/Policy::seconds(0, 4.0, 0)/'
-plant recorded-object-removed steps/absent.rs 's/records.iter().find_map(in_record).or_else(in_files)/None/'
 plant terminating-counts-as-gone steps/absent.rs 's/?.pop() else {/?.pop().filter(|live| !live.is_terminating()) else {/'
 exit "$missed"

@@ -3,7 +3,12 @@
 use proptest::prelude::*;
 use proptest::sample::select;
 
-use super::{patches, removals};
+use super::{manifests, patches, removals};
+use crate::clock;
+use crate::config::{Config, Flags, Texts};
+use crate::input::{Place, text};
+use crate::loader::{Blueprint, Sources};
+use crate::template::Inputs;
 
 #[derive(Debug, Clone)]
 pub struct Scenario {
@@ -19,12 +24,39 @@ pub struct Scenario {
     pub has_patches: bool,
     /// Whether the manifests are applied with `force`.
     pub forces: bool,
+    pub numbering: Numbering,
+    /// The last edition has the shared object in a step of its own.
+    pub moves: bool,
+    /// The last agent's files have none of the site's tables, unless it is the only one.
+    pub has_plain_agent: bool,
+    /// At the end a person may push, and delete what is in the way.
+    pub allows_remedies: bool,
     /// Seeds latencies and jitter.
     pub noise: u64,
     /// Each after a pause in milliseconds.
     pub actions: Vec<(u64, Action)>,
     /// The edition of the configuration that all agents end with. They start with 0.
     pub last_edition: usize,
+}
+
+/// What goes up with the edition.
+#[derive(Debug, Clone, Copy, PartialEq)]
+pub enum Numbering {
+    None,
+    Version,
+    Revision,
+}
+
+/// The requests that a fault hits.
+#[derive(Debug, Clone, Copy, PartialEq)]
+pub enum Aim {
+    All,
+    Writes,
+    /// These two are for the manifests' objects.
+    Applies,
+    Deletions,
+    /// Writes to the site's Secrets.
+    SiteWrites,
 }
 
 /// Agents and nodes are numbers, taken modulo how many there are. Times are in milliseconds.
@@ -38,6 +70,26 @@ pub enum Action {
         agent: usize,
         edition: usize,
     },
+    /// A machine with another ID takes the agent's place. Without `keeps_node`, its Node is deleted too.
+    Reimage {
+        agent: usize,
+        edition: usize,
+        keeps_node: bool,
+    },
+    /// A person's command, which is killed after that time.
+    Push {
+        edition: usize,
+        allows_downgrade: bool,
+        lasts: u64,
+    },
+    Rollback {
+        lasts: u64,
+    },
+    /// Someone deletes an object, and a finalizer holds it for that time.
+    DeleteSlowly {
+        object: usize,
+        lasts: u64,
+    },
     NewCredentials {
         agent: usize,
     },
@@ -45,7 +97,7 @@ pub enum Action {
     Fault {
         agent: usize,
         fault: Fault,
-        writes_only: bool,
+        aim: Aim,
         skip: usize,
         count: usize,
     },
@@ -125,6 +177,12 @@ pub enum Meddling {
     Heartbeat(usize),
     DeleteApplied(usize),
     EditApplied(usize),
+    /// Deletes one of the manifests' objects, and creates another of that name.
+    Namesake(usize),
+    DeleteHead,
+    DeleteInventory,
+    /// Of the active generation.
+    DeletePart,
     /// Puts the patched ConfigMap's own value back, as `kubeadm upgrade` does.
     RevertPatch,
     DeletePatched,
@@ -141,6 +199,7 @@ fn meddling() -> impl Strategy<Value = Meddling> {
         5 => (0..on_node.len(), 0..5_usize).prop_map(move |(kind, node)| on_node[kind](node)),
         1 => select(&[StripTolerations, ResetPool][..]),
         1 => select(&[DeleteApplied(0), DeleteApplied(1), DeleteApplied(2), EditApplied(0), EditApplied(1)][..]),
+        1 => select(&[Namesake(1), Namesake(1), Namesake(2), Namesake(3), DeleteHead, DeleteInventory, DeletePart][..]),
         1 => select(&[RevertPatch, RevertPatch, DeletePatched, CreateUnwanted(false), CreateUnwanted(true)][..]),
     ]
 }
@@ -171,13 +230,19 @@ fn action() -> impl Strategy<Value = Action> {
         3 => (agent(), duration()).prop_map(|(agent, down_for)| Kill { agent, down_for }),
         6 => (agent(), 0..EDITIONS).prop_map(|(agent, edition)| Reload { agent, edition }),
         1 => agent().prop_map(|agent| NewCredentials { agent }),
-        10 => (agent(), fault(), flag(), 0..6_usize, 1..5_usize)
-            .prop_map(|(agent, fault, writes_only, skip, count)| Fault { agent, fault, writes_only, skip, count }),
+        2 => (agent(), 0..EDITIONS, flag()).prop_map(|(agent, edition, keeps_node)| Reimage { agent, edition, keeps_node }),
+        9 => (agent(), fault(), select(&[Aim::All, Aim::Writes][..]), 0..6_usize, 1..5_usize)
+            .prop_map(|(agent, fault, aim, skip, count)| Fault { agent, fault, aim, skip, count }),
+        4 => (agent(), fault(), select(&[Aim::Applies, Aim::Deletions, Aim::SiteWrites][..]), 0..2_usize, 1..3_usize)
+            .prop_map(|(agent, fault, aim, skip, count)| Fault { agent, fault, aim, skip, count }),
         2 => (agent(), duration()).prop_map(|(agent, by)| DelayWatches { agent, by }),
         1 => agent().prop_map(|agent| CutWatches { agent }),
         2 => agent().prop_map(|agent| FreezeWatches { agent }),
     ];
     let on_cluster = prop_oneof![
+        3 => (0..EDITIONS, flag(), duration()).prop_map(|(edition, allows_downgrade, lasts)| Push { edition, allows_downgrade, lasts }),
+        1 => duration().prop_map(|lasts| Rollback { lasts }),
+        1 => (0..4_usize, duration()).prop_map(|(object, lasts)| DeleteSlowly { object, lasts }),
         1 => Just(Compact),
         1 => duration().prop_map(|lasts| Outage { lasts }),
         10 => meddling().prop_map(Rival),
@@ -200,14 +265,16 @@ pub fn scenario() -> impl Strategy<Value = Scenario> {
         prop::bool::weighted(0.7),
         any::<(bool, bool)>(),
     );
+    let site = (
+        select(&[Numbering::None, Numbering::Version, Numbering::Revision][..]),
+        any::<bool>(),
+        prop::bool::weighted(0.2),
+    );
     let actions = prop::collection::vec((duration(), action()), 0..24);
-    (cluster, any::<u64>().no_shrink(), actions, 0..EDITIONS).prop_map(
-        |(
-            (agents, workers, nodes_exist, settle_ms, has_add_ons, (forces, patches)),
-            noise,
-            actions,
-            last_edition,
-        )| {
+    (cluster, site, any::<u64>().no_shrink(), actions, 0..EDITIONS).prop_map(
+        |(cluster, site, noise, actions, last_edition)| {
+            let (agents, workers, nodes_exist, settle_ms, has_add_ons, (forces, patches)) = cluster;
+            let (numbering, moves, has_plain_agent) = site;
             Scenario {
                 agents,
                 workers,
@@ -216,6 +283,10 @@ pub fn scenario() -> impl Strategy<Value = Scenario> {
                 has_add_ons,
                 has_patches: has_add_ons && patches,
                 forces,
+                numbering,
+                moves,
+                has_plain_agent,
+                allows_remedies: true,
                 noise,
                 actions,
                 last_edition,
@@ -247,26 +318,46 @@ impl Scenario {
         ["a", "b", "a"][edition]
     }
 
-    pub fn configuration(&self, edition: usize, revision: u64) -> String {
+    pub fn is_plain(&self, agent: &str) -> bool {
+        self.has_plain_agent && self.agents > 1 && agent == self.node(self.agents - 1)
+    }
+
+    /// Without an edition, the files have none of the site's tables, and no rule for a worker.
+    pub fn blueprint(&self, edition: Option<usize>) -> Blueprint {
+        let config = Config::parse(&self.configuration(edition), &Place::named("the scenario")).unwrap();
+        let inputs = Inputs::load(&config).unwrap();
+        let [shared, own] = manifests::of(edition.unwrap_or(0));
+        inputs.files.keep("both.json".as_ref(), &text::join([&shared, &own], "\n"));
+        inputs.files.keep("shared.json".as_ref(), &shared.to_string());
+        inputs.files.keep("own.json".as_ref(), &own.to_string());
+        let sources = Sources::new(&Flags::default(), Texts::default(), inputs, config, clock::now());
+        Blueprint::new(&sources, sources.content(None).unwrap())
+    }
+
+    fn configuration(&self, edition: Option<usize>) -> String {
         let mut lines = vec![
             format!("untaint.settle = '{}ms'", self.settle_ms),
             "infra.replace_after = '10s'".into(),
             "nodes.own = { labels = 'armada=enabled', remove_taints = ['maintenance'] }".into(),
         ];
+        let Some(edition) = edition.filter(|_| self.has_add_ons) else { return lines.join("\n") };
         lines.extend(
             self.pool(edition)
                 .map(|pool| format!("nodes.pool = {{ names = ['w1'], labels = 'pool={pool}' }}")),
         );
-        if self.has_add_ons {
-            let key = self.tolerated(edition);
-            lines.extend([
-                format!("apply.site = {{ path = 'site.json', prune = true, force = {}, revision = {revision} }}", self.forces),
-                "wait.net = { resource = 'daemonset/net', namespace = 'kube-system' }".into(),
-                format!("tolerate.net = {{ daemonset = 'net', namespace = 'kube-system', taints = ['{key}:NoExecute'] }}"),
-            ]);
-        }
+        lines.extend((self.numbering == Numbering::Version).then(|| format!("version = '1.{edition}'")));
+        let revision = if self.numbering == Numbering::Revision { edition } else { 0 };
+        let keys = format!("prune = true, force = {}", self.forces);
+        let moves = self.moves && edition == EDITIONS - 1;
+        let path = if moves { "own.json" } else { "both.json" };
+        let key = self.tolerated(edition);
+        lines.extend(moves.then(|| format!("apply.shared = {{ path = 'shared.json', {keys} }}")));
+        lines.extend([
+format!("apply.site = {{ path = '{path}', {keys}, revision = {revision} }}"),
+"wait.net = { resource = 'daemonset/net', namespace = 'kube-system' }".into(),
+format!("tolerate.net = {{ daemonset = 'net', namespace = 'kube-system', taints = ['{key}:NoExecute'] }}"), ]);
         if self.has_patches {
-            lines.push(patches::table(edition, revision));
+            lines.push(patches::table(edition));
             lines.extend(removals::tables(edition));
         }
         lines.join("\n")

@@ -1,6 +1,7 @@
 //! The state that everything in one simulation shares: the server, its past, and the first violation.
 
 use std::cell::{Cell, RefCell};
+use std::collections::BTreeSet;
 use std::rc::Rc;
 use std::time::Duration;
 
@@ -8,7 +9,8 @@ use serde_json::Value;
 use tokio::sync::{Notify, SetOnce};
 
 use super::model::{Model, Objects, Request, Response};
-use super::scenario::Scenario;
+use super::scenario::{EDITIONS, Scenario};
+use super::{facts, site};
 use crate::clock::{self, Instant};
 
 /// etcd's revision at the start. It is that of a cluster that has run for a while.
@@ -17,6 +19,13 @@ const FIRST_REVISION: u64 = 1_000_000;
 pub struct State {
     pub since: Instant,
     pub objects: Rc<Objects>,
+    /// The JSON in the head and in the inventory's one page.
+    pub head: Rc<Value>,
+    pub page: Rc<Value>,
+    /// That of the active generation.
+    pub edition: Option<usize>,
+    /// Some node says which generation its agent runs.
+    pub has_reports: bool,
 }
 
 pub struct World {
@@ -28,10 +37,17 @@ pub struct World {
     pub changed: Notify,
     /// The index of the first state since the last wipe or restore.
     pub replaced_at: Cell<usize>,
-    /// Some agent has written a manifest past the record, with an excuse. That may leave drift or an orphan.
-    pub has_excused_write: Cell<bool>,
-    /// A process has put its version in force with a write that landed after its death.
-    pub has_late_version: Cell<bool>,
+    /// How many requests have broken a rule with an excuse, and the objects that those went to.
+    pub excuses: Cell<u64>,
+    pub excused_paths: RefCell<BTreeSet<String>>,
+    /// The index of the state in which someone last deleted the inventory.
+    pub page_deleted_at: Cell<Option<usize>>,
+    /// The objects that the inventory has lost by that, so that nobody need prune them.
+    pub unlisted: RefCell<BTreeSet<String>>,
+    /// A push with `--allow-downgrade` has begun.
+    pub has_forced_push: Cell<bool>,
+    /// Each edition's digest.
+    digests: Vec<String>,
     pub down_until: Cell<Instant>,
     pub violation: SetOnce<String>,
     /// Kept only for a replay.
@@ -47,11 +63,26 @@ impl World {
         Rc::new(Self {
             scenario: scenario.clone(),
             model: model.into(),
-            states: vec![State { since: clock::now(), objects: Rc::default() }].into(),
+            states: vec![State {
+                since: clock::now(),
+                objects: Rc::default(),
+                head: Rc::default(),
+                page: Rc::default(),
+                edition: None,
+                has_reports: false,
+            }]
+            .into(),
             changed: Notify::new(),
             replaced_at: Cell::new(0),
-            has_late_version: Cell::new(false),
-            has_excused_write: Cell::new(false),
+            excuses: Cell::new(0),
+            excused_paths: RefCell::default(),
+            page_deleted_at: Cell::default(),
+            unlisted: RefCell::default(),
+            has_forced_push: Cell::new(false),
+            digests: (0..EDITIONS)
+                .filter(|_| scenario.has_add_ons)
+                .map(|edition| scenario.blueprint(Some(edition)).files.offer.digest)
+                .collect(),
             down_until: clock::now().into(),
             violation: SetOnce::new(),
             history: keeps_history.then(RefCell::default),
@@ -88,9 +119,13 @@ impl World {
         self.model.borrow().objects.get(path).cloned()
     }
 
-    /// Whether a version that no agent runs can have come into force: by a restore, or by a dead process.
-    pub fn may_strand_a_version(&self) -> bool {
-        self.replaced_at.get() > 0 || self.has_late_version.get()
+    pub fn edition_of(&self, digest: &Value) -> Option<usize> {
+        self.digests.iter().position(|known| digest == known)
+    }
+
+    /// That of the active generation.
+    pub fn edition(&self) -> Option<usize> {
+        self.states.borrow().last().unwrap().edition
     }
 
     /// The index of the present state.
@@ -112,8 +147,19 @@ impl World {
 
     fn record_state(&self) {
         let (objects, mut states) = (self.objects(), self.states.borrow_mut());
-        if !Rc::ptr_eq(&objects, &states.last().unwrap().objects) {
-            states.push(State { since: clock::now(), objects });
+        let last = states.last().unwrap();
+        if !Rc::ptr_eq(&objects, &last.objects) {
+            let read = |path: String, known: &Rc<Value>| match objects.get(&path).zip(last.objects.get(&path))
+            {
+                Some((new, old)) if Rc::ptr_eq(new, old) => known.clone(),
+                _ => site::content(objects.get(&path)),
+            };
+            let head = read(site::head_path(), &last.head);
+            let page = read(site::page_path(), &last.page);
+            let edition = self.edition_of(&site::active(&head)["digest"]);
+            let has_reports = facts::nodes(&objects)
+                .any(|node| node["metadata"]["annotations"]["nodestrap/site"].is_string());
+            states.push(State { since: clock::now(), objects, head, page, edition, has_reports });
             self.changed.notify_waiters();
         }
     }

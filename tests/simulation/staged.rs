@@ -1,0 +1,173 @@
+//! Scenarios for faults that few seeds reach. Each runs with several seeds for its latencies.
+
+use super::scenario::Action::{self, *};
+use super::scenario::{Aim, Fault, Meddling, Numbering, Scenario};
+use super::simulate;
+
+const LATENCY_SEEDS: u64 = 8;
+/// Long enough for the agents to come to rest, in milliseconds.
+const REST: u64 = 10_000;
+
+/// Two agents that start with edition 0, and end with it.
+fn site() -> Scenario {
+    Scenario {
+        agents: 2,
+        workers: 1,
+        nodes_exist: true,
+        settle_ms: 0,
+        has_add_ons: true,
+        has_patches: false,
+        forces: false,
+        numbering: Numbering::None,
+        moves: false,
+        has_plain_agent: false,
+        allows_remedies: false,
+        noise: 0,
+        actions: Vec::new(),
+        last_edition: 0,
+    }
+}
+
+fn ending_with(last_edition: usize) -> Scenario {
+    Scenario { last_edition, ..site() }
+}
+
+#[track_caller]
+fn play(scenario: Scenario, actions: &[(u64, Action)]) {
+    for noise in 0..LATENCY_SEEDS {
+        let outcome = simulate(&Scenario { noise, actions: actions.to_vec(), ..scenario.clone() }, true);
+        assert!(
+            outcome.violation.is_none(),
+            "{}\nit fails: {}",
+            outcome.history.join("\n"),
+            outcome.violation.unwrap()
+        );
+    }
+}
+
+fn once(agent: usize, aim: Aim, fault: Fault) -> Action {
+    Action::Fault { agent, fault, aim, skip: 0, count: 1 }
+}
+
+/// The editions' rules for the worker differ, so machines with different files would fight over it.
+fn without_workers(scenario: Scenario) -> Scenario {
+    Scenario { workers: 0, ..scenario }
+}
+
+#[test]
+fn a_machine_that_is_replaced_from_an_old_image_prunes_nothing() {
+    for keeps_node in [false, true] {
+        let upgrade = [0, 1].map(|agent| (REST, Reload { agent, edition: 1 }));
+        play(
+            without_workers(ending_with(1)),
+            &[&upgrade[..], &[(REST, Reimage { agent: 1, edition: 0, keeps_node })]].concat(),
+        );
+    }
+}
+
+#[test]
+fn a_lower_revision_or_version_that_the_site_has_never_run_changes_nothing() {
+    for numbering in [Numbering::Revision, Numbering::Version] {
+        let actions = [
+            (REST, Reload { agent: 0, edition: 2 }),
+            (REST, Reimage { agent: 1, edition: 1, keeps_node: false }),
+        ];
+        play(without_workers(Scenario { numbering, ..ending_with(2) }), &actions);
+    }
+}
+
+#[test]
+fn prune_leaves_a_strangers_object_of_the_same_name() {
+    let actions = [(REST, Rival(Meddling::Namesake(1))), (REST, Reload { agent: 0, edition: 1 })];
+    play(without_workers(ending_with(1)), &actions);
+}
+
+#[test]
+fn a_deletion_spares_an_object_that_is_made_anew_just_before_it() {
+    let race = once(0, Aim::Deletions, Fault::RaceBefore(Meddling::Namesake(1)));
+    play(
+        without_workers(Scenario { agents: 1, ..ending_with(1) }),
+        &[(REST, race), (0, Reload { agent: 0, edition: 1 })],
+    );
+}
+
+#[test]
+fn a_late_apply_does_not_land_over_a_later_generations() {
+    let slow = |agent| {
+        (0, Action::Fault { agent, fault: Fault::SlowRequest(5000), aim: Aim::Applies, skip: 0, count: 2 })
+    };
+    let actions = [
+        (REST, Compact),
+        slow(1),
+        (0, Reload { agent: 0, edition: 1 }),
+        (2000, Reload { agent: 0, edition: 2 }),
+    ];
+    play(without_workers(ending_with(2)), &actions);
+}
+
+#[test]
+fn an_agent_with_a_frozen_watch_repairs_nothing_for_a_generation_that_has_been_replaced() {
+    let actions = [
+        (REST, DelayWatches { agent: 1, by: 3000 }),
+        (0, Rival(Meddling::EditApplied(0))),
+        (500, Reload { agent: 0, edition: 1 }),
+    ];
+    play(without_workers(Scenario { forces: true, ..ending_with(1) }), &actions);
+}
+
+#[test]
+fn an_object_that_is_being_deleted_keeps_an_agent_from_turning_ready() {
+    play(site(), &[(REST, DeleteSlowly { object: 0, lasts: 4000 }), (100, Kill { agent: 0, down_for: 0 })]);
+}
+
+#[test]
+fn a_running_agent_puts_each_deleted_secret_back() {
+    for meddling in [Meddling::DeleteHead, Meddling::DeleteInventory, Meddling::DeletePart] {
+        let finished = [(REST, Rival(meddling)), (REST, Reload { agent: 0, edition: 1 })];
+        play(without_workers(ending_with(1)), &finished);
+    }
+}
+
+#[test]
+fn the_infra_label_goes_to_a_new_node_before_it_leaves_a_drained_one() {
+    let cordon = |node| Rival(Meddling::Cordon(node));
+    let scenario = Scenario { agents: 1, workers: 2, has_add_ons: false, ..site() };
+    for [first, second] in [[0, 1], [0, 2], [1, 2]] {
+        play(scenario.clone(), &[(REST, cordon(first)), (0, cordon(second)), (2 * REST, Compact)]);
+    }
+}
+
+#[test]
+fn a_reload_that_follows_another_at_once_rolls_back() {
+    for pause in (20..200).step_by(30) {
+        let actions = [
+            (REST, DelayWatches { agent: 0, by: 2000 }),
+            (0, Reload { agent: 0, edition: 1 }),
+            (pause + REST / 50, Reload { agent: 0, edition: 0 }),
+        ];
+        play(without_workers(Scenario { agents: 1, ..site() }), &actions);
+    }
+}
+
+#[test]
+fn a_made_up_404_does_not_end_a_restart() {
+    for skip in 0..4 {
+        let fault = Action::Fault { agent: 0, fault: Fault::Status(404), aim: Aim::All, skip, count: 1 };
+        play(
+            Scenario { agents: 1, has_patches: true, ..site() },
+            &[(REST, Rival(Meddling::RevertPatch)), (1500, fault)],
+        );
+    }
+}
+
+#[test]
+fn a_taint_that_returns_around_a_reload_is_read_before_ready() {
+    for pause in (0..60).step_by(6) {
+        let actions = [
+            (REST, Rival(Meddling::Retaint(0))),
+            (pause, Reload { agent: 0, edition: 0 }),
+            (3, Rival(Meddling::Retaint(0))),
+        ];
+        play(Scenario { agents: 1, has_add_ons: false, ..site() }, &actions);
+    }
+}
