@@ -36,12 +36,6 @@ impl Budget {
         self.spend(0, 0).is_err()
     }
 
-    /// Takes on what another has spent, if there is room for all of it.
-    pub fn absorb(&self, other: &Self) -> bool {
-        let sum = self.clone();
-        sum.spend(other.values.get(), other.bytes.get()).inspect(|()| self.rewind(&sum)).is_ok()
-    }
-
     /// For text that is read a second time.
     pub fn rewind(&self, earlier: &Self) {
         self.values.set(earlier.values.get());

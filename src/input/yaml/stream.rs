@@ -2,8 +2,6 @@
 //! older parsers take are mended for it.
 
 use std::borrow::Cow;
-use std::ops::Range;
-use std::thread;
 
 use granit_parser::{ErrorKind, ScanError};
 use serde_json::Value;
@@ -15,9 +13,6 @@ use crate::input::{Budget, InputError, Place};
 
 /// After each mend its document is read again.
 const REREAD_LIMIT_MIB: usize = 16;
-/// A text of this length is read on two threads. A shorter one is not worth it, and a longer one could
-/// take twice the memory before it is refused.
-const SHARED: Range<usize> = 16 << 10..1 << 20;
 
 /// The number of lines before it, and its text.
 type Part<'a> = (usize, &'a str);
@@ -38,49 +33,11 @@ pub struct Document {
 
 impl Stream<'_> {
     pub fn read(&self, text: &str) -> Result<Vec<Document>, InputError> {
-        if SHARED.contains(&text.len()) {
-            self.read_halves(text)
-        } else {
-            self.read_parts(parts(text), &mut 0)
-        }
-    }
-
-    /// Gives what reading in order would: a second half that is not simply good is read again, in its turn.
-    fn read_halves(&self, text: &str) -> Result<Vec<Document>, InputError> {
-        let mut passed = 0;
-        let (first, second): (Vec<_>, Vec<_>) = parts(text).partition(|(_, part)| {
-            passed += part.len();
-            passed - part.len() / 2 <= text.len() / 2
-        });
-        let Self { dialect, file, is_typed, has_outline, .. } = *self;
-        let ahead = || {
-            let budget = Budget::default();
-            let mut reread = 0;
-            let stream = Stream { dialect, file, budget: &budget, is_typed, has_outline };
-            let documents = stream.read_parts(second.iter().copied(), &mut reread).ok()?;
-            (reread == 0).then_some((documents, budget))
-        };
-        thread::scope(|scope| {
-            let helper = thread::Builder::new().spawn_scoped(scope, ahead);
-            let mut reread = 0;
-            let mut documents = self.read_parts(first, &mut reread)?;
-            documents.extend(match helper.ok().and_then(|helper| helper.join().ok()?) {
-                Some((rest, spent)) if self.budget.absorb(&spent) => rest,
-                _ => self.read_parts(second.iter().copied(), &mut reread)?,
-            });
-            Ok(documents)
-        })
-    }
-
-    fn read_parts<'t>(
-        &self,
-        parts: impl IntoIterator<Item = Part<'t>>,
-        reread: &mut usize,
-    ) -> Result<Vec<Document>, InputError> {
+        let mut reread = 0;
         let mut documents = Vec::new();
-        for (lines_before, part) in parts {
+        for (lines_before, part) in parts(text) {
             self.budget.spend(1, 0).map_err(|limit| self.file.line(lines_before + 1).error(limit.cause()))?;
-            self.read_part(part, lines_before, reread, &mut documents)?;
+            self.read_part(part, lines_before, &mut reread, &mut documents)?;
         }
         Ok(documents)
     }
@@ -190,51 +147,5 @@ fn explain(text: &str, error: &ScanError) -> (usize, String) {
         }
         (_, ErrorKind::RecursionLimitExceeded) => (line, "nested past the limit of 100 levels".into()),
         _ => (line, error.info()),
-    }
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn two_threads_give_the_documents_errors_and_spending_of_one() {
-        let file = Place::named("f");
-        let mut rng = fastrand::Rng::with_seed(1);
-        let mut outcomes = [0, 0];
-        for _ in 0..300 {
-            let document = |_| match rng.usize(..30) {
-                0 => "a: [\n",
-                1..4 => "a: 'mended'# comment\n",
-                4..8 => "",
-                8..15 => "a: &x [1, 2, 3]\nb: *x\n",
-                _ => "a:\n  b: c\n",
-            };
-            let text = Vec::from_iter((0..12).map(document)).join("---\n");
-            let spent = 1_000_000 - rng.usize(..250);
-            let [one, two] = [false, true].map(|is_shared| {
-                let budget = &Budget::default();
-                budget.spend(spent, 0).unwrap();
-                let stream = Stream {
-                    dialect: Dialect::Kubernetes,
-                    file: &file,
-                    budget,
-                    is_typed: true,
-                    has_outline: true,
-                };
-                let read = if is_shared {
-                    stream.read_halves(&text)
-                } else {
-                    stream.read_parts(parts(&text), &mut 0)
-                };
-                let room = (0..).take_while(|_| budget.spend(1, 0).is_ok()).count();
-                let shown = |found: Document| (found.line, found.value, found.outline);
-                read.map(|all| (Vec::from_iter(all.into_iter().map(shown)), room))
-                    .map_err(|error| error.to_string())
-            });
-            assert_eq!(one, two, "{text}");
-            outcomes[usize::from(one.is_ok())] += 1;
-        }
-        assert!(outcomes.iter().all(|&count| count > 50), "{outcomes:?}");
     }
 }
