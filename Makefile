@@ -13,7 +13,7 @@ test:
 
 # Against builds of earlier releases, for which it needs the git history. test-extra runs these too.
 test-compatibility:
-	cargo test --locked --test e2e -- --ignored compatibility:: manifests::takeover::
+	cargo test --locked --test e2e -- --ignored compatibility:: manifests::takeover:: manifests::migration::
 
 # These need Python, the git history, and root or user namespaces.
 test-extra:

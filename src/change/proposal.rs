@@ -161,7 +161,9 @@ impl Change {
     pub fn condition(before: &Rc<Node>, condition: NodeCondition, site: Option<SiteReport>) -> Self {
         let (reason, status) =
             if condition.ready { (CONDITION, "True") } else { ("NotBootstrapped", "False") };
-        let diff = vec![format!("~ condition {CONDITION}={status}")];
+        // A plan does not show a write that only names another generation.
+        let is_new = before.condition.as_ref() != Some(&condition);
+        let diff = Vec::from_iter(is_new.then(|| format!("~ condition {CONDITION}={status}")));
         let on_site = site.as_ref().map(|site| format!(" on {site}")).unwrap_or_default();
         let summary = format!("set {CONDITION}={status} ({}){on_site}", condition.message);
         let is_alarming = !condition.ready;

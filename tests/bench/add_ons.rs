@@ -4,6 +4,7 @@ use std::sync::Mutex;
 use std::thread::sleep;
 use std::time::{Duration, Instant};
 
+use k8s_openapi::ByteString;
 use serde_json::Value;
 
 use crate::builds::builds;
@@ -212,7 +213,7 @@ pub fn guard() {
 
 /// ConfigMaps of 1 KB, with a Deployment for each ten.
 pub fn many() {
-    for count in [200, 2000] {
+    for count in [1000, 2000, 10_000] {
         let lab = fresh_cluster();
         let object = |number: usize| {
             let (name, settings) =
@@ -230,6 +231,14 @@ pub fn many() {
         agent.await_log("o1: created again");
         let mib = agent.memory("VmHWM") as f64 / 1024.;
         agent.stop();
+        let pages = lab.list(&format!("{RECORDS}?fieldSelector=type%3Dnodestrap/site"));
+        let entries = pages.iter().map(|page| {
+            let ByteString(json) = serde_json::from_value(page["data"]["content.json"].clone()).unwrap();
+            serde_json::from_slice::<Value>(&json).unwrap()["objects"]
+                .as_object()
+                .map_or(0, |objects| objects.len())
+        });
+        assert_eq!(entries.sum::<usize>(), count);
         let again = median((0..5).map(|_| measure(&host.command("run --once"), 0).ms));
         println!(
             "{count} objects: installed in {install:.0} ms, guarded in at most {mib:.1} MiB, unchanged in {again:.0} ms."

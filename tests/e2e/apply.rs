@@ -169,7 +169,7 @@ fn one_bad_file_keeps_all_from_being_applied() {
         host.files.write("manifests/b.yaml", bad);
         host.run("run --once").exits(2).says(&[cause]);
     }
-    assert_eq!(lab.requests(), [""; 0]);
+    assert_eq!(lab.writes_and_events(), [""; 0]);
 }
 
 #[test]

@@ -40,9 +40,12 @@ fn as_released(host: &Host) -> Host {
     host.running(released("dev"))
 }
 
-/// Apart from those to a record, which the first release does not keep.
+/// Apart from those to our own Secrets, and to the Node's status, where this release says which generation it runs.
 fn patches(lab: &Lab) -> Vec<String> {
-    lab.writes().into_iter().filter(|write| write.starts_with("patch") && !write.contains(RECORDS)).collect()
+    lab.writes()
+        .into_iter()
+        .filter(|write| write.starts_with("patch") && !write.contains(RECORDS) && !write.contains("/status"))
+        .collect()
 }
 
 #[test]
@@ -92,36 +95,33 @@ const RECORDED: &str = "
 
 #[test]
 #[ignore = "builds the last release: make test-compatibility"]
-fn each_version_takes_over_the_others_records_and_releases_without_any_write() {
-    for release_goes_first in [true, false] {
-        let lab = site();
-        lab.label("w1", "pool", Some("db"));
-        let new = lab.host("cp-1", RECORDED).with_env("PATH", HELM_4.folder());
-        let mut map = configmap("site");
-        map["data"]["a"] = "{{ word }}".into();
-        let app = workload("Deployment", "app", json!({}));
-        new.files.write("site.json", format!("{map}{app}{}", configmap("dropped")));
-        new.files.write("handed.json", configmap("handed").to_string());
-        new.files.write("values.yaml", "a: b");
-        new.files.write("chart/Chart.yaml", "apiVersion: v2\nname: c\nversion: 1.0.0");
-        new.files.write("chart/templates/map.yaml", configmap("charted").to_string());
-        let old = as_released(&new);
-        let (first, second) = if release_goes_first { (&old, &new) } else { (&new, &old) };
-        first.bootstrap();
-        lab.delete(&format!("{CONFIGMAPS}/handed"));
-        lab.clear_audit();
-        second.run("plan --exit-code").exits(0);
-        second.bootstrap();
-        assert_eq!(lab.writes(), [""; 0]);
+fn the_releases_records_and_charts_are_taken_over_with_no_write_to_an_object() {
+    let lab = site();
+    lab.label("w1", "pool", Some("db"));
+    let new = lab.host("cp-1", RECORDED).with_env("PATH", HELM_4.folder());
+    let mut map = configmap("site");
+    map["data"]["a"] = "{{ word }}".into();
+    let app = workload("Deployment", "app", json!({}));
+    new.files.write("site.json", format!("{map}{app}{}", configmap("dropped")));
+    new.files.write("handed.json", configmap("handed").to_string());
+    new.files.write("values.yaml", "a: b");
+    new.files.write("chart/Chart.yaml", "apiVersion: v2\nname: c\nversion: 1.0.0");
+    new.files.write("chart/templates/map.yaml", configmap("charted").to_string());
+    let old = as_released(&new);
+    old.bootstrap();
+    lab.delete(&format!("{CONFIGMAPS}/handed"));
+    lab.clear_audit();
+    new.run("plan --exit-code").exits(0);
+    new.bootstrap();
+    assert_eq!(lab.object_writes(), [""; 0]);
 
-        // The records say what to prune and that `once` is over, and the Node which label to put back.
-        second.files.write("site.json", format!("{map}{app}"));
-        second.configure(RECORDED.replace("labels = 'pool=gpu'", "labels = 'other=x'"));
-        second.bootstrap();
-        let names = lab.list(CONFIGMAPS).into_iter().map(|map| map["metadata"]["name"].clone());
-        assert_eq!(Vec::from_iter(names), ["charted", "site"]);
-        assert_eq!(lab.labels("w1")["pool"], "db");
-    }
+    // The records say what to prune and that `once` is over, and the Node which label to put back.
+    new.files.write("site.json", format!("{map}{app}"));
+    new.configure(RECORDED.replace("labels = 'pool=gpu'", "labels = 'other=x'"));
+    new.bootstrap();
+    let names = lab.list(CONFIGMAPS).into_iter().map(|map| map["metadata"]["name"].clone());
+    assert_eq!(Vec::from_iter(names), ["charted", "site"]);
+    assert_eq!(lab.labels("w1")["pool"], "db");
 }
 
 /// Each path in `value` with the type found there. A list's items share one path.
@@ -158,7 +158,11 @@ fn the_json_fields_of_the_release_are_there_and_each_reads_the_others_status_fil
     for command in ["plan --json", "explain --json", import] {
         assert_keeps_fields(&old.run(command), &new.run(command));
     }
-    assert_has(&new.run("plan --graph").stdout, &[&old.run("plan --graph").stdout]);
+    let graph = old.run("plan --graph").stdout;
+    assert_has(
+        &new.run("plan --graph").stdout,
+        &Vec::from_iter(graph.lines().filter_map(|line| Some(line.split_once('[')?.1))),
+    );
     for service in [&old, &new] {
         let mut agent = service.serve();
         assert_keeps_fields(&old.run("status --json").exits(0), &new.run("status --json"));

@@ -90,7 +90,8 @@ fn retry_after_is_honoured() {
     lab.host("cp-1", QUICK).using(&proxy.kubeconfig).bootstrap();
     let seen = proxy.seen();
     let refused = seen.iter().position(Seen::patches_node).unwrap();
-    assert!(seen[refused + 1].at - seen[refused].at >= Duration::from_secs(2));
+    let next = seen[refused + 1..].iter().find(|seen| seen.path.starts_with(NODES)).unwrap();
+    assert!(next.at - seen[refused].at >= Duration::from_secs(2));
 }
 
 #[test]
@@ -189,7 +190,8 @@ fn a_silently_dead_connection_is_noticed_and_an_idle_service_is_quiet() {
     let proxy = Proxy::start(&lab, |_| Fault::None);
     let mut agent = lab.host("cp-1", QUICK).using(&proxy.kubeconfig).serve();
     until("the Events and the watch", || {
-        lab.list(EVENTS).len() == 3 && proxy.seen().iter().any(Seen::is_watch)
+        lab.list(EVENTS).len() == 3
+            && lab.requests().iter().filter(|request| request.starts_with("watch ")).count() == 2
     });
     let (requests, log) = (proxy.seen().len(), agent.log());
     proxy.set_silent(true);

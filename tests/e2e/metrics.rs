@@ -17,7 +17,7 @@ fn ask(port: u16, request: &[u8]) -> String {
 }
 
 #[track_caller]
-fn await_samples(port: u16, samples: &[&str]) -> String {
+pub fn await_samples(port: u16, samples: &[&str]) -> String {
     wait_for(&format!("{samples:?}"), || {
         let answer = ask(port, b"GET /metrics HTTP/1.1\r\nHost: here\r\n\r\n");
         let page = answer.split_once("\r\n\r\n")?.1.replace(".0\n", "\n");
@@ -91,7 +91,11 @@ fn the_metrics_follow_the_service_and_pass_promtool() {
             .filter(|word| word.starts_with("nodestrap_"));
         std::collections::BTreeSet::from_iter(words.map(str::to_owned))
     };
-    assert!(page.contains("\nnodestrap_time_to_ready_seconds ") && !page.contains("cp-1"));
+    assert!(page.contains("\nnodestrap_time_to_ready_seconds "));
+    assert_has(
+        &page,
+        &["site_generation 1", "site_outdated 0", r#"site_info{version="",origin="node cp-1"} 1"#],
+    );
     assert!(names(include_str!("../../config/alerts.yaml")).is_subset(&names(&page)));
     assert_eq!(names(include_str!("../../docs/monitoring.md")), names(&page));
 

@@ -138,8 +138,8 @@ fn a_claim_that_outlived_its_toleration_does_not_bring_it_back() {
         &format!("{DAEMONSETS}/x"),
         json!({ "spec": { "template": { "spec": { "tolerations": null } } } }),
     );
-    for taints in ["taints = ['a']", "taints = ['b']"] {
-        lab.host("cp-1", &format!("{BASE}{}", tolerate(taints))).bootstrap();
+    for (version, taints) in [(1, "taints = ['a']"), (2, "taints = ['b']")] {
+        lab.host("cp-1", &format!("version = '{version}'\n{BASE}{}", tolerate(taints))).bootstrap();
     }
     assert_eq!(lab.tolerations("x"), json!([{ "key": "b", "operator": "Exists" }]));
 }

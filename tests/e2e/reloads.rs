@@ -39,12 +39,12 @@ fn a_reload_and_a_new_fact_keep_the_connection_and_the_watches() {
     agent.reload();
     agent.await_ready();
     await_map(&lab, "new 10.1.0.0/16");
-    assert_eq!(lists_before_write(&proxy, first), [RECORDS]);
+    assert_eq!(lists_before_write(&proxy, first), [""; 0]);
 
     let first = proxy.seen().len();
     lab.upload_facts("10.2.0.0/16");
     await_map(&lab, "new 10.2.0.0/16");
-    assert_eq!(lists_before_write(&proxy, first), [RECORDS]);
+    assert_eq!(lists_before_write(&proxy, first), [""; 0]);
 
     // The watches that were kept still wake the new graph's steps.
     lab.delete(&format!("{CONFIGMAPS}/m"));

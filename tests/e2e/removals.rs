@@ -76,7 +76,7 @@ fn a_fight_with_its_creator_is_bounded_and_names_it() {
 }
 
 #[test]
-fn nothing_is_deleted_that_a_record_holds_or_that_would_take_such_an_object_along() {
+fn nothing_is_deleted_that_the_site_holds_or_that_would_take_such_an_object_along() {
     let lab = Lab::borrow();
     lab.add_nodes(&["cp-1 marked", "cp-2 marked"]);
     lab.define("x.test", "v1", "Gadget", "Namespaced");
@@ -86,10 +86,11 @@ fn nothing_is_deleted_that_a_record_holds_or_that_would_take_such_an_object_alon
     other.files.write("shop.json", format!("{} {gadget}", configmap("it")));
     other.bootstrap();
     let remove = |resource: &str| {
-        lab.host("cp-1", &format!("{QUICK}[absent.it]\nresource = '{resource}'")).run("run --once")
+        other.files.write("conf.d/absent.toml", format!("[absent.it]\nresource = '{resource}'"));
+        other.run("run --once")
     };
     let written = lab.object_writes();
-    remove("cm/it").exits(1).says(&["the record nodestrap.apply.shop holds it"]);
+    remove("cm/it").exits(2).says(&["that apply.shop needs"]);
     for resource in ["ns/shop", "crd/gadgets.x.test"] {
         remove(resource).exits(1).says(&["holds gadget/g, which would go with it"]);
     }
@@ -97,7 +98,6 @@ fn nothing_is_deleted_that_a_record_holds_or_that_would_take_such_an_object_alon
 
     // What the manifests have dropped may go.
     other.files.write("shop.json", gadget.to_string());
-    other.bootstrap();
     remove("cm/it").exits(0);
     assert_eq!(lab.call("GET", IT, &Value::Null).0, 404);
 }

@@ -131,7 +131,9 @@ fn the_shipped_rbac_rules_are_enough_and_each_is_needed() {
         .audit()
         .into_iter()
         .filter(|entry| entry["user"]["username"].as_str().unwrap().ends_with(":nodestrap"));
+    // It looks for a site, and does without the right to.
     let used: BTreeSet<_> = ours
+        .filter(|entry| entry["responseStatus"]["code"] != 403)
         .filter(|entry| entry["objectRef"]["apiGroup"].is_null() && entry["objectRef"].is_object())
         .map(|entry| {
             let part =

@@ -24,7 +24,7 @@ fn one_configuration_replaces_the_whole_playbook() {
     let armada = workload("Deployment", "armada", json!({ "nodeSelector": { "armada": "enabled" } }));
     host.files.write("armada.json", armada.to_string());
     let graph =
-        ["flowchart LR", "s7[\"apply.cni\"]", "s8[\"apply.armada\"]", "s7 --> s8", "wait.extra (optional)"];
+        ["flowchart LR", "s8[\"apply.cni\"]", "s9[\"apply.armada\"]", "s8 --> s9", "wait.extra (optional)"];
     host.run("plan --graph").exits(0).says(&graph);
     let mut agent = host.start("run --once");
 

@@ -1,6 +1,6 @@
 #!/bin/sh
 # Prints a folder that holds etcd and the Kubernetes binaries of version $1, fetching them once.
-# For helm-VERSION it holds helm, for coredns-VERSION coredns, and for prometheus-VERSION promtool.
+# For helm-VERSION it holds helm, for coredns-VERSION coredns, for etcd-VERSION etcd, and for prometheus-VERSION promtool.
 set -eu
 
 name=$1
@@ -13,6 +13,8 @@ if [ "$name" = "$version" ]; then
 elif [ "$name" = "coredns-$version" ]; then
     product=CoreDNS programs=coredns
     set -- "coredns=$version"
+elif [ "$name" = "etcd-$version" ]; then
+    product=etcd programs=etcd etcd=$version kubernetes=
 elif [ "$name" = "prometheus-$version" ]; then
     product=Prometheus programs=promtool
 else
@@ -52,8 +54,18 @@ from_debian() {
         dpkg-deb --extract "$draft"/*.deb "$draft/env" && cp "$draft/env/usr/bin/promtool" "$draft/bin/"
 }
 
+# conda-forge has no etcd 3.5, and Debian 13 does.
+from_trixie() {
+    mmdebstrap --quiet --variant=extract --format=tar --include=etcd-server trixie "$draft/tree.tar" &&
+        tar -xf "$draft/tree.tar" -C "$draft/bin" --strip-components=3 --no-same-owner ./usr/bin/etcd
+}
+
 from_packages() {
-    if [ $product = Prometheus ]; then from_debian; else from_conda "$@"; fi
+    case $product in
+        Prometheus) from_debian ;;
+        etcd) from_trixie ;;
+        *) from_conda "$@" ;;
+    esac
 }
 
 download() {

@@ -102,6 +102,8 @@ pub struct Lab {
     /// Pods then need the controller `serviceaccount`.
     pub checks_service_accounts: bool,
     durable: bool,
+    /// It takes the place of the release's own.
+    etcd: Option<PathBuf>,
     etcd_ports: [u16; 2],
     running: Mutex<HashMap<String, Child>>,
     pub sandbox: Sandbox,
@@ -129,6 +131,7 @@ impl Lab {
             api_flags: Vec::new(),
             checks_service_accounts: false,
             durable: false,
+            etcd: None,
             etcd_ports: [free_port(), free_port()],
             running: Mutex::default(),
             sandbox,
@@ -146,6 +149,18 @@ impl Lab {
         lab.boot()
     }
 
+    /// Two 1.34 API servers on one etcd 3.5. With that etcd they answer lists from their caches.
+    pub fn pair() -> [Self; 2] {
+        let mut first = Self::prepare(&V1_34);
+        first.etcd = Some(release::fetch("etcd-3.5.16").join("etcd"));
+        let first = first.boot();
+        let mut second = Self::prepare(&V1_34);
+        second.etcd_ports = first.etcd_ports;
+        second.start_api();
+        second.await_api();
+        [first, second]
+    }
+
     pub fn boot(self) -> Self {
         self.start_etcd();
         self.start_api();
@@ -159,7 +174,8 @@ impl Lab {
     }
 
     fn launch(&self, program: &str, flags: &str, more: &[&str]) {
-        let mut command = Command::new(self.release.program(program));
+        let other = self.etcd.clone().filter(|_| program == "etcd");
+        let mut command = Command::new(other.unwrap_or_else(|| self.release.program(program)));
         command.envs(THRIFT).current_dir(self.file("")).args(flags.split_whitespace()).args(more);
         self.running.lock().unwrap().insert(program.into(), self.sandbox.spawn(&mut command, program));
     }
@@ -337,7 +353,7 @@ impl Lab {
         self.writes_and_events().into_iter().filter(|write| !write.contains(EVENTS)).collect()
     }
 
-    /// Those that go neither to a node nor to a record.
+    /// Those that go neither to a node nor to the site's Secrets.
     pub fn object_writes(&self) -> Vec<String> {
         let is_other = |write: &String| [NODES, RECORDS].iter().any(|part| write.contains(part));
         self.writes().into_iter().filter(|write| !is_other(write)).collect()

@@ -14,6 +14,8 @@ pub const PODS: &str = "/api/v1/namespaces/default/pods";
 pub const EVENTS: &str = "/api/v1/namespaces/default/events";
 pub const CONFIGMAPS: &str = "/api/v1/namespaces/default/configmaps";
 pub const SECRETS: &str = "/api/v1/namespaces/default/secrets";
+pub const HEAD: &str = "/api/v1/namespaces/kube-system/secrets/nodestrap.site";
+pub const PAGE: &str = "/api/v1/namespaces/kube-system/secrets/nodestrap.inventory.0";
 pub const RECORDS: &str = "/api/v1/namespaces/kube-system/secrets";
 pub const DEPLOYMENTS: &str = "/apis/apps/v1/namespaces/default/deployments";
 pub const JOBS: &str = "/apis/batch/v1/namespaces/default/jobs";
@@ -192,6 +194,14 @@ impl Api {
 
     pub fn verdict(&self, name: &str) -> Value {
         condition_of(&self.node(name), "Bootstrapped")
+    }
+
+    /// Which generation the node's agent says that it runs.
+    pub fn site_report(&self, name: &str) -> Value {
+        self.node(name)["metadata"]["annotations"]["nodestrap/site"]
+            .as_str()
+            .map(|json| json.parse().unwrap())
+            .unwrap_or_default()
     }
 
     pub fn add_pod(&self, name: &str, spec: Value) {

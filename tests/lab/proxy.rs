@@ -93,7 +93,8 @@ impl Seen {
 }
 
 struct Shared {
-    api: Mutex<Api>,
+    /// Requests go to these in turn.
+    servers: Mutex<Vec<Api>>,
     hook: Box<dyn Fn(&Seen) -> Fault + Send + Sync>,
     seen: Mutex<Vec<Seen>>,
     silent: AtomicBool,
@@ -115,7 +116,7 @@ impl Proxy {
         let listener = TcpListener::bind("127.0.0.1:0").unwrap();
         let port = listener.local_addr().unwrap().port();
         let shared = Arc::new(Shared {
-            api: api.clone().into(),
+            servers: vec![api.clone()].into(),
             hook: Box::new(hook),
             seen: Mutex::default(),
             silent: false.into(),
@@ -163,7 +164,12 @@ impl Proxy {
 
     /// Sends later requests to another server, as a load balancer would. Open watches stay where they are.
     pub fn switch_to(&self, api: &Api) {
-        *self.shared.api.lock().unwrap() = api.clone();
+        self.balance(&[api]);
+    }
+
+    /// Sends later requests to these servers in turn.
+    pub fn balance(&self, servers: &[&Api]) {
+        *self.shared.servers.lock().unwrap() = servers.iter().copied().cloned().collect();
     }
 
     /// While set, connections stay open and carry nothing, like those through a dead firewall.
@@ -219,7 +225,11 @@ fn serve(shared: &Shared, mut stream: &TcpStream) -> Option<()> {
                         "user-agent",
                         if request.is_helms() { &request.user_agent } else { "nodestrap/proxied" },
                     );
-                let api = shared.api.lock().unwrap().clone();
+                let api = shared
+                    .servers
+                    .lock()
+                    .map(|servers| servers[request.index % servers.len()].clone())
+                    .unwrap();
                 let response = api.open(head.body(body.into()).unwrap())?;
                 match &fault {
                     Fault::LoseReply => return reset(stream),

@@ -118,9 +118,15 @@ impl Step for Apply {
             true => self.assess_after_once(&mut observed),
             false => self.assess_objects(&mut observed, context),
         };
-        // The inventory is stored first, so an object is in it before the object is created.
-        let store = self.shared.inventory.store(&observed.stored, observed.draft, context.unix_seconds());
-        assessment.changes.splice(..0, store);
+        // A manifest is in the inventory before its object is written. A repair does not wait for other news.
+        let Observed { stored, draft, .. } = observed;
+        let is_noted = |(key, entry): (&Key, &Entry)| {
+            stored.get(key).is_some_and(|old| old.digest == entry.digest && old.marks == entry.marks)
+        };
+        let position = if draft.iter().all(is_noted) { assessment.changes.len() } else { 0 };
+        assessment
+            .changes
+            .splice(position..position, self.shared.inventory.store(&stored, draft, context.unix_seconds()));
         assessment
     }
 

@@ -14,18 +14,19 @@ fn three_agents_make_one_revision_and_a_change_on_one_makes_one_more() {
         hosts[1].files.write("values.yaml", "greeting: two");
         agents[1].reload();
         site.await_reason(&hosts[1], "deployed at revision 2");
-        let standing = format!("stands down, as the version of {} is in force", site.node(2));
-        for host in [&hosts[0], &hosts[2]] {
-            until("it to stand down", || host.step(&site.step)["reason"] == *standing);
+        for number in [1, 3] {
+            until("it to be outdated", || {
+                site.lab.site_report(&site.node(number))["outdated"] == json!([site.step])
+            });
         }
         drop(agents);
-        without_helm(&hosts[0]).bootstrap().says(&[&standing]);
+        without_helm(&hosts[0]).bootstrap().says(&["deployed at revision 2"]);
         assert_eq!((&*site.history(), site.greeting()), ("1:superseded 2:deployed", json!("two")));
     }
 }
 
 #[test]
-fn an_old_version_returns_only_as_a_rollback_or_with_a_higher_revision() {
+fn an_outdated_machine_installs_the_active_generations_chart_even_with_no_table_of_its_own() {
     let site = Site::new(&HELM_4);
     let [first, second] = [1, 2].map(|number| site.machine(number, "greeting: one"));
     for greeting in ["one", "two", "one", "two"] {
@@ -33,20 +34,46 @@ fn an_old_version_returns_only_as_a_rollback_or_with_a_higher_revision() {
         first.bootstrap();
         assert_eq!(site.greeting(), greeting);
     }
-    second.bootstrap().says(&["stands down"]);
+    second.bootstrap().says(&["outdated"]);
+    for host in [&second, &site.lab.host(&site.node(2), QUICK).with_env("PATH", HELM_4.folder())] {
+        site.by_hand("uninstall shop");
+        host.bootstrap();
+        assert_eq!((&*site.history(), site.greeting()), ("1:deployed", json!("two")));
+    }
+}
 
-    site.by_hand("uninstall shop");
-    let agent = second.start("run");
-    assert_has(
-        &second.await_code(&site.step, "version-superseded"),
-        &["it lacks a deployed release", "revision = 1"],
-    );
-    drop(agent);
+#[test]
+fn a_step_that_is_renamed_on_one_node_upgrades_its_release_once_and_a_dropped_one_leaves_it() {
+    let site = Site::new(&HELM_4);
+    let [old, new] = [1, 2].map(|number| site.machine(number, "greeting: one"));
+    let _old_agent = old.serve();
+    new.bootstrap();
+    for file in ["config.toml", "conf.d/more.toml"] {
+        edit(&new, file, &site.step, "helm.renamed");
+    }
+    new.bootstrap();
+    assert_eq!(site.history(), "1:deployed");
+    new.files.write("values.yaml", "greeting: two");
+    new.run("push").exits(0);
+    new.bootstrap();
+    old.run("status").exits(0).says(&["helm.renamed", "outdated"]);
+    assert_eq!((&*site.history(), site.greeting()), ("1:superseded 2:deployed", json!("two")));
 
-    site.configure(&second, "revision = 1");
-    second.bootstrap();
-    first.bootstrap().says(&["stands down", "at revision 1"]);
-    assert_eq!((&*site.history(), site.greeting()), ("1:deployed", json!("one")));
+    new.files.write("conf.d/more.toml", "helm.renamed.enabled = false");
+    new.bootstrap().says(&[&format!("no table has them any more: release/{}/shop", site.name)]);
+    assert_eq!(site.history(), "1:superseded 2:deployed");
+}
+
+#[test]
+fn a_raised_revision_deploys_the_same_chart_again_once() {
+    let site = Site::new(&HELM_4);
+    let hosts = [1, 2].map(|number| site.machine(number, ""));
+    let _agent = hosts[0].serve();
+    site.configure(&hosts[1], "revision = 1");
+    for _ in 0..2 {
+        hosts[1].bootstrap();
+        assert_eq!(site.history(), "1:superseded 2:deployed");
+    }
 }
 
 #[test]
@@ -57,11 +84,11 @@ fn once_hands_the_release_over_for_good() {
     host.bootstrap();
     site.by_hand("uninstall shop");
     host.files.write("values.yaml", "greeting: again");
-    without_helm(&host).bootstrap().says(&["deployed once by", "left alone"]);
+    without_helm(&host).bootstrap().says(&["deployed once, and left alone"]);
 
-    // With no record, it installs only what is missing.
+    // With no inventory, it installs only what is missing.
     site.by_hand("install shop CHART --set greeting=theirs");
-    site.lab.delete(&format!("{RECORDS}/nodestrap.{}", site.step));
+    site.lab.delete(PAGE);
     without_helm(&host).bootstrap();
     assert_eq!((&*site.history(), site.greeting()), ("1:deployed", json!("theirs")));
 }
@@ -91,7 +118,8 @@ fn helm_is_killed_when_the_lease_is_taken_or_cannot_be_renewed() {
     for is_taken in [true, false] {
         let site = Site::new(&HELM_4);
         let refuses = move |seen: &Seen| !is_taken && seen.body.contains("/spec/renewTime");
-        let proxy = Proxy::start(site.lab, move |seen| if refuses(seen) { Fault::Hang } else { Fault::None });
+        let proxy =
+            Proxy::start(&site.lab, move |seen| if refuses(seen) { Fault::Hang } else { Fault::None });
         let host = site.machine(1, "job: pre-install").using(&proxy.kubeconfig);
         let mut agent = host.start("run");
         let helm = wait_for("helm", || agent.children().pop());
@@ -113,7 +141,11 @@ fn a_version_that_matches_waits_for_the_helm_of_the_one_before() {
     first.files.write("values.yaml", "greeting: two");
     let gate = first.files.path("gate");
     nix::unistd::mkfifo(&gate, nix::sys::stat::Mode::S_IRWXU).unwrap();
-    let script = format!("read -r _ <{}; exec {} \"$@\"", gate.display(), HELM_4.program().display());
+    let script = format!(
+        "[ -p {0} ] && read -r _ <{0}; rm -f {0}; exec {1} \"$@\"",
+        gate.display(),
+        HELM_4.program().display()
+    );
     let first = first.with_script("helm", &script);
     let slow = first.start("run");
     wait_for("helm", || slow.children().pop());

@@ -82,7 +82,7 @@ fn helms_errors_show_no_value_and_nothing_of_a_secret() {
 #[test]
 fn a_failure_that_may_pass_is_a_wait_and_is_soon_tried_again() {
     let (site, has_failed) = (Site::new(&HELM_4), AtomicBool::new(false));
-    let proxy = Proxy::start(site.lab, move |seen| {
+    let proxy = Proxy::start(&site.lab, move |seen| {
         match seen.is_write() && seen.path.contains("/deployments") && !has_failed.swap(true, SeqCst) {
             true => Fault::Refusal(500, "failed calling webhook \"policy.test\"".into()),
             false => Fault::None,

@@ -18,9 +18,8 @@ fn objects(site: &Site) -> Vec<Value> {
 }
 
 fn gives_the_objects_of_helm_install(release: &'static Release, helm: &'static Helm) {
-    let labs = [Lab::borrow_of(release), Lab::borrow_of(release)];
-    let ours = Site::on(&labs[0], helm);
-    let theirs = Site { name: ours.name.clone(), ..Site::on(&labs[1], helm) };
+    let ours = Site::on(Lab::borrow_of(release), helm);
+    let theirs = Site { name: ours.name.clone(), ..Site::on(Lab::borrow_of(release), helm) };
     let host =
         ours.machine(1, "greeting: on\nreplicas: 2\ncache: {size: 1}\npassword: \"p\\u0085: \\\"w\\\"\\n\"");
     let second = host.files.write("second.yaml", "replicas: 010\ncache: {size: 2.50}");
@@ -89,8 +88,8 @@ fn only_a_change_of_the_chart_or_the_values_makes_a_revision_and_plan_says_which
 
 #[test]
 fn values_may_be_templates_and_follow_the_clusters_facts() {
-    let lab = Lab::borrow();
-    let site = Site::on(&lab, &HELM_4);
+    let site = Site::on(Lab::borrow(), &HELM_4);
+    let lab = &site.lab;
     let host = site.machine(1, "greeting: {{ site }} {{ cluster.pod_subnet }}");
     site.configure(&host, "template = true\n[vars]\nsite = 'lyon'");
     lab.upload_facts("10.1.0.0/16");
@@ -104,24 +103,39 @@ fn values_may_be_templates_and_follow_the_clusters_facts() {
 }
 
 #[test]
-fn the_rights_in_the_manual_are_enough_and_plan_does_without() {
+fn the_rights_in_the_manual_are_enough() {
     let site = Site::new(&HELM_4);
-    let (lab, name) = (site.lab, &site.name);
+    let (lab, name) = (&site.lab, &site.name);
     let host = site.machine(1, "").using(&lab.service_account(name));
     let account = json!({ "kind": "ServiceAccount", "namespace": "default", "name": name });
     lab.kubectl(&["apply", "-f", concat!(env!("CARGO_MANIFEST_DIR"), "/config/rbac.yaml")]);
     lab.bind(name, "nodestrap", account);
-    until("the rights", || host.run("plan").code == Some(0));
-    host.run("plan").says(&["not checked: cannot list secrets"]);
+    until("the rights for nodes", || host.run("plan").exits(1).stdout.contains("cannot list secrets"));
 
     fs::remove_dir_all(host.files.path("shop/crds")).unwrap();
     let grant = format!(
         "kubectl create namespace {name}
          kubectl -n {name} create rolebinding {name} --clusterrole=cluster-admin --serviceaccount=default:{name}
-         kubectl -n kube-system create role {name} --resource=secrets,leases --verb=get,list,watch,create,patch
+         kubectl -n kube-system create role {name} --resource=secrets,leases --verb=get,list,watch,create,patch,delete
          kubectl -n kube-system create rolebinding {name} --role={name} --serviceaccount=default:{name}"
     );
     lab.shell(&grant);
     host.bootstrap();
     assert_eq!(site.history(), "1:deployed");
+}
+
+#[test]
+fn a_charts_schema_is_obeyed_but_makes_helm_reach_no_address() {
+    for helm in [&HELM_3, &HELM_4] {
+        let site = Site::new(helm);
+        let host = site.machine(1, "");
+        host.files.write("shop/values.schema.json", r#"{"required": ["missing"]}"#);
+        host.run("run --once").exits(1);
+        host.files.write("shop/values.schema.json", "{}");
+        let listener = Proxy::start(&site.lab, |_| Fault::Body("{}".into()));
+        let schema = json!({ "properties": { "size": { "$ref": format!("http://127.0.0.1:{}/size.json", listener.port) } } });
+        host.files.write("shop/charts/cache/values.schema.json", schema.to_string());
+        host.bootstrap();
+        assert_eq!((&*site.history(), listener.seen().len()), ("1:deployed", 0));
+    }
 }

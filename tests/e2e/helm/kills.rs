@@ -39,7 +39,7 @@ impl Trial {
             (Arc::new(AtomicU32::new(0)), Arc::new(AtomicBool::new(false)), Arc::default());
         let state: (_, _, Arc<Mutex<Vec<u32>>>) = (pid.clone(), has_struck.clone(), Arc::clone(&orphans));
         let count = AtomicUsize::new(0);
-        let proxy = Proxy::start(site.lab, move |seen| {
+        let proxy = Proxy::start(&site.lab, move |seen| {
             if (self.counts)(seen)
                 && (seen.is_helms() || victim != Victim::Helm)
                 && count.fetch_add(1, SeqCst) == number
@@ -84,7 +84,7 @@ impl Trial {
         assert_eq!(deleted.map(|seen| seen.path), None, "{case}");
         let now = site.lab.get(&site.path("deployments/shop"))["metadata"]["uid"].take();
         assert!(before.is_none_or(|before| before == now), "{case}");
-        site.lab.delete(&format!("{NODES}/{}", site.node(1)));
+
         has_struck.load(SeqCst)
     }
 

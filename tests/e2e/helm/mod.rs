@@ -9,7 +9,6 @@ mod refusals;
 
 use std::fs;
 use std::process::Command;
-use std::sync::LazyLock;
 
 use serde_json::{Value, json};
 
@@ -17,28 +16,23 @@ use crate::lab::*;
 
 const CHART: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/tests/fixtures/shop");
 
-/// These tests share it, each with a namespace, a step and nodes of its own.
-static LAB: LazyLock<Loan> = LazyLock::new(|| {
-    let lab = Lab::borrow();
-    lab.kubectl(&["apply", "--server-side", "--field-manager=helm", "-f", &format!("{CHART}/crds")]);
-    until("the definition", || lab.exists("/apis/shop.test/v1/tills"));
-    lab
-});
-
 /// The release `shop`, in a namespace that does not exist yet.
-struct Site<'a> {
-    lab: &'a Lab,
+struct Site {
+    lab: Loan,
     helm: &'static Helm,
     name: String,
     step: String,
 }
 
-impl<'a> Site<'a> {
+impl Site {
     fn new(helm: &'static Helm) -> Self {
-        Self::on(&LAB, helm)
+        let lab = Lab::borrow();
+        lab.kubectl(&["apply", "--server-side", "--field-manager=helm", "-f", &format!("{CHART}/crds")]);
+        until("the definition", || lab.exists("/apis/shop.test/v1/tills"));
+        Self::on(lab, helm)
     }
 
-    fn on(lab: &'a Lab, helm: &'static Helm) -> Self {
+    fn on(lab: Loan, helm: &'static Helm) -> Self {
         let name = format!("s{}", fastrand::u32(..));
         Self { lab, helm, step: format!("helm.{name}"), name }
     }

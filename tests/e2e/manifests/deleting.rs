@@ -34,14 +34,10 @@ fn prune_is_opt_in_comes_last_and_deletes_by_uid_in_the_background() {
 }
 
 #[test]
-fn an_object_that_another_steps_record_holds_is_not_pruned() {
+fn an_object_that_another_step_has_is_not_pruned() {
     let lab = site();
-    let host = machine(&lab, "cp-1", PRUNE, &[map("kept", "1"), map("moved", "1"), map("shared", "1")]);
+    let host = machine(&lab, "cp-1", PRUNE, &[map("kept", "1"), map("moved", "1")]);
     host.bootstrap();
-    let other = lab.host("cp-2", "untaint.settle = '0s'\napply.theirs.path = 'a.json'");
-    other.files.write("a.json", map("shared", "1").to_string());
-    other.bootstrap();
-
     carry(
         &host,
         "prune = true\n[apply.next]\npath = 'next.json'\nafter = ['apply.all']",
@@ -49,29 +45,16 @@ fn an_object_that_another_steps_record_holds_is_not_pruned() {
     );
     host.files.write("next.json", map("moved", "2").to_string());
     host.bootstrap();
-    host.bootstrap()
-        .says(&["left as the record nodestrap.apply.theirs has it too: configmap/default/shared"]);
-    assert_eq!(maps(&lab), "kept=1 moved=2 shared=1");
-    assert!(lab.writes().iter().all(|write| !write.starts_with("delete")));
-
-    lab.delete(&format!("{RECORDS}/nodestrap.apply.theirs"));
-    host.bootstrap();
     assert_eq!(maps(&lab), "kept=1 moved=2");
+    assert!(lab.object_writes().iter().all(|write| !write.starts_with("delete")));
 }
 
 #[test]
-fn only_an_agent_that_carried_the_preceding_version_prunes() {
+fn a_machine_that_joins_with_a_half_filled_folder_prunes_nothing() {
     let lab = site();
-    let first = machine(&lab, "cp-1", PRUNE, &[map("a", "1"), map("b", "1")]);
-    first.bootstrap();
-    for value in ["half", "2"] {
-        let joiner = machine(&lab, "cp-2", PRUNE, &[map("a", value)]);
-        joiner.bootstrap().says(&["this agent did not carry the version that had it: configmap/default/b"]);
-    }
-    assert_eq!(maps(&lab), "a=2 b=1");
-    carry(&first, PRUNE, &[map("a", "2")]);
-    first.bootstrap();
-    assert_eq!(maps(&lab), "a=2");
+    machine(&lab, "cp-1", PRUNE, &[map("a", "1"), map("b", "1")]).bootstrap();
+    machine(&lab, "cp-2", PRUNE, &[map("a", "half")]).bootstrap().says(&["outdated"]);
+    assert_eq!(maps(&lab), "a=1 b=1");
 }
 
 #[test]
@@ -139,7 +122,7 @@ fn what_would_take_data_with_it_is_named_and_never_deleted() {
         "persistentvolumeclaim/default/data",
         "its claims would go with it: statefulset/default/takes",
     ]);
-    let deleted = Vec::from_iter(lab.writes().into_iter().filter(|write| write.starts_with("delete")));
+    let deleted = Vec::from_iter(lab.object_writes().into_iter().filter(|write| write.starts_with("delete")));
     assert_eq!(deleted, ["delete /apis/apps/v1/namespaces/default/statefulsets/leaves"]);
 }
 

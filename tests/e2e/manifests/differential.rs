@@ -174,7 +174,7 @@ fn agrees_with_kubectl_diff(seeds: std::ops::Range<u64>) {
     for seed in seeds.clone() {
         let (mut rng, name) = (Rng::with_seed(seed), format!("pair-{seed}"));
         let (manifest, collection) = manifest(&mut rng, &name);
-        lab.delete(RECORD);
+        lab.delete(PAGE);
         carry(&host, "", std::slice::from_ref(&manifest));
         host.bootstrap();
         let path = format!("{collection}/{name}");

@@ -64,7 +64,7 @@ fn a_deleted_object_is_created_again_with_or_without_force() {
         lab.delete(&path);
         agent.await_log("daemonset/kube-system/net: created again");
         let uid = lab.get(&path)["metadata"]["uid"].take();
-        until("the record", || record(&lab)["objects"]["apps/DaemonSet/kube-system/net"]["uid"] == uid);
+        until("the inventory", || inventory(&lab)["objects"]["apps/DaemonSet/kube-system/net"]["uid"] == uid);
     }
 }
 
@@ -158,7 +158,7 @@ fn once_creates_what_is_missing_and_afterwards_does_nothing() {
     let changed = [map("there", "2"), map("edited", "2"), map("deleted", "2"), map("added", "2")];
     for node in ["cp-1", "cp-2"] {
         let host = machine(&lab, node, keys, &changed);
-        host.bootstrap().says(&["applied once by cp-1, and left alone since"]);
+        host.bootstrap().says(&["applied once, and left alone since"]);
         host.run("plan --exit-code").exits(0);
     }
     assert_eq!((&*maps(&lab), lab.object_writes().len()), ("dropped=1 edited=theirs there=theirs", 0));

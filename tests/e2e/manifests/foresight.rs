@@ -77,15 +77,17 @@ fn a_plan_with_read_only_rights_says_what_the_server_could_not_check() {
     let host = machine(&lab, "cp-1", "", &[map("edited", "1"), map("changed", "1"), map("same", "1")]);
     host.bootstrap();
     edit_map(&lab, "edited", "theirs");
-    for (name, rights) in [("viewer", "configmaps: get list watch"), ("auditor", "*: get list watch")] {
-        let objects = [map("edited", "1"), map("changed", "2"), map("same", "1"), map("new", "1")];
-        let reader = machine(&lab, "cp-1", "", &objects).using(&account(&lab, name, &[rights]));
-        reader.run("plan").exits(0).says(&[
-            "configmap/default/changed",
-            "configmap/default/new",
-            "the server could not check this",
-            "the server could not check for drift: configmap/default/edited",
-            "2 changes to make.",
-        ]);
-    }
+
+    let objects = [map("edited", "1"), map("changed", "2"), map("same", "1"), map("new", "1")];
+    let reader = machine(&lab, "cp-1", "", &objects);
+    let reader = reader.using(&account(&lab, "auditor", &["*: get list watch"]));
+    reader.run("plan").exits(0).says(&[
+        "configmap/default/changed",
+        "configmap/default/new",
+        "the server could not check this",
+        "the server could not check for drift: configmap/default/edited",
+        "2 changes to make.",
+    ]);
+    let viewer = reader.using(&account(&lab, "viewer", &["configmaps: get list watch"]));
+    viewer.run("plan").exits(1).says(&["blocked", "cannot list secrets"]);
 }

@@ -23,7 +23,7 @@ fn finish(lab: &Lab) {
 }
 
 fn await_recorded_end(lab: &Lab) {
-    until("the record", || record(lab)["objects"]["batch/Job/default/setup"]["end"] == "Complete");
+    until("the inventory", || inventory(lab)["objects"]["batch/Job/default/setup"]["end"] == "Complete");
 }
 
 #[test]
@@ -52,7 +52,7 @@ fn a_job_that_is_cleaned_up_beside_an_object_that_waits_runs_once_for_each_manif
     finish(&lab);
     agent.await_ready();
     await_recorded_end(&lab);
-    machine(&lab, "cp-2", WAIT, &[setup("1"), map("m", "2")]).bootstrap().says(&["stands down"]);
+    machine(&lab, "cp-2", WAIT, &[setup("1"), map("m", "2")]).bootstrap().says(&["outdated"]);
     assert_eq!(runs(&lab), 2);
 }
 

@@ -6,10 +6,14 @@ mod drift;
 mod economy;
 mod foresight;
 mod jobs;
+mod kills;
+mod migration;
+mod orphans;
 mod parity;
 mod playbooks;
-mod record;
+mod pushing;
 mod rolling;
+mod storage;
 mod takeover;
 mod verdict;
 mod versions;
@@ -21,7 +25,7 @@ use serde_json::{Value, json};
 use crate::lab::*;
 
 const STEP: &str = "apply.all";
-const RECORD: &str = "/api/v1/namespaces/kube-system/secrets/nodestrap.apply.all";
+
 const CLUSTER_ROLES: &str = "/apis/rbac.authorization.k8s.io/v1/clusterroles";
 const DEFINITIONS: &str = "/apis/apiextensions.k8s.io/v1/customresourcedefinitions";
 
@@ -104,13 +108,43 @@ fn gadget(name: &str, spec: Value) -> Value {
     object("x.test/v1", "Gadget", name, json!({ "spec": spec }))
 }
 
-fn record_in(secret: &Value) -> Value {
-    let ByteString(json) = serde_json::from_value(secret["data"]["record.json"].clone()).unwrap();
+/// The JSON in the head or in a page of the inventory.
+fn content_of(secret: &Value) -> Value {
+    let ByteString(json) = serde_json::from_value(secret["data"]["content.json"].clone()).unwrap();
     serde_json::from_slice(&json).unwrap()
 }
 
-fn record(lab: &Lab) -> Value {
-    record_in(&lab.get(RECORD))
+fn inventory(lab: &Lab) -> Value {
+    content_of(&lab.get(PAGE))
+}
+
+fn generations(lab: &Lab) -> Vec<Value> {
+    content_of(&lab.get(HEAD))["generations"].as_array().unwrap().clone()
+}
+
+fn active_number(lab: &Lab) -> u64 {
+    generations(lab).pop().unwrap()["number"].as_u64().unwrap()
+}
+
+/// An empty one takes the key out.
+fn set_version(host: &Host, version: &str) {
+    host.files.write(
+        "conf.d/version.toml",
+        if version.is_empty() { "\n".into() } else { format!("version = '{version}'") },
+    );
+}
+
+/// A machine with this version, whose one ConfigMap `m` has that as its value.
+fn versioned(lab: &Lab, node: &str, version: &str) -> Host {
+    let host = machine(lab, node, "", &[map("m", version)]);
+    set_version(&host, version);
+    host
+}
+
+/// A new machine registers under an old name.
+fn replace_node(lab: &Lab, name: &str) {
+    lab.delete(&format!("{NODES}/{name}"));
+    lab.add_node(&format!("{name} marked"));
 }
 
 fn reason(host: &Host) -> String {

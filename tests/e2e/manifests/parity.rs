@@ -220,7 +220,7 @@ fn remove_old_defaults(value: &mut Value, edited: &Value) {
 fn ends_where_kubectl_apply_ends(count: u64) -> (usize, usize) {
     let (lab, kinds) = (two_node_site(&V1_34), kinds());
     machine(&lab, "cp-1", "", &[differential::definition(), gadget("first", json!({}))]).bootstrap();
-    lab.delete(RECORD);
+    lab.delete(PAGE);
     ["theirs", "ours"].iter().for_each(|name| drop(lab.kubectl(&["create", "namespace", name])));
     let path = |kind: &Kind, namespace: &str, name: &str| {
         let (root, plural) = kind.0.rsplit_once('/').unwrap();

@@ -55,7 +55,7 @@ fn what_ansible_or_kubectl_has_made_is_upgraded_without_a_conflict_and_loses_wha
         make(&lab);
         assert_is_taken_over(&lab, None);
         lab.delete(APP);
-        lab.delete(RECORD);
+        lab.delete(PAGE);
         make(&lab);
         machine(&lab, "cp-1", "", &[app("2", "A")]).bootstrap();
         assert_eq!(running(&lab), "2 A");

@@ -1,5 +1,5 @@
 //! Three agents roll to another version and back, while they are restarted and killed. The server's own
-//! history of the record and of the objects is then checked, write by write.
+//! history of the site and of the objects is then checked, write by write.
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
@@ -35,7 +35,8 @@ struct Machine {
 }
 
 impl Machine {
-    fn new(lab: &Lab, node: &str) -> Self {
+    fn new(servers: &[&Lab], node: &str) -> Self {
+        let lab = servers[0];
         let fuse = Arc::new(Fuse::default());
         let lit = fuse.clone();
         let proxy = Proxy::start(lab, move |seen| {
@@ -50,6 +51,7 @@ impl Machine {
             }
             Fault::None
         });
+        proxy.balance(&Vec::from_iter(servers.iter().map(|server| &server.api)));
         Self {
             host: machine(lab, node, KEYS, &objects(1)).using(&proxy.kubeconfig),
             agent: None,
@@ -88,37 +90,34 @@ fn history(lab: &Lab, revision: u64) -> BTreeMap<u64, Value> {
 
 #[derive(Default)]
 struct Auditor {
-    record: Value,
-    /// The value that the version in force gives its objects.
+    inventory: Value,
+    generation: u64,
+    /// The value that the active generation gives its objects.
     in_force: String,
-    changes_of_version: usize,
+
     writes: usize,
 }
 
 impl Auditor {
     fn check(&mut self, event: &Value) {
         let object = &event["object"];
-        if object["kind"] == "Secret" {
-            let before = std::mem::replace(&mut self.record, record_in(object));
-            if before["version"] != self.record["version"] {
-                let was_superseded =
-                    before["superseded"].as_array().is_some_and(|old| old.contains(&self.record["version"]));
-                let carried = &before["carried"][self.record["agent"].as_str().unwrap()];
-                assert!(
-                    !was_superseded || *carried == before["version"],
-                    "no rollback: {before} to {}",
-                    self.record
-                );
-                let is_first = self.record["objects"]["/ConfigMap/default/only-1-a"]["digest"].is_string();
-                self.in_force = if is_first { "1" } else { "2" }.into();
-                self.changes_of_version += 1;
+        match object["metadata"]["name"].as_str().unwrap() {
+            "nodestrap.inventory.0" => return self.inventory = content_of(object),
+            "nodestrap.site" => {
+                let number = content_of(object)["generations"].as_array().unwrap().last().unwrap()["number"]
+                    .as_u64()
+                    .unwrap();
+                assert!([self.generation, self.generation + 1].contains(&number));
+                self.generation = number;
+                return self.in_force = (2 - number % 2).to_string();
             }
-            return;
+            _ if object["kind"] == "Secret" => return,
+            _ => {}
         }
         self.writes += 1;
         let name = object["metadata"]["name"].as_str().unwrap();
-        let entry = &self.record["objects"][format!("/ConfigMap/default/{name}")];
-        assert!(entry.is_object(), "{name} is not in {}", self.record);
+        let entry = &self.inventory["objects"][format!("/ConfigMap/default/{name}")];
+        assert!(entry.is_object(), "{name} is not in {}", self.inventory);
         match event["type"] == "DELETED" {
             true => assert!(name.starts_with("only-") && object["data"]["a"] != self.in_force, "{event}"),
             false => assert_eq!(object["data"]["a"], self.in_force, "{event}"),
@@ -128,9 +127,32 @@ impl Auditor {
 
 #[test]
 fn three_agents_roll_forth_and_back_through_restarts_and_kills() {
-    let (lab, mut rng, mut auditor) = (site(), fastrand::Rng::with_seed(7), Auditor::default());
+    roll(&[&site()]);
+}
+
+#[test]
+#[ignore = "unpacks Debian 13's etcd: make test-extra"]
+fn three_agents_roll_behind_a_balancer_over_two_servers_that_list_from_their_caches() {
+    let servers = Lab::pair();
+    servers[0].add_nodes(&["cp-1 marked", "cp-2 marked", "cp-3 marked"]);
+    roll(&servers.each_ref());
+    for server in &servers {
+        let metrics = String::from_utf8(server.fetch("/metrics").into()).unwrap();
+        let is_cached_read = |line: &str| {
+            line.starts_with("apiserver_watch_cache_consistent_read_total")
+                && line.contains("secrets")
+                && line.contains("success=\"true\"")
+        };
+        assert!(metrics.lines().any(is_cached_read) && !server.object_writes().is_empty());
+    }
+}
+
+/// Each agent's requests go to the servers in turn.
+fn roll(servers: &[&Lab]) {
+    let lab = servers[0];
+    let (mut rng, mut auditor) = (fastrand::Rng::with_seed(7), Auditor::default());
     lab.create(CONFIGMAPS, map("foreign", "theirs"));
-    let mut machines = ["cp-1", "cp-2", "cp-3"].map(|node| Machine::new(&lab, node));
+    let mut machines = ["cp-1", "cp-2", "cp-3"].map(|node| Machine::new(servers, node));
     let mut revision = lab.revision();
     for roll in 0..=ROLLS {
         let (version, mut order) = (1 + roll % 2, [0, 1, 2]);
@@ -152,10 +174,11 @@ fn three_agents_roll_forth_and_back_through_restarts_and_kills() {
         until("all to carry it", || {
             machines.iter_mut().filter(|machine| machine.is_dead()).for_each(|machine| machine.restart(0));
             machines.iter().all(|machine| reason(&machine.host) == "the cluster carries 4 objects")
-                && maps(&lab) == wanted
+                && maps(lab) == wanted
+                && machines.iter().all(|machine| machine.host.run("status").code == Some(0))
         });
         if roll % 2 == 0 {
-            for (at, event) in history(&lab, revision) {
+            for (at, event) in history(lab, revision) {
                 auditor.check(&event);
                 revision = at;
             }
@@ -163,6 +186,6 @@ fn three_agents_roll_forth_and_back_through_restarts_and_kills() {
     }
     let kills: i32 = machines.iter().map(|machine| machine.fuse.kills.load(SeqCst)).sum();
     println!("{} writes to objects, {kills} kills at a write", auditor.writes);
-    assert_eq!((auditor.changes_of_version, auditor.writes), (ROLLS + 1, 4 + 6 * ROLLS));
+    assert_eq!((auditor.generation as usize, auditor.writes), (ROLLS + 1, 4 + 6 * ROLLS));
     assert!(kills >= 10);
 }

@@ -34,21 +34,6 @@ fn the_releases_objects_are_taken_over_with_no_write_and_so_no_restart() {
 
 #[test]
 #[ignore = "builds the first release: make test-compatibility"]
-fn what_the_release_set_up_with_the_rights_of_its_manual_stays_ready() {
-    let lab = two_node_site(&V1_34);
-    let kubeconfig = account(&lab, "narrow", &["deployments: get create patch", "secrets: get create patch"]);
-    let secret = object("v1", "Secret", "s", json!({ "stringData": { "a": "b" } }));
-    let host =
-        machine(&lab, "cp-1", "", &[workload("Deployment", "app", json!({})), secret]).using(&kubeconfig);
-    host.running(first_release()).bootstrap();
-    lab.clear_audit();
-    host.bootstrap().says(&["not guarded"]);
-    host.bootstrap();
-    assert_eq!(lab.object_writes(), [""; 0]);
-}
-
-#[test]
-#[ignore = "builds the first release: make test-compatibility"]
 fn what_the_release_only_shared_with_kubectl_keeps_kubectls_fields() {
     let lab = site();
     let host = machine(&lab, "cp-1", "", &[with(map("m", "1"), json!({ "data": { "theirs": "1" } }))]);

@@ -156,7 +156,7 @@ fn the_server_judges(release: &'static Release) {
         what_the_server_rewrites_is_applied_once,
     ] {
         case(&lab);
-        lab.delete(RECORD);
+        lab.delete(PAGE);
     }
 }
 

@@ -31,8 +31,8 @@ fn objects_go_out_side_by_side_and_only_the_one_that_waits_is_tried_again() {
     let mut agent = host.start("run");
     until("the others to pass the first", || lab.list(CONFIGMAPS).len() == 200);
     latch.open();
-    until("the record", || {
-        lab.exists(RECORD) && record(&lab)["objects"]["/ConfigMap/default/m-0"]["applied"] == true
+    until("the inventory", || {
+        lab.exists(PAGE) && inventory(&lab)["objects"]["/ConfigMap/default/m-0"]["applied"] == true
     });
 
     let before = proxy.seen().len();

@@ -111,34 +111,19 @@ fn a_write_that_comes_between_our_read_and_our_patch_is_kept() {
 }
 
 #[test]
-fn an_old_agent_stands_down_until_a_rollback_or_a_higher_revision() {
+fn an_old_machines_patch_returns_only_as_a_rollback() {
     let lab = site();
     let run = |node: &str, value: &str, more: &str| lab.host(node, &setting(value, more)).bootstrap();
     run("cp-1", "v1", "");
     run("cp-2", "v1", "");
     run("cp-1", "v2", "");
-    run("cp-2", "v1", "").says(&["stands down, as the version of cp-1 is in force"]);
+    run("cp-2", "v1", "").says(&["its files differ in patch.it"]);
     assert_eq!(value(&lab), "v2");
     run("cp-1", "v1", "");
     assert_eq!(value(&lab), "v1");
     run("cp-2", "v3", "revision = 1");
-    run("cp-1", "v4", "").says(&["at revision 1"]);
+    run("cp-1", "v1", "").says(&["outdated"]);
     assert_eq!(value(&lab), "v3");
-}
-
-#[test]
-fn without_the_right_to_a_record_it_patches_and_says_so() {
-    let lab = site();
-    let proxy =
-        Proxy::start(
-            &lab,
-            |seen| if seen.path.starts_with(RECORDS) { Fault::Status(403) } else { Fault::None },
-        );
-    lab.host("cp-1", &setting("ours", ""))
-        .using(&proxy.kubeconfig)
-        .bootstrap()
-        .says(&["cannot stop a downgrade"]);
-    assert_eq!(value(&lab), "ours");
 }
 
 #[test]

@@ -58,22 +58,19 @@ fn a_folded_patch_sets_an_ignored_field_and_removes_another_managers() {
 }
 
 #[test]
-fn a_folded_patch_is_put_back_by_the_agent_in_force_alone_and_leaves_with_its_table() {
+fn a_folded_patch_is_put_back_by_an_outdated_agent_too_and_leaves_with_its_table() {
     let lab = site();
     lab.delete(IT);
     let patched = |value: &str| config("cm/it", &json!({ "data": { "p": value } }), "");
     let old = applying(&lab, &patched("old"), "", &configmap("it"));
     let mut outdated = old.serve();
-    let mut new = applying(&lab, &patched("new"), "", &configmap("it"));
+    let mut new = applying(&lab, &patched("new"), "revision = 1", &configmap("it"));
     new.args[3] = "cp-2".into();
     new.bootstrap();
-    outdated.await_log("stands down");
+    outdated.await_log("this machine is outdated");
     lab.acting_as("operator").patch(IT, json!({ "data": { "p": "theirs" } }));
+    until("the repair", || lab.get(IT)["data"]["p"] == "new");
     outdated.stop();
-    old.bootstrap();
-    assert_eq!(lab.get(IT)["data"]["p"], "theirs");
-    new.bootstrap();
-    assert_eq!(lab.get(IT)["data"]["p"], "new");
     new.configure(format!("{QUICK}[apply.all]\npath = 'all.json'"));
     new.bootstrap();
     assert_eq!(lab.get(IT)["data"], json!({ "a": "b" }));

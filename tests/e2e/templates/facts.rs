@@ -12,7 +12,7 @@ fn check_needs_no_cluster_and_the_rest_waits_for_its_facts() {
     host.run("check").exits(0).says(&["Rendered with samples of the cluster's facts: apply.all"]);
     assert_eq!(lab.requests(), [""; 0]);
     host.run("render").exits(1).says(&["kubeadm-config does not exist yet"]);
-    host.run("plan").exits(0).says(&["after facts"]);
+    host.run("plan").exits(0).says(&["have not been rendered yet"]);
 
     let mut agent = host.start("run");
     host.await_code("facts", "object-absent");
@@ -37,6 +37,7 @@ fn a_new_fact_is_rendered_from_the_files_as_they_were_loaded_and_downgrades_noth
     let template = map("it", "{{ edition }} {{ cluster.pod_subnet }}");
     let [old, new] = [("cp-1", "edition: old"), ("cp-2", "edition: new")]
         .map(|(node, variables)| online(&lab, node, variables, &template));
+    new.files.write("conf.d/version.toml", "version = '2'");
     let (mut behind, mut ahead) = (old.serve(), new.serve());
     new.files.write("vars.yaml", "edition: unloaded");
     lab.upload_facts("10.60.0.0/16");
@@ -44,8 +45,8 @@ fn a_new_fact_is_rendered_from_the_files_as_they_were_loaded_and_downgrades_noth
         agent.await_log("pod_subnet is 10.60.0.0/16");
     }
     until("the new subnet", || value(&lab, "it") == "new 10.60.0.0/16");
-    old.bootstrap().says(&["stands down"]);
-    assert_eq!(lab.object_writes().len(), 3);
+    old.bootstrap().says(&["outdated"]);
+    assert_eq!(lab.site_report("cp-1")["generation"], 3);
 }
 
 #[test]
@@ -60,8 +61,36 @@ fn an_agent_whose_watch_is_behind_does_not_bring_the_old_fact_back() {
     let _agent = behind.serve();
     lab.upload_facts("10.60.0.0/16");
     online(&lab, "cp-2", "", &template).bootstrap();
-    behind.await_code("apply.all", "rendering");
-    assert_eq!((value(&lab, "it"), lab.object_writes().len()), ("10.60.0.0/16".into(), 2));
+    until("it to run the new generation", || lab.site_report("cp-1")["generation"] == 2);
+    assert_eq!(value(&lab, "it"), "10.60.0.0/16");
+    assert_eq!(behind.run("history --json").json()["generations"].as_array().unwrap().len(), 2);
+}
+
+#[test]
+fn files_whose_include_follows_a_fact_are_the_same_files_after_an_upgrade() {
+    let lab = site();
+    lab.upload_facts("10.50.0.0/16");
+    let [old, new] = [("cp-1", "old"), ("cp-2", "new")].map(|(node, edition)| {
+        let host = online(
+            &lab,
+            node,
+            "",
+            "{% include ('a.inc' if cluster.pod_subnet == '10.50.0.0/16' else 'b.inc') %}",
+        );
+        for name in ["a", "b"] {
+            host.files.write(&format!("manifests/{name}.inc"), map("it", &format!("{edition}-{name}")));
+        }
+        host
+    });
+    old.bootstrap();
+    new.files.write("conf.d/version.toml", "version = '2'");
+    new.bootstrap();
+    lab.upload_facts("10.60.0.0/16");
+    old.bootstrap().says(&["outdated", "it was rendered for other facts"]);
+    assert_eq!(value(&lab, "it"), "new-a");
+    new.bootstrap().says(&["as the cluster's facts have changed"]);
+    old.bootstrap().says(&["outdated"]).never_says("other facts");
+    assert_eq!(value(&lab, "it"), "new-b");
 }
 
 #[test]
