@@ -100,9 +100,9 @@ fn the_metrics_follow_the_service_and_pass_promtool() {
     assert_eq!(names(include_str!("../../docs/monitoring.md")), names(&page));
 
     let next = free_port();
-    host.configure(listening(next) + QUICK);
+    host.configure(listening(next) + "absent.other.resource = 'cm/other'\n" + QUICK);
     agent.reload();
-    assert!(!await_samples(next, &["ready 1", &undone[0]]).contains("apply.map"));
+    assert!(!await_samples(next, &["ready 1", "site_generation 2", &undone[0]]).contains("apply.map"));
     until("the old port to close", || ports_of(&agent) == 1);
     host.configure(QUICK);
     agent.reload();

@@ -91,6 +91,7 @@ fn changes_that_look_like_defaults_are_noticed_and_put_back(lab: &Lab) {
         let path = format!("{collection}/{name}");
         let before = lab.get(&path)["spec"].take();
         carry(&host, "", &objects);
+        host.bootstrap();
         host.run("plan --exit-code").exits(0);
         lab.acting_as("rival")
             .patch(&format!("{path}{}", if name == "scaled" { "/scale" } else { "" }), edit);
