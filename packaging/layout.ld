@@ -12,9 +12,9 @@ SECTIONS {
         *(.text.*nodestrap4helm* .text.*nodestrap..helm* .text.*steps4helm* .text.*steps..helm*)
         *(.text.*steps5apply* .text.*steps..apply* .text.*steps5patch* .text.*steps..patch*)
         *(.text.*steps4wait* .text.*steps..wait* .text.*steps*inventory* .text.*steps*absent* .text.*steps*tolerate*)
-        *(.text.*steps*machinesets* .text.*steps*standby* .text.*steps*lookup* .text.*steps*causes* .text.*api*discovery*)
+        *(.text.*steps*machinesets* .text.*steps*lookup* .text.*steps*causes* .text.*api*discovery*)
         *(.text.*change*release* .text.*change*takeover* .text.*change*field_set* .text.*change*5lease* .text.*change*4diff*)
-        *(.text.*change*patch_request* .text.*change*summary* .text.*manifests*record* .text.*manifests*strategic*)
+        *(.text.*change*patch_request* .text.*change*summary* .text.*manifests*entry* .text.*manifests*strategic*)
         *(.text.*manifests*overlay* .text.*manifests*patch* .text.*manifests*reader* .text.*manifests*bundle*)
         *(.text.*graph4plan* .text.*cli4plan* .text.*cli6render* .text.*nodestrap5fleet* .text.*report*metrics*)
         *(.text.*nodestrap7program* .text.*tokio7process* .text.*json_patch* .text.*jsonptr* .text._ZN3tar*)
@@ -22,6 +22,9 @@ SECTIONS {
         *(.text.*clap_builder6output* .text.*clap_builder..output* .text.*clap_builder5error* .text.*clap_builder..error*)
         *(.text.*encoding_rs7variant* .text.*jiff5error* .text.*4sha2* .text.*cli5fleet*)
         *(.text.*manifests7release* .text.*manifests..release* .text.*scheduling7pending* .text.*loader5waits*)
+        *(.text.*nodestrap4push* .text.*nodestrap..push* .text.*cli4push* .text.*cli7history* .text.*loader8shortcut*)
+        *(.text.*site*migration* .text.*site*generation* .text.*site*parts* .text.*site*inventory* .text.*site*content*)
+        *(.text.*steps*orphans* .text.*steps*fence* .text.*manifests*key*)
         *(.text.unlikely.*)
     }
 } INSERT AFTER .text;
