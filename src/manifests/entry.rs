@@ -57,6 +57,9 @@ pub struct Entry {
     /// The last step that had it and was applied in full. `once` goes by this.
     #[serde(skip_serializing_if = "is_unset")]
     pub completed_in: String,
+    /// Its step has `once`. The entry then outlives its object, even if the step is dropped.
+    #[serde(skip_serializing_if = "is_unset")]
+    pub once: bool,
     #[serde(skip_serializing_if = "is_unset")]
     pub adopted: Option<Adopted>,
 }

@@ -93,6 +93,11 @@ impl Key {
         Self { group: "helm.sh".into(), kind: "Release".into(), namespace: table.namespace().into(), name }
     }
 
+    /// A record of format 1 does not name its release. If the files lack the step, its entry has this key.
+    pub fn of_unnamed_release(step: &str) -> Self {
+        Self { group: "helm.sh".into(), kind: "Release".into(), namespace: String::new(), name: step.into() }
+    }
+
     pub fn is_release(&self) -> bool {
         self.is("helm.sh", "Release")
     }

@@ -137,7 +137,7 @@ impl Proposal {
                         outcome => return Ok(outcome),
                     }
                 }
-                Parts::write(cluster, site, self.number).await?
+                Parts::write(cluster, site, &self.decided_on, self.number).await?
             }
         };
         let outcome =
@@ -207,7 +207,9 @@ impl UpkeepOf {
             }
             Upkeep::StoreAgain(site) => {
                 // With the next number, no other agent takes them for garbage before the head has them.
-                let parts = Parts::write(cluster, site, decided_on.latest_number().saturating_add(1)).await?;
+                let parts =
+                    Parts::write(cluster, site, decided_on, decided_on.latest_number().saturating_add(1))
+                        .await?;
                 let old_parts = |head: &Head| head.active().map(|active| active.parts.clone());
                 let edit = |head: &mut Head| {
                     let sharing = head

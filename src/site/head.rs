@@ -88,6 +88,8 @@ pub struct Parts {
 #[serde(rename_all = "camelCase")]
 pub struct LastSeen {
     pub digest: String,
+    /// Another machine had files with that digest too, and they gave this one once the cluster's facts had changed.
+    pub rendered_again: Option<String>,
     /// A digest of the files as text, if they are large. Files that have it need not be parsed.
     pub source: Option<String>,
     /// The files changed while the machine was not current, and that has blocked it.
@@ -108,6 +110,12 @@ pub struct Offer {
     pub other_renderings: Vec<(Facts, Option<String>)>,
     /// Its tables are all disabled.
     pub is_idle: bool,
+}
+
+impl LastSeen {
+    pub fn gave(&self, digest: &str) -> bool {
+        self.digest == digest || self.rendered_again.as_deref() == Some(digest)
+    }
 }
 
 impl Offer {
@@ -184,8 +192,8 @@ impl Head {
 
     /// The files that gave `old` give `new` with today's facts. So a machine that is down stays current.
     pub fn note_rendered_again(&mut self, old: &str, new: &str) {
-        for seen in self.machines.values_mut().filter(|seen| seen.digest == old) {
-            seen.digest = new.into();
+        for seen in self.machines.values_mut().filter(|seen| seen.gave(old)) {
+            seen.rendered_again = Some(new.into());
         }
     }
 

@@ -125,8 +125,8 @@ pub struct Migration {
 impl Migration {
     /// It is `None` if the cluster has no records. `agent` is this node's name, by which the records know it.
     pub fn plan(secrets: &[Rc<RecordSecret>], files: &Files, agent: &str) -> Result<Option<Self>, Obstacle> {
-        let steps =
-            BTreeMap::from_iter(files.record_versions.keys().map(|step| (record_name(step), step.clone())));
+        let steps = files.record_versions.keys().chain(files.site.disabled.keys());
+        let steps = BTreeMap::from_iter(steps.map(|step| (record_name(step), step.clone())));
         let has_marker = secrets.iter().any(|secret| secret.address.name == MARKER);
         let mut migration = Self { records: Vec::new(), entries: Entries::new(), has_marker };
         let mut not_carried = Vec::new();
@@ -141,7 +141,9 @@ impl Migration {
                 not_carried.push((secret.address.clone(), record.agent.clone()));
             }
             for (key, entry) in record.entries(&step, files, agent) {
-                if entry.is_desired() || !migration.entries.contains_key(&key) {
+                // The record of a step that was renamed or dropped may still have an old entry for the object.
+                let rank = |entry: &Entry| (files.site.has_in(&entry.step, &key), entry.is_desired());
+                if migration.entries.get(&key).is_none_or(|other| rank(other) < rank(&entry)) {
                     migration.entries.insert(key, entry);
                 }
             }
@@ -225,6 +227,9 @@ impl Record {
                 ..Entry::default()
             };
             entries.insert(Key::of_release(&chart.table), of_step(entry));
+        } else if step.starts_with("helm.") {
+            let entry = Entry { applied: self.complete, adopted: self.adopted.clone(), ..Entry::default() };
+            entries.insert(Key::of_unnamed_release(step), of_step(entry));
         }
         entries
     }

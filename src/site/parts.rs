@@ -18,7 +18,7 @@ use crate::cache::Cluster;
 use crate::change::apply_request::Preconditions;
 use crate::change::fields;
 use crate::input::{PublicWords, text};
-use crate::{random, thread};
+use crate::thread;
 
 const TYPE: &str = "nodestrap/generation";
 const PREFIX: &str = "nodestrap.generation.";
@@ -104,22 +104,31 @@ impl Parts {
         Ok(Ok(packed))
     }
 
-    /// Stores the site for the generation of this number, and reads each part back. Nothing refers to them yet.
-    pub async fn write(cluster: &Cluster, site: &Arc<Site>, number: u64) -> Result<Self, Error> {
+    /// Stores the site for the generation that follows those in `head`, and reads each part back. Nothing refers to them yet.
+    pub async fn write(cluster: &Cluster, site: &Arc<Site>, head: &Head, number: u64) -> Result<Self, Error> {
         let site = site.clone();
         let bytes = thread::in_background(move || pack(&site).ok()).await.flatten();
         let bytes = bytes.ok_or(Error::UnexpectedResponse { action: "compress the site".into() })?;
-        // Two proposers of one number must not share a part.
-        let prefix = format!("{PREFIX}{number}.{}", random::token());
-        let parts =
-            Self { prefix, count: bytes.len().div_ceil(PART_SIZE), checksum: text::fingerprint(&bytes) };
+        // A retry finds the parts of the last try, so a head that cannot be written does not fill etcd. The process's token
+        // keeps the name from being a digest of Secrets' data.
+        let checksum = text::fingerprint(&bytes);
+        let replaced = head.active().map_or("", |active| &active.parts.prefix);
+        let prefix = format!(
+            "{PREFIX}{number}.{}",
+            text::fingerprint(&format!("{} {replaced} {checksum}", cluster.process))
+        );
+        let parts = Self { prefix, count: bytes.len().div_ceil(PART_SIZE), checksum };
         for (address, data) in parts.addresses().zip(bytes.chunks(PART_SIZE)) {
             let mut secret = store::secret(&address, TYPE, DATA_KEY, data);
             merge(&mut secret, &json!({ "immutable": true }));
             let request = address.create(format!("create {address}"), &fields::agent_post(cluster), &secret);
             let request =
                 address.resource.narrow::<PartSecret>(request.confidential(&PublicWords::All), false);
-            cluster.client().send(&request).await?;
+            if let Err(error) = cluster.client().send(&request).await
+                && error.code() != Some(409)
+            {
+                return Err(error);
+            }
             let stored = cluster.read(&address).await?.and_then(|stored| store::data_of(&stored, DATA_KEY));
             if stored.as_deref() != Some(data) {
                 return Err(Error::UnexpectedResponse { action: format!("read {address} back") });

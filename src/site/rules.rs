@@ -17,9 +17,9 @@ pub enum Ruling {
 #[derive(Debug, Clone, Copy, PartialEq)]
 pub enum Cause {
     NoSite,
-    /// The files gave the active generation with the facts of that time.
+    /// Rendered with the active generation's facts, the files give that generation.
     NewFacts,
-    HigherVersion,
+    HigherVersionOrRevision,
     /// A current machine has other files.
     Changed,
 }
@@ -33,20 +33,21 @@ pub fn rule(head: &Head, offer: &Offer, last_seen: Option<&LastSeen>) -> Ruling 
     if offer.digest == active.digest {
         return Ruling::NothingToDo;
     }
+    // The keys are the digests of generations that failed. Each value is the digest of the one that stayed in its place.
     if head.failed.keys().any(|failed| offer.gives(failed)) {
         return Ruling::Outdated;
     }
-    if gives_with_its_facts(offer, active) {
+    if gives_active_with_its_facts(offer, active) {
         return Ruling::Propose(Cause::NewFacts);
     }
     let is_new = !head.seen.iter().any(|seen| offer.gives(seen));
     if is_new && is_higher(offer, head) {
-        return Ruling::Propose(Cause::HigherVersion);
+        return Ruling::Propose(Cause::HigherVersionOrRevision);
     }
     let Some(last_seen) = last_seen else { return Ruling::Outdated };
     let has_changed = !offer.gives(&last_seen.digest);
     let is_current =
-        last_seen.digest == active.digest || head.failed.get(&last_seen.digest) == Some(&active.digest);
+        last_seen.gave(&active.digest) || head.failed.get(&last_seen.digest) == Some(&active.digest);
     if has_changed && is_current {
         return Ruling::Propose(Cause::Changed);
     }
@@ -64,12 +65,12 @@ pub fn goes_back(head: &Head, offer: &Offer) -> bool {
     })
 }
 
-fn gives_with_its_facts(offer: &Offer, active: &Generation) -> bool {
+fn gives_active_with_its_facts(offer: &Offer, active: &Generation) -> bool {
     let Some(facts) = &active.facts else { return false };
     offer.other_renderings.contains(&(facts.all.clone(), Some(active.digest.clone())))
 }
 
-/// A step that the site has never had must be above all steps. It may be an old name of one of them.
+/// A new step's revision must exceed every known revision, as it may be a step that was renamed.
 fn is_higher(offer: &Offer, head: &Head) -> bool {
     let highest_of_all = head.revisions.values().copied().max().unwrap_or(0);
     let is_raised = |(step, revision)| revision > head.revisions.get(step).unwrap_or(&highest_of_all);

@@ -50,7 +50,9 @@ impl Step for Orphans {
         snapshot.wake_on_steps(reader, move |step| !is_at_work(&own_site, step));
         let mut entries = snapshot.inventory.of_steps(|step| !is_at_work(site, step));
         let has_release = |key: &Key| site.helm.values().any(|step| Key::of_release(&step.table) == *key);
-        entries.retain(|key, _| !keys.contains(key) && !(key.is_release() && has_release(key)));
+        entries.retain(|key, _| {
+            !keys.contains(key) && !(key.is_release() && (key.namespace.is_empty() || has_release(key)))
+        });
 
         let watched = self.watcher.find(reader, &entries, |key, _| !key.is_release()).await;
         let mut releases = Vec::new();
@@ -84,7 +86,7 @@ impl Step for Orphans {
         for (key, name, decision) in decisions {
             // If the table comes back, neither a finished Job nor a step with `once` may run again.
             let is_remembered = entries.get(&key).is_some_and(|entry| {
-                entry.end.is_some() || self.shared.site.disabled.contains_key(&entry.step)
+                entry.end.is_some() || entry.once || self.shared.site.disabled.contains_key(&entry.step)
             });
             if !is_remembered {
                 decision.update_entry(&mut draft, &key, context.unix_seconds());

@@ -8,8 +8,13 @@ const DROPPED: &str = "/ConfigMap/default/dropped";
 fn draft(keys: &str, stored: &[(&str, Entry)]) -> Entries {
     let (_, shared) = load(&format!("[apply.a]\npath = 'm'\n{keys}"), &[manifest("v1", "ConfigMap", "a")]);
     let step = &shared.site.apply["a"];
-    let drafter =
-        Drafter { shared: &shared, step: "apply.a", bundle: &step.content, revision: step.table.revision };
+    let drafter = Drafter {
+        shared: &shared,
+        step: "apply.a",
+        bundle: &step.content,
+        revision: step.table.revision,
+        is_once: false,
+    };
     let mut entries = drafter.entries_in(&inventory(Entries::from_iter(
         stored.iter().map(|(text, entry)| (key(text), entry.clone())),
     )));
@@ -35,6 +40,24 @@ fn a_step_notes_as_dropped_only_its_own_objects() {
     let own = draft("", &[(DROPPED, applied_by("apply.a"))]);
     assert!(!own[&key(DROPPED)].is_desired() && own[&key(DROPPED)].uid == "u1");
     assert!(!draft("", &[(DROPPED, applied_by("apply.old"))]).contains_key(&key(DROPPED)));
+}
+
+#[test]
+fn an_object_that_has_moved_out_of_a_step_is_its_new_steps_at_once() {
+    let (_, shared) = load(
+        "apply.a.remove = true\napply.b = { path = 'm', revision = 2 }",
+        &[manifest("v1", "ConfigMap", "a")],
+    );
+    let drafter = Drafter {
+        shared: &shared,
+        step: "apply.a",
+        bundle: &shared.site.apply["a"].content,
+        revision: 0,
+        is_once: false,
+    };
+    let mut entries = drafter.entries_in(&inventory([(key(MAP), applied_by("apply.a"))]));
+    drafter.note_manifests(&mut entries);
+    assert_eq!(entries[&key(MAP)], Entry { step: "apply.b".into(), revision: 2, ..applied_by("apply.a") });
 }
 
 #[test]

@@ -63,17 +63,17 @@ fn each_row_of_the_table_gives_its_ruling() {
         (&["a", "b"], "", "c ~b", Propose(NewFacts)),
         (&["a", "b"], "", "c ~a", Outdated),
         // A version or revision above any that the site has had.
-        (&["a"], "", "b v1", Propose(HigherVersion)),
-        (&["a v1.9"], "", "b v1.10", Propose(HigherVersion)),
+        (&["a"], "", "b v1", Propose(HigherVersionOrRevision)),
+        (&["a v1.9"], "", "b v1.10", Propose(HigherVersionOrRevision)),
         (&["a v2"], "", "b v2", Outdated),
         (&["a v3", "b v1"], "", "c v2", Outdated),
-        (&["a s=1"], "", "b s=2", Propose(HigherVersion)),
-        (&["a s=1 t=5"], "", "b s=2 t=5", Propose(HigherVersion)),
+        (&["a s=1"], "", "b s=2", Propose(HigherVersionOrRevision)),
+        (&["a s=1 t=5"], "", "b s=2 t=5", Propose(HigherVersionOrRevision)),
         (&["a s=1"], "", "b s=1", Outdated),
         (&["a s=2"], "", "b s=1", Outdated),
         (&["a s=2", "b s=0"], "", "c s=1", Outdated),
         (&["a s=2"], "", "b renamed=2", Outdated),
-        (&["a s=2"], "", "b renamed=3", Propose(HigherVersion)),
+        (&["a s=2"], "", "b renamed=3", Propose(HigherVersionOrRevision)),
         (&["a", "b"], "", "c v1 ~a", Outdated),
         // A current machine.
         (&["a"], "a", "b", Propose(Changed)),
@@ -128,4 +128,15 @@ fn the_last_five_generations_and_the_last_ready_one_are_kept() {
     let head = head(&["a", "b", "c", "d", "e", "f", "g", "h", "i"]);
     assert_eq!(Vec::from_iter(head.generations.iter().map(|kept| kept.number)), [2, 5, 6, 7, 8, 9]);
     assert_eq!(["a.0", "b.0", "i.12", "i"].map(|part| head.needs_part(part)), [false, true, true, false]);
+}
+
+#[test]
+fn a_machine_that_missed_a_new_fact_stays_current_and_its_files_have_not_changed() {
+    let mut head = head(&["a"]);
+    head.note_machine("m", last_seen("a").unwrap());
+    head.note_rendered_again("a", "b");
+    head.generations[0].digest = "b".into();
+    let rulings = ["b ~a", "other-branch ~a", "edited ~edited"]
+        .map(|words| rule(&head, &offer(words), head.machines.get("m")));
+    assert_eq!(rulings, [Ruling::NothingToDo, Ruling::Outdated, Ruling::Propose(Cause::Changed)]);
 }

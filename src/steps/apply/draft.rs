@@ -13,18 +13,27 @@ pub struct Drafter<'a> {
     pub step: &'a str,
     pub bundle: &'a Bundle,
     pub revision: u64,
+    pub is_once: bool,
 }
 
 impl Drafter<'_> {
-    /// The entries of its objects, whichever step has them, and of those that it has dropped. An object that has
-    /// moved to another step is left to that step.
+    /// The entries of its objects, whichever step has them, and of those that it has dropped.
     pub fn entries_in(self, inventory: &Inventory) -> Entries {
         let mut entries = inventory.of_steps(|step| step == self.step);
-        entries.retain(|key, _| !self.shared.keys.contains(key));
         entries.extend(
             self.bundle.objects.keys().filter_map(|key| Some((key.clone(), inventory.get(key)?.clone()))),
         );
         entries
+    }
+
+    /// Whether the step has `once` and has been applied in full, perhaps under another name.
+    pub fn is_finished(self, entries: &Entries) -> bool {
+        let is_renamed = |entry: &Entry| {
+            entry.once
+                && !entry.completed_in.is_empty()
+                && self.shared.site.apply_step(&entry.completed_in).is_none()
+        };
+        self.is_once && entries.values().any(|entry| entry.completed_in == self.step || is_renamed(entry))
     }
 
     /// Notes each manifest, and which objects the step has dropped.
@@ -34,7 +43,7 @@ impl Drafter<'_> {
         }
         for (key, entry) in entries {
             let Some(desired) = self.bundle.objects.get(key) else {
-                entry.set_digest("");
+                self.let_go(key, entry);
                 continue;
             };
             entry.set_digest(&desired.digest);
@@ -51,6 +60,7 @@ impl Drafter<'_> {
 
     /// After `once`, the step only takes over what has moved to it, and notes how its Jobs end.
     pub fn note_after_once(self, entries: &mut Entries, watched: &WatchedObjects) {
+        self.note_complete(entries);
         for (key, entry) in entries {
             if self.bundle.objects.contains_key(key) {
                 self.take_over(key, entry);
@@ -63,7 +73,7 @@ impl Drafter<'_> {
 
     /// The step has been applied in full.
     pub fn note_complete(self, entries: &mut Entries) {
-        for (key, entry) in entries.iter_mut().filter(|(_, entry)| entry.is_desired()) {
+        for (key, entry) in entries.iter_mut().filter(|(key, _)| self.bundle.objects.contains_key(key)) {
             if !self.shared.site.has_in(&entry.completed_in, key) {
                 entry.completed_in = self.step.into();
             }
@@ -76,7 +86,22 @@ impl Drafter<'_> {
         if has_moved {
             entry.step = self.step.into();
         }
+        if entry.step == self.step {
+            entry.once = self.is_once;
+        }
         has_moved
+    }
+
+    /// An object that has moved goes to its new step at once. That step may not start before it is dropped again.
+    fn let_go(self, key: &Key, entry: &mut Entry) {
+        let mut steps = self.shared.site.apply.iter().take_while(|_| self.shared.keys.contains(key));
+        match steps.find(|(_, step)| step.content.objects.contains_key(key)) {
+            Some((name, _)) => {
+                entry.step = format!("apply.{name}");
+                entry.revision = self.highest_revision(key);
+            }
+            None => entry.set_digest(""),
+        }
     }
 
     fn highest_revision(self, key: &Key) -> u64 {

@@ -91,7 +91,7 @@ impl Step for Apply {
         let snapshot = self.shared.inventory.read(reader).await?;
         let stored = self.drafter().entries_in(&snapshot.inventory);
         self.wake_on_entries(reader, &snapshot, &stored);
-        let is_finished = self.table.once && stored.values().any(|entry| entry.completed_in == self.name);
+        let is_finished = self.drafter().is_finished(&stored);
         let mut draft = stored.clone();
         if !is_finished {
             self.drafter().note_manifests(&mut draft);
@@ -167,6 +167,7 @@ impl Apply {
             step: &self.name,
             bundle: &self.bundle,
             revision: self.table.revision,
+            is_once: self.table.once,
         }
     }
 

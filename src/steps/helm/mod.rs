@@ -85,7 +85,8 @@ impl Step for Helm {
             self.has_checkpoint = true;
         }
         let snapshot = self.inventory.read(reader).await?;
-        let stored = snapshot.inventory.get(&self.key);
+        let known = self.known_entry(&snapshot);
+        let stored = known.as_ref();
         let steps = [self.name.clone(), stored.map(|entry| entry.step.clone()).unwrap_or_default()];
         snapshot.wake_on_steps(reader, move |step| steps.iter().any(|ours| ours == step));
         let is_finished = self.is_once && stored.is_some_and(|entry| !entry.completed_in.is_empty());
@@ -94,19 +95,29 @@ impl Step for Helm {
     }
 
     fn assess(&mut self, Observed { snapshot, release }: Observed, context: &Context) -> Assessment {
-        let stored = snapshot.inventory.get(&self.key);
-        let Some(observed) = release else { return Assessment::holds("deployed once, and left alone since") };
-        let mut entry = self.draft(stored, &observed.revisions.history);
-        let failure = observed.revisions.latest.as_ref().and_then(|latest| latest.failure.clone());
-        let assessed = self.assess_release(observed, &mut entry, &snapshot, context);
-        let mut assessment = assessed.unwrap_or_else(Assessment::from);
-        assessment.withheld.extend(failure.and_then(|failure| failure.withheld));
-
+        let known = self.known_entry(&snapshot);
+        let (entry, mut assessment) = match release {
+            None => {
+                let entry =
+                    Entry { step: self.name.clone(), once: true, gone: None, ..known.unwrap_or_default() };
+                (entry, Assessment::holds("deployed once, and left alone since"))
+            }
+            Some(observed) => {
+                let mut entry = self.draft(known.as_ref(), &observed.revisions.history);
+                let failure = observed.revisions.latest.as_ref().and_then(|latest| latest.failure.clone());
+                let assessed = self.assess_release(observed, &mut entry, &snapshot, context);
+                let mut assessment = assessed.unwrap_or_else(Assessment::from);
+                assessment.withheld.extend(failure.and_then(|failure| failure.withheld));
+                (entry, assessment)
+            }
+        };
         for change in &mut assessment.changes {
             let draft = entry.clone();
             snapshot.require_entry(change, &self.key, move |now| *now == draft);
         }
-        let read = Entries::from_iter(stored.map(|stored| (self.key.clone(), stored.clone())));
+        let read = Entries::from_iter(
+            snapshot.inventory.get(&self.key).map(|stored| (self.key.clone(), stored.clone())),
+        );
         let store = self.inventory.store(&read, [(self.key.clone(), entry)].into(), context.unix_seconds());
         assessment.changes.splice(..0, store);
         assessment
@@ -151,6 +162,15 @@ impl Helm {
         }
     }
 
+    /// The release's entry or, without one, what a migration has kept under this step's name.
+    fn known_entry(&self, Snapshot { inventory, .. }: &Snapshot) -> Option<Entry> {
+        let migrated = inventory.get(&Key::of_unnamed_release(&self.name));
+        inventory
+            .get(&self.key)
+            .cloned()
+            .or_else(|| Some(Entry { digest: self.digest.clone(), ..migrated?.clone() }))
+    }
+
     /// The entry for what this generation wants.
     fn draft(&self, stored: Option<&Entry>, history: &History) -> Entry {
         let mut entry = stored.cloned().unwrap_or_default();
@@ -160,7 +180,7 @@ impl Helm {
             entry.reclaim = true;
             entry.stamp = history.latest().map(|latest| Stamp(String::new(), latest.number));
         }
-        Entry { step: self.name.clone(), revision: self.revision, gone: None, ..entry }
+        Entry { step: self.name.clone(), revision: self.revision, once: self.is_once, gone: None, ..entry }
     }
 
     async fn observe_release(

@@ -21,9 +21,9 @@ use crate::template::facts;
 
 /// The reason of the change that makes generation 1.
 pub const FIRST_GENERATION: &str = "FirstGeneration";
-/// How long files that are being rendered get before the active generation runs. They may be about to replace it.
+/// How long to wait for this machine's files to be rendered before the active generation runs. They may replace it.
 const RENDERING_GRACE_PERIOD: Duration = Duration::from_secs(5);
-/// No watch tells of a new right.
+/// Granting a right causes no event in a watch, so the step asks again.
 const FORBIDDEN_RECHECK_INTERVAL: Duration = Duration::from_secs(600);
 
 impl SiteKeeper {
@@ -42,7 +42,9 @@ impl SiteKeeper {
 
     fn decide_on_site(&mut self, observed: &ObservedSite, context: &Context) -> Result<Assessment, Reason> {
         let head = &observed.head;
-        if head.active().is_none() && !observed.reporting_nodes.is_empty() {
+        // Open records show that the nodes went back to the earlier release, whatever they still report.
+        let has_open_records = observed.records.iter().any(|record| record.is_open());
+        if head.active().is_none() && !observed.reporting_nodes.is_empty() && !has_open_records {
             return Err(reasons::head_missing());
         }
         let is_rendered = self.is_rendered(observed);
@@ -53,9 +55,9 @@ impl SiteKeeper {
             });
         }
         let ruling = is_rendered.then(|| rules::rule(head, &self.files.offer, self.last_seen(observed)));
-        let must_keep_active_first = self.has_failed_to_propose
+        let must_start_active_before_retrying = self.has_failed_to_propose
             && matches!(&observed.content, Some(Ok(active)) if !self.runs(&active.generation));
-        if let Some(Ruling::Propose(cause)) = ruling.filter(|_| !must_keep_active_first) {
+        if let Some(Ruling::Propose(cause)) = ruling.filter(|_| !must_start_active_before_retrying) {
             return self.propose(cause, observed);
         }
         let Some((generation, content)) = head.active().zip(observed.content.as_ref()) else {
@@ -68,7 +70,7 @@ impl SiteKeeper {
         }
     }
 
-    /// Whether the files are a site, and have been rendered with the facts that the cluster has now.
+    /// Whether the files can be proposed, and have been rendered with the facts that the cluster has now.
     fn is_rendered(&self, observed: &ObservedSite) -> bool {
         let mut rendered_with = self.files.offer.facts.iter();
         self.files.can_propose()
@@ -92,7 +94,7 @@ impl SiteKeeper {
         (!missing.is_empty()).then_some(LoaderRequest::Render(missing))
     }
 
-    /// Another process on this machine has noted other files since ours were noted. Ours are then no change.
+    /// Whether another process on this machine has noted newer files. Ours then do not count as an edit.
     fn is_overtaken(&self, observed: &ObservedSite) -> bool {
         let Some(entry) = observed.machine.as_ref().and_then(|machine| observed.head.machines.get(machine))
         else {
@@ -110,17 +112,18 @@ impl SiteKeeper {
         observed.head.machines.get(observed.machine.as_ref()?).filter(|_| !self.is_overtaken(observed))
     }
 
-    /// The machine's entry for the head, unless the head has it.
+    /// The machine's entry to write into the head. It is `None` if the head has it already.
     fn machine_note(&self, observed: &ObservedSite, is_blocked: bool) -> Option<MachineNote> {
         let machine = observed.machine.clone().filter(|_| !self.is_overtaken(observed))?;
         let seen = LastSeen {
             digest: self.files.offer.digest.clone(),
+            rendered_again: None,
             source: self.files.source.clone(),
             is_blocked,
             process: observed.process.clone(),
             serial: 0,
         };
-        // Two processes can have the same site in other words. So a new `source` is noted only along with more.
+        // Different texts can give the same site, so a new `source` alone causes no write.
         let is_known = self
             .last_seen(observed)
             .is_some_and(|old| old.digest == seen.digest && old.is_blocked == is_blocked);
@@ -138,13 +141,15 @@ impl SiteKeeper {
             Cause::NoSite if migration.is_some() => "from the earlier release's records",
             Cause::NoSite => "as the cluster had no site",
             Cause::NewFacts => "as the cluster's facts have changed",
-            Cause::HigherVersion => "as they have a higher version or revision",
+            Cause::HigherVersionOrRevision => "as they have a higher version or revision",
             Cause::Changed => "as they have changed",
         };
+        let reported =
+            observed.reporting_nodes.iter().filter_map(|node| node.site.as_ref()).map(|site| site.generation);
         let number = head.latest_number();
         let proposal = Proposal {
             decided_on: head.clone(),
-            number: number.saturating_add(1),
+            number: reported.fold(number, u64::max).saturating_add(1),
             content: ProposedContent::New(self.files.site.clone()),
             offer: offer.clone(),
             origin: Origin::new(&format!("node {node_name}")),
@@ -248,8 +253,7 @@ impl SiteKeeper {
             assessment.fail(reasons::not_current(&active.generation));
         }
         if report.is_outdated() {
-            let warning =
-                "this machine's files differ, and are not applied; nodestrap push would apply them".into();
+            let warning = "this machine's files differ, and are not applied".into();
             let diff = step_lines(&self.files.site, &active.site).collect();
             assessment.notes.push(Note { object: "this machine".into(), diff, warning, is_drift: false });
         }
@@ -257,14 +261,14 @@ impl SiteKeeper {
         let upkeep =
             |goal, upkeep| Change::bookkeeping(store::head_address(), goal, UpkeepOf(head.clone(), upkeep));
         let note = ruling.and_then(|ruling| self.machine_note(observed, ruling == Ruling::Blocked));
-        let is_new =
-            |facts: &RenderedWith| rendered_with.is_some_and(|then| !then.used.are_among(&facts.all));
+        let is_unnoted =
+            |facts: &RenderedWith| rendered_with.is_none_or(|then| !then.used.are_among(&facts.all));
         let facts = self
             .files
             .offer
             .facts
             .clone()
-            .filter(|facts| ruling == Some(Ruling::NothingToDo) && is_new(facts));
+            .filter(|facts| ruling == Some(Ruling::NothingToDo) && is_unnoted(facts));
         if note.is_some() || facts.is_some() {
             let goal = format!("{:?} {facts:?}", note.as_ref().map(|note| (&note.machine, &note.seen)));
             assessment.changes.push(upkeep(goal, Upkeep::Note { note, facts }));

@@ -120,3 +120,43 @@ fn files_with_a_version_need_not_be_those_in_force() {
     hosts[2].bootstrap();
     assert_eq!((&*maps(&lab), lab.list(JOBS).len()), ("charted=3 m=3 theirs=3", 0));
 }
+
+#[test]
+#[ignore = "builds the last release: make test-compatibility"]
+fn the_records_of_a_renamed_step_and_of_a_disabled_chart_undo_nothing() {
+    let lab = site();
+    let (hosts, _) = released_site(&lab);
+    let host = &hosts[0];
+    // This record comes after the live one by name, and has never seen the Job end.
+    let mut stale = lab.get(&format!("{RECORDS}/nodestrap.apply.all"));
+    let ByteString(json) = serde_json::from_value(stale["data"]["record.json"].take()).unwrap();
+    let record = String::from_utf8(json).unwrap().replace(r#","end":"Complete""#, "");
+    lab.create(RECORDS, json!({ "metadata": { "name": "nodestrap.apply.old" }, "type": stale["type"], "stringData": { "record.json": record } }));
+    let mut upgrade = lab.as_admin(HELM_4.program());
+    assert!(
+        upgrade
+            .args(["upgrade", "chart", "--set=a=theirs"])
+            .arg(host.files.path("chart"))
+            .output()
+            .unwrap()
+            .status
+            .success()
+    );
+    for enabled in [false, true] {
+        host.files.write("conf.d/chart.toml", format!("helm.chart.enabled = {enabled}"));
+        host.bootstrap();
+    }
+    assert_eq!((&*maps(&lab), lab.object_writes()), ("charted=theirs later=2 m=2 theirs=2", Vec::new()));
+}
+
+#[test]
+#[ignore = "builds the last release: make test-compatibility"]
+fn a_site_can_go_back_to_the_last_release_and_be_upgraded_again() {
+    let lab = site();
+    let host = machine(&lab, "cp-1", "", &[map("m", "1")]);
+    host.bootstrap();
+    lab.delete(RECORDS);
+    host.running(released("dev")).bootstrap();
+    host.bootstrap().says(&["generation 2, from the earlier release's records"]);
+    assert_eq!(lab.object_writes().len(), 1);
+}

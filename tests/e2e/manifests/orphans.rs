@@ -48,6 +48,7 @@ fn a_renamed_step_writes_no_object_and_still_prunes_and_remembers_once() {
     host.bootstrap();
     lab.delete(&map_path("handed"));
     lab.clear_audit();
+    host.files.write("once.json", format!("{}{}", map("handed", "1"), map("too-late", "1")));
     for (suffix, namespace) in [("2", "default"), ("2", "kube-system"), ("3", "default")] {
         configure(suffix, namespace);
         host.bootstrap().never_says("orphaned");
@@ -56,6 +57,21 @@ fn a_renamed_step_writes_no_object_and_still_prunes_and_remembers_once() {
     host.files.write("own.json", map("a", "1").to_string());
     host.bootstrap();
     assert_eq!(maps(&lab), "a=1");
+}
+
+#[test]
+fn a_table_with_once_that_is_dropped_and_comes_back_creates_nothing() {
+    let lab = site();
+    let host = machine(&lab, "cp-1", "once = true", &[map("m", "1")]);
+    host.bootstrap();
+    lab.delete(&map_path("m"));
+    lab.create(CONFIGMAPS, map("m", "theirs"));
+    host.configure(OTHER);
+    host.bootstrap();
+    lab.delete(&map_path("m"));
+    carry(&host, "once = true", &[map("m", "1")]);
+    host.bootstrap();
+    assert_eq!(maps(&lab), "");
 }
 
 #[test]

@@ -117,6 +117,21 @@ fn a_repair_does_not_wait_for_a_write_to_the_inventory() {
 }
 
 #[test]
+fn a_proposal_that_keeps_failing_stores_its_parts_once_and_the_agent_keeps_the_active_generation() {
+    let lab = site();
+    versioned(&lab, "cp-1", "1").bootstrap();
+    let is_proposal = |seen: &Seen| seen.is_write() && seen.path.starts_with(HEAD);
+    let proxy =
+        Proxy::start(&lab, move |seen| if is_proposal(seen) { Fault::Status(422) } else { Fault::None });
+    let host = versioned(&lab, "cp-1", "2").using(&proxy.kubeconfig);
+    let _agent = host.start("run");
+    lab.delete(&map_path("m"));
+    until("the repair", || maps(&lab) == "m=1");
+    until("a second try", || proxy.seen().iter().filter(|seen| is_proposal(seen)).count() > 1);
+    assert_eq!(secrets_of_type(&lab, "generation").len(), 2);
+}
+
+#[test]
 fn a_running_agent_puts_each_deleted_secret_back() {
     let lab = site();
     versioned(&lab, "cp-1", "2").bootstrap();

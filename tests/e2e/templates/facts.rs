@@ -67,6 +67,18 @@ fn an_agent_whose_watch_is_behind_does_not_bring_the_old_fact_back() {
 }
 
 #[test]
+fn files_that_come_to_use_a_fact_follow_it_even_if_that_changed_nothing_at_first() {
+    let lab = site();
+    lab.upload_facts("10.50.0.0/16");
+    online(&lab, "cp-1", "", &map("it", "10.50.0.0/16")).bootstrap();
+    let host = online(&lab, "cp-1", "", &map("it", "{{ cluster.pod_subnet }}"));
+    host.bootstrap().says(&["site: generation 1"]);
+    lab.upload_facts("10.60.0.0/16");
+    host.bootstrap().says(&["as the cluster's facts have changed"]);
+    assert_eq!(value(&lab, "it"), "10.60.0.0/16");
+}
+
+#[test]
 fn files_whose_include_follows_a_fact_are_the_same_files_after_an_upgrade() {
     let lab = site();
     lab.upload_facts("10.50.0.0/16");
