@@ -50,47 +50,47 @@ fn a_restore_behind_a_balancer_is_noticed_at_the_next_renewal_of_the_watch() {
     assert!(has_manifests(&restored));
 }
 
-/// Runs `change` on a ready agent, and then sends it to a copy of the cluster from before the change.
-fn restore_to_before(change: impl FnOnce(&Lab, &Host, &mut Agent), then: impl FnOnce(&Lab, &Lab)) {
+#[test]
+fn a_restore_that_changes_no_node_is_noticed_by_its_revision() {
+    let lab = Lab::start(&V1_34);
+    lab.add_node("cp-1 marked");
+    lab.create(CONFIGMAPS, configmap("flag"));
+    let proxy = Proxy::start(&lab, |_| Fault::None);
+    let config = format!("{QUICK}[wait.flag]\nresource = 'configmap/flag'\nexists = true");
+    let mut agent = lab.host("cp-1", &config).using(&proxy.kubeconfig).serve();
+    let restored = lab.restored_copy();
+    restored.delete(&format!("{CONFIGMAPS}/flag"));
+    lab.advance_to(lab.revision() + 300);
+    // The wait is judged again at the later revision, and then no longer watches its object.
+    agent.reload();
+    agent.await_ready();
+    assert_eq!(lab.node("cp-1"), restored.node("cp-1"));
+
+    proxy.switch_to(&restored);
+    drop(lab);
+    let expected = "wait.flag: configmap/default/flag does not exist yet";
+    until("the wait to be judged again", || restored.verdict("cp-1")["message"] == expected);
+}
+
+#[test]
+fn a_restore_whose_revision_has_caught_up_is_noticed_by_its_older_verdict() {
     let lab = Lab::start(&V1_34);
     lab.add_node("cp-1 marked cordoned");
     let proxy = Proxy::start(&lab, |_| Fault::None);
     let host = site(&lab, "untaint.settle = '0s'\ninfra.enabled = false").using(&proxy.kubeconfig);
     let mut agent = host.serve();
     let restored = lab.restored_copy();
-    change(&lab, &host, &mut agent);
+    host.configure(APPLIES);
+    agent.reload();
+    until("a new verdict", || lab.verdict("cp-1")["status"] == "False");
+    agent.await_log("the cluster carries");
     assert!(has_manifests(&lab) && !has_manifests(&restored));
-    then(&lab, &restored);
+    restored.advance_to(lab.revision() + 100);
+    restored.label("cp-1", "touched", Some("since"));
+
     proxy.switch_to(&restored);
     drop(lab);
     until("the manifests", || has_manifests(&restored));
-}
-
-#[test]
-fn a_restore_that_changes_no_node_is_noticed_by_its_revision() {
-    let add_manifests = |lab: &Lab, host: &Host, agent: &mut Agent| {
-        lab.advance_to(lab.revision() + 300);
-        host.configure(format!("{APPLIES}\ninfra.enabled = false"));
-        agent.reload();
-        agent.await_log("the cluster carries");
-    };
-    restore_to_before(add_manifests, |lab, restored| {
-        assert_eq!(lab.node("cp-1"), restored.node("cp-1"));
-    });
-}
-
-#[test]
-fn a_restore_whose_revision_has_caught_up_is_noticed_by_its_older_verdict() {
-    let add_manifests_and_infra = |lab: &Lab, host: &Host, agent: &mut Agent| {
-        host.configure(APPLIES);
-        agent.reload();
-        until("a new verdict", || lab.verdict("cp-1")["status"] == "False");
-        agent.await_log("the cluster carries");
-    };
-    restore_to_before(add_manifests_and_infra, |lab, restored| {
-        restored.advance_to(lab.revision() + 100);
-        restored.label("cp-1", "touched", Some("since"));
-    });
 }
 
 #[test]
