@@ -1,5 +1,6 @@
 //! Which object a manifest stands for, and what follows from its kind.
 
+use std::cmp::Ordering;
 use std::fmt;
 
 use serde::{Deserialize, Serialize};
@@ -71,7 +72,7 @@ const LOOKED_UP_KINDS: [&str; 10] = [
 ];
 
 /// The same for every version of the type. The inventory has it as `GROUP/KIND/NAMESPACE/NAME`.
-#[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+#[derive(Debug, Clone, PartialEq, Eq, Hash, Serialize, Deserialize)]
 #[serde(into = "String", try_from = "String")]
 pub struct Key {
     pub group: String,
@@ -79,6 +80,24 @@ pub struct Key {
     /// As the manifest has it. It means nothing if the kind has no namespaces, which only the server knows.
     pub namespace: String,
     pub name: String,
+}
+
+/// This is the order that would be derived. That would call `memcmp`, which with AVX-512 is slow on an empty string, and
+/// groups and namespaces are often empty.
+impl Ord for Key {
+    fn cmp(&self, other: &Self) -> Ordering {
+        let by_group = self.group.bytes().cmp(other.group.bytes());
+        by_group
+            .then_with(|| self.kind.cmp(&other.kind))
+            .then_with(|| self.namespace.bytes().cmp(other.namespace.bytes()))
+            .then_with(|| self.name.cmp(&other.name))
+    }
+}
+
+impl PartialOrd for Key {
+    fn partial_cmp(&self, other: &Self) -> Option<Ordering> {
+        Some(self.cmp(other))
+    }
 }
 
 impl Key {

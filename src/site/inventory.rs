@@ -61,14 +61,15 @@ impl Inventory {
     }
 
     pub fn get(&self, key: &Key) -> Option<&Entry> {
-        self.0.values().find_map(|stored| stored.page.objects.get(key))
+        self.0.values().find_map(|stored| stored.page.get(key))
     }
 
     /// The entries of the steps that `is_wanted` picks.
     pub fn of_steps(&self, is_wanted: impl Fn(&str) -> bool) -> Entries {
         let pages = self.0.values().filter(|stored| stored.step_hashes.keys().any(|step| is_wanted(step)));
         let entries = pages.flat_map(|stored| &stored.page.objects);
-        let entries = entries.filter(|(key, entry)| is_wanted(&entry.step) && self.get(key) == Some(entry));
+        let counts = |key, entry| self.get(key).is_some_and(|first| std::ptr::eq(first, entry));
+        let entries = entries.filter(|&(key, entry)| is_wanted(&entry.step) && counts(key, entry));
         entries.map(|(key, entry)| (key.clone(), entry.clone())).collect()
     }
 
@@ -98,7 +99,7 @@ impl Inventory {
         for Edit { key, before, after } in
             edits.iter().filter(|edit| self.get(&edit.key) == edit.before.as_ref() && seen.insert(&edit.key))
         {
-            let holders = self.0.iter().filter(|(_, stored)| stored.page.objects.contains_key(key));
+            let holders = self.0.iter().filter(|(_, stored)| stored.page.get(key).is_some());
             let mut numbers = Vec::from_iter(holders.map(|(number, _)| *number));
             if let (None, Some(entry)) = (before, after) {
                 numbers.push(reserve(&mut sizes, size(key, entry)));

@@ -133,7 +133,7 @@ impl Migration {
         for secret in secrets.iter().filter(|secret| secret.address.name != MARKER) {
             let name = &secret.address.name;
             let unreadable =
-                |&cause| Obstacle::Unreadable(UnreadableSecret { secret: secret.address.clone(), cause });
+                |&cause| Obstacle::Unreadable(UnreadableSecret::new(secret.address.clone(), cause));
             let record = secret.record.as_ref().map_err(unreadable)?;
             let step =
                 steps.get(name).cloned().unwrap_or_else(|| name.trim_start_matches("nodestrap.").into());

@@ -93,13 +93,13 @@ impl Parts {
         let mut packed = Packed { bytes: Vec::new(), first: self.address(0), secrets: Vec::new() };
         for secret in self.addresses() {
             let Some(found) = read(&secret).await? else {
-                return Ok(Err(UnreadableSecret { secret, cause: Unreadable::Missing }));
+                return Ok(Err(UnreadableSecret::new(secret, Unreadable::Missing)));
             };
             packed.bytes.extend(store::data_of(&found, DATA_KEY).unwrap_or_default());
             packed.secrets.push(Preconditions::of(&found));
         }
         if text::fingerprint(&packed.bytes) != self.checksum {
-            return Ok(Err(UnreadableSecret { secret: packed.first, cause: Unreadable::Damaged }));
+            return Ok(Err(UnreadableSecret::new(packed.first, Unreadable::Damaged)));
         }
         Ok(Ok(packed))
     }
@@ -149,7 +149,7 @@ impl Packed {
     pub async fn unpack(self) -> Result<Arc<Site>, UnreadableSecret> {
         let Self { bytes, first, .. } = self;
         let site = thread::in_background(move || unpack(&bytes)).await.flatten();
-        site.map(Arc::new).ok_or(UnreadableSecret { secret: first, cause: Unreadable::LaterRelease })
+        site.map(Arc::new).ok_or(UnreadableSecret::new(first, Unreadable::LaterRelease))
     }
 }
 

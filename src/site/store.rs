@@ -44,8 +44,14 @@ pub enum Unreadable {
 #[derive(Debug, Clone, PartialEq, thiserror::Error)]
 #[error("{secret} {cause}")]
 pub struct UnreadableSecret {
-    pub secret: ObjectRef,
+    pub secret: Box<ObjectRef>,
     pub cause: Unreadable,
+}
+
+impl UnreadableSecret {
+    pub fn new(secret: ObjectRef, cause: Unreadable) -> Self {
+        Self { secret: secret.into(), cause }
+    }
 }
 
 pub fn address(name: &str) -> ObjectRef {
@@ -95,6 +101,15 @@ pub(super) fn parse<T: DeserializeOwned>(json: &[u8], format: u32) -> Result<T, 
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
 pub struct Page {
     pub objects: BTreeMap<Key, Entry>,
+}
+
+impl Page {
+    /// Pages are mostly filled in the order of their keys, so most of them need no search.
+    pub fn get(&self, key: &Key) -> Option<&Entry> {
+        let (first, _) = self.objects.first_key_value()?;
+        let (last, _) = self.objects.last_key_value()?;
+        if (first..=last).contains(&key) { self.objects.get(key) } else { None }
+    }
 }
 
 #[derive(Clone, PartialEq)]
@@ -162,7 +177,7 @@ impl SiteSecret {
     }
 
     pub fn stored(&self) -> Result<&Stored, UnreadableSecret> {
-        self.content.as_ref().map_err(|&cause| UnreadableSecret { secret: address(&self.name), cause })
+        self.content.as_ref().map_err(|&cause| UnreadableSecret::new(address(&self.name), cause))
     }
 }
 

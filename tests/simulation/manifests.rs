@@ -50,7 +50,7 @@ pub fn shortfall(world: &World, edition: usize) -> Option<String> {
     let mut names = NAMES.into_iter().filter(|name| !world.excused_paths.borrow().contains(&path(name)));
     names.find_map(|name| match (name == NAMES[0] || name == NAMES[1 + edition], live(&objects, name)) {
         (true, map) => map
-            .is_none_or(|map| map["data"]["edition"] != edition.to_string())
+            .is_none_or(|map| map["data"]["edition"] != edition.to_string().as_str())
             .then(|| format!("{name} is applied")),
         (false, map) => (map.is_some_and(is_ours) && !world.unlisted.borrow().contains(name))
             .then(|| format!("{name} is pruned")),

@@ -20,9 +20,11 @@ impl Drafter<'_> {
     /// The entries of its objects, whichever step has them, and of those that it has dropped.
     pub fn entries_in(self, inventory: &Inventory) -> Entries {
         let mut entries = inventory.of_steps(|step| step == self.step);
-        entries.extend(
-            self.bundle.objects.keys().filter_map(|key| Some((key.clone(), inventory.get(key)?.clone()))),
-        );
+        for key in self.bundle.objects.keys() {
+            if !entries.contains_key(key) {
+                entries.extend(inventory.get(key).map(|entry| (key.clone(), entry.clone())));
+            }
+        }
         entries
     }
 

@@ -19,7 +19,7 @@ pub fn head_unreadable(secret: UnreadableSecret) -> Reason {
 
 /// The nodes say that there was a site. Whichever machine started first would otherwise decide what it runs.
 pub fn head_missing() -> Reason {
-    let missing = UnreadableSecret { secret: store::head_address(), cause: Unreadable::Missing };
+    let missing = UnreadableSecret::new(store::head_address(), Unreadable::Missing);
     unreadable("the site", &missing, "restore it from a backup, or run nodestrap push")
 }
 
