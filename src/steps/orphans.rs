@@ -15,7 +15,7 @@ pub const ORPHANS: &str = "orphans";
 
 pub fn step(shared: &SiteSteps) -> StepSpec {
     shared
-        .fenced(ORPHANS, &[API], Orphans { shared: shared.clone(), watcher: Watcher::default() })
+        .fenced(ORPHANS, &[API], Orphans { shared: shared.clone(), watcher: Watcher::new(&shared.keys) })
         .placed(&[], true)
 }
 

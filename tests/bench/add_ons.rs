@@ -15,7 +15,7 @@ use crate::stopwatch::{Sample, measure, median, most, since};
 
 /// Each contender, and its number of fresh clusters.
 const CONTENDERS: [(&str, usize); 5] =
-    [("floor", 7), ("nodestrap", 7), ("kubectl", 7), ("last release", 3), ("kubernetes.core", 1)];
+    [("floor", 11), ("nodestrap", 11), ("kubectl", 11), ("last release", 11), ("kubernetes.core", 1)];
 const DEFINITIONS: &str = "/apis/apiextensions.k8s.io/v1/customresourcedefinitions";
 /// Only the manifests are compared, so the node is in order already.
 const NODE_ONLY: &str = "untaint.enabled = false\ninfra.enabled = false\n";

@@ -17,6 +17,8 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 use std::time::Duration;
 
+use futures::future::OptionFuture;
+
 use super::api::API;
 use super::idle::EMPTY_TEMPLATE;
 use super::inventory::Snapshot;
@@ -85,7 +87,11 @@ impl Step for Apply {
 
     async fn observe(&mut self, reader: &Reader) -> Result<Observed, Reason> {
         if !self.has_checkpoint {
-            reader.checkpoint().await?;
+            // A step with `once` may be finished, and then needs no type.
+            let discovery = (!self.table.once).then(|| self.watcher.discover_ahead(reader, &self.bundle));
+            let (checkpoint, _) =
+                futures::future::join(reader.checkpoint(), OptionFuture::from(discovery)).await;
+            checkpoint?;
             self.has_checkpoint = true;
         }
         let snapshot = self.shared.inventory.read(reader).await?;
@@ -155,7 +161,7 @@ impl Apply {
             bundle: bundle.clone(),
             shared: shared.clone(),
             has_checkpoint: false,
-            watcher: Watcher::default(),
+            watcher: Watcher::new(&shared.keys),
             memory: Memory::default(),
             redefined_at: None,
         }

@@ -2,6 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet, btree_map};
 use std::rc::Rc;
+use std::sync::Arc;
 
 use futures::{StreamExt, stream};
 
@@ -9,11 +10,12 @@ use crate::api::Error;
 use crate::api::resource::{ApiResource, ListParams, ObjectRef};
 use crate::change::summary::Summary;
 use crate::graph::{MAX_CONCURRENT_READS, Reader, View};
-
 use crate::manifests::{Bundle, Desired, Entries, Entry, Key};
 
 /// A type whose objects lie in more namespaces than this gets one watch across all of them.
 const NAMESPACES_WATCHED: usize = 8;
+/// If the site has more objects than this of one type in one namespace, its steps share one watch on them.
+const MAX_WATCHED_BY_NAME: usize = 2;
 
 pub struct WatchedObject {
     pub address: ObjectRef,
@@ -44,13 +46,25 @@ impl WatchedObjects {
     }
 }
 
-#[derive(Clone, Default)]
+#[derive(Clone)]
 pub struct Watcher {
+    /// The objects of all steps.
+    site_keys: Arc<BTreeSet<Key>>,
     /// By API version and kind.
     types: BTreeMap<(String, String), ApiResource>,
 }
 
 impl Watcher {
+    pub fn new(site_keys: &Arc<BTreeSet<Key>>) -> Self {
+        Self { site_keys: site_keys.clone(), types: BTreeMap::new() }
+    }
+
+    /// Looks the types up ahead of [`Self::find`], which asks again about any that is not found.
+    pub async fn discover_ahead(&mut self, reader: &Reader, bundle: &Bundle) {
+        let objects = bundle.objects.iter().map(|(key, desired)| (key, desired.api_version.to_string()));
+        self.discover(reader, &Vec::from_iter(objects)).await;
+    }
+
     /// Finds the objects of the entries that `matters` picks.
     pub async fn find(
         &mut self,
@@ -94,7 +108,8 @@ impl Watcher {
                 None => _ = found.0.insert(key.clone(), failure.map_or(Ok(None), Err)),
             }
         }
-        let groups = by_type.into_values().flat_map(|(resource, keys)| groups(&resource, keys));
+        let groups =
+            by_type.into_values().flat_map(|(resource, keys)| groups(&resource, keys, &self.site_keys));
         let views = stream::iter(groups).map(async |(query, keys)| {
             let view = view(reader, &query, &keys).await;
             (query, keys, view)
@@ -144,8 +159,12 @@ async fn view(reader: &Reader, query: &ListParams, keys: &[&Key]) -> Result<View
     reader.view(query, is_ours).await
 }
 
-/// The watches for some objects of one type. A lone object is watched by its name.
-fn groups<'a>(resource: &ApiResource, keys: Vec<&'a Key>) -> Vec<(ListParams, Vec<&'a Key>)> {
+/// The watches for some objects of one type. A step's only object in a namespace is usually watched by its name.
+fn groups<'a>(
+    resource: &ApiResource,
+    keys: Vec<&'a Key>,
+    site_keys: &BTreeSet<Key>,
+) -> Vec<(ListParams, Vec<&'a Key>)> {
     let mut by_namespace = BTreeMap::<_, Vec<_>>::new();
     for key in &keys {
         by_namespace.entry(key.address(resource).namespace).or_default().push(*key);
@@ -154,8 +173,14 @@ fn groups<'a>(resource: &ApiResource, keys: Vec<&'a Key>) -> Vec<(ListParams, Ve
         return vec![(resource.all(), keys)];
     }
     let group = |(namespace, keys): (String, Vec<&'a Key>)| match keys.as_slice() {
-        [key] => (key.address(resource).query(), keys),
+        [key] if !has_many_like(key, site_keys) => (key.address(resource).query(), keys),
         _ => (ListParams { namespace, ..resource.all() }, keys),
     };
     by_namespace.into_iter().map(group).collect()
+}
+
+fn has_many_like(key: &Key, site_keys: &BTreeSet<Key>) -> bool {
+    let mut from_first_name = site_keys.range(Key { name: String::new(), ..key.clone() }..);
+    let one_too_many = from_first_name.nth(MAX_WATCHED_BY_NAME);
+    one_too_many.is_some_and(|other| other.is(&key.group, &key.kind) && other.namespace == key.namespace)
 }
