@@ -23,6 +23,7 @@ use crate::input::quiet::{QUIET_PERIOD, QuietFiles};
 use crate::site::LoaderRequest;
 use crate::steps::SITE;
 pub use blueprint::Blueprint;
+use shortcut::EarlyStores;
 pub use sources::{Access, Sources, in_background, read_facts};
 pub use stage::Stage;
 use waits::Waiter;
@@ -53,11 +54,14 @@ pub struct Loader {
     reload: Fuse<LocalBoxFuture<'static, Result<Stage, InputError>>>,
     blueprint: Option<Blueprint>,
     requested: Fuse<LocalBoxFuture<'static, Result<(Blueprint, Graph), Reason>>>,
+    /// They are held until the next stage, and so for the first graph's steps.
+    early_stores: EarlyStores,
 }
 
 impl Loader {
     pub async fn start(flags: Flags) -> Result<(Self, Loaded), InputError> {
-        let (stage, cluster) = Stage::first(flags.clone()).await?;
+        let mut early_stores = EarlyStores::default();
+        let (stage, cluster) = Stage::first(flags.clone(), &mut early_stores).await?;
         let mut loader = Self {
             flags,
             access: stage.access.clone(),
@@ -67,8 +71,10 @@ impl Loader {
             reload: Fuse::terminated(),
             blueprint: None,
             requested: Fuse::terminated(),
+            early_stores: EarlyStores::default(),
         };
         let loaded = loader.enter(stage);
+        loader.early_stores = early_stores;
         Ok((loader, loaded))
     }
 
@@ -104,6 +110,7 @@ impl Loader {
 
     fn enter(&mut self, Stage { graph, blueprint, access, metrics, awaits }: Stage) -> Loaded {
         self.blueprint = blueprint;
+        self.early_stores = EarlyStores::default();
         self.requested = Fuse::terminated();
         if access != self.access {
             self.cluster = access.cluster();

@@ -1,13 +1,19 @@
 //! Parsing YAML is most of the cost of a run that changes nothing. So the head keeps a digest of each machine's files as
 //! text. Files with the digest of some that gave the active generation are not parsed, and the generation is read instead.
 
+use std::any::Any;
+use std::rc::Rc;
 use std::sync::Arc;
 use std::time::Duration;
 
+use tokio::task::spawn_local;
+
+use crate::api::resource::{Item, ListParams};
 use crate::cache::Cluster;
 use crate::config::Config;
 use crate::input::text;
 use crate::manifests::{Content, EXTENSIONS};
+use crate::site::parts::{self, PartSecret};
 use crate::site::store::{self, SiteSecret, Stored};
 use crate::site::{Active, Site};
 use crate::template::Inputs;
@@ -44,16 +50,37 @@ pub fn text_digest(config: &Config, inputs: &Arc<Inputs>) -> Option<String> {
     Some(text::fingerprint(&lines.join("\n")))
 }
 
-/// The active generation, if files with this digest have given it.
-pub async fn known_generation(cluster: &Cluster, text_digest: &str) -> Option<Active> {
+/// Stores that were listed before any step ran. The cluster keeps a store only while someone holds it.
+#[derive(Default)]
+pub struct EarlyStores(Vec<Rc<dyn Any>>);
+
+impl EarlyStores {
+    /// A step that needs the store repeats a list that has failed, and reports that.
+    fn list<T: Item>(&mut self, cluster: &Cluster, query: &ListParams) {
+        let reflector = cluster.reflector::<T>(query);
+        self.0.push(reflector.clone());
+        spawn_local(async move { reflector.sync().await });
+    }
+}
+
+/// The active generation, if files with this digest have given it. Meanwhile it lists what the steps will need first.
+pub async fn known_generation(
+    cluster: &Rc<Cluster>,
+    text_digest: &str,
+    early: &mut EarlyStores,
+) -> Option<Active> {
     let read = async {
         cluster.connect().await.ok()?;
+        let own_cluster = cluster.clone();
+        spawn_local(async move { own_cluster.checkpoint().await });
+        early.list::<SiteSecret>(cluster, &store::query());
         let secret = cluster.read(&store::head_address()).await.ok()??;
         let Stored::Head(head) = SiteSecret::of(&secret).content.ok()? else { return None };
         let active = head.active()?;
         head.machines
             .values()
             .find(|seen| seen.digest == active.digest && seen.source.as_deref() == Some(text_digest))?;
+        early.list::<PartSecret>(cluster, &parts::query());
         let packed = active.parts.read(async |address| cluster.read(address).await).await.ok()?.ok()?;
         Some((active.clone(), packed))
     };

@@ -6,7 +6,7 @@ use std::rc::Rc;
 use std::sync::Arc;
 
 use super::blueprint::Blueprint;
-use super::shortcut;
+use super::shortcut::{self, EarlyStores};
 use super::sources::{Access, Sources, in_background, read_facts};
 use crate::cache::Cluster;
 use crate::config::{Flags, Texts};
@@ -74,7 +74,10 @@ impl Stage {
     }
 
     /// For the start of `run`. It runs no program and hardly waits for the cluster, so that neither can hold up the untaint.
-    pub(super) async fn first(flags: Flags) -> Result<(Self, Rc<Cluster>), InputError> {
+    pub(super) async fn first(
+        flags: Flags,
+        early: &mut EarlyStores,
+    ) -> Result<(Self, Rc<Cluster>), InputError> {
         let (sources, text_digest) = match in_background(move || Self::first_unless_large(flags)).await? {
             First::Stage(stage) => {
                 let cluster = stage.access.cluster();
@@ -83,7 +86,7 @@ impl Stage {
             First::Large(sources, text_digest) => (sources, text_digest),
         };
         let cluster = sources.access().cluster();
-        let Some(active) = shortcut::known_generation(&cluster, &text_digest).await else {
+        let Some(active) = shortcut::known_generation(&cluster, &text_digest, early).await else {
             let stage = in_background(move || Self::new(&sources, sources.unbuilt_content(None)?)).await?;
             return Ok((stage, cluster));
         };
