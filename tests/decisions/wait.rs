@@ -132,6 +132,20 @@ fn the_timeout_blocks_the_step_and_starts_anew_after_each_success() {
 }
 
 #[test]
+fn a_slow_read_that_began_before_the_deadline_shows_no_timeout() {
+    let mut step = step(&format!("{ROLLOUT}timeout = '10s'"), Holders::default());
+    let start = context();
+    let slow = Context { began: start.began, ..later(&start, 11) };
+    for (context, expected) in [
+        (&start, "waits not-done"),
+        (&slow, "waits not-done"),
+        (&later(&start, 11), "blocked wait-timed-out"),
+    ] {
+        assert_eq!(outline(&step.assess(Observed::Objects(seen(&[deployment(1)])), context)), expected);
+    }
+}
+
+#[test]
 fn a_wait_whose_object_another_step_may_change_asks_for_one_more_look_before_ready() {
     let mut step = step(ROLLOUT, Holders { may_change_later: true, ..Holders::default() });
     for observed in [Observed::Objects(seen(&[deployment(2)])), Observed::Unchanged] {

@@ -127,7 +127,7 @@ impl Step for Wait {
         };
         let (reached, elsewhere) = match result {
             Ok(done) => done,
-            Err(reason) => return self.with_timeout(reason, context.now).into(),
+            Err(reason) => return self.with_timeout(reason, context.began).into(),
         };
         // With `keep`, each lapse gets the whole timeout.
         self.waiting_since = None;
@@ -237,11 +237,11 @@ impl Wait {
         }
     }
 
-    /// After the timeout the step goes on watching, so that a late success still counts.
-    fn with_timeout(&mut self, reason: Reason, now: Instant) -> Reason {
+    /// Only a read that `began` after the deadline shows a timeout. The step then goes on watching, so that a late success still counts.
+    fn with_timeout(&mut self, reason: Reason, began: Instant) -> Reason {
         let Some(limit) = self.table.timeout.filter(|_| !reason.kind.blocks()) else { return reason };
-        let deadline = *self.waiting_since.get_or_insert(now) + limit.0;
-        if now < deadline {
+        let deadline = *self.waiting_since.get_or_insert(began) + limit.0;
+        if began < deadline {
             return reason.until(deadline);
         }
         let kind = if reason.kind == ReasonKind::Failed { ReasonKind::Rejected } else { ReasonKind::Blocked };
