@@ -69,16 +69,13 @@ fn large_files_that_gave_the_active_generation_are_not_parsed_and_an_edit_is_sti
     let large = |value: &str| [map("large", &"x".repeat(70_000)), map("m", value)];
     let host = machine(&lab, "cp-1", "", &large("1"));
     host.bootstrap();
-    // A run that skips the parsing reads the generation before anything else. A server that is slow makes it parse.
+    // A run that skips the parsing reads the generation before it looks up a type. A server that is slow makes it parse.
     until("a run that has not read the file", || {
         lab.delete(&map_path("m"));
         let proxy = Proxy::start(&lab, |_| Fault::None);
         host.running(Host::binary()).using(&proxy.kubeconfig).bootstrap();
-        proxy
-            .seen()
-            .iter()
-            .take_while(|seen| !seen.path.starts_with(NODES))
-            .any(|seen| seen.path == part(&lab))
+        let position = |path: &str| proxy.seen().iter().position(|seen| seen.path == path);
+        position(&part(&lab)).is_some_and(|read| read < position("/api/v1").unwrap())
     });
     carry(&host, "", &large("2"));
     host.bootstrap();
