@@ -35,6 +35,8 @@ pub struct Change {
     pub is_alarming: bool,
     /// It is asked just before the write: whether what the watches now show still allows it.
     pub cache_precondition: Option<Rc<dyn Fn() -> bool>>,
+    /// The page of the inventory that has the object's entry, if it has one yet.
+    pub inventory_page: Option<usize>,
 }
 
 #[derive(Clone)]
@@ -91,6 +93,7 @@ impl Change {
             is_optional: false,
             is_alarming: false,
             cache_precondition: None,
+            inventory_page: None,
         }
     }
 

@@ -22,6 +22,8 @@ const PAGE_SIZE: usize = 256 << 10;
 /// About the most that an entry takes, apart from its key and its steps' names.
 const ENTRY_SIZE: usize = 300;
 const MAX_ATTEMPTS: usize = 8;
+/// The number of a page that only a plan has.
+const PLANNED_PAGE: usize = usize::MAX;
 
 struct StoredPage {
     page: Arc<Page>,
@@ -56,12 +58,18 @@ impl Inventory {
     /// For a plan: adds entries that count wherever no page has one.
     pub fn add_planned(&mut self, entries: &Entries) {
         if let Stored::Page(page, step_hashes) = Stored::page(Page { objects: entries.clone() }) {
-            self.0.insert(usize::MAX, StoredPage { page, step_hashes, preconditions: None });
+            self.0.insert(PLANNED_PAGE, StoredPage { page, step_hashes, preconditions: None });
         }
     }
 
     pub fn get(&self, key: &Key) -> Option<&Entry> {
         self.0.values().find_map(|stored| stored.page.get(key))
+    }
+
+    /// The number of the stored page that has this entry.
+    pub fn page_of(&self, key: &Key) -> Option<usize> {
+        let mut pages = self.0.range(..PLANNED_PAGE);
+        pages.find_map(|(number, stored)| stored.page.get(key).map(|_| *number))
     }
 
     /// The entries of the steps that `is_wanted` picks.

@@ -62,7 +62,7 @@ pub fn head_address() -> ObjectRef {
     address(HEAD)
 }
 
-pub(super) fn page_address(number: usize) -> ObjectRef {
+pub fn page_address(number: usize) -> ObjectRef {
     address(&format!("{PAGE_PREFIX}{number}"))
 }
 

@@ -2,14 +2,17 @@
 //!
 //! Kubernetes cannot make a write depend on a second object. So the head is read after the step has read its objects,
 //! and each write is guarded by its object as it was read. A write then never lands over one of a later generation.
+//!
+//! The pages with those objects' entries are read again too, as a restore of etcd may have taken them back.
 
+use std::collections::BTreeSet;
 use std::rc::Rc;
 use std::sync::Arc;
 
 use crate::api::retry::Policy;
 use crate::cache::Store;
 use crate::clock::{self, Instant};
-use crate::graph::{Assessment, Context, Reader, Reason, ReasonKind, Role, Step, WriteResult};
+use crate::graph::{Assessment, Context, Reader, Reason, ReasonKind, Role, Step, View, WriteResult};
 use crate::site::Generation;
 use crate::site::store::{self, SiteSecret, StoredHead};
 
@@ -22,6 +25,23 @@ pub struct Fenced<S> {
 fn is_active(generation: &Generation, secrets: &Store<SiteSecret>) -> bool {
     StoredHead::of(secrets)
         .is_ok_and(|stored| stored.head.active().is_some_and(|active| active.is(generation)))
+}
+
+async fn reread_pages(
+    reader: &Reader,
+    secrets: &View<SiteSecret>,
+    assessment: &Assessment,
+) -> Result<(), Reason> {
+    let numbers = BTreeSet::from_iter(assessment.changes.iter().filter_map(|change| change.inventory_page));
+    for page in numbers.into_iter().map(store::page_address) {
+        secrets.reread(&page).await?;
+        if secrets.get(&page).is_none() {
+            reader.wake_on(secrets, |_| true);
+            let cause = format!("{page} is gone, and is being put back");
+            return Err(ReasonKind::Settling.reason("inventory-missing", cause, "look at the step site"));
+        }
+    }
+    Ok(())
 }
 
 impl<S: Step> Step for Fenced<S> {
@@ -48,6 +68,7 @@ impl<S: Step> Step for Fenced<S> {
             let cause = format!("{} is no longer active", self.generation.title());
             return Err(ReasonKind::Settling.reason("generation-replaced", cause, "look at the step site"));
         }
+        reread_pages(reader, &secrets, &assessment).await?;
         let generation = self.generation.clone();
         let is_still_active: Rc<dyn Fn() -> bool> = Rc::new(move || is_active(&generation, secrets.store()));
         assessment.changes.iter_mut().for_each(|change| change.require(is_still_active.clone()));

@@ -61,6 +61,7 @@ impl Snapshot {
     /// The change is made only if the entry is then stored, and `is_ready`. So a kill leaves no object unlisted.
     pub fn require_entry(&self, change: &mut Change, key: &Key, is_ready: impl Fn(&Entry) -> bool + 'static) {
         let Some(secrets) = self.secrets.clone() else { return };
+        change.inventory_page = self.inventory.page_of(key);
         let key = key.clone();
         change.require(Rc::new(move || {
             Inventory::of(secrets.store()).is_ok_and(|now| now.get(&key).is_some_and(&is_ready))

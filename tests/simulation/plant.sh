@@ -51,6 +51,7 @@ plant old-version-wins site/rules.rs 's/if has_changed && is_current {/if has_ch
 plant any-agent-prunes site/rules.rs 's/last_seen else { return Ruling::Outdated }/last_seen else { return Ruling::Propose(Cause::Changed) }/'
 plant lower-revision-wins site/rules.rs 's/revision > head.revisions/revision != head.revisions/'
 plant head-not-reread steps/fence.rs '/secrets.reread(&head)/d'
+plant page-not-reread steps/fence.rs '/^        reread_pages(/d'
 plant created-before-noted steps/apply/mod.rs 's/if draft.iter().all(is_noted)/if true/; s/Write(change) = &mut decision {/Write(change) = \&mut decision \&\& false {/'
 plant orphans-forgotten steps/apply/draft.rs 's/^        for (key, entry) in entries {$/entries.retain(|key, _| self.bundle.objects.contains_key(key)); &/'
 plant patch-of-old-version steps/patch/mod.rs 's/shared.fenced(/StepSpec::new(/'

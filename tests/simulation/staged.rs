@@ -129,6 +129,15 @@ fn a_running_agent_puts_each_deleted_secret_back() {
 }
 
 #[test]
+fn no_object_is_written_by_an_inventory_that_a_restore_has_taken_back() {
+    for pause in (20..60).step_by(8) {
+        let restore = Restore { bumped: true, silently: true };
+        let actions = [(80, Backup), (500, Kill { agent: 0, down_for: 0 }), (pause, restore)];
+        play(Scenario { agents: 1, workers: 0, settle_ms: 2000, ..site() }, &actions);
+    }
+}
+
+#[test]
 fn the_infra_label_goes_to_a_new_node_before_it_leaves_a_drained_one() {
     let cordon = |node| Rival(Meddling::Cordon(node));
     let scenario = Scenario { agents: 1, workers: 2, has_add_ons: false, ..site() };
