@@ -52,6 +52,7 @@ fn decide(manifest: Value, edit: impl FnOnce(&mut Case, Object)) -> String {
     {
         None => "no decision",
         Some(PruneDecision::Gone) => "gone",
+        Some(PruneDecision::Foreign) => "foreign",
         Some(PruneDecision::Forget) => "forget",
         Some(PruneDecision::Wait) => "wait",
         Some(PruneDecision::Skip(why)) => why,
@@ -79,10 +80,10 @@ fn an_orphan_is_deleted_only_if_no_filter_spares_it_on_a_fresh_read() {
         (|case, _| case.fresh = Some(Ok(None)), "gone"),
         (|case, _| case.fresh = None, "wait"),
         (|case, _| case.fresh = Some(Err(refusal("broken"))), "unknown"),
-        (|case, live| case.watched = edited(live, json!({ "uid": "u2" })), "forget"),
-        (|case, live| case.fresh = Some(edited(live, marked("other"))), "forget"),
+        (|case, live| case.watched = edited(live, json!({ "uid": "u2" })), "foreign"),
+        (|case, live| case.fresh = Some(edited(live, marked("other"))), "foreign"),
         (|case, live| case.fresh = Some(edited(live, marked("ours"))), "delete"),
-        (|case, live| case.fresh = Some(edited(live, json!({ "managedFields": [] }))), "forget"),
+        (|case, live| case.fresh = Some(edited(live, json!({ "managedFields": [] }))), "foreign"),
         (|case, _| case.may_delete = false, "prune is off"),
         (|case, _| case.other = Some(("/ConfigMap/default/a", None)), "no decision"),
         (|case, _| case.other = Some(("/ConfigMap/other/a", None)), "delete"),
@@ -100,11 +101,13 @@ fn an_orphan_is_deleted_only_if_no_filter_spares_it_on_a_fresh_read() {
 }
 
 #[test]
-fn an_entry_notes_since_when_its_object_is_gone_and_is_dropped_once_that_is_not_ours() {
+fn an_entry_notes_since_when_its_object_is_gone_or_not_ours() {
     let own = key("/ConfigMap/default/a");
     for (decision, before, after) in [
         (PruneDecision::Gone, None, Some(Some(9))),
         (PruneDecision::Gone, Some(5), Some(Some(5))),
+        (PruneDecision::Foreign, None, Some(Some(9))),
+        (PruneDecision::Foreign, Some(5), Some(Some(5))),
         (PruneDecision::Wait, Some(5), Some(None)),
         (PruneDecision::Unknown(refusal("broken")), Some(5), Some(Some(5))),
         (PruneDecision::Forget, None, None),
@@ -113,6 +116,16 @@ fn an_entry_notes_since_when_its_object_is_gone_and_is_dropped_once_that_is_not_
         decision.update_entry(&mut entries, &own, 9);
         assert_eq!(entries.get(&own).map(|entry| entry.gone), after);
     }
+}
+
+#[test]
+fn the_entry_for_someone_elses_object_keeps_only_what_finds_a_late_write() {
+    let own = key("/ConfigMap/default/a");
+    let kept =
+        Entry { step: "apply.a".into(), api: "v1".into(), marks: vec!["ours".into()], ..Entry::default() };
+    let mut entries = Entries::from([(own.clone(), Entry { uid: "u1".into(), once: true, ..kept.clone() })]);
+    PruneDecision::Foreign.update_entry(&mut entries, &own, 9);
+    assert_eq!(entries[&own], Entry { gone: Some(9), ..kept });
 }
 
 #[test]

@@ -56,6 +56,7 @@ plant created-before-noted steps/apply/mod.rs 's/if draft.iter().all(is_noted)/i
 plant orphans-forgotten steps/apply/draft.rs 's/^        for (key, entry) in entries {$/entries.retain(|key, _| self.bundle.objects.contains_key(key)); &/'
 plant patch-of-old-version steps/patch/mod.rs 's/shared.fenced(/StepSpec::new(/'
 plant namesake-pruned steps/apply/prune.rs 's/(!is_ours).then_some/(false \&\& is_ours).then_some/'
+plant namesake-forgotten steps/apply/prune.rs 's/then_some(PruneDecision::Foreign)/then_some(PruneDecision::Forget)/'
 plant unguarded-delete api/resource.rs 's/.preconditions(preconditions)//'
 plant unguarded-apply change/apply_request.rs 's/match apply(self.guarded_body(preconditions.as_ref()))/match apply(self.body())/'
 plant terminating-counts-as-there steps/apply/observe.rs 's/Some(live) if !live.is_terminating => live/Some(live) => live/'

@@ -83,6 +83,17 @@ fn prune_leaves_a_strangers_object_of_the_same_name() {
 }
 
 #[test]
+fn a_strangers_object_that_a_late_write_takes_over_is_pruned() {
+    for skip in 0..3 {
+        let slow =
+            Action::Fault { agent: 0, fault: Fault::SlowRequest(3000), aim: Aim::Applies, skip, count: 1 };
+        let actions =
+            [(REST, slow), (0, Rival(Meddling::Namesake(1))), (1000, Reload { agent: 0, edition: 1 })];
+        play(without_workers(Scenario { agents: 1, forces: true, ..ending_with(1) }), &actions);
+    }
+}
+
+#[test]
 fn a_deletion_spares_an_object_that_is_made_anew_just_before_it() {
     let race = once(0, Aim::Deletions, Fault::RaceBefore(Meddling::Namesake(1)));
     play(

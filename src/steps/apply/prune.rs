@@ -16,7 +16,9 @@ use crate::site::inventory::Inventory;
 
 pub enum PruneDecision {
     Gone,
-    /// It is someone else's, or the site holds it under another key. So its entry is dropped.
+    /// Someone else's object has the name. The entry stays as long as for one that is gone, as a late write may still take it over.
+    Foreign,
+    /// The site holds it under another key, so its entry is dropped.
     Forget,
     /// Nothing can be decided yet.
     Wait,
@@ -32,6 +34,10 @@ impl PruneDecision {
             (Self::Unknown(_), _) | (_, None) => {}
             (Self::Forget, _) => _ = entries.remove(key),
             (Self::Gone, Some(entry)) => entry.gone = entry.gone.or(Some(unix_seconds)),
+            (Self::Foreign, Some(entry)) => {
+                let Entry { step, api, marks, gone, .. } = std::mem::take(entry);
+                *entry = Entry { step, api, marks, gone: gone.or(Some(unix_seconds)), ..Entry::default() };
+            }
             (_, Some(entry)) => entry.gone = None,
         }
     }
@@ -79,7 +85,7 @@ fn is_being_deleted(orphan: &Orphan) -> Option<PruneDecision> {
 /// The entry's uid is missing or old if an agent was killed just after it created the object. The mark then tells.
 fn was_made_by_someone_else(Orphan { entry, live, .. }: &Orphan) -> Option<PruneDecision> {
     let is_ours = live.stamp.is_some() && (live.uid == entry.uid || entry.marks.contains(&live.mark));
-    (!is_ours).then_some(PruneDecision::Forget)
+    (!is_ours).then_some(PruneDecision::Foreign)
 }
 
 /// One object can have two keys: under two groups, or with a namespace that its kind does not use.
