@@ -9,7 +9,7 @@ use serde_json::Value;
 use super::facts::list;
 use super::model::{Objects, SECRETS};
 use super::scenario::Numbering;
-use super::world::World;
+use super::world::{State, World};
 
 pub fn head_path() -> String {
     format!("{SECRETS}/nodestrap.site")
@@ -72,7 +72,8 @@ pub fn fault_in_write(world: &World, proposer: &Proposer, path: &str) -> Option<
         let earlier = &states[world.replaced_at.get()..states.len() - 1];
         let has_run =
             earlier.iter().rev().take_while(|state| state.edition.is_none()).all(|state| state.has_reports);
-        let is_copy = earlier.iter().any(|state| state.head == after.head);
+        let is_copy = earlier.iter().any(|state| state.head == after.head)
+            || head_before_backup(&states[..=world.replaced_at.get()]) == Some(&after.head);
         let is_guess = matches!(proposer, Proposer::Machine(_)) && has_run && !is_copy;
         return is_guess.then(|| "made a new site where one had been deleted".into());
     };
@@ -92,6 +93,13 @@ pub fn fault_in_write(world: &World, proposer: &Proposer, path: &str) -> Option<
         }
     };
     (!is_allowed).then(|| format!("replaced edition {from} by {to}, which it had no right to"))
+}
+
+/// The last head that a restored cluster had before its backup was taken. The last state is the restored one.
+fn head_before_backup(states: &[State]) -> Option<&Rc<Value>> {
+    let backup =
+        states.iter().position(|state| Rc::ptr_eq(&state.objects, &states[states.len() - 1].objects))?;
+    states[..=backup].iter().rfind(|state| state.edition.is_some()).map(|state| &state.head)
 }
 
 /// Whether the edition is new to the site, with a higher version or revision.

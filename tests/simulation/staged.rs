@@ -191,3 +191,31 @@ fn a_taint_that_returns_around_a_reload_is_read_before_ready() {
         play(Scenario { agents: 1, has_add_ons: false, ..site() }, &actions);
     }
 }
+
+#[test]
+fn a_write_that_is_answered_and_not_stored_is_not_believed() {
+    for skip in 0..8 {
+        let dropped = Action::Fault { agent: 0, fault: Fault::Drop, aim: Aim::Writes, skip, count: 1 };
+        play(Scenario { agents: 1, has_add_ons: false, ..site() }, &[(0, dropped)]);
+    }
+}
+
+#[test]
+fn a_restart_just_after_an_untaint_does_not_skip_the_settle_window() {
+    let actions = [(REST, Rival(Meddling::Retaint(0))), (500, Kill { agent: 0, down_for: 0 })];
+    play(Scenario { agents: 1, has_add_ons: false, settle_ms: 2000, ..site() }, &actions);
+}
+
+#[test]
+fn a_node_that_registers_again_waits_for_the_daemonsets_pods() {
+    for pause in [0, 30, 100, 300] {
+        let actions = [(REST, DeleteNode { node: 0 }), (pause, StallControllers { lasts: 5000 })];
+        play(without_workers(Scenario { agents: 1, ..site() }), &actions);
+    }
+}
+
+#[test]
+fn an_unwanted_object_that_a_finalizer_holds_keeps_an_agent_from_turning_ready() {
+    let actions = [(REST, Rival(Meddling::CreateUnwanted(true))), (100, Kill { agent: 0, down_for: 0 })];
+    play(Scenario { agents: 1, has_patches: true, ..site() }, &actions);
+}
