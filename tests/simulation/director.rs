@@ -154,6 +154,8 @@ impl Director {
             Action::StallControllers { lasts } => {
                 self.controllers_stalled_until.set(clock::now() + ms(lasts))
             }
+            Action::LosePods => others::lose_pods(&world),
+            Action::RegisterNodes => others::register_nodes(&world),
             Action::Backup => {
                 self.backup = Some((world.objects(), world.model.borrow().revision));
                 world.model.borrow_mut().revision += BACKUP_AGE;

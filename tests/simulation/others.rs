@@ -143,6 +143,17 @@ pub fn reconcile(world: &World) -> bool {
     true
 }
 
+pub fn register_nodes(world: &World) {
+    while let Some((method, path, body)) = next_for_nodes(world) {
+        write(world, method, &path, body);
+    }
+}
+
+pub fn lose_pods(world: &World) {
+    let status = json!({ "desiredNumberScheduled": 0, "updatedNumberScheduled": 0, "numberAvailable": 0 });
+    write(world, "PATCH", &format!("{DAEMONSETS}/net/status"), json!({ "status": status }));
+}
+
 fn next_for_nodes(world: &World) -> Option<(&'static str, String, Value)> {
     let objects = world.objects();
     world.scenario.nodes().find_map(|name| {

@@ -47,7 +47,7 @@ plant result-outlives-node staged::a_node_that_registers cache/cluster.rs 's/Som
 plant history-unchecked the_agents_keep cache/reflector.rs 's/if clock::since(checked_at)$/if false \&\& clock::since(checked_at)/'
 plant zero-of-zero-pods staged::a_node_that_registers steps/wait/mod.rs 's/query.resource.kind == "DaemonSet"/false/'
 plant overwritten-value-lost the_agents_keep scheduling/node.rs '/self.labels.extend(was/d'
-plant old-version-wins staged::a_machine_that_is_replaced site/rules.rs 's/if has_changed && is_current {/if has_changed {/'
+plant old-version-wins staged::a_machine_that_is_not_current site/rules.rs 's/if has_changed && is_current {/if has_changed {/'
 plant any-agent-prunes staged::a_machine_that_is_replaced site/rules.rs 's/last_seen else { return Ruling::Outdated }/last_seen else { return Ruling::Propose(Cause::Changed) }/'
 plant lower-revision-wins staged::a_lower_revision site/rules.rs 's/revision > head.revisions/revision != head.revisions/'
 plant head-not-reread staged::an_agent_with_a_frozen_watch steps/fence.rs '/secrets.reread(&head)/d'

@@ -130,6 +130,10 @@ pub enum Action {
     StallControllers {
         lasts: u64,
     },
+    /// These two are only staged. The DaemonSet's status says 0 of 0 pods.
+    LosePods,
+    /// The kubelets register their Nodes at once, even while the controllers are stalled.
+    RegisterNodes,
     Backup,
     /// `bumped` moves the revision ahead, as `etcdutl snapshot restore --bump-revision` does.
     /// With `silently`, the old servers keep their watches open.

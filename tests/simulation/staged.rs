@@ -66,6 +66,12 @@ fn a_machine_that_is_replaced_from_an_old_image_prunes_nothing() {
 }
 
 #[test]
+fn a_machine_that_is_not_current_changes_nothing_with_other_files() {
+    let actions = [(REST, Reload { agent: 0, edition: 2 }), (REST, Reload { agent: 1, edition: 1 })];
+    play(without_workers(ending_with(2)), &actions);
+}
+
+#[test]
 fn a_lower_revision_or_version_that_the_site_has_never_run_changes_nothing() {
     for numbering in [Numbering::Revision, Numbering::Version] {
         let actions = [
@@ -208,10 +214,9 @@ fn a_restart_just_after_an_untaint_does_not_skip_the_settle_window() {
 
 #[test]
 fn a_node_that_registers_again_waits_for_the_daemonsets_pods() {
-    for pause in [0, 30, 100, 300] {
-        let actions = [(REST, DeleteNode { node: 0 }), (pause, StallControllers { lasts: 5000 })];
-        play(without_workers(Scenario { agents: 1, ..site() }), &actions);
-    }
+    let no_pods = [(REST, StallControllers { lasts: 4000 }), (0, LosePods)];
+    let again = [(100, DeleteNode { node: 0 }), (0, RegisterNodes)];
+    play(without_workers(Scenario { agents: 1, ..site() }), &[no_pods, again].concat());
 }
 
 #[test]
