@@ -221,6 +221,10 @@ fn a_node_that_registers_again_waits_for_the_daemonsets_pods() {
 
 #[test]
 fn an_unwanted_object_that_a_finalizer_holds_keeps_an_agent_from_turning_ready() {
-    let actions = [(REST, Rival(Meddling::CreateUnwanted(true))), (100, Kill { agent: 0, down_for: 0 })];
+    let actions = [
+        (REST, StallControllers { lasts: 3000 }),
+        (0, Rival(Meddling::CreateUnwanted(true))),
+        (100, Kill { agent: 0, down_for: 0 }),
+    ];
     play(Scenario { agents: 1, has_patches: true, ..site() }, &actions);
 }
