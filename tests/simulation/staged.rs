@@ -68,7 +68,8 @@ fn a_machine_that_is_replaced_from_an_old_image_prunes_nothing() {
 #[test]
 fn a_machine_that_is_not_current_changes_nothing_with_other_files() {
     let actions = [(REST, Reload { agent: 0, edition: 2 }), (REST, Reload { agent: 1, edition: 1 })];
-    play(without_workers(ending_with(2)), &actions);
+    // That machine is blocked until a person gives it the active files.
+    play(without_workers(Scenario { allows_remedies: true, ..ending_with(2) }), &actions);
 }
 
 #[test]
