@@ -1,4 +1,4 @@
-.PHONY: demo test test-compatibility test-extra test-long simulate fuzz test-planted lint release packages packages-arm arm-test boot-test kubeadm-test bench
+.PHONY: demo test test-compatibility test-extra test-long simulate fuzz test-planted test-mutants lint release packages packages-arm arm-test boot-test kubeadm-test bench
 
 RELEASED = NODESTRAP_LAB_AGENT="$(CURDIR)/target/release/nodestrap"
 PACKAGED = NODESTRAP_LAB_AGENT="$(CURDIR)/target/$(shell uname -m)-unknown-linux-gnu/release/nodestrap"
@@ -30,6 +30,11 @@ fuzz:
 
 test-planted:
 	tests/simulation/plant.sh
+
+# The rules for generations and pruning, against their table tests and one staged scenario that prunes.
+test-mutants:
+	cargo mutants --profile dev --output target --file src/site/rules.rs --file src/steps/apply/prune.rs \
+		--cargo-arg=--bin=nodestrap -- -- site::rules tables::prune staged::a_machine_that_is_replaced
 
 # These take about an hour and a quarter.
 test-long: simulate release
