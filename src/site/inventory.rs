@@ -23,7 +23,7 @@ const PAGE_SIZE: usize = 256 << 10;
 const ENTRY_SIZE: usize = 300;
 const MAX_ATTEMPTS: usize = 8;
 /// The number of a page that only a plan has.
-const PLANNED_PAGE: usize = usize::MAX;
+const PLAN_ONLY_PAGE_NUMBER: usize = usize::MAX;
 
 struct StoredPage {
     page: Arc<Page>,
@@ -58,7 +58,7 @@ impl Inventory {
     /// For a plan: adds entries that count wherever no page has one.
     pub fn add_planned(&mut self, entries: &Entries) {
         if let Stored::Page(page, step_hashes) = Stored::page(Page { objects: entries.clone() }) {
-            self.0.insert(PLANNED_PAGE, StoredPage { page, step_hashes, preconditions: None });
+            self.0.insert(PLAN_ONLY_PAGE_NUMBER, StoredPage { page, step_hashes, preconditions: None });
         }
     }
 
@@ -68,7 +68,7 @@ impl Inventory {
 
     /// The number of the stored page that has this entry.
     pub fn page_of(&self, key: &Key) -> Option<usize> {
-        let mut pages = self.0.range(..PLANNED_PAGE);
+        let mut pages = self.0.range(..PLAN_ONLY_PAGE_NUMBER);
         pages.find_map(|(number, stored)| stored.page.get(key).map(|_| *number))
     }
 
