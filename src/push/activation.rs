@@ -135,6 +135,7 @@ impl<'a> ClusterSite<'a> {
             origin: Origin::new(&format!("{action}{}", host.unwrap_or_default())),
             is_active_ready: self.is_ready_on(self.head.latest_number()),
             resets_version: false,
+            needs_no_reports: false,
             note: None,
             migration: None,
         }

@@ -83,6 +83,8 @@ pub struct Proposal {
     pub is_active_ready: bool,
     /// The site forgets the versions above this one's.
     pub resets_version: bool,
+    /// The proposal stands only if no Node reports a generation, as a report shows that a head was deleted.
+    pub needs_no_reports: bool,
     pub note: Option<MachineNote>,
     pub migration: Option<Migration>,
 }
@@ -140,6 +142,9 @@ impl Proposal {
                 Parts::write(cluster, site, &self.decided_on, self.number).await?
             }
         };
+        if self.needs_no_reports && has_reports(cluster).await? {
+            return Ok(Outcome::Outdated);
+        }
         let outcome =
             edit_head(&secrets, |head| self.is_as_decided(head), |head| self.add_to(head, &parts)).await;
         // The reply may have been lost, and another agent may have noted its files since.
@@ -162,6 +167,13 @@ impl Transaction for Proposal {
     fn carry_out<'a>(&'a self, cluster: &'a Cluster) -> LocalBoxFuture<'a, Result<Outcome, Error>> {
         Box::pin(self.make(cluster))
     }
+}
+
+/// The watch on the nodes may be behind, so they are listed.
+async fn has_reports(cluster: &Cluster) -> Result<bool, Error> {
+    let nodes = cluster.nodes();
+    nodes.relist().await?;
+    Ok(!nodes.store.items(|node| node.site.is_some()).is_empty())
 }
 
 /// Another agent may have rendered the same files with newer facts than our watch has shown.

@@ -3,6 +3,7 @@
 use std::rc::Rc;
 use std::time::Duration;
 
+use super::site_report;
 use crate::change::Change;
 use crate::graph::{
     Assessment, Context, Rate, RateLimiter, Reader, Reason, STILL_CHANGING, State, Step, StepStatus,
@@ -29,14 +30,19 @@ impl NotReadyCondition {
 }
 
 impl Step for NotReadyCondition {
-    type Observed = Rc<Node>;
+    /// Our Node, and the report that goes with the condition.
+    type Observed = (Rc<Node>, Option<SiteReport>);
 
-    async fn observe(&mut self, reader: &Reader) -> Result<Rc<Node>, Reason> {
-        reader.own_node().await
+    async fn observe(&mut self, reader: &Reader) -> Result<Self::Observed, Reason> {
+        let node = reader.own_node().await?;
+        let report = self.site.as_ref().filter(|_| reader.context.holdup.is_some());
+        // Ready must be withdrawn even if the head cannot be read.
+        let report = site_report::allowed(reader, &node, report).await.unwrap_or_default();
+        Ok((node, report))
     }
 
     /// The condition says which step holds ready back, how, and the root cause. Other new wording is not written.
-    fn assess(&mut self, node: Rc<Node>, context: &Context) -> Assessment {
+    fn assess(&mut self, (node, site): Self::Observed, context: &Context) -> Assessment {
         let up_to_date = Assessment::holds("the condition is up to date");
         // Slow writes only withdraw ready. Another write to the Node could be what makes them conflict.
         let counts = |holdup: &&StepStatus| holdup.state != State::Changing || node.is_bootstrapped();
@@ -46,7 +52,7 @@ impl Step for NotReadyCondition {
         let message = text::clip(&format!("{step}{}", holdup.reason), MAX_MESSAGE_LENGTH);
         let names_this_holdup = |stored: &&NodeCondition| {
             !stored.ready
-                && self.site.as_ref().is_none_or(|site| node.is_on_generation(site.generation))
+                && site.as_ref().is_none_or(|site| node.is_on_generation(site.generation))
                 && stored.reason == reason
                 && stored.message.strip_prefix(&step).is_some_and(|why| !why.starts_with(STILL_CHANGING))
         };
@@ -67,6 +73,6 @@ impl Step for NotReadyCondition {
             self.rewordings = Some(REWORDINGS.count(self.rewordings, context.now));
         }
         let condition = NodeCondition { ready: false, reason: reason.into(), message };
-        Assessment::changing([Change::condition(&node, condition, self.site.clone())])
+        Assessment::changing([Change::condition(&node, condition, site)])
     }
 }

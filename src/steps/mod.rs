@@ -27,6 +27,7 @@ mod prune;
 mod ready;
 mod rule;
 mod site;
+mod site_report;
 mod site_steps;
 #[cfg(test)]
 #[path = "../../tests/decisions/mod.rs"]

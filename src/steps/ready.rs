@@ -2,6 +2,7 @@
 
 use std::rc::Rc;
 
+use super::site_report;
 use crate::change::{Change, Outcome};
 use crate::clock::Instant;
 use crate::config::{NodeRule, Settings, Untaint};
@@ -34,16 +35,16 @@ impl Ready {
     }
 
     /// A control plane that has been made a dedicated one must say so, or `fleet` would take its taint for a fault.
-    fn needs_condition(&self, node: &Node) -> bool {
+    fn needs_condition(&self, node: &Node, site: Option<&SiteReport>) -> bool {
         let is_meant = |taint: &Taint| !(self.untaint.covers(&node.name) && self.untaint.removes(&taint.key));
-        let is_stale = node.returned_taint().is_some_and(is_meant) || !self.is_reported_on(node);
+        let is_stale = node.returned_taint().is_some_and(is_meant) || !self.is_reported_on(node, site);
         !node.is_bootstrapped() || (!node.paused && is_stale)
     }
 
-    fn is_reported_on(&self, node: &Node) -> bool {
-        match &self.site {
+    fn is_reported_on(&self, node: &Node, site: Option<&SiteReport>) -> bool {
+        match site {
             Some(site) if self.has_reported => node.is_on_generation(site.generation),
-            site => node.reports(site.as_ref()),
+            site => node.reports(site),
         }
     }
 
@@ -51,7 +52,9 @@ impl Ready {
     async fn read_back(&self, reader: &Reader, own: &Node) -> Result<(), Reason> {
         // After a repair that left the condition standing, nothing new is claimed. Otherwise each node that
         // joins under a rule would cost a list of all.
-        let is_new_claim = !(reader.context.has_held && own.is_bootstrapped() && self.is_reported_on(own));
+        let is_new_claim = !(reader.context.has_held
+            && own.is_bootstrapped()
+            && self.is_reported_on(own, self.site.as_ref()));
         if is_new_claim {
             reader.relist_for_goal();
         }
@@ -72,13 +75,13 @@ impl Ready {
 }
 
 impl Step for Ready {
-    /// Our Node, and all nodes that are paused.
-    type Observed = (Rc<Node>, Vec<Rc<Node>>);
+    /// Our Node, the report that goes with the condition, and all nodes that are paused.
+    type Observed = (Rc<Node>, Option<SiteReport>, Vec<Rc<Node>>);
     const ROLE: Role = Role::Goal;
 
     async fn observe(&mut self, reader: &Reader) -> Result<Self::Observed, Reason> {
         let own = reader.own_node().await?;
-        let needs_reads = if self.needs_condition(&own) {
+        let needs_reads = if self.needs_condition(&own, self.site.as_ref()) {
             !own.paused
         } else {
             matches!(reader.context.trigger, Trigger::Start | Trigger::Retry)
@@ -91,13 +94,15 @@ impl Step for Ready {
                 self.read_back(reader, &read).await?;
             }
         }
-        Ok((reader.own_node().await?, reader.nodes_where(|node| node.paused).await?))
+        let own = reader.own_node().await?;
+        let site = site_report::allowed(reader, &own, self.site.as_ref()).await?;
+        Ok((own, site, reader.nodes_where(|node| node.paused).await?))
     }
 
-    fn assess(&mut self, (node, paused): Self::Observed, _: &Context) -> Assessment {
-        if self.needs_condition(&node) {
+    fn assess(&mut self, (node, site, paused): Self::Observed, _: &Context) -> Assessment {
+        if self.needs_condition(&node, site.as_ref()) {
             let condition = node.verified(self.untaint.covers(&node.name));
-            return Assessment::changing([Change::condition(&node, condition, self.site.clone())]);
+            return Assessment::changing([Change::condition(&node, condition, site)]);
         }
         self.has_reported |= !node.paused;
         Assessment::holds(match text::non_empty(text::some_of(paused.iter().map(|node| &node.name), ", ")) {

@@ -121,3 +121,54 @@ fn a_recreated_node_has_its_waits_judged_again_and_an_outage_does_not() {
     });
     assert_eq!(verdict["message"], "wait.pod: pod/default/done does not exist yet");
 }
+
+#[test]
+fn a_cluster_that_is_restored_to_before_its_site_gets_no_report_until_it_has_one_again() {
+    let lab = Lab::start(&V1_34);
+    lab.add_node("cp-1 marked");
+    let restored = lab.restored_copy();
+    let refuses = Arc::new(AtomicBool::new(false));
+    let is_refusing = refuses.clone();
+    let proxy = Proxy::start(&lab, move |seen| {
+        let is_refused = is_refusing.load(SeqCst) && seen.is_write() && seen.path.contains("/secrets");
+        if is_refused { Fault::Status(500) } else { Fault::None }
+    });
+    let _agent = site(&lab, APPLIES).using(&proxy.kubeconfig).serve();
+
+    refuses.store(true, SeqCst);
+    proxy.switch_to(&restored);
+    drop(lab);
+    until("a verdict on the site", || restored.verdict("cp-1")["message"].to_string().contains("site: "));
+    assert!(restored.node("cp-1")["metadata"]["annotations"]["nodestrap/site"].is_null());
+
+    refuses.store(false, SeqCst);
+    until("the verdict", || restored.verdict("cp-1")["status"] == "True");
+    assert!(has_manifests(&restored));
+    assert!(restored.node("cp-1")["metadata"]["annotations"]["nodestrap/site"].is_string());
+}
+
+#[test]
+fn a_report_that_the_watch_has_not_shown_keeps_a_machine_from_making_a_new_site() {
+    let lab = Lab::borrow();
+    lab.add_node("cp-1 marked");
+    lab.add_node("cp-2 marked");
+    let latch = Latch::default();
+    let held = latch.clone();
+    let proxy = Proxy::start(&lab, move |seen| match seen.method.as_str() {
+        "POST" if seen.body.contains("nodestrap/generation") => Fault::HoldReply(held.clone()),
+        "GET" if seen.is_watch() && seen.path.contains("/nodes") => Fault::Hang,
+        _ => Fault::None,
+    });
+    let host = site(&lab, APPLIES).using(&proxy.kubeconfig);
+    let _agent = host.start("run");
+    latch.await_reached();
+    let report = json!({ "generation": 3, "origin": "node cp-2", "outdated": [] }).to_string();
+    lab.patch(
+        &format!("{NODES}/cp-2"),
+        json!({ "metadata": { "annotations": { "nodestrap/site": report } } }),
+    );
+    latch.open();
+
+    host.await_code("site", "generation-unreadable");
+    assert!(!lab.exists("/api/v1/namespaces/kube-system/secrets/nodestrap.site") && !has_manifests(&lab));
+}

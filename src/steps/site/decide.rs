@@ -155,6 +155,7 @@ impl SiteKeeper {
             origin: Origin::new(&format!("node {node_name}")),
             is_active_ready: observed.reporting_nodes.iter().any(|node| node.is_ready_on(number)),
             resets_version: false,
+            needs_no_reports: head.active().is_none() && observed.reporting_nodes.is_empty(),
             note: self.machine_note(observed, false),
             migration,
         };
