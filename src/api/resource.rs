@@ -134,6 +134,11 @@ pub trait Item: PartialEq + Sized + 'static {
     /// One version of an object gives the same item from a list, a read and a watch, on any server.
     const IS_CANONICAL: bool = false;
 
+    /// For two items of one version of an object.
+    fn has_same_content(&self, other: &Self) -> bool {
+        self == other
+    }
+
     /// Whether the metadata is all that it needs of this type.
     fn is_metadata(_: &ApiResource) -> bool {
         false

@@ -183,6 +183,7 @@ impl<T: Item> ReflectorState<T> {
             self.just_read.replace(Some((address.namespace, address.name)));
         } else if self.store.get(namespace, name).is_some() {
             // A 404 has no revision, and a proxy may have made it up. A list has one.
+            self.store.set_may_be_gone(&(namespace.into(), name.into()), true);
             self.relist().await?;
             if self.store.get(namespace, name).is_some_and(|(_, version)| Some(version) == before) {
                 return Err(Error::UnexpectedResponse { action: format!("read {address}") });

@@ -27,6 +27,8 @@ struct CachedItem<T> {
     arrived: u64,
     /// The tick of the last list that had it.
     listed: u64,
+    /// A direct read has not found it, and no list has confirmed that yet.
+    may_be_gone: bool,
 }
 
 /// What the store knew when a request was sent. An honest answer is at least as new.
@@ -177,12 +179,30 @@ impl<T: Item> Store<T> {
                 let name = &read.meta.name;
                 return Err(Error::Replaced(format!("{name} is not as it was at its revision {theirs}")));
             }
-            if theirs <= ours.max(self.complete_to.get()) {
+            // A restored cluster can give the object the same version again, with other content.
+            let is_rewritten = is_ours && entry.is_some_and(|entry| !entry.item.has_same_content(&read.item));
+            if theirs <= ours.max(self.complete_to.get()) && !is_rewritten {
+                drop(entries);
+                self.set_may_be_gone(&key, false);
                 return Ok(());
             }
         }
         self.put(key, read);
         Ok(())
+    }
+
+    /// It lasts until the next read or list that has the item.
+    pub fn set_may_be_gone(&self, key: &Key, may_be_gone: bool) {
+        if let Some(entry) = self.entries.borrow_mut().get_mut(key) {
+            entry.may_be_gone = may_be_gone;
+        }
+    }
+
+    pub fn may_be_gone(&self, namespace: &str, name: &str) -> bool {
+        self.entries
+            .borrow()
+            .get(&(namespace.to_owned(), name.to_owned()))
+            .is_none_or(|entry| entry.may_be_gone)
     }
 
     /// Takes an item of the list that was sent at `mark`. Only one list may be under way.
@@ -260,7 +280,10 @@ impl<T: Item> Store<T> {
         }
         let arrived = self.next_tick();
         let version = meta.resource_version;
-        entries.insert(key, CachedItem { item: Rc::new(item), uid: meta.uid, version, arrived, listed });
+        entries.insert(
+            key,
+            CachedItem { item: Rc::new(item), uid: meta.uid, version, arrived, listed, may_be_gone: false },
+        );
     }
 
     fn remove(&self, key: &Key) {

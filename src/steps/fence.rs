@@ -70,7 +70,10 @@ impl<S: Step> Step for Fenced<S> {
         }
         reread_pages(reader, &secrets, &assessment).await?;
         let generation = self.generation.clone();
-        let is_still_active: Rc<dyn Fn() -> bool> = Rc::new(move || is_active(&generation, secrets.store()));
+        let is_still_active: Rc<dyn Fn() -> bool> = Rc::new(move || {
+            is_active(&generation, secrets.store())
+                && !secrets.store().may_be_gone(&head.namespace, &head.name)
+        });
         assessment.changes.iter_mut().for_each(|change| change.require(is_still_active.clone()));
         Ok(assessment)
     }

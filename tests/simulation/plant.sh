@@ -52,6 +52,7 @@ plant any-agent-prunes staged::a_machine_that_is_replaced site/rules.rs 's/last_
 plant lower-revision-wins staged::a_lower_revision site/rules.rs 's/revision > head.revisions/revision != head.revisions/'
 plant head-not-reread staged::an_agent_with_a_frozen_watch steps/fence.rs '/secrets.reread(&head)/d'
 plant page-not-reread staged::no_object_is_written steps/fence.rs '/^        reread_pages(/d'
+plant missed-head-ignored staged::no_object_is_written_once cache/reflector.rs '/set_may_be_gone/d'
 plant created-before-noted staged::prune_leaves steps/apply/mod.rs 's/if draft.iter().all(is_noted)/if true/; s/Write(change) = &mut decision {/Write(change) = \&mut decision \&\& false {/'
 plant orphans-forgotten staged::a_machine_that_is_replaced steps/apply/draft.rs 's/^        for (key, entry) in entries {$/entries.retain(|key, _| self.bundle.objects.contains_key(key)); &/'
 plant patch-of-old-version the_agents_keep steps/patch/mod.rs 's/shared.fenced(/StepSpec::new(/'

@@ -229,3 +229,11 @@ fn an_unwanted_object_that_a_finalizer_holds_keeps_an_agent_from_turning_ready()
     ];
     play(Scenario { agents: 1, has_patches: true, ..site() }, &actions);
 }
+
+#[test]
+fn no_object_is_written_once_a_read_has_missed_the_head() {
+    for pause in (100..200).step_by(3) {
+        let scenario = Scenario { agents: 1, has_patches: true, settle_ms: 2000, ..site() };
+        play(scenario, &[(pause, Wipe { silently: false })]);
+    }
+}

@@ -14,6 +14,15 @@ pub struct Object(pub Value);
 impl Item for Object {
     type Wire = Value;
 
+    /// The items of a list come without their type.
+    fn has_same_content(&self, other: &Self) -> bool {
+        let is_within = |one: &Self, other: &Self| {
+            let mut fields = one.0.as_object().into_iter().flatten();
+            fields.all(|(key, value)| key == "apiVersion" || key == "kind" || other.0.get(key) == Some(value))
+        };
+        is_within(self, other) && is_within(other, self)
+    }
+
     fn unpack(wire: Value) -> Option<Decoded<Self>> {
         let meta = Meta::deserialize(wire.get("metadata")?).ok()?;
         let kind = wire.get("kind").and_then(Value::as_str).map(str::to_owned);

@@ -73,6 +73,10 @@ pub struct Whole(pub Rc<Outline>);
 impl Item for Whole {
     type Wire = Box<RawValue>;
 
+    fn has_same_content(&self, other: &Self) -> bool {
+        self == other || self.0.open().has_same_content(&other.0.open())
+    }
+
     fn unpack(wire: Self::Wire) -> Option<Decoded<Self>> {
         let Decoded { kind, meta, .. } = Object::unpack(serde_json::from_str(wire.get()).ok()?)?;
         Some(Decoded { kind, meta, item: Self(Outline(wire.get().into()).into()) })

@@ -82,3 +82,21 @@ fn a_reader_wakes_only_for_a_real_change_to_its_own_items() {
         assert_eq!((interest.outdated_by().is_some(), store.wakeup.count() > 0), (wakes, wakes), "{words}");
     }
 }
+
+#[test]
+fn other_content_at_a_known_version_replaces_the_item_and_a_missing_type_does_not() {
+    let object = |fields: serde_json::Value| {
+        let mut object =
+            serde_json::json!({ "metadata": { "name": "a", "uid": "u", "resourceVersion": "5" } });
+        json_patch::merge(&mut object, &fields);
+        crate::api::wire::object::Object::unpack(object).unwrap()
+    };
+    let store = Store::new(&Rc::default());
+    store.accept(object(serde_json::json!({ "kind": "ConfigMap", "data": "old" })), store.mark()).unwrap();
+    let interest = store.subscribe(|_| true);
+    store.accept(object(serde_json::json!({ "data": "old" })), store.mark()).unwrap();
+    assert!(interest.outdated_by().is_none());
+    store.accept(object(serde_json::json!({ "data": "restored" })), store.mark()).unwrap();
+    assert!(interest.outdated_by().is_some());
+    assert_eq!(store.get("", "a").unwrap().0.text("/data"), "restored");
+}
