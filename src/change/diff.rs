@@ -2,7 +2,7 @@
 
 use std::collections::BTreeSet;
 
-use serde_json::Value;
+use serde_json::{Map, Value};
 
 use super::fields::LAST_APPLIED;
 use crate::api::wire::object::Object;
@@ -55,28 +55,39 @@ fn changed_text(before: &str, after: &str) -> String {
 
 /// Leaves out what the server and the appliers keep for themselves.
 pub fn between(before: &Object, after: &Object) -> Vec<Difference> {
-    let [before, after] = [before, after].map(|object| {
-        let mut object = object.0.clone();
-        if let Some(fields) = object.as_object_mut() {
-            // The items of a list come without their type.
-            fields.retain(|key, _| !["apiVersion", "kind", "status"].contains(&key.as_str()));
-        }
-        if let Some(metadata) = object.get_mut("metadata").and_then(Value::as_object_mut) {
-            metadata
-                .retain(|key, _| !["managedFields", "resourceVersion", "generation"].contains(&key.as_str()));
-            let annotations = metadata.entry("annotations").or_insert_with(|| serde_json::json!({}));
-            if let Some(annotations) = annotations.as_object_mut() {
-                annotations.retain(|key, _| {
-                    ![APPLIED_ANNOTATION, LAST_APPLIED, TEMPLATE_GENERATION].contains(&key.as_str())
-                        && !key.starts_with(RESTART)
-                });
-            }
-        }
-        object
-    });
+    let keys = [before, after]
+        .into_iter()
+        .filter_map(|object| object.0.as_object())
+        .flat_map(|fields| fields.keys());
+    // The items of a list come without their type.
+    let keys = keys.filter(|key| !["apiVersion", "kind", "status"].contains(&key.as_str()));
     let mut found = Vec::new();
-    compare(Some(&before), Some(&after), &FieldPath::default(), &mut found);
+    for key in BTreeSet::from_iter(keys) {
+        let path = FieldPath::default().child(Part::Key(key.clone()));
+        let [old, new] = [before, after].map(|object| object.0.get(key));
+        if key == "metadata" {
+            let [old, new] = [old, new].map(|metadata| metadata.map(without_bookkeeping));
+            compare(old.as_ref(), new.as_ref(), &path, &mut found);
+        } else {
+            compare(old, new, &path, &mut found);
+        }
+    }
     found
+}
+
+fn without_bookkeeping(metadata: &Value) -> Value {
+    let fields = metadata.as_object().into_iter().flatten();
+    let fields =
+        fields.filter(|(key, _)| !["managedFields", "resourceVersion", "generation"].contains(&key.as_str()));
+    let mut metadata = Map::from_iter(fields.map(|(key, value)| (key.clone(), value.clone())));
+    let annotations = metadata.entry("annotations").or_insert_with(|| Map::new().into());
+    if let Some(annotations) = annotations.as_object_mut() {
+        annotations.retain(|key, _| {
+            ![APPLIED_ANNOTATION, LAST_APPLIED, TEMPLATE_GENERATION].contains(&key.as_str())
+                && !key.starts_with(RESTART)
+        });
+    }
+    metadata.into()
 }
 
 pub fn name_of(item: &Value) -> Option<&str> {

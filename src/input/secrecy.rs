@@ -82,6 +82,13 @@ fn words_of(text: &str) -> impl Iterator<Item = &str> {
     text.split(|c: char| !c.is_alphanumeric())
 }
 
+/// `collect` would first put them all into one list. For a chart's templates that takes 20 MiB.
+fn distinct<'a>(words: impl Iterator<Item = &'a str>) -> BTreeSet<&'a str> {
+    let mut set = BTreeSet::new();
+    set.extend(words.filter(|word| !word.is_empty()));
+    set
+}
+
 /// Keeps only the public words that an object has, so that no template is stored with it.
 #[derive(Default)]
 pub struct WordPicker {
@@ -95,9 +102,12 @@ impl WordPicker {
         let PublicWords::Among(texts) = public else { return PublicWords::All };
         if !Arc::ptr_eq(texts, &self.texts) {
             self.texts = texts.clone();
-            self.words = texts.iter().flat_map(|text| words_of(text)).map(str::to_owned).collect();
+            self.words = distinct(texts.iter().flat_map(|text| words_of(text)))
+                .into_iter()
+                .map(str::to_owned)
+                .collect();
         }
-        let picked = BTreeSet::from_iter(words_of(object).filter(|word| self.words.contains(*word)));
+        let picked = distinct(words_of(object).filter(|word| self.words.contains(*word)));
         PublicWords::Among([text::join(picked, " ").into()].into())
     }
 }
