@@ -17,7 +17,7 @@ use crate::input::{Budget, InputError, Place, file, text, yaml};
 const PARSED: [&str; 5] =
     ["Chart.yaml", "Chart.lock", "values.yaml", "requirements.yaml", "requirements.lock"];
 
-const MAX_SUBCHART_DEPTH: usize = 4;
+pub(super) const MAX_SUBCHART_DEPTH: usize = 4;
 
 /// As much of a chart as Helm stores with a release. That leaves out the files of its subcharts.
 #[derive(Clone)]
@@ -46,13 +46,7 @@ impl Chart {
 
     fn of_files(files: Files, path: &Path) -> Result<Self, InputError> {
         let place = Place::file(path);
-        let parse = |name: &str| {
-            let content = files.contents.get(name).map_or(&[][..], Vec::as_slice);
-            let source = file::decode(content).map_err(|error| file::fault(&path.join(name), &error))?;
-            let place = Place::file(&path.join(name));
-            let documents = yaml::published(&source, &place, &Budget::default())?;
-            values::merge(documents.into_iter().map(|(line, document)| (place.line(line), document)))
-        };
+        let parse = |name: &str| parse_file(&files.contents, path, name);
         if !files.contents.contains_key("Chart.yaml") {
             return Err(place.error("it has no Chart.yaml"));
         }
@@ -86,6 +80,19 @@ impl Chart {
             files.filter(|(name, _)| name.contains("templates/") || name.ends_with("values.schema.json"));
         files.filter_map(|(_, content)| Some(String::from_utf8(content).ok()?.into())).collect()
     }
+}
+
+/// One of a chart's own YAML files. One that is missing is an empty map. `path` is the chart's, for errors.
+pub(super) fn parse_file(
+    contents: &BTreeMap<String, Vec<u8>>,
+    path: &Path,
+    name: &str,
+) -> Result<Value, InputError> {
+    let content = contents.get(name).map_or(&[][..], Vec::as_slice);
+    let source = file::decode(content).map_err(|error| file::fault(&path.join(name), &error))?;
+    let place = Place::file(&path.join(name));
+    let documents = yaml::published(&source, &place, &Budget::default())?;
+    values::merge(documents.into_iter().map(|(line, document)| (place.line(line), document)))
 }
 
 /// What cannot be looked into counts as having one.
@@ -161,6 +168,22 @@ impl Outline {
         format!("{}-{}", self.field("name"), self.field("version"))
     }
 
+    /// Whether this is a later version of the same chart.
+    pub fn is_newer_than(&self, other: &Self) -> bool {
+        let versions = self.version().zip(other.version());
+        self.field("name") == other.field("name")
+            && versions.is_some_and(|(own, others)| own.cmp_precedence(&others).is_gt())
+    }
+
+    /// Helm also takes `v1.2.3`, `1.2` and `2027.01.0`.
+    fn version(&self) -> Option<semver::Version> {
+        let written = self.field("version");
+        let written = written.trim_start_matches('v');
+        let (numbers, suffix) = written.split_at(written.find(['-', '+']).unwrap_or(written.len()));
+        let numbers = numbers.split('.').chain(["0", "0"]).take(3).map(|number| number.parse::<u64>().ok());
+        (text::join(numbers.collect::<Option<Vec<_>>>()?, ".") + suffix).parse().ok()
+    }
+
     /// Helm drops the subcharts that are switched off, renames those with an alias, and adds their defaults.
     pub fn is_stored_as(&self, stored: &Self) -> bool {
         let is_ours = |theirs: &Value| {
@@ -178,5 +201,32 @@ impl Outline {
             && self.lock == stored.lock
             && stored.dependencies().iter().all(is_ours)
             && has_defaults
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+
+    #[test]
+    fn only_a_higher_version_of_the_same_chart_is_newer() {
+        let outline = |title: &str| {
+            let (name, version) = title.split_once(' ').unwrap();
+            Outline::new(json!({ "name": name, "version": version }), [].into(), json!({}), &json!({}))
+        };
+        for (theirs, ours, expected) in [
+            ("c 1.10.0", "c 1.9.0", true),
+            ("c v1.2.1", "c 1.2", true),
+            ("c 2027.02.0", "c 2027.01.9", true),
+            ("c 1.2.0", "c 1.2.0-rc.1", true),
+            ("c 1.2.0-rc.10", "c 1.2.0-rc.9", true),
+            ("c 1.2.0+b", "c 1.2.0+a", false),
+            ("c 1.2.0", "c 1.3.0", false),
+            ("other 2.0.0", "c 1.0.0", false),
+        ] {
+            assert_eq!(outline(theirs).is_newer_than(&outline(ours)), expected, "{theirs} and {ours}");
+        }
     }
 }

@@ -2,6 +2,7 @@
 
 mod chart;
 mod command;
+mod definitions;
 mod failure;
 mod folder;
 mod history;
