@@ -40,5 +40,5 @@ mod template;
 mod thread;
 
 fn main() -> std::process::ExitCode {
-    program::launch().unwrap_or_else(cli::main)
+    program::launch().or_else(helm::relay).unwrap_or_else(cli::main)
 }

@@ -6,6 +6,7 @@ mod definitions;
 mod failure;
 mod folder;
 mod history;
+mod post_renderer;
 mod stored;
 pub mod values;
 
@@ -13,4 +14,5 @@ pub use chart::Chart;
 pub use command::{REVISIONS_KEPT, Release};
 pub use failure::Failure;
 pub use history::{History, Revision, Status};
+pub use post_renderer::relay;
 pub use stored::{Details, Hook};
