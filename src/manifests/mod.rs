@@ -1,5 +1,6 @@
 //! What apply, patch and helm steps hold, and what the inventory knows of each object.
 
+mod amendments;
 mod bundle;
 mod content;
 mod duplicates;
@@ -14,6 +15,7 @@ pub mod patch_fields;
 mod reader;
 mod recipe;
 mod release;
+pub mod rendering;
 mod secret;
 mod source;
 pub mod strategic;

@@ -6,9 +6,12 @@ use super::key::Key;
 use super::{duplicates, secret};
 use crate::api::schema::Type;
 use crate::api::wire::object::merge;
+use crate::change::diff::RESTART;
 use crate::change::fields::LAST_APPLIED;
 use crate::input::{InputError, Place, PublicWords, text};
 
+/// Helm 4 puts it on what it hands to a post-renderer, and takes it off again.
+const FILE_ANNOTATION: &str = "postrenderer.helm.sh/postrender-filename";
 /// In all the steps of a configuration.
 pub const OBJECT_LIMIT: usize = 50_000;
 const SIZE_LIMIT_MIB: usize = 3;
@@ -41,10 +44,45 @@ impl Manifest {
 
     /// `namespace` is for one that names none.
     pub fn new(place: &Place, body: Value, namespace: &str) -> Result<Self, InputError> {
-        Self::parse(place, body, namespace).map_err(|cause| place.error(cause))
+        let mut manifest = Self::identify(place, body, namespace).map_err(|cause| place.error(cause))?;
+        manifest.check().map_err(|cause| place.error(cause))?;
+        Ok(manifest)
     }
 
-    fn parse(place: &Place, mut body: Value, namespace: &str) -> Result<Self, String> {
+    /// Helm takes objects that we would refuse in a manifest. Such a one stays as it is.
+    pub(super) fn of_chart(place: &Place, body: Value, namespace: &str) -> Result<Self, String> {
+        let mut manifest = Self::identify(place, body, namespace)?;
+        manifest.unify_key();
+        // A check that fails may have taken a part out. A definition is too large to copy, and has no such part.
+        let unchecked = (!manifest.key().is_definition()).then(|| manifest.clone());
+        Ok(manifest.check().err().and(unchecked).unwrap_or(manifest))
+    }
+
+    /// Gives an object without namespaces the same key in every release.
+    pub(super) fn unify_key(&mut self) {
+        if self.key().is_global() {
+            self.namespace = "default".into();
+        }
+    }
+
+    pub fn annotation(&self, key: &str) -> Option<&str> {
+        self.body.pointer("/metadata/annotations")?.get(key)?.as_str()
+    }
+
+    /// For a chart's object. A restart's annotation is removed once the restart is done.
+    pub fn remove_passing_annotations(&mut self) {
+        if let Some(annotations) =
+            self.body.pointer_mut("/metadata/annotations").and_then(Value::as_object_mut)
+        {
+            annotations.retain(|key, _| key != FILE_ANNOTATION && !key.starts_with(RESTART));
+        }
+    }
+
+    pub fn is_hook(&self) -> bool {
+        self.annotation("helm.sh/hook").is_some()
+    }
+
+    fn identify(place: &Place, body: Value, namespace: &str) -> Result<Self, String> {
         let field = |pointer: &str| body.pointer(pointer).and_then(Value::as_str).and_then(text::non_empty);
         let required = |pointer: &str| {
             let name = pointer.trim_start_matches('/').replace('/', ".");
@@ -74,21 +112,7 @@ impl Manifest {
                 ));
             }
         }
-        if let Some(fields) = body.as_object_mut() {
-            fields.remove("status");
-            if api_version == "v1" && kind == "Secret" {
-                secret::check(fields, [&name, &namespace])?;
-                secret::encode_string_data(fields, false)?;
-            }
-        }
-        if let Some(metadata) = body.get_mut("metadata").and_then(Value::as_object_mut) {
-            metadata.retain(|key, _| !SERVER_FIELDS.contains(&key.as_str()));
-            let annotations = metadata.get_mut("annotations").and_then(Value::as_object_mut);
-            annotations.map(|annotations| annotations.remove(LAST_APPLIED));
-        }
-        check_size(&body)?;
-        body.sort_all_objects();
-        let mut manifest = Self {
+        Ok(Self {
             place: place.clone(),
             api_version,
             kind,
@@ -97,9 +121,25 @@ impl Manifest {
             body,
             public_words: PublicWords::All,
             restarts: Vec::new(),
-        };
-        manifest.remove_duplicates()?;
-        Ok(manifest)
+        })
+    }
+
+    fn check(&mut self) -> Result<(), String> {
+        if let Some(fields) = self.body.as_object_mut() {
+            fields.remove("status");
+            if self.api_version == "v1" && self.kind == "Secret" {
+                secret::check(fields, [&self.name, &self.namespace])?;
+                secret::encode_string_data(fields, false)?;
+            }
+        }
+        if let Some(metadata) = self.body.get_mut("metadata").and_then(Value::as_object_mut) {
+            metadata.retain(|key, _| !SERVER_FIELDS.contains(&key.as_str()));
+            let annotations = metadata.get_mut("annotations").and_then(Value::as_object_mut);
+            annotations.map(|annotations| annotations.remove(LAST_APPLIED));
+        }
+        check_size(&self.body)?;
+        self.body.sort_all_objects();
+        self.remove_duplicates()
     }
 
     pub fn schema(&self) -> Option<Type> {

@@ -96,6 +96,16 @@ impl Tolerations {
         }
     }
 
+    /// Returns whether the object is the DaemonSet.
+    pub(super) fn amend_object(&self, object: &mut Manifest) -> bool {
+        let is_daemonset = self.is_daemonset(object);
+        if let Some(spec) = object.body.pointer_mut(POD_SPEC).filter(|_| is_daemonset) {
+            let host_network = spec.get("hostNetwork").is_some_and(|value| value == true);
+            self.amend_pod_spec(spec, host_network);
+        }
+        is_daemonset
+    }
+
     fn is_daemonset(&self, manifest: &Manifest) -> bool {
         let resource = &self.daemonset.resource;
         manifest.api_version == resource.api_version
