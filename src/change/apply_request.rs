@@ -3,7 +3,7 @@
 use kube::core::params::{Patch, PatchParams, PostParams};
 use serde_json::{Value, json};
 
-use super::fields::MANAGER;
+use super::fields::{MANAGER, Manager};
 use super::summary::Summary;
 use crate::api::request::Request;
 use crate::api::resource::ObjectRef;
@@ -62,6 +62,7 @@ pub struct ApplyRequest {
     body: Box<str>,
     /// Without one it only creates.
     pub preconditions: Option<Preconditions>,
+    pub manager: Manager,
     pub force: bool,
     /// The `managedFields` to store first.
     pub takeover: Option<Value>,
@@ -80,6 +81,7 @@ impl ApplyRequest {
         Self {
             body: body.to_string().into(),
             preconditions,
+            manager: Manager::Nodestrap,
             force: false,
             takeover: None,
             purpose,
@@ -130,7 +132,14 @@ impl ApplyRequest {
     }
 
     fn request(&self, object: &ObjectRef, body: Value, dry_run: bool) -> Request {
-        let params = PatchParams { dry_run, force: self.force, ..PatchParams::apply(MANAGER) };
+        let manager = self.manager.name();
+        if self.manager == Manager::HelmClientSide && self.preconditions.is_none() {
+            let params = PostParams { dry_run, field_manager: Some(manager.into()) };
+            return self.protect(object.create(format!("create {object}"), &params, &self.body()), object);
+        }
+        // Helm's applies would otherwise conflict with its own updates.
+        let force = self.force || self.manager.is_helm();
+        let params = PatchParams { dry_run, force, ..PatchParams::apply(manager) };
         self.protect(object.patch("apply", &params, &Patch::Apply(body)), object)
     }
 

@@ -13,6 +13,32 @@ pub const MANAGER: &str = "nodestrap";
 pub const LAST_APPLIED: &str = "kubectl.kubernetes.io/last-applied-configuration";
 pub(super) const MANAGED_FIELDS: &str = "/metadata/managedFields";
 
+/// The field manager under whose name an object is applied.
+#[derive(Clone, Copy, Default, PartialEq)]
+pub enum Manager {
+    #[default]
+    Nodestrap,
+    /// A chart's objects stay Helm's, so that neither our nor a person's next upgrade conflicts with us.
+    Helm,
+    /// The same, where Helm applies client-side. It then creates with a POST, which lets unknown fields pass.
+    HelmClientSide,
+}
+
+impl Manager {
+    pub fn name(self) -> &'static str {
+        if self.is_helm() { "helm" } else { MANAGER }
+    }
+
+    pub fn is_helm(self) -> bool {
+        self != Self::Nodestrap
+    }
+
+    /// Helm has an entry for its updates, and one for its applies.
+    pub(super) fn has(self, entry: &Value) -> bool {
+        if self.is_helm() { text(entry, "manager") == self.name() } else { is_our_apply(entry) }
+    }
+}
+
 /// A field that an apply takes from another manager.
 #[derive(Clone)]
 pub struct Taken {
@@ -27,6 +53,33 @@ impl Taken {
     pub fn is_ours(&self) -> bool {
         self.manager.split('@').next() == Some(MANAGER)
     }
+
+    pub fn is_helms(&self) -> bool {
+        self.manager == Manager::Helm.name()
+    }
+}
+
+/// Whether anyone but Helm and our agents has set more than the object's status.
+pub fn has_other_writers(object: &Object) -> bool {
+    let is_known = |entry: &Value| {
+        Manager::Helm.has(entry)
+            || text(entry, "manager").split('@').next() == Some(MANAGER)
+            || text(entry, "subresource") == "status"
+    };
+    !object.list(MANAGED_FIELDS).iter().all(is_known)
+}
+
+/// The `managedFields` in which what we have applied is Helm's. It is `None` if we have not applied the object.
+pub fn handed_to_helm(object: &Object) -> Option<Value> {
+    let mut handed = our_entry(object)?.clone();
+    let is_joined = |entry: &Value| {
+        is_our_apply(entry) || (Manager::Helm.has(entry) && text(entry, "operation") == "Apply")
+    };
+    let fields = handed.as_object_mut()?;
+    fields.insert("manager".into(), Manager::Helm.name().into());
+    fields.insert("fieldsV1".into(), owned_by(object, is_joined));
+    let others = object.list(MANAGED_FIELDS).iter().filter(|entry| !is_joined(entry)).cloned();
+    Some(others.chain([handed]).collect())
 }
 
 /// Each agent writes under its own name, so that agents that disagree can name each other.
@@ -94,20 +147,18 @@ fn collect(set: &Value, without: &Value, within: Option<&Value>, at: &FieldPath,
 }
 
 /// The fields that pass from other managers to us between two states. Without force they are conflicts.
-pub fn taken(before: &Object, after: &Object) -> Vec<Taken> {
-    our_entry(after).map(|ours| lost_within(before, after, Some(set(ours)))).unwrap_or_default()
+pub fn taken(manager: Manager, before: &Object, after: &Object) -> Vec<Taken> {
+    lost_within(manager, before, after, Some(&owned_by(after, |entry| manager.has(entry))))
 }
 
 /// The fields that other managers lose between two states, as they are changed or removed.
 pub fn lost(before: &Object, after: &Object) -> Vec<Taken> {
-    lost_within(before, after, None)
+    lost_within(Manager::Nodestrap, before, after, None)
 }
 
-fn lost_within(before: &Object, after: &Object, within: Option<&Value>) -> Vec<Taken> {
+fn lost_within(own: Manager, before: &Object, after: &Object, within: Option<&Value>) -> Vec<Taken> {
     let mut taken = Vec::new();
-    for (at, entry) in
-        before.list(MANAGED_FIELDS).iter().enumerate().filter(|(_, entry)| !is_our_apply(entry))
-    {
+    for (at, entry) in before.list(MANAGED_FIELDS).iter().enumerate().filter(|(_, entry)| !own.has(entry)) {
         let is_same = |other: &&Value| {
             ["manager", "operation", "subresource", "apiVersion"]
                 .iter()
@@ -123,10 +174,10 @@ fn lost_within(before: &Object, after: &Object, within: Option<&Value>) -> Vec<T
 }
 
 /// The fields that we own in `after` and did not in `before`.
-pub fn gained(before: &Object, after: &Object) -> Vec<FieldPath> {
-    let [before, after] = [before, after].map(|object| our_entry(object).map_or(&Value::Null, set));
+pub fn gained(manager: Manager, before: &Object, after: &Object) -> Vec<FieldPath> {
+    let [before, after] = [before, after].map(|object| owned_by(object, |entry| manager.has(entry)));
     let mut paths = Vec::new();
-    collect(after, before, None, &FieldPath::default(), &mut paths);
+    collect(&after, &before, None, &FieldPath::default(), &mut paths);
     paths
 }
 

@@ -18,6 +18,9 @@ use crate::scheduling::edit::Edit;
 use crate::scheduling::node::{Node, NodeCondition, SiteReport};
 use crate::scheduling::owned::{self, Owned};
 
+/// The reason of a deletion by `prune`.
+pub const PRUNED: &str = "Pruned";
+
 #[derive(Clone)]
 pub struct Change {
     pub object: ObjectRef,

@@ -2,10 +2,10 @@
 
 use serde_json::{Value, json};
 
-use super::fields;
+use super::fields::{self, MANAGED_FIELDS, Manager};
 use crate::api::resource::{ApiResource, Decoded, Item};
 use crate::api::wire::object::Object;
-use crate::api::wire::outline::APPLIED_ANNOTATION;
+use crate::api::wire::outline::{APPLIED_ANNOTATION, release_of};
 use crate::input::text;
 
 #[derive(Clone, PartialEq)]
@@ -18,6 +18,10 @@ pub struct Summary {
     /// A digest of the uid, the mark and our entry in `managedFields`, if we have one. Whoever changes
     /// or removes one of our fields takes it out of that entry.
     pub stamp: Option<String>,
+    /// The same for Helm's entries.
+    helm_stamp: Option<String>,
+    /// The Helm release that its annotations name, as `NAMESPACE/NAME`.
+    pub release: Option<String>,
     pub generation: Option<u64>,
     /// Changes with anything that a manifest can set, and if possible not with the status.
     pub state: String,
@@ -40,8 +44,12 @@ impl Summary {
         let mark = object.annotation(APPLIED_ANNOTATION).unwrap_or_default();
         let generation = metadata("generation").and_then(Value::as_u64);
         let progress = metadata(if generation.is_some() { "generation" } else { "resourceVersion" });
+        let release = release_of(object);
+        let helms =
+            Vec::from_iter(object.list(MANAGED_FIELDS).iter().filter(|entry| Manager::Helm.has(entry)));
         // The items of a list have no kind.
-        let is_job = object.0.pointer("/spec/backoffLimit").is_some() && !mark.is_empty();
+        let is_job =
+            object.0.pointer("/spec/backoffLimit").is_some() && (!mark.is_empty() || release.is_some());
         let has = |end: &&str| object.condition(end, "True").is_some();
         Self {
             namespace: object.text("/metadata/namespace").into(),
@@ -49,12 +57,23 @@ impl Summary {
             uid: uid.into(),
             mark: mark.into(),
             stamp: fields::our_entry(object).map(|entry| digest(json!([uid, mark, entry]))),
+            helm_stamp: (!helms.is_empty()).then(|| digest(json!([uid, helms]))),
+            release,
             generation,
             state: digest(json!([uid, progress, metadata("labels"), metadata("annotations")])),
             is_terminating: object.is_terminating(),
             is_kubectls: fields::has_client_side_entry(object),
             end: ["Complete", "Failed"].into_iter().find(has).filter(|_| is_job).map(str::to_owned),
             is_job,
+        }
+    }
+
+    /// For Helm, the stamp is that of its own entries, and there is no mark.
+    pub fn for_manager(self, manager: Manager) -> Self {
+        if manager.is_helm() {
+            Self { stamp: self.helm_stamp.clone(), mark: String::new(), ..self }
+        } else {
+            self
         }
     }
 }

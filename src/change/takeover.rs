@@ -8,7 +8,7 @@ use std::collections::BTreeMap;
 use serde_json::{Value, json};
 
 use super::field_set::{self, SetPath};
-use super::fields::{self, MANAGED_FIELDS, MANAGER, Taken, is_client_side, is_our_apply, set, text};
+use super::fields::{self, MANAGED_FIELDS, MANAGER, Manager, Taken, is_client_side, is_our_apply, set, text};
 use crate::api::schema::{Field, Type};
 use crate::api::wire::object::Object;
 use crate::config::field::{FieldPath, Part};
@@ -119,7 +119,7 @@ impl Takeover {
                 json!({ "manager": MANAGER, "operation": "Apply", "apiVersion": api_version, "fieldsType": "FieldsV1", "fieldsV1": {} })
             }),
             predecessors: BTreeMap::new(),
-            applied_fields: fields::gained(&Object(Value::Null), live),
+            applied_fields: fields::gained(Manager::Nodestrap, &Object(Value::Null), live),
             dropped: Vec::new(),
             is_first_apply: applied.is_none(),
         };

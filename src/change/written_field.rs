@@ -60,7 +60,8 @@ impl Change {
                 vec![WrittenField::new("patch", "", &Vec::from_iter(keys)).about("patch")]
             }
             Write::Release(operation) => vec![match operation.action {
-                Action::Deploy => WrittenField::new("deployment", "", &[]),
+                Action::Deploy(..) => WrittenField::new("deployment", "", &[]),
+                Action::Uninstall => WrittenField::new("uninstall", "", &[]).about("uninstall"),
                 Action::Recover => {
                     WrittenField::new("recovery", operation.history.next_number().to_string(), &[])
                         .about("recovery")

@@ -179,7 +179,7 @@ Examples:
   nodestrap check
   nodestrap check --config new.toml")]
     Check,
-    /// Print the objects that the apply steps would send, as YAML
+    /// Print the objects that the apply and helm steps would send, as YAML
     #[command(after_help = "\
 Examples:
   nodestrap render
@@ -187,7 +187,7 @@ Examples:
 
 It asks the cluster only if a template uses one of its facts.")]
     Render {
-        /// Only this apply step, or the patch of this patch step
+        /// Only this apply or helm step, or the patch of this patch step
         step: Option<String>,
         /// Print the values of Secrets too
         #[arg(long)]

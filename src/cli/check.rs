@@ -4,7 +4,7 @@ use super::output::{self, Exit};
 use crate::config::Flags;
 use crate::graph::Role;
 use crate::input::{InputError, text};
-use crate::loader::{Sources, Stage};
+use crate::loader::{self, Sources, Stage};
 
 pub async fn run(flags: &Flags) -> Result<Exit, InputError> {
     let (sources, content) = Sources::load(flags.clone()).await?;
@@ -14,7 +14,11 @@ pub async fn run(flags: &Flags) -> Result<Exit, InputError> {
     notes.extend(samples.map(|steps| format!("Rendered with samples of the cluster's facts: {steps}")));
     let doubts = content.recipes().filter_map(|(_, recipe)| recipe.doubt.as_ref());
     notes.extend(doubts.map(|error| format!("Warning: with those samples, {error}")));
-    let graph = Stage::new(&sources, content)?.graph;
+    let Stage { graph, blueprint, .. } = Stage::new(&sources, content)?;
+    if let Some(blueprint) = blueprint {
+        let doubts = loader::check_charts(&sources, &blueprint.files.site, false).await?;
+        notes.extend(doubts.iter().map(|error| format!("Warning: with those samples, {error}")));
+    }
     let files = match sources.config.origins.files.as_slice() {
         [] => "none".into(),
         files => text::join(files, ", "),

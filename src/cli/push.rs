@@ -15,6 +15,7 @@ use crate::graph::State;
 use crate::graph::plan::{PlannedStep, plan};
 use crate::input::{InputError, Place, text};
 use crate::loader::{self, Access, Blueprint, Sources};
+use crate::program::Program;
 use crate::push::{Activated, ClusterSite, PushError, await_agents};
 use crate::site::store::head_address;
 use crate::site::{LoaderRequest, Site};
@@ -43,6 +44,10 @@ async fn load(flags: &Flags) -> Result<Result<(Blueprint, Rc<Cluster>), String>,
     if blueprint.files.site.is_empty() {
         let cause = "it has none of the tables apply, helm, patch, absent, tolerate and wait, so there is nothing to push";
         return Err(Place::named("the configuration").error(cause));
+    }
+    // A machine that only pushes needs no Helm.
+    if Program::find("helm").is_ok() {
+        loader::check_charts(&sources, &blueprint.files.site, true).await?;
     }
     Ok(Ok((blueprint, cluster)))
 }

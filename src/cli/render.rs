@@ -7,7 +7,8 @@ use crate::api::wire::object::merge;
 use crate::config::Flags;
 use crate::input::{InputError, Place, text};
 use crate::loader::{self, Sources};
-use crate::manifests::Key;
+use crate::manifests::{Key, Manifest};
+use crate::site::Site;
 use crate::template;
 
 pub async fn run(flags: &Flags, chosen: Option<&str>, show_secrets: bool) -> Result<Exit, InputError> {
@@ -15,14 +16,13 @@ pub async fn run(flags: &Flags, chosen: Option<&str>, show_secrets: bool) -> Res
     let settings = &sources.config.settings;
     let is_chosen = |step: &str| match chosen {
         Some(chosen) => step == chosen || step.strip_prefix("apply.") == Some(chosen),
-        None => step.starts_with("apply."),
+        None => !step.starts_with("patch."),
     };
-    let known =
-        Vec::from_iter(content.recipes().map(|(step, _)| step).filter(|step| !step.starts_with("helm.")));
+    let known = Vec::from_iter(content.recipes().map(|(step, _)| step));
     if let Some(chosen) = chosen.filter(|_| !known.iter().any(|step| is_chosen(step))) {
         let known = known.join(", ");
         let known = if known.is_empty() { "there are none".into() } else { format!("they are {known}") };
-        let cause = format!("it is no apply or patch step that is enabled; {known}");
+        let cause = format!("it is no apply, helm or patch step that is enabled; {known}");
         return Err(Place::named(chosen).error(cause));
     }
     if content.recipes().any(|(step, recipe)| is_chosen(&step) && !recipe.facts.is_empty()) {
@@ -37,22 +37,30 @@ pub async fn run(flags: &Flags, chosen: Option<&str>, show_secrets: bool) -> Res
 
     let mut documents = Vec::new();
     for (name, manifest) in content.objects().filter(|(name, _)| is_chosen(&format!("apply.{name}"))) {
-        let key = manifest.key();
-        let mut body = manifest.body.clone();
-        if settings.apply.get(name).is_some_and(|table| table.namespace.is_some()) && !key.is_global() {
-            merge(&mut body, &json!({ "metadata": { "namespace": key.namespace } }));
-        }
-        let is_secret = may_be_secret(&key, &body);
-        documents.push((format!("apply.{name}"), &manifest.place, body, is_secret));
+        let has_namespace = settings.apply.get(name).is_some_and(|table| table.namespace.is_some());
+        documents.push(Document::of(format!("apply.{name}"), manifest, has_namespace));
     }
     for (name, patch) in &content.patches {
         let step = format!("patch.{name}");
         if is_chosen(&step) && !patch.body.is_null() {
-            documents.push((step, &patch.place, patch.body.clone(), patch.target.resource.is_kind("Secret")));
+            let is_secret = patch.target.resource.is_kind("Secret");
+            documents.push(Document {
+                step,
+                place: patch.place.clone(),
+                body: patch.body.clone(),
+                is_secret,
+            });
+        }
+    }
+    if settings.helm.keys().any(|name| is_chosen(&format!("helm.{name}"))) {
+        let (site, _) = Site::new(&sources.config, content);
+        for name in site.helm.keys().filter(|name| is_chosen(&format!("helm.{name}"))) {
+            let objects = loader::render_chart(&sources, &site, name).await?;
+            documents.extend(objects.iter().map(|object| Document::of(format!("helm.{name}"), object, true)));
         }
     }
     let mut stream = String::new();
-    for (step, place, mut body, is_secret) in documents {
+    for Document { step, place, mut body, is_secret } in documents {
         if is_secret && !show_secrets {
             hide(&mut body);
         }
@@ -60,6 +68,25 @@ pub async fn run(flags: &Flags, chosen: Option<&str>, show_secrets: bool) -> Res
         stream.push_str(&format!("---\n# {}\n{yaml}", text::one_line(&format!("{step}, from {place}"))));
     }
     Ok(output::emit(stream.strip_suffix('\n').unwrap_or(&stream), Exit::Done))
+}
+
+struct Document {
+    step: String,
+    place: Place,
+    body: Value,
+    is_secret: bool,
+}
+
+impl Document {
+    /// With `has_namespace`, the step gives its objects one.
+    fn of(step: String, manifest: &Manifest, has_namespace: bool) -> Self {
+        let key = manifest.key();
+        let mut body = manifest.body.clone();
+        if has_namespace && !key.is_global() {
+            merge(&mut body, &json!({ "metadata": { "namespace": key.namespace } }));
+        }
+        Self { step, place: manifest.place.clone(), is_secret: may_be_secret(&key, &body), body }
+    }
 }
 
 /// Its kind may be misspelt. In the core group, only a ConfigMap has `data` too.

@@ -126,8 +126,14 @@ step_table!(#[derive(Serialize)] Helm, "a table of its own, such as [helm.NAME]"
     values: Vec<PathBuf>,
     /// The values files are Jinja.
     template: bool,
+    /// Fields that keep their live value at an upgrade, and are no drift.
+    ignore: Vec<Ignore>,
+    /// Overwrite other managers' values, adopt objects that are in the way, and put drift back.
+    force: bool,
     /// Install it if it is missing, and then leave it alone.
     once: bool,
+    /// Uninstall the release. It then needs no chart.
+    remove: bool,
     /// Raising it makes these files the next generation, and takes the release back from drift.
     revision: u64,
     /// How long Helm waits for each hook. The default is 5m.

@@ -51,7 +51,7 @@ fn check_tables(settings: &Settings, origins: &Origins) -> Result<(), InputError
         let namespace = helm.namespace();
         let is_bad_namespace = namespace.len() > 63 || namespace.contains('.');
         let faults = [
-            (helm.chart.as_os_str().is_empty(), "needs a chart"),
+            (helm.chart.as_os_str().is_empty() && !helm.remove, "needs a chart"),
             (
                 release.len() > 53 || !is_dns_subdomain(release),
                 "needs a release name of at most 53 lower-case letters, digits, '-' and '.'; set release",

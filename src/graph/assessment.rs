@@ -91,6 +91,17 @@ impl Assessment {
         self
     }
 
+    /// With a reason, all its changes wait until that has ended.
+    pub fn delayed_by(mut self, reason: Option<Reason>) -> Self {
+        match reason.filter(|_| !self.changes.is_empty()) {
+            Some(reason) => {
+                let changes = std::mem::take(&mut self.changes);
+                self.with_delay(reason, changes)
+            }
+            None => self,
+        }
+    }
+
     pub fn recheck_by(&mut self, at: Option<Instant>) {
         self.recheck_at = self.recheck_at.into_iter().chain(at).min();
     }
@@ -133,6 +144,19 @@ impl Assessment {
 
     pub fn is_unmet(&self) -> bool {
         matches!(self.state, AssessedState::Unmet(_))
+    }
+
+    /// Adds another assessment, apart from what that says holds.
+    pub fn absorb_all(&mut self, other: Self) {
+        self.changes.extend(other.changes);
+        self.deferred.extend(other.deferred);
+        self.notes.extend(other.notes);
+        self.withheld.extend(other.withheld);
+        self.recheck_by(other.recheck_at);
+        other.delay.into_iter().for_each(|reason| self.defer(reason, None));
+        if let AssessedState::Unmet(reason) = other.state {
+            self.fail(reason);
+        }
     }
 
     /// Takes over the parts of a reason that count even if a graver one is shown.

@@ -31,6 +31,8 @@ pub struct Context {
     pub has_held: bool,
     /// This is the assessment that [`Assessment::recheck_before_ready`] asked for.
     pub is_before_ready: bool,
+    /// A person will read the changes, so details that take time to find are worth finding.
+    pub shows_changes: bool,
     /// Diffs may show the values of Secrets.
     pub shows_secrets: bool,
     /// A watch that is forbidden fails the read. Otherwise the store is polled.
@@ -50,6 +52,7 @@ impl Context {
             wall_time: clock::wall(),
             has_held: false,
             is_before_ready: false,
+            shows_changes: false,
             shows_secrets: false,
             needs_watches: false,
             holdup: None,

@@ -13,8 +13,9 @@ use super::reader::{MAX_CONCURRENT_READS, Reader};
 use super::reason::{Reason, ReasonKind};
 use super::step::Role;
 use crate::cache::Cluster;
-use crate::change::{Change, Write, write};
+use crate::change::{Change, PRUNED, Write, write};
 use crate::input::{Withheld, text};
+use crate::manifests::Key;
 use crate::site::LoaderRequest;
 
 #[derive(Default)]
@@ -69,7 +70,18 @@ pub async fn plan(
             steps.push(step);
         }
     }
+    drop_overtaken_prunes(&mut steps);
     steps
+}
+
+/// Prune waits for the charts, and spares what one of them has taken over by then.
+fn drop_overtaken_prunes(steps: &mut [PlannedStep]) {
+    let changes = steps.iter().flat_map(|step| &step.changes);
+    let applied = changes.filter(|change| matches!(change.write, Write::Apply { .. }));
+    let applied = BTreeSet::from_iter(applied.map(|change| Key::of(&change.object)));
+    for step in steps {
+        step.changes.retain(|change| change.reason != PRUNED || !applied.contains(&Key::of(&change.object)));
+    }
 }
 
 /// What the step of this name would ask of the loader. Only it and its dependencies are assessed.
@@ -118,7 +130,7 @@ async fn assess(spec: &StepSpec, cluster: &Rc<Cluster>, shows_secrets: bool) -> 
     let mut dependencies = Vec::new();
     loop {
         let trigger = if planned.is_empty() { Trigger::Start } else { Trigger::Written };
-        let context = Context { shows_secrets, ..Context::new(trigger) };
+        let context = Context { shows_changes: true, shows_secrets, ..Context::new(trigger) };
         let reader = Reader::new(cluster.clone(), context, Rc::default());
         let mut assessment = step.evaluate(&reader).await;
         dependencies.extend(reader.take_dependencies());

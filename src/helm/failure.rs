@@ -11,7 +11,7 @@ use crate::program::ProgramError;
 /// Starts the description of a revision whose `helm` did not get to its end.
 const INTERRUPTED: &str = "Interrupted: ";
 const MESSAGE_LIMIT_BYTES: usize = 64 << 10;
-const TOO_LARGE: &str = "the release is larger than the 1 MiB that its Secret holds; list the files that the chart does not need in .helmignore";
+pub const TOO_LARGE: &str = "the release is larger than the 1 MiB that its Secret holds; list the files that the chart does not need in .helmignore";
 /// What Helm says when the API server is away.
 const SIGNS_OF_OUTAGE: [&str; 9] = [
     "cluster unreachable",
@@ -24,6 +24,8 @@ const SIGNS_OF_OUTAGE: [&str; 9] = [
     "etcdserver:",
     "currently unable to handle",
 ];
+/// The step has looked for both before the run. So the cluster has changed since, or it is about a hook.
+const SIGNS_OF_CHANGE: [&str; 2] = ["exists and cannot be imported", "no matches for kind"];
 /// Fixed phrases of Go and Helm that say why a template fails, and are safe to show.
 const TEMPLATE_ERRORS: [&str; 16] = [
     "nil pointer evaluating",
@@ -44,7 +46,7 @@ const TEMPLATE_ERRORS: [&str; 16] = [
     "unexpected",
 ];
 /// Patterns of Helm's messages, each with ours. What a group captures is a name, and never a value.
-const MESSAGE_PATTERNS: [(&str, &str); 17] = [
+const MESSAGE_PATTERNS: [(&str, &str); 18] = [
     (r#"Secret "sh\.helm\.release\.[^"]*" is invalid: data: Too long"#, TOO_LARGE),
     (r"create: failed to create: .*(too large|larger than max)", TOO_LARGE),
     (r#"^chart file "([^"]+)" is larger than the maximum"#, "the chart's file $1 is larger than Helm allows"),
@@ -53,6 +55,7 @@ const MESSAGE_PATTERNS: [(&str, &str); 17] = [
         "$1 \"$2\" in namespace \"$3\" exists and cannot be imported, as it is no part of this release",
     ),
     (r#"no matches for kind "(\w+)" in version "([a-z0-9./-]+)""#, "the server has no $1 in $2"),
+    (r#"([a-z0-9.]+) "([a-z0-9.:-]+)" already exists"#, "$1/$2 exists already"),
     (r"error validating data: .*\b(apiVersion|kind) not set", "an object of the chart has no $1"),
     (
         r"^chart requires kubeVersion: .* Kubernetes (v[\d.]+)",
@@ -98,10 +101,15 @@ impl Failure {
         Self { cause: cause.into(), may_pass: true, withheld: None }
     }
 
+    /// For a cause that no retry mends.
+    pub fn lasting(cause: &str) -> Self {
+        Self { may_pass: false, ..Self::interrupted(cause) }
+    }
+
     pub fn of_run(failure: ProgramError, words: &PublicWords) -> Self {
         match failure {
             ProgramError::Killed(cause) => Self::interrupted(&cause),
-            ProgramError::Stopped(cause) => Self { cause, may_pass: false, withheld: None },
+            ProgramError::Stopped(cause) => Self::lasting(&cause),
             // Warnings come first.
             ProgramError::Complained(said) => {
                 let error =
@@ -142,7 +150,9 @@ impl Failure {
             (.., Refusal::Other(_), Some(sign)) => {
                 (format!("the API server did not answer ({})", sign.trim_matches([':', ' '])), true)
             }
-            (_, Some(cause), Refusal::Other(_), _) => (cause, false),
+            (_, Some(cause), Refusal::Other(_) | Refusal::Stale, _) => {
+                (cause, SIGNS_OF_CHANGE.iter().any(|sign| start.contains(sign)))
+            }
             (.., Refusal::Other(None), _) => ("helm failed with a message that we do not know".into(), false),
             _ => {
                 let object = object(start).map(|object| format!("{object}: ")).unwrap_or_default();
@@ -246,7 +256,7 @@ mod tests {
             (
                 "Error: Unable to continue with install: Secret \"name\" in namespace \"n\" exists and cannot be imported",
                 "Secret \"name\" in namespace \"n\" exists and cannot be imported, as it is no part of this release",
-                false,
+                true,
             ),
             (
                 "Error: failed calling webhook \"w.test\": hunter2",

@@ -13,6 +13,11 @@ use crate::api::wire::object::Object;
 pub const NUMBER_LABEL: &str = "nodestrap/revision";
 pub const CHART_LABEL: &str = "nodestrap/chart";
 pub const COMMAND_LABEL: &str = "nodestrap/command";
+/// A digest of the patches that are part of the revision, or [`NO_PATCHES`].
+pub const PATCHES_LABEL: &str = "nodestrap/patches";
+pub const NO_PATCHES: &str = "none";
+/// The number of a revision whose manifest we have rewritten, just before an upgrade or an uninstall. It may be anyone's.
+pub const REWRITTEN_LABEL: &str = "nodestrap/rewritten";
 
 #[derive(Debug, Clone, Copy, PartialEq)]
 pub enum Status {
@@ -35,6 +40,9 @@ pub struct Revision {
     pub resource_version: String,
     /// The digest of the chart, if an agent made this revision.
     pub our_chart: Option<String>,
+    /// The value of [`PATCHES_LABEL`], if an agent made this revision. 0.1.0 did not write it.
+    pub our_patches: Option<String>,
+    pub is_rewritten: bool,
     /// An agent made it with `helm install`.
     is_our_install: bool,
     /// By the server's clock.
@@ -68,6 +76,8 @@ impl Revision {
             uid: secret.text("/metadata/uid").into(),
             resource_version: secret.text("/metadata/resourceVersion").into(),
             our_chart: our_label(CHART_LABEL).map(str::to_owned),
+            our_patches: our_label(PATCHES_LABEL).map(str::to_owned),
+            is_rewritten: label(REWRITTEN_LABEL).is_some_and(|number| label("version") == Some(number)),
             is_our_install: our_label(COMMAND_LABEL) == Some("install"),
             written: humantime::parse_rfc3339(written).ok(),
         }
@@ -92,7 +102,7 @@ impl Item for Revision {
 }
 
 /// The oldest comes first.
-#[derive(Clone, PartialEq)]
+#[derive(Clone, Default, PartialEq)]
 pub struct History(pub Vec<Rc<Revision>>);
 
 impl History {
@@ -103,6 +113,14 @@ impl History {
 
     pub fn latest(&self) -> Option<&Revision> {
         self.0.last().map(Rc::as_ref)
+    }
+
+    pub fn is_installed(&self) -> bool {
+        self.latest().is_some_and(|latest| latest.status != Status::Uninstalled)
+    }
+
+    pub fn has_deployed(&self) -> bool {
+        self.0.iter().any(|revision| revision.status == Status::Deployed)
     }
 
     pub fn next_number(&self) -> u64 {

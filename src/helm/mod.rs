@@ -11,8 +11,9 @@ mod stored;
 pub mod values;
 
 pub use chart::Chart;
-pub use command::{REVISIONS_KEPT, Release};
-pub use failure::Failure;
-pub use history::{History, Revision, Status};
-pub use post_renderer::relay;
-pub use stored::{Details, Hook};
+pub use command::{DeployOptions, REVISIONS_KEPT, Release, Target, Version};
+pub use definitions::definition_files;
+pub use failure::{Failure, TOO_LARGE};
+pub use history::{History, NO_PATCHES, Revision, Status};
+pub use post_renderer::{Rewrite, relay};
+pub use stored::{Details, Hook, fits_its_secret};

@@ -2,6 +2,7 @@
 //! have come, Kustomize has built, the cluster's facts differ, another generation is active, or there is a reload.
 
 mod blueprint;
+mod charts;
 mod shortcut;
 mod sources;
 mod stage;
@@ -23,6 +24,7 @@ use crate::input::quiet::{QUIET_PERIOD, QuietFiles};
 use crate::site::LoaderRequest;
 use crate::steps::SITE;
 pub use blueprint::Blueprint;
+pub use charts::{check_charts, render_chart};
 use shortcut::EarlyStores;
 pub use sources::{Access, Sources, in_background, read_facts};
 pub use stage::Stage;

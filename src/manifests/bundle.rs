@@ -5,6 +5,7 @@ use std::collections::BTreeMap;
 use serde::{Deserialize, Serialize};
 use serde_json::value::{RawValue, to_raw_value};
 use serde_json::{Value, json};
+use tokio::sync::MutexGuard;
 
 use super::key::Key;
 use super::source::Manifest;
@@ -14,10 +15,15 @@ use crate::api::schema::Type;
 use crate::api::wire::object::{Object, annotate, merge};
 use crate::api::wire::outline::APPLIED_ANNOTATION;
 use crate::change::apply_request::{ApplyRequest, Purpose};
+use crate::change::fields::Manager;
 use crate::change::summary::Summary;
 use crate::config::field::{FieldPath, Ignore};
 use crate::input::secrecy::WordPicker;
 use crate::input::{Place, PublicWords, text};
+use crate::thread;
+
+/// Mostly definitions are larger.
+const LARGE_BYTES: usize = 32 << 10;
 
 /// One object. It may be a Secret, so it has no `Debug`.
 #[derive(Serialize, Deserialize)]
@@ -37,6 +43,9 @@ pub struct Desired {
     pub public_words: PublicWords,
     /// The patches in it that restart workloads, each after the annotation that calls for that.
     pub restarts: Vec<(String, Value)>,
+    /// A generation stores no object of a chart.
+    #[serde(skip)]
+    pub manager: Manager,
 }
 
 /// A digest of what we own in an object, and its generation. Ownership alone does not show a keyed list
@@ -53,7 +62,7 @@ pub struct Bundle {
 }
 
 impl Bundle {
-    pub fn new(manifests: Vec<Manifest>, ignores: &[Ignore]) -> Self {
+    pub fn new(manifests: impl IntoIterator<Item = Manifest>, ignores: &[Ignore]) -> Self {
         let mut picker = WordPicker::default();
         let objects = manifests.into_iter().map(|manifest| Desired::new(manifest, ignores, &mut picker));
         let objects: BTreeMap<_, _> = objects.map(|desired| (desired.key.clone(), desired)).collect();
@@ -63,6 +72,20 @@ impl Bundle {
         };
         let idle_ignores = ignores.iter().filter(is_idle).map(|ignore| ignore.line.clone()).collect();
         Self { objects, idle_ignores }
+    }
+
+    /// A chart's objects are applied as Helm, and get no mark.
+    pub fn of_chart(
+        manifests: impl IntoIterator<Item = Manifest>,
+        ignores: &[Ignore],
+        manager: Manager,
+    ) -> Self {
+        let mut bundle = Self::new(manifests, ignores);
+        for desired in bundle.objects.values_mut() {
+            desired.manager = manager;
+            desired.marks = Default::default();
+        }
+        bundle
     }
 
     /// Comments, line ends, file names and the order of objects are no part of it.
@@ -137,11 +160,21 @@ impl Desired {
         let Manifest { api_version, place, body, public_words, restarts, .. } = manifest;
         let manifest = to_raw_value(&body).unwrap_or_default();
         let public_words = picker.pick(&public_words, manifest.get());
-        Self { key, api_version, place, manifest, digest, marks, ignored, public_words, restarts }
+        let manager = Manager::Nodestrap;
+        Self { key, api_version, place, manifest, digest, marks, ignored, public_words, restarts, manager }
     }
 
     pub fn manifest(&self) -> Value {
         serde_json::from_str(self.manifest.get()).unwrap_or_default()
+    }
+
+    pub fn is_large(&self) -> bool {
+        self.manifest.get().len() > LARGE_BYTES
+    }
+
+    /// Hold it while the whole object is parsed.
+    pub async fn turn(&self) -> Option<MutexGuard<'static, ()>> {
+        if self.is_large() { Some(thread::turn_for_large_work().await) } else { None }
     }
 
     pub fn schema(&self) -> Option<Type> {
@@ -174,13 +207,16 @@ impl Desired {
         if is_aggregated && self.key.is("rbac.authorization.k8s.io", "ClusterRole") {
             merge(&mut body, &json!({ "rules": null }));
         }
-        annotate(&mut body, APPLIED_ANNOTATION, self.mark(address));
+        if !self.manager.is_helm() {
+            annotate(&mut body, APPLIED_ANNOTATION, self.mark(address));
+        }
         body
     }
 
     /// `live` is the object to update.
     pub fn request(&self, address: &ObjectRef, live: Option<&Object>, purpose: Purpose) -> ApplyRequest {
         let mut request = ApplyRequest::new(&self.body(address, live), live, purpose);
+        request.manager = self.manager;
         request.public_words = self.public_words.clone();
         request
     }

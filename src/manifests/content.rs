@@ -36,7 +36,8 @@ pub struct Manifests {
 pub struct Content {
     pub applies: BTreeMap<StepName, Manifests>,
     pub patches: BTreeMap<StepName, Patch>,
-    pub releases: BTreeMap<StepName, Release>,
+    /// A table with `remove` has none.
+    pub releases: BTreeMap<StepName, Option<Release>>,
     /// Without them, whatever uses one was rendered with samples.
     pub facts: Option<Facts>,
     /// Their steps have no objects yet, so this content is good only for a first check.
@@ -93,7 +94,8 @@ impl Content {
             content.add_patch(name, patch, &mut patched)?;
         }
         for (name, table) in &settings.helm {
-            content.releases.insert(name.clone(), Release::read(&reader, name, table, config)?);
+            let release = (!table.remove).then(|| Release::read(&reader, name, table, config));
+            content.releases.insert(name.clone(), release.transpose()?);
         }
         content.check_removals(config, &applied, &patched)?;
         for table in settings.tolerate.values() {
@@ -134,7 +136,10 @@ impl Content {
         let applies =
             self.applies.iter().map(|(name, manifests)| (format!("apply.{name}"), &manifests.recipe));
         let patches = self.patches.iter().map(|(name, patch)| (format!("patch.{name}"), &patch.recipe));
-        let releases = self.releases.iter().map(|(name, release)| (format!("helm.{name}"), &release.recipe));
+        let releases = self
+            .releases
+            .iter()
+            .filter_map(|(name, release)| Some((format!("helm.{name}"), &release.as_ref()?.recipe)));
         applies.chain(patches).chain(releases)
     }
 

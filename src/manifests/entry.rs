@@ -62,6 +62,18 @@ pub struct Entry {
     pub once: bool,
     #[serde(skip_serializing_if = "is_unset")]
     pub adopted: Option<Adopted>,
+    /// For a chart's object: its release, as `NAMESPACE/NAME`.
+    #[serde(skip_serializing_if = "is_unset")]
+    pub release: String,
+    /// For a release: the last generation for which it was found deployed, with all its objects in the inventory.
+    #[serde(skip_serializing_if = "is_unset")]
+    pub generation: u64,
+    /// For a release: the digest of the patches that the site had for its objects then.
+    #[serde(skip_serializing_if = "is_unset")]
+    pub patches: Option<String>,
+    /// For a release: this chart and these values have never been deployed, as someone else's revision stays.
+    #[serde(skip_serializing_if = "is_unset")]
+    pub undeployed: bool,
 }
 
 /// A revision of a Helm release that someone else made. Helm does not store subcharts, so only this shows

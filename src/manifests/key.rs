@@ -117,6 +117,11 @@ impl Key {
         Self { group: "helm.sh".into(), kind: "Release".into(), namespace: String::new(), name: step.into() }
     }
 
+    /// For a release: how an object's entry and its summary name it.
+    pub fn release_id(&self) -> String {
+        format!("{}/{}", self.namespace, self.name)
+    }
+
     pub fn is_release(&self) -> bool {
         self.is("helm.sh", "Release")
     }

@@ -2,6 +2,7 @@
 
 mod amendments;
 mod bundle;
+mod chart_objects;
 mod content;
 mod duplicates;
 mod entry;
@@ -21,10 +22,13 @@ mod source;
 pub mod strategic;
 pub mod tolerations;
 
+pub use amendments::Amendments;
 pub use bundle::{Bundle, Desired, Stamp};
+pub use chart_objects::{ChartObjects, ChartReader, LiveFields};
 pub use content::{Content, EXTENSIONS, Manifests};
 pub use entry::{Adopted, Entries, Entry};
 pub use key::Key;
 pub use overlay::{BuildError, Overlay};
 pub use patch::Patch;
 pub use release::Release;
+pub use source::Manifest;

@@ -1,5 +1,6 @@
 //! The content of a `[helm.NAME]`: its chart and its values.
 
+use std::path::Path;
 use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
@@ -7,8 +8,9 @@ use serde_json::{Value, json};
 
 use super::reader::{Documents, Reader};
 use super::recipe::Recipe;
+use crate::api::machine;
 use crate::config::{Config, Helm};
-use crate::helm::{Chart, values};
+use crate::helm::{self, Chart, Target, values};
 use crate::input::{InputError, PublicWords, text};
 use crate::template;
 
@@ -19,6 +21,9 @@ pub struct Release {
     pub chart: Arc<Chart>,
     pub values: Value,
     pub values_as_yaml: String,
+    /// See [`helm::Release::first_documents`].
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub first_documents: Option<Value>,
     #[serde(skip)]
     pub recipe: Recipe,
 }
@@ -41,9 +46,13 @@ impl Release {
         let chart = reader.inputs.files.once(&table.chart, || Chart::read(&table.chart))?;
         reader.inputs.files.note(&chart.paths);
         let mut merged = json!({});
+        let mut first_documents = json!({});
         let mut recipe = Recipe::default();
         for (position, path) in table.values.iter().enumerate() {
-            let take = |documents: Documents, _: &PublicWords| values::merge(documents).map(Some);
+            let take = |documents: Documents, _: &PublicWords| {
+                values::overlay(&mut first_documents, values::merge(documents.first().cloned())?);
+                values::merge(documents).map(Some)
+            };
             let mut own = Recipe::default();
             if let Some(values) = reader.file((path, &origin("values")), table.template, &mut own, take)? {
                 values::overlay(&mut merged, values);
@@ -62,7 +71,24 @@ impl Release {
         let namespace = table.namespace();
         recipe.add(&format!("{namespace}/{release} {}", chart.digest));
         let values_as_yaml = template::to_yaml(&merged).map_err(|cause| origin("values").error(cause))?;
-        Ok(Self { chart, values: merged, values_as_yaml, recipe })
+        let first_documents = Some(first_documents).filter(|first| *first != merged);
+        Ok(Self { chart, values: merged, values_as_yaml, first_documents, recipe })
+    }
+
+    /// `table` is one of a site, which always names its release.
+    pub fn target(table: &Helm, kubeconfig: Option<&Path>) -> Target {
+        let timeout = table.timeout.map(|timeout| timeout.0);
+        Target::new(table.release(""), table.namespace(), timeout, machine::single_kubeconfig(kubeconfig))
+    }
+
+    pub fn for_target(&self, target: Target) -> helm::Release {
+        helm::Release {
+            target,
+            chart: self.chart.clone(),
+            values: self.values.clone(),
+            values_as_yaml: self.values_as_yaml.clone(),
+            first_documents: self.first_documents.clone(),
+        }
     }
 
     /// It makes no difference how the values were spread over files.

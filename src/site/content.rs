@@ -8,7 +8,8 @@ use serde_json::{Value, json};
 
 use crate::config::{self, Config, Settings, StepName, Version};
 use crate::input::text;
-use crate::manifests::{Bundle, Content, Desired, Key, Manifests, Patch, Release};
+use crate::manifests::tolerations::Tolerations;
+use crate::manifests::{Amendments, Bundle, ChartReader, Content, Desired, Key, Manifests, Patch, Release};
 
 const KINDS: [&str; 6] = ["apply", "helm", "patch", "absent", "tolerate", "wait"];
 
@@ -19,7 +20,8 @@ pub struct Site {
     pub version: Option<Version>,
     pub apply: Steps<config::Apply, Bundle>,
     pub patch: Steps<config::Patch, Patch>,
-    pub helm: Steps<config::Helm, Release>,
+    /// A table with `remove` has no content.
+    pub helm: Steps<config::Helm, Option<Release>>,
     pub absent: Steps<config::Absent, ()>,
     pub tolerate: Steps<config::Tolerate, ()>,
     pub wait: Steps<config::Wait, ()>,
@@ -154,7 +156,9 @@ impl Site {
         let ordering = self.disabled.iter().filter(|(_, after)| !after.is_empty());
         digests("apply", &self.apply, Bundle::digest)
             .chain(digests("patch", &self.patch, |patch| text::fingerprint(&patch.body.to_string())))
-            .chain(digests("helm", &self.helm, Release::digest))
+            .chain(digests("helm", &self.helm, |release| {
+                release.as_ref().map(Release::digest).unwrap_or_default()
+            }))
             .chain(digests("absent", &self.absent, |()| String::new()))
             .chain(digests("tolerate", &self.tolerate, |()| String::new()))
             .chain(digests("wait", &self.wait, |()| String::new()))
@@ -197,6 +201,32 @@ impl Site {
         self.apply
             .iter()
             .flat_map(|(name, step)| step.content.objects.values().map(move |desired| (name, desired)))
+    }
+
+    /// For one of its helm tables. A step with `once` lets go of its objects, so patches of those stand by themselves.
+    pub fn chart_reader(&self, table: &config::Helm) -> ChartReader {
+        let guarding = self.apply.values().filter(|step| !step.table.once);
+        let patches = self
+            .patch
+            .values()
+            .filter(|step| step.content.folded_into.is_none() && !step.content.body.is_null());
+        let mut amendments = Amendments {
+            bundles: guarding.map(|step| step.content.clone()).collect(),
+            ..Amendments::default()
+        };
+        if !table.once {
+            amendments
+                .patches
+                .extend(patches.map(|step| (step.content.clone(), !step.table.restart.is_empty())));
+            amendments.tolerations.extend(self.tolerate.values().map(|step| Tolerations::new(&step.table)));
+        }
+        let Key { name, namespace, .. } = Key::of_release(table);
+        ChartReader { name, namespace, amendments, ignores: table.ignore.clone() }
+    }
+
+    /// Whether one of its helm tables is about this release, which is given as `NAMESPACE/NAME`.
+    pub fn has_release(&self, id: &str) -> bool {
+        self.helm.values().any(|step| Key::of_release(&step.table).release_id() == id)
     }
 
     /// Whether the apply step of this name has the object.

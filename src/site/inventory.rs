@@ -81,6 +81,16 @@ impl Inventory {
         entries.map(|(key, entry)| (key.clone(), entry.clone())).collect()
     }
 
+    /// The entries of the charts' objects.
+    pub fn of_charts(&self) -> impl Iterator<Item = (&Key, &Entry)> {
+        let pages =
+            self.0.values().filter(|stored| stored.step_hashes.keys().any(|step| step.starts_with("helm.")));
+        let counts = |key, entry| self.get(key).is_some_and(|first| std::ptr::eq(first, entry));
+        pages
+            .flat_map(|stored| &stored.page.objects)
+            .filter(move |&(key, entry)| !entry.release.is_empty() && counts(key, entry))
+    }
+
     /// A test for a page that the watch brings later: whether those steps' entries in it have changed, or it cannot be read.
     pub fn changes_for<F: Fn(&str) -> bool>(&self, is_wanted: F) -> impl Fn(&SiteSecret) -> bool + use<F> {
         let hashes = move |all: &BTreeMap<String, u64>| {
@@ -132,6 +142,7 @@ fn size(key: &Key, entry: &Entry) -> usize {
         + key.namespace.len()
         + key.name.len()
         + 2 * entry.step.len()
+        + entry.release.len()
         + ENTRY_SIZE
 }
 

@@ -218,10 +218,12 @@ impl Record {
             }
             entries.insert(key.clone(), entry);
         }
-        if let Some(chart) = helm_step(step, files) {
+        if let Some(chart) = helm_step(step, files)
+            && let Some(release) = &*chart.content
+        {
             let applied = self.complete && files.record_versions.get(step) == Some(&self.version);
             let entry = Entry {
-                digest: chart.content.digest(),
+                digest: release.digest(),
                 applied,
                 adopted: self.adopted.clone(),
                 ..Entry::default()
@@ -238,7 +240,7 @@ impl Record {
 fn helm_step<'a>(
     step: &str,
     files: &'a Files,
-) -> Option<&'a super::content::SiteStep<crate::config::Helm, crate::manifests::Release>> {
+) -> Option<&'a super::content::SiteStep<crate::config::Helm, Option<crate::manifests::Release>>> {
     files.site.helm.get(step.strip_prefix("helm.")?)
 }
 

@@ -58,6 +58,10 @@ impl Snapshot {
         }
     }
 
+    pub fn wake_on_charts(&self, reader: &Reader) {
+        self.wake_on_steps(reader, |step| step.starts_with("helm."));
+    }
+
     /// The change is made only if the entry is then stored, and `is_ready`. So a kill leaves no object unlisted.
     pub fn require_entry(&self, change: &mut Change, key: &Key, is_ready: impl Fn(&Entry) -> bool + 'static) {
         let Some(secrets) = self.secrets.clone() else { return };

@@ -6,7 +6,7 @@ use super::apply::watcher::{WatchedObjects, Watcher};
 use super::inventory::Snapshot;
 use super::site_steps::SiteSteps;
 use crate::graph::{Assessment, Context, Reader, Reason, Role, Step, StepSpec};
-use crate::helm::{History, Revision, Status};
+use crate::helm::{History, Revision};
 use crate::input::text;
 use crate::manifests::{Entries, Key};
 use crate::site::Site;
@@ -49,19 +49,20 @@ impl Step for Orphans {
         let own_site = site.clone();
         snapshot.wake_on_steps(reader, move |step| !is_at_work(&own_site, step));
         let mut entries = snapshot.inventory.of_steps(|step| !is_at_work(site, step));
-        let has_release = |key: &Key| site.helm.values().any(|step| Key::of_release(&step.table) == *key);
-        entries.retain(|key, _| {
-            !keys.contains(key) && !(key.is_release() && (key.namespace.is_empty() || has_release(key)))
+        entries.retain(|key, entry| match key.is_release() {
+            true => !key.namespace.is_empty() && !site.has_release(&key.release_id()),
+            false => !keys.contains(key) && !site.has_release(&entry.release),
         });
 
-        let watched = self.watcher.find(reader, &entries, |key, _| !key.is_release()).await;
+        // A release is listed in the place of its objects.
+        let watched = self
+            .watcher
+            .find(reader, &entries, |key, entry| !key.is_release() && entry.release.is_empty())
+            .await;
         let mut releases = Vec::new();
         for key in entries.keys().filter(|key| key.is_release()) {
             let history = History::new(reader.watch(&Revision::query(&key.namespace, &key.name)).await?);
-            releases.push((
-                key.clone(),
-                history.latest().is_some_and(|latest| latest.status != Status::Uninstalled),
-            ));
+            releases.push((key.clone(), history.is_installed()));
         }
         Ok(Observed { snapshot, entries, watched, releases })
     }
@@ -73,6 +74,11 @@ impl Step for Orphans {
     ) -> Assessment {
         let mut decisions =
             Pruner::new(&entries, &snapshot.inventory, &self.shared.keys, &watched, false).decide(&[].into());
+        let is_installed =
+            |id: &str| releases.iter().any(|(key, is_installed)| *is_installed && key.release_id() == id);
+        let uninstalled =
+            entries.iter().filter(|(_, entry)| !entry.release.is_empty() && !is_installed(&entry.release));
+        decisions.extend(uninstalled.map(|(key, _)| (key.clone(), String::new(), PruneDecision::Gone)));
         for (key, is_installed) in releases {
             let name = format!("release/{}/{}", key.namespace, key.name);
             decisions.push((

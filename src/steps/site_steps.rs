@@ -34,6 +34,10 @@ impl SiteSteps {
         Self { inventory, generation: Some(active.generation.clone().into()), ..Self::of_files(&active.site) }
     }
 
+    pub fn generation_number(&self) -> u64 {
+        self.generation.as_ref().map_or(0, |generation| generation.number)
+    }
+
     /// For a step that writes.
     pub fn fenced(&self, name: &str, after: &[&str], step: impl Step) -> StepSpec {
         match self.generation.clone() {

@@ -5,6 +5,7 @@ use std::rc::Rc;
 
 use serde_json::json;
 
+use super::charts::FoldingCharts;
 use super::node::NODE;
 use super::ordering::StepOrder;
 use super::rule::departed_agents;
@@ -21,7 +22,7 @@ use crate::manifests::tolerations::{ALL, Tolerations, complete, covers, tolerati
 use crate::scheduling::owned::{self, Owned};
 use crate::site::SiteStep;
 
-/// The tolerations are already in the DaemonSet's manifest, if we apply that, and in any patch that sets its
+/// The tolerations are already in the DaemonSet's manifest or release, if the site has that, and in any patch that sets its
 /// tolerations. Each step comes after those.
 pub fn steps(shared: &SiteSteps, order: &StepOrder) -> Vec<StepSpec> {
     let site = &shared.site;
@@ -37,7 +38,8 @@ pub fn steps(shared: &SiteSteps, order: &StepOrder) -> Vec<StepSpec> {
         let amended = !applies.is_empty() || !patches.is_empty();
         patches.retain(|patcher| !order.comes_after(patcher, &name));
         let Tolerations { daemonset, patterns } = tolerations;
-        let step = Tolerate { step: name.clone(), daemonset, patterns, amended };
+        let charts = FoldingCharts::for_step(shared, order, &name);
+        let step = Tolerate { step: name.clone(), daemonset, patterns, amended, charts };
         let after = [table.after.clone(), applies, patches].concat();
         specs.push(shared.fenced(&name, &[NODE], step).placed(&after, table.optional));
     }
@@ -49,6 +51,8 @@ struct ObservedDaemonSet {
     live: Rc<Object>,
     spec: Spec,
     departed_agents: BTreeSet<String>,
+    /// The DaemonSet's chart has yet to be deployed.
+    delay: Option<Reason>,
 }
 
 #[derive(Clone)]
@@ -58,6 +62,7 @@ struct Tolerate {
     patterns: Vec<String>,
     /// An earlier step applies or patches the DaemonSet, with the tolerations.
     amended: bool,
+    charts: FoldingCharts,
 }
 
 fn describe(pattern: &str) -> &str {
@@ -96,7 +101,7 @@ impl Tolerate {
     }
 
     fn change(&self, observed: ObservedDaemonSet) -> Option<Change> {
-        let ObservedDaemonSet { agent, live, spec, departed_agents } = observed;
+        let ObservedDaemonSet { agent, live, spec, departed_agents, .. } = observed;
         let mut owned = live.owned();
         let mut removed =
             self.update_claims(&mut owned, &spec, &agent, &|name| !departed_agents.contains(name));
@@ -152,19 +157,26 @@ impl Step for Tolerate {
             return Ok(None);
         }
         let live = reader.watch::<Object>(&daemonset.query()).await?.pop();
+        if self.charts.planned_writer(reader, daemonset, live.as_deref()).is_some() {
+            return Ok(None);
+        }
         let live = live.ok_or_else(|| Reason::object_absent(daemonset))?;
         let spec = Spec::of(&live)
             .ok_or_else(|| Error::UnexpectedResponse { action: format!("read {daemonset}") })?;
         let departed_agents = departed_agents(reader, &live.owned()).collect();
-        Ok(Some(ObservedDaemonSet { agent: reader.own_name()?, live, spec, departed_agents }))
+        let delay = self.charts.delay(reader, daemonset, &live).await?;
+        Ok(Some(ObservedDaemonSet { agent: reader.own_name()?, live, spec, departed_agents, delay }))
     }
 
     fn assess(&mut self, observed: Self::Observed, _: &Context) -> Assessment {
         let daemonset = &self.daemonset;
-        let Some(observed) = observed else {
+        let Some(mut observed) = observed else {
             return Assessment::holds(format!("the tolerations are applied with {daemonset}"));
         };
         let tolerated = text::join(self.patterns.iter().map(|pattern| describe(pattern)), ", ");
-        Assessment::holds(format!("{daemonset} tolerates {tolerated}")).with_changes(self.change(observed))
+        let delay = observed.delay.take();
+        Assessment::holds(format!("{daemonset} tolerates {tolerated}"))
+            .with_changes(self.change(observed))
+            .delayed_by(delay)
     }
 }

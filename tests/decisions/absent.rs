@@ -5,7 +5,9 @@ use crate::steps::absent::{Absent, Observed};
 
 /// `held` is the key of the one object that the site's apply steps have.
 fn step(held: &str) -> Absent {
-    Absent::new(Target::new(Some(&"thing/a".parse().unwrap()), None).unwrap(), &Arc::new([key(held)].into()))
+    let mut shared = load("", &[]).1;
+    shared.keys = Arc::new([key(held)].into());
+    Absent::new(Target::new(Some(&"thing/a".parse().unwrap()), None).unwrap(), &shared, |_| false)
 }
 
 #[test]
@@ -25,7 +27,11 @@ fn an_object_is_deleted_unless_an_apply_step_holds_it_or_something_in_it() {
         (definition.clone(), "x.test/Gadget/default/g", "blocked object-held"),
         (definition, "x.test/Widget/default/g", "write Deleted; holds"),
     ] {
-        let observed = Observed::Live { address: address(&object), live: stored(object.clone()).into() };
+        let observed = Observed::Live {
+            address: address(&object),
+            live: stored(object.clone()).into(),
+            inventory: Inventory::default(),
+        };
         assert_eq!(outline(&step(held).assess(observed, &context())), expected, "{object} with {held:?}");
     }
 }

@@ -3,18 +3,19 @@ use std::rc::Rc;
 use super::*;
 use crate::change::WriteOutput;
 use crate::graph::{Reason, Step, WriteResult};
-use crate::helm::{Chart, Failure, History, Revision, Status};
-use crate::manifests::Release;
-use crate::site::SiteStep;
+use crate::helm::{Chart, Failure, History, NO_PATCHES, Revision, Status};
+use crate::manifests::{ChartObjects, Release};
 use crate::steps::helm::action::Revisions;
 use crate::steps::helm::comparison::RevisionContent;
-use crate::steps::helm::{Helm, Observed, ObservedRelease};
+use crate::steps::helm::deployment::DeployPlan;
+use crate::steps::helm::keeper::ReleaseKeeper as Helm;
+use crate::steps::helm::observe::{Observed, ObservedRelease};
 use crate::steps::inventory::Snapshot;
 
 fn step(keys: &str) -> Helm {
     let config = Config::parse(&format!("[helm.r]\nchart = 'c'\n{keys}"), &Place::named("the test")).unwrap();
     let table = crate::config::Helm { release: "r".parse().ok(), ..config.settings.helm["r"].clone() };
-    Helm::new("helm.r", &SiteStep { table, content: release().into() }, None, &Default::default())
+    Helm::new("helm.r", &table, &release(), Release::target(&table, None), &load("", &[]).1)
 }
 
 fn release() -> Release {
@@ -22,15 +23,16 @@ fn release() -> Release {
         chart: chart().into(),
         values: json!({}),
         values_as_yaml: String::new(),
+        first_documents: None,
         recipe: Default::default(),
     }
 }
 
-/// Each word is a revision's status. With `!` someone else made it, with `*` it has other values, and with `@` it has
+/// Each word is a revision's status. With `!` someone else made it, with `*` it has other values, with `^` a newer chart, and with `@` it has
 /// not been written to for long.
 fn revisions(words: &str) -> Revisions {
     let content = |(word, number): (&str, u64)| {
-        let status = word.trim_end_matches(['!', '*', '@']);
+        let status = word.trim_end_matches(['!', '*', '@', '^']);
         let labels = json!({ "status": status, "version": number.to_string() });
         let mut revision =
             Revision::of(&Object(json!({ "metadata": { "uid": number.to_string(), "labels": labels } })));
@@ -40,7 +42,18 @@ fn revisions(words: &str) -> Revisions {
         let failure = (status == "failed")
             .then(|| Failure { may_pass: false, ..Failure::interrupted("a hook failed") });
         let changed_keys = if word.contains('*') { "image" } else { "" }.into();
-        RevisionContent { revision, title: "c 1.0.0".into(), has_our_outline: true, changed_keys, failure }
+        RevisionContent {
+            revision,
+            title: "c 1.0.0".into(),
+            has_our_outline: !word.contains('^'),
+            is_newer: word.contains('^'),
+            has_first_documents: false,
+            changed_keys,
+            failure,
+            manager: Default::default(),
+            objects: ChartObjects { patches: NO_PATCHES.into(), ..Default::default() }.into(),
+            hooks: Vec::new(),
+        }
     };
     let contents = Vec::from_iter(words.split_whitespace().zip(1..).map(content));
     let history = History::new(contents.iter().map(|content| Rc::new(content.revision.clone())).collect());
@@ -59,7 +72,13 @@ fn chart() -> Chart {
 }
 
 fn clear(words: &str) -> ObservedRelease {
-    ObservedRelease { revisions: revisions(words), lease: Ok(None), outdated: None }
+    ObservedRelease {
+        revisions: revisions(words),
+        objects: Default::default(),
+        lease: Ok(None),
+        history_change: None,
+        deployment: Some(Ok(DeployPlan::default())),
+    }
 }
 
 fn held(words: &str, version: &str) -> ObservedRelease {
@@ -77,6 +96,7 @@ fn assess(step: &mut Helm, entry: &str, release: ObservedRelease, context: &Cont
         digest,
         applied: entry != "incomplete",
         completed_in,
+        patches: Some(NO_PATCHES.into()),
         ..Entry::default()
     };
     let entries = Entries::from_iter((entry != "absent").then(|| (key("helm.sh/Release/default/r"), stored)));
@@ -93,7 +113,7 @@ fn assess(step: &mut Helm, entry: &str, release: ObservedRelease, context: &Cont
 fn each_history_of_revisions_gives_its_assessment() {
     for (keys, entry, history, expected) in [
         ("", "incomplete", "", "write Installed; holds"),
-        ("", "complete", "uninstalled", "write Installed; holds"),
+        ("", "complete", "uninstalled", "write Recorded; write Installed; holds"),
         ("", "incomplete", "failed", "write Installed; holds"),
         ("", "complete", "deployed", "holds"),
         ("", "incomplete", "deployed", "write Recorded; holds"),
@@ -114,6 +134,12 @@ fn each_history_of_revisions_gives_its_assessment() {
         ("", "outdated", "deployed!*", "write Recorded; write Upgraded; holds"),
         ("revision = 1", "complete", "deployed", "write Recorded; write Upgraded; holds"),
         ("revision = 1", "complete", "superseded deployed!*", "write Recorded; write Upgraded; holds"),
+        ("", "absent", "deployed!^", "write Recorded; drift; holds"),
+        ("", "outdated", "deployed!^", "write Recorded; drift; holds"),
+        ("", "incomplete", "deployed!^ failed!^", "blocked release-failed"),
+        ("force = true", "incomplete", "deployed!^", "write Upgraded; holds"),
+        ("force = true", "complete", "superseded deployed!*", "write Upgraded; holds"),
+        ("revision = 1", "complete", "deployed!^", "write Recorded; write Upgraded; holds"),
         ("revision = 1", "absent", "deployed", "write Recorded; holds"),
     ] {
         let assessment = assess(&mut step(keys), entry, clear(history), &context());
@@ -124,7 +150,8 @@ fn each_history_of_revisions_gives_its_assessment() {
 #[test]
 fn helm_runs_only_with_a_free_lease_and_on_fresh_grounds() {
     let forbidden = || Reason::from(refusal("forbidden"));
-    let outdated = |words| ObservedRelease { outdated: Some(crate::steps::rendering()), ..clear(words) };
+    let outdated =
+        |words| ObservedRelease { history_change: Some(crate::steps::rendering()), ..clear(words) };
 
     let rows = [
         ("incomplete", held("", "1"), "waits release-busy"),

@@ -32,6 +32,7 @@ fn target(live: Value, dry_run: Result<&str, &str>, restart: ObservedRestart) ->
     LiveTarget {
         comparison: Comparison { address, live, dry_run: request.map(|request| (request, result)) },
         is_paused_node: false,
+        delay: None,
         restart,
     }
 }

@@ -11,6 +11,12 @@ use crate::api::resource::{Decoded, Item};
 /// Helm puts its release's name and namespace on each object.
 pub const RELEASE_ANNOTATIONS: [&str; 2] = ["meta.helm.sh/release-name", "meta.helm.sh/release-namespace"];
 
+/// The Helm release that the object's annotations name, as `NAMESPACE/NAME`.
+pub fn release_of(object: &Object) -> Option<String> {
+    let [name, namespace] = RELEASE_ANNOTATIONS.map(|key| object.annotation(key));
+    Some(format!("{}/{}", namespace?, name?))
+}
+
 /// Has the fingerprint of the manifest that we applied last. The first release judges by it too.
 pub const APPLIED_ANNOTATION: &str = "nodestrap/applied";
 

@@ -1,6 +1,6 @@
 //! A change to a Helm release. It is made under the release's Lease, on grounds that are read again under it.
 
-mod cleanup;
+mod preparation;
 
 use std::rc::Rc;
 use std::sync::Arc;
@@ -9,14 +9,16 @@ use super::apply_request::Preconditions;
 use super::lease::{self, Held};
 use super::outcome::{Outcome, WriteOutput};
 use crate::api::Error;
-use crate::api::resource::{ApiResource, ObjectRef};
+use crate::api::resource::ObjectRef;
 use crate::cache::Cluster;
-use crate::helm::{Failure, History, Release, Revision, Status};
+use crate::helm::{DeployOptions, Failure, History, Release, Revision, Status, Target};
+pub use preparation::Preparation;
 
-#[derive(Clone, Copy, PartialEq)]
+#[derive(Clone)]
 pub enum Action {
     /// Runs `helm`, to install or to upgrade.
-    Deploy,
+    Deploy(Arc<Release>, DeployOptions),
+    Uninstall,
     /// Marks the latest revision failed, as whoever left it pending is dead.
     Recover,
 }
@@ -24,7 +26,8 @@ pub enum Action {
 #[derive(Clone)]
 pub struct Operation {
     pub action: Action,
-    pub release: Arc<Release>,
+    pub preparation: Preparation,
+    pub target: Target,
     /// What the decision saw: the revisions, the site's head, and the Lease if there was one.
     pub history: History,
     pub head: (ObjectRef, Option<Preconditions>),
@@ -32,13 +35,13 @@ pub struct Operation {
 }
 
 /// A namespace has no dot, so no two releases share one.
-pub fn lease_of(release: &Release) -> ObjectRef {
-    lease::address(&format!("nodestrap.helm.{}.{}", release.namespace, release.name))
+pub fn lease_of(target: &Target) -> ObjectRef {
+    lease::address(&format!("nodestrap.helm.{}.{}", target.namespace, target.name))
 }
 
 impl Operation {
     pub(super) async fn carry_out(&self, cluster: &Cluster) -> Result<WriteOutput, Error> {
-        let lease = lease_of(&self.release);
+        let lease = lease_of(&self.target);
         let Some(held) = Held::take(cluster, &lease, self.lease.as_ref()).await? else {
             return Ok(Outcome::Outdated.into());
         };
@@ -48,7 +51,7 @@ impl Operation {
     }
 
     async fn read_history(&self, cluster: &Cluster) -> Result<History, Error> {
-        let query = Revision::query(&self.release.namespace, &self.release.name);
+        let query = Revision::query(&self.target.namespace, &self.target.name);
         let (revisions, _) = query.list::<Revision>(cluster.client()).await?;
         Ok(History::new(revisions.into_iter().map(|read| Rc::new(read.item)).collect()))
     }
@@ -61,56 +64,52 @@ impl Operation {
         {
             return Ok(Outcome::Outdated.into());
         }
-        match (self.action, self.history.latest()) {
-            (Action::Recover, Some(latest)) => {
-                let failure = Failure::interrupted("helm ended before it was done");
-                Ok(cleanup::mark_failed(cluster, latest, &failure).await?.into())
-            }
-            _ => self.deploy(cluster, last_failure).await,
+        match self.preparation.carry_out(cluster).await? {
+            Outcome::Shown => {}
+            outcome => return Ok(outcome.into()),
         }
+        let result = match &self.action {
+            Action::Recover => return Ok(self.recover(cluster).await?.into()),
+            Action::Uninstall => self.target.uninstall().await,
+            Action::Deploy(release, options) => {
+                preparation::trim(cluster, &self.history).await?;
+                release.deploy(&self.history, options).await
+            }
+        };
+        let Err(failure) = result else { return self.read_back(cluster, self.unconfirmed()).await };
+        // The step must hear of Helm's failure even if the server does not answer now.
+        last_failure.clone_from(&failure);
+        self.read_back(cluster, failure.clone()).await.or_else(|_| Ok(failure.into()))
     }
 
-    async fn deploy(&self, cluster: &Cluster, last_failure: &mut Failure) -> Result<WriteOutput, Error> {
-        let creates_namespace = self.history.last_good().is_none() && self.lacks_namespace(cluster).await?;
-        if let Some(failed) = self.history.latest().filter(|latest| latest.status == Status::Failed) {
-            cleanup::remove_hooks(cluster, failed).await?;
-        }
-        cleanup::trim(cluster, &self.history).await?;
-        match self.release.run_helm(&self.history, creates_namespace).await {
-            Ok(()) => {
-                let failure = "helm reported success, but the cluster does not show its revision as deployed";
-                self.read_back(cluster, Failure::interrupted(failure)).await
-            }
-            // The step must hear of Helm's failure even if the server does not answer now.
-            Err(failure) => {
-                last_failure.clone_from(&failure);
-                self.read_back(cluster, failure.clone()).await.or_else(|_| Ok(failure.into()))
-            }
-        }
+    async fn recover(&self, cluster: &Cluster) -> Result<Outcome, Error> {
+        let Some(pending) = self.history.latest() else { return Ok(Outcome::Outdated) };
+        preparation::mark_failed(cluster, pending, &Failure::interrupted("helm ended before it was done"))
+            .await
     }
 
-    /// `failure` is the result unless the new revision is deployed.
+    fn unconfirmed(&self) -> Failure {
+        Failure::interrupted(match self.action {
+            Action::Uninstall => "helm reported success, but the cluster still has the release",
+            _ => "helm reported success, but the cluster does not show its revision as deployed",
+        })
+    }
+
+    /// `failure` is the result unless the revisions show the change.
     async fn read_back(&self, cluster: &Cluster, failure: Failure) -> Result<WriteOutput, Error> {
         let now = self.read_history(cluster).await?;
+        if matches!(self.action, Action::Uninstall) && !now.is_installed() {
+            return Ok(Outcome::Shown.into());
+        }
         match now.0.iter().find(|made| made.number == self.history.next_number() && made.is_ours()) {
             Some(made) if matches!(made.status, Status::Deployed | Status::Superseded) => {
                 return Ok(Outcome::Shown.into());
             }
             Some(made) if made.status == Status::Pending => {
-                _ = cleanup::mark_failed(cluster, made, &failure).await?
+                _ = preparation::mark_failed(cluster, made, &failure).await?
             }
             _ => {}
         }
         Ok(failure.into())
-    }
-
-    /// Helm 4 would also label one that exists.
-    async fn lacks_namespace(&self, cluster: &Cluster) -> Result<bool, Error> {
-        let namespace =
-            ApiResource::global("v1", "Namespace", "namespaces").object("", &self.release.namespace);
-        match cluster.read(&namespace).await {
-            Err(error) if error.is_forbidden() => Ok(false),
-            found => Ok(found?.is_none()),
-        }
     }
 }

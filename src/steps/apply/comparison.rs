@@ -8,7 +8,7 @@ use crate::api::wire::object::{Object, merge, merge_patch};
 use crate::change::apply_request::{ApplyRequest, Preconditions, Purpose};
 use crate::change::diff::{self, Difference};
 use crate::change::field_set;
-use crate::change::fields::{self, LAST_APPLIED, MANAGER, Taken};
+use crate::change::fields::{self, LAST_APPLIED, MANAGER, Manager, Taken};
 use crate::change::patch_request::PatchRequest;
 use crate::change::summary::Summary;
 use crate::change::takeover::Takeover;
@@ -50,12 +50,18 @@ impl Subject<'_> {
 
     pub fn with_result(self, mut request: ApplyRequest, result: Object, force: bool) -> Comparison {
         let Self { desired, live, .. } = self;
-        let taken = fields::taken(live, &result);
-        let mut unowned = fields::gained(live, &result);
+        let taken = fields::taken(desired.manager, live, &result);
+        let mut unowned = fields::gained(desired.manager, live, &result);
         unowned.retain(|field| !desired.ignores(field));
         // The server then still refuses a conflict that we could not see, as across versions of a type.
         request.force = force || !taken.is_empty() || (request.force && !fields::is_tracked(live));
-        let differences = diff::between(live, &result);
+        let mut differences = diff::between(live, &result);
+        if desired.manager == Manager::HelmClientSide {
+            // Such a Helm removes a field only when the chart drops it, whoever owns it.
+            differences.retain(|found| {
+                found.after.is_some() || taken.iter().any(|taken| taken.path.covers(&found.path))
+            });
+        }
         Comparison { request, differences, result, taken, unowned, kept: Vec::new() }
     }
 
@@ -103,8 +109,13 @@ impl Comparison {
 
     /// The fields of the tools that are taken over are no conflict.
     pub fn after(mut self, takeover: &Takeover, manifest: &Value) -> Box<Self> {
-        self.taken.retain(|taken| !takeover.overrules(taken));
+        self.overrule(|taken| takeover.overrules(taken));
         Self { kept: takeover.kept(manifest), ..self }.without_result()
+    }
+
+    /// The fields that `may_overwrite` picks are no conflict.
+    pub fn overrule(&mut self, may_overwrite: impl Fn(&Taken) -> bool) {
+        self.taken.retain(|taken| !may_overwrite(taken));
     }
 
     /// One observation may keep thousands of comparisons.

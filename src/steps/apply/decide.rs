@@ -75,7 +75,7 @@ pub fn without_type(desired: &Desired, state: ObjectState) -> ObjectDecision {
     }
 }
 
-fn creation_line(desired: &Desired) -> String {
+pub fn creation_line(desired: &Desired) -> String {
     format!("+ create from {}", desired.place)
 }
 
@@ -145,7 +145,9 @@ impl ObjectPlanner<'_> {
     }
 
     fn diff(&self, comparison: &Comparison) -> Vec<String> {
-        let hides_values = self.watched.address.is_secret() && !self.context.shows_secrets;
+        // Any field of a chart's object may have one of its values.
+        let may_be_secret = self.watched.address.is_secret() || self.desired.manager.is_helm();
+        let hides_values = may_be_secret && !self.context.shows_secrets;
         comparison.differences.iter().map(|difference| difference.line(hides_values)).collect()
     }
 
@@ -283,6 +285,8 @@ impl ObjectPlanner<'_> {
         if !self.table.recreate || never_deleted.is_some() {
             let usual =
                 "undo that change, or let the object be deleted and made anew, as recreate = true does";
+            let usual =
+                if self.desired.manager.is_helm() { "undo that change, or delete the object" } else { usual };
             let remedy = never_deleted.map_or(usual.into(), |why| format!("it is not recreated, as {why}"));
             let reason = ReasonKind::Rejected.reason("write-invalid", error.to_string(), remedy);
             return reason.about([address]).withholding(error.withheld()).into();

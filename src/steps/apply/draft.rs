@@ -87,6 +87,7 @@ impl Drafter<'_> {
         let has_moved = !self.shared.site.has_in(&entry.step, key);
         if has_moved {
             entry.step = self.step.into();
+            entry.release.clear();
         }
         if entry.step == self.step {
             entry.once = self.is_once;

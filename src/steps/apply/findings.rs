@@ -55,7 +55,14 @@ impl Findings {
     }
 
     /// Without `draft`, the desired objects have yet to be applied, and the decisions only show in a plan.
-    pub fn add_orphans(&mut self, decisions: Decisions, mut draft: Option<&mut Entries>, context: &Context) {
+    /// With `awaited_chart`, that step may yet take an orphan over.
+    pub fn add_orphans(
+        &mut self,
+        decisions: Decisions,
+        mut draft: Option<&mut Entries>,
+        awaited_chart: Option<&str>,
+        context: &Context,
+    ) {
         for (key, name, decision) in decisions {
             if let Some(draft) = &mut draft {
                 decision.update_entry(draft, &key, context.unix_seconds());
@@ -63,6 +70,10 @@ impl Findings {
             match decision {
                 PruneDecision::Skip(why) => {
                     self.mention(&format!("no longer in the manifests, and left as {why}"), name)
+                }
+                PruneDecision::Delete(change) if let Some(chart) = awaited_chart => {
+                    self.mention(&format!("not deleted until {chart} has deployed its chart"), name);
+                    self.assessment.deferred.push(*change)
                 }
                 PruneDecision::Delete(change) if draft.is_some() => self.assessment.changes.push(*change),
                 PruneDecision::Delete(change) => self.assessment.deferred.push(*change),

@@ -1,45 +1,41 @@
 //! `apply.NAME`: the cluster carries these manifests.
 //!
 //! This file joins the parts. `draft.rs` notes the manifests in the inventory, and `watcher.rs` finds the objects.
-//! `observe.rs` asks the server about each, and `decide.rs` says what to do about it. `prune.rs` does both for those
-//! that the step has dropped.
+//! `observe.rs` asks the server about each, `decide.rs` says what to do about it, and `applier.rs` runs those two over the
+//! bundle. `prune.rs` does both for the objects that the step has dropped.
 
+pub(super) mod applier;
 pub(super) mod comparison;
 pub(super) mod decide;
 pub(super) mod draft;
-mod findings;
+pub(super) mod findings;
 pub(super) mod memory;
 pub(super) mod observe;
 pub(super) mod prune;
 pub(super) mod watcher;
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeSet;
 use std::sync::Arc;
-use std::time::Duration;
 
 use futures::future::OptionFuture;
 
 use super::api::API;
+use super::charts::HelmStep;
 use super::idle::EMPTY_TEMPLATE;
 use super::inventory::Snapshot;
 use super::site_steps::SiteSteps;
-use crate::change::Write;
 use crate::clock::Instant;
 use crate::config;
 use crate::graph::{Assessment, Context, Reader, Reason, Step, StepSpec, WriteResult};
 use crate::input::text;
 use crate::manifests::{Bundle, Entries, Entry, Key};
 use crate::site::SiteStep;
-use decide::{ObjectDecision, ObjectPlanner};
+use applier::{Applier, ObjectStates, Round};
 use draft::Drafter;
 use findings::Findings;
-use memory::Memory;
-use observe::{ObjectState, ObjectsObserver};
+use observe::ObjectState;
 use prune::{FreshReads, Pruner};
 use watcher::{WatchedObjects, Watcher};
-
-/// For this long after a change to a definition, the server may still judge by the old one.
-const REDEFINITION_PERIOD: Duration = Duration::from_secs(5);
 
 pub fn steps(shared: &SiteSteps) -> Vec<StepSpec> {
     let mut specs = Vec::new();
@@ -63,8 +59,9 @@ pub struct Apply {
     shared: SiteSteps,
     has_checkpoint: bool,
     watcher: Watcher,
-    memory: Memory,
-    redefined_at: Option<Instant>,
+    applier: Applier,
+    /// Any of them may take over an object that this step has dropped.
+    charts: Vec<HelmStep>,
 }
 
 pub struct Observed {
@@ -76,7 +73,7 @@ pub struct Observed {
     /// The step has `once`, and has been applied. The last two fields are then empty.
     is_finished: bool,
     watched: WatchedObjects,
-    objects: BTreeMap<Key, ObjectState>,
+    objects: ObjectStates,
     orphans: FreshReads,
 }
 
@@ -137,11 +134,7 @@ impl Step for Apply {
     }
 
     fn on_written(&mut self, result: WriteResult, now: Instant) {
-        if let (Write::Apply { request, .. }, Ok(Some(applied))) =
-            (&result.change.write, result.output.map(|output| output.applied))
-        {
-            self.memory.of_mut(&result.change.object).on_applied(applied, request.purpose, now);
-        }
+        self.applier.on_written(result, now);
     }
 }
 
@@ -162,8 +155,8 @@ impl Apply {
             shared: shared.clone(),
             has_checkpoint: false,
             watcher: Watcher::new(&shared.keys),
-            memory: Memory::default(),
-            redefined_at: None,
+            applier: Applier::default(),
+            charts: HelmStep::all(shared).collect(),
         }
     }
 
@@ -189,10 +182,8 @@ impl Apply {
 
     async fn observe_objects(&mut self, reader: &Reader, observed: &mut Observed) {
         let Observed { draft, watched, .. } = observed;
-        memory::note_marks(&self.bundle, draft, watched);
-        self.memory.update_entries(&self.bundle, draft, watched);
-        let observer = ObjectsObserver { reader, table: &self.table, entries: draft, memory: &self.memory };
-        observed.objects = observer.observe(&self.bundle, watched).await;
+        let round = Round { table: &self.table, bundle: &self.bundle, shared: &self.shared, watched, draft };
+        observed.objects = self.applier.observe(reader, round).await;
         let may_prune = !observed.objects.values().any(ObjectState::holds_up_step);
         if let Some(pruner) = self.pruner(observed).filter(|_| may_prune) {
             observed.orphans = pruner.read_candidates(reader).await;
@@ -218,15 +209,20 @@ impl Apply {
     }
 
     fn assess_objects(&mut self, observed: &mut Observed, context: &Context) -> Assessment {
-        let mut findings = self.decide_objects(observed, context);
+        let Observed { snapshot, draft, watched, objects, .. } = observed;
+        let round = Round { table: &self.table, bundle: &self.bundle, shared: &self.shared, watched, draft };
+        let mut findings = Findings::default();
+        self.applier.decide(round, std::mem::take(objects), snapshot, context, &mut findings);
         let is_applied = findings.assessment.is_settled();
         if is_applied {
             self.drafter().note_complete(&mut observed.draft);
         }
         if let Some(pruner) = self.pruner(observed).filter(|_| !findings.assessment.is_unmet()) {
             let decisions = pruner.decide(&observed.orphans);
-            // Nothing is pruned until all else has been applied.
-            findings.add_orphans(decisions, is_applied.then_some(&mut observed.draft), context);
+            // Nothing is pruned until all else has been applied, and the inventory has each chart's objects.
+            let awaited = self.charts.iter().find(|chart| chart.may_take_over(&observed.snapshot.inventory));
+            let awaited = awaited.map(|chart| chart.name.as_str());
+            findings.add_orphans(decisions, is_applied.then_some(&mut observed.draft), awaited, context);
         }
         for line in &self.bundle.idle_ignores {
             findings.mention("ignore names no object of this step", line);
@@ -239,54 +235,5 @@ impl Apply {
         } else {
             format!("the cluster carries {objects}")
         })
-    }
-
-    /// Decides about each desired object, and brings its entry in the draft up to date.
-    fn decide_objects(&mut self, observed: &mut Observed, context: &Context) -> Findings {
-        let namespaces = self.shared.keys.iter().filter(|key| key.is("", "Namespace"));
-        let namespaces = BTreeSet::from_iter(namespaces.map(|key| key.name.as_str()));
-        let mut findings = Findings::default();
-        // Definitions go first, as a change to one bears on its instances.
-        let (definitions, others): (Vec<_>, Vec<_>) =
-            std::mem::take(&mut observed.objects).into_iter().partition(|(key, _)| key.is_definition());
-        for (key, state) in definitions.into_iter().chain(others) {
-            let Some(desired) = self.bundle.objects.get(&key) else { continue };
-            let Some(entry) = observed.draft.get_mut(&key) else { continue };
-            // If the type was not found, `state` says why.
-            let Some(Ok(Some(watched))) = observed.watched.get(&key) else {
-                findings.add(&key, decide::without_type(desired, state), context.now);
-                continue;
-            };
-            let memory = self.memory.of_mut(&watched.address);
-            let planner = ObjectPlanner {
-                table: &self.table,
-                desired,
-                watched,
-                entry,
-                memory,
-                context,
-                configured: &self.shared.keys,
-                has_managed_namespace: namespaces.contains(watched.address.namespace.as_str()),
-                is_being_redefined: key.is_custom()
-                    && self.redefined_at.is_some_and(|at| context.began < at + REDEFINITION_PERIOD),
-            };
-            let mut decision = planner.decide(state);
-            if let ObjectDecision::Write(change) = &mut decision {
-                let digest = desired.digest.clone();
-                let mark = desired.mark(&watched.address).to_owned();
-                observed.snapshot.require_entry(change, &key, move |now| {
-                    now.digest == digest && now.marks.contains(&mark)
-                });
-            }
-            if key.is_definition() && watched.live.is_some() && matches!(decision, ObjectDecision::Write(_)) {
-                self.redefined_at = Some(context.now);
-            }
-            findings.add(&watched.address, decision, context.now);
-            if memory.runs_again {
-                findings.mention("run again, as it vanished before its end was seen", &watched.address);
-            }
-        }
-        findings.sort_changes();
-        findings
     }
 }

@@ -13,6 +13,7 @@ use crate::api::Error;
 use crate::api::resource::{ApiResource, ObjectRef};
 use crate::api::wire::object::Object;
 use crate::change::apply_request::Purpose;
+use crate::change::fields::{self, Manager};
 use crate::change::summary::Summary;
 use crate::change::takeover::{ObjectHistory, Scope, Takeover};
 use crate::config;
@@ -89,7 +90,7 @@ impl ObjectsObserver<'_> {
     }
 }
 
-async fn without_type(reader: &Reader, desired: &Desired) -> Result<ObjectState, Error> {
+pub async fn without_type(reader: &Reader, desired: &Desired) -> Result<ObjectState, Error> {
     let api_version = &desired.api_version;
     if !desired.key.is_custom() && ["alpha", "beta"].iter().any(|stage| api_version.contains(stage)) {
         let instead =
@@ -107,6 +108,7 @@ async fn without_type(reader: &Reader, desired: &Desired) -> Result<ObjectState,
 pub fn was_applied(desired: &Desired, mark: &str, entry: &Entry, live: &Summary) -> Option<bool> {
     let is_ours = live.stamp.is_some();
     match (is_ours, live.mark == mark) {
+        _ if desired.manager.is_helm() => Some(entry.applied),
         (true, true) if !desired.key.is_secret() => Some(true),
         (true, true) if entry.uid.is_empty() => None,
         // An agent that had not yet heard of this generation may have created it.
@@ -131,8 +133,10 @@ impl ObjectObserver<'_> {
             if state.is_some() {
                 break;
             }
+            let _turn = self.desired.turn().await;
             let live = reader.read(&self.watched.address).await?;
-            let summary = live.as_ref().map(|live| Rc::new(Summary::of(live)));
+            let summary =
+                live.as_ref().map(|live| Rc::new(Summary::of(live).for_manager(self.desired.manager)));
             state = self.without_dry_run(summary.clone());
             if let (None, Some((live, summary))) = (&state, live.zip(summary)) {
                 state = self.compare(reader, live, summary).await;
@@ -191,12 +195,47 @@ impl ObjectObserver<'_> {
         let is_forced = self.table.force || self.entry.reclaim || was_applied == Some(true);
         let subject = Subject { desired: self.desired, address, live: &live };
         let plain = subject.compare(reader, is_forced).await.transpose()?;
+        let is_left_to_helm =
+            self.desired.manager == Manager::HelmClientSide && !fields::has_other_writers(&live);
         match plain {
+            // Such a Helm stores what no apply may have, such as an unknown field. Nobody else has set a field.
+            Err(Error::Invalid(_)) if is_left_to_helm => Some(ObjectState::Unchanged(summary, None)),
             _ if was_applied.unwrap_or_else(|| plain.as_ref().is_ok_and(Comparison::is_all_by_others)) => {
                 Some(ObjectState::Applied(summary, plain.map(Comparison::without_result)))
             }
             Err(error) if !error.is_failed_validation() => Some(self.refused(reader, live, error).await),
+            _ if self.desired.manager.is_helm() => Some(self.as_helm(reader, live, summary, plain).await),
             _ => self.compare_with_takeover(reader, live, &summary, plain).await,
+        }
+    }
+
+    fn past(&self, summary: &Summary) -> ObjectHistory {
+        ObjectHistory { is_unrecorded: self.entry.uid != summary.uid, had_kubectl: self.entry.kubectl }
+    }
+
+    /// For a file in a chart's `crds/`. A playbook's values are no conflict, but its other fields stay.
+    async fn as_helm(
+        &self,
+        reader: &Reader,
+        live: Object,
+        summary: Rc<Summary>,
+        plain: Result<Comparison, Error>,
+    ) -> ObjectState {
+        match plain {
+            Ok(comparison) if comparison.differences.is_empty() => {
+                ObjectState::Applied(summary, Ok(comparison.without_result()))
+            }
+            Ok(mut comparison) => {
+                let takeover = Takeover::new(
+                    &live,
+                    &comparison.request.body(),
+                    self.past(&summary),
+                    Scope::ManifestFields,
+                );
+                comparison.overrule(|taken| takeover.overrules(taken));
+                ObjectState::Outdated(comparison.without_result())
+            }
+            Err(error) => self.refused(reader, live, error).await,
         }
     }
 
@@ -210,8 +249,7 @@ impl ObjectObserver<'_> {
     ) -> Option<ObjectState> {
         let address = &self.watched.address;
         let manifest = self.desired.request(address, Some(&live), Purpose::Update).body();
-        let past =
-            ObjectHistory { is_unrecorded: self.entry.uid != summary.uid, had_kubectl: self.entry.kubectl };
+        let past = self.past(summary);
         // If the manifest is not valid without a tool's other fields, they stay.
         let widest = summary.stamp.is_none().then_some(Scope::AllFields);
         for scope in widest.into_iter().chain([Scope::ManifestFields]) {

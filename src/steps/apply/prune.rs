@@ -9,7 +9,7 @@ use crate::api::Error;
 use crate::api::resource::ObjectRef;
 use crate::api::wire::object::Object;
 use crate::change::summary::Summary;
-use crate::change::{Change, Write};
+use crate::change::{Change, PRUNED, Write};
 use crate::graph::{MAX_CONCURRENT_READS, Reader};
 use crate::manifests::{Entries, Entry, Key};
 use crate::site::inventory::Inventory;
@@ -141,7 +141,7 @@ pub struct Pruner<'a> {
 type Namesakes<'a> = Vec<(&'a Key, Option<&'a Entry>)>;
 
 impl<'a> Pruner<'a> {
-    /// `entries` are those of one step, and `site_keys` the objects of all.
+    /// `entries` are those of one step, and `site_keys` the objects of all apply steps. The inventory has those of the charts.
     pub fn new(
         entries: &'a Entries,
         inventory: &'a Inventory,
@@ -152,7 +152,9 @@ impl<'a> Pruner<'a> {
         let orphans = Vec::from_iter(entries.iter().filter(|(key, _)| !site_keys.contains(key)));
         let mut namesakes =
             BTreeMap::from_iter(orphans.iter().map(|(key, _)| ((&*key.kind, &*key.name), Vec::new())));
-        for key in site_keys.iter().take_while(|_| !orphans.is_empty()) {
+        let of_charts =
+            inventory.of_charts().filter(|(key, entry)| entry.is_desired() && !entries.contains_key(key));
+        for key in site_keys.iter().chain(of_charts.map(|(key, _)| key)).take_while(|_| !orphans.is_empty()) {
             if let Some(found) = namesakes.get_mut(&(&*key.kind, &*key.name)) {
                 found.push((key, entries.get(key).or_else(|| inventory.get(key))));
             }
@@ -212,7 +214,7 @@ fn decide_fresh(orphan: &Orphan, reads: &FreshReads) -> PruneDecision {
         let diff = vec!["- delete, as the manifests no longer have it".into()];
         let summary = "deleted, as the manifests no longer have it";
         PruneDecision::Delete(
-            Change::new(orphan.address.clone(), "Pruned", diff, summary, Write::delete(whole)).into(),
+            Change::new(orphan.address.clone(), PRUNED, diff, summary, Write::delete(whole)).into(),
         )
     })
 }

@@ -4,9 +4,10 @@
 use std::time::Duration;
 
 use super::comparison::RevisionContent;
+use crate::api::resource::ObjectRef;
 use crate::api::retry::{Backoff, Policy};
-use crate::change::release::Action;
 use crate::clock::Instant;
+use crate::config;
 use crate::graph::{Context, Reason, ReasonKind};
 use crate::helm::{Failure, History, Release, Revision, Status};
 use crate::manifests::Entry;
@@ -16,6 +17,7 @@ const ABANDONED_AFTER: Duration = Duration::from_secs(3600);
 const AFTER_INTERRUPTION: Policy = Policy::seconds(1, 2.0, 60);
 const AFTER_FAILURE: Policy = Policy::seconds(60, 2.0, 900);
 
+#[derive(Default)]
 pub struct Revisions {
     pub history: History,
     /// The latest revision, unless it is pending or uninstalled.
@@ -29,7 +31,9 @@ pub enum NeededAction {
     None,
     /// Someone else has deployed something else, and that stays. The lines, here and below, are for a plan.
     LeaveDrift(Vec<String>),
-    Run(Action, Vec<String>),
+    Deploy(Vec<String>),
+    /// The latest revision is pending, and its `helm` is dead.
+    Recover,
 }
 
 /// The stamp has the number of the release's latest revision when the step's `revision` was raised.
@@ -41,23 +45,25 @@ impl Revisions {
     pub fn needed_action(
         &self,
         release: &Release,
-        is_once: bool,
+        table: &config::Helm,
         entry: &Entry,
         context: &Context,
     ) -> Result<NeededAction, Reason> {
-        // A revision that someone else made after ours stays, as does any with `once`.
-        let stays =
-            |content: &RevisionContent| is_once || (entry.applied && content.known_chart(entry).is_none());
-        let Some(latest) = &self.latest else { return self.without_content(release, context) };
+        // Someone else's revision stays if it came after ours, or if ours must not replace it unasked. Any stays with `once`.
+        let stays = |content: &RevisionContent| {
+            let is_protected = (content.is_newer || content.has_first_documents) && !entry.reclaim;
+            table.once
+                || (content.known_chart(entry).is_none() && !table.force && (entry.applied || is_protected))
+        };
+        let Some(latest) = &self.latest else { return self.without_content(&release.address(), context) };
         if latest.revision.status == Status::Deployed {
             return Ok(match latest.differences(release, entry) {
-                none if none.is_empty() && must_deploy_again(entry, &latest.revision) => NeededAction::Run(
-                    Action::Deploy,
-                    vec![format!("~ its revision is raised to {}", entry.revision)],
-                ),
+                none if none.is_empty() && must_deploy_again(entry, &latest.revision) => {
+                    NeededAction::Deploy(vec![format!("~ its revision is raised to {}", entry.revision)])
+                }
                 none if none.is_empty() => NeededAction::None,
                 differences if stays(latest) => NeededAction::LeaveDrift(differences),
-                differences => NeededAction::Run(Action::Deploy, differences),
+                differences => NeededAction::Deploy(differences),
             });
         }
         let cause = latest.failure.as_ref().map(|failure| format!(": {}", failure.cause)).unwrap_or_default();
@@ -74,27 +80,40 @@ impl Revisions {
                 .about([release.address()]));
         }
         lines.push(format!("~ {state}"));
-        Ok(NeededAction::Run(Action::Deploy, lines))
+        Ok(NeededAction::Deploy(lines))
+    }
+
+    /// The revision whose manifest an upgrade starts from. That is the deployed one or, if there is none, the latest.
+    pub fn current(&self) -> Option<&RevisionContent> {
+        let deployed = self.last_good.as_ref().filter(|good| good.revision.status == Status::Deployed);
+        deployed.or(self.latest.as_ref()).filter(|_| self.history.last_good().is_some())
+    }
+
+    pub fn deployed(&self) -> Option<&RevisionContent> {
+        self.latest.as_ref().filter(|latest| latest.revision.status == Status::Deployed)
     }
 
     /// If a pending revision is an agent's, the Lease tells whether that agent lives.
-    fn without_content(&self, release: &Release, context: &Context) -> Result<NeededAction, Reason> {
+    pub fn without_content(&self, release: &ObjectRef, context: &Context) -> Result<NeededAction, Reason> {
         let Some(pending) = self.history.latest().filter(|latest| latest.status == Status::Pending) else {
-            return Ok(NeededAction::Run(Action::Deploy, Vec::new()));
+            return Ok(NeededAction::Deploy(Vec::new()));
         };
         let idle =
             pending.written.and_then(|at| context.wall_time.duration_since(at).ok()).unwrap_or_default();
-        // `helm uninstall` makes no revision of its own, so it may be at work on ours.
-        let is_ours = pending.is_ours() && pending.status_word.starts_with("pending-");
+        // `helm uninstall` makes no revision of its own, so a person's may be at work on ours. Our own rewrites it first.
+        let is_ours = if pending.status_word.starts_with("pending-") {
+            pending.is_ours()
+        } else {
+            pending.is_rewritten
+        };
         if is_ours || idle >= ABANDONED_AFTER {
-            return Ok(NeededAction::Run(Action::Recover, Vec::new()));
+            return Ok(NeededAction::Recover);
         }
         let Revision { status_word, number, .. } = pending;
-        let cause =
-            format!("someone else's helm has {} {status_word} at revision {number}", release.address());
+        let cause = format!("someone else's helm has {release} {status_word} at revision {number}");
         let remedy = "let it finish or, if it has died, run helm rollback";
         let reason = ReasonKind::Waiting.reason("release-busy", cause, remedy);
-        Err(reason.about([release.address()]).until(context.now + (ABANDONED_AFTER - idle)))
+        Err(reason.about([release]).until(context.now + (ABANDONED_AFTER - idle)))
     }
 }
 
@@ -121,7 +140,12 @@ impl RetryPause {
             is_new && failed.revision.is_ours() && failed.differences(release, entry).is_empty()
         });
         let failure = of_this_version.and_then(|failed| failed.failure.clone());
-        let Some(failure) = failure.or(self.own_failure.take()) else { return };
+        if let Some(failure) = failure.or(self.own_failure.take()) {
+            self.begin(failure, now);
+        }
+    }
+
+    pub fn begin(&mut self, failure: Failure, now: Instant) {
         let policy = if failure.may_pass { AFTER_INTERRUPTION } else { AFTER_FAILURE };
         let earlier = self.pause.take().filter(|(earlier, ..)| earlier.may_pass == failure.may_pass);
         let mut backoff = earlier.map_or_else(|| Backoff::new(policy, now), |(.., backoff)| backoff);
@@ -133,12 +157,12 @@ impl RetryPause {
     }
 
     /// It is `None` if the release may be tried now.
-    pub fn reason(&self, release: &Release, now: Instant) -> Option<Reason> {
+    pub fn reason(&self, release: &ObjectRef, now: Instant) -> Option<Reason> {
         let (failure, length, backoff) = self.pause.as_ref().filter(|(.., backoff)| now < backoff.until)?;
         let kind = if failure.may_pass { ReasonKind::Waiting } else { ReasonKind::Blocked };
         let length = humantime::format_duration(*length);
-        let cause = format!("{} is tried again after {length}: {}", release.address(), failure.cause);
+        let cause = format!("{release} is tried again after {length}: {}", failure.cause);
         let reason = kind.reason("release-failed", cause, "mend that, and reload to try at once");
-        Some(reason.about([release.address()]).withholding(failure.withheld.as_ref()).until(backoff.until))
+        Some(reason.about([release]).withholding(failure.withheld.as_ref()).until(backoff.until))
     }
 }

@@ -30,13 +30,15 @@ pub struct Comparer {
     patch: Arc<Patch>,
     /// A change also marks the restart as due.
     restarts: bool,
+    /// The object is a chart's, so the patch is folded into that release.
+    pub is_in_chart: bool,
     /// The object when the server last found that it has the patch. A new status needs no new dry run.
     last_match: Option<Object>,
 }
 
 impl Comparer {
     pub fn new(patch: &Arc<Patch>, restarts: bool) -> Self {
-        Self { patch: patch.clone(), restarts, last_match: None }
+        Self { patch: patch.clone(), restarts, is_in_chart: false, last_match: None }
     }
 
     /// It is `None` if the object does not exist.
@@ -61,7 +63,7 @@ impl Comparer {
 
     /// It is `None` if the object plainly has the patch.
     pub fn request(&self, address: &ObjectRef, live: &Object) -> Option<PatchRequest> {
-        let is_folded = self.patch.folded_into.is_some();
+        let is_folded = self.patch.folded_into.is_some() || self.is_in_chart;
         let mut needed = patch_fields::needed(&self.patch.body, &live.0, schema(address));
         if is_folded {
             needed = patch_fields::without_futile_removals(&needed, live);

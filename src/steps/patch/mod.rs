@@ -8,8 +8,10 @@ use std::sync::Arc;
 
 use super::api::API;
 use super::apply_step::ApplyStep;
+use super::charts::FoldingCharts;
 use super::idle::EMPTY_TEMPLATE;
 use super::lookup::{TypeLookup, type_not_served};
+use super::ordering::StepOrder;
 use super::site_steps::SiteSteps;
 use crate::api::resource::{ApiResource, ObjectRef};
 use crate::api::wire::object::Object;
@@ -20,7 +22,7 @@ use crate::site::SiteStep;
 use comparison::{Comparer, Comparison};
 use restart::{ObservedRestart, Restart};
 
-pub fn steps(shared: &SiteSteps) -> Vec<StepSpec> {
+pub fn steps(shared: &SiteSteps, order: &StepOrder) -> Vec<StepSpec> {
     let site = &shared.site;
     let guarding = site.apply.values().filter(|step| !step.table.once && !site.patch.is_empty());
     let guarded = Arc::new(guarding.flat_map(|step| step.content.objects.keys().cloned()).collect());
@@ -31,7 +33,8 @@ pub fn steps(shared: &SiteSteps) -> Vec<StepSpec> {
         let spec = if content.body.is_null() {
             StepSpec::new(&name, &[], EMPTY_TEMPLATE)
         } else {
-            shared.fenced(&name, &[API], Patch::new(table, content, &guarded, applier))
+            let charts = FoldingCharts::for_step(shared, order, &name);
+            shared.fenced(&name, &[API], Patch { charts, ..Patch::new(table, content, &guarded, applier) })
         };
         specs.push(spec.placed(&[&table.after, content.applied_by.as_slice()].concat(), table.optional));
     }
@@ -49,6 +52,8 @@ pub struct Patch {
     /// The apply step writes most of a folded patch. This step does what an apply cannot: it sets an ignored
     /// field, and removes one that another manager owns.
     applier: Option<ApplyStep>,
+    /// The same goes for a chart's object, and the step that deploys it.
+    charts: FoldingCharts,
     comparer: Comparer,
     restart: Restart,
 }
@@ -56,6 +61,8 @@ pub struct Patch {
 pub enum Target {
     /// A plan already has the apply that writes the whole patch.
     Planned,
+    /// It has the deployment by this helm step that does.
+    PlannedInChart(String),
     TypeNotServed,
     Absent(ObjectRef),
     Live(Box<LiveTarget>),
@@ -65,6 +72,8 @@ pub struct LiveTarget {
     pub comparison: Comparison,
     pub is_paused_node: bool,
     pub restart: ObservedRestart,
+    /// The object's chart has yet to be deployed.
+    pub delay: Option<Reason>,
 }
 
 impl Step for Patch {
@@ -86,6 +95,10 @@ impl Step for Patch {
         if self.applier.is_none() && self.guarded.iter().any(|key| key.is_at(&address)) {
             return Err(not_folded(&address));
         }
+        if let Some(chart) = self.charts.planned_writer(reader, &address, live.as_deref()) {
+            return Ok(Target::PlannedInChart(chart.into()));
+        }
+        self.comparer.is_in_chart = live.as_ref().is_some_and(|live| self.charts.holder_of(live).is_some());
         let Some(comparison) = self.comparer.compare(reader, &address, live).await? else {
             return Ok(Target::Absent(address));
         };
@@ -93,7 +106,11 @@ impl Step for Patch {
         let is_paused_node =
             may_patch_node && reader.node(&address.name).await?.is_some_and(|node| node.paused);
         let restart = self.restart.observe(reader, &comparison).await;
-        Ok(Target::Live(Box::new(LiveTarget { comparison, is_paused_node, restart })))
+        let may_write = comparison.dry_run.is_some()
+            || comparison.live.annotation(&self.content.restart_annotation).is_some();
+        let delay =
+            if may_write { self.charts.delay(reader, &address, &comparison.live).await? } else { None };
+        Ok(Target::Live(Box::new(LiveTarget { comparison, is_paused_node, restart, delay })))
     }
 
     fn assess(&mut self, target: Target, context: &Context) -> Assessment {
@@ -102,6 +119,9 @@ impl Step for Patch {
         let not_served = || type_not_served(&self.content.target.resource);
         match (target, folded) {
             (Target::Planned, folded) => Assessment::holds(folded.unwrap_or_default()),
+            (Target::PlannedInChart(step), _) => {
+                Assessment::holds(format!("it is part of the release of {step}"))
+            }
             // Whether the object must exist is for the apply step to say. A Job may have been cleaned up.
             (Target::Absent(_), Some(holds)) => Assessment::holds(holds),
             (Target::Absent(address), None) => Reason::object_absent(&address).into(),
@@ -126,6 +146,7 @@ impl Patch {
             kind: TypeLookup::new(&content.target.resource),
             guarded: guarded.clone(),
             applier,
+            charts: FoldingCharts::default(),
             comparer: Comparer::new(content, !table.restart.is_empty()),
             restart: Restart::new(content, &table.restart),
             content: content.clone(),
@@ -133,8 +154,8 @@ impl Patch {
     }
 
     fn assess_live(&mut self, target: LiveTarget, context: &Context) -> Assessment {
-        let LiveTarget { mut comparison, is_paused_node, restart } = target;
-        match self.comparer.decide(&mut comparison, context) {
+        let LiveTarget { mut comparison, is_paused_node, restart, delay } = target;
+        let assessment = match self.comparer.decide(&mut comparison, context) {
             Err(reason) => reason.into(),
             Ok(None) => self.restart.assess(&comparison, restart, context.now),
             Ok(Some(_)) if is_paused_node => Reason::node_paused(&comparison.address.name).into(),
@@ -142,7 +163,8 @@ impl Patch {
                 patching.deferred.extend(self.restart.rolls_after_patch(&restart));
                 patching
             }
-        }
+        };
+        assessment.delayed_by(delay)
     }
 }
 

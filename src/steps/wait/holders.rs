@@ -9,50 +9,12 @@ use std::sync::Arc;
 use super::finished::AppliedJob;
 use super::readiness::not_done;
 use crate::api::resource::ApiResource;
-use crate::api::wire::object::Object;
-use crate::api::wire::outline::{Outline, RELEASE_ANNOTATIONS};
-use crate::config;
+use crate::api::wire::outline::Outline;
 use crate::graph::{Reader, Reason, RootCause};
-use crate::manifests::{Key, Release};
-use crate::site::SiteStep;
 use crate::site::inventory::Inventory;
 use crate::steps::apply_step::ApplyStep;
+use crate::steps::charts::HelmStep;
 use crate::steps::inventory::InventoryAccess;
-
-/// One of the site's `[helm.NAME]`.
-#[derive(Clone)]
-pub struct HelmStep {
-    pub name: String,
-    release: Key,
-    digest: String,
-    revision: u64,
-    is_once: bool,
-}
-
-impl HelmStep {
-    pub fn new(name: &str, SiteStep { table, content }: &SiteStep<config::Helm, Release>) -> Self {
-        Self {
-            name: name.into(),
-            release: Key::of_release(table),
-            digest: content.digest(),
-            revision: table.revision,
-            is_once: table.once,
-        }
-    }
-
-    fn holds(&self, object: &Object) -> bool {
-        let own = [&self.release.name, &self.release.namespace];
-        RELEASE_ANNOTATIONS.iter().zip(own).all(|(key, own)| object.annotation(key) == Some(own))
-    }
-
-    fn has_deployed(&self, inventory: &Inventory) -> bool {
-        inventory.get(&self.release).is_some_and(|entry| {
-            let is_as_wanted =
-                entry.applied && entry.digest == self.digest && entry.revision == self.revision;
-            is_as_wanted || (self.is_once && !entry.completed_in.is_empty())
-        })
-    }
-}
 
 /// The steps that change what a wait is for, apart from those that the user has put after it.
 #[derive(Clone, Default)]

@@ -11,6 +11,7 @@ use std::sync::Arc;
 
 use super::api::API;
 use super::apply_step::ApplyStep;
+use super::charts::HelmStep;
 use super::lookup::{TypeLookup, type_not_served};
 use super::node::NODE;
 use super::ordering::{self, StepOrder};
@@ -25,15 +26,13 @@ use crate::scheduling::node::Node;
 use crate::site::SiteStep;
 use daemonset::{NodeFit, ObservedNode, Placement};
 use finished::AppliedJob;
-use holders::HelmStep;
 pub(super) use holders::Holders;
 
 pub fn steps(shared: &SiteSteps, untaint: &Untaint, order: &StepOrder) -> Vec<StepSpec> {
     let site = &shared.site;
     let applies = ApplyStep::all(site).filter(|_| !site.wait.is_empty());
     let jobs: Arc<[_]> = applies.flat_map(|step| AppliedJob::all_of(&step)).collect();
-    let charts =
-        Vec::from_iter(site.helm.iter().map(|(name, step)| HelmStep::new(&format!("helm.{name}"), step)));
+    let charts = Vec::from_iter(HelmStep::all(shared));
     let mut changers = ordering::holders_of_waits(site);
     let mut specs = Vec::new();
     for (name, SiteStep { table, .. }) in &site.wait {
