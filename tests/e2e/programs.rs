@@ -65,7 +65,7 @@ fn a_program_is_ended_at_its_deadline_or_its_cap_with_all_that_it_started() {
 fn helm_gets_the_values_through_a_pipe_and_no_setting_of_its_own_from_the_environment() {
     let lab = Lab::borrow();
     lab.add_node("cp-1 marked");
-    let script = r#"cat >input; { echo "$@"; env; stat -c "mode %a" "$HELM_CACHE_HOME"; } >public; exit 1"#;
+    let script = r#"[ "$1" = version ] && exit; cat >input; { echo "$@"; env; stat -c "mode %a" "$HELM_CACHE_HOME"; } >public; exit 1"#;
     let host = machine(&lab, "helm", script).with_env("NODESTRAP_VARS__A", "hunter2");
     let host = host.with_env("HELM_DRIVER", "memory").with_env("NO_PROXY", "kept");
     host.run("run --once").exits(1);

@@ -122,6 +122,7 @@ fn helm_is_killed_when_the_lease_is_taken_or_cannot_be_renewed() {
             Proxy::start(&site.lab, move |seen| if refuses(seen) { Fault::Hang } else { Fault::None });
         let host = site.machine(1, "job: pre-install").using(&proxy.kubeconfig);
         let mut agent = host.start("run");
+        until("the Lease", || site.lab.exists(&site.lease()));
         let helm = wait_for("helm", || agent.children().pop());
         if is_taken {
             site.await_job(&Value::Null);
@@ -141,13 +142,10 @@ fn a_version_that_matches_waits_for_the_helm_of_the_one_before() {
     first.files.write("values.yaml", "greeting: two");
     let gate = first.files.path("gate");
     nix::unistd::mkfifo(&gate, nix::sys::stat::Mode::S_IRWXU).unwrap();
-    let script = format!(
-        "[ -p {0} ] && read -r _ <{0}; rm -f {0}; exec {1} \"$@\"",
-        gate.display(),
-        HELM_4.program().display()
-    );
+    let script = before_each_write(&format!("[ -p {0} ] && read -r _ <{0}; rm -f {0}", gate.display()));
     let first = first.with_script("helm", &script);
     let slow = first.start("run");
+    until("its Lease", || site.lab.get(&site.lease())["spec"]["holderIdentity"] != "");
     wait_for("helm", || slow.children().pop());
 
     site.configure(&second, "revision = 1");

@@ -103,7 +103,7 @@ fn a_hook_that_never_ends_fails_at_the_timeout() {
 #[test]
 fn helms_word_is_not_taken_for_success() {
     let site = Site::new(&HELM_4);
-    let host = site.machine(1, "").with_script("helm", "exit 0");
+    let host = site.machine(1, "").with_script("helm", &before_each_write("exit 0"));
     let agent = host.start("run");
     site.await_reason(&host, "the cluster does not show its revision as deployed");
     assert!(!agent.has_been_ready());

@@ -57,7 +57,7 @@ fn only_a_change_of_the_chart_or_the_values_makes_a_revision_and_plan_says_which
         let site = Site::new(helm);
         let host = site.machine(1, "password: hunter2\ngreeting: hi");
         let idle = without_helm(&host);
-        idle.run("plan").exits(0).says(&["+ install shop-1.0.0, as revision 1"]);
+        host.run("plan").exits(0).says(&["+ install shop-1.0.0, as revision 1"]);
         host.bootstrap().never_says("hunter2");
 
         host.files.write("values.yaml", "\u{feff}# The same.\r\ngreeting: 'hi'\r\npassword: hunter2\r\n");
@@ -75,7 +75,7 @@ fn only_a_change_of_the_chart_or_the_values_makes_a_revision_and_plan_says_which
             ("shop/Chart.yaml", "1.0.0", "1.1.0", "~ chart shop-1.0.0 -> shop-1.1.0"),
         ] {
             edit(&host, file, from, to);
-            idle.run("plan --exit-code").exits(1).says(&["~ upgrade, as revision", why]).never_says("hunter");
+            host.run("plan --exit-code").exits(1).says(&["~ upgrade, as revision", why]).never_says("hunter");
             host.bootstrap().says(&["upgraded to shop-1."]);
         }
         assert_eq!(site.history(), "1:superseded 2:superseded 3:superseded 4:superseded 5:deployed");

@@ -34,6 +34,7 @@ impl Trial {
             site.lab.get(&site.path("deployments/shop"))["metadata"]["uid"].take()
         });
         host.files.write("values.yaml", "greeting: new\nreplicas: 2\npassword: new\ncache: {size: 1}");
+        site.configure(&host, "[patch.it]\nresource = 'deploy/shop'\nnamespace = 'NAMESPACE'\npatch.spec.template.metadata.labels.patched = 'yes'");
 
         let (pid, has_struck, orphans) =
             (Arc::new(AtomicU32::new(0)), Arc::new(AtomicBool::new(false)), Arc::default());
@@ -82,8 +83,12 @@ impl Trial {
             |seen: &Seen| ["/shop-before", "/shop-installed"].iter().any(|name| seen.path.contains(name));
         let deleted = proxy.seen().into_iter().find(|seen| seen.method == "DELETE" && !is_hook(seen));
         assert_eq!(deleted.map(|seen| seen.path), None, "{case}");
-        let now = site.lab.get(&site.path("deployments/shop"))["metadata"]["uid"].take();
-        assert!(before.is_none_or(|before| before == now), "{case}");
+        let now = site.get("deployments/shop");
+        assert!(before.is_none_or(|before| before == now["metadata"]["uid"]), "{case}");
+        // The patch has come with Helm's own write.
+        assert_eq!(now["spec"]["template"]["metadata"]["labels"]["patched"], "yes", "{case}");
+        assert_eq!(now["metadata"]["generation"], 1 + u64::from(self.is_upgrade), "{case}");
+        assert_has(&site.by_hand("get manifest shop"), &["patched:"]);
 
         has_struck.load(SeqCst)
     }

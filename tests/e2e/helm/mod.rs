@@ -4,8 +4,10 @@ mod agents;
 mod failures;
 mod installing;
 mod kills;
+mod parity;
 mod people;
 mod refusals;
+mod repairs;
 
 use std::fs;
 use std::process::Command;
@@ -15,6 +17,46 @@ use serde_json::{Value, json};
 use crate::lab::*;
 
 const CHART: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/tests/fixtures/shop");
+
+const MAP: &str = "{apiVersion: v1, kind: ConfigMap, metadata: {name: map}, data: {key: one}}";
+const CLAIM: &str = "{apiVersion: v1, kind: PersistentVolumeClaim, metadata: {name: claim}, spec: {accessModes: [ReadWriteOnce], resources: {requests: {storage: 1Gi} } } }";
+const GENERATED: &str =
+    "apiVersion: v1\nkind: Secret\nmetadata: {name: generated}\nstringData:\n  password: {{ randAlpha 20 }}";
+const AGENT: &str = "apiVersion: apps/v1
+kind: DaemonSet
+metadata: {name: agent}
+spec:
+  selector: {matchLabels: {app: agent} }
+  template:
+    metadata: {labels: {app: agent} }
+    spec: {containers: [{name: agent, image: 'agent:1'}]}";
+const APP: &str = "apiVersion: apps/v1
+kind: Deployment
+metadata: {name: app}
+spec:
+  replicas: 1
+  selector: {matchLabels: {app: app} }
+  template:
+    metadata: {labels: {app: app} }
+    spec: {containers: [{name: app, image: 'app:1'}]}";
+/// The file that [`set_objects`] writes.
+const OBJECTS: &str = "shop/templates/objects.yaml";
+
+fn set_objects(host: &Host, objects: &[&str]) {
+    host.files.write(OBJECTS, objects.join("\n---\n") + "\n");
+}
+
+fn image(workload: &Value) -> &str {
+    workload["spec"]["template"]["spec"]["containers"][0]["image"].as_str().unwrap()
+}
+
+/// Runs the test with each Helm, on a control plane of its own.
+fn with_each_helm(test: impl Fn(&Site)) {
+    for helm in [&HELM_3, &HELM_4] {
+        println!("With Helm {}:", helm.version);
+        test(&Site::on(Lab::borrow(), helm));
+    }
+}
 
 /// The release `shop`, in a namespace that does not exist yet.
 struct Site {
@@ -51,13 +93,44 @@ impl Site {
         host
     }
 
-    /// `keys` take the place of the usual ones.
+    /// A machine whose chart has only these objects.
+    fn machine_with(&self, objects: &[&str]) -> Host {
+        let host = self.machine(1, "");
+        for folder in ["templates", "crds", "charts"] {
+            fs::remove_dir_all(host.files.path(&format!("shop/{folder}"))).unwrap();
+        }
+        host.files.write("shop/Chart.yaml", "apiVersion: v2\nname: shop\nversion: 1.0.0");
+        set_objects(&host, objects);
+        host
+    }
+
+    fn create_namespace(&self) {
+        self.lab.create("/api/v1/namespaces", json!({ "metadata": { "name": self.name } }));
+    }
+
+    fn get(&self, object: &str) -> Value {
+        self.lab.get(&self.path(object))
+    }
+
+    fn has(&self, object: &str) -> bool {
+        self.lab.exists(&self.path(object))
+    }
+
+    fn uid(&self, object: &str) -> Value {
+        self.get(object)["metadata"]["uid"].take()
+    }
+
+    fn kubectl(&self, words: &str) -> String {
+        self.lab.kubectl(&Vec::from_iter(words.split(' ').chain(["--namespace", &self.name])))
+    }
+
+    /// `keys` take the place of the usual ones, and may go on with other tables. `NAMESPACE` in them is the release's.
     fn configure(&self, host: &Host, keys: &str) {
         let Self { step, name, .. } = self;
         let table =
             format!("chart = 'shop'\nrelease = 'shop'\nnamespace = '{name}'\nvalues = ['values.yaml']");
         host.configure(format!("untaint.settle = '0s'\ninfra.enabled = false\n[{step}]\n{table}"));
-        host.files.write("conf.d/more.toml", format!("[{step}]\n{keys}"));
+        host.files.write("conf.d/more.toml", format!("[{step}]\n{}", keys.replace("NAMESPACE", name)));
     }
 
     fn command(&self, words: &str) -> Command {
@@ -77,7 +150,7 @@ impl Site {
     /// `kind` is a plural, and may go on with a name.
     fn path(&self, kind: &str) -> String {
         let root = match kind.split('/').next().unwrap() {
-            "deployments" => "apis/apps/v1",
+            "deployments" | "daemonsets" => "apis/apps/v1",
             "jobs" => "apis/batch/v1",
             "tills" => "apis/shop.test/v1",
             _ => "api/v1",
@@ -142,6 +215,11 @@ impl Site {
 /// The same machine, with a `helm` that must not be run.
 fn without_helm(host: &Host) -> Host {
     host.running(Host::binary()).with_script("helm", "echo 'Error: helm was run' >&2; exit 1")
+}
+
+/// A script that stands in for Helm 4. It runs `commands` before an install or upgrade, but not before a dry run.
+fn before_each_write(commands: &str) -> String {
+    format!("case \"$*\" in *--labels=*) {commands} ;; esac; exec {} \"$@\"", HELM_4.program().display())
 }
 
 fn edit(host: &Host, file: &str, from: &str, to: &str) {

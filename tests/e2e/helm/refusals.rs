@@ -3,8 +3,9 @@
 use super::*;
 
 fn machine(keys: &str) -> Host {
-    let host = Host::new(&format!("[helm.shop]\n{keys}")).with_script("helm", "exit 1");
+    let host = Host::new(&format!("[helm.shop]\n{keys}")).with_env("PATH", HELM_4.folder());
     host.files.write("c/Chart.yaml", "name: c\nversion: 1.0.0");
+    host.files.write("c/empty/README", "This is no chart.");
     host
 }
 
@@ -22,7 +23,7 @@ fn a_missing_program_chart_or_values_file_is_named() {
         ("chart = 'cilium/cilium'", "config.toml:2: cilium/cilium is no archive or folder on this machine"),
         ("chart = 'oci://me:hunter2@registry.test/c'", "config.toml:2: a URL is no archive"),
         ("chart = 'config.toml'", "config.toml: not a chart's archive"),
-        ("chart = 'bin'", "bin: it has no Chart.yaml"),
+        ("chart = 'c/empty'", "c/empty: it has no Chart.yaml"),
         ("chart = 'c'\nvalues = ['gone.yaml']", "config.toml:3: gone.yaml: No such file"),
         ("chart = 'c'\nrelease = '--debug'", "config.toml:3: helm.shop.release: bad name"),
         ("chart = 'c'\n[helm.My_Shop]\nchart = 'c'", "config.toml:3: helm.My_Shop needs a release name"),
