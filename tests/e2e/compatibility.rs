@@ -222,3 +222,34 @@ fn the_two_versions_run_side_by_side_without_a_fight() {
         agent.stop().exits(0).never_says("blocked");
     }
 }
+
+#[test]
+#[ignore = "builds the last release: make test-compatibility"]
+fn a_chart_that_the_release_has_patched_live_is_left_as_it_is_and_then_upgraded_with_its_patch() {
+    let lab = site();
+    let tables = "helm.chart.chart = 'chart'
+        tolerate.agent.daemonset = 'agent'
+        patch.agent = { resource = 'ds/agent', patch.spec.template.spec.priorityClassName = 'high' }";
+    let new = lab.host("cp-1", &format!("untaint.settle = '0s'\n{tables}")).with_env("PATH", HELM_4.folder());
+    let write_chart = |host_name: &str| {
+        let pod =
+            json!({ "priorityClassName": "low", "hostname": host_name, "tolerations": [{ "key": "own" }] });
+        let agent = serde_json::to_string_pretty(&workload("DaemonSet", "agent", pod)).unwrap();
+        new.files.write("chart/templates/agent.yaml", agent);
+    };
+    new.files.write("chart/Chart.yaml", "apiVersion: v2\nname: c\nversion: 1.0.0");
+    write_chart("old");
+    as_released(&new).bootstrap();
+    lab.clear_audit();
+    new.run("plan --exit-code").exits(0);
+    new.bootstrap().says(&["deployed at revision 1"]);
+    assert_eq!(lab.object_writes(), [""; 0]);
+
+    let path = "/apis/apps/v1/namespaces/default/daemonsets/agent";
+    let before = lab.generation(path);
+    write_chart("new");
+    new.bootstrap().says(&["deployed at revision 2"]);
+    let pod = lab.get(path)["spec"]["template"]["spec"].take();
+    assert_eq!((&pod["hostname"], &pod["priorityClassName"]), (&json!("new"), &json!("high")));
+    assert_eq!((pod["tolerations"].as_array().unwrap().len(), lab.generation(path)), (2, before + 1));
+}

@@ -75,11 +75,13 @@ chart_and_overlay() {
         >$site/overlay/kustomization.yaml
     echo 'greeting: bonjour' >$site/values.yaml
     printf '%s\n' '[apply.edge]' 'kustomize = "overlay"' \
-        '[helm.shop]' 'chart = "/srv/test/shop"' 'namespace = "shop"' 'values = ["values.yaml"]' >$site/site.toml
+        '[helm.shop]' 'chart = "/srv/test/shop"' 'namespace = "shop"' 'values = ["values.yaml"]' \
+        '[patch.shop]' 'resource = "deployment/shop"' 'namespace = "shop"' 'patch.spec.replicas = 7' >$site/site.toml
     check "it gets ready with a chart and an overlay" timeout 400 systemctl restart nodestrap
     check "the overlay is applied" prints "site: lyon" kubectl get configmap edge --output yaml
     check "the release is deployed" prints "STATUS: deployed" helm status shop --namespace shop
     check "with its values" prints "greeting: bonjour" kubectl get till shop --namespace shop --output yaml
+    check "with its patch" prints "replicas: 7" helm get manifest shop --namespace shop
     check "the install is in the journal" logged changed STEP=helm.shop
     check "a reload works with them" systemctl reload nodestrap
     rm -r $site/site.toml $site/overlay $site/values.yaml

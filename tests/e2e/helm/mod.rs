@@ -1,13 +1,18 @@
 //! `[helm.NAME]`, with the real `helm`.
 
 mod agents;
+mod conflicts;
+mod definitions;
 mod failures;
 mod installing;
 mod kills;
 mod parity;
+mod patches;
 mod people;
 mod refusals;
+mod rendering;
 mod repairs;
+mod sparing;
 
 use std::fs;
 use std::process::Command;
