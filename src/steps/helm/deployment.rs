@@ -7,6 +7,7 @@ use serde_json::{Value, json};
 
 use super::action::Revisions;
 use super::dry_run::{CheckedObject, DryRun};
+use crate::api::refusal::public_path;
 use crate::api::resource::ObjectRef;
 use crate::api::wire::object::{Object, merge};
 use crate::api::wire::outline::{APPLIED_ANNOTATION, release_of};
@@ -101,8 +102,10 @@ impl DeployPlanner<'_> {
         let kept_hooks = run.deletions.kept_hooks;
         let has_edits = patches != NO_PATCHES || !live_fields.is_empty() || !kept_hooks.is_empty();
         let chart = self.chart.clone();
-        let post_render: Rewrite =
-            Arc::new(move |stream| chart.post_render(stream, &live_fields, &kept_hooks));
+        let newlines = run.newlines;
+        let post_render: Rewrite = Arc::new(move |stream| {
+            chart.post_render(&newlines.restore(stream, &chart.namespace), &live_fields, &kept_hooks)
+        });
         let options = DeployOptions {
             version: run.version,
             patches,
@@ -255,8 +258,13 @@ impl DeployPlanner<'_> {
         }
         let line = |difference: &Difference| {
             let is_volatile = object.volatile.iter().any(|path| path.covers(&difference.path));
-            difference.line(!self.context.shows_secrets)
-                + if is_volatile { ", which differs at every rendering" } else { "" }
+            let mut line = difference.line(!self.context.shows_secrets);
+            // A slip in YAML can make a key of a value, and then only the server's refusal tells.
+            if !self.context.shows_secrets && !matches!(object.comparison, Some(Ok(_))) {
+                let path = difference.path.to_string();
+                line = line.replacen(&path, &public_path(&path, &desired.public_words), 1);
+            }
+            line + if is_volatile { ", which differs at every rendering" } else { "" }
         };
         differences.iter().chain(&of_manifests).map(line).collect()
     }

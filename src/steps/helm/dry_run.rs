@@ -19,7 +19,7 @@ use crate::config::field::FieldPath;
 use crate::graph::{MAX_CONCURRENT_READS, Reader, Reason, ReasonKind};
 use crate::helm::{Failure, Release, Status, Version};
 use crate::input::Place;
-use crate::manifests::{ChartObjects, ChartReader, Desired, Key, rendering};
+use crate::manifests::{ChartObjects, ChartReader, Desired, FinalNewlines, Key, rendering};
 use crate::program::Program;
 use crate::steps::apply::comparison::{Comparison, Subject};
 use crate::steps::apply::observe::{self, MAX_DRY_RUNS, ObjectState};
@@ -31,6 +31,7 @@ use crate::thread::large_in_background;
 pub struct Rendering {
     pub version: Version,
     stream: Arc<str>,
+    newlines: FinalNewlines,
 }
 
 pub enum DryRunError {
@@ -57,6 +58,7 @@ pub struct DryRun {
     pub version: Version,
     pub manager: Manager,
     pub rendered: ChartObjects,
+    pub newlines: FinalNewlines,
     pub objects: BTreeMap<Key, CheckedObject>,
     /// The objects whose type the server lacks.
     pub untyped: Vec<(Key, ObjectState)>,
@@ -96,13 +98,35 @@ impl DryRunner<'_> {
             return Err(DryRunError::NoHelm(reason.about([self.release.address()])));
         }
         let version = self.release.target.helm_version().await?;
-        Ok(Rendering { version, stream: self.release.render(&self.revisions.history, version).await?.into() })
+        let stream = self.release.render(&self.revisions.history, version).await?;
+        let mut newlines = FinalNewlines::default();
+        if version == Version::Four && FinalNewlines::may_be_lost(&stream) {
+            let plain = self.plain_rendering().await?;
+            let namespace = self.key.namespace.clone();
+            newlines =
+                large_in_background(move || FinalNewlines::of(&plain, &namespace)).await.unwrap_or_default();
+        }
+        Ok(Rendering { version, stream: stream.into(), newlines })
+    }
+
+    /// With no post-renderer and no cluster. It is empty for a chart that cannot be rendered so.
+    async fn plain_rendering(&self) -> Result<String, Failure> {
+        self.release
+            .render_offline()
+            .await
+            .or_else(|failure| if failure.may_pass { Err(failure) } else { Ok(String::new()) })
     }
 
     pub async fn check(&self, rendering: &Rendering) -> Result<DryRun, DryRunError> {
         let manager = self.manager(rendering.version);
-        let rendered = self.read(rendering.stream.clone(), manager).await?;
-        let mut run = DryRun { version: rendering.version, manager, rendered, ..DryRun::default() };
+        let rendered = self.read(rendering.stream.clone(), &rendering.newlines, manager).await?;
+        let mut run = DryRun {
+            version: rendering.version,
+            manager,
+            rendered,
+            newlines: rendering.newlines.clone(),
+            ..DryRun::default()
+        };
         self.read_objects(&mut run).await?;
         self.read_namespaces(&mut run).await?;
         run.deletions = self.read_deletions(&run.rendered).await?;
@@ -130,10 +154,19 @@ impl DryRunner<'_> {
         }
     }
 
-    async fn read(&self, stream: Arc<str>, manager: Manager) -> Result<ChartObjects, Failure> {
+    async fn read(
+        &self,
+        stream: Arc<str>,
+        newlines: &FinalNewlines,
+        manager: Manager,
+    ) -> Result<ChartObjects, Failure> {
         let release = self.release.clone();
         let chart = self.chart.clone();
-        let read = move || chart.read(&stream, &Place::named("the chart"), &release.public_words(), manager);
+        let newlines = newlines.clone();
+        let read = move || {
+            let stream = newlines.restore(&stream, &chart.namespace);
+            chart.read(&stream, &Place::named("the chart"), &release.public_words(), manager)
+        };
         large_in_background(read)
             .await
             .ok_or_else(|| Failure::interrupted("the chart's rendering could not be read"))
@@ -227,7 +260,7 @@ impl DryRunner<'_> {
     /// If only Helm's record was lost, those fields keep their live values. They may be a generated password.
     async fn find_volatile_fields(&self, run: &mut DryRun) -> Result<(), Failure> {
         let stream = self.release.render(&self.revisions.history, run.version).await?;
-        let again = self.read(stream.into(), run.manager).await?.bundle.objects;
+        let again = self.read(stream.into(), &run.newlines, run.manager).await?.bundle.objects;
         for (key, desired) in &mut run.rendered.bundle.objects {
             let other = again.get(key).filter(|other| other.digest != desired.digest);
             let Some((other, object)) = other.zip(run.objects.get_mut(key)) else { continue };

@@ -111,3 +111,60 @@ fn a_manifest_of_a_charts_object_wins_and_neither_step_is_blocked() {
         }
     });
 }
+
+#[test]
+fn a_patch_changes_nothing_else_in_a_chart_of_untidy_yaml() {
+    let untidy = "# Only a comment.
+---
+apiVersion: v1
+kind: ConfigMap
+metadata:
+  name: NAME
+  annotations:
+  labels:
+    twice: first
+    twice: second
+data:
+  word: 'on'
+  number: '0644'
+  anchored: &shared 1e3x
+  alias: *shared
+  text: |
+    one
+      two
+---
+apiVersion: v1
+kind: ConfigMap
+metadata: {name: NAME-spaced}
+data:
+  text: |
+    one\x20
+    two
+---
+apiVersion: v1
+kind: List
+items:
+- {apiVersion: v1, kind: ConfigMap, metadata: {name: NAME-listed}, data: {a: b} }";
+    with_each_helm(|site| {
+        let host = site.machine_with(&[&untidy.replace("NAME", "patched"), &untidy.replace("NAME", "plain")]);
+        let contents = || {
+            let maps = site.lab.list(&site.path("configmaps")).into_iter();
+            Vec::from_iter(
+                maps.map(|map| json!([map["metadata"]["name"], map["metadata"]["labels"], map["data"]])),
+            )
+        };
+        site.by_hand(&format!("install shop {} --create-namespace", host.files.path("shop").display()));
+        let by_helm_alone = contents();
+        host.bootstrap().never_says("drift");
+
+        let patch = |name| {
+            format!(
+                "[patch.{name}]\nresource = 'cm/{name}'\nnamespace = 'NAMESPACE'\npatch.metadata.annotations.a = 'b'\n"
+            )
+        };
+        site.configure(&host, &(patch("patched") + &patch("patched-listed")));
+        host.bootstrap().says(&["as revision 2"]);
+        assert_eq!((by_helm_alone.len(), contents()), (6, by_helm_alone));
+        host.run("plan --exit-code").exits(0);
+    });
+}

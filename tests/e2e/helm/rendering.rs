@@ -151,3 +151,13 @@ fn a_chart_of_52_megabytes_is_read_back() {
         host.bootstrap().says(&["is deployed at revision 1"]);
     });
 }
+
+#[test]
+fn a_plan_shows_no_value_that_has_become_a_key_of_an_object_that_the_server_refuses() {
+    let site = Site::on(Lab::borrow(), &HELM_4);
+    let host = site.machine_with(&[APP]);
+    host.bootstrap();
+    host.files.write("values.yaml", "password: hunter2");
+    edit(&host, OBJECTS, "replicas: 1", "{{ .Values.password }}: 1");
+    host.run("plan").says(&["+ spec.*"]).never_says("hunter2");
+}
