@@ -188,6 +188,8 @@ fn in_template(message: &str, words: &PublicWords) -> Option<String> {
     let what =
         rewrite(r"^YAML parse error on FILE: .*? line (\d+):", "$1: line $2 of its output is no valid YAML")
             .or_else(|| rewrite(r"^YAML parse error on FILE:", "$1: its output is no valid YAML"))
+            // Helm 4 parses it with another library on the way to a post-renderer.
+            .or_else(|| rewrite(r"^error merging manifests: \w+ FILE:", "$1: its output is no valid YAML"))
             .or_else(|| {
                 rewrite(r"^(?:template: |parse error at \()?FILE(:\d+)", "$1$2: the template fails")
             })?;

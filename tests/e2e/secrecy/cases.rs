@@ -140,7 +140,7 @@ fn helms_refusals_name_their_object_and_cause_whatever_the_values_are() {
         lab.create(CONFIGMAPS, configmap(&name));
         let map = "{apiVersion: v1, kind: ConfigMap, metadata: {name: {{ .Values.own }} } }";
         let run = charted(&lab, helm, &name, &format!("{{key: name, own: {name}}}"), map).run("run --once");
-        run.exits(1).says(&[&format!("ConfigMap \"{name}\" in namespace \"default\" exists")]);
+        run.exits(1).says(&[&format!("configmap/default/{name} exists, and is no part of this release")]);
 
         let host = charted(&lab, helm, &format!("large{number}"), "a: b", "# nothing");
         let mut rng = fastrand::Rng::with_seed(1);
