@@ -79,9 +79,13 @@ impl Trial {
         let hooks = ["installed", "before", "farewell"]
             .map(|name| site.lab.exists(&site.path(&format!("configmaps/shop-{name}"))));
         assert_eq!(hooks, [true, false, false], "{case}");
-        let is_hook =
-            |seen: &Seen| ["/shop-before", "/shop-installed"].iter().any(|name| seen.path.contains(name));
-        let deleted = proxy.seen().into_iter().find(|seen| seen.method == "DELETE" && !is_hook(seen));
+        // A kill can also leave a part of a generation that never became active.
+        let may_go = |seen: &Seen| {
+            ["/shop-before", "/shop-installed", "/nodestrap.generation."]
+                .iter()
+                .any(|name| seen.path.contains(name))
+        };
+        let deleted = proxy.seen().into_iter().find(|seen| seen.method == "DELETE" && !may_go(seen));
         assert_eq!(deleted.map(|seen| seen.path), None, "{case}");
         let now = site.get("deployments/shop");
         assert!(before.is_none_or(|before| before == now["metadata"]["uid"]), "{case}");
