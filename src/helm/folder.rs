@@ -112,8 +112,8 @@ impl Files {
             match path.metadata().map_err(fault)? {
                 found if found.is_dir() => self.walk(&path, &format!("{name}/"), rules)?,
                 found if found.is_file() => {
-                    let is_template =
-                        name.contains("templates/") && file::has_extension(&path, &["yaml", "yml", "tpl"]);
+                    let is_in_objects = name.contains("templates/") || name.contains("crds/");
+                    let is_template = is_in_objects && file::has_extension(&path, &["yaml", "yml", "tpl"]);
                     if is_template || path.ends_with("values.yaml") {
                         file::refuse_emptied(&path).map_err(fault)?;
                     }

@@ -17,17 +17,19 @@ catch() {
     [ -n "$test" ] && echo "$test: $(grep -m 1 -E '^(seed [0-9]*|it) fails' "$copy/log")"
 }
 
-# The fault's name, the start of its test's name, the file, and the edit for sed.
+# The fault's name, the start of its test's name, the files, and the edit for sed.
 plant() {
     case $chosen in "  " | *" $1 "*) ;; *) return 0 ;; esac
     rm -rf "$copy"
     mkdir -p "$copy"
     cp -r Cargo.toml Cargo.lock src tests "$copy"
-    sed "$4" "src/$3" >"$copy/src/$3"
-    if cmp -s "src/$3" "$copy/src/$3"; then
-        echo "$1: the edit no longer fits src/$3" >&2
-        exit 1
-    fi
+    for file in $3; do
+        sed "$4" "src/$file" >"$copy/src/$file"
+        if cmp -s "src/$file" "$copy/src/$file"; then
+            echo "$1: the edit no longer fits src/$file" >&2
+            exit 1
+        fi
+    done
     if caught=$(catch "simulation::$2"); then
         echo "$1: $caught"
     else
@@ -53,7 +55,7 @@ plant lower-revision-wins staged::a_lower_revision site/rules.rs 's/revision > h
 plant head-not-reread staged::an_agent_with_a_frozen_watch steps/fence.rs '/secrets.reread(&head)/d'
 plant page-not-reread staged::no_object_is_written steps/fence.rs '/^        reread_pages(/d'
 plant missed-head-ignored staged::no_object_is_written_once cache/reflector.rs '/set_may_be_gone/d'
-plant created-before-noted staged::prune_leaves steps/apply/mod.rs 's/if draft.iter().all(is_noted)/if true/; s/Write(change) = &mut decision {/Write(change) = \&mut decision \&\& false {/'
+plant created-before-noted staged::prune_leaves 'steps/apply/mod.rs steps/apply/applier.rs' 's/if draft.iter().all(is_noted)/if true/; s/desired.manager.is_helm())/true)/'
 plant orphans-forgotten staged::a_machine_that_is_replaced steps/apply/draft.rs 's/^        for (key, entry) in entries {$/entries.retain(|key, _| self.bundle.objects.contains_key(key)); &/'
 plant patch-of-old-version the_agents_keep steps/patch/mod.rs 's/shared.fenced(/StepSpec::new(/'
 plant namesake-pruned staged::prune_leaves steps/apply/prune.rs 's/(!is_ours).then_some/(false \&\& is_ours).then_some/'

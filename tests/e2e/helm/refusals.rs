@@ -45,6 +45,7 @@ fn a_fault_in_the_chart_or_the_values_is_named_with_its_line() {
         ("c/values.yaml", "a: 1\n b: 2", "c/values.yaml:2: "),
         ("c/Chart.yaml", "name: c", "c/Chart.yaml: it needs a name and a version"),
         ("c/requirements.yaml", "dependencies: [{name: d}]", "run helm dependency build"),
+        ("c/crds/a.yaml", "", "c/crds/a.yaml: "),
         ("c/.helmignore", "a\n**/b", "c/.helmignore:2: Helm does not support **"),
     ] {
         let host = machine("chart = 'c'\nvalues = ['v.yaml']");
