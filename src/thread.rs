@@ -1,18 +1,29 @@
 //! Work that must not hold up the runner's one thread.
 
+use std::io;
+use std::sync::LazyLock;
+
+use tokio::runtime::{Builder, Runtime};
 use tokio::sync::{Mutex, MutexGuard};
 
+/// For each thread that reads input. The limits on a template's depth are set to fit this.
+pub const STACK_BYTES: usize = 16 << 20;
+
 static LARGE_WORK: Mutex<()> = Mutex::const_new(());
+/// The allocator keeps a peak for each thread, so large work gets only one.
+static LARGE_WORK_THREAD: LazyLock<io::Result<Runtime>> = LazyLock::new(|| {
+    Builder::new_current_thread().max_blocking_threads(1).thread_stack_size(STACK_BYTES).build()
+});
 
 /// Parsed JSON takes ten times the memory of its text, and the allocator keeps the peak. So large objects take turns.
 pub async fn turn_for_large_work() -> MutexGuard<'static, ()> {
     LARGE_WORK.lock().await
 }
 
-/// [`in_background`], in such a turn.
+/// Runs `work` on another thread, in such a turn.
 pub async fn large_in_background<T: Send + 'static>(work: impl FnOnce() -> T + Send + 'static) -> Option<T> {
     let _turn = turn_for_large_work().await;
-    in_background(work).await
+    LARGE_WORK_THREAD.as_ref().ok()?.spawn_blocking(work).await.ok()
 }
 
 /// Runs `work` on another thread. It is `None` if the runtime is shutting down.

@@ -21,18 +21,16 @@ use tracing::level_filters::LevelFilter;
 
 use crate::input::InputError;
 use crate::report::journal::{self, Kind};
+use crate::thread;
 use args::{Args, Command};
 use output::{Exit, fail};
-
-/// For the threads that read the configuration. The limits on a template's depth are set to fit this.
-const LOADER_STACK_BYTES: usize = 16 << 20;
 
 pub fn main() -> ExitCode {
     let args = Args::parse();
     let shows_secrets = args.command.shows_secrets();
     journal::init(args.debug_level().unwrap_or(LevelFilter::OFF));
     let mut builder = tokio::runtime::Builder::new_current_thread();
-    let exit = match builder.enable_all().thread_stack_size(LOADER_STACK_BYTES).build() {
+    let exit = match builder.enable_all().thread_stack_size(thread::STACK_BYTES).build() {
         Ok(runtime) => {
             let result = tokio::task::LocalSet::new().block_on(&runtime, dispatch(args));
             // A name lookup or a credential plugin may hang, and must not delay the exit.

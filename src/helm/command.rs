@@ -11,7 +11,6 @@ use std::time::Duration;
 use serde_json::Value;
 use tempfile::TempDir;
 use tokio::sync::Semaphore;
-use tokio::task::spawn_blocking;
 
 use super::chart::Chart;
 use super::failure::Failure;
@@ -21,6 +20,7 @@ use crate::api::resource::{ApiResource, ObjectRef};
 use crate::input::PublicWords;
 use crate::input::secrecy::keys_of;
 use crate::program::{Call, Program, ProgramError};
+use crate::thread::large_in_background;
 
 /// Helm's own default.
 pub const REVISIONS_KEPT: usize = 10;
@@ -192,7 +192,8 @@ impl Release {
         words.extend(["--values=-".into(), self.target.name.clone(), path.display().to_string()]);
         let chart = self.chart.clone();
         let write = move || std::fs::write(path, &chart.archive).map(|()| chart.has_external_schema());
-        let written = spawn_blocking(write).await.map_err(io::Error::other).flatten();
+        let written =
+            large_in_background(write).await.unwrap_or_else(|| Err(io::ErrorKind::Interrupted.into()));
         // Nothing in a generation may make an agent read a file or reach an address.
         words.extend(written.map_err(cannot_prepare)?.then(|| "--skip-schema-validation".into()));
         let call = self.target.call(words, folder.path())?;
@@ -205,8 +206,8 @@ impl Release {
             Err(error) => error,
         };
         let release = self.clone();
-        let explained = spawn_blocking(move || Failure::of_run(error, &release.public_words()));
-        Err(explained.await.unwrap_or_else(|_| Failure::interrupted("helm failed")))
+        let explained = large_in_background(move || Failure::of_run(error, &release.public_words()));
+        Err(explained.await.unwrap_or_else(|| Failure::interrupted("helm failed")))
     }
 }
 

@@ -12,6 +12,7 @@ use crate::change::fields::{self, Manager};
 use crate::change::outcome::Outcome;
 use crate::helm::{Details, Failure, History, REVISIONS_KEPT, Revision, Rewrite, Status};
 use crate::input::PublicWords;
+use crate::thread::large_in_background;
 
 /// Helm itself checks all but the last of these, so only that one is read back.
 #[derive(Clone, Default)]
@@ -71,7 +72,7 @@ async fn patch_revision(
         return Ok(Outcome::Outdated);
     };
     let preconditions = Preconditions::of(&secret);
-    let patch = tokio::task::spawn_blocking(move || make_patch(&secret)).await.ok().flatten();
+    let patch = large_in_background(move || make_patch(&secret)).await.flatten();
     let patch = patch.ok_or(Error::UnexpectedResponse { action: format!("rewrite {address}") })?;
     let guarded = Patch::Merge(preconditions.added_to(patch.clone()));
     let request = address.patch("rewrite", &fields::agent_patch(cluster), &guarded);
