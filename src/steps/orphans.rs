@@ -2,9 +2,9 @@
 
 use super::api::API;
 use super::apply::prune::{PruneDecision, Pruner};
-use super::apply::watcher::{WatchedObjects, Watcher};
 use super::inventory::Snapshot;
 use super::site_steps::SiteSteps;
+use super::watcher::{WatchedObjects, Watcher};
 use crate::graph::{Assessment, Context, Reader, Reason, Role, Step, StepSpec};
 use crate::helm::{History, Revision};
 use crate::input::text;

@@ -7,7 +7,7 @@ use crate::steps::apply::comparison::{Comparison, Subject};
 use crate::steps::apply::decide::{ObjectDecision, ObjectPlanner};
 use crate::steps::apply::memory::ObjectMemory;
 use crate::steps::apply::observe::{ObjectObserver, ObjectState, was_applied};
-use crate::steps::apply::watcher::WatchedObject;
+use crate::steps::watcher::WatchedObject;
 
 /// One desired object, with what the inventory and this process know of it.
 struct Case {

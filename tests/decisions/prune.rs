@@ -3,7 +3,7 @@ use std::collections::BTreeSet;
 use super::*;
 use crate::change::summary::Summary;
 use crate::steps::apply::prune::{FreshReads, PruneDecision, Pruner, why_never_deleted};
-use crate::steps::apply::watcher::{WatchedObject, WatchedObjects};
+use crate::steps::watcher::{WatchedObject, WatchedObjects};
 
 /// An orphan that we have applied, of a step with `prune`.
 struct Case {

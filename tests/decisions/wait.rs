@@ -4,7 +4,7 @@ use super::*;
 use crate::api::wire::outline::Outline;
 use crate::graph::{RootCause, Step};
 use crate::scheduling::node::Node;
-use crate::steps::wait::daemonset::{ObservedNode, ObservedPods, Placement};
+use crate::steps::daemonset::{ObservedNode, ObservedPods, Placement};
 use crate::steps::wait::{Holders, Observed, ObservedObjects, Wait};
 
 fn step(keys: &str, holders: Holders) -> Wait {

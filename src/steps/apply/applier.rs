@@ -7,7 +7,6 @@ use super::decide::{self, ObjectDecision, ObjectPlanner};
 use super::findings::Findings;
 use super::memory::{self, Memory};
 use super::observe::{ObjectState, ObjectsObserver};
-use super::watcher::WatchedObjects;
 use crate::change::Write;
 use crate::change::fields::Taken;
 use crate::clock::Instant;
@@ -16,6 +15,7 @@ use crate::graph::{Context, Reader, WriteResult};
 use crate::manifests::{Bundle, Entries, Key};
 use crate::steps::inventory::Snapshot;
 use crate::steps::site_steps::SiteSteps;
+use crate::steps::watcher::WatchedObjects;
 
 /// For this long after a change to a definition, the server may still judge by the old one.
 const REDEFINITION_PERIOD: Duration = Duration::from_secs(5);

@@ -7,7 +7,6 @@ use super::comparison::Comparison;
 use super::memory::{self, Drift, ObjectMemory};
 use super::observe::{ObjectState, was_applied};
 use super::prune::why_never_deleted;
-use super::watcher::WatchedObject;
 use crate::api::Error;
 use crate::api::resource::{ApiResource, ObjectRef};
 use crate::api::wire::object::Object;
@@ -19,6 +18,7 @@ use crate::graph::{Context, Reason, ReasonKind};
 use crate::input::text;
 use crate::manifests::{Desired, Entry, Key};
 use crate::steps::lookup::no_such_type;
+use crate::steps::watcher::WatchedObject;
 
 /// How long the watch gets to tell how a Job ended that a read no longer finds.
 const JOB_END_GRACE_PERIOD: Duration = Duration::from_secs(1);

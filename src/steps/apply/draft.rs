@@ -1,10 +1,10 @@
 //! What a generation's apply step wants the inventory to say. There is no I/O here.
 
 use super::memory;
-use super::watcher::WatchedObjects;
 use crate::manifests::{Bundle, Entries, Entry, Key};
 use crate::site::inventory::Inventory;
 use crate::steps::site_steps::SiteSteps;
+use crate::steps::watcher::WatchedObjects;
 
 /// One apply step of a site.
 #[derive(Clone, Copy)]

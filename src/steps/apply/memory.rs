@@ -3,7 +3,6 @@
 use std::collections::BTreeMap;
 use std::time::Duration;
 
-use super::watcher::{WatchedObject, WatchedObjects};
 use crate::api::resource::ObjectRef;
 use crate::change::apply_request::Purpose;
 use crate::change::summary::Summary;
@@ -11,6 +10,7 @@ use crate::clock::Instant;
 use crate::graph::{Rate, RateLimiter};
 use crate::input::Withheld;
 use crate::manifests::{Bundle, Desired, Entries, Entry, Key};
+use crate::steps::watcher::{WatchedObject, WatchedObjects};
 
 /// How often `force` puts drift back. A field that has stayed for the whole interval was not being fought over.
 const PUT_BACKS: Rate = Rate { burst: 3, interval: Duration::from_secs(600), refills_at_once: true };

@@ -1,6 +1,6 @@
 //! `apply.NAME`: the cluster carries these manifests.
 //!
-//! This file joins the parts. `draft.rs` notes the manifests in the inventory, and `watcher.rs` finds the objects.
+//! This file joins the parts. `draft.rs` notes the manifests in the inventory, and `../watcher.rs` finds the objects.
 //! `observe.rs` asks the server about each, `decide.rs` says what to do about it, and `applier.rs` runs those two over the
 //! bundle. `prune.rs` does both for the objects that the step has dropped.
 
@@ -12,7 +12,6 @@ pub(super) mod findings;
 pub(super) mod memory;
 pub(super) mod observe;
 pub(super) mod prune;
-pub(super) mod watcher;
 
 use std::collections::BTreeSet;
 use std::sync::Arc;
@@ -24,6 +23,7 @@ use super::charts::HelmStep;
 use super::idle::EMPTY_TEMPLATE;
 use super::inventory::Snapshot;
 use super::site_steps::SiteSteps;
+use super::watcher::{WatchedObjects, Watcher};
 use crate::clock::Instant;
 use crate::config;
 use crate::graph::{Assessment, Context, Reader, Reason, Step, StepSpec, WriteResult};
@@ -35,7 +35,6 @@ use draft::Drafter;
 use findings::Findings;
 use observe::ObjectState;
 use prune::{FreshReads, Pruner};
-use watcher::{WatchedObjects, Watcher};
 
 pub fn steps(shared: &SiteSteps) -> Vec<StepSpec> {
     let mut specs = Vec::new();

@@ -8,7 +8,6 @@ use serde_json::Value;
 
 use super::comparison::{Comparison, Subject};
 use super::memory::{Drift, Memory, ObjectMemory};
-use super::watcher::{WatchedObject, WatchedObjects};
 use crate::api::Error;
 use crate::api::resource::{ApiResource, ObjectRef};
 use crate::api::wire::object::Object;
@@ -19,6 +18,7 @@ use crate::change::takeover::{ObjectHistory, Scope, Takeover};
 use crate::config;
 use crate::graph::{MAX_CONCURRENT_READS, Reader};
 use crate::manifests::{Bundle, Desired, Entries, Entry, Key};
+use crate::steps::watcher::{WatchedObject, WatchedObjects};
 
 /// An object that changes between the read and the dry run is read again, this many times.
 pub const MAX_DRY_RUNS: usize = 5;

@@ -4,7 +4,6 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use futures::{StreamExt, stream};
 
-use super::watcher::{WatchedObject, WatchedObjects};
 use crate::api::Error;
 use crate::api::resource::ObjectRef;
 use crate::api::wire::object::Object;
@@ -13,6 +12,7 @@ use crate::change::{Change, PRUNED, Write};
 use crate::graph::{MAX_CONCURRENT_READS, Reader};
 use crate::manifests::{Entries, Entry, Key};
 use crate::site::inventory::Inventory;
+use crate::steps::watcher::{WatchedObject, WatchedObjects};
 
 pub enum PruneDecision {
     Gone,

@@ -5,7 +5,6 @@ use std::sync::Arc;
 
 use futures::{StreamExt, TryStreamExt, stream};
 
-use super::types::Types;
 use crate::api::Error;
 use crate::api::resource::ObjectRef;
 use crate::api::wire::object::Object;
@@ -18,6 +17,7 @@ use crate::input::text;
 use crate::manifests::rendering::{self, Edit};
 use crate::manifests::{Bundle, Key, Manifest};
 use crate::steps::apply::prune::why_never_deleted;
+use crate::steps::served_types::Types;
 
 #[derive(Default)]
 pub struct Deletions {

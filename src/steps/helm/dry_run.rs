@@ -7,7 +7,6 @@ use futures::{StreamExt, TryStreamExt, stream};
 
 use super::action::Revisions;
 use super::deletions::{DeletionReader, Deletions};
-use super::types::Types;
 use crate::api::Error;
 use crate::api::resource::{ApiResource, ObjectRef};
 use crate::api::wire::object::Object;
@@ -24,6 +23,7 @@ use crate::program::Program;
 use crate::steps::apply::comparison::{Comparison, Subject};
 use crate::steps::apply::observe::{self, MAX_DRY_RUNS, ObjectState};
 use crate::steps::apply::prune::why_never_deleted;
+use crate::steps::served_types::Types;
 use crate::thread::large_in_background;
 
 /// What Helm has handed to its post-renderer.

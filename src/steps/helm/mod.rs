@@ -14,7 +14,6 @@ mod lease;
 mod objects;
 pub(super) mod observe;
 mod removal;
-mod types;
 
 use super::api::API;
 use super::site_steps::SiteSteps;

@@ -17,9 +17,9 @@ use crate::steps::apply::applier::{Applier, ObjectStates, Round};
 use crate::steps::apply::findings::Findings;
 use crate::steps::apply::observe::ObjectState;
 use crate::steps::apply::prune::PruneDecision;
-use crate::steps::apply::watcher::{WatchedObject, WatchedObjects, Watcher};
 use crate::steps::inventory::Snapshot;
 use crate::steps::site_steps::SiteSteps;
+use crate::steps::watcher::{WatchedObject, WatchedObjects, Watcher};
 
 #[derive(Clone)]
 pub struct ReleaseObjects {

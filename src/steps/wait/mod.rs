@@ -1,7 +1,5 @@
 //! `wait.NAME`: a rollout has finished, or objects exist or have a condition or a value.
 
-mod causes;
-pub(super) mod daemonset;
 mod finished;
 mod holders;
 mod readiness;
@@ -12,9 +10,11 @@ use std::sync::Arc;
 use super::api::API;
 use super::apply_step::ApplyStep;
 use super::charts::HelmStep;
+use super::daemonset::{NodeFit, ObservedNode, Placement};
 use super::lookup::{TypeLookup, type_not_served};
 use super::node::NODE;
 use super::ordering::{self, StepOrder};
+use super::root_cause;
 use super::site_steps::SiteSteps;
 use crate::api::resource::ListParams;
 use crate::api::wire::outline::{Outline, Whole};
@@ -24,7 +24,6 @@ use crate::graph::{Assessment, Context, Reader, Reason, ReasonKind, RootCause, S
 use crate::input::text;
 use crate::scheduling::node::Node;
 use crate::site::SiteStep;
-use daemonset::{NodeFit, ObservedNode, Placement};
 use finished::AppliedJob;
 pub(super) use holders::Holders;
 
@@ -212,7 +211,7 @@ impl Wait {
             result = self.check(&observed);
         }
         if let Some(reason) = result.as_ref().err().filter(|reason| readiness::has_root_cause(reason)) {
-            observed.root_cause = causes::root(reader, query, &observed.objects, &reason.objects).await;
+            observed.root_cause = root_cause::root(reader, query, &observed.objects, &reason.objects).await;
         }
         Ok((observed.into(), result.is_ok()))
     }

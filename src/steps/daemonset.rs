@@ -3,13 +3,13 @@
 
 use std::rc::Rc;
 
-use super::{causes, readiness};
+use super::root_cause;
 use crate::api::Error;
 use crate::api::resource::{ApiResource, ListParams};
 use crate::api::wire::object::Object;
 use crate::api::wire::outline::Outline;
 use crate::api::wire::pod::Spec;
-use crate::config::{Condition, Untaint};
+use crate::config::Untaint;
 use crate::graph::Reader;
 use crate::input::text;
 use crate::scheduling::fit::{Demands, Misfit};
@@ -144,7 +144,7 @@ impl ObservedNode {
 impl ObservedPods {
     async fn read(reader: &Reader, node: &str, live: &Object, placement: &Placement) -> Result<Self, Error> {
         let pods_where = async |fields: String| {
-            let Some(labels) = causes::selector(live).map(|selector| selector.to_string()) else {
+            let Some(labels) = root_cause::selector(live).map(|selector| selector.to_string()) else {
                 return Ok(Vec::new());
             };
             let namespace = live.text("/metadata/namespace").into();
@@ -154,9 +154,8 @@ impl ObservedPods {
                 pods => pods,
             }
         };
-        let ready = Condition { kind: "Ready".into(), status: "True".into() };
         let here = pods_where(format!("spec.nodeName={node}")).await?;
-        if here.iter().any(|pod| readiness::condition(&pod.open(), &ready).is_ok()) {
+        if here.iter().any(|pod| pod.open().condition("Ready", "True").is_some()) {
             return Ok(Self { has_ready_pod_here: true, ..Self::default() });
         }
         let mut pods = Self { nodes: reader.nodes().await?, ..Self::default() };
