@@ -23,6 +23,6 @@ pub mod validity;
 pub mod wakeup;
 pub mod wire;
 
-pub use error::Error;
+pub use error::{Error, found};
 pub use identity::Identity;
 pub use refusal::Refusal;

@@ -200,7 +200,20 @@ impl Reader {
         query: &ListParams,
         concerns: impl Fn(&T) -> bool + 'static,
     ) -> Result<View<T>, Error> {
+        self.listed_view(query, false, concerns).await
+    }
+
+    /// The same, from a list that is sent now if `is_fresh` is set.
+    pub async fn listed_view<T: Item>(
+        &self,
+        query: &ListParams,
+        is_fresh: bool,
+        concerns: impl Fn(&T) -> bool + 'static,
+    ) -> Result<View<T>, Error> {
         let reflector = self.cluster.reflector(query);
+        if is_fresh {
+            reflector.relist().await?;
+        }
         reflector.sync().await?;
         self.subscribe(reflector.clone(), concerns);
         self.check_watch(&reflector)?;

@@ -88,6 +88,11 @@ impl Bundle {
         bundle
     }
 
+    /// Each object with the API version of its manifest.
+    pub fn api_versions(&self) -> Vec<(&Key, String)> {
+        self.objects.iter().map(|(key, desired)| (key, desired.api_version.clone())).collect()
+    }
+
     /// Comments, line ends, file names and the order of objects are no part of it.
     pub fn digest(&self) -> String {
         let lines =

@@ -74,21 +74,20 @@ impl Inventory {
 
     /// The entries of the steps that `is_wanted` picks.
     pub fn of_steps(&self, is_wanted: impl Fn(&str) -> bool) -> Entries {
-        let pages = self.0.values().filter(|stored| stored.step_hashes.keys().any(|step| is_wanted(step)));
-        let entries = pages.flat_map(|stored| &stored.page.objects);
-        let counts = |key, entry| self.get(key).is_some_and(|first| std::ptr::eq(first, entry));
-        let entries = entries.filter(|&(key, entry)| is_wanted(&entry.step) && counts(key, entry));
-        entries.map(|(key, entry)| (key.clone(), entry.clone())).collect()
+        self.entries(&is_wanted).map(|(key, entry)| (key.clone(), entry.clone())).collect()
     }
 
     /// The entries of the charts' objects.
     pub fn of_charts(&self) -> impl Iterator<Item = (&Key, &Entry)> {
+        self.entries(|step| step.starts_with("helm.")).filter(|(_, entry)| !entry.release.is_empty())
+    }
+
+    fn entries(&self, is_wanted: impl Fn(&str) -> bool + Copy) -> impl Iterator<Item = (&Key, &Entry)> {
         let pages =
-            self.0.values().filter(|stored| stored.step_hashes.keys().any(|step| step.starts_with("helm.")));
+            self.0.values().filter(move |stored| stored.step_hashes.keys().any(|step| is_wanted(step)));
         let counts = |key, entry| self.get(key).is_some_and(|first| std::ptr::eq(first, entry));
-        pages
-            .flat_map(|stored| &stored.page.objects)
-            .filter(move |&(key, entry)| !entry.release.is_empty() && counts(key, entry))
+        let entries = pages.flat_map(|stored| &stored.page.objects);
+        entries.filter(move |&(key, entry)| is_wanted(&entry.step) && counts(key, entry))
     }
 
     /// A test for a page that the watch brings later: whether those steps' entries in it have changed, or it cannot be read.

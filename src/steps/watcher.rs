@@ -1,4 +1,4 @@
-//! Finds the step's objects in the cluster: from watches on their metadata.
+//! Finds a step's objects in the cluster, with as few watches as will do.
 
 use std::collections::{BTreeMap, BTreeSet, btree_map};
 use std::rc::Rc;
@@ -6,8 +6,9 @@ use std::sync::Arc;
 
 use futures::{StreamExt, stream};
 
-use crate::api::Error;
-use crate::api::resource::{ApiResource, ListParams, ObjectRef};
+use super::served_types::ServedTypes;
+use crate::api::resource::{ApiResource, Item, ListParams, ObjectRef};
+use crate::api::{self, Error};
 use crate::change::summary::Summary;
 use crate::graph::{MAX_CONCURRENT_READS, Reader, View};
 use crate::manifests::{Bundle, Desired, Entries, Entry, Key};
@@ -24,11 +25,19 @@ pub struct WatchedObject {
     pub deleted_job: Option<Rc<Summary>>,
 }
 
-impl WatchedObject {
-    fn in_view(view: &View<Summary>, address: ObjectRef) -> Self {
-        Self { live: view.get(&address), deleted_job: view.departed(&address), address }
+/// An item that knows the namespace and the name of its object.
+pub trait Named: Item {
+    fn namespace_and_name(&self) -> (String, String);
+}
+
+impl Named for Summary {
+    fn namespace_and_name(&self) -> (String, String) {
+        (self.namespace.clone(), self.name.clone())
     }
 }
+
+/// For each object: its address, and the store that has it. That is `None` if the server lacks its type.
+pub type Views<T> = BTreeMap<Key, Result<Option<(ObjectRef, View<T>)>, Error>>;
 
 /// An object whose type the server does not have is `None`.
 #[derive(Default)]
@@ -50,19 +59,17 @@ impl WatchedObjects {
 pub struct Watcher {
     /// The objects of all steps.
     site_keys: Arc<BTreeSet<Key>>,
-    /// By API version and kind.
-    types: BTreeMap<(String, String), ApiResource>,
+    types: ServedTypes,
 }
 
 impl Watcher {
     pub fn new(site_keys: &Arc<BTreeSet<Key>>) -> Self {
-        Self { site_keys: site_keys.clone(), types: BTreeMap::new() }
+        Self { site_keys: site_keys.clone(), types: ServedTypes::default() }
     }
 
     /// Looks the types up ahead of [`Self::find`], which asks again about any that is not found.
     pub async fn discover_ahead(&mut self, reader: &Reader, bundle: &Bundle) {
-        let objects = bundle.objects.iter().map(|(key, desired)| (key, desired.api_version.to_string()));
-        self.discover(reader, &Vec::from_iter(objects)).await;
+        self.types.discover(reader, &bundle.api_versions()).await;
     }
 
     /// Finds the objects of the entries that `matters` picks.
@@ -96,67 +103,64 @@ impl Watcher {
         found
     }
 
-    /// `objects` has each one's API version.
     async fn find_some(&mut self, reader: &Reader, objects: Vec<(&Key, String)>, found: &mut WatchedObjects) {
-        let failures = self.discover(reader, &objects).await;
+        let in_view = |(address, view): (ObjectRef, View<Summary>)| WatchedObject {
+            live: view.get(&address),
+            deleted_job: view.departed(&address),
+            address,
+        };
+        let views = self.views(reader, objects, false).await;
+        found.0.extend(views.into_iter().map(|(key, view)| (key, view.map(|view| view.map(in_view)))));
+    }
+
+    /// `objects` has each one's API version. With `is_fresh`, each store is listed now.
+    pub async fn views<T: Named>(
+        &mut self,
+        reader: &Reader,
+        objects: Vec<(&Key, String)>,
+        is_fresh: bool,
+    ) -> Views<T> {
+        let failures = self.types.discover(reader, &objects).await;
+        let mut found = Views::new();
         let mut by_type = BTreeMap::<_, (ApiResource, Vec<&Key>)>::new();
         for (key, api_version) in objects {
-            let failure = failures.get(&api_version).cloned();
-            let id = (api_version, key.kind.clone());
-            match self.types.get(&id) {
-                Some(served) => by_type.entry(id).or_insert_with(|| (served.clone(), Vec::new())).1.push(key),
-                None => _ = found.0.insert(key.clone(), failure.map_or(Ok(None), Err)),
+            match self.types.get(&api_version, &key.kind) {
+                Some(served) => {
+                    let new = || (served.clone(), Vec::new());
+                    by_type.entry((api_version, &key.kind)).or_insert_with(new).1.push(key)
+                }
+                None => {
+                    _ = found.insert(key.clone(), failures.get(&api_version).cloned().map_or(Ok(None), Err))
+                }
             }
         }
         let groups =
             by_type.into_values().flat_map(|(resource, keys)| groups(&resource, keys, &self.site_keys));
         let views = stream::iter(groups).map(async |(query, keys)| {
-            let view = view(reader, &query, &keys).await;
-            (query, keys, view)
+            let view = view(reader, &query, &keys, is_fresh).await;
+            (query.resource, keys, view)
         });
-        for (query, keys, view) in views.buffered(MAX_CONCURRENT_READS).collect::<Vec<_>>().await {
-            let resource = &query.resource;
-            let addresses = keys.iter().map(|key| key.address(resource));
-            let objects: Vec<_> = match view {
-                Ok(view) => addresses.map(|at| Ok(Some(WatchedObject::in_view(&view, at)))).collect(),
-                Err(error) if error.code() == Some(404) => {
-                    self.types.remove(&(resource.api_version.clone(), resource.kind.clone()));
-                    keys.iter().map(|_| Ok(None)).collect()
-                }
-                Err(error) => keys.iter().map(|_| Err(error.clone())).collect(),
-            };
-            found.0.extend(keys.into_iter().cloned().zip(objects));
-        }
-    }
-
-    /// Asks only about the versions in which a kind has not been found yet. Returns the failures by version.
-    async fn discover(&mut self, reader: &Reader, objects: &[(&Key, String)]) -> BTreeMap<String, Error> {
-        let kinds = BTreeSet::from_iter(objects.iter().map(|(key, api_version)| (api_version, &key.kind)));
-        let unknown =
-            kinds.iter().filter(|&&(api, kind)| !self.types.contains_key(&(api.clone(), kind.clone())));
-        let unknown = BTreeSet::from_iter(unknown.map(|(api_version, _)| *api_version));
-        let answers =
-            stream::iter(unknown).map(async |api_version| (api_version, reader.served(api_version).await));
-        let mut failures = BTreeMap::new();
-        for (api_version, served) in answers.buffered(MAX_CONCURRENT_READS).collect::<Vec<_>>().await {
-            match served {
-                Ok(served) => {
-                    let served =
-                        served.into_iter().filter(|resource| kinds.contains(&(api_version, &resource.kind)));
-                    self.types.extend(served.map(|found| ((api_version.clone(), found.kind.clone()), found)));
-                }
-                Err(error) => _ = failures.insert(api_version.clone(), error),
+        for (resource, keys, view) in views.buffered(MAX_CONCURRENT_READS).collect::<Vec<_>>().await {
+            let view = api::found(view);
+            if matches!(view, Ok(None)) {
+                self.types.forget(&resource);
             }
+            let with_address = |key: &Key| Ok(view.clone()?.map(|view| (key.address(&resource), view)));
+            found.extend(keys.into_iter().map(|key| (key.clone(), with_address(key))));
         }
-        failures
+        found
     }
 }
 
-async fn view(reader: &Reader, query: &ListParams, keys: &[&Key]) -> Result<View<Summary>, Error> {
+async fn view<T: Named>(
+    reader: &Reader,
+    query: &ListParams,
+    keys: &[&Key],
+    is_fresh: bool,
+) -> Result<View<T>, Error> {
     let addresses = keys.iter().map(|key| key.address(&query.resource));
     let ours = BTreeSet::from_iter(addresses.map(|address| (address.namespace, address.name)));
-    let is_ours = move |item: &Summary| ours.contains(&(item.namespace.clone(), item.name.clone()));
-    reader.view(query, is_ours).await
+    reader.listed_view(query, is_fresh, move |item: &T| ours.contains(&item.namespace_and_name())).await
 }
 
 /// The watches for some objects of one type. A step's only object in a namespace is usually watched by its name.
@@ -165,6 +169,10 @@ fn groups<'a>(
     keys: Vec<&'a Key>,
     site_keys: &BTreeSet<Key>,
 ) -> Vec<(ListParams, Vec<&'a Key>)> {
+    // A namespace can have any number of other pods.
+    if *resource == ApiResource::pods() {
+        return keys.into_iter().map(|key| (key.address(resource).query(), vec![key])).collect();
+    }
     let mut by_namespace = BTreeMap::<_, Vec<_>>::new();
     for key in &keys {
         by_namespace.entry(key.address(resource).namespace).or_default().push(*key);

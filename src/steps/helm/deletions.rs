@@ -17,7 +17,7 @@ use crate::input::text;
 use crate::manifests::rendering::{self, Edit};
 use crate::manifests::{Bundle, Key, Manifest};
 use crate::steps::apply::prune::why_never_deleted;
-use crate::steps::served_types::Types;
+use crate::steps::served_types::ServedTypes;
 
 #[derive(Default)]
 pub struct Deletions {
@@ -44,8 +44,7 @@ pub struct DeletionReader<'a> {
 impl DeletionReader<'_> {
     /// `old` is the stored manifest. `new` is the next one, and is empty for an uninstall.
     pub async fn read_objects(&self, old: &Bundle, new: &Bundle) -> Result<Deletions, Error> {
-        let types =
-            Types::discover(self.reader, old.objects.values().map(|desired| &desired.api_version)).await?;
+        let types = ServedTypes::of(self.reader, &old.api_versions()).await?;
         let mut deletions = Deletions::default();
         let mut dropped = Vec::new();
         for (key, desired) in &old.objects {
@@ -103,7 +102,9 @@ impl DeletionReader<'_> {
         let unreplaced =
             next.iter().filter(|hook| !is_replaced(hook)).map(|hook| (&hook.api_version, hook.key(), false));
         let hooks = Vec::from_iter(left_over.chain(unreplaced));
-        let types = Types::discover(self.reader, hooks.iter().map(|(api_version, ..)| *api_version)).await?;
+        let versions =
+            Vec::from_iter(hooks.iter().map(|(api_version, key, _)| (key, api_version.to_string())));
+        let types = ServedTypes::of(self.reader, &versions).await?;
         for (api_version, key, is_left_over) in hooks {
             let Some(address) = types.address(api_version, &key) else { continue };
             let live = self.reader.read(&address).await?;

@@ -23,7 +23,7 @@ use crate::program::Program;
 use crate::steps::apply::comparison::{Comparison, Subject};
 use crate::steps::apply::observe::{self, MAX_DRY_RUNS, ObjectState};
 use crate::steps::apply::prune::why_never_deleted;
-use crate::steps::served_types::Types;
+use crate::steps::served_types::ServedTypes;
 use crate::thread::large_in_background;
 
 /// What Helm has handed to its post-renderer.
@@ -174,8 +174,7 @@ impl DryRunner<'_> {
 
     async fn read_objects(&self, run: &mut DryRun) -> Result<(), Error> {
         let desired = &run.rendered.bundle.objects;
-        let types =
-            Types::discover(self.reader, desired.values().map(|desired| &desired.api_version)).await?;
+        let types = ServedTypes::of(self.reader, &run.rendered.bundle.api_versions()).await?;
         let mut typed = Vec::new();
         for (key, desired) in desired {
             match types.address(&desired.api_version, key) {
