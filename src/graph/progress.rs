@@ -85,15 +85,25 @@ pub struct Progress {
 }
 
 impl Progress {
-    /// One line: the verdict, and every step that is under way, the blocked ones first.
+    /// One line: the verdict, the first step that is under way, and how many more are. Blocked steps come first.
     pub fn headline(&self) -> String {
-        let in_state = |state| self.steps.iter().filter(move |step| step.state == state);
-        let active =
-            [State::Blocked, State::Waiting, State::Changing].into_iter().flat_map(in_state).map(|step| {
-                let optional = if step.optional { " (optional)" } else { "" };
-                format!("{}{optional} {}: {}", step.name, step.state.word(), step.reason)
-            });
-        let line = text::some_of(self.ready.iter().map(|what| format!("ready: {what}")).chain(active), " | ");
+        let rank = |step: &StepStatus| {
+            let by_state = [State::Blocked, State::Waiting, State::Changing]
+                .iter()
+                .position(|&state| state == step.state);
+            Some((step.optional, by_state?))
+        };
+        let active = self.steps.iter().filter(|step| rank(step).is_some());
+        let first = active.clone().min_by_key(|step| rank(step)).map(|step| {
+            let optional = if step.optional { " (optional)" } else { "" };
+            format!("{}{optional} {}: {}", step.name, step.state.word(), step.reason)
+        });
+        let rest = (active.count().checked_sub(1).filter(|&count| count > 0))
+            .map(|count| format!("and {}", text::count(count, "more step")));
+        let line = text::join(
+            self.ready.iter().map(|what| format!("ready: {what}")).chain(first).chain(rest),
+            " | ",
+        );
         let line = if line.is_empty() { "checking".into() } else { line };
         let outdated = self.site.iter().filter(|site| site.is_outdated()).map(|site| format!("runs {site}"));
         let warning = self.warning.iter().map(|warning| format!("warning: {warning}"));
