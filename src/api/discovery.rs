@@ -83,6 +83,18 @@ pub async fn in_any_version(client: &Client, group: &str, kind: &str) -> Result<
 /// As for kubectl, the start of a group will do if no group has just that name.
 /// A group's preferred version need not have all of its types: OpenShift's lacks MachineSets.
 pub async fn find(client: &Client, typed: &str) -> Result<Option<ApiResource>, Error> {
+    let search = search(client, typed).await?;
+    search.failure.map_or(Ok(search.found), |(_, error)| Err(error))
+}
+
+pub struct Search {
+    pub found: Option<ApiResource>,
+    /// If the type was not found: a group version that could not be asked, and why.
+    pub failure: Option<(String, Error)>,
+}
+
+/// The same as [`find`], for a caller that can go on without a group.
+pub async fn search(client: &Client, typed: &str) -> Result<Search, Error> {
     let (name, qualifier) = typed.split_once('.').unwrap_or((typed, ""));
     let versions = versions(client).await?;
     let is_exact = |api_version: &&String| {
@@ -101,12 +113,14 @@ pub async fn find(client: &Client, typed: &str) -> Result<Option<ApiResource>, E
     for api_version in candidates {
         let is_named = |found: &(ApiResource, Vec<String>)| names(found).any(|known| known == name);
         match served(client, &api_version).await.map(|types| types.into_iter().find(is_named)) {
-            Ok(Some((resource, _))) => return Ok(Some(resource)),
+            Ok(Some((resource, _))) => return Ok(Search { found: Some(resource), failure: None }),
             Ok(None) => {}
-            Err(error) => failure = Some(error),
+            // An aggregated API that is down answers 503. Any other failure says more.
+            Err(error) if error.code() == Some(503) && failure.is_some() => {}
+            Err(error) => failure = Some((api_version, error)),
         }
     }
-    failure.map_or(Ok(None), Err)
+    Ok(Search { found: None, failure })
 }
 
 /// A new definition's group is served a moment before the list of all groups has it.

@@ -123,6 +123,11 @@ impl Reader {
         discovery::find(self.cluster.client(), name).await
     }
 
+    /// The same, and says which group could not be asked.
+    pub async fn search_type(&self, name: &str) -> Result<discovery::Search, Error> {
+        discovery::search(self.cluster.client(), name).await
+    }
+
     /// Whether a type that the server lacks may be a misspelling of one that it has.
     pub async fn may_be_misspelt(&self, name: &str) -> Result<bool, Error> {
         discovery::may_be_misspelt(self.cluster.client(), name).await

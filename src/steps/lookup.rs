@@ -16,11 +16,21 @@ impl TypeLookup {
         Self { name: name.clone(), found: name.workload().map(ApiResource::workload) }
     }
 
-    pub async fn find(&mut self, reader: &Reader) -> Result<Option<ApiResource>, Error> {
-        if self.found.is_none() {
-            self.found = reader.find_type(&self.name.kind).await?;
+    pub async fn find(&mut self, reader: &Reader) -> Result<Option<ApiResource>, Reason> {
+        if self.found.is_some() {
+            return Ok(self.found.clone());
         }
-        Ok(self.found.clone())
+        let search = reader.search_type(&self.name.kind).await?;
+        self.found = search.found;
+        match search.failure {
+            // Nothing says that the type belongs to the group that is down.
+            Some((api_version, error)) if error.code() == Some(503) && !self.name.kind.contains('.') => {
+                let cause = type_not_served(&self.name).cause.clone();
+                Err(no_such_type(format!("{cause}, unless it is in {api_version}, which does not answer")))
+            }
+            Some((_, error)) => Err(error.into()),
+            None => Ok(self.found.clone()),
+        }
     }
 
     /// Takes the failure of a list. A 404 means that the type's definition has gone, or its version has.
