@@ -252,12 +252,8 @@ impl<T: Item> ReflectorState<T> {
             if pause > RELIST_BACKOFF_THRESHOLD || error.as_ref().and_then(Error::code) == Some(410) {
                 return;
             }
-            // A restore shows in the Node list, so other stores can check less often.
-            let is_quiet =
-                error.is_none() && lasted >= WATCH_TIMEOUT - MIN_HEALTHY_WATCH && !self.holds_nodes();
-            if clock::since(checked_at)
-                >= if is_quiet { WATCH_TIMEOUT + MIN_HEALTHY_WATCH } else { MIN_HEALTHY_WATCH }
-            {
+            // A server that has lost its etcd goes on serving watches, with no events. Only a list shows that.
+            if clock::since(checked_at) >= MIN_HEALTHY_WATCH {
                 match self.check_history().await {
                     Ok(Some(version)) => watch.version = version,
                     Ok(None) => {}
