@@ -22,6 +22,7 @@ mod fleet;
 #[path = "../tests/fuzz/mod.rs"]
 mod fuzz;
 mod graph;
+mod health;
 mod helm;
 mod input;
 mod loader;

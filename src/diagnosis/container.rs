@@ -59,6 +59,13 @@ pub fn of_container(
         "CreateContainerError" | "RunContainerError" => {
             Some(not_started(format!("{who} cannot be started: {}", quote::runtime_error(&waiting.message))))
         }
+        // The message of a hook can have its command and its output.
+        other if !["", "ContainerCreating", "PodInitializing", "CrashLoopBackOff"].contains(&other) => {
+            let text = format!("{who} cannot be started: {}", quote::reason(other));
+            let cause = Cause::new("container-not-started", text, "read the pod's Events");
+            // The kubelet says this of every container after a reboot.
+            Some(cause.tentative_if(other == "ContainerStatusUnknown"))
+        }
         _ => match crash(pod, subject) {
             Some(crash) => Some(ended_by_probe(subject, &crash).unwrap_or(crash)),
             None if container.running_since.is_none() => None,

@@ -27,6 +27,11 @@ pub fn message(words: &str) -> String {
     }
 }
 
+/// A reason is meant to be one word.
+pub fn reason(word: &str) -> String {
+    text::clip(word, 100)
+}
+
 /// The runtime's own words, whichever of the kubelet's wrappings they come in.
 pub fn runtime_error(words: &str) -> String {
     let mut rest = words;

@@ -1,5 +1,6 @@
 //! Findings from a snapshot of the cluster: why pods do not run, and what is at risk.
 
+mod agents;
 mod causes;
 mod certificate;
 mod daemonsets;
@@ -20,6 +21,7 @@ use crate::scheduling::taint::Taint;
 pub fn findings(snapshot: &Snapshot, settings: &Settings, imagined: &[Taint]) -> Vec<Finding> {
     let mut findings = certificate::findings(snapshot);
     findings.extend(enforced::findings(snapshot, &settings.untaint));
+    findings.extend(agents::findings(snapshot, &findings));
     findings.extend(infra::findings(snapshot, &settings.infra));
     findings.extend(daemonsets::findings(snapshot, imagined));
     findings.extend(machinesets::findings(snapshot));

@@ -31,7 +31,7 @@ pub struct Snapshot {
     pub tainted: Vec<Object>,
     /// Those that have no node.
     pub pods: Vec<Pod>,
-    /// By node: those that are not Ready, and those that use the host's network.
+    /// By node: those that are not Ready, are being deleted, or use the host's network.
     pub placed: BTreeMap<String, Vec<PodHealth>>,
     /// By node: the pods of every namespace, where only one was asked for and the network plugin's matters.
     elsewhere: BTreeMap<String, Vec<PodHealth>>,
@@ -54,7 +54,8 @@ async fn list<T: Item>(client: &Client, query: ListParams) -> Result<Vec<T>, Err
 async fn placed(client: &Client, namespace: &str) -> Result<BTreeMap<String, Vec<PodHealth>>, Error> {
     let mut by_node = BTreeMap::<_, Vec<_>>::new();
     let keep = |page: Vec<Decoded<PodHealth>>, _: &str| {
-        for pod in page.into_iter().map(|read| read.item).filter(|pod| !pod.is_ready || pod.host_network) {
+        let matters = |pod: &PodHealth| !pod.is_ready || pod.is_over || pod.host_network;
+        for pod in page.into_iter().map(|read| read.item).filter(matters) {
             by_node.entry(pod.node.clone()).or_default().push(pod);
         }
         Ok(())

@@ -1,16 +1,24 @@
-//! A DaemonSet's status counts the nodes that its controller knows of. On a node that has just
-//! registered, or is still tainted, "0 of 0 pods" says nothing.
+//! What a DaemonSet's status does not tell. Waits and health checks share this.
+//!
+//! The status counts the nodes that its controller knows of. On a node that has just registered, or is still tainted,
+//! "0 of 0 pods" says nothing. It also counts nodes that are down, and would then never be complete.
 
+use std::collections::BTreeSet;
 use std::rc::Rc;
+
+use serde_json::json;
 
 use super::root_cause;
 use crate::api::Error;
 use crate::api::resource::{ApiResource, ListParams};
-use crate::api::wire::object::Object;
+use crate::api::wire::object::{Object, merge};
 use crate::api::wire::outline::Outline;
 use crate::api::wire::pod::Spec;
+use crate::api::wire::pod_health::PodHealth;
+use crate::api::wire::revision::{self, ControllerRevision};
 use crate::config::Untaint;
 use crate::graph::Reader;
+use crate::health::{self, Health};
 use crate::input::text;
 use crate::scheduling::fit::{Demands, Misfit};
 use crate::scheduling::node::Node;
@@ -71,10 +79,13 @@ impl Placement {
         fit
     }
 
+    fn fits(&self, node: &Node) -> bool {
+        self.admits_name(node) && self.demands.misfits(node).next().is_none()
+    }
+
     /// Whether the status has counted every node that the DaemonSet fits.
     fn check_count(&self, nodes: &[Rc<Node>]) -> Result<(), String> {
-        let fits = |node: &&Rc<Node>| self.admits_name(node) && self.demands.misfits(node).next().is_none();
-        match nodes.iter().filter(fits).count() {
+        match nodes.iter().filter(|node| self.fits(node)).count() {
             wanted if self.counted >= wanted => Ok(()),
             wanted => Err(format!(
                 "its controller counts {} of the {} that it fits",
@@ -83,6 +94,47 @@ impl Placement {
             )),
         }
     }
+}
+
+/// The DaemonSet with the status that it would have without the other nodes that are not Ready.
+/// It is `None` if those make no difference, or if its pods may not be read.
+pub async fn without_unready_nodes(reader: &Reader, daemonset: &Object) -> Result<Option<Object>, Error> {
+    let is_behind = health::of_rollout("DaemonSet", daemonset) != Health::Healthy;
+    let placement = Placement::of(daemonset).filter(|_| is_behind);
+    let Some((placement, pods)) = placement.zip(root_cause::pods_of(daemonset)) else { return Ok(None) };
+    let own = reader.identify().await?.name;
+    let unready = reader.nodes_where(move |node| !node.ready && node.name != own).await?;
+    let uncounted = unready.iter().filter(|node| placement.fits(node)).count();
+    if uncounted == 0 {
+        return Ok(None);
+    }
+    // A watch on the revisions could be behind the DaemonSet's, and old pods would then pass for new ones.
+    let revisions = ListParams { resource: revision::resource(), ..pods.clone() };
+    let lists = futures::future::try_join(
+        reader.watch::<PodHealth>(&pods),
+        reader.list::<ControllerRevision>(&revisions, true),
+    );
+    let (mut pods, revisions) = match lists.await {
+        Err(error) if error.is_forbidden() => return Ok(None),
+        lists => lists?,
+    };
+    let unready = BTreeSet::from_iter(unready.iter().map(|node| &node.name));
+    pods.retain(|pod| !pod.is_over && !pod.node.is_empty() && !unready.contains(&pod.node));
+    let newest = revisions.iter().max_by_key(|revision| revision.number).map(|revision| &revision.hash);
+    let is_updated = |pod: &PodHealth| Some(&pod.revision_hash) == newest;
+    // With `maxSurge`, a node can have an old pod that is Ready beside a new one that is not.
+    let has_unready_pod = BTreeSet::from_iter(pods.iter().filter(|pod| !pod.is_ready).map(|pod| &pod.node));
+    let nodes_with = |is_counted: &dyn Fn(&PodHealth) -> bool| {
+        BTreeSet::from_iter(pods.iter().filter(|pod| is_counted(pod)).map(|pod| &pod.node)).len()
+    };
+    let status = json!({
+        "desiredNumberScheduled": placement.counted.saturating_sub(uncounted),
+        "updatedNumberScheduled": nodes_with(&is_updated),
+        "numberAvailable": nodes_with(&|pod| !has_unready_pod.contains(&pod.node)),
+    });
+    let mut adjusted = daemonset.clone();
+    merge(&mut adjusted.0, &json!({ "status": status }));
+    Ok(Some(adjusted))
 }
 
 /// This node, and how DaemonSets stand on it that have rolled out by their own status.
@@ -144,12 +196,8 @@ impl ObservedNode {
 impl ObservedPods {
     async fn read(reader: &Reader, node: &str, live: &Object, placement: &Placement) -> Result<Self, Error> {
         let pods_where = async |fields: String| {
-            let Some(labels) = root_cause::selector(live).map(|selector| selector.to_string()) else {
-                return Ok(Vec::new());
-            };
-            let namespace = live.text("/metadata/namespace").into();
-            let query = ListParams { namespace, labels, fields, resource: ApiResource::pods() };
-            match reader.watch::<Outline>(&query).await {
+            let Some(all) = root_cause::pods_of(live) else { return Ok(Vec::new()) };
+            match reader.watch::<Outline>(&ListParams { fields, ..all }).await {
                 Err(error) if error.is_forbidden() => Ok(Vec::new()),
                 pods => pods,
             }
@@ -158,7 +206,8 @@ impl ObservedPods {
         if here.iter().any(|pod| pod.open().condition("Ready", "True").is_some()) {
             return Ok(Self { has_ready_pod_here: true, ..Self::default() });
         }
-        let mut pods = Self { nodes: reader.nodes().await?, ..Self::default() };
+        let nodes = reader.nodes().await?.into_iter().filter(|other| other.ready || other.name == node);
+        let mut pods = Self { nodes: nodes.collect(), ..Self::default() };
         pods.has_any_pod =
             placement.check_count(&pods.nodes).is_ok() && !pods_where(String::new()).await?.is_empty();
         pods.is_openshift = pods.lag(node, placement).is_some() && read_scheduler(reader).await?.is_some();
@@ -181,8 +230,6 @@ impl ObservedPods {
 
 #[cfg(test)]
 mod tests {
-    use serde_json::json;
-
     use super::*;
 
     #[test]

@@ -1,4 +1,4 @@
-//! Why a wait is stuck: the chain from its objects to their pods, containers, Events and nodes.
+//! Why objects are not healthy, or a wait is stuck: the chain from them to their pods, containers, Events and nodes.
 
 use std::rc::Rc;
 
@@ -29,11 +29,24 @@ struct PodSelector {
     match_expressions: Vec<Requirement>,
 }
 
-pub fn selector(workload: &Object) -> Option<Selector> {
+fn selector(workload: &Object) -> Option<Selector> {
     let PodSelector { match_labels, match_expressions } =
         PodSelector::deserialize(workload.0.pointer("/spec/selector")?).ok()?;
     Some(Selector([Selector::of(&match_labels).0, match_expressions].concat()))
         .filter(|selector| !selector.0.is_empty())
+}
+
+/// The list of a workload's own pods.
+pub fn pods_of(workload: &Object) -> Option<ListParams> {
+    let labels = selector(workload)?.to_string();
+    Some(ListParams { labels, ..ApiResource::pods().select(workload.text("/metadata/namespace"), "") })
+}
+
+/// Those among `pods` that have no node.
+pub fn unscheduled_among(pods: &ListParams) -> ListParams {
+    let unscheduled = pod::unscheduled(&pods.namespace);
+    let fields = [&pods.fields, &unscheduled.fields].into_iter().filter(|fields| !fields.is_empty());
+    ListParams { fields: text::join(fields, ","), ..pods.clone() }
 }
 
 /// What `explain` would say of the objects that are `named`, as in `job/default/migrate`.
@@ -49,18 +62,16 @@ pub async fn root(reader: &Reader, query: &ListParams, found: &[Rc<Outline>], na
         let mut roots = Vec::new();
         let lagging = found.iter().map(|object| object.open());
         let lagging = lagging.filter(|object| named.contains(&object.address(&query.resource).to_string()));
-        let lagging = lagging.filter_map(|object| Some((selector(&object)?, object)));
-        for (selector, workload) in lagging.take(WORKLOADS_EXAMINED) {
-            let mut pods = ApiResource::pods().select(&query.namespace, "");
-            pods.labels = selector.to_string();
-            let is_its_own = |pod: &Pod| selector.matches(&pod.labels);
-            roots.extend(of_pods(reader, &pods, Some((&query.resource, &workload)), is_its_own).await);
+        let lagging = lagging.filter_map(|object| Some((pods_of(&object)?, object)));
+        for (pods, workload) in lagging.take(WORKLOADS_EXAMINED) {
+            roots.extend(of_pods(reader, &pods, Some((&query.resource, &workload)), |_| true).await);
         }
         roots
     };
     let remedy = roots.iter().map(|root| &root.remedy).find(|remedy| !remedy.is_empty()).cloned();
+    let causes = roots.iter().map(|root| &root.cause).filter(|cause| !cause.is_empty());
     RootCause {
-        cause: text::join(roots.iter().take(MAX_CAUSES).map(|root| &root.cause), "; "),
+        cause: text::join(causes.take(MAX_CAUSES), "; "),
         remedy: remedy.unwrap_or_default(),
         recheck_at: roots.iter().filter_map(|root| root.recheck_at).min(),
     }
@@ -78,7 +89,7 @@ async fn of_pods(
     let warnings = Warnings::new(events.iter().map(Rc::as_ref));
     let mut unscheduled = Vec::new();
     if pods.iter().any(|pod| pod.node.is_empty()) {
-        unscheduled = reader.watch::<Pod>(&pod::unscheduled(&query.namespace)).await.unwrap_or_default();
+        unscheduled = reader.watch::<Pod>(&unscheduled_among(query)).await.unwrap_or_default();
     }
     let unscheduled = Vec::from_iter(unscheduled.iter().map(Rc::as_ref).filter(|pod| is_concerned(pod)));
 
@@ -89,6 +100,13 @@ async fn of_pods(
     roots.extend(
         diagnosis::of_pods(pods.iter().map(Rc::as_ref), &warnings, now).into_iter().map(RootCause::from),
     );
+    // Time alone makes a pod a stuck one.
+    let stuck_at = pods
+        .iter()
+        .filter_map(|pod| pod.deletion_due.or(pod.unready_since)?.checked_add(diagnosis::STUCK_AFTER));
+    let until_stuck = stuck_at.filter_map(|at| at.duration_since(now).ok()).min();
+    let recheck_at = until_stuck.map(|span| clock::now() + span.min(diagnosis::STUCK_AFTER));
+    roots.extend(recheck_at.map(|_| RootCause { recheck_at, ..RootCause::default() }));
     if unscheduled.iter().any(|pod| !pod.claims.is_empty()) {
         let events = reader.watch(&event::of_claims(&query.namespace)).await.unwrap_or_default();
         let events = Warnings::new(events.iter().map(Rc::as_ref));

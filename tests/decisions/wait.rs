@@ -30,7 +30,8 @@ fn pod(name: &str, ready: &str) -> Value {
 }
 
 fn deployment(available: u8) -> Value {
-    let status = json!({ "observedGeneration": 2, "replicas": 2, "updatedReplicas": 2, "availableReplicas": available });
+    let status = json!({ "observedGeneration": 2, "replicas": 2, "updatedReplicas": 2, "availableReplicas": available, "readyReplicas": available });
+    let status = with(status, conditions("Available", "True")["status"].take());
     with(
         manifest("apps/v1", "Deployment", "a"),
         json!({ "metadata": { "generation": 2 }, "spec": { "replicas": 2, "template": {} }, "status": status }),
@@ -43,10 +44,12 @@ const PODS_READY: &str = "resource = 'pods'\nall = true\ncondition = 'Ready'\n";
 #[test]
 fn each_set_of_objects_gives_its_assessment() {
     let past_deadline = json!({ "status": { "conditions": [{ "type": "Progressing", "reason": "ProgressDeadlineExceeded" }] } });
-    let on_delete = with(
-        manifest("apps/v1", "StatefulSet", "a"),
-        json!({ "spec": { "updateStrategy": { "type": "OnDelete" } } }),
-    );
+    let on_delete = |ready| {
+        let fields = json!({ "spec": { "updateStrategy": { "type": "OnDelete" } }, "status": { "readyReplicas": ready } });
+        with(manifest("apps/v1", "StatefulSet", "a"), fields)
+    };
+    let ended = |phase| with(pod("b", "False"), json!({ "status": { "phase": phase } }));
+    let owned = json!({ "metadata": { "ownerReferences": [{ "kind": "ReplicaSet" }] } });
     let job = |end| with(manifest("batch/v1", "Job", "a"), conditions(end, "True"));
     let job_complete = "resource = 'job/a'\ncondition = 'Complete'";
     let replicas = |value| format!("{ROLLOUT}jsonpath = '{{.spec.replicas}}={value}'");
@@ -62,7 +65,12 @@ fn each_set_of_objects_gives_its_assessment() {
         (&replicas(2), vec![deployment(0)], "done"),
         (&replicas(3), vec![deployment(0)], "waits not-done"),
         (&format!("{ROLLOUT}jsonpath = '{{.spec}}=2'"), vec![deployment(0)], "blocked jsonpath-unusable"),
-        ("resource = 'statefulset/a'", vec![on_delete], "blocked no-rollout"),
+        ("resource = 'statefulset/a'", vec![on_delete(1)], "done"),
+        ("resource = 'statefulset/a'", vec![on_delete(0)], "waits not-done"),
+        (PODS_READY, vec![pod("a", "True"), ended("Succeeded")], "done"),
+        (PODS_READY, vec![ended("Succeeded")], "waits not-done"),
+        (PODS_READY, vec![pod("a", "True"), ended("Failed")], "waits not-done"),
+        (PODS_READY, vec![pod("a", "True"), with(ended("Failed"), owned)], "done"),
         (PODS_READY, vec![], "waits no-match"),
         (PODS_READY, vec![pod("a", "True"), pod("b", "True")], "done"),
         (PODS_READY, vec![pod("a", "True"), pod("b", "False")], "waits not-done"),

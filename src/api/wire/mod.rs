@@ -8,6 +8,7 @@ pub mod openshift;
 pub mod outline;
 pub mod pod;
 pub mod pod_health;
+pub mod revision;
 
 fn time(stamp: Option<&str>) -> Option<std::time::SystemTime> {
     humantime::parse_rfc3339(stamp?).ok()

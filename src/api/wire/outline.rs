@@ -26,7 +26,7 @@ pub struct Outline(Box<str>);
 
 impl Outline {
     pub fn of(whole: &Object) -> Self {
-        let mut spec = pick(whole.0.get("spec"), &["replicas", "updateStrategy"]);
+        let mut spec = pick(whole.0.get("spec"), &["replicas", "updateStrategy", "progressDeadlineSeconds"]);
         let mut metadata = vec!["name", "namespace", "generation", "deletionTimestamp"];
         let mut of_condition = vec!["type", "status", "reason", "observedGeneration"];
         // A workload keeps what its diagnosis needs. A Service's selector does not make the pods its own.
@@ -34,6 +34,10 @@ impl Outline {
             spec.extend(pick(whole.0.get("spec"), &["selector", "parallelism", "completions"]));
             metadata.extend(["uid", "creationTimestamp", "ownerReferences"]);
             of_condition.push("message");
+        }
+        // A wait passes over a failed pod that its controller replaces.
+        if whole.text("/status/phase") == "Failed" {
+            metadata.push("ownerReferences");
         }
         if whole.0.pointer("/status/desiredNumberScheduled").is_some() {
             let placement = ["nodeSelector", "affinity", "tolerations", "hostNetwork", "nodeName"];

@@ -1,7 +1,6 @@
 //! Pods and pod templates on the wire: the few fields that bear on where they can run.
 
 use serde::Deserialize;
-use serde::de::IgnoredAny;
 
 use super::node::Status;
 use super::object::Object;
@@ -88,14 +87,27 @@ pub(super) struct Metadata {
     #[serde(flatten)]
     pub meta: Meta,
     pub creation_timestamp: Option<String>,
-    pub deletion_timestamp: Option<IgnoredAny>,
+    pub deletion_timestamp: Option<String>,
+    #[serde(default)]
+    pub annotations: Annotations,
     #[serde(default)]
     labels: LabelMap,
     #[serde(default)]
     owner_references: Vec<Owner>,
 }
 
+#[derive(Default, Deserialize)]
+pub(super) struct Annotations {
+    /// The uid by which the kubelet knows a static pod.
+    #[serde(rename = "kubernetes.io/config.mirror")]
+    pub mirror: Option<String>,
+}
+
 impl Metadata {
+    pub fn revision_hash(&self) -> String {
+        self.labels.get("controller-revision-hash").cloned().unwrap_or_default()
+    }
+
     /// The kind in lower case, and the name.
     pub fn workload(&self) -> Option<(String, String)> {
         let Owner { kind, name, .. } = self.owner_references.iter().find(|owner| owner.controller)?;

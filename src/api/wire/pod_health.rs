@@ -22,15 +22,21 @@ pub fn on_node(name: &str) -> ListParams {
 pub struct PodHealth {
     pub namespace: String,
     pub name: String,
+    /// The one that the kubelet's Events carry.
     pub uid: String,
     /// The kind in lower case, and the name.
     pub workload: Option<(String, String)>,
+    /// For a DaemonSet's pod: which version of the template it has.
+    pub revision_hash: String,
     pub node: String,
     pub host_network: bool,
     /// When it got its node.
     pub since: Option<SystemTime>,
     pub is_ready: bool,
     pub ready_since: Option<SystemTime>,
+    pub unready_since: Option<SystemTime>,
+    /// For a pod that is being deleted: when its grace period ends.
+    pub deletion_due: Option<SystemTime>,
     /// It has succeeded, or is being deleted.
     pub is_over: bool,
     pub has_failed: bool,
@@ -161,16 +167,22 @@ impl Item for PodHealth {
         let ready = holds("Ready");
         let has_failed = status.phase == "Failed";
         let created = time(metadata.creation_timestamp.as_deref());
+        let since = holds("PodScheduled").and_then(Condition::since).or(created);
+        let lost_ready =
+            status.conditions.iter().find(|found| found.r#type == "Ready").and_then(Condition::since);
         let item = Self {
             namespace: metadata.meta.namespace.clone(),
             name: metadata.meta.name.clone(),
-            uid: metadata.meta.uid.clone(),
+            uid: metadata.annotations.mirror.clone().unwrap_or_else(|| metadata.meta.uid.clone()),
             workload: metadata.workload(),
+            revision_hash: metadata.revision_hash(),
             node: spec.node_name,
             host_network: spec.host_network,
-            since: holds("PodScheduled").and_then(Condition::since).or(created),
+            since,
             is_ready: ready.is_some(),
             ready_since: ready.and_then(Condition::since),
+            unready_since: lost_ready.or(since).filter(|_| ready.is_none()),
+            deletion_due: time(metadata.deletion_timestamp.as_deref()),
             is_over: status.phase == "Succeeded" || metadata.deletion_timestamp.is_some(),
             has_failed,
             failure: status.message.filter(|_| has_failed),

@@ -10,7 +10,7 @@ use std::sync::Arc;
 use super::api::API;
 use super::apply_step::ApplyStep;
 use super::charts::HelmStep;
-use super::daemonset::{NodeFit, ObservedNode, Placement};
+use super::daemonset::{self, NodeFit, ObservedNode, Placement};
 use super::lookup::{TypeLookup, type_not_served};
 use super::node::NODE;
 use super::ordering::{self, StepOrder};
@@ -26,6 +26,7 @@ use crate::scheduling::node::Node;
 use crate::site::SiteStep;
 use finished::AppliedJob;
 pub(super) use holders::Holders;
+use readiness::WaitTimes;
 
 pub fn steps(shared: &SiteSteps, untaint: &Untaint, order: &StepOrder) -> Vec<StepSpec> {
     let site = &shared.site;
@@ -62,7 +63,7 @@ pub struct Wait {
     progress: Progress,
     /// The look before ready has begun, so the next success is final.
     has_looked_again: bool,
-    /// When the timeout began.
+    /// When the timeout began. A progress deadline counts from then too.
     waiting_since: Option<Instant>,
 }
 
@@ -121,7 +122,7 @@ impl Step for Wait {
         let result = match observed {
             Observed::Unchanged => return self.assess_progress(),
             Observed::Failed(reason) => Err(reason),
-            Observed::Objects(observed) => self.check(&observed),
+            Observed::Objects(observed) => self.check(&observed, context),
         };
         let (reached, elsewhere) = match result {
             Ok(done) => done,
@@ -203,12 +204,13 @@ impl Wait {
         let selector = self.table.selector.as_ref();
         let Holders { inventory, jobs, .. } = &self.holders;
         let objects = finished::add_cleaned_up(reader, inventory, jobs, query, selector, objects).await?;
+        let objects = self.without_unready_nodes(reader, query, objects).await?;
         let root_cause = RootCause::default();
         let mut observed = ObservedObjects { query: query.clone(), objects, own_node: None, root_cause };
-        let mut result = self.check(&observed);
-        if result.is_ok() && query.resource.kind == "DaemonSet" && self.table.is_rollout() {
+        let mut result = self.check(&observed, &reader.context);
+        if result.is_ok() && self.awaits_daemonsets(query) {
             observed.own_node = Some(ObservedNode::read(reader, &observed.objects, &self.untaint).await?);
-            result = self.check(&observed);
+            result = self.check(&observed, &reader.context);
         }
         if let Some(reason) = result.as_ref().err().filter(|reason| readiness::has_root_cause(reason)) {
             observed.root_cause = root_cause::root(reader, query, &observed.objects, &reason.objects).await;
@@ -216,10 +218,33 @@ impl Wait {
         Ok((observed.into(), result.is_ok()))
     }
 
+    fn awaits_daemonsets(&self, query: &ListParams) -> bool {
+        query.resource.kind == "DaemonSet" && self.table.is_rollout()
+    }
+
+    async fn without_unready_nodes(
+        &self,
+        reader: &Reader,
+        query: &ListParams,
+        mut objects: Vec<Rc<Outline>>,
+    ) -> Result<Vec<Rc<Outline>>, Reason> {
+        for outline in objects.iter_mut().filter(|_| self.awaits_daemonsets(query)) {
+            if let Some(adjusted) = daemonset::without_unready_nodes(reader, &outline.open()).await? {
+                *outline = Outline::of(&adjusted).into();
+            }
+        }
+        Ok(objects)
+    }
+
     /// If every object is done: what was reached, and the DaemonSets that did without this node.
-    fn check(&self, observed: &ObservedObjects) -> Result<(String, Vec<Placement>), Reason> {
+    fn check(
+        &self,
+        observed: &ObservedObjects,
+        context: &Context,
+    ) -> Result<(String, Vec<Placement>), Reason> {
         let ObservedObjects { query, objects, own_node, root_cause } = observed;
-        let reached = readiness::check_all(&self.table, query, objects, root_cause)?;
+        let times = WaitTimes { since: self.waiting_since.unwrap_or(context.began), now: context.began };
+        let reached = readiness::check_all(&self.table, query, objects, root_cause, times)?;
         let elsewhere = own_node.as_ref().map(|node| node.check(&query.resource, &self.untaint)).transpose();
         let elsewhere = elsewhere.map_err(|lags| readiness::not_done(&lags, root_cause.clone()))?;
         Ok((reached, elsewhere.unwrap_or_default()))

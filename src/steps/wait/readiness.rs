@@ -1,4 +1,4 @@
-//! Whether the objects of a wait are done, judged as `kubectl rollout status` and `kubectl wait` judge it.
+//! Whether the objects of a wait are done, judged as `kubectl wait` judges it. A rollout is judged by its health.
 
 use std::rc::Rc;
 
@@ -7,21 +7,28 @@ use serde_json::{Value, json};
 use crate::api::resource::{ApiResource, ListParams};
 use crate::api::wire::object::{Object, merge};
 use crate::api::wire::outline::Outline;
+use crate::clock::Instant;
 use crate::config::{self, Condition, JsonPath, Mismatch};
 use crate::diagnosis;
 use crate::graph::{Reason, ReasonKind, RootCause};
+use crate::health::{self, Health, UNOBSERVED};
 use crate::input::text;
 
 #[derive(Debug, PartialEq)]
 pub enum Lag {
     Behind(String),
-    /// kubectl gives up at this, and at those that follow.
+    /// kubectl gives up at this.
     Unusable(String),
-    NoRollout,
     ProgressDeadline,
 }
 
-const UNOBSERVED: &str = "its controller has not seen the latest change";
+/// When the wait began, and when its latest read did.
+#[derive(Clone, Copy)]
+pub struct WaitTimes {
+    pub since: Instant,
+    pub now: Instant,
+}
+
 const RUN_EXPLAIN: &str = "find out why with `nodestrap explain`";
 
 /// What was reached, if every object is done. `root_cause` goes into the reason if one is not.
@@ -30,6 +37,7 @@ pub fn check_all(
     query: &ListParams,
     objects: &[Rc<Outline>],
     root_cause: &RootCause,
+    times: WaitTimes,
 ) -> Result<String, Reason> {
     if objects.is_empty() {
         let name =
@@ -41,21 +49,37 @@ pub fn check_all(
     }
     let mut done = Vec::new();
     let mut lags = Vec::new();
-    let mut terminating = Vec::new();
+    let mut uncounted = Vec::new();
+    let mut deadline = None;
     for live in objects.iter().map(|outline| outline.open()) {
         let object = live.address(&query.resource).to_string();
         // A Job's end still counts while the Job is being cleaned up.
         let is_terminating =
             live.is_terminating() && !(query.resource == ApiResource::jobs() && table.condition.is_some());
+        if let Some(why) = why_never_ready(table, query, &live) {
+            uncounted.push((object, why.into()));
+            continue;
+        }
         let job_failure = diagnosis::has_failed(&query.resource, &live);
         let result = match (&table.condition, &table.jsonpath) {
             (Some(wanted), _) => condition(&live, wanted),
             (_, Some(path)) => value(live, path, &query.resource),
-            _ if table.is_rollout() => rollout(&live, &query.resource.kind),
+            _ if table.is_rollout() => match health::of_rollout(&query.resource.kind, &live) {
+                Health::Healthy => Ok(()),
+                // The deadline may have passed before our change. So it counts only once the wait has lasted as long.
+                Health::PastDeadline(_, limit) if times.now >= times.since + limit => {
+                    Err(Lag::ProgressDeadline)
+                }
+                Health::PastDeadline(why, limit) => {
+                    deadline = deadline.into_iter().chain([times.since + limit]).min();
+                    Err(Lag::Behind(why))
+                }
+                Health::InProgress(why) => Err(Lag::Behind(why)),
+            },
             _ => Ok(()),
         };
         match (result, job_failure) {
-            (Ok(()), _) if is_terminating => terminating.push((object, "it is being deleted".into())),
+            (Ok(()), _) if is_terminating => uncounted.push((object, "it is being deleted".into())),
             (Ok(()), _) => done.push(object),
             (Err(Lag::Behind(why)), None) => lags.push((object, why)),
             (Err(lag), job_failure) => {
@@ -63,12 +87,12 @@ pub fn check_all(
             }
         }
     }
-    // An object that is being deleted does not count, but it does not hold up a wait that others meet.
+    // These do not meet the wait, but nor do they hold it up if others meet it.
     if done.is_empty() {
-        lags.append(&mut terminating);
+        lags.append(&mut uncounted);
     }
     if !lags.is_empty() {
-        return Err(not_done(&lags, root_cause.clone()));
+        return Err(not_done(&lags, root_cause.clone()).until(deadline));
     }
     let reached = match (&table.condition, &table.jsonpath) {
         (Some(condition), _) => format!("{}={}", condition.kind, condition.status),
@@ -76,6 +100,19 @@ pub fn check_all(
         _ => if table.is_rollout() { "rolled out" } else { "exists" }.into(),
     };
     Ok(format!("{}: {reached}", text::some_of(done, ", ")))
+}
+
+/// A pod that has ended stays for the record. A failed one still counts if no controller replaces it.
+fn why_never_ready(table: &config::Wait, query: &ListParams, pod: &Object) -> Option<&'static str> {
+    let wanted = table.condition.as_ref().filter(|_| query.resource == ApiResource::pods())?;
+    let is_readiness =
+        ["Ready", "ContainersReady"].iter().any(|kind| kind.eq_ignore_ascii_case(&wanted.kind));
+    match pod.text("/status/phase") {
+        _ if !is_readiness || !wanted.status.eq_ignore_ascii_case("True") => None,
+        "Succeeded" => Some("it has completed"),
+        "Failed" if !pod.list("/metadata/ownerReferences").is_empty() => Some("it has failed"),
+        _ => None,
+    }
 }
 
 /// Whether the reason is about objects that exist, and whose pods may say more.
@@ -115,12 +152,7 @@ fn blocked(object: &str, lag: Lag, job_failure: Option<String>, root_cause: Root
         Lag::Unusable(why) => {
             ReasonKind::Blocked.reason("jsonpath-unusable", about(&why), "narrow the path to one plain value")
         }
-        Lag::NoRollout => {
-            let cause = about("only the RollingUpdate strategy has a rollout");
-            let remedy = "wait for its pods with condition = \"Ready\"";
-            let reason = ReasonKind::Blocked.reason("no-rollout", cause, remedy);
-            reason.because_of(RootCause { remedy: String::new(), ..root_cause })
-        }
+
         Lag::ProgressDeadline => ReasonKind::Blocked
             .reason("progress-deadline", about("it exceeded its progress deadline"), RUN_EXPLAIN)
             .because_of(root_cause),
@@ -138,7 +170,7 @@ fn find_condition<'a>(object: &'a Object, kind: &str) -> Option<&'a Value> {
     object.list("/status/conditions").iter().find(is_named)
 }
 
-pub fn condition(object: &Object, Condition { kind, status }: &Condition) -> Result<(), Lag> {
+fn condition(object: &Object, Condition { kind, status }: &Condition) -> Result<(), Lag> {
     let found =
         find_condition(object, kind).ok_or_else(|| Lag::Behind(format!("it has no condition {kind} yet")))?;
     let observed = found
@@ -181,50 +213,4 @@ fn value(Object(mut object): Object, path: &JsonPath, resource: &ApiResource) ->
         Mismatch::Several(count) => Lag::Unusable(format!("{written} leads to {count} values")),
         Mismatch::NotPlain => Lag::Unusable(format!("{written} leads to a list or a map")),
     })
-}
-
-fn rollout(object: &Object, kind: &str) -> Result<(), Lag> {
-    let status = |field: &str| number(object, &format!("/status/{field}")).unwrap_or(0);
-    let reach = |have: i64, want: i64, what: &str| {
-        if have < want { Err(Lag::Behind(format!("{have} of {want} pods are {what}"))) } else { Ok(()) }
-    };
-    if kind != "Deployment" && object.text("/spec/updateStrategy/type") != "RollingUpdate" {
-        return Err(Lag::NoRollout);
-    }
-    if status("observedGeneration") < number(object, "/metadata/generation").unwrap_or(1) {
-        return Err(Lag::Behind(UNOBSERVED.into()));
-    }
-    let replicas = number(object, "/spec/replicas").unwrap_or(0);
-    let updated = status("updatedReplicas");
-    match kind {
-        "Deployment" => {
-            if find_condition(object, "Progressing")
-                .and_then(|found| found.get("reason"))
-                .is_some_and(|reason| reason == "ProgressDeadlineExceeded")
-            {
-                return Err(Lag::ProgressDeadline);
-            }
-            reach(updated, replicas, "updated")?;
-            reach(updated, status("replicas"), "of the new revision")?;
-            reach(status("availableReplicas"), updated, "available")
-        }
-        "DaemonSet" => {
-            reach(status("updatedNumberScheduled"), status("desiredNumberScheduled"), "updated")?;
-            reach(status("numberAvailable"), status("desiredNumberScheduled"), "available")
-        }
-        _ => {
-            reach(status("readyReplicas"), replicas, "ready")?;
-            if object.0.pointer("/spec/updateStrategy/rollingUpdate").is_some() {
-                let held = number(object, "/spec/updateStrategy/rollingUpdate/partition").unwrap_or(replicas);
-                return reach(updated, replicas - held, "updated");
-            }
-            let revisions =
-                ["/status/updateRevision", "/status/currentRevision"].map(|pointer| object.text(pointer));
-            if matches!(revisions, [new, old] if new == old) {
-                Ok(())
-            } else {
-                Err(Lag::Behind("its update has not finished".into()))
-            }
-        }
-    }
 }
