@@ -63,6 +63,10 @@ impl ApiResource {
         Self::namespaced("v1", "Pod", "pods")
     }
 
+    pub fn claims() -> Self {
+        Self::namespaced("v1", "PersistentVolumeClaim", "persistentvolumeclaims")
+    }
+
     pub fn jobs() -> Self {
         Self::namespaced("batch/v1", "Job", "jobs")
     }

@@ -23,7 +23,7 @@ use std::path::PathBuf;
 pub use jsonpath::{JsonPath, Mismatch};
 pub use layers::Origins;
 pub use resource_name::{ResourceName, Target};
-pub use settings::{Infra, Settings, Untaint};
+pub use settings::{Health, Infra, Settings, Untaint};
 pub use span::Span;
 pub use tables::{Absent, Apply, Condition, Helm, NodeRule, ObjectName, Patch, StepName, Tolerate, Wait};
 pub use texts::Texts;

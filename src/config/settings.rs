@@ -5,7 +5,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::path::PathBuf;
 use std::time::Duration;
 
-use serde::Deserialize;
+use serde::{Deserialize, Serialize};
 
 use super::data::Data;
 use super::listen::Listen;
@@ -80,6 +80,8 @@ settings! {
         pub machinesets: MachineSets,
         /// Metrics for Prometheus.
         pub metrics: Metrics,
+        /// Whether ready needs the site's objects to be healthy, and what a bad change leads to.
+        pub health: Health,
     }
     steps {
         /// Labels and taints for nodes.
@@ -210,4 +212,29 @@ pub struct OpenShift {
 pub struct Metrics {
     /// The service answers GET /metrics here. If it is empty, no port is opened.
     pub listen: Listen,
+}
+
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+#[cfg_attr(test, derive(schemars::JsonSchema))]
+#[serde(default, deny_unknown_fields, expecting = "the table [health]")]
+pub struct Health {
+    /// With false, ready needs only that the objects are written.
+    pub enabled: bool,
+    /// How long a generation that replaces a healthy one may take to become healthy.
+    pub timeout: Span,
+    /// Once ready, how long an object may be unhealthy before ready is withdrawn.
+    pub grace: Span,
+    /// Go back to the last healthy generation when one fails.
+    pub rollback: bool,
+}
+
+impl Default for Health {
+    fn default() -> Self {
+        Self {
+            enabled: true,
+            timeout: Span(Duration::from_secs(600)),
+            grace: Span(Duration::from_secs(120)),
+            rollback: false,
+        }
+    }
 }

@@ -32,10 +32,19 @@ checked_string!(ObjectName, "a name in quotes", |name: &str| {
         .ok_or_else(|| format!("bad name {name:?}: use lower-case letters, digits, '-' and '.'"))
 });
 
+macro_rules! default_or {
+    () => {
+        Default::default()
+    };
+    ($value:expr) => {
+        $value
+    };
+}
+
 /// Declares a table with the keys that every added step takes. (serde's `flatten` would lose
 /// both line numbers and the check for unknown keys.) The site's tables derive `Serialize`, as a generation stores them.
 macro_rules! step_table {
-    ($(#[$more:meta])* $name:ident, $expecting:literal, { $($(#[$doc:meta])* $field:ident: $type:ty,)* }) => {
+    ($(#[$more:meta])* $name:ident, $expecting:literal, { $($(#[$doc:meta])* $field:ident: $type:ty $(= $default:expr)?,)* }) => {
         $(#[$more])*
         #[derive(Debug, Clone, Deserialize)]
         #[cfg_attr(test, derive(schemars::JsonSchema))]
@@ -52,7 +61,7 @@ macro_rules! step_table {
 
         impl Default for $name {
             fn default() -> Self {
-                Self { $($field: Default::default(),)* after: Vec::new(), optional: false, enabled: true }
+                Self { $($field: default_or!($($default)?),)* after: Vec::new(), optional: false, enabled: true }
             }
         }
     };
@@ -96,6 +105,10 @@ step_table!(#[derive(Serialize)] Apply, "a table of its own, such as [apply.NAME
     remove: bool,
     /// Raising it makes these files the next generation, and puts drift back once.
     revision: u64,
+    /// Ready waits until its objects are healthy. The default is true.
+    health: bool = true,
+    /// Objects whose health does not count, as TYPE/NAME or TYPE.
+    health_except: Vec<ResourceName>,
 });
 
 step_table!(#[derive(Serialize)] Patch, "a table of its own, such as [patch.NAME]", {
@@ -113,6 +126,10 @@ step_table!(#[derive(Serialize)] Patch, "a table of its own, such as [patch.NAME
     restart: Vec<ResourceName>,
     /// Raising it makes these files the next generation.
     revision: u64,
+    /// Ready waits until its objects are healthy. The default is true.
+    health: bool = true,
+    /// Objects whose health does not count, as TYPE/NAME or TYPE.
+    health_except: Vec<ResourceName>,
 });
 
 step_table!(#[derive(Serialize)] Helm, "a table of its own, such as [helm.NAME]", {
@@ -138,6 +155,10 @@ step_table!(#[derive(Serialize)] Helm, "a table of its own, such as [helm.NAME]"
     revision: u64,
     /// How long Helm waits for each hook. The default is 5m.
     timeout: Option<Span>,
+    /// Ready waits until its objects are healthy. The default is true.
+    health: bool = true,
+    /// Objects whose health does not count, as TYPE/NAME or TYPE.
+    health_except: Vec<ResourceName>,
 });
 
 step_table!(#[derive(Serialize)] Absent, "a table of its own, such as [absent.NAME]", {

@@ -14,6 +14,10 @@ pub fn check(settings: &Settings, origins: &Origins) -> Result<(), InputError> {
     if settings.infra.enabled {
         check_infra(&settings.infra, origins)?;
     }
+    if settings.health.timeout.0.as_secs() == 0 {
+        let cause = "health.timeout must be at least 1s, or every change to a workload would fail";
+        return Err(origins.of(&["health.timeout"]).error(cause));
+    }
     check_tables(settings, origins)
 }
 

@@ -14,5 +14,5 @@ pub use cause::Cause;
 pub use evidence::{STARTUP_GRACE_PERIOD, Warnings, is_within};
 pub use node::{is_starting, of_node};
 pub use pod::{STUCK_AFTER, of_pods};
-pub use volume::of_claims;
+pub use volume::{of_claim, of_claims};
 pub use workload::{has_failed, of_workload, refusal};

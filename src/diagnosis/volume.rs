@@ -63,20 +63,24 @@ pub fn of_claims<'a>(
         |pod: &&Pod| pod.refusal.as_ref().is_none_or(|why| why.to_lowercase().contains("volume"));
     let pods = pods.into_iter().filter(may_lack_volume);
     for (pod, claim) in pods.flat_map(|pod| pod.claims.iter().map(move |claim| (pod, claim))) {
-        let events = events.about("PersistentVolumeClaim", [&pod.namespace, claim, ""]);
-        let find = |reason: &&str| events.iter().find(|event| event.reason == *reason);
-        let reasons =
-            ["ProvisioningSucceeded", "ProvisioningFailed", "ExternalProvisioning", "FailedBinding"];
-        let event = reasons.iter().find_map(find).filter(|event| event.reason != "ProvisioningSucceeded");
-        let Some(event) = event else { continue };
-        let text = format!("the claim {claim} has no volume: {}", quote::message(&event.message));
-        let remedy = "provide its storage class, or start its storage driver";
         let is_new = is_within(STARTUP_GRACE_PERIOD, pod.created, now);
-        let mut cause = Cause::new("volume-unavailable", text, remedy)
-            .shown_by(&["describe", "-n", &pod.namespace, &format!("pvc/{claim}")])
-            .tentative_if(event.reason == "ExternalProvisioning" && is_new);
-        cause.objects.push(format!("persistentvolumeclaim/{}/{claim}", pod.namespace));
-        causes.insert((&pod.namespace, claim), cause);
+        causes.extend(
+            of_claim(&pod.namespace, claim, is_new, events).map(|cause| ((&pod.namespace, claim), cause)),
+        );
     }
     causes.into_values().collect()
+}
+
+/// For a claim that is not bound. While it `is_new`, its provisioner may just not have got to it.
+pub fn of_claim(namespace: &str, claim: &str, is_new: bool, events: &Warnings<'_>) -> Option<Cause> {
+    let events = events.about("PersistentVolumeClaim", [namespace, claim, ""]);
+    let find = |reason: &&str| events.iter().find(|event| event.reason == *reason);
+    let reasons = ["ProvisioningSucceeded", "ProvisioningFailed", "ExternalProvisioning", "FailedBinding"];
+    let event = reasons.iter().find_map(find).filter(|event| event.reason != "ProvisioningSucceeded")?;
+    let text = format!("the claim {claim} has no volume: {}", quote::message(&event.message));
+    let remedy = "provide its storage class, or start its storage driver";
+    let cause = Cause::new("volume-unavailable", text, remedy)
+        .shown_by(&["describe", "-n", namespace, &format!("pvc/{claim}")])
+        .tentative_if(event.reason == "ExternalProvisioning" && is_new);
+    Some(Cause { objects: vec![format!("persistentvolumeclaim/{namespace}/{claim}")], ..cause })
 }

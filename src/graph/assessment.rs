@@ -43,6 +43,8 @@ pub struct Assessment {
     /// lack the service's rights.
     pub delay: Option<Reason>,
     pub notes: Vec<Note>,
+    /// How many of the objects that it checks are not healthy.
+    pub unhealthy: usize,
     pub state: AssessedState,
     /// The step is assessed again at this time, even if nothing that it read has changed.
     pub recheck_at: Option<Instant>,

@@ -51,6 +51,10 @@ impl StepSpec {
         Self { continuity_key: Some(continuity_key.into()), ..self }
     }
 
+    pub fn with_role(self, role: Role) -> Self {
+        Self { role, ..self }
+    }
+
     /// Adds the ordering that the user gave in the step's table.
     pub fn placed(mut self, after: &[String], optional: bool) -> Self {
         self.after.extend_from_slice(after);
@@ -157,7 +161,7 @@ impl Graph {
 }
 
 fn unknown(spec: &StepSpec, missing: &str, all: &[StepSpec]) -> GraphError {
-    let known = text::join(all.iter().map(|spec| &spec.name), ", ");
+    let known = text::join(all.iter().filter(|spec| spec.role != Role::Chore).map(|spec| &spec.name), ", ");
     GraphError::Unknown { step: spec.name.clone(), missing: missing.into(), known }
 }
 

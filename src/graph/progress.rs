@@ -49,6 +49,7 @@ pub struct StepStatus {
     pub optional: bool,
     /// How many of its objects have drifted.
     pub drifted: usize,
+    pub unhealthy: usize,
 }
 
 impl StepStatus {
@@ -61,6 +62,7 @@ impl StepStatus {
             since: clock::wall(),
             optional,
             drifted: 0,
+            unhealthy: 0,
         }
     }
 

@@ -1,11 +1,12 @@
 //! All that a step can see of the cluster. It offers no way to write, and notes what the step reads,
 //! so that the runner knows when to assess it again.
 
-use std::cell::{Cell, RefCell};
+use std::cell::RefCell;
 use std::rc::Rc;
 
 use super::context::Context;
 use super::dependency::{ApiHealth, Dependency, WatchedItems};
+use super::peers::{PeerStatus, Peers};
 use super::reason::{Reason, ReasonKind};
 use crate::api::resource::{ApiResource, Item, ListParams, ObjectRef};
 use crate::api::wire::object::Object;
@@ -52,14 +53,14 @@ pub struct Reader {
     pub context: Context,
     cluster: Rc<Cluster>,
     dependencies: RefCell<Vec<Box<dyn Dependency>>>,
-    /// The runner takes these two while the observation is still under way.
+    /// The runner takes this while the observation is still under way.
     failure: RefCell<Option<Reason>>,
-    wants_relist: Rc<Cell<bool>>,
+    peers: Rc<Peers>,
 }
 
 impl Reader {
-    pub(super) fn new(cluster: Rc<Cluster>, context: Context, wants_relist: Rc<Cell<bool>>) -> Self {
-        Self { context, cluster, dependencies: RefCell::default(), failure: RefCell::default(), wants_relist }
+    pub(super) fn new(cluster: Rc<Cluster>, context: Context, peers: Rc<Peers>) -> Self {
+        Self { context, cluster, dependencies: RefCell::default(), failure: RefCell::default(), peers }
     }
 
     pub(super) fn take_dependencies(&self) -> Vec<Box<dyn Dependency>> {
@@ -156,6 +157,11 @@ impl Reader {
     /// A direct read. A later change to the object does not wake the step.
     pub async fn read(&self, address: &ObjectRef) -> Result<Option<Object>, Error> {
         self.cluster.read(address).await
+    }
+
+    /// The same, of the part that `T` keeps.
+    pub async fn read_as<T: Item>(&self, address: &ObjectRef) -> Result<Option<T>, Error> {
+        Ok(address.read::<T>(self.cluster.client()).await?.map(|read| read.item))
     }
 
     fn subscribe<T: Item>(&self, reflector: Rc<Reflector<T>>, concerns: impl Fn(&T) -> bool + 'static) {
@@ -290,7 +296,25 @@ impl Reader {
     /// For the goal only: every step that it needs lists what it watches again, nodes apart, before
     /// this decision counts.
     pub fn relist_for_goal(&self) {
-        self.wants_relist.set(true);
+        self.peers.goal_wants_relist.set(true);
+        self.cluster.wakeup().raise();
+    }
+
+    /// Whether the goal has held in this graph. That does not wake the step.
+    pub fn has_been_ready(&self) -> bool {
+        self.peers.has_been_ready.get()
+    }
+
+    /// The status of a step that comes earlier in the graph's order. It is `None` if there is no such step, and in a plan.
+    pub fn peer(&self, name: &str) -> Option<PeerStatus> {
+        let (status, watched) = self.peers.read(name)?;
+        self.dependencies.borrow_mut().push(Box::new(watched));
+        Some(status)
+    }
+
+    /// Makes that step list what it watches again, nodes apart. It is not settled until it has.
+    pub fn relist_peer(&self, name: &str) {
+        self.peers.request_relist(name);
         self.cluster.wakeup().raise();
     }
 

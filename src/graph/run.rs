@@ -1,6 +1,5 @@
 //! One step in a run. It carries out the effects of the step's state machine, and turns their results into events.
 
-use std::cell::Cell;
 use std::collections::VecDeque;
 use std::rc::Rc;
 use std::sync::Arc;
@@ -16,6 +15,7 @@ use super::context::{Context, Trigger};
 use super::dependency::Dependency;
 use super::lifecycle::{Effect, Event, Known, Phase, Tick};
 use super::order::StepSpec;
+use super::peers::{Peer, Peers};
 use super::progress::{Observer, State, StepStatus};
 use super::reader::Reader;
 use super::reason::{Reason, ReasonKind};
@@ -71,8 +71,8 @@ pub struct StepRun {
     pub status: StepStatus,
     /// The runner sets its `holdup`. The other fields are kept here.
     pub context: Context,
-    /// The step sets this to make its dependencies list again.
-    pub wants_relist: Rc<Cell<bool>>,
+    /// What the other steps see of this one.
+    pub peer: Rc<Peer>,
     pub dependencies: Vec<Box<dyn Dependency>>,
     /// The runner takes it, and passes it on to the loader.
     pub request: Option<LoaderRequest>,
@@ -93,15 +93,16 @@ pub struct StepRun {
     rests_until: Instant,
     cluster: Rc<Cluster>,
     writer: Rc<Writer>,
+    peers: Rc<Peers>,
 }
 
 impl StepRun {
-    pub fn new(spec: Arc<StepSpec>, cluster: &Rc<Cluster>, writer: &Rc<Writer>) -> Self {
+    pub fn new(spec: Arc<StepSpec>, cluster: &Rc<Cluster>, writer: &Rc<Writer>, peers: &Rc<Peers>) -> Self {
         Self {
             status: StepStatus::pending(&spec.name, spec.optional),
             context: Context { needs_watches: spec.needs_every_right, ..Context::new(Trigger::Start) },
             request: None,
-            wants_relist: Rc::default(),
+            peer: Rc::default(),
             dependencies: Vec::new(),
             step: Rc::new(spec.step.boxed_clone().into()),
             spec,
@@ -116,6 +117,7 @@ impl StepRun {
             rests_until: clock::now(),
             cluster: cluster.clone(),
             writer: writer.clone(),
+            peers: peers.clone(),
         }
     }
 
@@ -152,6 +154,14 @@ impl StepRun {
             self.context.is_before_ready = true;
             self.wake_request = Some("the last check before ready");
         }
+    }
+
+    /// Shows its status to the other steps. `is_unsure` is set while a dependency is being asked again.
+    pub fn publish(&self, is_unsure: bool, now: Instant) {
+        if self.peer.wants_relist.take() {
+            self.dependencies.iter().for_each(|dependency| dependency.invalidate());
+        }
+        self.peer.publish(&self.status, !is_unsure && !self.is_busy(now));
     }
 
     /// Lets the assessment and the writes go on. Returns whether any of them has finished.
@@ -200,6 +210,7 @@ impl StepRun {
         self.rechecks_before_ready = assessment.recheck_before_ready;
         self.context.is_before_ready &= self.wake_request.is_some();
         self.status.drifted = assessment.notes.iter().filter(|note| note.is_drift).count();
+        self.status.unhealthy = assessment.unhealthy;
         self.request = assessment.request.take().filter(|_| assessment.changes.is_empty());
         let decision = assessment.into_decision();
         self.log_decision(&decision);
@@ -292,7 +303,7 @@ impl StepRun {
         };
         let results = std::mem::take(&mut self.write_results);
         self.context.trigger = trigger;
-        let reader = Reader::new(self.cluster.clone(), self.context.renewed(), self.wants_relist.clone());
+        let reader = Reader::new(self.cluster.clone(), self.context.renewed(), self.peers.clone());
         let reader = Rc::new(reader);
         let step = self.step.clone();
         let shared_reader = reader.clone();

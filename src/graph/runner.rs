@@ -12,6 +12,7 @@ use tokio::time::sleep_until;
 
 use super::dependency::Dependency;
 use super::order::{Graph, StepSpec};
+use super::peers::Peers;
 use super::progress::{Observer, Progress, State, StepStatus};
 use super::reason::Reason;
 use super::run::StepRun;
@@ -53,6 +54,7 @@ pub struct Runner {
     /// Stopped steps of an earlier generation, until their writes have ended. Helm is not killed halfway.
     retired: Vec<StepRun>,
     writer: Rc<Writer>,
+    peers: Rc<Peers>,
     /// These keep the watches of stopped steps open until no step has work, so that a new graph can take them over.
     inherited: Vec<Box<dyn Dependency>>,
     cluster: Rc<Cluster>,
@@ -62,19 +64,28 @@ pub struct Runner {
 impl Runner {
     pub fn new(graph: Graph, cluster: Rc<Cluster>) -> Self {
         let writer = Writer::new(&cluster);
-        let run = |spec: &Arc<StepSpec>| StepRun::new(spec.clone(), &cluster, &writer);
+        let peers = Rc::default();
+        let run = |spec: &Arc<StepSpec>| StepRun::new(spec.clone(), &cluster, &writer, &peers);
         let runs = graph.specs().iter().map(|spec| (run(spec), Gate::Closed)).collect();
         let reporter = graph.reporter.as_ref().map(run);
-        Self {
+        let runner = Self {
             graph,
             runs,
             reporter,
             retired: Vec::new(),
             writer,
+            peers,
             inherited: Vec::new(),
             generation: cluster.generation(),
             cluster,
-        }
+        };
+        runner.register_peers();
+        runner
+    }
+
+    fn register_peers(&self) {
+        let peers = self.runs.iter().map(|(run, _)| (run.status.name.clone(), run.peer.clone()));
+        self.peers.by_name.replace(peers.collect());
     }
 
     /// Stops every step. Writes that are under way get a moment to finish, so that they are reported.
@@ -103,7 +114,8 @@ impl Runner {
     /// Runs a graph of the same configuration. A step that both graphs have, with the same `continuity_key`, goes on.
     pub fn switch_generation(&mut self, graph: Graph) {
         let mut old = BTreeMap::from_iter(self.runs.drain(..).map(|(run, _)| (run.status.name.clone(), run)));
-        let new_run = |spec: &Arc<StepSpec>| StepRun::new(spec.clone(), &self.cluster, &self.writer);
+        let new_run =
+            |spec: &Arc<StepSpec>| StepRun::new(spec.clone(), &self.cluster, &self.writer, &self.peers);
         for spec in graph.specs() {
             let continues = old.get(&spec.name).is_some_and(|run| run.continues_as(spec));
             let kept = continues.then(|| old.remove(&spec.name)).flatten();
@@ -116,6 +128,7 @@ impl Runner {
             self.retired.push(run);
         }
         self.graph = graph;
+        self.register_peers();
     }
 
     /// Gives the step of this name the reason for which the loader waits.
@@ -186,7 +199,8 @@ impl Runner {
         }
         self.retired.retain(StepRun::is_writing);
         moved |= self.restart_if_replaced();
-        if self.goal().is_some_and(|goal| goal.wants_relist.take()) {
+        self.peers.has_been_ready.set(self.goal().is_some_and(|goal| goal.context.has_held));
+        if self.peers.goal_wants_relist.take() {
             let needed = self.runs.iter_mut().enumerate().filter(|(at, _)| self.graph.needed().contains(at));
             needed.for_each(|(_, (run, _))| run.recheck_for_goal());
         }
@@ -207,6 +221,7 @@ impl Runner {
                     run.stop()
                 }
             };
+            run.publish(*gate == Gate::Unsure, now);
             gates.push((*gate).max(match run.status.state {
                 State::Satisfied if run.is_busy(now) => Gate::Unsure,
                 State::Satisfied => Gate::Open,

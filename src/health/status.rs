@@ -16,6 +16,8 @@ pub enum Health {
     InProgress(String),
     /// A Deployment has passed its progress deadline, which has this length. That may have been before our change.
     PastDeadline(String, Duration),
+    /// It will not become healthy by itself.
+    Failed(String),
 }
 
 /// An `Err` says what is still in progress.

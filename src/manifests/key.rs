@@ -7,7 +7,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::api::resource::{ApiResource, ObjectRef};
 use crate::api::schema::Type;
-use crate::config::{self, Target};
+use crate::config::{self, ResourceName, Target};
 
 /// The groups that Kubernetes serves itself, apart from those in [`SUFFIXED_GROUPS`].
 const PLAIN_GROUPS: [&str; 6] = ["", "apps", "autoscaling", "batch", "extensions", "policy"];
@@ -128,6 +128,13 @@ impl Key {
 
     pub fn is_global(&self) -> bool {
         !self.is_custom() && GLOBAL_KINDS.contains(&self.kind.as_str())
+    }
+
+    /// In any namespace. A type without a name stands for all its objects.
+    pub fn matches(&self, resource: &ResourceName) -> bool {
+        resource.name.as_ref().is_none_or(|name| *name == self.name)
+            && resource.is_kind(&self.kind)
+            && resource.is_in_group(&self.group)
     }
 
     /// As far as can be told without the server.

@@ -11,6 +11,7 @@ use crate::input::text;
 use crate::manifests::tolerations::Tolerations;
 use crate::manifests::{Amendments, Bundle, ChartReader, Content, Desired, Key, Manifests, Patch, Release};
 
+pub const COMPANION_PREFIX: &str = "health.";
 const KINDS: [&str; 6] = ["apply", "helm", "patch", "absent", "tolerate", "wait"];
 
 /// It has no path and no template, so an agent that runs it reads no file.
@@ -25,8 +26,18 @@ pub struct Site {
     pub absent: Steps<config::Absent, ()>,
     pub tolerate: Steps<config::Tolerate, ()>,
     pub wait: Steps<config::Wait, ()>,
+    #[serde(serialize_with = "serialize_table", skip_serializing_if = "is_default")]
+    pub health: config::Health,
     /// The steps with `enabled = false`, each with its `after`.
     pub disabled: BTreeMap<String, Vec<String>>,
+}
+
+/// The name of the step that checks the health of this one's objects, if its kind has such a step.
+pub fn companion_of(step: &str) -> Option<String> {
+    ["apply.", "helm.", "patch."]
+        .iter()
+        .any(|kind| step.starts_with(kind))
+        .then(|| format!("{COMPANION_PREFIX}{step}"))
 }
 
 type Steps<T, C> = BTreeMap<StepName, SiteStep<T, C>>;
@@ -48,6 +59,10 @@ fn without_defaults<T: Serialize + Default>(table: &T) -> Value {
         fields.sort_keys();
     }
     fields
+}
+
+fn is_default(health: &config::Health) -> bool {
+    *health == config::Health::default()
 }
 
 fn serialize_table<T: Serialize + Default, S: Serializer>(table: &T, output: S) -> Result<S::Ok, S::Error> {
@@ -124,6 +139,7 @@ impl Site {
             absent: plain_steps(&config.settings.absent),
             tolerate: plain_steps(&config.settings.tolerate),
             wait: plain_steps(&config.settings.wait),
+            health: config.settings.health.clone(),
             disabled: config.disabled.iter().filter(|(step, _)| Self::is_its_step(step)).cloned().collect(),
         };
         (site, record_versions)
@@ -146,7 +162,7 @@ impl Site {
         of!(apply, helm, patch, absent, tolerate, wait)
     }
 
-    /// Whether it has none of the site's tables, not even a disabled one.
+    /// Whether it has no step, not even a disabled one.
     pub fn is_empty(&self) -> bool {
         self.steps().next().is_none() && self.disabled.is_empty()
     }
@@ -162,6 +178,10 @@ impl Site {
             .chain(digests("absent", &self.absent, |()| String::new()))
             .chain(digests("tolerate", &self.tolerate, |()| String::new()))
             .chain(digests("wait", &self.wait, |()| String::new()))
+            .chain(
+                (!is_default(&self.health))
+                    .then(|| ("health".into(), without_defaults(&self.health).to_string())),
+            )
             .chain(ordering.map(|(step, after)| (step.clone(), after.join(" "))))
             .collect()
     }

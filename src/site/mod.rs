@@ -11,6 +11,6 @@ pub mod parts;
 pub mod rules;
 pub mod store;
 
-pub use content::{Site, SiteStep};
+pub use content::{COMPANION_PREFIX, Site, SiteStep, companion_of};
 pub use files::{Active, Files, LoaderRequest, Readiness};
 pub use head::{Generation, Head, LastSeen, Offer, Origin, Parts, RenderedWith};

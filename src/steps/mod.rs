@@ -13,6 +13,7 @@ mod condition;
 mod daemonset;
 mod facts;
 mod fence;
+mod health;
 mod helm;
 mod idle;
 mod infra;
@@ -147,6 +148,7 @@ fn steps_of_site(config: &Config, shared: &SiteSteps) -> Vec<StepSpec> {
     writers.iter().for_each(|spec| order.add(&spec.name, &spec.after));
     machine_disabled(config).chain(&shared.site.disabled).for_each(|(name, after)| order.add(name, after));
     writers.extend(wait::steps(shared, &settings.untaint, &order));
+    writers.extend(health::steps(shared, &settings.untaint));
     writers
 }
 
@@ -161,7 +163,8 @@ fn steps_of_generation(config: &Config, active: &Active) -> Vec<StepSpec> {
 }
 
 fn placeholder(spec: StepSpec) -> StepSpec {
-    StepSpec::new(&spec.name, &[SITE], Placeholder).placed(&spec.after, spec.optional)
+    let placeholder = StepSpec::new(&spec.name, &[SITE], Placeholder).placed(&spec.after, spec.optional);
+    if spec.role == Role::Chore { spec } else { placeholder }
 }
 
 /// The generation may be from other files. Its steps can name a node rule that this machine lacks, and the reverse.

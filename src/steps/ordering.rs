@@ -9,7 +9,7 @@ use crate::api::schema::Type;
 use crate::config::{self, ResourceName, Settings, Target};
 use crate::manifests::{Desired, Key};
 use crate::scheduling::label::LabelMap;
-use crate::site::{Site, SiteStep};
+use crate::site::{Site, SiteStep, companion_of};
 
 /// Which steps come after which, so far.
 #[derive(Default)]
@@ -20,13 +20,18 @@ pub struct StepOrder {
 }
 
 impl StepOrder {
-    /// By the `after` of the machine's tables, and of the site's.
+    /// By the `after` of the machine's tables, and of the site's. A companion comes after its step.
     pub fn of_tables(settings: &Settings, site: &Site) -> Self {
         let mut order = Self::default();
         let of_machine = settings.step_tables().filter(|(step, _)| !Site::is_its_step(step));
         of_machine
             .chain(site.steps().map(|(step, after, _)| (step, after)))
             .for_each(|(step, after)| order.add(&step, after));
+        for step in site.steps().map(|(step, ..)| step).chain(site.disabled.keys().cloned()) {
+            companion_of(&step)
+                .into_iter()
+                .for_each(|companion| order.add(&companion, std::slice::from_ref(&step)));
+        }
         order
     }
 

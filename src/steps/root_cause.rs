@@ -58,6 +58,12 @@ pub async fn root(reader: &Reader, query: &ListParams, found: &[Rc<Outline>], na
     } else if query.resource == ApiResource::pods() {
         let is_named = |pod: &Pod| named.contains(&format!("pod/{}/{}", pod.namespace, pod.name));
         of_pods(reader, query, None, is_named).await
+    } else if query.resource == ApiResource::claims() {
+        let events = reader.watch(&event::of_claims(&query.namespace)).await.unwrap_or_default();
+        let events = Warnings::new(events.iter().map(Rc::as_ref));
+        let names = named.iter().filter_map(|claim| claim.rsplit('/').next());
+        let causes = names.filter_map(|name| diagnosis::of_claim(&query.namespace, name, false, &events));
+        causes.map(RootCause::from).collect()
     } else {
         let mut roots = Vec::new();
         let lagging = found.iter().map(|object| object.open());

@@ -8,6 +8,7 @@ use futures::{StreamExt, stream};
 
 use super::served_types::ServedTypes;
 use crate::api::resource::{ApiResource, Item, ListParams, ObjectRef};
+use crate::api::wire::outline::Outline;
 use crate::api::{self, Error};
 use crate::change::summary::Summary;
 use crate::graph::{MAX_CONCURRENT_READS, Reader, View};
@@ -33,6 +34,13 @@ pub trait Named: Item {
 impl Named for Summary {
     fn namespace_and_name(&self) -> (String, String) {
         (self.namespace.clone(), self.name.clone())
+    }
+}
+
+impl Named for Outline {
+    fn namespace_and_name(&self) -> (String, String) {
+        let object = self.open();
+        (object.text("/metadata/namespace").into(), object.text("/metadata/name").into())
     }
 }
 

@@ -1,7 +1,8 @@
-//! As much of any object as tells whether it has rolled out or has a condition, and where a DaemonSet runs.
+//! As much of any object as tells whether it is healthy or has a condition, and where a DaemonSet runs.
 
 use std::rc::Rc;
 
+use serde::Deserialize;
 use serde_json::value::RawValue;
 use serde_json::{Map, Value, json};
 
@@ -20,13 +21,19 @@ pub fn release_of(object: &Object) -> Option<String> {
 /// Has the fingerprint of the manifest that we applied last. The first release judges by it too.
 pub const APPLIED_ANNOTATION: &str = "nodestrap/applied";
 
+/// The scheduler puts this on a claim once a pod needs it.
+pub const SELECTED_NODE: &str = "volume.kubernetes.io/selected-node";
+
 /// Kept as text, as a wait may cover thousands of nodes.
 #[derive(PartialEq)]
 pub struct Outline(Box<str>);
 
 impl Outline {
     pub fn of(whole: &Object) -> Self {
-        let mut spec = pick(whole.0.get("spec"), &["replicas", "updateStrategy", "progressDeadlineSeconds"]);
+        let mut spec = pick(
+            whole.0.get("spec"),
+            &["replicas", "updateStrategy", "progressDeadlineSeconds", "storageClassName"],
+        );
         let mut metadata = vec!["name", "namespace", "generation", "deletionTimestamp"];
         let mut of_condition = vec!["type", "status", "reason", "observedGeneration"];
         // A workload keeps what its diagnosis needs. A Service's selector does not make the pods its own.
@@ -51,7 +58,7 @@ impl Outline {
         let conditions = conditions.map(|found| pick(Some(found), &of_condition));
         status.insert("conditions".into(), conditions.collect());
         let mut metadata = pick(whole.0.get("metadata"), &metadata);
-        let annotations = [&RELEASE_ANNOTATIONS[..], &[APPLIED_ANNOTATION]].concat();
+        let annotations = [&RELEASE_ANNOTATIONS[..], &[APPLIED_ANNOTATION, SELECTED_NODE]].concat();
         let marks = pick(whole.0.pointer("/metadata/annotations"), &annotations);
         metadata.extend((!marks.is_empty()).then(|| ("annotations".into(), marks.into())));
         let outline = json!({ "metadata": metadata, "spec": spec, "status": status });
@@ -90,5 +97,26 @@ impl Item for Whole {
     fn unpack(wire: Self::Wire) -> Option<Decoded<Self>> {
         let Decoded { kind, meta, .. } = Object::unpack(serde_json::from_str(wire.get()).ok()?)?;
         Some(Decoded { kind, meta, item: Self(Outline(wire.get().into()).into()) })
+    }
+}
+
+/// An object's metadata and status. The rest is skipped unparsed, as that of a definition can be a megabyte.
+#[derive(PartialEq)]
+pub struct StatusOnly(pub Object);
+
+#[derive(Deserialize)]
+pub struct StatusWire {
+    kind: Option<String>,
+    metadata: Value,
+    #[serde(default)]
+    status: Value,
+}
+
+impl Item for StatusOnly {
+    type Wire = StatusWire;
+
+    fn unpack(StatusWire { kind, metadata, status }: StatusWire) -> Option<Decoded<Self>> {
+        let Decoded { meta, item, .. } = Object::unpack(json!({ "metadata": metadata, "status": status }))?;
+        Some(Decoded { kind, meta, item: Self(item) })
     }
 }

@@ -52,13 +52,18 @@ async fn read_workload(reader: &Reader, workload: &ObjectRef) -> Result<Option<O
     }
 }
 
+/// The addresses of those that the patch's `restart` names.
+pub fn workloads(patch: &Patch, restart: &[ResourceName]) -> Vec<ObjectRef> {
+    let address = |workload: &ResourceName| {
+        let resource = ApiResource::workload(workload.workload()?);
+        Some(resource.object(&patch.target.namespace, workload.name.as_ref()?))
+    };
+    restart.iter().filter_map(address).collect()
+}
+
 impl Restart {
-    pub fn new(patch: &Patch, workloads: &[ResourceName]) -> Self {
-        let address = |workload: &ResourceName| {
-            let resource = ApiResource::workload(workload.workload()?);
-            Some(resource.object(&patch.target.namespace, workload.name.as_ref()?))
-        };
-        let workloads = workloads.iter().filter_map(address).collect();
+    pub fn new(patch: &Patch, restart: &[ResourceName]) -> Self {
+        let workloads = workloads(patch, restart);
         Self { annotation: patch.restart_annotation.clone(), workloads, last_token: None, backoff: None }
     }
 

@@ -74,7 +74,7 @@ pub fn check_all(
                     deadline = deadline.into_iter().chain([times.since + limit]).min();
                     Err(Lag::Behind(why))
                 }
-                Health::InProgress(why) => Err(Lag::Behind(why)),
+                Health::InProgress(why) | Health::Failed(why) => Err(Lag::Behind(why)),
             },
             _ => Ok(()),
         };
