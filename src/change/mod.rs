@@ -16,5 +16,5 @@ pub mod write;
 mod written_field;
 
 pub use outcome::{Outcome, WriteOutput};
-pub use proposal::{Change, PRUNED, Transaction, Write};
+pub use proposal::{Change, GENERATION_FAILED, PRUNED, Transaction, Write};
 pub use written_field::WrittenField;

@@ -20,6 +20,8 @@ use crate::scheduling::owned::{self, Owned};
 
 /// The reason of a deletion by `prune`.
 pub const PRUNED: &str = "Pruned";
+/// The reason of the write that notes a failed trial.
+pub const GENERATION_FAILED: &str = "GenerationFailed";
 
 #[derive(Clone)]
 pub struct Change {

@@ -18,6 +18,9 @@ struct Row {
     time: String,
     active: bool,
     outcome: &'static str,
+    /// If it has failed its trial: the step, and that step's reason then.
+    step: Option<String>,
+    cause: Option<String>,
 }
 
 pub async fn run(flags: &Flags, json: bool) -> Result<Exit, InputError> {
@@ -33,7 +36,16 @@ pub async fn run(flags: &Flags, json: bool) -> Result<Exit, InputError> {
     if rows.is_empty() {
         return Ok(output::print(["The cluster has no site."], Exit::Done));
     }
-    let cells = |Row { generation, version, origin, time, active, outcome }: Row| {
+    let failure = |row: &Row| {
+        Some(format!(
+            "Generation {} failed at {}: {}",
+            row.generation,
+            row.step.as_ref()?,
+            row.cause.as_ref()?
+        ))
+    };
+    let failures = Vec::from_iter(rows.iter().filter_map(failure));
+    let cells = |Row { generation, version, origin, time, active, outcome, .. }: Row| {
         let outcome = if active { format!("{outcome} (active)") } else { outcome.into() };
         [
             generation.to_string(),
@@ -44,12 +56,16 @@ pub async fn run(flags: &Flags, json: bool) -> Result<Exit, InputError> {
         ]
     };
     let heading = ["GENERATION", "VERSION", "ORIGIN", "TIME", "OUTCOME"].map(String::from);
-    Ok(output::print(output::table([heading].into_iter().chain(rows.into_iter().map(cells))), Exit::Done))
+    let mut lines = output::table([heading].into_iter().chain(rows.into_iter().map(cells)));
+    lines.extend((!failures.is_empty()).then(String::new).into_iter().chain(failures));
+    Ok(output::print(lines, Exit::Done))
 }
 
 fn row(generation: &Generation, site: &ClusterSite) -> Row {
     let active = generation.number == site.head.latest_number();
     let outcome = match active.then(|| Agents::on(generation.number, &site.nodes)) {
+        _ if generation.failure().is_some() => "failed",
+        _ if generation.is_on_trial() => "on-trial",
         Some(Agents::Ready(_)) => "ready",
         Some(Agents::Blocked(_)) => "blocked",
         Some(Agents::Waiting(_)) => "waiting",
@@ -63,5 +79,7 @@ fn row(generation: &Generation, site: &ClusterSite) -> Row {
         time: generation.time.clone(),
         active,
         outcome,
+        step: generation.health.failure.as_ref().map(|failure| failure.step.clone()),
+        cause: generation.health.failure.as_ref().map(|failure| failure.cause.clone()),
     }
 }

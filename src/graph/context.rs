@@ -39,6 +39,8 @@ pub struct Context {
     pub needs_watches: bool,
     /// For the graph's reporter: the step that keeps the goal from holding.
     pub holdup: Option<StepStatus>,
+    /// For the reporter too: the names of all needed steps that wait or are blocked.
+    pub unmet_steps: Vec<String>,
     /// What the loader last reported under this step's name.
     pub loader_reason: Option<Reason>,
 }
@@ -56,6 +58,7 @@ impl Context {
             shows_secrets: false,
             needs_watches: false,
             holdup: None,
+            unmet_steps: Vec::new(),
             loader_reason: None,
         }
     }

@@ -107,9 +107,10 @@ impl Progress {
             " | ",
         );
         let line = if line.is_empty() { "checking".into() } else { line };
-        let outdated = self.site.iter().filter(|site| site.is_outdated()).map(|site| format!("runs {site}"));
+        let site = self.site.iter().filter(|site| site.is_outdated() || site.failed.is_some());
+        let site = site.map(|site| format!("runs {site}"));
         let warning = self.warning.iter().map(|warning| format!("warning: {warning}"));
-        text::join([line].into_iter().chain(outdated).chain(warning), " | ")
+        text::join([line].into_iter().chain(site).chain(warning), " | ")
     }
 }
 

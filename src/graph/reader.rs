@@ -305,7 +305,7 @@ impl Reader {
         self.peers.has_been_ready.get()
     }
 
-    /// The status of a step that comes earlier in the graph's order. It is `None` if there is no such step, and in a plan.
+    /// The status of another step. It is `None` if there is no such step, and in a plan.
     pub fn peer(&self, name: &str) -> Option<PeerStatus> {
         let (status, watched) = self.peers.read(name)?;
         self.dependencies.borrow_mut().push(Box::new(watched));

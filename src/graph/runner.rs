@@ -25,6 +25,8 @@ use crate::site::LoaderRequest;
 
 /// Leaves room for the report and for signals when a step needs no I/O to keep going.
 const EVENTS_PER_TURN: usize = 16;
+/// The Node's report lists them.
+const MAX_UNMET_STEPS: usize = 100;
 const STOP_TIMEOUT: Duration = Duration::from_millis(300);
 
 /// Why [`Runner::run`] returned.
@@ -230,14 +232,19 @@ impl Runner {
         }
 
         let holdup = self.holdup();
+        let unmet = self.counting().filter(|run| run.status.state != State::Changing).take(MAX_UNMET_STEPS);
+        let unmet_steps = Vec::from_iter(unmet.map(|run| run.status.name.clone()));
         if let Some(reporter) = &mut self.reporter {
             let summary = |holdup: &Option<StepStatus>| {
                 holdup.as_ref().map(|step| (step.name.clone(), step.state, step.root_cause().to_owned()))
             };
-            if summary(&holdup) != summary(&reporter.context.holdup) {
+            if summary(&holdup) != summary(&reporter.context.holdup)
+                || unmet_steps != reporter.context.unmet_steps
+            {
                 moved |= reporter.stop();
             }
             reporter.context.holdup = holdup;
+            reporter.context.unmet_steps = unmet_steps;
             moved |= reporter.context.holdup.is_some()
                 && advance(reporter, &self.cluster, changes, now, observer, cx);
         }
@@ -266,11 +273,15 @@ impl Runner {
         self.graph.needed().iter().filter_map(|&at| self.runs.get(at)).map(|(run, _)| run)
     }
 
+    /// The needed steps that count against the node by now.
+    fn counting(&self) -> impl Iterator<Item = &StepRun> {
+        let now = clock::now();
+        self.needed().filter(move |run| run.counts_from(now).is_some_and(|at| at <= now))
+    }
+
     /// The step that the Node condition should name.
     fn holdup(&self) -> Option<StepStatus> {
-        let now = clock::now();
-        let counting = self.needed().filter(|run| run.counts_from(now).is_some_and(|at| at <= now));
-        let first = |state| counting.clone().find(|run| run.status.state == state);
+        let first = |state| self.counting().find(|run| run.status.state == state);
         [State::Blocked, State::Waiting, State::Changing].into_iter().find_map(first).map(StepRun::as_holdup)
     }
 

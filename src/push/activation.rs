@@ -38,22 +38,20 @@ impl<'a> ClusterSite<'a> {
         Ok(Self { cluster, secrets, head, nodes: nodes.store.items(|node| node.site.is_some()) })
     }
 
-    pub fn is_ready_on(&self, generation: u64) -> bool {
-        self.nodes.iter().any(|node| node.is_ready_on(generation))
-    }
-
     pub async fn content(&self, parts: &Parts) -> Result<Arc<Site>, PushError> {
         Ok(parts.read(async |address| self.cluster.read(address).await).await??.unpack().await?)
     }
 
-    /// The proposal for these files. It is `None` if they give the active generation.
+    /// The proposal for these files. It is `None` if they give the active generation, unless that has failed.
     pub async fn proposal(
         &self,
         files: &Files,
         allow_downgrade: bool,
     ) -> Result<Option<Proposal>, PushError> {
         match self.head.active() {
-            Some(active) if active.digest == files.offer.digest => return Ok(None),
+            Some(active) if active.digest == files.offer.digest && active.failure().is_none() => {
+                return Ok(None);
+            }
             Some(active) if files.offer.version < active.version && !allow_downgrade => {
                 return Err(PushError::Downgrade(files.offer.version.clone(), active.title()));
             }
@@ -61,8 +59,9 @@ impl<'a> ClusterSite<'a> {
             None => self.check_migrated().await?,
         }
         let content = ProposedContent::New(files.site.clone());
-        let proposal = self.next(content, files.offer.clone(), "push").await;
-        Ok(Some(Proposal { resets_version: allow_downgrade, ..proposal }))
+        let mut proposal = self.next(content, files.offer.clone(), "push").await;
+        proposal.resets_version = allow_downgrade;
+        Ok(Some(proposal))
     }
 
     pub async fn push(&self, files: &Files, allow_downgrade: bool) -> Result<Activated, PushError> {
@@ -93,11 +92,7 @@ impl<'a> ClusterSite<'a> {
                 let wanted = to.map_or("earlier generation".into(), |number| format!("generation {number}"));
                 PushError::NoSuchGeneration(format!("the site has no {wanted}; it keeps {kept}"))
             })?;
-        let offer = Offer {
-            digest: target.digest.clone(),
-            facts: target.facts.clone(),
-            ..Files::of_site(self.content(&target.parts).await?).offer
-        };
+        let offer = Offer::of_kept(target, self.content(&target.parts).await?);
         let content = ProposedContent::Kept(target.parts.clone());
         self.make(&self.next(content, offer, &format!("rollback to {}", target.number)).await).await
     }
@@ -123,22 +118,9 @@ impl<'a> ClusterSite<'a> {
     }
 
     async fn next(&self, content: ProposedContent, offer: Offer, action: &str) -> Proposal {
-        // If the head was lost, the nodes still name its generations. None of those may pass for the new one.
-        let reported = self.nodes.iter().filter_map(|node| node.site.as_ref()).map(|site| site.generation);
-        let latest = reported.fold(self.head.latest_number(), u64::max);
         let host = self.cluster.identify().await.map(|identity| format!(" on {}", identity.name));
-        Proposal {
-            decided_on: self.head.clone(),
-            number: latest.saturating_add(1),
-            content,
-            offer,
-            origin: Origin::new(&format!("{action}{}", host.unwrap_or_default())),
-            is_active_ready: self.is_ready_on(self.head.latest_number()),
-            resets_version: false,
-            needs_no_reports: false,
-            note: None,
-            migration: None,
-        }
+        let origin = Origin::new(&format!("{action}{}", host.unwrap_or_default()));
+        Proposal::new(&self.head, &self.nodes, content, offer, origin)
     }
 
     async fn make(&self, proposal: &Proposal) -> Result<Activated, PushError> {

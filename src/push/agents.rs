@@ -8,7 +8,7 @@ use crate::api::Error;
 use crate::api::retry::{Backoff, Policy};
 use crate::cache::Reflector;
 use crate::input::text;
-use crate::scheduling::node::Node;
+use crate::scheduling::node::{FailedGeneration, Node};
 use crate::site::Generation;
 use crate::site::store::{self, SiteSecret, StoredHead};
 use crate::{clock, random};
@@ -72,16 +72,19 @@ pub async fn await_agents(
             continue;
         }
         let head = StoredHead::of(&secrets.store)?.head;
+        let failure = head.generations.iter().find(|kept| kept.is(generation)).and_then(Generation::failure);
         let result = match (Agents::on(generation.number, &nodes.store.items(|_| true)), head.active()) {
+            (_, Some(active)) if let Some(failure) = failure => Err(failed(&failure, active)),
             (_, Some(active)) if !active.is(generation) => {
                 Err(PushError::Replaced(generation.title(), active.title()))
             }
             (Agents::Ready(names), Some(_)) => Ok(names),
-            (Agents::Blocked(cause), Some(_)) => {
+            // During a trial, the agents say whether a block is a failure.
+            (Agents::Blocked(cause), Some(active)) if !active.is_on_trial() => {
                 Err(PushError::Blocked(format!("{} is blocked on {cause}", generation.title())))
             }
             (agents, _) => {
-                on_wait(if let Agents::Waiting(cause) = agents {
+                on_wait(if let Agents::Waiting(cause) | Agents::Blocked(cause) = agents {
                     cause
                 } else {
                     format!("{} is missing", store::head_address())
@@ -98,6 +101,18 @@ pub async fn await_agents(
         }
         is_fresh = true;
     }
+}
+
+fn failed(failure: &FailedGeneration, active: &Generation) -> PushError {
+    PushError::Failed(match &active.health.rollback {
+        _ if active.number == failure.generation => {
+            format!("{failure}. It is still active; nodestrap rollback goes back")
+        }
+        Some(rollback) => {
+            format!("{failure}. The agents have rolled back to the content of generation {}", rollback.to)
+        }
+        None => format!("{failure}. It has been replaced by {}", active.title()),
+    })
 }
 
 async fn read(nodes: &Reflector<Node>, secrets: &Reflector<SiteSecret>, is_fresh: bool) -> Result<(), Error> {

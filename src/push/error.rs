@@ -24,6 +24,8 @@ pub enum PushError {
     #[error("{0}")]
     Blocked(String),
     #[error("{0}")]
+    Failed(String),
+    #[error("{0}")]
     TimedOut(String),
 }
 
@@ -38,6 +40,7 @@ impl PushError {
             Self::Lost(_) => "lost",
             Self::Replaced(..) => "replaced",
             Self::Blocked(_) => "blocked",
+            Self::Failed(_) => "failed",
             Self::TimedOut(_) => "timed-out",
         }
     }

@@ -38,6 +38,7 @@ pub enum Kind {
     CredentialsExpiring,
     Outdated,
     WentBack,
+    GenerationFailed,
     Debug,
 }
 
@@ -61,6 +62,7 @@ impl Kind {
             Self::CredentialsExpiring => ("6b1f0c7de2a94f5c8d3e71a09b42c5e8", Level::WARN),
             Self::Outdated => ("8e3f6a1c40d94b7fa2c5d9e07b61f4a3", Level::WARN),
             Self::WentBack => ("27b9d4e5c8a04f13b6e0a7f2953c1d68", Level::WARN),
+            Self::GenerationFailed => ("b3f58c0a7d2e4961a8c47e15d09f62ab", Level::ERROR),
             Self::Debug => ("5d0c3e8a91b74f26a7e4c1f08b6d2e93", Level::TRACE),
         }
     }

@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use super::journal::{self, Fields, Kind};
 use crate::api::retry::{Backoff, Policy};
-use crate::change::{Change, Write};
+use crate::change::{Change, GENERATION_FAILED, Write};
 use crate::clock::{self, Instant};
 use crate::graph::{Progress, State, StepStatus};
 use crate::scheduling::node::SiteReport;
@@ -113,12 +113,12 @@ pub fn describe(step: &str, change: &Change) -> String {
 
 pub fn changed(step: &str, change: &Change, own_node: &str) {
     let node = change.node_name().unwrap_or(own_node);
-    let goes_back = change.is_alarming && matches!(change.write, Write::Store { .. });
-    journal::record(
-        if goes_back { Kind::WentBack } else { Kind::Changed },
-        Fields { step, node, reason: &change.summary },
-        &describe(step, change),
-    );
+    let kind = match change.write {
+        _ if change.reason == GENERATION_FAILED => Kind::GenerationFailed,
+        Write::Store { .. } if change.is_alarming => Kind::WentBack,
+        _ => Kind::Changed,
+    };
+    journal::record(kind, Fields { step, node, reason: &change.summary }, &describe(step, change));
 }
 
 #[cfg(test)]

@@ -69,12 +69,34 @@ pub struct SiteReport {
     pub origin: String,
     /// The steps in which the machine's files differ from it. The machine is outdated if there are any.
     pub outdated: Vec<String>,
+    /// The site's steps that keep the agent from being ready. A companion counts as its step.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub unhealthy: Vec<String>,
+    /// It is set if the generation is the automatic rollback of this one.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub failed: Option<FailedGeneration>,
+}
+
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub struct FailedGeneration {
+    pub generation: u64,
+    pub version: Option<String>,
+    pub step: String,
+    pub cause: String,
+}
+
+impl fmt::Display for FailedGeneration {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "generation {}", self.generation)?;
+        self.version.iter().try_for_each(|version| write!(f, " (version {version})"))?;
+        write!(f, " failed at {}: {}", self.step, self.cause)
+    }
 }
 
 impl SiteReport {
     pub fn new(generation: u64, version: Option<String>, origin: String, mut outdated: Vec<String>) -> Self {
         outdated.truncate(MAX_OUTDATED_STEPS);
-        Self { generation, version, origin, outdated }
+        Self { generation, version, origin, outdated, unhealthy: Vec::new(), failed: None }
     }
 
     pub fn is_outdated(&self) -> bool {
@@ -95,7 +117,7 @@ impl fmt::Display for SiteReport {
                 text::some_of(&self.outdated, ", ")
             )?;
         }
-        Ok(())
+        self.failed.iter().try_for_each(|failed| write!(f, "; {failed}"))
     }
 }
 

@@ -4,9 +4,10 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::sync::{Arc, OnceLock};
 
 use super::content::Site;
-use super::head::{Generation, Offer, RenderedWith};
+use super::head::{Generation, Offer, OfferedStep, RenderedWith};
 use crate::change::apply_request::Preconditions;
 use crate::config::Config;
+use crate::input::text;
 use crate::manifests::{Content, Entries};
 use crate::scheduling::node::SiteReport;
 use crate::template::facts::{Facts, Used};
@@ -54,7 +55,14 @@ impl Files {
 
     /// For files that are known to give this site, with no facts.
     pub fn of_site(site: Arc<Site>) -> Self {
+        let digests = site.step_digests();
+        let offered = |(name, _, is_optional): (String, _, bool)| {
+            let digest = text::fingerprint(&format!("{} {}", name.split('.').next()?, digests.get(&name)?));
+            Some((name, OfferedStep { digest, is_optional }))
+        };
         let offer = Offer {
+            steps: site.steps().filter_map(offered).collect(),
+            checks_health: site.health.enabled,
             digest: site.digest(),
             version: site.version.clone(),
             revisions: site.revisions(),
@@ -80,14 +88,16 @@ impl Files {
 
     /// What the agent says of itself while it runs `active`.
     pub fn report(&self, active: &Active) -> SiteReport {
-        let Generation { number, version, origin, digest, .. } = &active.generation;
+        let Generation { number, version, origin, digest, health, .. } = &active.generation;
         let mut outdated = Vec::new();
         if self.can_propose() && self.offer.digest != *digest {
             outdated.extend(self.site.changes_from(&active.site).into_iter().map(|(_, step)| step));
             let written = |site: &Site| site.version.as_ref().map(ToString::to_string);
             outdated.extend((written(&self.site) != written(&active.site)).then(|| "version".into()));
         }
-        SiteReport::new(*number, version.as_ref().map(ToString::to_string), origin.to_string(), outdated)
+        let report =
+            SiteReport::new(*number, version.as_ref().map(ToString::to_string), origin.to_string(), outdated);
+        SiteReport { failed: health.rollback.as_ref().map(|rollback| rollback.failed.clone()), ..report }
     }
 }
 
@@ -105,6 +115,17 @@ pub struct Active {
 impl Active {
     pub fn new(generation: &Generation, site: Arc<Site>) -> Self {
         Self { generation: generation.clone(), site, verified: Vec::new(), migrated: Arc::default() }
+    }
+}
+
+impl Offer {
+    /// For bringing back a generation that is kept. `site` is its content.
+    pub fn of_kept(generation: &Generation, site: Arc<Site>) -> Self {
+        Self {
+            digest: generation.digest.clone(),
+            facts: generation.facts.clone(),
+            ..Files::of_site(site).offer
+        }
     }
 }
 

@@ -1,20 +1,25 @@
 //! The writes that change generations. Each ends with one guarded write of the head, so a kill at any instant leaves the old
 //! generation or the new one active, and whole.
 
+use std::collections::BTreeSet;
+use std::rc::Rc;
 use std::sync::Arc;
 
 use futures::future::LocalBoxFuture;
 
 use super::content::Site;
 use super::head::{Generation, Head, LastSeen, Offer, Origin, Parts, RenderedWith};
+use super::health_record::{Failure, HealthRecord, Rollback};
 use super::migration::Migration;
 use super::parts::PartSecret;
 use super::store::{SiteSecrets, Stored, StoredHead, head_address};
+use super::trial;
 use crate::api::Error;
 use crate::api::resource::ObjectRef;
 use crate::cache::Cluster;
 use crate::change::{Outcome, Transaction, write};
 use crate::clock;
+use crate::scheduling::node::Node;
 use crate::template::facts::{self, Facts};
 
 /// Each agent may write the head once in between, to note its files.
@@ -28,9 +33,13 @@ async fn edit_head(
 ) -> Result<Outcome, Error> {
     for _ in 0..MAX_ATTEMPTS {
         let stored = StoredHead::of(secrets.store()).ok().filter(|stored| is_as_decided(&stored.head));
-        let Some(StoredHead { head, preconditions }) = stored else { return Ok(Outcome::Outdated) };
-        let mut head = Arc::unwrap_or_clone(head);
+        let Some(StoredHead { head: before, preconditions }) = stored else { return Ok(Outcome::Outdated) };
+        let mut head = Head::clone(&before);
         edit(&mut head);
+        // Another agent has made the same edit.
+        if head == *before {
+            return Ok(Outcome::Shown);
+        }
         match secrets.put(&head_address(), &Stored::Head(head.into()), preconditions.as_ref()).await? {
             Outcome::Outdated => {}
             outcome => return Ok(outcome),
@@ -42,6 +51,10 @@ async fn edit_head(
 fn has_same_active(one: &Head, other: &Head) -> bool {
     one.active().map(|active| (active.number, &active.digest))
         == other.active().map(|active| (active.number, &active.digest))
+}
+
+fn is_on_trial(head: &Head) -> bool {
+    head.active().is_some_and(Generation::is_on_trial)
 }
 
 /// A machine's entry in the head.
@@ -80,7 +93,11 @@ pub struct Proposal {
     pub offer: Offer,
     pub origin: Origin,
     /// Whether an agent is ready on the generation that this one replaces.
-    pub is_active_ready: bool,
+    is_active_ready: bool,
+    /// The steps that do not hold on that one.
+    reported_ill: BTreeSet<String>,
+    /// It is set for an automatic rollback. The same write notes the failure, so a kill cannot part the two.
+    pub rollback: Option<(Failure, Rollback)>,
     /// The site forgets the versions above this one's.
     pub resets_version: bool,
     /// The proposal stands only if no Node reports a generation, as a report shows that a head was deleted.
@@ -90,6 +107,33 @@ pub struct Proposal {
 }
 
 impl Proposal {
+    /// `reporting_nodes` are those whose agents have said which generation they run.
+    pub fn new(
+        head: &Arc<Head>,
+        reporting_nodes: &[Rc<Node>],
+        content: ProposedContent,
+        offer: Offer,
+        origin: Origin,
+    ) -> Self {
+        // If the head was lost, the nodes still name its generations. None of those may pass for the new one.
+        let reported =
+            reporting_nodes.iter().filter_map(|node| node.site.as_ref()).map(|site| site.generation);
+        Self {
+            decided_on: head.clone(),
+            number: reported.fold(head.latest_number(), u64::max).saturating_add(1),
+            content,
+            offer,
+            origin,
+            is_active_ready: reporting_nodes.iter().any(|node| node.is_ready_on(head.latest_number())),
+            reported_ill: trial::reported_ill(reporting_nodes),
+            rollback: None,
+            resets_version: false,
+            needs_no_reports: false,
+            note: None,
+            migration: None,
+        }
+    }
+
     /// The generation, as it will be once it has these parts.
     pub fn generation(&self, parts: Parts) -> Generation {
         Generation {
@@ -100,18 +144,27 @@ impl Proposal {
             time: humantime::format_rfc3339_seconds(clock::wall()).to_string(),
             facts: self.offer.facts.clone(),
             was_ready: false,
+            health: HealthRecord::default(),
             parts,
         }
     }
 
     fn is_as_decided(&self, head: &Head) -> bool {
         has_same_active(&self.decided_on, head)
+            && (self.rollback.is_none() || is_on_trial(head))
             && self.note.as_ref().is_none_or(|note| note.stands(&self.decided_on, head))
     }
 
     fn add_to(&self, head: &mut Head, parts: &Parts) {
         if let Some(replaced) = head.generations.last_mut() {
-            replaced.was_ready = self.is_active_ready;
+            // Agents that check no health note none.
+            replaced.was_ready |= self.is_active_ready && replaced.health.trial.is_none();
+        }
+        let mut health = head.health_record_for(&self.offer, &self.reported_ill);
+        if let Some((failure, rollback)) = &self.rollback {
+            head.note_failure(failure);
+            health.trial = None;
+            health.rollback = Some(rollback.clone());
         }
         if let Some(replaced) = self.decided_on.active().filter(|replaced| self.offer.gives(&replaced.digest))
         {
@@ -121,7 +174,7 @@ impl Proposal {
             head.note_revisions(&migration.revisions());
         }
         head.highest_version.take_if(|_| self.resets_version);
-        head.activate(self.generation(parts.clone()), &self.offer.revisions);
+        head.activate(Generation { health, ..self.generation(parts.clone()) }, &self.offer.revisions);
         self.note.iter().for_each(|note| note.add_to(head));
     }
 
@@ -191,6 +244,12 @@ pub enum Upkeep {
     StoreAgain(Arc<Site>),
     /// Forgets the versions above the active one.
     ResetVersion,
+    /// These steps have been seen healthy. With `has_passed`, so has the active generation.
+    NoteHealthy { steps: BTreeSet<String>, has_passed: bool },
+    /// Its trial has lasted this many seconds.
+    NoteTrialTime(u64),
+    /// It has failed its trial, and stays active.
+    NoteFailure(Failure),
     /// Deletes parts that no generation needs.
     Collect(Vec<PartSecret>),
     /// Creates the head or a page of the inventory again, as it was when someone deleted it.
@@ -238,6 +297,20 @@ impl UpkeepOf {
                     head.highest_version = head.active().and_then(|active| active.version.clone())
                 };
                 edit_head(&secrets, is_same, edit).await
+            }
+            Upkeep::NoteHealthy { steps, has_passed } => {
+                edit_head(&secrets, is_same, |head| head.note_healthy(steps, *has_passed)).await
+            }
+            Upkeep::NoteTrialTime(seconds) => {
+                edit_head(&secrets, is_same, |head| head.note_trial_time(*seconds)).await
+            }
+            Upkeep::NoteFailure(failure) => {
+                edit_head(
+                    &secrets,
+                    |head| is_same(head) && is_on_trial(head),
+                    |head| head.note_failure(failure),
+                )
+                .await
             }
             Upkeep::Collect(garbage) => collect(cluster, &secrets, garbage).await,
             Upkeep::PutBack(address, content) => secrets.put(address, content, None).await,

@@ -6,6 +6,7 @@ use std::collections::BTreeMap;
 
 use serde::{Deserialize, Serialize};
 
+use super::health_record::HealthRecord;
 use crate::config::Version;
 use crate::scheduling::checked_string;
 use crate::template::facts::{Facts, Used};
@@ -63,8 +64,10 @@ pub struct Generation {
     /// In RFC 3339, by its proposer's clock.
     pub time: String,
     pub facts: Option<RenderedWith>,
-    /// An agent was ready on it when the next one was made.
+    /// It has passed its trial or, without one, all its steps have been healthy.
     pub was_ready: bool,
+    #[serde(default)]
+    pub health: HealthRecord,
     pub parts: Parts,
 }
 
@@ -110,6 +113,16 @@ pub struct Offer {
     pub other_renderings: Vec<(Facts, Option<String>)>,
     /// Its tables are all disabled.
     pub is_idle: bool,
+    /// The enabled steps, by name.
+    pub steps: BTreeMap<String, OfferedStep>,
+    pub checks_health: bool,
+}
+
+#[derive(Debug, Clone)]
+pub struct OfferedStep {
+    /// It does not cover the step's name, so a step that is only renamed has not changed.
+    pub digest: String,
+    pub is_optional: bool,
 }
 
 impl LastSeen {
@@ -162,8 +175,13 @@ impl Head {
         self.highest_version = self.highest_version.take().max(generation.version.clone());
         self.note_revisions(revisions);
         generation.facts.iter().for_each(|facts| self.note_fact_set(&facts.all));
-        self.generations.push(generation);
         let last_ready = self.generations.iter().rfind(|kept| kept.was_ready).map(|kept| kept.number);
+        for old in &mut self.generations {
+            let HealthRecord { mut step_digests, failure, .. } = std::mem::take(&mut old.health);
+            step_digests.retain(|_| Some(old.number) == last_ready);
+            old.health = HealthRecord { step_digests, failure, ..HealthRecord::default() };
+        }
+        self.generations.push(generation);
         let excess = self.generations.len().saturating_sub(GENERATIONS_KEPT);
         self.generations.extract_if(..excess, |old| Some(old.number) != last_ready).for_each(drop);
     }

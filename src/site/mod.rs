@@ -5,11 +5,13 @@ mod content;
 mod files;
 pub mod generation;
 mod head;
+pub mod health_record;
 pub mod inventory;
 pub mod migration;
 pub mod parts;
 pub mod rules;
 pub mod store;
+pub mod trial;
 
 pub use content::{COMPANION_PREFIX, Site, SiteStep, companion_of};
 pub use files::{Active, Files, LoaderRequest, Readiness};

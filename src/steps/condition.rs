@@ -5,15 +5,19 @@ use std::time::Duration;
 
 use super::site_report;
 use crate::change::Change;
+use crate::clock::Instant;
 use crate::graph::{
     Assessment, Context, Rate, RateLimiter, Reader, Reason, STILL_CHANGING, State, Step, StepStatus,
 };
 use crate::input::text;
 use crate::scheduling::node::{Node, NodeCondition, SiteReport};
+use crate::site::{COMPANION_PREFIX, Site};
 
 /// How often a new root cause is written while the step and its state stay the same.
 const REWORDINGS: Rate = Rate { burst: 5, interval: Duration::from_secs(60), refills_at_once: false };
-const MAX_MESSAGE_LENGTH: usize = 900;
+/// At a first boot, steps turn healthy one after another. A list that changes sooner than this is not written.
+const REPORT_DELAY: Duration = Duration::from_secs(5);
+pub const MAX_MESSAGE_LENGTH: usize = 900;
 
 #[derive(Clone)]
 pub struct NotReadyCondition {
@@ -21,11 +25,22 @@ pub struct NotReadyCondition {
     /// Whether the condition had a root cause when it was last seen to be up to date.
     had_root_cause: bool,
     rewordings: Option<RateLimiter>,
+    /// The unhealthy steps that the Node's report lacks, and since when.
+    unreported: Option<(Vec<String>, Instant)>,
 }
 
 impl NotReadyCondition {
     pub fn new(site: Option<SiteReport>) -> Self {
-        Self { site, had_root_cause: false, rewordings: None }
+        Self { site, had_root_cause: false, rewordings: None, unreported: None }
+    }
+
+    /// When the report may be written for its list of unhealthy steps alone. It is `None` if the Node has that list.
+    fn report_due(&mut self, node: &Node, site: Option<&SiteReport>, now: Instant) -> Option<Instant> {
+        let stored = node.site.as_ref().map(|stored| &stored.unhealthy);
+        let steps = site.map(|site| &site.unhealthy).filter(|&steps| Some(steps) != stored);
+        self.unreported.take_if(|(known, _)| Some(&*known) != steps);
+        let (_, since) = self.unreported.get_or_insert((steps?.clone(), now));
+        Some(*since + REPORT_DELAY)
     }
 }
 
@@ -38,7 +53,10 @@ impl Step for NotReadyCondition {
         let report = self.site.as_ref().filter(|_| reader.context.holdup.is_some());
         // Ready must be withdrawn even if the head cannot be read.
         let report = site_report::allowed(reader, &node, report).await.unwrap_or_default();
-        Ok((node, report))
+        let steps =
+            reader.context.unmet_steps.iter().map(|step| step.strip_prefix(COMPANION_PREFIX).unwrap_or(step));
+        let unhealthy = Vec::from_iter(steps.filter(|step| Site::is_its_step(step)).map(str::to_owned));
+        Ok((node, report.map(|report| SiteReport { unhealthy, ..report })))
     }
 
     /// The condition says which step holds ready back, how, and the root cause. Other new wording is not written.
@@ -64,7 +82,10 @@ impl Step for NotReadyCondition {
             };
             if is_current || stored.message == message {
                 self.had_root_cause = !root_cause.is_empty();
-                return up_to_date;
+                match self.report_due(&node, site.as_ref(), context.now) {
+                    Some(due) if due <= context.now => {}
+                    due => return up_to_date.with_recheck(due),
+                }
             }
             let next = self.rewordings.and_then(|limiter| REWORDINGS.next_allowed(&limiter, context.now));
             if next.is_some() {

@@ -7,7 +7,8 @@ use crate::change::Change;
 use crate::graph::{Reader, Reason, ReasonKind, View};
 use crate::manifests::{Entries, Entry, Key};
 use crate::site::inventory::{Edit, Inventory, InventoryWriter};
-use crate::site::store::{self, SiteSecret, Unreadable, UnreadableSecret};
+use crate::site::store::{self, SiteSecret, StoredHead, Unreadable, UnreadableSecret};
+use crate::site::{Generation, Head};
 
 /// The steps of one graph share it.
 #[derive(Clone, Default)]
@@ -58,6 +59,21 @@ impl Snapshot {
         }
     }
 
+    /// The head as the watch has it, if this generation is its active one. A change to it wakes the reader's step.
+    pub fn head_on(&self, reader: &Reader, generation: &Generation) -> Option<Arc<Head>> {
+        let secrets = self.secrets.as_ref()?;
+        reader.wake_on(secrets, SiteSecret::is_head);
+        head_on(secrets, generation)
+    }
+
+    /// The change is made only if the head then still allows the step to prune.
+    pub fn require_prune_allowed(&self, change: &mut Change, generation: &Arc<Generation>, step: &str) {
+        let Some(secrets) = self.secrets.clone() else { return };
+        let generation = generation.clone();
+        let step = step.to_owned();
+        change.require(Rc::new(move || allows_prune(head_on(&secrets, &generation).as_deref(), &step)));
+    }
+
     pub fn wake_on_charts(&self, reader: &Reader) {
         self.wake_on_steps(reader, |step| step.starts_with("helm."));
     }
@@ -71,6 +87,15 @@ impl Snapshot {
             Inventory::of(secrets.store()).is_ok_and(|now| now.get(&key).is_some_and(&is_ready))
         }));
     }
+}
+
+fn head_on(secrets: &View<SiteSecret>, generation: &Generation) -> Option<Arc<Head>> {
+    let head = StoredHead::of(secrets.store()).ok()?.head;
+    head.active()?.is(generation).then_some(head)
+}
+
+pub fn allows_prune(head: Option<&Head>, step: &str) -> bool {
+    head.and_then(Head::active).is_some_and(|active| active.allows_prune(step))
 }
 
 fn inventory_unreadable(unreadable: UnreadableSecret) -> Reason {

@@ -38,6 +38,7 @@ mod site_steps;
 #[path = "../../tests/decisions/mod.rs"]
 mod tables;
 mod tolerate;
+mod trial;
 mod untaint;
 mod verify;
 mod wait;
@@ -158,6 +159,7 @@ fn steps_of_generation(config: &Config, active: &Active) -> Vec<StepSpec> {
     let key = format!("{} {}", active.generation.number, active.generation.digest);
     let mut specs = steps_of_site(config, &shared);
     specs.push(orphans::step(&shared));
+    specs.extend(trial::step(&shared));
     specs.iter_mut().for_each(|spec| spec.needs_every_right = spec.role != Role::Chore);
     specs.into_iter().map(|spec| spec.lasting(&key)).collect()
 }

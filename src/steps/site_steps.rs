@@ -16,7 +16,7 @@ pub struct SiteSteps {
     pub keys: Arc<BTreeSet<Key>>,
     pub inventory: InventoryAccess,
     /// It is `None` for files that are only being checked. Their steps never run.
-    generation: Option<Arc<Generation>>,
+    pub generation: Option<Arc<Generation>>,
 }
 
 impl SiteSteps {

@@ -55,12 +55,12 @@ impl Findings {
     }
 
     /// Without `draft`, the desired objects have yet to be applied, and the decisions only show in a plan.
-    /// With `awaited_chart`, that step may yet take an orphan over.
+    /// With `awaited`, nothing is deleted until that has happened.
     pub fn add_orphans(
         &mut self,
         decisions: Decisions,
         mut draft: Option<&mut Entries>,
-        awaited_chart: Option<&str>,
+        awaited: Option<&str>,
         context: &Context,
     ) {
         for (key, name, decision) in decisions {
@@ -71,8 +71,8 @@ impl Findings {
                 PruneDecision::Skip(why) => {
                     self.mention(&format!("no longer in the manifests, and left as {why}"), name)
                 }
-                PruneDecision::Delete(change) if let Some(chart) = awaited_chart => {
-                    self.mention(&format!("not deleted until {chart} has deployed its chart"), name);
+                PruneDecision::Delete(change) if let Some(awaited) = awaited => {
+                    self.mention(&format!("not deleted until {awaited}"), name);
                     self.assessment.deferred.push(*change)
                 }
                 PruneDecision::Delete(change) if draft.is_some() => self.assessment.changes.push(*change),

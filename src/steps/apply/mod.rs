@@ -21,7 +21,7 @@ use futures::future::OptionFuture;
 use super::api::API;
 use super::charts::HelmStep;
 use super::idle::EMPTY_TEMPLATE;
-use super::inventory::Snapshot;
+use super::inventory::{Snapshot, allows_prune};
 use super::site_steps::SiteSteps;
 use super::watcher::{WatchedObjects, Watcher};
 use crate::clock::Instant;
@@ -29,12 +29,12 @@ use crate::config;
 use crate::graph::{Assessment, Context, Reader, Reason, Step, StepSpec, WriteResult};
 use crate::input::text;
 use crate::manifests::{Bundle, Entries, Entry, Key};
-use crate::site::SiteStep;
+use crate::site::{Generation, SiteStep};
 use applier::{Applier, ObjectStates, Round};
 use draft::Drafter;
 use findings::Findings;
 use observe::ObjectState;
-use prune::{FreshReads, Pruner};
+use prune::{FreshReads, PruneDecision, Pruner};
 
 pub fn steps(shared: &SiteSteps) -> Vec<StepSpec> {
     let mut specs = Vec::new();
@@ -74,6 +74,8 @@ pub struct Observed {
     watched: WatchedObjects,
     objects: ObjectStates,
     orphans: FreshReads,
+    /// The generation, or this step's change in it, has not been seen healthy yet. That holds up prune.
+    awaits_health: bool,
 }
 
 impl Step for Apply {
@@ -92,7 +94,11 @@ impl Step for Apply {
         }
         let snapshot = self.shared.inventory.read(reader).await?;
         let stored = self.drafter().entries_in(&snapshot.inventory);
-        self.wake_on_entries(reader, &snapshot, &stored);
+        let has_orphans = self.wake_on_entries(reader, &snapshot, &stored);
+        let generation = self.health_gate().filter(|_| has_orphans);
+        let awaits_health = generation.is_some_and(|generation| {
+            !allows_prune(snapshot.head_on(reader, generation).as_deref(), &self.name)
+        });
         let is_finished = self.drafter().is_finished(&stored);
         let mut draft = stored.clone();
         if !is_finished {
@@ -108,6 +114,7 @@ impl Step for Apply {
             watched,
             objects: [].into(),
             orphans: [].into(),
+            awaits_health,
         };
         if !is_finished {
             self.observe_objects(reader, &mut observed).await;
@@ -169,14 +176,20 @@ impl Apply {
         }
     }
 
-    /// Whether an orphan may be deleted can depend on any other step's entries.
-    fn wake_on_entries(&self, reader: &Reader, snapshot: &Snapshot, entries: &Entries) {
+    /// The generation whose health prune waits for. `remove` does not wait, as what takes its place may need it gone.
+    fn health_gate(&self) -> Option<&Arc<Generation>> {
+        self.shared.generation.as_ref().filter(|_| self.shared.site.health.enabled && !self.table.remove)
+    }
+
+    /// Whether an orphan may be deleted can depend on any other step's entries. Returns whether there is one to prune.
+    fn wake_on_entries(&self, reader: &Reader, snapshot: &Snapshot, entries: &Entries) -> bool {
         let is_orphan =
             |(key, entry): (&Key, &Entry)| entry.gone.is_none() && !self.bundle.objects.contains_key(key);
         let may_prune = self.table.prune && entries.iter().any(is_orphan);
         let steps = BTreeSet::from_iter(entries.values().map(|entry| &entry.step).chain([&self.name]));
         let steps = BTreeSet::from_iter(steps.into_iter().cloned());
         snapshot.wake_on_steps(reader, move |step| may_prune || steps.contains(step));
+        may_prune
     }
 
     async fn observe_objects(&mut self, reader: &Reader, observed: &mut Observed) {
@@ -217,11 +230,22 @@ impl Apply {
             self.drafter().note_complete(&mut observed.draft);
         }
         if let Some(pruner) = self.pruner(observed).filter(|_| !findings.assessment.is_unmet()) {
-            let decisions = pruner.decide(&observed.orphans);
+            let mut decisions = pruner.decide(&observed.orphans);
+            for (.., decision) in &mut decisions {
+                if let (PruneDecision::Delete(change), Some(generation)) = (decision, self.health_gate()) {
+                    observed.snapshot.require_prune_allowed(change, generation, &self.name);
+                }
+            }
             // Nothing is pruned until all else has been applied, and the inventory has each chart's objects.
-            let awaited = self.charts.iter().find(|chart| chart.may_take_over(&observed.snapshot.inventory));
-            let awaited = awaited.map(|chart| chart.name.as_str());
-            findings.add_orphans(decisions, is_applied.then_some(&mut observed.draft), awaited, context);
+            let chart = self.charts.iter().find(|chart| chart.may_take_over(&observed.snapshot.inventory));
+            let awaited = chart.map(|chart| format!("{} has deployed its chart", chart.name));
+            let awaited = awaited.or(observed.awaits_health.then(|| "the change is healthy".into()));
+            findings.add_orphans(
+                decisions,
+                is_applied.then_some(&mut observed.draft),
+                awaited.as_deref(),
+                context,
+            );
         }
         for line in &self.bundle.idle_ignores {
             findings.mention("ignore names no object of this step", line);

@@ -144,21 +144,12 @@ impl SiteKeeper {
             Cause::HigherVersionOrRevision => "as they have a higher version or revision",
             Cause::Changed => "as they have changed",
         };
-        let reported =
-            observed.reporting_nodes.iter().filter_map(|node| node.site.as_ref()).map(|site| site.generation);
-        let number = head.latest_number();
-        let proposal = Proposal {
-            decided_on: head.clone(),
-            number: reported.fold(number, u64::max).saturating_add(1),
-            content: ProposedContent::New(self.files.site.clone()),
-            offer: offer.clone(),
-            origin: Origin::new(&format!("node {node_name}")),
-            is_active_ready: observed.reporting_nodes.iter().any(|node| node.is_ready_on(number)),
-            resets_version: false,
-            needs_no_reports: head.active().is_none() && observed.reporting_nodes.is_empty(),
-            note: self.machine_note(observed, false),
-            migration,
-        };
+        let content = ProposedContent::New(self.files.site.clone());
+        let origin = Origin::new(&format!("node {node_name}"));
+        let mut proposal = Proposal::new(head, &observed.reporting_nodes, content, offer.clone(), origin);
+        proposal.needs_no_reports = head.active().is_none() && observed.reporting_nodes.is_empty();
+        proposal.note = self.machine_note(observed, false);
+        proposal.migration = migration;
         let generation = proposal.generation(Parts::default());
         let earlier = observed.content.as_ref().and_then(|content| content.as_ref().ok());
         let mut diff = vec![format!("+ {}, {why}", generation.title())];
