@@ -6,8 +6,8 @@ use std::time::Duration;
 use kube::core::params::{self, DeleteParams, Patch, PatchParams, PostParams, WatchParams};
 use kube::core::{DynamicObject, GroupVersionKind, Resource};
 use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
-use serde::Deserialize;
 use serde::de::{DeserializeOwned, IgnoredAny};
+use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
 use super::Error;
@@ -30,7 +30,8 @@ pub(super) fn group_of(api_version: &str) -> &str {
 }
 
 /// A type of object, as the server serves it.
-#[derive(Debug, Clone, PartialEq)]
+#[derive(Debug, Clone, PartialEq, Hash, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
 pub struct ApiResource {
     pub api_version: String,
     pub kind: String,
@@ -165,7 +166,7 @@ pub struct Decoded<T> {
 }
 
 /// One object.
-#[derive(Debug, Clone, PartialEq)]
+#[derive(Debug, Clone, PartialEq, Hash, Serialize, Deserialize)]
 pub struct ObjectRef {
     pub resource: ApiResource,
     pub namespace: String,

@@ -3,9 +3,11 @@
 use std::collections::BTreeMap;
 
 use serde::{Deserialize, Serialize};
+use serde_json::Value;
 
 use super::bundle::Stamp;
 use super::key::Key;
+use crate::api::resource::ObjectRef;
 
 /// How long an entry stays after its object has gone, in seconds. A write of the generation before may still be on its way,
 /// and the object that it creates must be pruned too.
@@ -74,6 +76,31 @@ pub struct Entry {
     /// For a release: this chart and these values have never been deployed, as someone else's revision stays.
     #[serde(skip_serializing_if = "is_unset")]
     pub undeployed: bool,
+    /// The generation that brought it into the site, if that was on trial and had `health.rollback`.
+    #[serde(skip_serializing_if = "is_unset")]
+    pub added_in: u64,
+    /// That generation took it over, and did not create it.
+    #[serde(skip_serializing_if = "is_unset")]
+    pub existed: bool,
+    /// It is set for an entry that stands for a patch of that generation, and not for an object.
+    #[serde(skip_serializing_if = "is_unset")]
+    pub undo: Option<Box<Undo>>,
+}
+
+/// How a rollback takes back what a patch step has done to one object.
+#[derive(Debug, Clone, PartialEq, Hash, Serialize, Deserialize)]
+pub struct Undo {
+    pub object: ObjectRef,
+    pub action: UndoAction,
+}
+
+#[derive(Debug, Clone, PartialEq, Hash, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub enum UndoAction {
+    /// A merge patch with the earlier values.
+    Patch(Value),
+    /// The workload was restarted with this token. It is restarted again once the steps in `after` hold, unless one of them has done so.
+    Restart { annotation: String, token: String, after: Vec<String> },
 }
 
 /// A revision of a Helm release that someone else made. Helm does not store subcharts, so only this shows

@@ -27,7 +27,7 @@ pub use amendments::Amendments;
 pub use bundle::{Bundle, Desired, Stamp};
 pub use chart_objects::{ChartObjects, ChartReader, LiveFields};
 pub use content::{Content, EXTENSIONS, Manifests};
-pub use entry::{Adopted, Entries, Entry};
+pub use entry::{Adopted, Entries, Entry, Undo, UndoAction};
 pub use final_newlines::FinalNewlines;
 pub use key::Key;
 pub use overlay::{BuildError, Overlay};

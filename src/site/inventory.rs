@@ -142,6 +142,7 @@ fn size(key: &Key, entry: &Entry) -> usize {
         + key.name.len()
         + 2 * entry.step.len()
         + entry.release.len()
+        + entry.undo.as_ref().map_or(0, |undo| serde_json::json!(undo).to_string().len())
         + ENTRY_SIZE
 }
 

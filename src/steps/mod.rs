@@ -28,6 +28,7 @@ mod patch;
 mod placeholder;
 mod prune;
 mod ready;
+mod rollback;
 mod root_cause;
 mod rule;
 mod served_types;
@@ -159,6 +160,8 @@ fn steps_of_generation(config: &Config, active: &Active) -> Vec<StepSpec> {
     let key = format!("{} {}", active.generation.number, active.generation.digest);
     let mut specs = steps_of_site(config, &shared);
     specs.push(orphans::step(&shared));
+    specs.extend(rollback::steps(&shared));
+    specs.extend(helm::rollback_steps(&shared, &config.settings));
     specs.extend(trial::step(&shared));
     specs.iter_mut().for_each(|spec| spec.needs_every_right = spec.role != Role::Chore);
     specs.into_iter().map(|spec| spec.lasting(&key)).collect()

@@ -50,8 +50,9 @@ impl Step for Orphans {
         snapshot.wake_on_steps(reader, move |step| !is_at_work(&own_site, step));
         let mut entries = snapshot.inventory.of_steps(|step| !is_at_work(site, step));
         entries.retain(|key, entry| match key.is_release() {
-            true => !key.namespace.is_empty() && !site.has_release(&key.release_id()),
-            false => !keys.contains(key) && !site.has_release(&entry.release),
+            true => !key.namespace.is_empty() && !self.shared.has_step_for_release(&key.release_id()),
+            false if entry.undo.is_some() || self.shared.undoes(entry) => false,
+            false => !keys.contains(key) && !self.shared.has_step_for_release(&entry.release),
         });
 
         // A release is listed in the place of its objects.

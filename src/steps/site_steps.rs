@@ -6,7 +6,8 @@ use std::sync::Arc;
 use super::fence::Fenced;
 use super::inventory::InventoryAccess;
 use crate::graph::{Step, StepSpec};
-use crate::manifests::Key;
+use crate::manifests::{Entry, Key};
+use crate::site::health_record::Rollback;
 use crate::site::{Active, Generation, Site};
 
 #[derive(Clone)]
@@ -36,6 +37,28 @@ impl SiteSteps {
 
     pub fn generation_number(&self) -> u64 {
         self.generation.as_ref().map_or(0, |generation| generation.number)
+    }
+
+    /// The generation's number, if a failure would roll it back. Its steps then note what they add.
+    pub fn undoable_generation(&self) -> Option<u64> {
+        let generation = self.generation.as_ref().filter(|_| self.site.health.rollback)?;
+        generation.health.trial.as_ref().map(|_| generation.number)
+    }
+
+    /// It is set if the generation is an automatic rollback.
+    pub fn rollback(&self) -> Option<&Rollback> {
+        self.generation.as_ref()?.health.rollback.as_ref()
+    }
+
+    /// Whether the entry is from a generation that this one rolls back. The steps in `rollback/` then look after it.
+    pub fn undoes(&self, entry: &Entry) -> bool {
+        self.rollback().is_some_and(|rollback| entry.added_in > rollback.to)
+    }
+
+    /// Whether a step keeps or uninstalls this release, which is given as `NAMESPACE/NAME`.
+    pub fn has_step_for_release(&self, id: &str) -> bool {
+        let mut undone = self.rollback().into_iter().flat_map(|rollback| rollback.releases.values());
+        self.site.has_release(id) || undone.any(|release| release.release_id() == id)
     }
 
     /// For a step that writes.

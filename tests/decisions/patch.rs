@@ -19,7 +19,7 @@ fn map(value: &str) -> Value {
 fn step(keys: &str) -> Patch {
     let (_, shared) = load(&format!("{TABLE}{keys}"), &[map("manifest")]);
     let SiteStep { table, content } = &shared.site.patch["p"];
-    Patch::new(table, content, &Arc::default(), ApplyStep::named(&shared.site, "apply.a"))
+    Patch::new("patch.p", table, content, &shared, &Arc::default(), ApplyStep::named(&shared.site, "apply.a"))
 }
 
 /// `dry_run` is the value of `data.k` that the server would store, or the name of its refusal.
@@ -33,6 +33,7 @@ fn target(live: Value, dry_run: Result<&str, &str>, restart: ObservedRestart) ->
         comparison: Comparison { address, live, dry_run: request.map(|request| (request, result)) },
         is_paused_node: false,
         delay: None,
+        recorder: None,
         restart,
     }
 }

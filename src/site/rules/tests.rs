@@ -33,7 +33,17 @@ fn head(history: &[&str]) -> Head {
         let parts = Parts { prefix: digest.clone(), ..Parts::default() };
         let was_ready = number == 2;
         head.activate(
-            Generation { number, digest, version, origin, time: String::new(), facts, was_ready, parts },
+            Generation {
+                number,
+                digest,
+                version,
+                origin,
+                time: String::new(),
+                facts,
+                was_ready,
+                health: Default::default(),
+                parts,
+            },
             &revisions,
         );
     }

@@ -43,7 +43,10 @@ impl Applier {
         let Round { table, bundle, shared, watched, draft } = round;
         memory::note_marks(bundle, draft, watched);
         self.memory.update_entries(bundle, draft, watched);
-        let observer = ObjectsObserver { reader, table, entries: draft, memory: &self.memory };
+        // An older schema would drop fields from the custom resources, so a rollback leaves definitions.
+        let keeps_definitions = shared.rollback().is_some();
+        let observer =
+            ObjectsObserver { reader, table, entries: draft, memory: &self.memory, keeps_definitions };
         let mut states = observer.observe(bundle, watched).await;
         for (desired, object) in watched.of(bundle) {
             // What Helm has written for one of the site's own charts is no conflict.
@@ -80,6 +83,14 @@ impl Applier {
                 findings.add(&key, decide::without_type(desired, state), context.now);
                 continue;
             };
+            if let Some(live) =
+                watched.live.as_ref().filter(|_| key.is_definition() && shared.rollback().is_some())
+            {
+                memory::note_applied(entry, live);
+                if live.mark != desired.mark(&watched.address) {
+                    findings.mention("not rolled back, as it is a definition", &watched.address);
+                }
+            }
             let memory = self.memory.of_mut(&watched.address);
             let planner = ObjectPlanner {
                 table,

@@ -1,6 +1,7 @@
 //! What a generation's apply step wants the inventory to say. There is no I/O here.
 
 use super::memory;
+use crate::change::summary::Summary;
 use crate::manifests::{Bundle, Entries, Entry, Key};
 use crate::site::inventory::Inventory;
 use crate::steps::site_steps::SiteSteps;
@@ -56,6 +57,21 @@ impl Drafter<'_> {
                 let revision = self.highest_revision(key);
                 entry.reclaim |= revision > entry.revision && !has_moved;
                 entry.revision = revision;
+            }
+        }
+    }
+
+    /// Notes which objects a generation on trial creates, and which it takes over. A rollback deletes only the first.
+    pub fn note_additions(self, entries: &mut Entries, watched: &WatchedObjects) {
+        let Some(generation) = self.shared.undoable_generation() else { return };
+        for (desired, object) in watched.of(self.bundle) {
+            let Some(entry) = entries.get_mut(&desired.key).filter(|entry| !entry.applied) else { continue };
+            // An object with our stamp may be one that an agent created just before it was killed.
+            let is_new =
+                |live: &Summary| live.uid != entry.uid && (entry.added_in == 0 || live.stamp.is_none());
+            if object.live.as_deref().is_none_or(is_new) {
+                entry.added_in = generation;
+                entry.existed = object.live.is_some();
             }
         }
     }

@@ -93,9 +93,11 @@ impl Step for Apply {
             self.has_checkpoint = true;
         }
         let snapshot = self.shared.inventory.read(reader).await?;
-        let stored = self.drafter().entries_in(&snapshot.inventory);
+        let mut stored = self.drafter().entries_in(&snapshot.inventory);
+        stored.retain(|key, entry| self.shared.keys.contains(key) || !self.shared.undoes(entry));
         let has_orphans = self.wake_on_entries(reader, &snapshot, &stored);
-        let generation = self.health_gate().filter(|_| has_orphans);
+        let is_undoable_once = self.table.once && self.shared.undoable_generation().is_some();
+        let generation = self.health_gate().filter(|_| has_orphans || is_undoable_once);
         let awaits_health = generation.is_some_and(|generation| {
             !allows_prune(snapshot.head_on(reader, generation).as_deref(), &self.name)
         });
@@ -194,6 +196,7 @@ impl Apply {
 
     async fn observe_objects(&mut self, reader: &Reader, observed: &mut Observed) {
         let Observed { draft, watched, .. } = observed;
+        self.drafter().note_additions(draft, watched);
         let round = Round { table: &self.table, bundle: &self.bundle, shared: &self.shared, watched, draft };
         observed.objects = self.applier.observe(reader, round).await;
         let may_prune = !observed.objects.values().any(ObjectState::holds_up_step);
@@ -226,7 +229,8 @@ impl Apply {
         let mut findings = Findings::default();
         self.applier.decide(round, std::mem::take(objects), snapshot, context, &mut findings);
         let is_applied = findings.assessment.is_settled();
-        if is_applied {
+        // If a rollback deletes its objects, a step with `once` must be able to run again.
+        if is_applied && !(self.table.once && observed.awaits_health) {
             self.drafter().note_complete(&mut observed.draft);
         }
         if let Some(pruner) = self.pruner(observed).filter(|_| !findings.assessment.is_unmet()) {

@@ -58,15 +58,22 @@ pub struct ObjectsObserver<'a> {
     pub table: &'a config::Apply,
     pub entries: &'a Entries,
     pub memory: &'a Memory,
+    /// A definition that exists is left as it is.
+    pub keeps_definitions: bool,
 }
 
 impl ObjectsObserver<'_> {
     pub async fn observe(&self, bundle: &Bundle, watched: &WatchedObjects) -> BTreeMap<Key, ObjectState> {
-        let Self { reader, table, entries, memory } = self;
+        let Self { reader, table, entries, memory, keeps_definitions } = self;
         let with_entry = |(key, desired)| Some((desired, entries.get(key)?, watched.get(key)?));
         let objects = bundle.objects.iter().filter_map(with_entry);
         let states = stream::iter(objects).map(async |(desired, entry, found)| {
             let state = match found {
+                Ok(Some(WatchedObject { live: Some(live), .. }))
+                    if *keeps_definitions && desired.key.is_definition() && !live.is_terminating =>
+                {
+                    Ok(ObjectState::Unchanged(live.clone(), None))
+                }
                 Ok(Some(watched)) => {
                     let memory = memory.of(&watched.address);
                     ObjectObserver { table, desired, watched, entry, memory }.observe(reader).await

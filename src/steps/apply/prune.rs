@@ -35,8 +35,15 @@ impl PruneDecision {
             (Self::Forget, _) => _ = entries.remove(key),
             (Self::Gone, Some(entry)) => entry.gone = entry.gone.or(Some(unix_seconds)),
             (Self::Foreign, Some(entry)) => {
-                let Entry { step, api, marks, gone, .. } = std::mem::take(entry);
-                *entry = Entry { step, api, marks, gone: gone.or(Some(unix_seconds)), ..Entry::default() };
+                let Entry { step, api, marks, gone, added_in, .. } = std::mem::take(entry);
+                *entry = Entry {
+                    step,
+                    api,
+                    marks,
+                    added_in,
+                    gone: gone.or(Some(unix_seconds)),
+                    ..Entry::default()
+                };
             }
             (_, Some(entry)) => entry.gone = None,
         }

@@ -83,6 +83,11 @@ impl ReleaseKeeper {
             entry.reclaim = true;
             entry.stamp = history.latest().map(|latest| Stamp(String::new(), latest.number));
         }
+        if let Some(generation) =
+            self.shared.undoable_generation().filter(|_| !entry.applied && !history.is_installed())
+        {
+            entry.added_in = generation;
+        }
         Entry { step: self.name.clone(), revision, once, gone: None, ..entry }
     }
 

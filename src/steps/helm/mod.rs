@@ -18,7 +18,7 @@ mod removal;
 use super::api::API;
 use super::site_steps::SiteSteps;
 use crate::clock::Instant;
-use crate::config::Settings;
+use crate::config::{self, Settings, StepName};
 use crate::graph::{Assessment, Context, Reader, Reason, Step, StepSpec, WriteResult};
 use crate::manifests::{Key, Release};
 use crate::site::SiteStep;
@@ -37,6 +37,20 @@ pub fn steps(shared: &SiteSteps, settings: &Settings) -> impl Iterator<Item = St
             None => shared.fenced(&name, &[API], Removal::new(&name, target, Key::of_release(table), shared)),
         };
         spec.placed(&table.after, table.optional)
+    })
+}
+
+/// For a rollback: uninstalls each release that the failed generation installed.
+pub fn rollback_steps(shared: &SiteSteps, settings: &Settings) -> impl Iterator<Item = StepSpec> {
+    let releases = shared.rollback().into_iter().flat_map(|rollback| &rollback.releases);
+    releases.filter_map(|(step, key)| {
+        // These become arguments of `helm`, so they are checked as a table's are.
+        let release = Some(key.name.parse().ok()?);
+        let namespace = Some(key.namespace.parse().ok()?);
+        let table = config::Helm { release, namespace, ..Default::default() };
+        let name = format!("helm.{}.rollback", step.strip_prefix("helm.")?.parse::<StepName>().ok()?);
+        let target = Release::target(&table, settings.kubeconfig.as_deref());
+        Some(shared.fenced(&name, &[API], Removal::new(&name, target, key.clone(), shared)))
     })
 }
 

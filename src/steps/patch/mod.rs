@@ -12,6 +12,7 @@ use super::charts::FoldingCharts;
 use super::idle::EMPTY_TEMPLATE;
 use super::lookup::{TypeLookup, type_not_served};
 use super::ordering::StepOrder;
+use super::rollback::recorder::UndoRecorder;
 use super::site_steps::SiteSteps;
 use crate::api::resource::{ApiResource, ObjectRef};
 use crate::api::wire::object::Object;
@@ -34,7 +35,11 @@ pub fn steps(shared: &SiteSteps, order: &StepOrder) -> Vec<StepSpec> {
             StepSpec::new(&name, &[], EMPTY_TEMPLATE)
         } else {
             let charts = FoldingCharts::for_step(shared, order, &name);
-            shared.fenced(&name, &[API], Patch { charts, ..Patch::new(table, content, &guarded, applier) })
+            shared.fenced(
+                &name,
+                &[API],
+                Patch { charts, ..Patch::new(&name, table, content, shared, &guarded, applier) },
+            )
         };
         specs.push(spec.placed(&[&table.after, content.applied_by.as_slice()].concat(), table.optional));
     }
@@ -43,6 +48,8 @@ pub fn steps(shared: &SiteSteps, order: &StepOrder) -> Vec<StepSpec> {
 
 #[derive(Clone)]
 pub struct Patch {
+    name: String,
+    shared: SiteSteps,
     content: Arc<manifests::Patch>,
     kind: TypeLookup,
     /// The objects that the site's apply steps guard.
@@ -74,6 +81,8 @@ pub struct LiveTarget {
     pub restart: ObservedRestart,
     /// The object's chart has yet to be deployed.
     pub delay: Option<Reason>,
+    /// It is set if a write may follow, and a rollback would have to take that back.
+    pub recorder: Option<UndoRecorder>,
 }
 
 impl Step for Patch {
@@ -108,9 +117,17 @@ impl Step for Patch {
         let restart = self.restart.observe(reader, &comparison).await;
         let may_write = comparison.dry_run.is_some()
             || comparison.live.annotation(&self.content.restart_annotation).is_some();
-        let delay =
-            if may_write { self.charts.delay(reader, &address, &comparison.live).await? } else { None };
-        Ok(Target::Live(Box::new(LiveTarget { comparison, is_paused_node, restart, delay })))
+        let mut target = LiveTarget { comparison, is_paused_node, restart, delay: None, recorder: None };
+        if may_write {
+            let live = &target.comparison.live;
+            target.delay = self.charts.delay(reader, &address, live).await?;
+            let chart = self.charts.holder_of(live).map(|chart| &chart.name);
+            let writers =
+                [&self.name].into_iter().chain(&self.content.folded_into).chain(chart).cloned().collect();
+            target.recorder =
+                UndoRecorder::read(reader, &self.shared, &self.content.restart_annotation, writers).await?;
+        }
+        Ok(Target::Live(target.into()))
     }
 
     fn assess(&mut self, target: Target, context: &Context) -> Assessment {
@@ -137,12 +154,16 @@ impl Step for Patch {
 
 impl Patch {
     pub fn new(
+        name: &str,
         table: &config::Patch,
         content: &Arc<manifests::Patch>,
+        shared: &SiteSteps,
         guarded: &Arc<BTreeSet<Key>>,
         applier: Option<ApplyStep>,
     ) -> Self {
         Self {
+            name: name.into(),
+            shared: shared.clone(),
             kind: TypeLookup::new(&content.target.resource),
             guarded: guarded.clone(),
             applier,
@@ -154,7 +175,7 @@ impl Patch {
     }
 
     fn assess_live(&mut self, target: LiveTarget, context: &Context) -> Assessment {
-        let LiveTarget { mut comparison, is_paused_node, restart, delay } = target;
+        let LiveTarget { mut comparison, is_paused_node, restart, delay, recorder } = target;
         let assessment = match self.comparer.decide(&mut comparison, context) {
             Err(reason) => reason.into(),
             Ok(None) => self.restart.assess(&comparison, restart, context.now),
@@ -164,7 +185,11 @@ impl Patch {
                 patching
             }
         };
-        assessment.delayed_by(delay)
+        let mut assessment = assessment.delayed_by(delay);
+        if let Some(recorder) = recorder {
+            recorder.record(&mut assessment, &comparison.live, context);
+        }
+        assessment
     }
 }
 

@@ -19,6 +19,8 @@ use crate::config::ResourceName;
 use crate::graph::{Assessment, Reader, Reason, ReasonKind};
 use crate::manifests::Patch;
 
+/// The reason of a change that restarts a workload.
+pub const RESTARTED: &str = "Restarted";
 /// How long a patch must hold before the restart. That grows each time that it is made, so a slow rival gets a few
 /// restarts, and a quick one none.
 const HOLD_BEFORE_RESTART: Policy = Policy::seconds(2, 4.0, 60).reset_after(Duration::from_secs(600));
@@ -83,7 +85,9 @@ impl Restart {
     /// The restarts that will follow a patch that is about to be made.
     pub fn rolls_after_patch(&self, observed: &ObservedRestart) -> impl Iterator<Item = Change> {
         let workloads = observed.workloads.iter();
-        workloads.filter_map(|(workload, live)| Some(self.roll(workload, live.as_ref().ok()?.as_ref()?, "")))
+        workloads.filter_map(|(workload, live)| {
+            Some(roll(workload, live.as_ref().ok()?.as_ref()?, &self.annotation, ""))
+        })
     }
 
     /// The next writes of a restart, if one is due. The object must have the patch.
@@ -102,8 +106,8 @@ impl Restart {
         let mut summary = "finished the restart".to_owned();
         for (workload, found) in observed.workloads {
             match found {
-                Ok(Some(live)) if self.token_of(&live) == Some(token) => {}
-                Ok(Some(live)) => rolls.push(self.roll(&workload, &live, token)),
+                Ok(Some(live)) if token_of(&live, &self.annotation) == Some(token) => {}
+                Ok(Some(live)) => rolls.push(roll(&workload, &live, &self.annotation, token)),
                 Ok(None) => summary.push_str(&format!("; {workload} does not exist")),
                 Err(error) => return Reason::from(error).into(),
             }
@@ -125,16 +129,16 @@ impl Restart {
         let diff = vec![format!("- annotation {}", self.annotation)];
         Assessment::changing([Change::new(address.clone(), "Recorded", diff, &summary, write)])
     }
+}
 
-    fn token_of<'a>(&self, workload: &'a Object) -> Option<&'a str> {
-        workload.0.pointer("/spec/template/metadata/annotations")?.get(&self.annotation)?.as_str()
-    }
+/// The token of the workload's last restart.
+pub fn token_of<'a>(workload: &'a Object, annotation: &str) -> Option<&'a str> {
+    workload.0.pointer("/spec/template/metadata/annotations")?.get(annotation)?.as_str()
+}
 
-    fn roll(&self, workload: &ObjectRef, live: &Object, token: &str) -> Change {
-        let patch =
-            json!({ "spec": { "template": { "metadata": { "annotations": { &self.annotation: token } } } } });
-        let write = Write::patch(live, &["spec", "template", "metadata", "annotations"], patch, token);
-        Change::new(workload.clone(), "Restarted", vec!["~ restart".into()], "restarted", write)
-            .with_warning("its pods will restart".to_owned())
-    }
+pub fn roll(workload: &ObjectRef, live: &Object, annotation: &str, token: &str) -> Change {
+    let patch = json!({ "spec": { "template": { "metadata": { "annotations": { annotation: token } } } } });
+    let write = Write::patch(live, &["spec", "template", "metadata", "annotations"], patch, token);
+    Change::new(workload.clone(), RESTARTED, vec!["~ restart".into()], "restarted", write)
+        .with_warning("its pods will restart".to_owned())
 }

@@ -20,8 +20,9 @@ use crate::input::text;
 use crate::scheduling::node::Node;
 use crate::site::generation::{Proposal, ProposedContent, Upkeep, UpkeepOf};
 use crate::site::health_record::{Failure, Rollback};
+use crate::site::inventory::Inventory;
 use crate::site::store::head_address;
-use crate::site::{Generation, Head, Offer, Origin, companion_of};
+use crate::site::{Generation, Head, Offer, Origin, Site, companion_of};
 use judge::{Judge, StepHealth, Verdict};
 
 pub fn step(shared: &SiteSteps) -> Option<StepSpec> {
@@ -31,7 +32,7 @@ pub fn step(shared: &SiteSteps) -> Option<StepSpec> {
         BTreeSet::from_iter(site.steps().filter(|(.., optional)| !optional).map(|(step, ..)| step));
     let is_optional = required.is_empty();
     let judge = Judge::new(&site.health, required);
-    let step = TrialStep { shared: shared.clone(), generation, judge, rollback_offer: None };
+    let step = TrialStep { shared: shared.clone(), generation, judge, healthy_site: None };
     Some(StepSpec::new("trial", &[API], step).placed(&[], is_optional))
 }
 
@@ -40,8 +41,8 @@ struct TrialStep {
     shared: SiteSteps,
     generation: Arc<Generation>,
     judge: Judge,
-    /// The last healthy generation's. It is read before a failure that leads to a rollback.
-    rollback_offer: Option<Offer>,
+    /// The last healthy generation's content. It is read before a failure that leads to a rollback.
+    healthy_site: Option<Arc<Site>>,
 }
 
 struct Observed {
@@ -50,6 +51,7 @@ struct Observed {
     /// These are for a rollback.
     reporting_nodes: Vec<Rc<Node>>,
     node_name: String,
+    inventory: Inventory,
 }
 
 impl Step for TrialStep {
@@ -64,7 +66,7 @@ impl Step for TrialStep {
         let Some(active) = head.active() else { return Ok(None) };
         // A watch may be behind. So before a step fails the trial, it reads its objects and the nodes again.
         if let Some(step) = self.judge.step_to_confirm() {
-            self.rollback_offer = self.read_rollback_offer(reader, &head).await?;
+            self.healthy_site = self.read_healthy_site(reader, &head).await?;
             reader.relist_nodes().await?;
             [step.clone()].into_iter().chain(companion_of(&step)).for_each(|name| reader.relist_peer(&name));
             self.judge.note_relisted(step);
@@ -75,13 +77,13 @@ impl Step for TrialStep {
             (step, health)
         });
         let steps = BTreeMap::from_iter(steps);
-        let reporting_nodes = if self.rollback_offer.is_some() {
+        let reporting_nodes = if self.healthy_site.is_some() {
             reader.peek_at_nodes(|node| node.site.is_some())
         } else {
             Vec::new()
         };
         let node_name = reader.own_name().unwrap_or_default().to_string();
-        Ok(Some(Observed { head, steps, reporting_nodes, node_name }))
+        Ok(Some(Observed { head, steps, reporting_nodes, node_name, inventory: snapshot.inventory }))
     }
 
     fn assess(&mut self, observed: Option<Observed>, context: &Context) -> Assessment {
@@ -115,19 +117,19 @@ impl Step for TrialStep {
 
 impl TrialStep {
     /// It is `None` without `health.rollback`, and if that generation's content is not stored whole.
-    async fn read_rollback_offer(&self, reader: &Reader, head: &Head) -> Result<Option<Offer>, Reason> {
+    async fn read_healthy_site(&self, reader: &Reader, head: &Head) -> Result<Option<Arc<Site>>, Reason> {
         let Some(healthy) = head.last_healthy().filter(|_| self.shared.site.health.rollback) else {
             return Ok(None);
         };
         let Ok(packed) = healthy.parts.read(async |address| reader.read(address).await).await? else {
             return Ok(None);
         };
-        Ok(packed.unpack().await.ok().map(|site| Offer::of_kept(healthy, site)))
+        Ok(packed.unpack().await.ok())
     }
 
     fn fail(&self, mut failure: Failure, observed: &Observed) -> Change {
         let head = &observed.head;
-        let target = head.last_healthy().zip(self.rollback_offer.clone());
+        let target = head.last_healthy().zip(self.healthy_site.clone());
         if target.is_none() && self.shared.site.health.rollback {
             failure.cause.push_str(
                 "; it cannot be rolled back, as the last healthy generation's Secrets are damaged or missing",
@@ -141,7 +143,15 @@ impl TrialStep {
                 goal,
                 transaction: Rc::new(UpkeepOf(head.clone(), Upkeep::NoteFailure(failure))),
             },
-            Some((healthy, offer)) => {
+            Some((healthy, site)) => {
+                let mut releases = observed.inventory.of_steps(|step| step.starts_with("helm."));
+                releases.retain(|key, entry| {
+                    key.is_release()
+                        && entry.added_in > healthy.number
+                        && !site.has_release(&key.release_id())
+                });
+                let releases = releases.into_iter().map(|(key, entry)| (entry.step, key)).collect();
+                let offer = Offer::of_kept(healthy, site);
                 summary.push_str(&format!("; rolled back to {}", healthy.title()));
                 let content = ProposedContent::Kept(healthy.parts.clone());
                 let origin = Origin::new(&format!(
@@ -149,8 +159,7 @@ impl TrialStep {
                     healthy.number, observed.node_name
                 ));
                 let mut proposal = Proposal::new(head, &observed.reporting_nodes, content, offer, origin);
-                proposal.rollback =
-                    Some((failure, Rollback { to: healthy.number, failed, releases: BTreeMap::new() }));
+                proposal.rollback = Some((failure, Rollback { to: healthy.number, failed, releases }));
                 Write::Store { goal, transaction: Rc::new(proposal) }
             }
         };
