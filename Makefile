@@ -43,7 +43,7 @@ test-long: simulate release
 lint:
 	cargo fmt --check
 	cargo clippy --all-targets --locked -- -D warnings
-	shellcheck .ci/run packaging/*.sh packaging/deb/p* tests/*/*.sh tests/*/*/*.sh
+	shellcheck .ci/run packaging/*.sh packaging/deb/p* systemd/*.sh tests/*/*.sh tests/*/*/*.sh
 
 release:
 	cargo build --locked --release

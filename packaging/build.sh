@@ -56,7 +56,9 @@ stage() {
     install -d "$1/etc/nodestrap/conf.d"
     install -Dm644 -t "$1/etc/nodestrap" config/config.toml
     install -Dm644 -t "$1/usr/share/nodestrap" config/schema.json
-    install -Dm644 -t "$1/usr/lib/systemd/system" systemd/nodestrap.service
+    install -Dm644 -t "$1/usr/lib/systemd/system" systemd/nodestrap.service systemd/nodestrap-boot-check.service
+    install -Dm755 -t "$1/usr/share/nodestrap" systemd/greenboot-nodestrap.sh
+    install -Dm644 -t "$1/usr/lib/systemd/system-preset" systemd/80-nodestrap.preset
     install -Dm644 -t "$1/usr/lib/systemd/catalog" systemd/nodestrap.catalog
     install -Dm644 -t "$1/usr/share/man/man1" "$work"/manuals/*.1.gz
     install -Dm644 "$work/manuals/nodestrap.bash" "$1/usr/share/bash-completion/completions/nodestrap"
@@ -90,7 +92,6 @@ deb() {
 rpm() {
     root=$work/rpm
     stage "$root" site-functions
-    install -Dm644 -t "$root/usr/lib/systemd/system-preset" systemd/80-nodestrap.preset
     install -Dm644 -t "$root/usr/share/licenses/nodestrap" LICENSE
     fill packaging/rpm/nodestrap.spec >"$work/nodestrap.spec"
     rpmbuild -bb --quiet --target "$arch" --define "_topdir $work/top" --define "staged $root" "$work/nodestrap.spec"

@@ -36,7 +36,7 @@ fi
 
 %preun
 if [ "$1" -eq 0 ]; then
-    systemctl --no-reload disable nodestrap.service || :
+    systemctl --no-reload disable nodestrap.service nodestrap-boot-check.service || :
     if [ -d /run/systemd/system ]; then
         systemctl stop nodestrap.service || :
     fi
@@ -58,6 +58,7 @@ fi
 %dir /etc/nodestrap/conf.d
 %config(noreplace) /etc/nodestrap/config.toml
 /usr/lib/systemd/system/nodestrap.service
+/usr/lib/systemd/system/nodestrap-boot-check.service
 /usr/lib/systemd/system-preset/80-nodestrap.preset
 /usr/lib/systemd/catalog/nodestrap.catalog
 /usr/share/nodestrap

@@ -83,6 +83,22 @@ pub struct WaitFlags {
     pub json: bool,
 }
 
+#[derive(clap::Args)]
+pub struct WaitCommand {
+    /// Names as status shows them
+    #[arg(value_name = "STEP")]
+    pub steps: Vec<String>,
+    /// Exit with 1 if it is not so by then
+    #[arg(long, value_name = "DURATION")]
+    pub timeout: Option<Span>,
+    /// It must stay so for this long, without a break
+    #[arg(long, value_name = "DURATION", default_value = "0s")]
+    pub settle: Span,
+    /// On a worker, exit with 0 and not with 1
+    #[arg(long)]
+    pub allow_worker: bool,
+}
+
 #[derive(Subcommand)]
 pub enum Command {
     /// Converge, report ready, and keep watching
@@ -133,7 +149,16 @@ Examples:
         #[arg(long)]
         show_secrets: bool,
     },
-    /// Make these files the active generation, and wait until an agent is ready on it
+    /// Wait until the running service is ready, or until these steps hold
+    #[command(after_help = "\
+Examples:
+  nodestrap wait --timeout 10m
+  nodestrap wait api node
+  nodestrap wait health.apply.cni
+
+It also waits for a service that has not started yet.")]
+    Wait(WaitCommand),
+    /// Make these files the active generation, and wait until it has passed its trial and an agent is ready
     #[command(after_help = "\
 Examples:
   nodestrap push

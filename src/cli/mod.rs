@@ -13,6 +13,7 @@ mod push;
 mod render;
 mod run;
 mod status;
+mod wait;
 
 use std::process::ExitCode;
 
@@ -69,6 +70,7 @@ async fn dispatch(args: Args) -> Result<Exit, InputError> {
         Command::Push { allow_downgrade, wait, .. } => push::push(&flags, allow_downgrade, &wait).await,
         Command::Rollback { to, wait } => push::rollback(&flags, to, &wait).await,
         Command::History { json } => history::run(&flags, json).await,
+        Command::Wait(command) => Ok(wait::run(&flags, &command).await),
         Command::Check => check::run(&flags).await,
         Command::Manuals { folder } => manuals::run(&folder),
     }

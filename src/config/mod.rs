@@ -4,6 +4,7 @@ mod conflicts;
 mod data;
 mod fault;
 pub mod field;
+mod flags;
 mod jsonpath;
 mod layers;
 mod listen;
@@ -18,8 +19,7 @@ mod texts;
 mod validate;
 mod version;
 
-use std::path::PathBuf;
-
+pub use flags::Flags;
 pub use jsonpath::{JsonPath, Mismatch};
 pub use layers::Origins;
 pub use resource_name::{ResourceName, Target};
@@ -30,15 +30,6 @@ pub use texts::Texts;
 pub use version::Version;
 
 use crate::input::{InputError, Place};
-use crate::scheduling::node::NodeName;
-
-/// The global flags.
-#[derive(Debug, Clone, Default)]
-pub struct Flags {
-    pub config: Option<PathBuf>,
-    pub kubeconfig: Option<PathBuf>,
-    pub node_name: Option<NodeName>,
-}
 
 pub struct Config {
     pub settings: Settings,

@@ -5,6 +5,7 @@ use std::path::{Path, PathBuf};
 
 use serde::Deserialize;
 
+use super::flags::Flags;
 use super::size::{self, LIMIT_MIB};
 use crate::input::{InputError, Place, file};
 
@@ -74,6 +75,16 @@ impl Texts {
     pub fn paths(&self) -> Vec<PathBuf> {
         let folder = self.named.as_deref().unwrap_or(Path::new(DEFAULT_FILE)).with_file_name("conf.d");
         self.files.iter().flatten().map(|(path, _)| path.clone()).chain([folder]).collect()
+    }
+
+    /// The kubeconfig that the flags, the environment or the files name, even if the files have a fault.
+    pub fn early_kubeconfig(&self, flags: &Flags) -> Option<PathBuf> {
+        let from_environment = std::env::var_os("NODESTRAP_KUBECONFIG").filter(|path| !path.is_empty());
+        flags
+            .kubeconfig
+            .clone()
+            .or(from_environment.map(PathBuf::from))
+            .or_else(|| self.early_settings().kubeconfig)
     }
 
     /// A file that does not parse may be half written, and is passed over.

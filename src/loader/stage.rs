@@ -109,9 +109,7 @@ impl Stage {
                 None => First::Stage(Self::new(&sources, sources.unbuilt_content(None)?)?.into()),
             });
         };
-        let from_environment = std::env::var_os("NODESTRAP_KUBECONFIG").filter(|path| !path.is_empty());
-        let kubeconfig =
-            flags.kubeconfig.clone().or(from_environment.map(PathBuf::from)).or(early.kubeconfig);
+        let kubeconfig = texts.early_kubeconfig(&flags);
         let access = Access { kubeconfig: kubeconfig.clone(), identity: None };
         let awaits = Awaited::Files(AwaitedFiles { paths, flags, texts, kubeconfig });
         Ok(First::Stage(
