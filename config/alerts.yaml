@@ -20,6 +20,17 @@ groups:
         labels: {severity: warning}
         annotations:
           summary: "{{ $labels.step }} on {{ $labels.instance }} needs a person. nodestrap status has the remedy."
+      - alert: NodestrapStepUnhealthy
+        expr: nodestrap_unhealthy_objects > 0
+        for: 15m
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $labels.step }} on {{ $labels.instance }} has objects that are not healthy. nodestrap status has the cause."
+      - alert: NodestrapGenerationFailed
+        expr: nodestrap_site_failed == 1
+        labels: {severity: warning}
+        annotations:
+          summary: "A change to the site of {{ $labels.instance }} has failed. nodestrap history has the cause."
       - alert: NodestrapChangesUndone
         expr: increase(nodestrap_undone_changes_total[1h]) > 5
         labels: {severity: warning}

@@ -10,8 +10,8 @@ use tokio::sync::watch;
 
 use crate::api::client::Client;
 use crate::clock::{self, Instant};
-use crate::graph::Progress;
-use page::Figures;
+use crate::graph::{Progress, StepStatus};
+use page::{Figures, StepFigures};
 use server::Server;
 
 /// It counts from the start, so that a reload which opens the port loses nothing.
@@ -60,8 +60,16 @@ impl Metrics {
         figures.credentials_expire =
             progress.credentials_expire.or(figures.credentials_expire.filter(|_| client.server().is_none()));
         figures.site.clone_from(&progress.site);
-        figures.steps =
-            progress.steps.iter().map(|step| (step.name.clone(), step.state, step.drifted)).collect();
+        let of_step = |step: &StepStatus| StepFigures {
+            name: step.name.clone(),
+            state: step.state,
+            drifted: step.drifted,
+            unhealthy: step.unhealthy,
+        };
+        figures.steps = progress.steps.iter().map(of_step).collect();
+        let mut reasons = progress.steps.iter().filter_map(|step| step.detail.as_ref());
+        figures.has_failed_generation = progress.site.as_ref().is_some_and(|site| site.failed.is_some())
+            || reasons.any(|reason| reason.code == "generation-failed");
         if *self.published.borrow() != *figures {
             self.published.send_replace(figures.clone());
         }

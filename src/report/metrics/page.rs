@@ -12,6 +12,7 @@ use prometheus_client::registry::Registry;
 use crate::api::Error;
 use crate::graph::State;
 use crate::scheduling::node::SiteReport;
+use crate::site::COMPANION_PREFIX;
 
 pub const CONTENT_TYPE: &str = "text/plain; version=0.0.4; charset=utf-8";
 
@@ -21,11 +22,21 @@ pub struct Counts {
     pub undone: u64,
 }
 
+#[derive(Debug, Clone, PartialEq)]
+pub struct StepFigures {
+    pub name: String,
+    pub state: State,
+    /// How many of its objects have drifted, and how many are not healthy.
+    pub drifted: usize,
+    pub unhealthy: usize,
+}
+
 #[derive(Debug, Clone, Default, PartialEq)]
 pub struct Figures {
     pub is_ready: bool,
-    /// Each with its state, and how many of its objects have drifted.
-    pub steps: Vec<(String, State, usize)>,
+    pub steps: Vec<StepFigures>,
+    /// The generation has failed its trial, or is the rollback of one that has.
+    pub has_failed_generation: bool,
     pub counts: BTreeMap<String, Counts>,
     pub api_errors: BTreeMap<&'static str, u64>,
     pub time_to_ready: Option<Duration>,
@@ -52,16 +63,17 @@ impl Collector for Figures {
             })
         };
         let one = |value: Option<f64>| Vec::from_iter(value.map(|value| (Vec::new(), value)));
-        let by_step = |value: fn(Counts, usize) -> f64| {
+        let by_step = |value: fn(Counts, &StepFigures) -> f64| {
             let counts = |step| self.counts.get(step).copied().unwrap_or_default();
-            self.steps
-                .iter()
-                .map(|(step, _, drifted)| (vec![("step", step.as_str())], value(counts(step), *drifted)))
-                .collect()
+            Vec::from_iter(
+                self.steps
+                    .iter()
+                    .map(|step| (vec![("step", step.name.as_str())], value(counts(&step.name), step))),
+            )
         };
-        let states = self.steps.iter().flat_map(|(step, now, _)| {
+        let states = self.steps.iter().flat_map(|step| {
             State::ALL.map(|state| {
-                (vec![("step", step.as_str()), ("state", state.word())], f64::from(state == *now))
+                (vec![("step", step.name.as_str()), ("state", state.word())], f64::from(state == step.state))
             })
         });
         let errors = Error::CLASSES.map(|class| {
@@ -71,13 +83,16 @@ impl Collector for Figures {
         let seconds = |span: Option<Duration>| one(span.map(|span| span.as_secs_f64()));
         let writes = by_step(|counts, _| counts.writes as f64);
         let undone = by_step(|counts, _| counts.undone as f64);
-        let drifted = by_step(|_, drifted| drifted as f64);
+        let drifted = by_step(|_, step| step.drifted as f64);
+        let mut unhealthy = by_step(|_, step| step.unhealthy as f64);
+        unhealthy.retain(|(labels, _)| labels.iter().any(|(_, step)| step.starts_with(COMPANION_PREFIX)));
         let startup = seconds(self.time_to_ready);
         write("ready", "1 while every step that ready needs holds.", Gauge, one(Some(self.is_ready.into())))?;
         write("step_state", "1 for the state that the step is in.", Gauge, states.collect())?;
         write("writes", "Changes that were made and read back.", Counter, writes)?;
         write("undone_changes", "Changes that someone undid, and that were made again.", Counter, undone)?;
         write("drifted_objects", "Applied objects that differ from their manifests.", Gauge, drifted)?;
+        write("unhealthy_objects", "Objects that a companion step finds not healthy.", Gauge, unhealthy)?;
         write("api_errors", "Requests that failed.", Counter, errors.into())?;
         write("time_to_ready_seconds", "From the start of the service to its first ready.", Gauge, startup)?;
         let site = self.site.as_ref();
@@ -102,6 +117,13 @@ impl Collector for Figures {
             "1 while this machine's files differ from it.",
             Gauge,
             one(site.map(|site| site.is_outdated().into())),
+        )?;
+        let has_failed = one(site.map(|_| self.has_failed_generation.into()));
+        write(
+            "site_failed",
+            "1 while it has failed its trial, or is the rollback of one that has.",
+            Gauge,
+            has_failed,
         )?;
         let expiry = seconds(expiry);
         write("credentials_expiry_timestamp_seconds", "When the client certificate ends.", Gauge, expiry)
