@@ -11,3 +11,6 @@ pub use first_worker::{is_dedicated_control_plane, waits_only_for_a_worker};
 pub use object::{KINDS_WITH_HEALTH, of_object};
 pub use status::{Health, UNOBSERVED};
 pub use workload::of_rollout;
+
+#[cfg(test)]
+mod tests;

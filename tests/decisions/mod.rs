@@ -4,9 +4,11 @@
 mod absent;
 mod apply;
 mod draft;
+mod health;
 mod helm;
 mod patch;
 mod prune;
+mod trial;
 mod wait;
 
 use std::sync::Arc;

@@ -43,7 +43,6 @@ const PODS_READY: &str = "resource = 'pods'\nall = true\ncondition = 'Ready'\n";
 
 #[test]
 fn each_set_of_objects_gives_its_assessment() {
-    let past_deadline = json!({ "status": { "conditions": [{ "type": "Progressing", "reason": "ProgressDeadlineExceeded" }] } });
     let on_delete = |ready| {
         let fields = json!({ "spec": { "updateStrategy": { "type": "OnDelete" } }, "status": { "readyReplicas": ready } });
         with(manifest("apps/v1", "StatefulSet", "a"), fields)
@@ -59,7 +58,6 @@ fn each_set_of_objects_gives_its_assessment() {
         (ROLLOUT, vec![deployment(1)], "waits not-done"),
         (ROLLOUT, vec![with(deployment(2), json!({ "metadata": { "generation": 3 } }))], "waits not-done"),
         (ROLLOUT, vec![with(deployment(2), terminating())], "waits not-done"),
-        (ROLLOUT, vec![with(deployment(1), past_deadline)], "blocked progress-deadline"),
         (&format!("{ROLLOUT}keep = true"), vec![deployment(2)], "holds"),
         (&format!("{ROLLOUT}exists = true"), vec![deployment(0)], "done"),
         (&replicas(2), vec![deployment(0)], "done"),
@@ -107,8 +105,10 @@ fn a_daemonset_that_has_rolled_out_by_its_status_must_also_have_done_so_on_this_
     ] {
         let spec = json!({ "updateStrategy": { "type": "RollingUpdate" }, "template": { "spec": { "nodeSelector": { "pool": "a" } } } });
         let status = json!({ "observedGeneration": 1, "desiredNumberScheduled": counted, "updatedNumberScheduled": counted, "numberAvailable": counted });
-        let daemonset =
-            with(manifest("apps/v1", "DaemonSet", "a"), json!({ "spec": spec, "status": status }));
+        let daemonset = with(
+            manifest("apps/v1", "DaemonSet", "a"),
+            json!({ "metadata": { "generation": 1 }, "spec": spec, "status": status }),
+        );
         let mut observed = seen(std::slice::from_ref(&daemonset));
         let live = Object(daemonset);
         let daemonsets = vec![(live.clone(), Placement::of(&live).unwrap(), pods)];
@@ -136,6 +136,22 @@ fn the_timeout_blocks_the_step_and_starts_anew_after_each_success() {
             step.assess(Observed::Objects(seen(&[deployment(available)])), &later(&start, second));
         assert_eq!(outline(&assessment), expected, "after {second} s");
         assert_eq!(assessment.recheck_at.is_some(), expected.starts_with("waits"));
+    }
+}
+
+#[test]
+fn a_progress_deadline_blocks_the_step_once_it_has_waited_as_long_itself() {
+    let exceeded = json!([{ "type": "Progressing", "reason": "ProgressDeadlineExceeded" }]);
+    let fields = json!({ "spec": { "progressDeadlineSeconds": 600 }, "status": { "conditions": exceeded } });
+    let (mut step, start, stalled) =
+        (step(ROLLOUT, Holders::default()), context(), [with(deployment(1), fields)]);
+    for (second, expected) in
+        [(0, "waits not-done"), (599, "waits not-done"), (600, "blocked progress-deadline")]
+    {
+        assert_eq!(
+            outline(&step.assess(Observed::Objects(seen(&stalled)), &later(&start, second))),
+            expected
+        );
     }
 }
 

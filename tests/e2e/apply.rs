@@ -15,7 +15,7 @@ fn map(name: &str, data: &str) -> String {
 }
 
 fn applies_manifests_as_projects_publish_them(release: &'static Release) {
-    let lab = Lab::borrow_of(release);
+    let lab = Lab::borrow_of(release).without_health();
     lab.add_node("cp-1 marked");
     let host = lab.host("cp-1", CONFIG);
     let widget = json!({ "apiVersion": "x.test/v1", "kind": "Widget", "metadata": { "name": "w", "namespace": "net" } });
@@ -134,7 +134,7 @@ fn a_broken_api_group_stops_only_its_own_objects() {
 
 #[test]
 fn a_field_that_the_server_drops_is_applied_once() {
-    let lab = Lab::borrow();
+    let lab = Lab::borrow().without_health();
     lab.add_node("cp-1 marked");
     let host = lab.host("cp-1", CONFIG);
     // Its feature gate is off in this release.

@@ -353,7 +353,7 @@ fn workloads_that_give_up(stage: &Stage) {
     let host = case.waiting_on("job");
     host.run("run --once").exits(1).says(&["wait.it blocked", "(BackoffLimitExceeded)"]);
     case.is_told("job", "job-failed", "container main has ended with exit code 7", "then change the Job");
-    assert_eq!(codes(&case.findings()), ["job-failed"]);
+    assert_eq!(codes(&case.findings()), ["agent-blocked", "job-failed"]);
     host.run("plan --json").exits(1).says(&["\"job-failed\""]);
     host.configure(format!(
         "{QUICK}[wait.it]\nresource = 'job/it'\nnamespace = '{}'\ncondition = 'Failed'",

@@ -140,7 +140,8 @@ fn pods_are_grouped_by_workload_and_a_stuck_wait_tells_the_same() {
     let refusal = lab.await_refusal("greedy");
 
     let cause = "3 pods Pending: untolerated taint gpu=a:NoSchedule on cp-1";
-    let mut agent = lab.host("cp-1", "wait.web.resource = 'deployment/web'").start("run");
+    let mut agent =
+        lab.host("cp-1", "infra.enabled = false\nwait.web.resource = 'deployment/web'").start("run");
     agent.await_status(&format!("0 of 3 pods are available; {cause}"));
     agent.await_log(cause);
     let found = findings(&lab, "");
@@ -252,5 +253,5 @@ fn the_manual_covers_every_code() {
     let listed = BTreeSet::from_iter(
         rows.filter_map(|line| line.strip_prefix("| `")?.split('`').next()).filter(is_code),
     );
-    assert_eq!((found.len(), &found), (24, &listed));
+    assert_eq!((found.len(), &found), (25, &listed));
 }

@@ -94,7 +94,7 @@ fn tolerations_are_added_only_where_needed_and_kept_there() {
 
 #[test]
 fn a_daemonset_that_is_applied_and_guarded_gets_its_tolerations_with_the_manifest() {
-    let lab = Lab::borrow();
+    let lab = Lab::borrow().without_health();
     lab.add_node("cp-1 marked");
     let own = json!({ "operator": "Exists", "effect": "NoSchedule" });
     let mut manifest = workload("DaemonSet", "sdn", json!({ "tolerations": [own] }));

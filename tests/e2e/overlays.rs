@@ -18,7 +18,7 @@ fn with_overlay(host: Host, kustomization: &str) -> Host {
 
 #[test]
 fn an_overlay_gives_what_kubectl_applies_and_is_then_kept_like_any_manifest() {
-    let lab = Lab::borrow();
+    let lab = Lab::borrow().without_health();
     lab.add_node("cp-1 marked");
     let generator =
         |value| format!("{OVERLAY}configMapGenerator: [{{name: site, literals: ['url=https://{value}']}}]");
@@ -48,7 +48,7 @@ fn an_overlay_gives_what_kubectl_applies_and_is_then_kept_like_any_manifest() {
 
 #[test]
 fn an_overlay_goes_with_patches_and_the_clusters_facts() {
-    let lab = Lab::borrow();
+    let lab = Lab::borrow().without_health();
     lab.add_node("cp-1 marked");
     lab.upload_facts("10.1.0.0/16");
     let patch = "[patch.p]\nresource = 'deployment/edge-web'\ntemplate = true\npatch.metadata.annotations.net = '{{ cluster.pod_subnet }}'";
@@ -137,7 +137,7 @@ fn check_names_what_is_missing_and_quotes_no_secret() {
 
 #[test]
 fn a_single_run_waits_for_an_optional_overlay_and_a_slow_build_withdraws_the_condition() {
-    let lab = Lab::borrow();
+    let lab = Lab::borrow().without_health();
     lab.add_node("cp-1 marked");
     lab.host("cp-1", QUICK).bootstrap();
     let held_back = |keys: &str| {

@@ -41,7 +41,7 @@ fn bring_up(site: &str, pod_subnet: &str) -> (Value, Value, String) {
     let mut agent = host.start("run --once");
     agent.await_status("site.yaml does not exist yet");
     fs::copy(format!("{EXAMPLES}/sites/{site}.yaml"), host.files.path("site.yaml")).unwrap();
-    agent.await_status("kubeadm-config does not exist yet");
+    agent.await_log("kubeadm-config does not exist yet");
     lab.add_node("cp-1 marked kubernetes.io/os=linux");
     for phase in ["addon kube-proxy", "addon coredns", "upload-config kubeadm"] {
         lab.kubeadm(phase, pod_subnet);
@@ -100,9 +100,9 @@ fn the_example_is_ready_at_a_site_that_overrides_them() {
     assert_has(&corefile, &["oslo-1.edge.example {\n    forward . 198.51.100.2 198.51.100.3\n"]);
 }
 
-/// Runs a unit's command with its umask and the admin kubeconfig as its input. Returns the file that it wrote.
+/// Runs a unit's last command with its umask and the admin kubeconfig as its input. Returns the file that it wrote.
 fn run_unit(lab: &Lab, unit: &str, written: &str) -> String {
-    let setting = |name: &str| unit.lines().find_map(|line| line.strip_prefix(name)).unwrap();
+    let setting = |name: &str| unit.lines().rev().find_map(|line| line.strip_prefix(name)).unwrap();
     let home = Sandbox::new();
     let mut shell = lab.as_admin("/bin/sh");
     shell.args([

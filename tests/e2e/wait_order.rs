@@ -16,6 +16,9 @@ fn web(image: &str) -> Value {
 /// The controller's part: the Deployment has rolled out as it is now.
 fn roll_out(lab: &Lab) {
     let status = json!({ "observedGeneration": lab.generation(WEB), "replicas": 1, "updatedReplicas": 1, "readyReplicas": 1, "availableReplicas": 1 });
+    let progressing = json!({ "type": "Progressing", "status": "True", "reason": "NewReplicaSetAvailable" });
+    let conditions = json!({ "conditions": [progressing, { "type": "Available", "status": "True" }] });
+    lab.patch(&format!("{WEB}/status"), json!({ "status": conditions }));
     lab.patch(&format!("{WEB}/status"), json!({ "status": status }));
 }
 
@@ -51,7 +54,7 @@ fn a_wait_comes_after_the_apply_or_patch_that_changes_its_object() {
         (patch, "resource = 'deployment/web'"),
         (restart, "resource = 'deployment/web'"),
     ] {
-        let lab = site();
+        let lab = site().without_health();
         lab.create(CONFIGMAPS, configmap("it"));
         lab.kubectl(&["apply", "-f", lab.sandbox.write("web.json", web("1").to_string()).to_str().unwrap()]);
         let host = lab.host("cp-1", &format!("{QUICK}{step}\n[wait.web]\n{wait}"));
@@ -63,7 +66,7 @@ fn a_wait_comes_after_the_apply_or_patch_that_changes_its_object() {
 #[test]
 fn a_wait_comes_after_the_chart_that_holds_its_object() {
     for helm in [&HELM_3, &HELM_4] {
-        let lab = site();
+        let lab = site().without_health();
         let host =
             lab.host("cp-1", &format!("{QUICK}[helm.web]\nchart = 'c'")).with_env("PATH", helm.folder());
         host.files.write("c/Chart.yaml", "apiVersion: v2\nname: c\nversion: 1.0.0");
@@ -77,7 +80,7 @@ fn a_wait_comes_after_the_chart_that_holds_its_object() {
 
 #[test]
 fn a_step_that_the_user_has_put_after_the_wait_stays_there() {
-    let lab = site();
+    let lab = site().without_health();
     lab.kubectl(&["apply", "-f", lab.sandbox.write("web.json", web("1").to_string()).to_str().unwrap()]);
     roll_out(&lab);
     let steps =
@@ -105,7 +108,7 @@ fn an_object_that_is_being_deleted_does_not_count_as_there() {
 
 #[test]
 fn a_step_after_the_wait_does_not_start_on_the_old_rollout() {
-    let lab = site();
+    let lab = site().without_health();
     lab.kubectl(&["apply", "-f", lab.sandbox.write("web.json", web("1").to_string()).to_str().unwrap()]);
     roll_out(&lab);
     let steps = "

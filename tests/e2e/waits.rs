@@ -8,7 +8,7 @@ const APPS: &str = "/apis/apps/v1/namespaces/default";
 
 #[test]
 fn one_configuration_replaces_the_whole_playbook() {
-    let lab = Lab::borrow();
+    let lab = Lab::borrow().without_health();
     lab.start_scheduler();
     lab.start_controllers("nodelifecycle,daemonset,deployment,replicaset");
     lab.create(NODES, node("cp-1 marked not-ready"));
@@ -51,6 +51,7 @@ fn is_satisfied(lab: &Lab, wait: &str) -> bool {
         == "satisfied"
 }
 
+/// kubectl refuses `OnDelete`, so `health::differential` has those cases.
 #[test]
 fn rollouts_are_judged_as_kubectl_judges_them() {
     let lab = Lab::borrow();
@@ -65,7 +66,7 @@ fn rollouts_are_judged_as_kubectl_judges_them() {
                 json!({ "desiredNumberScheduled": 2, "updatedNumberScheduled": updated, "numberAvailable": ready })
             }
             _ => {
-                json!({ "replicas": 5 - most(3), "updatedReplicas": updated, "readyReplicas": ready, "availableReplicas": ready })
+                json!({ "replicas": 5 - most(3), "updatedReplicas": updated, "currentReplicas": 2, "readyReplicas": ready, "availableReplicas": ready })
             }
         };
         status["observedGeneration"] = observed.into();
@@ -76,9 +77,12 @@ fn rollouts_are_judged_as_kubectl_judges_them() {
             ("Deployment", 0) => {
                 status["conditions"] = json!([{ "type": "Progressing", "status": "False", "reason": "ProgressDeadlineExceeded" }])
             }
-            ("DaemonSet" | "StatefulSet", 0) => {
-                object["spec"]["updateStrategy"] = json!({ "type": "OnDelete" })
+            ("Deployment", _) => {
+                let progressing =
+                    json!({ "type": "Progressing", "status": "True", "reason": "NewReplicaSetAvailable" });
+                status["conditions"] = json!([progressing, { "type": "Available", "status": "True" }])
             }
+
             ("StatefulSet", 1) => {
                 object["spec"]["updateStrategy"] = json!({ "rollingUpdate": { "partition": 1 } })
             }

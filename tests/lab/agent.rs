@@ -80,6 +80,10 @@ impl Host {
         self
     }
 
+    pub fn without_health(self) -> Self {
+        self.with_env("NODESTRAP_HEALTH__ENABLED", "false")
+    }
+
     /// Puts a shell script in the place of a program.
     pub fn with_script(self, name: &str, script: &str) -> Self {
         // A file that this process has just written can be "busy" in a child that another test is forking.

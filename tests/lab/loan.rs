@@ -78,6 +78,7 @@ impl Shared {
             let _ = std::fs::remove_dir_all(self.lab.sandbox.path(cache));
         }
         self.lab.clear_audit();
+        self.lab.checks_health = true;
         true
     }
 }
@@ -93,6 +94,14 @@ fn read_entries(etcd: &Api, keys_only: bool) -> BTreeMap<String, Value> {
         |entry: &Value| String::from_utf8(BASE64_STANDARD.decode(entry["key"].as_str().unwrap()).unwrap());
     let reply = etcd.create("/v3/kv/range", request);
     reply["kvs"].as_array().unwrap().iter().map(|entry| (key(entry).unwrap(), entry.clone())).collect()
+}
+
+impl Loan {
+    /// See [`Lab::without_health`].
+    pub fn without_health(mut self) -> Self {
+        self.0.as_mut().unwrap().lab.checks_health = false;
+        self
+    }
 }
 
 impl Deref for Loan {

@@ -14,11 +14,13 @@ mod kubelet;
 mod loan;
 pub mod mutation;
 mod objects;
+mod pods;
 mod proxy;
 mod release;
 mod restore;
 mod sandbox;
 pub mod sized;
+pub mod states;
 mod tunnel;
 
 use std::collections::HashMap;
@@ -39,6 +41,7 @@ pub use kubeadm::KUBEADM_CONFIG;
 pub use kubelet::NO_NETWORK;
 pub use loan::Loan;
 pub use objects::*;
+pub use pods::{Kubelets, WORKLOAD_CONTROLLERS};
 pub use proxy::{Fault, Latch, Proxy, Seen};
 pub use release::{
     ANSIBLE_CORE, Release, V1_18, V1_24, V1_34, ansible_playbook, first_release, programs, promtool, python,
@@ -101,6 +104,8 @@ pub struct Lab {
     pub api_flags: Vec<String>,
     /// Pods then need the controller `serviceaccount`.
     pub checks_service_accounts: bool,
+    /// Whether its hosts keep the default, and so wait for healthy objects.
+    checks_health: bool,
     durable: bool,
     /// It takes the place of the release's own.
     etcd: Option<PathBuf>,
@@ -130,6 +135,7 @@ impl Lab {
             port,
             api_flags: Vec::new(),
             checks_service_accounts: false,
+            checks_health: true,
             durable: false,
             etcd: None,
             etcd_ports: [free_port(), free_port()],
@@ -159,6 +165,12 @@ impl Lab {
         second.start_api();
         second.await_api();
         [first, second]
+    }
+
+    /// For a test that applies workloads and runs no pods. Its hosts have `health.enabled = false`.
+    pub fn without_health(mut self) -> Self {
+        self.checks_health = false;
+        self
     }
 
     pub fn boot(self) -> Self {
@@ -264,6 +276,8 @@ impl Lab {
             &format!("--controllers={names}"),
             "--kubeconfig=controller-manager.conf",
             "--service-account-private-key-file=pki/sa.key",
+            "--kube-api-qps=500",
+            "--kube-api-burst=500",
             "--node-monitor-period=1s",
             "--node-monitor-grace-period=1h",
             "--node-startup-grace-period=1h",
@@ -368,7 +382,7 @@ impl Lab {
             "--node-name".into(),
             node.into(),
         ];
-        host
+        if self.checks_health { host } else { host.without_health() }
     }
 }
 

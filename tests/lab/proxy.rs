@@ -28,6 +28,8 @@ pub enum Fault {
     Body(String),
     /// Forward this body in place of the request's.
     Rewrite(String),
+    /// Forward to this path in place of the request's.
+    Redirect(String),
     Reset,
     Hang,
     /// Forward, then reset the connection.
@@ -215,9 +217,10 @@ fn serve(shared: &Shared, mut stream: &TcpStream) -> Option<()> {
             Fault::Body(body) => answer(200, "", body)?,
             Fault::Reset => return reset(stream),
             Fault::Hang => return hang(stream),
-            Fault::None | Fault::Rewrite(_) | Fault::LoseReply | Fault::HoldReply(_) => {
+            Fault::None | Fault::Rewrite(_) | Fault::Redirect(_) | Fault::LoseReply | Fault::HoldReply(_) => {
                 let body = if let Fault::Rewrite(body) = &fault { body.as_bytes() } else { &request.bytes };
-                let head = http::Request::builder().method(&*request.method).uri(&request.path);
+                let path = if let Fault::Redirect(path) = &fault { path } else { &request.path };
+                let head = http::Request::builder().method(&*request.method).uri(path);
                 let head = head
                     .header("content-type", &request.content_type)
                     .header("accept", &request.accept)

@@ -114,7 +114,6 @@ impl Step for Wait {
             }
         }
         self.progress = Progress::Open;
-        self.waiting_since.get_or_insert(reader.context.now);
         Ok(self.observe_confirmed(reader).await.map_or_else(Observed::Failed, Observed::Objects))
     }
 
@@ -126,7 +125,10 @@ impl Step for Wait {
         };
         let (reached, elsewhere) = match result {
             Ok(done) => done,
-            Err(reason) => return self.with_timeout(reason, context.began).into(),
+            Err(reason) => {
+                self.waiting_since.get_or_insert(context.began);
+                return self.with_timeout(reason, context.began).into();
+            }
         };
         // With `keep`, each lapse gets the whole timeout.
         self.waiting_since = None;
@@ -263,7 +265,7 @@ impl Wait {
     /// Only a read that `began` after the deadline shows a timeout. The step then goes on watching, so that a late success still counts.
     fn with_timeout(&mut self, reason: Reason, began: Instant) -> Reason {
         let Some(limit) = self.table.timeout.filter(|_| !reason.kind.blocks()) else { return reason };
-        let deadline = *self.waiting_since.get_or_insert(began) + limit.0;
+        let deadline = self.waiting_since.unwrap_or(began) + limit.0;
         if began < deadline {
             return reason.until(deadline);
         }

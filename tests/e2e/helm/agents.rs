@@ -5,7 +5,7 @@ use super::*;
 #[test]
 fn three_agents_make_one_revision_and_a_change_on_one_makes_one_more() {
     for helm in [&HELM_3, &HELM_4] {
-        let site = Site::new(helm);
+        let site = Site::new(helm).without_health();
         let hosts = [1, 2, 3].map(|number| site.machine(number, "greeting: one"));
         let mut agents = hosts.each_ref().map(|host| host.start("run"));
         agents.iter_mut().for_each(|agent| drop(agent.await_ready()));
@@ -27,7 +27,7 @@ fn three_agents_make_one_revision_and_a_change_on_one_makes_one_more() {
 
 #[test]
 fn an_outdated_machine_installs_the_active_generations_chart_even_with_no_table_of_its_own() {
-    let site = Site::new(&HELM_4);
+    let site = Site::new(&HELM_4).without_health();
     let [first, second] = [1, 2].map(|number| site.machine(number, "greeting: one"));
     for greeting in ["one", "two", "one", "two"] {
         first.files.write("values.yaml", format!("greeting: {greeting}"));
@@ -44,7 +44,7 @@ fn an_outdated_machine_installs_the_active_generations_chart_even_with_no_table_
 
 #[test]
 fn a_step_that_is_renamed_on_one_node_upgrades_its_release_once_and_a_dropped_one_leaves_it() {
-    let site = Site::new(&HELM_4);
+    let site = Site::new(&HELM_4).without_health();
     let [old, new] = [1, 2].map(|number| site.machine(number, "greeting: one"));
     let _old_agent = old.serve();
     new.bootstrap();
@@ -66,7 +66,7 @@ fn a_step_that_is_renamed_on_one_node_upgrades_its_release_once_and_a_dropped_on
 
 #[test]
 fn a_raised_revision_deploys_the_same_chart_again_once() {
-    let site = Site::new(&HELM_4);
+    let site = Site::new(&HELM_4).without_health();
     let hosts = [1, 2].map(|number| site.machine(number, ""));
     let _agent = hosts[0].serve();
     site.configure(&hosts[1], "revision = 1");
@@ -78,7 +78,7 @@ fn a_raised_revision_deploys_the_same_chart_again_once() {
 
 #[test]
 fn once_hands_the_release_over_for_good() {
-    let site = Site::new(&HELM_4);
+    let site = Site::new(&HELM_4).without_health();
     let host = site.machine(1, "");
     site.configure(&host, "once = true");
     host.bootstrap();
@@ -95,7 +95,7 @@ fn once_hands_the_release_over_for_good() {
 
 #[test]
 fn a_holder_keeps_its_lease_through_a_long_hook() {
-    let site = Site::new(&HELM_4);
+    let site = Site::new(&HELM_4).without_health();
     let hosts = [1, 2].map(|number| site.machine(number, "job: pre-install"));
     let mut holder = hosts[0].start("run");
     site.await_job(&Value::Null);
@@ -136,7 +136,7 @@ fn helm_is_killed_when_the_lease_is_taken_or_cannot_be_renewed() {
 
 #[test]
 fn a_version_that_matches_waits_for_the_helm_of_the_one_before() {
-    let site = Site::new(&HELM_4);
+    let site = Site::new(&HELM_4).without_health();
     let [first, second] = [1, 2].map(|number| site.machine(number, "greeting: one"));
     first.bootstrap();
     first.files.write("values.yaml", "greeting: two");

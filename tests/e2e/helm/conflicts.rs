@@ -38,7 +38,7 @@ fn anothers_field_blocks_the_upgrade_before_any_write_and_its_ignore_line_gets_p
 #[test]
 fn force_overwrites_anothers_field_in_a_release_that_either_helm_has_made() {
     for (before, after) in [(&HELM_3, &HELM_4), (&HELM_4, &HELM_3)] {
-        let site = Site::on(Lab::borrow(), before);
+        let site = Site::on(Lab::borrow().without_health(), before);
         let host = site.machine_with(&[APP]);
         host.bootstrap();
         site.kubectl("scale deployment app --replicas=3");
@@ -113,7 +113,7 @@ fn a_release_that_helm_3_has_made_from_a_file_with_two_documents_is_not_upgraded
 
 #[test]
 fn a_webhook_that_is_down_does_not_hold_up_the_upgrade_that_may_mend_it() {
-    let site = Site::on(Lab::borrow(), &HELM_3);
+    let site = Site::on(Lab::borrow().without_health(), &HELM_3);
     let host = site.machine_with(&[APP, MAP]);
     host.bootstrap();
     site.kubectl("annotate configmap map seen=yes");

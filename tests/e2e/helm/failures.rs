@@ -7,7 +7,7 @@ use super::*;
 #[test]
 fn a_failed_hook_is_named_on_every_node_and_runs_again_before_ready() {
     for (helm, event) in [(&HELM_3, "pre-install"), (&HELM_4, "post-install")] {
-        let site = Site::new(helm);
+        let site = Site::new(helm).without_health();
         let hosts = [1, 2].map(|number| site.machine(number, &format!("job: {event}")));
         let mut agents = hosts.each_ref().map(|host| host.start("run"));
         let first = site.await_job(&Value::Null);
@@ -33,7 +33,7 @@ fn a_failed_hook_is_named_on_every_node_and_runs_again_before_ready() {
 
 #[test]
 fn a_failing_release_keeps_ten_revisions() {
-    let site = Site::new(&HELM_3);
+    let site = Site::new(&HELM_3).without_health();
     let host = site.machine(1, "replicas: -1");
     for _ in 0..12 {
         host.run("run --once").exits(1).says(&["spec.replicas", "must be greater than or equal to 0"]);
@@ -51,7 +51,7 @@ fn a_failing_release_keeps_ten_revisions() {
 #[test]
 fn helms_errors_show_no_value_and_nothing_of_a_secret() {
     for helm in [&HELM_3, &HELM_4] {
-        let site = Site::new(helm);
+        let site = Site::new(helm).without_health();
         let host = site.machine(1, "password: hunter2");
         host.bootstrap();
         let secret = "{apiVersion: v1, kind: Secret, metadata: {name: shop-made}, stringData: {key: made-up, more: #}}";
@@ -81,7 +81,7 @@ fn helms_errors_show_no_value_and_nothing_of_a_secret() {
 
 #[test]
 fn a_failure_that_may_pass_is_a_wait_and_is_soon_tried_again() {
-    let (site, has_failed) = (Site::new(&HELM_4), AtomicBool::new(false));
+    let (site, has_failed) = (Site::new(&HELM_4).without_health(), AtomicBool::new(false));
     let proxy = Proxy::start(&site.lab, move |seen| {
         match seen.is_write() && seen.path.contains("/deployments") && !has_failed.swap(true, SeqCst) {
             true => Fault::Refusal(500, "failed calling webhook \"policy.test\"".into()),
@@ -111,7 +111,7 @@ fn helms_word_is_not_taken_for_success() {
 
 #[test]
 fn a_damaged_revision_is_named_and_left() {
-    let site = Site::new(&HELM_3);
+    let site = Site::new(&HELM_3).without_health();
     let host = site.machine(1, "");
     host.bootstrap();
     site.lab.patch(

@@ -18,7 +18,7 @@ fn objects(site: &Site) -> Vec<Value> {
 }
 
 fn gives_the_objects_of_helm_install(release: &'static Release, helm: &'static Helm) {
-    let ours = Site::on(Lab::borrow_of(release), helm);
+    let ours = Site::on(Lab::borrow_of(release).without_health(), helm);
     let theirs = Site { name: ours.name.clone(), ..Site::on(Lab::borrow_of(release), helm) };
     let host =
         ours.machine(1, "greeting: on\nreplicas: 2\ncache: {size: 1}\npassword: \"p\\u0085: \\\"w\\\"\\n\"");
@@ -54,7 +54,7 @@ fn helm_3_gives_the_objects_of_helm_install() {
 #[test]
 fn only_a_change_of_the_chart_or_the_values_makes_a_revision_and_plan_says_which() {
     for helm in [&HELM_3, &HELM_4] {
-        let site = Site::new(helm);
+        let site = Site::new(helm).without_health();
         let host = site.machine(1, "password: hunter2\ngreeting: hi");
         let idle = without_helm(&host);
         host.run("plan").exits(0).says(&["+ install shop-1.0.0, as revision 1"]);
@@ -88,7 +88,7 @@ fn only_a_change_of_the_chart_or_the_values_makes_a_revision_and_plan_says_which
 
 #[test]
 fn values_may_be_templates_and_follow_the_clusters_facts() {
-    let site = Site::on(Lab::borrow(), &HELM_4);
+    let site = Site::on(Lab::borrow().without_health(), &HELM_4);
     let lab = &site.lab;
     let host = site.machine(1, "greeting: {{ site }} {{ cluster.pod_subnet }}");
     site.configure(&host, "template = true\n[vars]\nsite = 'lyon'");
@@ -104,7 +104,7 @@ fn values_may_be_templates_and_follow_the_clusters_facts() {
 
 #[test]
 fn the_rights_in_the_manual_are_enough() {
-    let site = Site::new(&HELM_4);
+    let site = Site::new(&HELM_4).without_health();
     let (lab, name) = (&site.lab, &site.name);
     let host = site.machine(1, "").using(&lab.service_account(name));
     let account = json!({ "kind": "ServiceAccount", "namespace": "default", "name": name });
@@ -127,7 +127,7 @@ fn the_rights_in_the_manual_are_enough() {
 #[test]
 fn a_charts_schema_is_obeyed_but_makes_helm_reach_no_address() {
     for helm in [&HELM_3, &HELM_4] {
-        let site = Site::new(helm);
+        let site = Site::new(helm).without_health();
         let host = site.machine(1, "");
         host.files.write("shop/values.schema.json", r#"{"required": ["missing"]}"#);
         host.run("run --once").exits(1);

@@ -27,7 +27,7 @@ impl Trial {
     /// Kills as the request with this number arrives, which the server then still gets. So each state that
     /// the cluster can be left in is tried. Returns whether there was such a request.
     fn kill_at(self, number: usize, victim: Victim) -> bool {
-        let site = Site::new(self.helm);
+        let site = Site::new(self.helm).without_health();
         let host = site.machine(1, "greeting: old");
         let before = self.is_upgrade.then(|| {
             host.bootstrap();

@@ -55,11 +55,11 @@ fn image(workload: &Value) -> &str {
     workload["spec"]["template"]["spec"]["containers"][0]["image"].as_str().unwrap()
 }
 
-/// Runs the test with each Helm, on a control plane of its own.
+/// Runs the test with each Helm, on a control plane of its own that runs no pods.
 fn with_each_helm(test: impl Fn(&Site)) {
     for helm in [&HELM_3, &HELM_4] {
         println!("With Helm {}:", helm.version);
-        test(&Site::on(Lab::borrow(), helm));
+        test(&Site::on(Lab::borrow().without_health(), helm));
     }
 }
 
@@ -82,6 +82,10 @@ impl Site {
     fn on(lab: Loan, helm: &'static Helm) -> Self {
         let name = format!("s{}", fastrand::u32(..));
         Self { lab, helm, step: format!("helm.{name}"), name }
+    }
+
+    fn without_health(self) -> Self {
+        Self { lab: self.lab.without_health(), ..self }
     }
 
     fn node(&self, number: usize) -> String {

@@ -74,7 +74,11 @@ fn outcome(site: &Site, table: &str, events: &[&str]) -> String {
 
 fn holds_each_row(helm: &'static Helm, table: &str) {
     for (name, events, expected) in ROWS {
-        assert_eq!(outcome(&Site::on(Lab::borrow(), helm), table, events), expected, "{name}");
+        assert_eq!(
+            outcome(&Site::on(Lab::borrow().without_health(), helm), table, events),
+            expected,
+            "{name}"
+        );
     }
 }
 

@@ -5,7 +5,7 @@ use super::*;
 #[test]
 fn a_release_with_the_same_chart_and_values_is_adopted_as_it_is() {
     for (helm, source) in [(&HELM_3, "shop"), (&HELM_4, "shop-1.0.0.tgz")] {
-        let site = Site::new(helm);
+        let site = Site::new(helm).without_health();
         let host = site.machine(1, "replicas: 3\ncache: {size: 8}");
         let [chart, folder] = [source, ""].map(|name| host.files.path(name).display().to_string());
         host.files.write("shop/ci/values.yaml", "ignored: true");
@@ -27,7 +27,7 @@ fn a_release_with_the_same_chart_and_values_is_adopted_as_it_is() {
 
 #[test]
 fn a_release_that_differs_is_upgraded_at_first() {
-    let site = Site::new(&HELM_4);
+    let site = Site::new(&HELM_4).without_health();
     site.by_hand("install shop CHART --create-namespace");
     let host = site.machine(1, "");
     host.files.write("shop/Chart.lock", "digest: sha256:0");
@@ -47,7 +47,7 @@ fn a_release_that_differs_is_upgraded_at_first() {
 #[test]
 fn a_persons_upgrade_is_waited_for_and_then_left_as_drift() {
     for helm in [&HELM_3, &HELM_4] {
-        let site = Site::new(helm);
+        let site = Site::new(helm).without_health();
         let host = site.machine(1, "");
         let mut agent = host.serve();
         let mut upgrade = site.command("upgrade shop CHART --set job=pre-upgrade,greeting=theirs");
@@ -74,7 +74,7 @@ fn a_persons_upgrade_is_waited_for_and_then_left_as_drift() {
 
 #[test]
 fn a_persons_helm_is_taken_for_dead_after_an_hour() {
-    let site = Site::new(&HELM_4);
+    let site = Site::new(&HELM_4).without_health();
     let host = site.machine(1, "");
     let mut install = site.command("install shop CHART --create-namespace --set job=pre-install");
     let mut person = host.files.spawn(&mut install, "person");
@@ -103,7 +103,7 @@ fn a_persons_helm_is_taken_for_dead_after_an_hour() {
 
 #[test]
 fn a_persons_failed_upgrade_is_mended_unless_that_would_be_a_downgrade() {
-    let site = Site::new(&HELM_4);
+    let site = Site::new(&HELM_4).without_health();
     let host = site.machine(1, "");
     host.bootstrap();
     let fail =
@@ -119,7 +119,7 @@ fn a_persons_failed_upgrade_is_mended_unless_that_would_be_a_downgrade() {
 
 #[test]
 fn an_uninstalled_release_is_installed_again_but_not_for_ever() {
-    let site = Site::new(&HELM_3);
+    let site = Site::new(&HELM_3).without_health();
     let host = site.machine(1, "");
     let _agent = host.serve();
     site.by_hand("uninstall shop --keep-history");
@@ -139,7 +139,7 @@ fn an_uninstalled_release_is_installed_again_but_not_for_ever() {
 
 #[test]
 fn a_failed_install_after_an_uninstall_runs_the_install_hooks_again() {
-    let site = Site::new(&HELM_3);
+    let site = Site::new(&HELM_3).without_health();
     site.by_hand("install shop CHART --create-namespace");
     site.by_hand("uninstall shop --keep-history");
     site.lab.delete(&site.path("configmaps/shop-installed"));

@@ -154,7 +154,7 @@ fn a_chart_of_52_megabytes_is_read_back() {
 
 #[test]
 fn a_plan_shows_no_value_that_has_become_a_key_of_an_object_that_the_server_refuses() {
-    let site = Site::on(Lab::borrow(), &HELM_4);
+    let site = Site::on(Lab::borrow().without_health(), &HELM_4);
     let host = site.machine_with(&[APP]);
     host.bootstrap();
     host.files.write("values.yaml", "password: hunter2");

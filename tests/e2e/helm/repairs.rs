@@ -119,7 +119,7 @@ fn an_object_comes_back_while_the_upgrade_is_blocked() {
 
 #[test]
 fn a_replaced_machine_with_old_files_repairs_the_active_release_with_its_patch() {
-    let site = Site::on(Lab::borrow(), &HELM_4);
+    let site = Site::on(Lab::borrow().without_health(), &HELM_4);
     let host = site.machine_with(&[AGENT]);
     site.configure(&host, "[tolerate.agent]\ndaemonset = 'agent'\nnamespace = 'NAMESPACE'");
     host.bootstrap();
@@ -134,7 +134,7 @@ fn a_replaced_machine_with_old_files_repairs_the_active_release_with_its_patch()
 
 #[test]
 fn an_object_that_only_helm_3_would_take_is_no_drift_and_comes_back() {
-    let site = Site::on(Lab::borrow(), &HELM_3);
+    let site = Site::on(Lab::borrow().without_health(), &HELM_3);
     let sloppy =
         APP.replace("image:", "unknown: 1, env: [{name: A, value: first}, {name: A, value: second}], image:");
     let host = site.machine_with(&[&sloppy]);

@@ -186,7 +186,7 @@ fn an_upgrade_spares_the_claim_of_a_failed_revision_when_none_is_deployed() {
 
 #[test]
 fn prune_waits_for_a_chart_that_a_newer_one_has_kept_from_being_deployed() {
-    let site = Site::on(Lab::borrow(), &HELM_4);
+    let site = Site::on(Lab::borrow().without_health(), &HELM_4);
     let host = site.machine_with(&[APP]);
     edit(&host, "shop/Chart.yaml", "1.0.0", "2.0.0");
     site.by_hand(&format!("install shop {} --create-namespace", host.files.path("shop").display()));

@@ -85,7 +85,7 @@ fn stateful_set(name: &str, claims: &str, service: &str) -> Value {
 
 #[test]
 fn what_would_take_data_with_it_is_named_and_never_deleted() {
-    let lab = two_node_site(&V1_34);
+    let lab = two_node_site(&V1_34).without_health();
     let volume = |path: &str| {
         let spec = json!({ "capacity": { "storage": "1Gi" }, "accessModes": ["ReadWriteOnce"], "hostPath": { "path": path } });
         object("v1", "PersistentVolume", "disk", json!({ "spec": spec }))
@@ -128,7 +128,7 @@ fn what_would_take_data_with_it_is_named_and_never_deleted() {
 
 #[test]
 fn recreate_deletes_only_once_a_dry_run_has_accepted_the_new_object() {
-    let (lab, path) = (site(), format!("{JOBS}/j"));
+    let (lab, path) = (site().without_health(), format!("{JOBS}/j"));
     let host = machine(&lab, "cp-1", "recreate = true", &[job("j", "1", json!({}))]);
     host.bootstrap();
     let uid = lab.get(&path)["metadata"]["uid"].take();

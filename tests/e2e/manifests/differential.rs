@@ -167,7 +167,7 @@ fn edit(rng: &mut Rng, of: &Value) -> Value {
 }
 
 fn agrees_with_kubectl_diff(seeds: std::ops::Range<u64>) {
-    let lab = two_node_site(&V1_34);
+    let lab = two_node_site(&V1_34).without_health();
     let host = machine(&lab, "cp-1", "", &[definition(), gadget("first", json!({}))]);
     host.bootstrap();
     let (mut tally, mut disagreements) = (BTreeMap::new(), Vec::new());

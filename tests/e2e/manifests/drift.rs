@@ -4,7 +4,7 @@ use super::*;
 
 #[test]
 fn a_changed_manifest_is_blocked_by_anothers_field_until_it_is_ignored_or_forced() {
-    let lab = site();
+    let lab = site().without_health();
     let app = |image: &str| {
         let pod = json!({ "containers": [{ "name": "main", "image": image }] });
         with(workload("Deployment", "app", pod), json!({ "spec": { "replicas": 1 } }))
@@ -53,7 +53,7 @@ fn an_ignored_field_is_set_at_creation_and_then_left_even_with_force() {
 #[test]
 fn a_deleted_object_is_created_again_with_or_without_force() {
     for keys in ["", "force = true"] {
-        let (lab, path) = (site(), format!("{DAEMONSETS}/net"));
+        let (lab, path) = (site().without_health(), format!("{DAEMONSETS}/net"));
         let host = machine(
             &lab,
             "cp-1",
@@ -85,7 +85,7 @@ fn an_object_that_is_deleted_again_and_again_is_a_bounded_fight() {
 
 #[test]
 fn a_changed_field_is_drift_and_the_node_stays_ready_across_a_restart() {
-    let lab = two_node_site(&V1_34);
+    let lab = two_node_site(&V1_34).without_health();
     let hook = json!({
         "name": "a.x.test", "sideEffects": "None", "admissionReviewVersions": ["v1"],
         "clientConfig": { "url": "https://127.0.0.1:1", "caBundle": "Cg==" },

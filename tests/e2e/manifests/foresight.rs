@@ -4,7 +4,7 @@ use super::*;
 
 #[test]
 fn a_plan_shows_each_field_and_exit_code_tells_whether_there_is_one() {
-    let lab = site();
+    let lab = site().without_health();
     let app = |image: &str, labels: Value| {
         let pod = json!({ "containers": [{ "name": "main", "image": image }] });
         with(workload("Deployment", "app", pod), json!({ "metadata": { "labels": labels } }))
@@ -41,7 +41,7 @@ fn a_plan_shows_each_field_and_exit_code_tells_whether_there_is_one() {
 
 #[test]
 fn a_plan_foresees_a_conflict_an_immutable_field_and_an_unknown_one() {
-    let lab = site();
+    let lab = site().without_health();
     let host = machine(&lab, "cp-1", "", &[map("m", "1"), job("j", "1", json!({}))]);
     host.bootstrap();
     edit_map(&lab, "m", "theirs");
@@ -61,7 +61,7 @@ fn a_plan_foresees_a_conflict_an_immutable_field_and_an_unknown_one() {
 
 #[test]
 fn the_cause_comes_first_when_a_jobs_template_changes() {
-    let lab = site();
+    let lab = site().without_health();
     let host = machine(&lab, "cp-1", "", &[job("j", "1", json!({}))]);
     host.bootstrap();
     carry(&host, "", &[job("j", "2", json!({}))]);

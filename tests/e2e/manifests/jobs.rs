@@ -73,7 +73,7 @@ fn the_end_of_a_job_is_recorded_after_once_too() {
 
 #[test]
 fn a_job_that_vanished_unseen_runs_again_and_the_step_says_so() {
-    let lab = site();
+    let lab = site().without_health();
     let host = machine(&lab, "cp-1", "", &[setup("1")]);
     host.bootstrap();
     lab.delete(&format!("{JOBS}/setup?propagationPolicy=Background"));

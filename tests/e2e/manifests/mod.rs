@@ -109,16 +109,16 @@ fn gadget(name: &str, spec: Value) -> Value {
 }
 
 /// The JSON in the head or in a page of the inventory.
-fn content_of(secret: &Value) -> Value {
+pub fn content_of(secret: &Value) -> Value {
     let ByteString(json) = serde_json::from_value(secret["data"]["content.json"].clone()).unwrap();
     serde_json::from_slice(&json).unwrap()
 }
 
-fn inventory(lab: &Lab) -> Value {
+pub fn inventory(lab: &Lab) -> Value {
     content_of(&lab.get(PAGE))
 }
 
-fn generations(lab: &Lab) -> Vec<Value> {
+pub fn generations(lab: &Lab) -> Vec<Value> {
     content_of(&lab.get(HEAD))["generations"].as_array().unwrap().clone()
 }
 

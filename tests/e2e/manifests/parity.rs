@@ -218,7 +218,7 @@ fn remove_old_defaults(value: &mut Value, edited: &Value) {
 
 /// Returns how many pairs end exactly alike, and how many are custom resources.
 fn ends_where_kubectl_apply_ends(count: u64) -> (usize, usize) {
-    let (lab, kinds) = (two_node_site(&V1_34), kinds());
+    let (lab, kinds) = (two_node_site(&V1_34).without_health(), kinds());
     machine(&lab, "cp-1", "", &[differential::definition(), gadget("first", json!({}))]).bootstrap();
     lab.delete(PAGE);
     ["theirs", "ours"].iter().for_each(|name| drop(lab.kubectl(&["create", "namespace", name])));

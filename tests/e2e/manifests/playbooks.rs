@@ -51,7 +51,7 @@ fn what_ansible_or_kubectl_has_made_is_upgraded_without_a_conflict_and_loses_wha
         },
     ];
     for make in tools {
-        let lab = site();
+        let lab = site().without_health();
         make(&lab);
         assert_is_taken_over(&lab, None);
         lab.delete(APP);
@@ -83,7 +83,7 @@ fn what_the_real_kubernetes_core_has_made_is_taken_over_also_after_the_last_rele
 
 #[test]
 fn a_playbooks_change_after_the_takeover_is_still_a_conflict() {
-    let lab = site();
+    let lab = site().without_health();
     let ansible = lab.acting_as("OpenAPI-Generator");
     ansible.create(DEPLOYMENTS, app("1", "A"));
     machine(&lab, "cp-1", "", &[app("1", "A")]).bootstrap();
@@ -96,7 +96,7 @@ fn a_playbooks_change_after_the_takeover_is_still_a_conflict() {
 
 #[test]
 fn fields_that_stay_with_another_tool_are_named() {
-    let lab = site();
+    let lab = site().without_health();
     lab.acting_as("helm").create(DEPLOYMENTS, app("1", "ABC"));
     for (variables, left) in [("AB", "C"), ("A", "B")] {
         let host = machine(&lab, "cp-1", "", &[app("1", variables)]);
@@ -126,7 +126,7 @@ fn a_secret_keeps_the_keys_that_it_needs_or_that_no_kubectl_apply_has_set() {
 
 #[test]
 fn a_deployment_gets_the_strategy_recreate_in_place() {
-    let lab = site();
+    let lab = site().without_health();
     let host = machine(&lab, "cp-1", "recreate = true", &[app("1", "A")]);
     host.bootstrap();
     let uid = lab.get(APP)["metadata"]["uid"].take();
@@ -140,7 +140,7 @@ fn a_deployment_gets_the_strategy_recreate_in_place() {
 
 #[test]
 fn a_rolling_update_that_someone_else_has_tuned_is_removed_only_with_force() {
-    let lab = site();
+    let lab = site().without_health();
     machine(&lab, "cp-1", "", &[app("1", "A")]).bootstrap();
     lab.acting_as("tuner")
         .patch(APP, json!({ "spec": { "strategy": { "rollingUpdate": { "maxSurge": 7 } } } }));
@@ -169,7 +169,7 @@ fn a_custom_resources_key_with_nothing_under_it_is_left_out() {
 
 #[test]
 fn a_variable_that_is_there_twice_is_refused_at_load_unless_both_agree() {
-    let lab = site();
+    let lab = site().without_health();
     let mut twice = app("1", "ABA");
     machine(&lab, "cp-1", "", std::slice::from_ref(&twice)).bootstrap();
     assert_eq!(running(&lab), "1 AB");

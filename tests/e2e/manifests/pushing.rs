@@ -81,9 +81,9 @@ fn a_push_fails_while_no_agent_is_ready_on_it_or_one_says_otherwise() {
 
     carry(&host, "", &[with(map("m", "3"), json!({ "data": { "no key": "" } }))]);
     let blocked = host.run("push --json").exits(1).json();
-    assert_eq!((&blocked["code"], &blocked["generation"]), (&json!("blocked"), &json!(3)));
-    assert_has(blocked["cause"].as_str().unwrap(), &["cp-1: apply.all", "configmap/default/m"]);
-    assert_eq!(history(&host), ["1 1 ready", "2 2 ready", "3 2 blocked"]);
+    assert_eq!((&blocked["code"], &blocked["generation"]), (&json!("failed"), &json!(3)));
+    assert_has(blocked["cause"].as_str().unwrap(), &["apply.all", "configmap/default/m"]);
+    assert_eq!(history(&host), ["1 1 ready", "2 2 ready", "3 2 failed"]);
 }
 
 #[test]

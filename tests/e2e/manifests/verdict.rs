@@ -148,7 +148,7 @@ fn what_the_server_rewrites_is_applied_once(lab: &Lab) {
 }
 
 fn the_server_judges(release: &'static Release) {
-    let lab = two_node_site(release);
+    let lab = two_node_site(release).without_health();
     for case in [
         empty_values_are_written_to_objects_that_exist,
         changes_that_look_like_defaults_are_noticed_and_put_back,
@@ -178,7 +178,7 @@ fn the_server_judges_on_1_34() {
 
 #[test]
 fn a_manifest_that_is_only_part_of_an_object_takes_nothing_from_kubectl() {
-    let lab = site();
+    let lab = site().without_health();
     let host = machine(&lab, "cp-1", "", &[deployment("app", json!({}))]);
     lab.kubectl(&["apply", "-f", host.files.path("all.json").to_str().unwrap()]);
     carry(&host, "", &[object("apps/v1", "Deployment", "app", json!({ "spec": { "replicas": 2 } }))]);
@@ -207,7 +207,7 @@ fn an_aggregated_role_gets_a_new_label_and_keeps_its_rules() {
 
 #[test]
 fn a_repair_by_tolerate_is_no_conflict_with_a_later_manifest() {
-    let lab = site();
+    let lab = site().without_health();
     let keys = "namespace = 'kube-system'\n[tolerate.net]\nnamespace = 'kube-system'\ndaemonset = 'net'\ntaints = ['a']";
     let net = |key: &str| {
         workload("DaemonSet", "net", json!({ "tolerations": [{ "key": key, "operator": "Exists" }] }))
@@ -243,7 +243,7 @@ fn an_unchanged_restart_writes_nothing_and_passes_while_a_webhook_is_down() {
 
 #[test]
 fn a_restart_passes_while_a_webhook_is_down_and_another_writers_field_has_changed() {
-    let lab = site();
+    let lab = site().without_health();
     let proxy =
         Proxy::start(
             &lab,

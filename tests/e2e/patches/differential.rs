@@ -265,7 +265,7 @@ fn each_of_500_folded_patches_gives_what_the_server_gives() {
 }
 
 fn agrees_with_the_server(seeds: u64, min_patches: usize) {
-    let (lab, kinds, carriers) = (with_every_api(), kinds(), carriers());
+    let (lab, kinds, carriers) = (with_every_api().without_health(), kinds(), carriers());
     lab.add_node("cp-1 marked");
     let all = BTreeSet::from_iter(
         kinds.values().flat_map(|definition| lists(definition, &Vec::new())).map(|(list, _)| list),

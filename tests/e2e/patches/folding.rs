@@ -12,7 +12,7 @@ pub fn applying(lab: &Lab, config: &str, keys: &str, object: &Value) -> Host {
 
 #[test]
 fn an_object_with_a_folded_patch_is_created_in_one_write_as_kubectl_patch_would_leave_it() {
-    let (lab, (object, patches)) = (site(), strategic_cases());
+    let (lab, (object, patches)) = (site().without_health(), strategic_cases());
     for patch in patches {
         let expected = patched_by_kubectl(&lab, &object, &patch);
         lab.clear_audit();
@@ -26,7 +26,7 @@ fn an_object_with_a_folded_patch_is_created_in_one_write_as_kubectl_patch_would_
 
 #[test]
 fn a_folded_patch_restarts_only_when_an_apply_changes_one_of_its_fields() {
-    let lab = site();
+    let lab = site().without_health();
     lab.delete(IT);
     let run = |patched: &str, other: &str| {
         let mut object = configmap("it");

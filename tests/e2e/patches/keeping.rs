@@ -6,7 +6,7 @@ use super::*;
 
 #[test]
 fn a_patch_leaves_what_kubectl_patch_leaves_and_is_made_once() {
-    let (lab, (object, patches)) = (site(), strategic_cases());
+    let (lab, (object, patches)) = (site().without_health(), strategic_cases());
     for patch in patches {
         let expected = patched_by_kubectl(&lab, &object, &patch);
         lab.create(DEPLOYMENTS, object.clone());
@@ -43,7 +43,7 @@ fn a_patch_waits_for_the_type_and_the_object_and_merges_into_a_custom_resource()
 #[test]
 fn a_misspelt_field_blocks_it_on_each_release() {
     for release in [&V1_18, &V1_34] {
-        let lab = Lab::borrow_of(release);
+        let lab = Lab::borrow_of(release).without_health();
         lab.add_node("cp-1 marked");
         lab.create(DEPLOYMENTS, workload("Deployment", "web", json!({})));
         let host = lab.host(

@@ -39,7 +39,7 @@ fn a_policys_other_variables_stay() {
 
 #[test]
 fn a_folded_patch_sets_an_ignored_field_and_removes_another_managers() {
-    let (lab, object) = (site(), workload("Deployment", "lists", json!({})));
+    let (lab, object) = (site().without_health(), workload("Deployment", "lists", json!({})));
     let keys = "ignore = ['spec.replicas']";
     applying(&lab, QUICK, keys, &object).bootstrap();
     lab.acting_as("operator").patch(LISTS, in_pod(json!({ "nodeSelector": { "a": "b" } })));
@@ -93,7 +93,7 @@ fn a_patch_that_shortens_a_custom_resources_list_is_made() {
 
 #[test]
 fn a_patch_that_adds_two_ports_with_one_number_goes_on_holding() {
-    let lab = site();
+    let lab = site().without_health();
     let ports = json!([{ "name": "u", "containerPort": 53, "protocol": "UDP" }, { "name": "t", "containerPort": 53 }]);
     let patch = in_pod(json!({ "containers": [{ "name": "main", "ports": ports }] }));
     lab.host("cp-1", &config("deploy/web", &patch, "")).bootstrap();
@@ -103,7 +103,7 @@ fn a_patch_that_adds_two_ports_with_one_number_goes_on_holding() {
 
 #[test]
 fn recreating_an_immutable_object_for_a_patch_restarts_once_even_after_a_kill() {
-    let lab = site();
+    let lab = site().without_health();
     lab.delete(IT);
     let host = |patched: &str, other: &str| {
         let mut object = configmap("it");
@@ -134,7 +134,7 @@ fn recreating_an_immutable_object_for_a_patch_restarts_once_even_after_a_kill() 
 #[test]
 fn a_patch_of_tolerations_and_tolerate_are_combined_in_one_roll() {
     for is_applied in [false, true] {
-        let (lab, mut daemonset) = (site(), workload("DaemonSet", "net", json!({})));
+        let (lab, mut daemonset) = (site().without_health(), workload("DaemonSet", "net", json!({})));
         daemonset["metadata"]["namespace"] = "kube-system".into();
         let more = "namespace = 'kube-system'\n[tolerate.net]\nnamespace = 'kube-system'\ndaemonset = 'net'\ntaints = ['b']";
         let steps =
@@ -150,7 +150,7 @@ fn a_patch_of_tolerations_and_tolerate_are_combined_in_one_roll() {
 
 #[test]
 fn a_folded_null_leaves_what_the_server_a_controller_or_an_autoscaler_fills_in() {
-    let (lab, mut object) = (site(), workload("Deployment", "lists", json!({})));
+    let (lab, mut object) = (site().without_health(), workload("Deployment", "lists", json!({})));
     object["spec"]["replicas"] = 2.into();
     let patch = json!({ "metadata": { "annotations": null }, "spec": { "replicas": null, "revisionHistoryLimit": null } });
     let host = applying(&lab, &config("deploy/lists", &patch, ""), "", &object);

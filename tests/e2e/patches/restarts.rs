@@ -12,7 +12,7 @@ fn is_due(lab: &Lab) -> bool {
 
 #[test]
 fn kubeadms_own_rewrite_is_patched_again_and_rolls_kube_proxy_once_more() {
-    let lab = Lab::borrow();
+    let lab = Lab::borrow().without_health();
     lab.add_node("cp-1 marked");
     lab.kubeadm("addon kube-proxy", "10.50.0.0/16");
     let more = "namespace = 'kube-system'\nrestart = ['daemonset/kube-proxy']";
@@ -42,14 +42,14 @@ fn kubeadms_own_rewrite_is_patched_again_and_rolls_kube_proxy_once_more() {
 
 #[test]
 fn a_patch_that_changes_nothing_restarts_nothing() {
-    let lab = site();
+    let lab = site().without_health();
     lab.host("cp-1", &setting("b", RESTART)).bootstrap();
     assert_eq!(lab.object_writes(), [""; 0]);
 }
 
 #[test]
 fn agents_that_start_together_roll_once() {
-    let lab = site();
+    let lab = site().without_health();
     let agents = ["cp-1", "cp-2"].map(|node| lab.host(node, &setting("ours", RESTART)).start("run --once"));
     let logs = String::from_iter(agents.map(|mut agent| agent.finish().exits(0).stderr));
     assert_has(&logs, &["deployment/default/web: restarted", "daemonset/default/missing does not exist"]);
@@ -58,7 +58,7 @@ fn agents_that_start_together_roll_once() {
 
 #[test]
 fn a_kill_at_any_write_ends_in_one_roll_by_whichever_agent_comes_next() {
-    let lab = site();
+    let lab = site().without_health();
     // The patch, the roll and the end of the restart, each of which lands or does not.
     for (round, (nth, lands)) in (1..=3).flat_map(|nth| [(nth, false), (nth, true)]).enumerate() {
         let (latch, count) = (Latch::default(), std::sync::atomic::AtomicUsize::new(0));
@@ -108,7 +108,7 @@ fn a_fight_is_bounded_names_the_rival_and_restarts_nothing() {
 
 #[test]
 fn a_404_from_a_proxy_does_not_skip_the_restart() {
-    let lab = site();
+    let lab = site().without_health();
     let is_read = |seen: &Seen| seen.method == "GET" && seen.path == WEB;
     let has_rolled = std::sync::atomic::AtomicBool::new(false);
     let proxy = Proxy::start(&lab, move |seen| {

@@ -28,7 +28,7 @@ fn borrowed() -> Loan {
 
 #[test]
 fn a_variable_with_an_ampersand_is_shown_only_with_show_secrets() {
-    let lab = borrowed();
+    let lab = borrowed().without_health();
     templated(&lab, "", "0ld&dor1x", &job("'{{ x }}'")).bootstrap();
     let host = templated(&lab, "", "Tr0ub&dor1x", &job("'{{ x }}'"));
     let (_, shown) = shown_by_service(&lab, &host, &["apply.a".into()]);
@@ -54,7 +54,7 @@ fn a_variable_with_an_ampersand_is_shown_only_with_show_secrets() {
 
 #[test]
 fn a_pods_previous_value_is_not_quoted_from_the_servers_diff() {
-    let lab = borrowed();
+    let lab = borrowed().without_health();
     templated(&lab, "", "previous-secret", &pod("'{{ x }}'")).bootstrap();
     let run = templated(&lab, "", "next", &pod("'{{ x }}'")).run("run --once");
     run.exits(1).says(&["pod/default/it", "pod updates may not change"]).never_says("previous-secret");
@@ -123,7 +123,7 @@ fn data_that_has_slipped_into_a_secrets_metadata_is_not_rendered() {
 
 #[test]
 fn helms_refusals_name_their_object_and_cause_whatever_the_values_are() {
-    let lab = borrowed();
+    let lab = borrowed().without_health();
     for (helm, number) in [(&HELM_3, 3), (&HELM_4, 4)] {
         let name = format!("job{number}");
         let template = job("{{ .Values.password | quote }}");

@@ -184,7 +184,7 @@ fn provoke(
 
 #[test]
 fn no_form_of_a_variable_reaches_a_message_of_an_apply_or_a_patch() {
-    let lab = site();
+    let lab = site().without_health();
     define_gadgets(&lab);
     // A webhook's denial is quoted as it is, so this one quotes all that was sent.
     let proxy = Proxy::start(&lab, |seen| match seen.method == "PATCH" && seen.path.contains("-hooked") {
@@ -241,7 +241,7 @@ fn no_form_of_a_variable_reaches_a_message_of_an_apply_or_a_patch() {
 
 #[test]
 fn no_form_of_a_charts_value_reaches_a_message_of_helm() {
-    let lab = site();
+    let lab = site().without_health();
     define_gadgets(&lab);
     let mut cases = cases();
     let case = |name, refused: &str, cause| Case {
