@@ -22,6 +22,7 @@ mod fights;
 mod first_boot;
 mod fleet;
 mod guards;
+mod health;
 mod helm;
 mod import;
 mod infra;

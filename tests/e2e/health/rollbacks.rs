@@ -1,0 +1,212 @@
+//! What `health.rollback` takes back, and what it leaves.
+
+use super::*;
+use crate::metrics::await_samples;
+
+const ROLLBACK: &str = "\n[health]\nrollback = true\ntimeout = '3s'\n";
+/// For a generation that must pass, or fail only by a block, however slow the test's machine is.
+const PATIENT: &str = "\n[health]\nrollback = true\ntimeout = '1h'\n";
+
+#[track_caller]
+fn await_rollback(cluster: &Cluster, host: &Host, generation: u64) {
+    until("the rollback to be ready", || {
+        let status = host.run("status --json").json();
+        status["ready"] == true && status["site"]["generation"] == generation
+    });
+    assert_eq!(cluster.site_report("cp-1")["failed"]["generation"], generation - 1);
+}
+
+#[test]
+fn the_agents_are_ready_again_and_say_what_failed_and_why() {
+    let cluster = Cluster::new();
+    let port = free_port();
+    let host = cluster.machine("cp-1", ROLLBACK, &[deployment("web", "web:1")]);
+    host.files.write("conf.d/more.toml", format!("version = '1'\nmetrics.listen = '127.0.0.1:{port}'"));
+    let mut agent = host.serve();
+    let laptop = cluster.machine("laptop", ROLLBACK, &[deployment("web", "missing:2")]);
+    laptop.files.write("conf.d/more.toml", "version = '2'");
+    let cause = "generation 2 (version 2) failed at health.apply.app: deployment/default/web";
+    laptop.run("push").exits(1).says(&[
+        cause,
+        "cannot pull missing:2",
+        "rolled back to the content of generation 1",
+    ]);
+    await_rollback(&cluster, &host, 3);
+    assert_eq!(cluster.image_of("web"), "web:1");
+    host.run("status").exits(0).says(&["ready: cp-1", "from automatic rollback to 1 on cp-1", cause]);
+    agent.await_log("; rolled back to generation 1 (version 1)");
+    await_samples(port, &["ready 1", "site_failed 1"]);
+    let failed = laptop.run("history --json").exits(0).json()["generations"][1].take();
+    assert_eq!((&failed["outcome"], &failed["step"]), (&json!("failed"), &json!(STEP)));
+    assert_has(failed["cause"].as_str().unwrap(), &["cannot pull missing:2"]);
+
+    // Only a push tries those files again.
+    laptop.run("push").exits(1).says(&["generation 4 (version 2) failed"]);
+    await_rollback(&cluster, &host, 5);
+    carry(&laptop, PATIENT, &[deployment("web", "web:2")]);
+    laptop.run("push").exits(0);
+    await_samples(port, &["ready 1", "site_failed 0"]);
+    agent.stop();
+}
+
+#[test]
+fn what_only_the_failed_generation_created_is_deleted_unless_prune_would_spare_it() {
+    let cluster = Cluster::new();
+    let definition = |description: &str| {
+        let mut definition = crd("x.test", "v1", "Gadget", "Namespaced");
+        definition["spec"]["versions"][0]["schema"]["openAPIV3Schema"]["description"] = description.into();
+        definition
+    };
+    let keys = format!("prune = true\nforce = true{PATIENT}");
+    let host = cluster.machine("cp-1", &keys, &[definition("old"), configmap("kept"), configmap("dropped")]);
+    let mut agent = host.serve();
+    cluster.create(CONFIGMAPS, configmap("theirs"));
+
+    let more = "[apply.new]\npath = 'new.json'\nafter = ['apply.app', 'apply.once']\n[apply.once]\npath = 'once.json'\nonce = true";
+    carry(
+        &host,
+        &format!("{keys}{more}"),
+        &[definition("new"), configmap("kept"), configmap("added"), configmap("theirs")],
+    );
+    write_objects(
+        &host,
+        "new.json",
+        &[configmap("of-new-step"), claim("data", "none"), job("migrate", "fail:1")],
+    );
+    write_objects(&host, "once.json", &[configmap("once")]);
+    agent.reload();
+    await_rollback(&cluster, &host, 3);
+    let maps = || {
+        Vec::from_iter(
+            cluster.list(CONFIGMAPS).iter().map(|map| map["metadata"]["name"].as_str().unwrap().to_owned()),
+        )
+        .join(" ")
+    };
+    assert_eq!(maps(), "dropped kept theirs");
+    assert!(cluster.list(JOBS).is_empty() && cluster.exists(&format!("{CLAIMS}/data")));
+    await_reason(
+        &host,
+        "rollback.objects",
+        "left from the failed generation: persistentvolumeclaim/default/data",
+    );
+    let live = cluster.get(&format!("{DEFINITIONS}/gadgets.x.test"));
+    assert_eq!(live["spec"]["versions"][0]["schema"]["openAPIV3Schema"]["description"], "new");
+    await_reason(&host, "apply.app", "not rolled back, as it is a definition");
+    cluster.clear_audit();
+    agent.stop();
+    let mut agent = host.serve();
+    assert_eq!(cluster.writes(), [""; 0]);
+
+    write_objects(&host, "new.json", &[job("migrate", "succeed:1")]);
+    agent.reload();
+    until("the corrected one", || history(&host).last().unwrap() == "4 ready");
+    assert_eq!(maps(), "added kept once theirs");
+}
+
+#[test]
+fn a_release_that_only_the_failed_generation_installed_is_uninstalled() {
+    let cluster = Cluster::new();
+    let host = cluster.machine("cp-1", PATIENT, &[configmap("kept")]);
+    let mut agent = host.serve();
+    carry(&host, &format!("{PATIENT}[helm.new]\nchart = 'chart'"), &[configmap("kept")]);
+    write_chart(&host, &[configmap("of-chart"), claim("data", "none"), job("migrate", "fail:1")]);
+    agent.reload();
+    await_rollback(&cluster, &host, 3);
+    assert!(
+        !cluster.has_map("of-chart")
+            && cluster.list(SECRETS).is_empty()
+            && cluster.exists(&format!("{CLAIMS}/data"))
+    );
+    await_reason(&host, "helm.new.rollback", "release/default/new is uninstalled");
+
+    write_chart(&host, &[configmap("of-chart"), job("migrate", "succeed:1")]);
+    agent.reload();
+    until("the corrected one", || history(&host).last().unwrap() == "4 ready");
+    assert!(cluster.has_map("of-chart"));
+}
+
+#[test]
+fn a_new_patch_is_taken_back_once_and_its_workload_restarted_once() {
+    let cluster = Cluster::new();
+    cluster.create(CONFIGMAPS, configmap("settings"));
+    cluster.create(DEPLOYMENTS, configured_by("dns", "dns:1", "settings"));
+    cluster.create(DEPLOYMENTS, deployment("proxy", "proxy:1"));
+    let host = cluster.machine("cp-1", PATIENT, &[configmap("kept")]);
+    let mut agent = host.serve();
+    let patches = "[patch.dns]\nresource = 'cm/settings'\npatch.data = { a = 'bad', extra = 'x' }\nrestart = ['deploy/dns']
+        [patch.image]\nresource = 'deploy/proxy'\npatch.spec.template.spec.containers = [{ name = 'main', image = 'missing:2' }]
+        [patch.second]\nresource = 'deploy/proxy'\npatch.spec.template.spec.containers = [{ name = 'main', args = ['-v'] }]
+        [apply.last]\npath = 'last.json'\nafter = ['patch.dns', 'patch.image', 'patch.second']";
+    carry(&host, &format!("{PATIENT}{patches}"), &[configmap("kept")]);
+    write_objects(&host, "last.json", &[job("migrate", "fail:1")]);
+    agent.reload();
+    await_rollback(&cluster, &host, 3);
+    assert_eq!(cluster.get(&format!("{CONFIGMAPS}/settings"))["data"], json!({ "a": "b" }));
+    let proxy =
+        cluster.get(&format!("{DEPLOYMENTS}/proxy"))["spec"]["template"]["spec"]["containers"][0].take();
+    assert_eq!((&proxy["image"], &proxy["args"]), (&json!("proxy:1"), &Value::Null));
+    assert_eq!(cluster.generation(&format!("{DEPLOYMENTS}/dns")), 3);
+    cluster.kubectl(&["rollout", "status", "deployment/dns"]);
+
+    // Nothing keeps the old values in force.
+    assert!(!crate::manifests::inventory(&cluster).to_string().contains("undo"));
+    cluster.set_image("proxy", "proxy:3");
+    agent.stop();
+    host.bootstrap();
+    assert_eq!(cluster.image_of("proxy"), "proxy:3");
+}
+
+#[test]
+fn a_new_patch_of_an_applied_object_restarts_its_workload_after_the_manifest_is_back() {
+    let cluster = Cluster::new();
+    let objects = [configmap("settings"), configured_by("dns", "dns:1", "settings")];
+    let host = cluster.machine("cp-1", PATIENT, &objects);
+    let mut agent = host.serve();
+    let patch = |value: &str| {
+        format!(
+            "{PATIENT}[patch.dns]\nresource = 'cm/settings'\npatch.data.a = '{value}'\nrestart = ['deploy/dns']\n"
+        )
+    };
+    carry(&host, &(patch("bad") + "[apply.last]\npath = 'last.json'\nafter = ['patch.dns']"), &objects);
+    write_objects(&host, "last.json", &[job("migrate", "fail:1")]);
+    agent.reload();
+    await_rollback(&cluster, &host, 3);
+    assert_eq!(cluster.get(&format!("{CONFIGMAPS}/settings"))["data"], json!({ "a": "b" }));
+    assert_eq!(cluster.generation(&format!("{DEPLOYMENTS}/dns")), 3);
+
+    // The notes of a trial that is passed are dropped.
+    carry(&host, &patch("good"), &objects);
+    agent.reload();
+    until("the corrected one", || history(&host).last().unwrap() == "4 ready");
+    until("the notes to go", || !crate::manifests::inventory(&cluster).to_string().contains("undo"));
+}
+
+#[test]
+fn a_webhook_that_the_failed_generation_added_does_not_hold_up_the_rollback() {
+    let cluster = Cluster::new();
+    let map = |value: &str| with(configmap("settings"), json!({ "data": { "a": value } }));
+    let host = cluster.machine("cp-1", PATIENT, &[map("old")]);
+    let mut agent = host.serve();
+    let rule = json!({ "apiGroups": [""], "apiVersions": ["v1"], "operations": ["UPDATE"], "resources": ["configmaps"] });
+    let hook = json!({
+        "name": "down.x.test", "clientConfig": { "url": "https://127.0.0.1:1" }, "rules": [rule],
+        "sideEffects": "None", "admissionReviewVersions": ["v1"],
+    });
+    let webhook = json!({ "apiVersion": "admissionregistration.k8s.io/v1", "kind": "ValidatingWebhookConfiguration", "metadata": { "name": "down" }, "webhooks": [hook] });
+    carry(&host, ROLLBACK, &[map("new"), deployment("webhook", "missing:1"), webhook]);
+    agent.reload();
+    await_rollback(&cluster, &host, 3);
+    assert_eq!(cluster.get(&format!("{CONFIGMAPS}/settings"))["data"]["a"], "old");
+}
+
+#[test]
+fn a_generation_stays_failed_if_the_last_healthy_one_is_lost() {
+    let cluster = Cluster::new();
+    let host = cluster.machine("cp-1", PATIENT, &[configmap("kept")]);
+    host.bootstrap();
+    cluster
+        .delete(&format!("{RECORDS}/{}.0", cluster.active_generation()["parts"]["prefix"].as_str().unwrap()));
+    carry(&host, PATIENT, &[job("migrate", "fail:1")]);
+    host.run("run --once").exits(1).says(&["it cannot be rolled back"]);
+    assert_eq!(history(&host), ["1 ready", "2 failed"]);
+}
