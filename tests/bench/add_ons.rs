@@ -5,7 +5,7 @@ use std::thread::sleep;
 use std::time::{Duration, Instant};
 
 use k8s_openapi::ByteString;
-use serde_json::Value;
+use serde_json::{Value, json};
 
 use crate::builds::builds;
 use crate::lab::*;
@@ -121,6 +121,8 @@ struct Turns {
 fn take_turn(name: &str, turns: &mut Turns, files: &[(String, String)], objects: &[(String, Value)]) {
     let lab = fresh_cluster();
     let [(_, ours), (_, last_release)] = builds(&site(&lab, files));
+    // No contender waits for pods, and none run here.
+    let ours = ours.without_health();
     let folder = ours.files.path("add-ons");
     let mut command = match name {
         "floor" => None,
@@ -205,22 +207,39 @@ pub fn run() {
     }
 }
 
+/// With the real scheduler and controllers. Then again, beside other pods in the add-ons' own namespaces.
 pub fn guard() {
-    let lab = fresh_cluster();
-    let [(_, host), _] = builds(&site(&lab, &files()));
-    at_rest(&lab, &host.with_env("WATCHDOG_USEC", "30000000").serve());
+    let (lab, files) = (fresh_cluster(), files());
+    let _kubelets = lab.run_pods(WORKLOAD_CONTROLLERS);
+    let [(_, host), _] = builds(&site(&lab, &files));
+    host.files.write("conf.d/untaint.toml", "untaint.enabled = true");
+    let host = host.with_env("WATCHDOG_USEC", "30000000");
+    at_rest(&lab, &host.serve());
+    let namespaces = Vec::from_iter(
+        lab.list("/api/v1/pods").into_iter().map(|mut pod| pod["metadata"]["namespace"].take()),
+    );
+    for count in [0, 5000] {
+        for (number, namespace) in (0..count).zip(namespaces.iter().cycle()) {
+            let spec =
+                json!({ "schedulerName": "none", "containers": [{ "name": "main", "image": "other" }] });
+            let pod = json!({ "metadata": { "name": format!("other-{number}") }, "spec": spec });
+            lab.create(&format!("/api/v1/namespaces/{}/pods", namespace.as_str().unwrap()), pod);
+        }
+        let peak = host.serve().memory("VmHWM") as f64 / 1024.;
+        println!("After a restart beside {count} other pods: at most {peak:.1} MiB.");
+    }
 }
 
 /// ConfigMaps of 1 KB, with a Deployment for each ten.
 pub fn many() {
     for count in [1000, 2000, 10_000] {
-        let lab = fresh_cluster();
+        let lab = fresh_cluster().without_health();
         let object = |number: usize| {
             let (name, settings) =
                 (format!("o{number}"), (0..16).map(|at| (format!("key-{at}"), Value::from("v".repeat(54)))));
             let mut map = configmap(&name);
             map["data"] = settings.collect();
-            if number.is_multiple_of(10) { workload("Deployment", &name, serde_json::json!({})) } else { map }
+            if number.is_multiple_of(10) { workload("Deployment", &name, json!({})) } else { map }
         };
         let text = String::from_iter((0..count).map(|number| format!("---\n{}\n", object(number))));
         let [(_, host), _] = builds(&site(&lab, &[("all".into(), text)]));

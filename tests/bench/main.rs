@@ -23,7 +23,7 @@ fn main() {
     }
     let size = lab::Host::binary().metadata().unwrap().len();
     println!("Kubernetes {}; a binary of {:.1} MiB.", lab::V1_34.version, size as f64 / 1024. / 1024.);
-    let parts: [(&str, fn()); 12] = [
+    let parts: [(&str, fn()); 13] = [
         ("race", race::run),
         ("add-ons", add_ons::run),
         ("guard", add_ons::guard),
@@ -31,6 +31,7 @@ fn main() {
         ("wake", service::wake),
         ("repair", service::repair),
         ("restore", service::restore),
+        ("health", service::health),
         ("idle", service::idle),
         ("metrics", service::metrics),
         ("fleet", fleet::run),

@@ -5,7 +5,7 @@ use std::net::TcpStream;
 use std::thread::sleep;
 use std::time::{Duration, Instant, SystemTime};
 
-use serde_json::Value;
+use serde_json::{Value, json};
 
 use crate::lab::*;
 use crate::stopwatch::{median, most, since};
@@ -64,6 +64,31 @@ pub fn wake() {
     samples.iter().zip(waits).for_each(|(samples, wait)| {
         print(&format!("API ready to taint gone, after {wait} s and the API's start"), samples)
     });
+}
+
+/// From just before the last pod's status is written until `READY=1` has come. The real controllers are in between.
+pub fn health() {
+    let lab = Lab::durable();
+    lab.add_node("cp-1 marked");
+    let _kubelets = lab.run_pods(WORKLOAD_CONTROLLERS);
+    let host = lab.host("cp-1", &format!("{CONFIG}\napply.web.path = 'web.json'"));
+    let sample = |number: usize| {
+        let image = format!("held:{number}");
+        let pod = json!({ "containers": [{ "name": "main", "image": image }] });
+        host.files.write("web.json", workload("Deployment", "web", pod).to_string());
+        let mut agent = host.start("run");
+        let is_new = |pod: &Value| {
+            pod["spec"]["containers"][0]["image"] == image && pod["spec"]["nodeName"].is_string()
+        };
+        let pod = wait_for("the pod", || lab.list(PODS).into_iter().find(is_new));
+        agent.await_status("health.apply.web waiting");
+        sleep(Duration::from_millis(500));
+        let start = Instant::now();
+        lab.run_pod(&format!("{PODS}/{}", pod["metadata"]["name"].as_str().unwrap()));
+        agent.await_ready();
+        since(start)
+    };
+    print("The last pod Ready to READY=1, with a trial", &Vec::from_iter((0..32).map(sample).skip(1)));
 }
 
 pub fn repair() {

@@ -32,8 +32,10 @@ sed -i 's|server: .*|server: https://127.0.0.1:6443|' "$stage"/kubernetes/*.conf
 
 # Baked in as an operator would do it: installed and enabled, with nothing running.
 dpkg --root="$root" --install "$stage"/old/*.deb
-cp tests/boot/guest/cloud-init.service systemd/after-nodestrap.service "$root/etc/systemd/system"
-systemctl --root="$root" enable cloud-init.service after-nodestrap.service
+cp tests/boot/guest/*.service systemd/after-nodestrap.service "$root/etc/systemd/system"
+systemctl --root="$root" enable cloud-init.service after-nodestrap.service \
+    bless-boot.service greenboot.service nodestrap-boot-check.service
+echo BOOT_CHECK_SETTLE=2s >>"$root/etc/default/nodestrap"
 systemctl --root="$root" mask systemd-networkd-wait-online.service
 make_disk
 boot_until ""

@@ -34,6 +34,9 @@ first_boot() {
     check "multi-user.target was reached while nodestrap waits" soon says "admin.conf does not exist yet"
     check "it is activating" is ActiveState activating
     check "status does not say ready" not nodestrap status
+    check "greenboot's check has let the first boot go on" is ActiveState active greenboot
+    check "the boot check waits" soon is ActiveState activating nodestrap-boot-check
+    check "no job was dropped for an ordering cycle" not prints "ordering cycle" journalctl --boot
     start_control_plane
     check "it waits for its rights" soon says "forbidden"
     check "the API is up" soon kubectl get --raw /readyz
@@ -42,9 +45,13 @@ first_boot() {
     check "kubeadm marks the node" mark_node
     check "it waits for a schedulable node" soon says "cp-1 is not Ready"
     check "the dependent has not started" is ExecMainStartTimestampMonotonic 0 after-nodestrap
+    check "a wait for the API and the node ends" nodestrap wait api node --timeout 1m
+    check "the image is not marked as good yet" is ActiveState inactive bless-boot
     add_network_plugin
     check "it becomes active" soon is ActiveState active
     check "the dependent runs, and finds it ready" soon is ActiveState active after-nodestrap
+    check "the image is marked as good" soon is ActiveState active bless-boot
+    check "greenboot's check passes" systemctl restart greenboot
     check "the dependent started after that" \
         test "$(property ExecMainStartTimestampMonotonic after-nodestrap)" -ge "$(property ActiveEnterTimestampMonotonic)"
     check "the node is labelled, untainted and Bootstrapped" jq -e '.metadata.labels["node-role.kubernetes.io/infra"] == ""
@@ -77,6 +84,13 @@ chart_and_overlay() {
     printf '%s\n' '[apply.edge]' 'kustomize = "overlay"' \
         '[helm.shop]' 'chart = "/srv/test/shop"' 'namespace = "shop"' 'values = ["values.yaml"]' \
         '[patch.shop]' 'resource = "deployment/shop"' 'namespace = "shop"' 'patch.spec.replicas = 7' >$site/site.toml
+    systemctl restart --no-block nodestrap
+    patience=400 check "no controller runs the chart's Deployment, so it is not ready" soon says "health.helm.shop waiting"
+    echo BOOT_CHECK_TIMEOUT=20s >>/etc/default/nodestrap
+    check "the boot check fails" not systemctl restart nodestrap-boot-check
+    check "with the cause" soon prints "deployment/shop/shop" journalctl --unit nodestrap-boot-check
+    check "greenboot's check fails" not systemctl restart greenboot
+    sed -i '1i health.enabled = false' $site/site.toml
     check "it gets ready with a chart and an overlay" timeout 400 systemctl restart nodestrap
     check "the overlay is applied" prints "site: lyon" kubectl get configmap edge --output yaml
     check "the release is deployed" prints "STATUS: deployed" helm status shop --namespace shop
@@ -126,6 +140,8 @@ refusals() {
     check "a worker fails the start" not timeout 60 systemctl start nodestrap
     check "with no restart" soon is SubState failed
     check "and says why" soon explained worker "nothing to do on a worker"
+    check "the boot check passes on a worker" systemctl restart nodestrap-boot-check
+    check "so does greenboot's" systemctl restart greenboot
     check "and the dependent does not run" is ActiveState inactive after-nodestrap
     rm -r /etc/kubernetes
     systemctl reset-failed
@@ -139,6 +155,7 @@ lifecycle() {
     read -ra remove <<<"$4"
     check "$1: install" "${install[@]}" /srv/test/old/*."$1"
     check "$1: it is enabled" is UnitFileState enabled
+    check "$1: the boot check is not" is UnitFileState disabled nodestrap-boot-check
     check "$1: it is not started" is ActiveState inactive
     systemctl start --no-block nodestrap
     check "$1: it waits" soon says "does not exist yet"
@@ -166,7 +183,7 @@ journal
 chart_and_overlay
 watchdog_and_reload
 refusals
-systemctl disable --quiet after-nodestrap
+systemctl disable --quiet after-nodestrap nodestrap-boot-check
 check "the baked package is purged" dpkg --purge nodestrap
 lifecycle deb "dpkg --install" "dpkg --install" "dpkg --purge"
 lifecycle rpm "rpm --install --nodeps" "rpm --upgrade --nodeps" "rpm --erase"
