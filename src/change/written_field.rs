@@ -61,7 +61,7 @@ impl Change {
             }
             Write::Release(operation) => vec![match operation.action {
                 Action::Deploy(..) => WrittenField::new("deployment", "", &[]),
-                Action::Uninstall => WrittenField::new("uninstall", "", &[]).about("uninstall"),
+                Action::Uninstall { .. } => WrittenField::new("uninstall", "", &[]).about("uninstall"),
                 Action::Recover => {
                     WrittenField::new("recovery", operation.history.next_number().to_string(), &[])
                         .about("recovery")

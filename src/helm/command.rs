@@ -103,9 +103,10 @@ impl Target {
         Ok(if output.starts_with(b"v3.") { Version::Three } else { Version::Four })
     }
 
-    pub async fn uninstall(&self) -> Result<(), Failure> {
+    pub async fn uninstall(&self, skips_hooks: bool) -> Result<(), Failure> {
         let folder = private_folder()?;
-        let words = vec!["uninstall".into(), self.timeout_flag(), self.name.clone()];
+        let mut words = vec!["uninstall".into(), self.timeout_flag(), self.name.clone()];
+        words.extend(skips_hooks.then(|| "--no-hooks".into()));
         let output = self.call(words, folder.path())?.run().await;
         output.map(drop).map_err(|error| Failure::of_run(error, &PublicWords::Among([].into())))
     }

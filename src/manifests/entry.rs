@@ -1,6 +1,6 @@
 //! What the inventory knows of one object, or of one Helm release. `docs/architecture.md` describes the fields.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
@@ -82,6 +82,9 @@ pub struct Entry {
     /// That generation took it over, and did not create it.
     #[serde(skip_serializing_if = "is_unset")]
     pub existed: bool,
+    /// For a release: the objects that it has adopted during such a trial. A rollback does not delete them.
+    #[serde(skip_serializing_if = "is_unset")]
+    pub taken_over: BTreeSet<Key>,
     /// It is set for an entry that stands for a patch of that generation, and not for an object.
     #[serde(skip_serializing_if = "is_unset")]
     pub undo: Option<Box<Undo>>,

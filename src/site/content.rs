@@ -162,6 +162,20 @@ impl Site {
         of!(apply, helm, patch, absent, tolerate, wait)
     }
 
+    /// The steps whose health ready needs: those that are not optional, and those whose health one of them comes after.
+    pub fn required_steps(&self) -> BTreeSet<String> {
+        let after = BTreeMap::from_iter(self.steps().map(|(step, after, _)| (step, after)));
+        let mut pending =
+            Vec::from_iter(self.steps().filter(|(.., optional)| !optional).map(|(step, ..)| step));
+        let mut required = BTreeSet::new();
+        while let Some(step) = pending.pop() {
+            let Some(earlier) = after.get(&step).filter(|_| required.insert(step.clone())) else { continue };
+            let is_awaited = |step: &&String| earlier.contains(companion_of(step).as_ref().unwrap_or(step));
+            pending.extend(after.keys().filter(is_awaited).cloned());
+        }
+        required
+    }
+
     /// Whether it has no step, not even a disabled one.
     pub fn is_empty(&self) -> bool {
         self.steps().next().is_none() && self.disabled.is_empty()

@@ -56,7 +56,9 @@ impl Files {
     /// For files that are known to give this site, with no facts.
     pub fn of_site(site: Arc<Site>) -> Self {
         let digests = site.step_digests();
-        let offered = |(name, _, is_optional): (String, _, bool)| {
+        let required = site.required_steps();
+        let offered = |(name, ..): (String, _, _)| {
+            let is_optional = !required.contains(&name);
             let digest = text::fingerprint(&format!("{} {}", name.split('.').next()?, digests.get(&name)?));
             Some((name, OfferedStep { digest, is_optional }))
         };

@@ -95,7 +95,7 @@ pub struct Proposal {
     /// Whether an agent is ready on the generation that this one replaces.
     is_active_ready: bool,
     /// The steps that do not hold on that one.
-    reported_ill: BTreeSet<String>,
+    reported_unhealthy: BTreeSet<String>,
     /// It is set for an automatic rollback. The same write notes the failure, so a kill cannot part the two.
     pub rollback: Option<(Failure, Rollback)>,
     /// The site forgets the versions above this one's.
@@ -125,7 +125,7 @@ impl Proposal {
             offer,
             origin,
             is_active_ready: reporting_nodes.iter().any(|node| node.is_ready_on(head.latest_number())),
-            reported_ill: trial::reported_ill(reporting_nodes),
+            reported_unhealthy: trial::reported_unhealthy(reporting_nodes),
             rollback: None,
             resets_version: false,
             needs_no_reports: false,
@@ -160,7 +160,7 @@ impl Proposal {
             // Agents that check no health note none.
             replaced.was_ready |= self.is_active_ready && replaced.health.trial.is_none();
         }
-        let mut health = head.health_record_for(&self.offer, &self.reported_ill);
+        let mut health = head.health_record_for(&self.offer, &self.reported_unhealthy);
         if let Some((failure, rollback)) = &self.rollback {
             head.note_failure(failure);
             health.trial = None;

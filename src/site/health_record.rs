@@ -15,7 +15,7 @@ pub struct HealthRecord {
     /// The steps that have changed, and have not been seen healthy since. Their prune waits.
     pub unproven: BTreeSet<String>,
     /// The steps that an agent reported as not healthy before this generation was made.
-    pub ill_before: BTreeSet<String>,
+    pub unhealthy_before: BTreeSet<String>,
     /// It is set until the trial has been passed, or the generation has been replaced.
     pub trial: Option<Trial>,
     pub failure: Option<Failure>,

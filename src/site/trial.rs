@@ -10,8 +10,8 @@ use crate::scheduling::node::{FailedGeneration, Node};
 /// This keeps the head small. Steps past it are not on trial, but ready still needs them.
 const MAX_STEPS: usize = 1000;
 
-/// The steps that do not hold for some agent, among the agents on the latest generation that any runs.
-pub fn reported_ill(nodes: &[Rc<Node>]) -> BTreeSet<String> {
+/// The steps that any agent reports as unhealthy. Only the agents on the highest reported generation count.
+pub fn reported_unhealthy(nodes: &[Rc<Node>]) -> BTreeSet<String> {
     let reports = nodes.iter().filter_map(|node| node.site.as_ref());
     let latest = reports.clone().map(|report| report.generation).max();
     reports
@@ -35,7 +35,7 @@ impl Generation {
         FailedGeneration { generation: self.number, version, step: step.clone(), cause: cause.clone() }
     }
 
-    /// Whether the step may delete what it has dropped. Until then, pods of the generation before may need that.
+    /// Whether the step may prune. Prune waits because old pods may still use the dropped objects.
     /// A rollback does not wait, as what the failed generation added may be the cause.
     pub fn allows_prune(&self, step: &str) -> bool {
         let HealthRecord { trial, unproven, rollback, .. } = &self.health;
@@ -48,21 +48,22 @@ impl Head {
         self.generations.iter().rfind(|kept| kept.was_ready)
     }
 
-    /// The record for a generation that is about to replace the active one. `reported_ill` is from [`reported_ill`].
-    pub fn health_record_for(&self, offer: &Offer, reported_ill: &BTreeSet<String>) -> HealthRecord {
+    /// The record for a generation that is about to replace the active one. `reported_unhealthy` is from [`reported_unhealthy`].
+    pub fn health_record_for(&self, offer: &Offer, reported_unhealthy: &BTreeSet<String>) -> HealthRecord {
         let step_digests = offer.steps.values().take(MAX_STEPS).map(|step| step.digest.clone()).collect();
-        let Some(replaced) = self.active().map(|active| &active.health).filter(|_| offer.checks_health)
-        else {
+        if !offer.checks_health {
             return HealthRecord { step_digests, ..HealthRecord::default() };
-        };
+        }
+        // With no active generation, every step counts as changed. Its prune must wait too, as an older inventory may exist.
+        let replaced = self.active().map(|active| active.health.clone()).unwrap_or_default();
         let steps_where = |is_picked: &dyn Fn(&String, &OfferedStep) -> bool| -> BTreeSet<String> {
             let steps = offer.steps.iter().take(MAX_STEPS);
             steps.filter(|(name, step)| is_picked(name, step)).map(|(name, _)| name.clone()).collect()
         };
-        // A step that our own last change has made ill was not ill before.
-        let ill_before = steps_where(&|name, _| {
-            reported_ill.contains(name)
-                && (!replaced.unproven.contains(name) || replaced.ill_before.contains(name))
+        // A step that has not been healthy since we last changed it counts only if it was unhealthy before that change too.
+        let unhealthy_before = steps_where(&|name, _| {
+            reported_unhealthy.contains(name)
+                && (!replaced.unproven.contains(name) || replaced.unhealthy_before.contains(name))
         });
         let unproven = steps_where(&|name, step| {
             !replaced.step_digests.contains(&step.digest) || replaced.unproven.contains(name)
@@ -71,11 +72,11 @@ impl Head {
             steps_where(&|name, step| {
                 !healthy.health.step_digests.contains(&step.digest)
                     && !step.is_optional
-                    && !ill_before.contains(name)
+                    && !unhealthy_before.contains(name)
             })
         });
         let trial = on_trial.filter(|steps| !steps.is_empty()).map(|steps| Trial { steps, seconds: 0 });
-        HealthRecord { step_digests, unproven, ill_before, trial, ..HealthRecord::default() }
+        HealthRecord { step_digests, unproven, unhealthy_before, trial, ..HealthRecord::default() }
     }
 
     /// These steps of the active generation are healthy. With `has_passed`, so is the generation.

@@ -2,7 +2,7 @@ use super::*;
 use crate::config::Span;
 use crate::health::Health;
 use crate::steps::health::decide::HealthTimer;
-use crate::steps::health::observe::{CheckedObject, Observed};
+use crate::steps::health::observe::{CheckedObject, Observed, RolloutProgress};
 
 fn timer() -> HealthTimer {
     HealthTimer::new(Span(Duration::from_secs(60)))
@@ -62,13 +62,18 @@ fn after_ready_an_object_may_be_unhealthy_for_the_grace_which_starts_anew_once_i
 }
 
 #[test]
-fn a_rollout_that_goes_on_updating_pods_gets_the_grace_anew() {
+fn a_rollout_that_updates_another_pod_gets_the_grace_anew_but_one_that_replaces_a_pod_does_not() {
     let (mut timer, start) = (timer(), having_held());
-    for (second, updated_pods, expected) in
-        [(0, 1, "holds"), (50, 2, "holds"), (109, 2, "holds"), (110, 2, "waits unhealthy")]
-    {
+    for (second, generation, updated_pods, expected) in [
+        (0, 1, 3, "holds"),
+        (1, 2, 1, "holds"),
+        (50, 2, 2, "holds"),
+        (80, 2, 1, "holds"),
+        (109, 2, 2, "holds"),
+        (110, 2, 2, "waits unhealthy"),
+    ] {
         let mut observed = after_ready(lagging());
-        observed.objects[0].updated_pods = updated_pods;
+        observed.objects[0].rollout = RolloutProgress { generation, updated_pods };
         assert_eq!(outline(&timer.assess(observed, &later(&start, second))), expected, "after {second} s");
     }
 }

@@ -86,6 +86,7 @@ fn each_state_of_a_step_and_its_companion_gives_its_verdict_at_once_and_after_th
         (holding(), blocked("job-failed"), ["health.apply.a", "health.apply.a"]),
         (holding(), PeerStatus { is_settled: false, ..blocked("job-failed") }, ["waits", "waits"]),
         (blocked("write-invalid"), pending.clone(), ["apply.a", "apply.a"]),
+        (blocked("object-exists"), pending.clone(), ["waits", "apply.a"]),
         (blocked("change-undone"), pending.clone(), ["waits", "apply.a"]),
         (unreachable.clone(), pending.clone(), ["waits", "apply.a"]),
         (holding(), unreachable, ["waits", "waits"]),

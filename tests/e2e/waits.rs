@@ -51,7 +51,7 @@ fn is_satisfied(lab: &Lab, wait: &str) -> bool {
         == "satisfied"
 }
 
-/// kubectl refuses `OnDelete`, so `health::differential` has those cases.
+/// kubectl refuses `OnDelete`, and passes over a StatefulSet's surplus pods. So `health::differential` has those cases.
 #[test]
 fn rollouts_are_judged_as_kubectl_judges_them() {
     let lab = Lab::borrow();
@@ -72,6 +72,9 @@ fn rollouts_are_judged_as_kubectl_judges_them() {
         status["observedGeneration"] = observed.into();
         if kind != "DaemonSet" {
             object["spec"]["replicas"] = 2.into();
+        }
+        if kind == "StatefulSet" {
+            status["replicas"] = 2.into();
         }
         match (kind, rng.u8(..6)) {
             ("Deployment", 0) => {

@@ -18,7 +18,9 @@ pub use preparation::Preparation;
 pub enum Action {
     /// Runs `helm`, to install or to upgrade.
     Deploy(Arc<Release>, DeployOptions),
-    Uninstall,
+    Uninstall {
+        skips_hooks: bool,
+    },
     /// Marks the latest revision failed, as whoever left it pending is dead.
     Recover,
 }
@@ -70,7 +72,7 @@ impl Operation {
         }
         let result = match &self.action {
             Action::Recover => return Ok(self.recover(cluster).await?.into()),
-            Action::Uninstall => self.target.uninstall().await,
+            Action::Uninstall { skips_hooks } => self.target.uninstall(*skips_hooks).await,
             Action::Deploy(release, options) => {
                 preparation::trim(cluster, &self.history).await?;
                 release.deploy(&self.history, options).await
@@ -90,7 +92,7 @@ impl Operation {
 
     fn unconfirmed(&self) -> Failure {
         Failure::interrupted(match self.action {
-            Action::Uninstall => "helm reported success, but the cluster still has the release",
+            Action::Uninstall { .. } => "helm reported success, but the cluster still has the release",
             _ => "helm reported success, but the cluster does not show its revision as deployed",
         })
     }
@@ -98,7 +100,7 @@ impl Operation {
     /// `failure` is the result unless the revisions show the change.
     async fn read_back(&self, cluster: &Cluster, failure: Failure) -> Result<WriteOutput, Error> {
         let now = self.read_history(cluster).await?;
-        if matches!(self.action, Action::Uninstall) && !now.is_installed() {
+        if matches!(self.action, Action::Uninstall { .. }) && !now.is_installed() {
             return Ok(Outcome::Shown.into());
         }
         match now.0.iter().find(|made| made.number == self.history.next_number() && made.is_ours()) {

@@ -20,7 +20,7 @@ fn names(words: &str) -> BTreeSet<String> {
     words.split_whitespace().map(str::to_owned).collect()
 }
 
-fn activate(head: &mut Head, offer: &Offer, reported_ill: &str) {
+fn activate(head: &mut Head, offer: &Offer, reported_unhealthy: &str) {
     let generation = Generation {
         number: head.latest_number() + 1,
         digest: offer.digest.clone(),
@@ -29,7 +29,7 @@ fn activate(head: &mut Head, offer: &Offer, reported_ill: &str) {
         time: String::new(),
         facts: None,
         was_ready: false,
-        health: head.health_record_for(offer, &names(reported_ill)),
+        health: head.health_record_for(offer, &names(reported_unhealthy)),
         parts: Default::default(),
     };
     head.activate(generation, &offer.revisions);
@@ -38,7 +38,7 @@ fn activate(head: &mut Head, offer: &Offer, reported_ill: &str) {
 fn healthy(words: &str) -> Head {
     let mut head = Head::default();
     activate(&mut head, &offer(words), "");
-    head.note_healthy(&names(""), true);
+    head.note_healthy(&offer(words).steps.into_keys().collect(), true);
     head
 }
 
@@ -52,7 +52,7 @@ fn failure() -> Failure {
 
 #[test]
 fn only_the_required_steps_that_changed_and_were_not_ill_are_on_trial() {
-    for (words, reported_ill, expected) in [
+    for (words, reported_unhealthy, expected) in [
         ("a=2 b=1", "", "a"),
         ("a=2 b=2 c=1", "", "a b c"),
         ("a=1", "", ""),
@@ -60,7 +60,7 @@ fn only_the_required_steps_that_changed_and_were_not_ill_are_on_trial() {
         ("a=2 b=2", "b", "a"),
     ] {
         let mut head = healthy("a=1 b=1");
-        activate(&mut head, &offer(words), reported_ill);
+        activate(&mut head, &offer(words), reported_unhealthy);
         assert_eq!(on_trial(&head), names(expected), "{words}");
     }
 }
@@ -68,9 +68,11 @@ fn only_the_required_steps_that_changed_and_were_not_ill_are_on_trial() {
 #[test]
 fn there_is_no_trial_without_a_healthy_generation_or_with_health_off() {
     let mut never_healthy = Head::default();
-    ["a=1", "a=2"].iter().for_each(|words| activate(&mut never_healthy, &offer(words), ""));
-    assert!(!never_healthy.active().unwrap().is_on_trial());
-    assert!(!never_healthy.active().unwrap().allows_prune("a"));
+    for words in ["a=1", "a=2"] {
+        activate(&mut never_healthy, &offer(words), "");
+        assert!(!never_healthy.active().unwrap().is_on_trial());
+        assert!(!never_healthy.active().unwrap().allows_prune("a"));
+    }
 
     let mut unchecked = healthy("a=1");
     activate(&mut unchecked, &Offer { checks_health: false, ..offer("a=2") }, "");

@@ -29,7 +29,7 @@ pub struct Applier {
 }
 
 /// What one round of observing and deciding is about.
-pub struct Round<'a> {
+pub struct ApplyInputs<'a> {
     pub table: &'a config::Apply,
     pub bundle: &'a Bundle,
     pub shared: &'a SiteSteps,
@@ -39,8 +39,8 @@ pub struct Round<'a> {
 }
 
 impl Applier {
-    pub async fn observe(&mut self, reader: &Reader, round: Round<'_>) -> ObjectStates {
-        let Round { table, bundle, shared, watched, draft } = round;
+    pub async fn observe(&mut self, reader: &Reader, inputs: ApplyInputs<'_>) -> ObjectStates {
+        let ApplyInputs { table, bundle, shared, watched, draft } = inputs;
         memory::note_marks(bundle, draft, watched);
         self.memory.update_entries(bundle, draft, watched);
         // An older schema would drop fields from the custom resources, so a rollback leaves definitions.
@@ -51,7 +51,7 @@ impl Applier {
         for (desired, object) in watched.of(bundle) {
             // What Helm has written for one of the site's own charts is no conflict.
             let release = object.live.as_ref().and_then(|live| live.release.as_ref());
-            if release.is_some_and(|release| shared.site.has_release(release))
+            if release.is_some_and(|release| shared.has_step_for_release(release))
                 && let Some(ObjectState::Outdated(comparison)) = states.get_mut(&desired.key)
             {
                 comparison.overrule(Taken::is_helms);
@@ -63,13 +63,13 @@ impl Applier {
     /// Adds the decision about each object to the findings.
     pub fn decide(
         &mut self,
-        round: Round,
+        inputs: ApplyInputs,
         states: ObjectStates,
         snapshot: &Snapshot,
         context: &Context,
         findings: &mut Findings,
     ) {
-        let Round { table, bundle, shared, watched, draft } = round;
+        let ApplyInputs { table, bundle, shared, watched, draft } = inputs;
         let namespaces = shared.keys.iter().filter(|key| key.is("", "Namespace"));
         let namespaces = BTreeSet::from_iter(namespaces.map(|key| key.name.as_str()));
         // Definitions go first, as a change to one bears on its instances.
@@ -92,8 +92,11 @@ impl Applier {
                 }
             }
             let memory = self.memory.of_mut(&watched.address);
+            // A rollback may delete what the failed generation created, so it may also recreate that.
+            let recreating = (shared.undoes(entry) && !entry.existed)
+                .then(|| config::Apply { recreate: true, ..table.clone() });
             let planner = ObjectPlanner {
-                table,
+                table: recreating.as_ref().unwrap_or(table),
                 desired,
                 watched,
                 entry,

@@ -53,6 +53,11 @@ impl Drafter<'_> {
             entry.api = desired.api_version.rsplit('/').next().unwrap_or_default().into();
             entry.gone = None;
             let has_moved = self.take_over(key, entry);
+            // It may have been an orphan. After a rollback it must not count as an object that this step has dropped.
+            let is_taken_over = has_moved && !entry.uid.is_empty();
+            if let Some(generation) = self.shared.undoable_generation().filter(|_| is_taken_over) {
+                (entry.added_in, entry.existed) = (generation, true);
+            }
             if entry.revision != self.revision {
                 let revision = self.highest_revision(key);
                 entry.reclaim |= revision > entry.revision && !has_moved;

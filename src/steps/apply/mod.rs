@@ -30,7 +30,7 @@ use crate::graph::{Assessment, Context, Reader, Reason, Step, StepSpec, WriteRes
 use crate::input::text;
 use crate::manifests::{Bundle, Entries, Entry, Key};
 use crate::site::{Generation, SiteStep};
-use applier::{Applier, ObjectStates, Round};
+use applier::{Applier, ApplyInputs, ObjectStates};
 use draft::Drafter;
 use findings::Findings;
 use observe::ObjectState;
@@ -197,8 +197,9 @@ impl Apply {
     async fn observe_objects(&mut self, reader: &Reader, observed: &mut Observed) {
         let Observed { draft, watched, .. } = observed;
         self.drafter().note_additions(draft, watched);
-        let round = Round { table: &self.table, bundle: &self.bundle, shared: &self.shared, watched, draft };
-        observed.objects = self.applier.observe(reader, round).await;
+        let inputs =
+            ApplyInputs { table: &self.table, bundle: &self.bundle, shared: &self.shared, watched, draft };
+        observed.objects = self.applier.observe(reader, inputs).await;
         let may_prune = !observed.objects.values().any(ObjectState::holds_up_step);
         if let Some(pruner) = self.pruner(observed).filter(|_| may_prune) {
             observed.orphans = pruner.read_candidates(reader).await;
@@ -225,9 +226,10 @@ impl Apply {
 
     fn assess_objects(&mut self, observed: &mut Observed, context: &Context) -> Assessment {
         let Observed { snapshot, draft, watched, objects, .. } = observed;
-        let round = Round { table: &self.table, bundle: &self.bundle, shared: &self.shared, watched, draft };
+        let inputs =
+            ApplyInputs { table: &self.table, bundle: &self.bundle, shared: &self.shared, watched, draft };
         let mut findings = Findings::default();
-        self.applier.decide(round, std::mem::take(objects), snapshot, context, &mut findings);
+        self.applier.decide(inputs, std::mem::take(objects), snapshot, context, &mut findings);
         let is_applied = findings.assessment.is_settled();
         // If a rollback deletes its objects, a step with `once` must be able to run again.
         if is_applied && !(self.table.once && observed.awaits_health) {

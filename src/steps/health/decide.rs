@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::time::Duration;
 
-use super::observe::{CheckedObject, Observed};
+use super::observe::{CheckedObject, Observed, RolloutProgress};
 use crate::api::resource::ApiResource;
 use crate::clock::Instant;
 use crate::config::Span;
@@ -25,7 +25,18 @@ pub struct HealthTimer {
 struct UnhealthyPeriod {
     /// When the object was first seen unhealthy, or when its rollout last updated a pod.
     since: Instant,
-    updated_pods: u64,
+    /// The furthest that the rollout has come. A pod that replaces an evicted one is no progress.
+    furthest: RolloutProgress,
+}
+
+impl UnhealthyPeriod {
+    fn after(self, rollout: RolloutProgress, now: Instant) -> Self {
+        match rollout.updated_pods > self.furthest.updated_pods {
+            true => Self { since: now, furthest: rollout },
+            false if rollout.generation != self.furthest.generation => Self { furthest: rollout, ..self },
+            false => self,
+        }
+    }
 }
 
 impl HealthTimer {
@@ -40,7 +51,7 @@ impl HealthTimer {
             return ReasonKind::Settling.reason("unhealthy", cause, "give it a moment").into();
         }
         let unhealthy = self.note_periods(&observed.objects, context.now);
-        // The grace lasts only while the Node says ready. It never leads to a new claim of ready.
+        // The grace period applies only while the Node's condition is True. So it never makes a node ready.
         let grace = if observed.is_condition_true { self.grace.0 } else { Duration::ZERO };
         let mut overdue = unhealthy.clone();
         overdue.retain(|(_, since)| grace.is_zero() || context.began >= *since + grace);
@@ -76,11 +87,10 @@ impl HealthTimer {
         let earlier = std::mem::take(&mut self.unhealthy);
         let note = |object: &'a CheckedObject| {
             let name = object.address.to_string();
-            let updated_pods = object.updated_pods;
-            let stalled = earlier.get(&name).filter(|period| updated_pods <= period.updated_pods);
-            let since = stalled.map_or(now, |period| period.since);
-            self.unhealthy.insert(name, UnhealthyPeriod { since, updated_pods });
-            (object, since)
+            let first = UnhealthyPeriod { since: now, furthest: object.rollout };
+            let period = earlier.get(&name).map_or(first, |period| period.after(object.rollout, now));
+            self.unhealthy.insert(name, period);
+            (object, period.since)
         };
         objects.iter().filter(|object| object.health != Health::Healthy).map(note).collect()
     }
@@ -108,7 +118,7 @@ fn reason_for(unhealthy: &[(&CheckedObject, Instant)], context: &Context) -> Opt
         Health::Failed(why) if first.address.resource == ApiResource::jobs() => ReasonKind::Blocked.reason(
             "job-failed",
             about(why),
-            "mend that and change the Job, or list it in health_except",
+            "fix the cause and change the Job so that it runs again, or list it in health_except",
         ),
         Health::Failed(why) => ReasonKind::Blocked.reason("health-failed", about(why), remedy),
         _ if has_failed(first, since) => ReasonKind::Blocked.reason(
@@ -129,12 +139,12 @@ fn describe_healthy(observed: &Observed) -> String {
     let mut mentions = BTreeMap::<_, Vec<_>>::new();
     for object in &observed.objects {
         object
-            .excuse
+            .exemption
             .into_iter()
-            .for_each(|excuse| mentions.entry(excuse).or_default().push(object.address.to_string()));
+            .for_each(|exemption| mentions.entry(exemption).or_default().push(object.address.to_string()));
     }
-    if !observed.idle_exceptions.is_empty() {
-        mentions.insert("health_except names no object of this step", observed.idle_exceptions.clone());
+    if !observed.unmatched_exceptions.is_empty() {
+        mentions.insert("health_except names no object of this step", observed.unmatched_exceptions.clone());
     }
     let healthy = match observed.objects.as_slice() {
         [] => "it has no object to check".to_owned(),

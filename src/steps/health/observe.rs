@@ -29,7 +29,7 @@ const CONCURRENT_DEFINITION_READS: usize = 3;
 pub struct Observed {
     /// The gravest come first.
     pub objects: Vec<CheckedObject>,
-    pub idle_exceptions: Vec<String>,
+    pub unmatched_exceptions: Vec<String>,
     /// For a plan: the objects that a run would write first.
     pub unwritten: Vec<String>,
     /// Our Node's condition says ready on this generation. It is read only if an object is not healthy.
@@ -42,13 +42,19 @@ pub struct CheckedObject {
     pub address: ObjectRef,
     pub health: Health,
     /// Why it counts as healthy although its status is not.
-    pub excuse: Option<&'static str>,
-    /// For a workload: how many of its pods have the latest template.
-    pub updated_pods: u64,
+    pub exemption: Option<&'static str>,
+    pub rollout: RolloutProgress,
     pub root_cause: RootCause,
     /// No watch tells of a change to it.
     pub is_polled: bool,
     live: Option<Rc<Outline>>,
+}
+
+/// How many of a workload's pods have the template of this generation.
+#[derive(Clone, Copy, Default)]
+pub struct RolloutProgress {
+    pub generation: u64,
+    pub updated_pods: u64,
 }
 
 impl CheckedObject {
@@ -56,8 +62,8 @@ impl CheckedObject {
         Self {
             address,
             health,
-            excuse: None,
-            updated_pods: 0,
+            exemption: None,
+            rollout: RolloutProgress::default(),
             root_cause: RootCause::default(),
             is_polled: false,
             live: None,
@@ -90,9 +96,9 @@ impl HealthObserver {
         if let Some(release) = self.subjects.planned_release(reader) {
             return Ok(Observed { unwritten: vec![release.to_string()], ..Observed::default() });
         }
-        let ListedSubjects { subjects, idle_exceptions } =
+        let ListedSubjects { subjects, unmatched_exceptions } =
             self.subjects.list(reader, &self.shared.inventory).await?;
-        let mut observed = Observed { idle_exceptions, ..Observed::default() };
+        let mut observed = Observed { unmatched_exceptions, ..Observed::default() };
         let (definitions, others): (Vec<_>, Vec<_>) =
             subjects.iter().partition(|subject| subject.key.is_definition());
         self.check_watched(reader, &others, &mut observed).await?;
@@ -184,14 +190,18 @@ impl HealthObserver {
         } else if matches!(object.health, Health::InProgress(_) | Health::PastDeadline(..))
             && !live.is_terminating()
         {
-            object.excuse = self.excuse(reader, &object.address, &live).await?;
-            if object.excuse.is_some() {
+            object.exemption = self.exemption(reader, &object.address, &live).await?;
+            if object.exemption.is_some() {
                 object.health = Health::Healthy;
             }
         }
         let count = |field| live.0.pointer(field).and_then(serde_json::Value::as_u64);
-        object.updated_pods =
-            count("/status/updatedReplicas").or(count("/status/updatedNumberScheduled")).unwrap_or(0);
+        object.rollout = RolloutProgress {
+            generation: count("/status/observedGeneration").unwrap_or(0),
+            updated_pods: count("/status/updatedReplicas")
+                .or(count("/status/updatedNumberScheduled"))
+                .unwrap_or(0),
+        };
         object.live = Some(outline);
         Ok(object)
     }
@@ -212,12 +222,12 @@ impl HealthObserver {
         let own_node = ObservedNode::read(reader, &[Outline::of(live).into()], &self.untaint).await?;
         match own_node.check(resource, &self.untaint).err().and_then(|mut lags| lags.pop()) {
             Some((_, lag)) => object.health = Health::InProgress(lag),
-            None => object.excuse = adjusted.map(|_| "leaving out nodes that are not Ready"),
+            None => object.exemption = adjusted.map(|_| "leaving out nodes that are not Ready"),
         }
         Ok(())
     }
 
-    async fn excuse(
+    async fn exemption(
         &self,
         reader: &Reader,
         address: &ObjectRef,

@@ -47,7 +47,7 @@ pub struct ListedSubjects {
     /// Only those whose kind can be unhealthy.
     pub subjects: Vec<Subject>,
     /// The exceptions that match no object.
-    pub idle_exceptions: Vec<String>,
+    pub unmatched_exceptions: Vec<String>,
 }
 
 fn can_be_unhealthy(key: &Key) -> bool {
@@ -138,11 +138,13 @@ impl Subjects {
                 all.extend(objects.map(|at| subject(&Key::of(at), at.resource.api_version.clone(), None)));
             }
         }
-        let is_idle = |exception: &&ResourceName| !all.iter().any(|subject| subject.key.matches(exception));
-        let idle_exceptions = self.exceptions.iter().filter(is_idle).map(ToString::to_string).collect();
+        let is_unmatched =
+            |exception: &&ResourceName| !all.iter().any(|subject| subject.key.matches(exception));
+        let unmatched_exceptions =
+            self.exceptions.iter().filter(is_unmatched).map(ToString::to_string).collect();
         all.retain(|Subject { key, .. }| {
             can_be_unhealthy(key) && !self.exceptions.iter().any(|exception| key.matches(exception))
         });
-        Ok(ListedSubjects { subjects: all, idle_exceptions })
+        Ok(ListedSubjects { subjects: all, unmatched_exceptions })
     }
 }

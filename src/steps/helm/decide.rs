@@ -198,7 +198,10 @@ impl ReleaseKeeper {
             None => return Err(release_changing(&release.address()).until(context.now)),
         };
         // This clears `applied` before a reinstall. Otherwise the retry of a killed install would take Helm's record for lost, and skip the hooks.
-        entry.applied &= deployment.is_record_lost || preconditions.history.has_deployed();
+        entry.applied &= deployment.options.skips_hooks || preconditions.history.has_deployed();
+        if self.shared.undoable_generation().is_some() {
+            entry.taken_over.extend(deployment.adopted.iter().cloned());
+        }
 
         let mut assessment = self.deployed();
         assessment.absorb_all(definitions);
@@ -264,9 +267,10 @@ impl ReleaseKeeper {
         deployment: DeployPlan,
         lines: Vec<String>,
     ) -> Change {
-        let DeployPlan { options, preparation, warning, is_record_lost, .. } = deployment;
-        let Wording { event, line, summary } = self.describe(preconditions);
-        let lost = is_record_lost
+        let DeployPlan { options, preparation, warning, .. } = deployment;
+        let RevisionTexts { event, line, summary } = self.describe(preconditions);
+        let lost = options
+            .skips_hooks
             .then(|| "Helm's record of it was lost, so no hook runs, and generated values stay".to_owned());
         let warning = text::non_empty(text::join(lost.into_iter().chain(warning), "; "));
         let summary = text::join([summary].iter().chain(&warning), "; ");
@@ -277,14 +281,14 @@ impl ReleaseKeeper {
             .with_warning(warning)
     }
 
-    fn describe(&self, RunPreconditions { history, .. }: &RunPreconditions) -> Wording {
+    fn describe(&self, RunPreconditions { history, .. }: &RunPreconditions) -> RevisionTexts {
         let title = self.release.chart.outline.title();
         let number = history.next_number();
         let (event, plan, done) = match history.last_good() {
             Some(_) => ("Upgraded", "~ upgrade".into(), "upgraded to"),
             None => ("Installed", format!("+ install {title}"), "installed"),
         };
-        Wording {
+        RevisionTexts {
             event,
             line: format!("{plan}, as revision {number}"),
             summary: format!("{done} {title}, as revision {number}"),
@@ -293,7 +297,7 @@ impl ReleaseKeeper {
 }
 
 /// The texts that describe the next revision.
-struct Wording {
+struct RevisionTexts {
     event: &'static str,
     /// For a plan.
     line: String,

@@ -15,9 +15,10 @@ use crate::graph::{MAX_CONCURRENT_READS, Reader};
 use crate::helm::{Hook, Revision, Rewrite};
 use crate::input::text;
 use crate::manifests::rendering::{self, Edit};
-use crate::manifests::{Bundle, Key, Manifest};
+use crate::manifests::{Bundle, Entry, Key, Manifest};
 use crate::steps::apply::prune::why_never_deleted;
 use crate::steps::served_types::ServedTypes;
+use crate::steps::site_steps::SiteSteps;
 
 #[derive(Default)]
 pub struct Deletions {
@@ -37,8 +38,9 @@ pub struct Deletions {
 pub struct DeletionReader<'a> {
     pub reader: &'a Reader,
     pub release: &'a Key,
-    /// The objects of the site's apply steps.
-    pub site_keys: &'a BTreeSet<Key>,
+    pub shared: &'a SiteSteps,
+    /// The release's entry in the inventory.
+    pub entry: &'a Entry,
 }
 
 impl DeletionReader<'_> {
@@ -80,8 +82,11 @@ impl DeletionReader<'_> {
     }
 
     fn why_spared(&self, key: &Key, address: &ObjectRef, live: Option<&Object>) -> Option<&'static str> {
-        if self.site_keys.iter().any(|held| held.is_at(address)) {
+        if self.shared.keys.iter().any(|held| held.is_at(address)) {
             return Some("an apply step has it");
+        }
+        if self.shared.rollback().is_some() && self.entry.taken_over.contains(key) {
+            return Some("the failed generation only adopted it");
         }
         let Some(live) = live else { return key.why_kept() };
         let is_foreign = release_of(live) != Some(self.release.release_id());

@@ -34,7 +34,7 @@ pub struct DeployPlan {
     pub preparation: Preparation,
     /// It names the objects that the run adopts, or does not delete.
     pub warning: Option<String>,
-    pub is_record_lost: bool,
+    pub adopted: Vec<Key>,
     /// The objects that block it. A change to one may end that.
     pub obstacles: Vec<ObjectRef>,
 }
@@ -57,11 +57,11 @@ pub struct DeployPlanner<'a> {
 
 /// What the decisions about single objects add up to.
 #[derive(Default)]
-struct Collected {
+struct ObjectDecisions {
     findings: Findings,
     preparation: Preparation,
     live_fields: BTreeMap<Key, LiveFields>,
-    adopted: Vec<ObjectRef>,
+    adopted: Vec<Key>,
     obstacles: Vec<ObjectRef>,
 }
 
@@ -69,14 +69,14 @@ impl DeployPlanner<'_> {
     pub fn plan(&self, mut run: DryRun) -> DeployPlan {
         let stored =
             self.revisions.current().filter(|_| run.deletions.spares_any()).map(|current| &current.revision);
-        let mut collected =
-            Collected { preparation: run.deletions.preparation(stored), ..Collected::default() };
+        let mut decisions =
+            ObjectDecisions { preparation: run.deletions.preparation(stored), ..ObjectDecisions::default() };
         for (key, desired) in &run.rendered.bundle.objects {
             match run.objects.remove(key) {
                 Some(object @ CheckedObject { live: None, .. }) => {
-                    self.create(desired, object.address, &mut collected)
+                    self.create(desired, object.address, &mut decisions)
                 }
-                Some(object) => self.update(desired, object, &mut collected),
+                Some(object) => self.update(desired, object, &mut decisions),
                 None => {}
             }
         }
@@ -85,9 +85,9 @@ impl DeployPlanner<'_> {
                 run.rendered.bundle.objects.get(&key).map(|desired| decide::without_type(desired, state));
             decision
                 .into_iter()
-                .for_each(|decision| collected.findings.add(&key, decision, self.context.now));
+                .for_each(|decision| decisions.findings.add(&key, decision, self.context.now));
         }
-        let Collected { findings, preparation, live_fields, adopted, obstacles } = collected;
+        let ObjectDecisions { findings, preparation, live_fields, adopted, obstacles } = decisions;
         let mut assessment = findings.assessment;
         assessment.deferred.append(&mut run.deletions.changes);
         run.awaited_namespace.into_iter().for_each(|reason| assessment.defer(reason, None));
@@ -95,9 +95,9 @@ impl DeployPlanner<'_> {
             assessment.fail(ReasonKind::Rejected.reason("write-invalid", cause, "correct that table"));
         }
 
-        let adopted =
-            text::non_empty(text::some_of(adopted, ", ")).map(|adopted| format!("adopted: {adopted}"));
-        let warning = text::non_empty(text::join(adopted.into_iter().chain(run.deletions.warning()), "; "));
+        let adoptions = text::some_of(preparation.adoptions.iter().map(|(address, _)| address), ", ");
+        let adoptions = text::non_empty(adoptions).map(|adoptions| format!("adopted: {adoptions}"));
+        let warning = text::non_empty(text::join(adoptions.into_iter().chain(run.deletions.warning()), "; "));
         let patches = run.rendered.patches;
         let kept_hooks = run.deletions.kept_hooks;
         let has_edits = patches != NO_PATCHES || !live_fields.is_empty() || !kept_hooks.is_empty();
@@ -114,39 +114,32 @@ impl DeployPlanner<'_> {
             forces_conflicts: run.manager == Manager::Helm,
             skips_hooks: run.is_record_lost,
         };
-        DeployPlan {
-            assessment,
-            options,
-            preparation,
-            warning,
-            is_record_lost: run.is_record_lost,
-            obstacles,
-        }
+        DeployPlan { assessment, options, preparation, warning, adopted, obstacles }
     }
 
-    fn create(&self, desired: &Desired, address: ObjectRef, collected: &mut Collected) {
+    fn create(&self, desired: &Desired, address: ObjectRef, decisions: &mut ObjectDecisions) {
         let mut request = desired.request(&address, None, Purpose::Create);
         if desired.key.is("", "Namespace") && desired.key.name == self.chart.namespace {
-            collected.preparation.namespace = Some((address.clone(), request.body()));
+            decisions.preparation.namespace = Some((address.clone(), request.body()));
         }
         request.has_managed_namespace = true;
         // The chart's own `crds/` may be about to change its type.
         request.is_being_redefined = desired.key.is_custom();
         let change = self.shown_change(desired, address, request, vec![creation_line(desired)]);
-        collected.findings.assessment.deferred.extend(change);
+        decisions.findings.assessment.deferred.extend(change);
     }
 
-    fn update(&self, desired: &Desired, object: CheckedObject, collected: &mut Collected) {
+    fn update(&self, desired: &Desired, object: CheckedObject, decisions: &mut ObjectDecisions) {
         let diff = self.diff(desired, &object);
         let CheckedObject { address, live: Some(live), comparison, .. } = object else { return };
         if let Some(reason) = self.obstacle(desired, &address, &live, &comparison) {
-            collected.findings.assessment.hold_up(address.to_string(), diff, reason);
-            collected.obstacles.push(address);
+            decisions.findings.assessment.hold_up(address.to_string(), diff, reason);
+            decisions.obstacles.push(address);
             return;
         }
         if let Some(patch) = self.adoption(desired, &live) {
-            collected.preparation.adoptions.push((address.clone(), patch));
-            collected.adopted.push(address.clone());
+            decisions.preparation.adoptions.push((address.clone(), patch));
+            decisions.adopted.push(desired.key.clone());
         }
         let (request, warning) = match comparison {
             Some(Ok(mut comparison)) => {
@@ -156,7 +149,7 @@ impl DeployPlanner<'_> {
             unchecked => {
                 let error = unchecked.and_then(Result::err);
                 if let Some(error) = error.clone().filter(|error| self.may_hide_conflict(error, &live)) {
-                    collected.findings.assessment.defer(Reason::write_failed(&address, error), None);
+                    decisions.findings.assessment.defer(Reason::write_failed(&address, error), None);
                 }
                 let warning = error.map(|error| format!("the server could not check this: {error}"));
                 (desired.request(&address, Some(&live), Purpose::Update), warning)
@@ -165,11 +158,11 @@ impl DeployPlanner<'_> {
         let restarts = if desired.restarts.is_empty() { Vec::new() } else { restart_tokens(&request.body()) };
         if !desired.ignored.is_empty() || !restarts.is_empty() {
             let kept = desired.ignored.clone();
-            collected.live_fields.insert(desired.key.clone(), LiveFields { live, kept, restarts });
+            decisions.live_fields.insert(desired.key.clone(), LiveFields { live, kept, restarts });
         }
         let change =
             self.shown_change(desired, address, request, diff).map(|change| change.with_warning(warning));
-        collected.findings.assessment.deferred.extend(change);
+        decisions.findings.assessment.deferred.extend(change);
     }
 
     /// The object is not the release's to write, or someone else has set a field that would change.

@@ -14,16 +14,17 @@ use crate::api::wire::outline::release_of;
 use crate::change::diff;
 use crate::change::fields::{self, Manager};
 use crate::change::summary::Summary;
-use crate::config::field::FieldPath;
+use crate::config::field::{FieldPath, Part};
 use crate::graph::{MAX_CONCURRENT_READS, Reader, Reason, ReasonKind};
 use crate::helm::{Failure, Release, Status, Version};
 use crate::input::Place;
-use crate::manifests::{ChartObjects, ChartReader, Desired, FinalNewlines, Key, rendering};
+use crate::manifests::{ChartObjects, ChartReader, Desired, Entry, FinalNewlines, Key, rendering};
 use crate::program::Program;
 use crate::steps::apply::comparison::{Comparison, Subject};
 use crate::steps::apply::observe::{self, MAX_DRY_RUNS, ObjectState};
 use crate::steps::apply::prune::why_never_deleted;
 use crate::steps::served_types::ServedTypes;
+use crate::steps::site_steps::SiteSteps;
 use crate::thread::large_in_background;
 
 /// What Helm has handed to its post-renderer.
@@ -86,9 +87,9 @@ pub struct DryRunner<'a> {
     pub key: &'a Key,
     pub chart: &'a Arc<ChartReader>,
     pub revisions: &'a Revisions,
-    pub site_keys: &'a BTreeSet<Key>,
-    /// The inventory says that this chart and these values have been deployed.
-    pub was_deployed: bool,
+    pub shared: &'a SiteSteps,
+    /// The release's entry in the inventory.
+    pub entry: &'a Entry,
 }
 
 impl DryRunner<'_> {
@@ -119,7 +120,15 @@ impl DryRunner<'_> {
 
     pub async fn check(&self, rendering: &Rendering) -> Result<DryRun, DryRunError> {
         let manager = self.manager(rendering.version);
-        let rendered = self.read(rendering.stream.clone(), &rendering.newlines, manager).await?;
+        let mut rendered = self.read(rendering.stream.clone(), &rendering.newlines, manager).await?;
+        if self.shared.rollback().is_some() {
+            // An older schema would drop fields from the custom resources, so each definition keeps its live one.
+            for definition in
+                rendered.bundle.objects.values_mut().filter(|desired| desired.key.is_definition())
+            {
+                definition.ignored.push(FieldPath(vec![Part::Key("spec".into())]));
+            }
+        }
         let mut run = DryRun {
             version: rendering.version,
             manager,
@@ -133,7 +142,7 @@ impl DryRunner<'_> {
 
         let has_live = run.objects.values().any(|object| object.live.is_some());
         run.is_record_lost =
-            self.was_deployed && !self.revisions.history.has_deployed() && self.has_survivor(&run);
+            self.entry.applied && !self.revisions.history.has_deployed() && self.has_survivor(&run);
         if run.is_record_lost || (has_live && self.reader.context.shows_changes) {
             self.find_volatile_fields(&mut run).await?;
         }
@@ -234,7 +243,8 @@ impl DryRunner<'_> {
     }
 
     async fn read_deletions(&self, rendered: &ChartObjects) -> Result<Deletions, Error> {
-        let reader = DeletionReader { reader: self.reader, release: self.key, site_keys: self.site_keys };
+        let reader =
+            DeletionReader { reader: self.reader, release: self.key, shared: self.shared, entry: self.entry };
         let mut deletions = match self.revisions.current() {
             Some(current) => reader.read_objects(&current.objects.bundle, &rendered.bundle).await?,
             None => Deletions::default(),

@@ -88,6 +88,9 @@ impl ReleaseKeeper {
         {
             entry.added_in = generation;
         }
+        if self.shared.undoable_generation().is_none() && self.shared.rollback().is_none() {
+            entry.taken_over.clear();
+        }
         Entry { step: self.name.clone(), revision, once, gone: None, ..entry }
     }
 

@@ -13,7 +13,7 @@ use crate::graph::{Context, Reader, WriteResult};
 use crate::input::text;
 use crate::manifests::{Bundle, ChartObjects, Entries, Entry, Key};
 use crate::site::inventory::Inventory;
-use crate::steps::apply::applier::{Applier, ObjectStates, Round};
+use crate::steps::apply::applier::{Applier, ApplyInputs, ObjectStates};
 use crate::steps::apply::findings::Findings;
 use crate::steps::apply::observe::ObjectState;
 use crate::steps::apply::prune::PruneDecision;
@@ -126,13 +126,13 @@ impl ReleaseObjects {
         let mut observed = ObservedObjects::default();
         let (table, shared) = (&wanted.table, &self.shared);
         if let Some(manifest) = &wanted.manifest {
-            let round =
-                Round { table, bundle: &manifest.bundle, shared, watched: &watched, draft: &mut draft };
-            observed.of_manifest = self.applier.observe(reader, round).await;
+            let inputs =
+                ApplyInputs { table, bundle: &manifest.bundle, shared, watched: &watched, draft: &mut draft };
+            observed.of_manifest = self.applier.observe(reader, inputs).await;
         }
-        let round =
-            Round { table, bundle: &wanted.definitions, shared, watched: &watched, draft: &mut draft };
-        observed.of_definitions = self.applier.observe(reader, round).await;
+        let inputs =
+            ApplyInputs { table, bundle: &wanted.definitions, shared, watched: &watched, draft: &mut draft };
+        observed.of_definitions = self.applier.observe(reader, inputs).await;
         // Every release writes as `helm`, so the server would show no conflict with another that has the same definition.
         for (desired, WatchedObject { live, .. }) in watched.of(&wanted.definitions) {
             let is_anothers = |live: &&Rc<Summary>| {
@@ -202,9 +202,14 @@ impl ReleaseObjects {
         findings: &mut Findings,
     ) {
         let ObservedObjects { wanted, draft, watched, of_definitions, .. } = observed;
-        let round =
-            Round { table: &wanted.table, bundle: &wanted.definitions, shared: &self.shared, watched, draft };
-        self.applier.decide(round, std::mem::take(of_definitions), snapshot, context, findings);
+        let inputs = ApplyInputs {
+            table: &wanted.table,
+            bundle: &wanted.definitions,
+            shared: &self.shared,
+            watched,
+            draft,
+        };
+        self.applier.decide(inputs, std::mem::take(of_definitions), snapshot, context, findings);
     }
 
     /// For the objects of the stored manifest, and those that it has dropped.
@@ -234,9 +239,14 @@ impl ReleaseObjects {
                 findings.mention("ignore names no object of this step", line);
             }
         }
-        let round =
-            Round { table: &wanted.table, bundle: &manifest.bundle, shared: &self.shared, watched, draft };
-        self.applier.decide(round, std::mem::take(of_manifest), snapshot, context, findings);
+        let inputs = ApplyInputs {
+            table: &wanted.table,
+            bundle: &manifest.bundle,
+            shared: &self.shared,
+            watched,
+            draft,
+        };
+        self.applier.decide(inputs, std::mem::take(of_manifest), snapshot, context, findings);
 
         for (key, found) in watched.0.iter().filter(|(key, _)| !wanted.has(key)) {
             let Ok(found) = found else { continue };
@@ -263,7 +273,8 @@ impl ReleaseObjects {
             return PruneDecision::Forget;
         }
         PruneDecision::Skip(
-            key.why_kept().unwrap_or("it is marked to be kept, or its claims would go with it"),
+            key.why_kept()
+                .unwrap_or("it is marked to be kept, was only adopted, or has claims that would go with it"),
         )
     }
 

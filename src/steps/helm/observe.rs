@@ -175,8 +175,8 @@ impl ReleaseKeeper {
             key: &self.key,
             chart: &self.chart,
             revisions,
-            site_keys: &self.shared.keys,
-            was_deployed: entry.applied,
+            shared: &self.shared,
+            entry,
         };
         let planner =
             DeployPlanner { chart: &self.chart, revisions, is_forced: self.is_forced(entry), context };

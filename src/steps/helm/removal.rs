@@ -65,7 +65,7 @@ impl Step for Removal {
         let history =
             History::new(reader.list(&Revision::query(&self.key.namespace, &self.key.name), is_fresh).await?);
         let state = match history.latest().filter(|_| is_held && history.is_installed()) {
-            Some(latest) => ReleaseState::Held(self.read_deletions(reader, latest).await?),
+            Some(latest) => ReleaseState::Held(self.read_deletions(reader, latest, &snapshot).await?),
             None => {
                 let wanted = WantedObjects { manifest: Some(Arc::default()), ..WantedObjects::default() };
                 ReleaseState::NotHeld(self.objects.observe(reader, &snapshot.inventory, wanted).await.into())
@@ -123,6 +123,10 @@ impl Removal {
         }
     }
 
+    fn is_for_rollback(&self) -> bool {
+        !self.shared.site.has_release(&self.key.release_id())
+    }
+
     /// The release's entry, and what a migration has kept under this step's name.
     fn release_entries(&self, Snapshot { inventory, .. }: &Snapshot) -> Entries {
         let keys = [self.key.clone(), Key::of_unnamed_release(&self.name)];
@@ -130,14 +134,20 @@ impl Removal {
         keys.into_iter().filter_map(with_entry).collect()
     }
 
-    async fn read_deletions(&self, reader: &Reader, latest: &Revision) -> Result<Deletions, Reason> {
+    async fn read_deletions(
+        &self,
+        reader: &Reader,
+        latest: &Revision,
+        snapshot: &Snapshot,
+    ) -> Result<Deletions, Reason> {
         let chart = ChartReader { namespace: self.key.namespace.clone(), ..ChartReader::default() };
         let (objects, hooks) = read_details(reader, &self.target.address(), latest, move |details| {
             let place = Place::named("the release");
             (chart.read(&details.manifest, &place, &PublicWords::All, Manager::Helm), details.hooks)
         })
         .await?;
-        let reader = DeletionReader { reader, release: &self.key, site_keys: &self.shared.keys };
+        let entry = snapshot.inventory.get(&self.key).cloned().unwrap_or_default();
+        let reader = DeletionReader { reader, release: &self.key, shared: &self.shared, entry: &entry };
         let mut deletions = reader.read_objects(&objects.bundle, &Bundle::default()).await?;
         if latest.status != Status::Deployed {
             reader.read_hooks(&hooks, &[], &mut deletions).await?;
@@ -157,14 +167,17 @@ impl Removal {
         let revisions = Revisions { history, ..Revisions::default() };
         let latest = revisions.history.latest();
         // Helm takes up an uninstall that was killed.
-        if latest.is_some_and(|latest| latest.status_word != "uninstalling") {
+        let is_retry = latest.is_some_and(|latest| latest.status_word == "uninstalling");
+        if latest.is_some() && !is_retry {
             revisions.without_content(&release, context)?;
         }
         self.retry_pause.reason(&release, context.now).map_or(Ok(()), Err)?;
         let lease = self.lease.judge(lease, &self.target, context.now);
         let preconditions = RunPreconditions::new(&self.target, &revisions.history, snapshot, lease)?;
+        // A delete hook often has the same fault that failed the generation, and must not keep the rollback from ending.
+        let action = Action::Uninstall { skips_hooks: is_retry && self.is_for_rollback() };
         // The revision is rewritten even if nothing is spared. That tells our uninstall from a person's, should it be killed.
-        let write = Write::Release(preconditions.operation(Action::Uninstall, deletions.preparation(latest)));
+        let write = Write::Release(preconditions.operation(action, deletions.preparation(latest)));
         let summary = text::join(["uninstalled".to_owned()].into_iter().chain(deletions.warning()), "; ");
         let change = Change::new(release.clone(), "Uninstalled", vec!["- uninstall".into()], &summary, write);
         let uninstalled = Assessment::holds(format!("{release} is uninstalled"));

@@ -11,15 +11,12 @@ use crate::site::health_record::{Failure, Trial};
 use crate::site::{COMPANION_PREFIX, Generation};
 use crate::steps::condition::MAX_MESSAGE_LENGTH;
 
-/// Blocks that come from the generation's content and that no retry ends. They fail a trial at once.
-/// Any other block may be this machine's alone, or may pass, and so gets the whole timeout.
-const FINAL_BLOCKS: [&str; 12] = [
+/// These errors are permanent, and fail a trial at once. Any other may be local to this machine or temporary, and so fails it only at the timeout.
+const PERMANENT_ERRORS: [&str; 10] = [
     "field-conflict",
     "health-failed",
     "job-failed",
     "jsonpath-unusable",
-    "object-exists",
-    "object-held",
     "patch-not-folded",
     "progress-deadline",
     "release-failed",
@@ -32,10 +29,11 @@ const SAVES_PER_TIMEOUT: u32 = 10;
 
 /// A step together with its companion.
 pub struct StepHealth {
-    /// The step's name or, once the step holds, its companion's. The next two fields are of that one.
+    /// This is the step's name or, once the step is satisfied, its companion's. `state` and `reason` belong to the named one.
     name: String,
     pub state: State,
     reason: Option<Reason>,
+    /// Neither is being assessed or is writing, so `state` is up to date.
     is_settled: bool,
 }
 
@@ -56,17 +54,17 @@ impl StepHealth {
         self.state == State::Satisfied && self.is_settled
     }
 
-    /// A step that is pending waits for another. If that one is not on trial, it must not fail the trial.
-    fn is_under_way(&self) -> bool {
+    /// A pending step is left out, as it may be waiting for a step that is not on trial.
+    fn is_unfinished(&self) -> bool {
         !matches!(self.state, State::Pending | State::Satisfied)
     }
 
-    fn is_blocked_for_good(&self) -> bool {
-        // A machine without Helm has `release-failed` too, with another kind.
+    fn has_permanent_error(&self) -> bool {
+        // A missing `helm` also gives `release-failed`, with the kind `Rejected`. That error is local to one machine.
         let lacks_helm =
             |reason: &Reason| reason.code == "release-failed" && reason.kind == ReasonKind::Rejected;
         self.reason.as_ref().is_some_and(|reason| {
-            reason.kind.blocks() && FINAL_BLOCKS.contains(&reason.code) && !lacks_helm(reason)
+            reason.kind.blocks() && PERMANENT_ERRORS.contains(&reason.code) && !lacks_helm(reason)
         })
     }
 
@@ -77,7 +75,7 @@ impl StepHealth {
 
 #[derive(Debug, PartialEq)]
 pub enum Verdict {
-    /// Nothing is to be written. Time alone may change that at this instant.
+    /// There is nothing to write. Decide again at the given time, if there is one.
     Wait(Option<Instant>),
     /// The trial has lasted this many seconds.
     NoteTime(u64),
@@ -103,8 +101,9 @@ pub struct Judge {
     min_own_time: Duration,
     /// The steps that ready needs.
     required: BTreeSet<String>,
-    /// The trial's time, with what the head had of it, and the part that this agent has watched itself.
+    /// The trial's total time, including the stored time.
     elapsed: Duration,
+    /// The time that this process has observed.
     own_time: Duration,
     /// The last assessment, if a step on trial was under way then. Only such time counts.
     counting_since: Option<Instant>,
@@ -127,7 +126,7 @@ impl Judge {
         }
     }
 
-    /// The steps that must be healthy for the generation to be. It is `None` once it has been.
+    /// These steps must be healthy for the generation to pass. It is `None` once the generation has passed.
     fn deciding_steps<'a>(&'a self, generation: &'a Generation) -> Option<&'a BTreeSet<String>> {
         let on_trial = generation.health.trial.as_ref().map(|trial| &trial.steps);
         on_trial.or((!generation.was_ready).then_some(&self.required))
@@ -167,8 +166,8 @@ impl Judge {
         let proven =
             BTreeSet::from_iter(generation.health.unproven.iter().filter(|step| is_healthy(step)).cloned());
         // Steps that turn healthy together share one write.
-        let is_at_rest = steps.values().all(|step| step.is_settled || step.reason.is_some());
-        if has_passed || (generation.health.trial.is_none() && !proven.is_empty() && is_at_rest) {
+        let all_have_reported = steps.values().all(|step| step.is_settled || step.reason.is_some());
+        if has_passed || (generation.health.trial.is_none() && !proven.is_empty() && all_have_reported) {
             return Verdict::Healthy { steps: proven, has_passed };
         }
         match generation.health.trial.as_ref().filter(|_| generation.is_on_trial()) {
@@ -184,11 +183,11 @@ impl Judge {
         context: &Context,
     ) -> Verdict {
         let on_trial =
-            steps.iter().filter(|(step, health)| trial.steps.contains(*step) && health.is_under_way());
-        let under_way = Vec::from_iter(on_trial);
-        self.count_time(trial, &under_way, context);
+            steps.iter().filter(|(step, health)| trial.steps.contains(*step) && health.is_unfinished());
+        let unfinished = Vec::from_iter(on_trial);
+        self.count_time(trial, &unfinished, context);
         let failing =
-            Vec::from_iter(under_way.iter().filter(|(step, health)| self.fails_trial(step, health)));
+            Vec::from_iter(unfinished.iter().filter(|(step, health)| self.fails_trial(step, health)));
         let is_relisted = |step: &String| self.confirmation == Some(Confirmation::Relisted(step.clone()));
         match (failing.iter().find(|(step, _)| is_relisted(step)), failing.first()) {
             (Some((_, health)), _) if health.is_settled => {
@@ -205,7 +204,7 @@ impl Judge {
             }
             (None, None) => self.confirmation = None,
         }
-        if under_way.is_empty() {
+        if unfinished.is_empty() {
             return Verdict::Wait(None);
         }
         let interval = (self.timeout / SAVES_PER_TIMEOUT).max(Duration::from_secs(1));
@@ -219,18 +218,19 @@ impl Judge {
         Verdict::Wait(next.map(|span| context.now + span))
     }
 
-    fn count_time(&mut self, trial: &Trial, under_way: &[(&String, &StepHealth)], context: &Context) {
-        // The API was down in between, so nothing was seen.
+    fn count_time(&mut self, trial: &Trial, unfinished: &[(&String, &StepHealth)], context: &Context) {
+        // The step has just started, as after an outage of the API. So the time since the last assessment does not count.
         if context.trigger == Trigger::Start {
             self.counting_since = None;
             self.confirmation = None;
         }
-        let passed = self.counting_since.map_or(Duration::ZERO, |since| context.now - since);
-        self.counting_since = (!under_way.is_empty()).then_some(context.now);
-        self.own_time += passed;
-        self.elapsed = (self.elapsed + passed).max(Duration::from_secs(trial.seconds).min(self.timeout));
+        let since_last_assessment = self.counting_since.map_or(Duration::ZERO, |since| context.now - since);
+        self.counting_since = (!unfinished.is_empty()).then_some(context.now);
+        self.own_time += since_last_assessment;
+        self.elapsed =
+            (self.elapsed + since_last_assessment).max(Duration::from_secs(trial.seconds).min(self.timeout));
         let earlier = std::mem::take(&mut self.failing_since);
-        for (step, _) in under_way.iter().filter(|(_, health)| health.has_failing_request()) {
+        for (step, _) in unfinished.iter().filter(|(_, health)| health.has_failing_request()) {
             self.failing_since.insert((*step).clone(), earlier.get(*step).copied().unwrap_or(self.own_time));
         }
     }
@@ -241,8 +241,8 @@ impl Judge {
 
     fn fails_trial(&self, step: &str, health: &StepHealth) -> bool {
         match self.failing_since.get(step) {
-            _ if health.is_blocked_for_good() => true,
-            // A companion that cannot read its objects knows nothing against them.
+            _ if health.has_permanent_error() => true,
+            // A companion's read error does not show that its objects are unhealthy.
             Some(_) if health.name.starts_with(COMPANION_PREFIX) => false,
             // A failed request counts only if requests have failed for a whole timeout, as when a policy denies a write.
             Some(since) => self.own_time >= *since + self.timeout,

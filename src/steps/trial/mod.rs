@@ -1,11 +1,12 @@
 //! `trial`: a generation that replaces a healthy one is on trial until the steps that it changed are healthy.
 //!
-//! This step reads no object of the site. It looks at the other steps and their companions, and notes the result in the head.
+//! This step reads no object of the site. It looks at the other steps and their companions, and notes the result in the head,
+//! which is the cluster's list of generations.
 //! Every agent does so, and the first guarded write counts. `judge.rs` decides, and `site/trial.rs` says which steps are on trial.
 
 pub(super) mod judge;
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeMap;
 use std::rc::Rc;
 use std::sync::Arc;
 
@@ -28,8 +29,7 @@ use judge::{Judge, StepHealth, Verdict};
 pub fn step(shared: &SiteSteps) -> Option<StepSpec> {
     let site = &shared.site;
     let generation = shared.generation.clone().filter(|_| site.health.enabled)?;
-    let required =
-        BTreeSet::from_iter(site.steps().filter(|(.., optional)| !optional).map(|(step, ..)| step));
+    let required = site.required_steps();
     let is_optional = required.is_empty();
     let judge = Judge::new(&site.health, required);
     let step = TrialStep { shared: shared.clone(), generation, judge, healthy_site: None };
@@ -169,7 +169,7 @@ impl TrialStep {
     }
 }
 
-/// The step is listed only once another has something to wait for. That one, not this, withdraws the Node's condition.
+/// This step reports a wait only while a step on trial waits or is blocked. That other step is what withdraws the Node's condition.
 fn describe(active: &Generation, steps: &BTreeMap<String, StepHealth>) -> Assessment {
     if let Some(failure) = active.failure() {
         let remedy = "push corrected files, or run nodestrap rollback";

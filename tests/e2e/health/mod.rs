@@ -5,6 +5,7 @@ mod companions;
 mod differential;
 mod kills;
 mod rollbacks;
+mod rollbacks_of_charts;
 mod stuck;
 mod trials;
 mod waiting;

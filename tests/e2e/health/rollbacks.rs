@@ -5,15 +5,21 @@ use crate::metrics::await_samples;
 
 const ROLLBACK: &str = "\n[health]\nrollback = true\ntimeout = '3s'\n";
 /// For a generation that must pass, or fail only by a block, however slow the test's machine is.
-const PATIENT: &str = "\n[health]\nrollback = true\ntimeout = '1h'\n";
+pub const PATIENT: &str = "\n[health]\nrollback = true\ntimeout = '1h'\n";
 
 #[track_caller]
-fn await_rollback(cluster: &Cluster, host: &Host, generation: u64) {
+pub fn await_rollback(cluster: &Cluster, host: &Host, generation: u64) {
     until("the rollback to be ready", || {
         let status = host.run("status --json").json();
         status["ready"] == true && status["site"]["generation"] == generation
     });
     assert_eq!(cluster.site_report("cp-1")["failed"]["generation"], generation - 1);
+}
+
+pub fn definition(description: &str) -> Value {
+    let mut definition = crd("x.test", "v1", "Gadget", "Namespaced");
+    definition["spec"]["versions"][0]["schema"]["openAPIV3Schema"]["description"] = description.into();
+    definition
 }
 
 #[test]
@@ -52,11 +58,6 @@ fn the_agents_are_ready_again_and_say_what_failed_and_why() {
 #[test]
 fn what_only_the_failed_generation_created_is_deleted_unless_prune_would_spare_it() {
     let cluster = Cluster::new();
-    let definition = |description: &str| {
-        let mut definition = crd("x.test", "v1", "Gadget", "Namespaced");
-        definition["spec"]["versions"][0]["schema"]["openAPIV3Schema"]["description"] = description.into();
-        definition
-    };
     let keys = format!("prune = true\nforce = true{PATIENT}");
     let host = cluster.machine("cp-1", &keys, &[definition("old"), configmap("kept"), configmap("dropped")]);
     let mut agent = host.serve();
@@ -101,28 +102,6 @@ fn what_only_the_failed_generation_created_is_deleted_unless_prune_would_spare_i
     agent.reload();
     until("the corrected one", || history(&host).last().unwrap() == "4 ready");
     assert_eq!(maps(), "added kept once theirs");
-}
-
-#[test]
-fn a_release_that_only_the_failed_generation_installed_is_uninstalled() {
-    let cluster = Cluster::new();
-    let host = cluster.machine("cp-1", PATIENT, &[configmap("kept")]);
-    let mut agent = host.serve();
-    carry(&host, &format!("{PATIENT}[helm.new]\nchart = 'chart'"), &[configmap("kept")]);
-    write_chart(&host, &[configmap("of-chart"), claim("data", "none"), job("migrate", "fail:1")]);
-    agent.reload();
-    await_rollback(&cluster, &host, 3);
-    assert!(
-        !cluster.has_map("of-chart")
-            && cluster.list(SECRETS).is_empty()
-            && cluster.exists(&format!("{CLAIMS}/data"))
-    );
-    await_reason(&host, "helm.new.rollback", "release/default/new is uninstalled");
-
-    write_chart(&host, &[configmap("of-chart"), job("migrate", "succeed:1")]);
-    agent.reload();
-    until("the corrected one", || history(&host).last().unwrap() == "4 ready");
-    assert!(cluster.has_map("of-chart"));
 }
 
 #[test]
@@ -209,4 +188,46 @@ fn a_generation_stays_failed_if_the_last_healthy_one_is_lost() {
     carry(&host, PATIENT, &[job("migrate", "fail:1")]);
     host.run("run --once").exits(1).says(&["it cannot be rolled back"]);
     assert_eq!(history(&host), ["1 ready", "2 failed"]);
+}
+
+#[test]
+fn an_orphan_that_the_failed_generation_took_over_is_not_pruned() {
+    let cluster = Cluster::new();
+    let keys = format!("prune = true{PATIENT}");
+    let host =
+        cluster.machine("cp-1", &format!("{keys}[apply.old]\npath = 'old.json'"), &[configmap("kept")]);
+    write_objects(&host, "old.json", &[configmap("orphan")]);
+    host.bootstrap();
+    carry(&host, &keys, &[configmap("kept")]);
+    let mut agent = host.serve();
+    carry(&host, &keys, &[configmap("kept"), configmap("orphan"), job("migrate", "fail:1")]);
+    agent.reload();
+    await_rollback(&cluster, &host, 4);
+    assert!(cluster.has_map("orphan") && cluster.list(JOBS).is_empty());
+}
+
+#[test]
+fn a_job_that_the_failed_generation_created_again_is_deleted_although_it_is_immutable() {
+    let cluster = Cluster::new();
+    let host = cluster.machine("cp-1", PATIENT, &[job("migrate", "succeed:1")]);
+    let mut agent = host.serve();
+    until("its end to be noted", || crate::manifests::inventory(&cluster).to_string().contains("Complete"));
+    cluster.delete(&format!("{JOBS}/migrate?propagationPolicy=Background"));
+    carry(&host, PATIENT, &[job("migrate", "fail:2")]);
+    agent.reload();
+    await_rollback(&cluster, &host, 3);
+    assert!(!json!(cluster.list(JOBS)).to_string().contains("fail:2"));
+}
+
+#[test]
+fn an_optional_step_is_on_trial_if_a_required_one_waits_for_its_health() {
+    let cluster = Cluster::new();
+    let keys =
+        format!("after = ['health.apply.first']{PATIENT}[apply.first]\npath = 'first.json'\noptional = true");
+    let host = cluster.machine("cp-1", &keys, &[configmap("kept")]);
+    write_objects(&host, "first.json", &[configmap("first")]);
+    let mut agent = host.serve();
+    write_objects(&host, "first.json", &[configmap("first"), job("migrate", "fail:1")]);
+    agent.reload();
+    await_rollback(&cluster, &host, 3);
 }
