@@ -24,6 +24,8 @@ pub const CHANGE_DROPPED: &str = "change-dropped";
 const MAX_REMEMBERED_WRITES: usize = 20_000;
 
 struct WriteHistory {
+    /// It is `None` for a write to a node, which does not depend on the generation.
+    step: Option<u64>,
     wanted: u64,
     undone: RateLimiter,
     any: RateLimiter,
@@ -145,6 +147,7 @@ impl FightLimiter {
             let earlier = self.histories.get(&key);
             let undone = earlier.filter(|history| history.is_undone(&field)).map(|history| history.undone);
             let history = WriteHistory {
+                step: change.node_name().is_none().then(|| digest(step)),
                 wanted: digest(&field.wanted),
                 undone: UNDONE.count(undone, now),
                 any: ANY.count(earlier.map(|history| history.any), now),
@@ -154,6 +157,11 @@ impl FightLimiter {
             };
             self.histories.insert(key, history);
         }
+    }
+
+    /// A new generation asks for other content. Writing that is no sign that the last write was undone.
+    pub fn forget_step(&mut self, step: &str) {
+        self.histories.retain(|_, history| history.step != Some(digest(step)));
     }
 
     /// Notes a change that was made. Returns whether it had been made before, however long ago.

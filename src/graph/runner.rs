@@ -126,6 +126,7 @@ impl Runner {
         let old_reporter = std::mem::replace(&mut self.reporter, graph.reporter.as_ref().map(new_run));
         for mut run in old.into_values().chain(old_reporter) {
             self.inherited.append(&mut run.dependencies);
+            self.writer.limiter.borrow_mut().forget_step(&run.status.name);
             run.stop();
             self.retired.push(run);
         }

@@ -52,6 +52,7 @@ fn the_agents_are_ready_again_and_say_what_failed_and_why() {
     carry(&laptop, PATIENT, &[deployment("web", "web:2")]);
     laptop.run("push").exits(0);
     await_samples(port, &["ready 1", "site_failed 0"]);
+    assert!(!agent.log().contains("was undone"), "six generations in quick succession are no fight");
     agent.stop();
 }
 
