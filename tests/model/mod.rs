@@ -1,4 +1,4 @@
-//! A model of the API server, for the simulation: Nodes, DaemonSets, ConfigMaps and Secrets, with revisions,
+//! A model of the API server, for the simulation: Nodes, DaemonSets, Deployments, ConfigMaps and Secrets, with revisions,
 //! guarded writes, dry runs, finalizers and watches.
 //! `tests/e2e/conformance.rs` holds it against the real one.
 
@@ -18,13 +18,15 @@ pub const CONFIGMAPS: &str = "/api/v1/namespaces/default/configmaps";
 pub const SYSTEM_CONFIGMAPS: &str = "/api/v1/namespaces/kube-system/configmaps";
 pub const SECRETS: &str = "/api/v1/namespaces/kube-system/secrets";
 pub const DAEMONSETS: &str = "/apis/apps/v1/namespaces/kube-system/daemonsets";
+pub const DEPLOYMENTS: &str = "/apis/apps/v1/namespaces/default/deployments";
 pub const MERGE: &str = "application/merge-patch+json";
 pub const STRATEGIC: &str = "application/strategic-merge-patch+json";
 pub const APPLY: &str = "application/apply-patch+yaml";
 pub const NOT_READY: &str = "node.kubernetes.io/not-ready";
 
 /// The path, the API version, the kind and the namespace.
-const COLLECTIONS: [(&str, &str, &str, Option<&str>); 5] = [
+const COLLECTIONS: [(&str, &str, &str, Option<&str>); 6] = [
+    (DEPLOYMENTS, "apps/v1", "Deployment", Some("default")),
     (SYSTEM_CONFIGMAPS, "v1", "ConfigMap", Some("kube-system")),
     (SECRETS, "v1", "Secret", Some("kube-system")),
     (NODES, "v1", "Node", None),
@@ -120,6 +122,10 @@ impl Model {
                 let maps = json!({ "name": "configmaps", "kind": "ConfigMap", "namespaced": true });
                 (200, json!({ "resources": [maps] }).into())
             }
+            ("GET", ..) if path == "/apis/apps/v1" => {
+                let describe = |kind: &str| json!({ "name": format!("{}s", kind.to_lowercase()), "kind": kind, "namespaced": true });
+                (200, json!({ "resources": [describe("DaemonSet"), describe("Deployment")] }).into())
+            }
             ("GET", ..) if path == "/apis" => (200, json!({ "groups": [] }).into()),
             ("GET", Some((_, _, kind, _)), _) => self.list(request, kind),
             ("POST", Some(_), _) => self
@@ -182,6 +188,8 @@ impl Model {
         } else if kind == "DaemonSet" {
             object["metadata"]["generation"] = 1.into();
             object["status"] = json!({ "desiredNumberScheduled": 0 });
+        } else if kind == "Deployment" {
+            object["metadata"]["generation"] = 1.into();
         }
         omit_empty(&mut object);
         ownership::track(&Value::Null, &mut object, request);

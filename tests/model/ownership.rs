@@ -1,4 +1,4 @@
-//! `managedFields` and server-side apply, for a ConfigMap's data and annotations.
+//! `managedFields` and server-side apply, for the data and annotations of a ConfigMap or a Deployment.
 
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -6,7 +6,8 @@ use serde_json::{Value, json};
 
 use super::{APPLY, Request};
 
-const MAPS: [&[&str]; 2] = [&["data"], &["metadata", "annotations"]];
+const MAPS: [&[&str]; 3] =
+    [&["data"], &["metadata", "annotations"], &["spec", "template", "metadata", "annotations"]];
 
 /// The path of a map, and a key in it.
 type Field = (&'static [&'static str], String);
@@ -33,7 +34,7 @@ pub fn owners(object: &Value) -> BTreeMap<String, BTreeSet<Field>> {
 /// Completes `after`, into which the request has been merged. Returns false for a conflict. Only
 /// `nodestrap` applies. An agent patches under another name.
 pub fn track(before: &Value, after: &mut Value, request: &Request) -> bool {
-    if after["kind"] != "ConfigMap" {
+    if after["kind"] != "ConfigMap" && after["kind"] != "Deployment" {
         return true;
     }
     let (mut owners, manager) = (owners(before), request.parameter("fieldManager").unwrap());
@@ -55,13 +56,14 @@ pub fn track(before: &Value, after: &mut Value, request: &Request) -> bool {
     }
     owners.values_mut().for_each(|theirs| *theirs = &*theirs - &changed);
     owners.insert(manager, ours);
+    let api_version = after["apiVersion"].clone();
     let entry = |(manager, fields): (String, BTreeSet<Field>)| {
         let mut set = json!({});
         for (path, key) in fields {
             path.iter().fold(&mut set, |at, key| &mut at[format!("f:{key}")])[format!("f:{key}")] = json!({});
         }
         let operation = if manager == "nodestrap" { "Apply" } else { "Update" };
-        json!({ "manager": manager, "operation": operation, "apiVersion": "v1", "fieldsV1": set })
+        json!({ "manager": manager, "operation": operation, "apiVersion": api_version, "fieldsV1": set })
     };
     after["metadata"]["managedFields"] =
         owners.into_iter().filter(|(_, fields)| !fields.is_empty()).map(entry).collect();

@@ -11,7 +11,7 @@ use super::facts::{self, CONTROL_PLANE, INFRA, has_taint, label, list};
 use super::model::{DAEMONSETS, NODES, Objects, Request};
 use super::site::Proposer;
 use super::world::World;
-use super::{manifests, patches, removals, site};
+use super::{manifests, patches, removals, site, workloads};
 use crate::clock::{self, Instant};
 use crate::graph::{Progress, State};
 
@@ -24,6 +24,7 @@ const MOST_REPORTS: usize = 100_000;
 
 /// What the process knew when it sent a request.
 pub struct Sent {
+    at: Instant,
     basis: usize,
     edition: Option<usize>,
     head_read_in: usize,
@@ -99,6 +100,7 @@ impl Auditor {
 
     pub fn sent(&self) -> Sent {
         Sent {
+            at: clock::now(),
             basis: self.basis.get(),
             edition: self.edition.get(),
             head_read_in: self.head_read_in.get(),
@@ -207,7 +209,9 @@ impl Auditor {
             "POST" => &format!("{}/{}", request.path(), request.body["metadata"]["name"].as_str().unwrap()),
             _ => request.path(),
         };
+        let read_after = sent.at - Duration::from_secs(1 + 10 * self.faults.get() as u64);
         let fault = manifests::fault_in_write(world, path)
+            .or_else(|| workloads::fault_in_failure(world, read_after))
             .or_else(|| patches::fault_in_write(world, path))
             .or_else(|| patches::fault_in_restart(world, path).map(str::to_owned))
             .or_else(|| site::fault_in_write(world, &self.proposer, path));

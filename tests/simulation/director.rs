@@ -22,6 +22,8 @@ const SILENCE: Duration = Duration::from_secs(70);
 const CONVERGES_WITHIN: Duration = Duration::from_secs(300);
 /// Two renewals of each watch and one to spare: without the patch and the removals, and with them.
 const REQUESTS_AT_REST: [usize; 2] = [36, 45];
+/// The same for the two watches of the Deployment.
+const WORKLOAD_REQUESTS_AT_REST: usize = 8;
 /// A backup is old: by the time of a restore, leases have moved the revision on by this much.
 const BACKUP_AGE: u64 = 10_000;
 
@@ -272,7 +274,8 @@ impl Director {
 
     async fn await_silence(&self) {
         let calm = clock::now();
-        let most_requests = REQUESTS_AT_REST[usize::from(self.world.scenario.has_patches)];
+        let most_requests = REQUESTS_AT_REST[usize::from(self.world.scenario.has_patches)]
+            + self.world.scenario.workloads.map_or(0, |_| WORKLOAD_REQUESTS_AT_REST);
         let requests = || Vec::from_iter(self.agents.iter().map(|agent| agent.link.requests.get()));
         let (mut quiet_since, mut requests_before) = (calm, requests());
         while clock::since(quiet_since) < SILENCE {

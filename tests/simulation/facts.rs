@@ -5,7 +5,7 @@ use serde_json::Value;
 use super::model::{DAEMONSETS, NODES, Objects};
 use super::scenario::Scenario;
 use super::world::World;
-use super::{manifests, patches, removals, site};
+use super::{manifests, patches, removals, site, workloads};
 
 pub const CONTROL_PLANE: &str = "node-role.kubernetes.io/control-plane";
 pub const INFRA: &str = "node-role.kubernetes.io/infra";
@@ -85,7 +85,13 @@ pub fn guarded<'a>(
             move |objects: &Objects| node(objects, "w1").is_none_or(|node| label(node, "pool") == Some(pool));
         facts.push(("w1 is in its pool", Box::new(is_in_pool)));
     }
-    let Some(edition) = edition else { return facts };
+    facts.extend(edition.into_iter().flat_map(|edition| of_site(world, edition)));
+    facts
+}
+
+/// Those that a generation of this edition promises.
+pub fn of_site(world: &World, edition: usize) -> Vec<Fact<'_>> {
+    let (scenario, mut facts) = (&world.scenario, Vec::<Fact>::new());
     let tolerates = move |objects: &Objects| tolerated_keys(objects).contains(&scenario.tolerated(edition));
     facts.push(("the DaemonSet has its toleration", Box::new(tolerates)));
     facts.push(("the shared manifest is applied", Box::new(|objects| manifests::exist(objects, "site"))));
@@ -96,6 +102,12 @@ pub fn guarded<'a>(
             == Some(edition)
     };
     facts.push(("its generation is active", Box::new(is_active)));
+    if scenario.workloads.is_some() {
+        facts.push((
+            "the workload is healthy",
+            Box::new(move |objects| workloads::is_healthy(objects, edition)),
+        ));
+    }
     if scenario.has_patches {
         facts.push(("the patch is made", Box::new(move |objects| patches::holds(objects, edition))));
         facts.push(("kube-proxy is gone", Box::new(|objects| removals::unwanted(objects).is_none())));

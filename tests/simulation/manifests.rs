@@ -5,8 +5,8 @@ use std::time::Duration;
 use serde_json::{Value, json};
 
 use super::model::{CONFIGMAPS, Objects, owners};
-use super::removals;
 use super::world::{State, World};
+use super::{removals, workloads};
 use crate::clock;
 
 pub const NAMES: [&str; 4] = ["site", "only-0", "only-1", "only-2"];
@@ -80,8 +80,14 @@ pub fn fault_in_write(world: &World, path: &str) -> Option<String> {
             return Some(format!("deleted {name}, which someone else has made"));
         }
         let is_dropped = |edition| name != NAMES[0] && name != NAMES[1 + edition];
-        return (!was_active(&is_dropped))
-            .then(|| format!("deleted {name}, which the active generation has"));
+        if !was_active(&is_dropped) {
+            return Some(format!("deleted {name}, which the active generation has"));
+        }
+        let may_prune = |state: &&State| {
+            state.edition.is_some_and(is_dropped) && workloads::allows_prune(world, &states, state)
+        };
+        return (!past.iter().any(may_prune))
+            .then(|| format!("pruned {name} before its generation was healthy"));
     };
     let written = new["data"]["edition"].as_str()?.parse::<usize>().ok()?;
     if !was_active(&|edition| edition == written) {

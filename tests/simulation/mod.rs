@@ -17,6 +17,7 @@ mod removals;
 mod scenario;
 mod site;
 mod staged;
+mod workloads;
 mod world;
 
 use std::cell::RefCell;

@@ -10,7 +10,7 @@ use super::facts::{self, CONTROL_PLANE, INFRA, has_taint, label, list};
 use super::model::{CONFIGMAPS, DAEMONSETS, MERGE, NODES, NOT_READY, Request, STRATEGIC, SYSTEM_CONFIGMAPS};
 use super::scenario::Meddling;
 use super::world::World;
-use super::{manifests, patches, removals, site};
+use super::{manifests, patches, removals, site, workloads};
 use crate::clock::Instant;
 
 pub fn write(world: &World, method: &str, path: &str, body: Value) {
@@ -89,6 +89,8 @@ pub fn meddle(world: &World, meddling: Meddling) {
             let metadata = json!({ "name": "kube-proxy", "finalizers": finalizers });
             return write(world, "POST", DAEMONSETS, json!({ "metadata": metadata }));
         }
+        CrashPod if scenario.workloads.is_none() => return,
+        CrashPod => return write(world, "PATCH", &workloads::status_path(), workloads::with_ready_pods(0)),
         ResetPool => "w1".into(),
         Retaint(node) | MaintenanceTaint(node) => scenario.node(node % scenario.agents),
         OwnTaint(node) | OwnLabel(node) | StripLabels(node) | Cordon(node) | Heartbeat(node) => {
@@ -120,7 +122,7 @@ pub fn meddle(world: &World, meddling: Meddling) {
         ResetPool => labels(label(node, "pool") != Some("db"), json!({ "pool": "db" })),
         Cordon(_) => Some(json!({ "spec": { "unschedulable": node["spec"]["unschedulable"] != true } })),
         StripTolerations | DeleteApplied(_) | EditApplied(_) | RevertPatch | DeletePatched
-        | CreateUnwanted(_) | Namesake(_) | DeleteHead | DeleteInventory | DeletePart => None,
+        | CreateUnwanted(_) | Namesake(_) | DeleteHead | DeleteInventory | DeletePart | CrashPod => None,
         Heartbeat(_) => {
             let beat = json!({ "status": { "conditions": [{ "type": "Ready", "message": stamp }] } });
             return write(world, "PATCH", &format!("{NODES}/{name}/status"), beat);
@@ -174,8 +176,11 @@ fn next_for_nodes(world: &World) -> Option<(&'static str, String, Value)> {
     })
 }
 
-/// kubeadm creates the object to patch, and a controller lifts the finalizer of the one to remove.
+/// The Deployment rolls out, kubeadm creates the object to patch, and a controller lifts the finalizer of the one to remove.
 fn next_for_add_ons(world: &World) -> Option<(&'static str, String, Value)> {
+    if let Some(status) = workloads::next_status(world) {
+        return Some(("PATCH", workloads::status_path(), status));
+    }
     let objects = world.objects();
     if world.scenario.has_patches && patches::live(&objects).is_none() {
         let map = json!({ "metadata": { "name": "dns" }, "data": { "upstream": "theirs", "own": "kept" } });

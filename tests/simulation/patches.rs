@@ -4,9 +4,9 @@ use std::time::Duration;
 
 use serde_json::Value;
 
-use super::facts;
 use super::model::{DAEMONSETS, Objects, SYSTEM_CONFIGMAPS};
 use super::world::{State, World};
+use super::{facts, site};
 use crate::clock;
 
 const TOKEN: &str = "nodestrap/restart.dns";
@@ -43,6 +43,10 @@ pub fn holds(objects: &Objects, edition: usize) -> bool {
     carried(objects) == Some(edition) && due(objects).is_none()
 }
 
+fn is_rollback(state: &State) -> bool {
+    site::active(&state.head)["health"]["rollback"].is_object()
+}
+
 /// What is wrong with the last write, if it made a patch.
 pub fn fault_in_write(world: &World, path: &str) -> Option<String> {
     let states = world.states.borrow();
@@ -53,7 +57,9 @@ pub fn fault_in_write(world: &World, path: &str) -> Option<String> {
     }
     let is_as_found = |state: &&State| live(&state.objects) == live(&before.objects);
     let mut past = states.iter().rev().skip(1).take_while(is_as_found);
-    (!past.any(|state| state.edition == patched))
+    // A rollback puts back the value that the object had before the failed patch.
+    let was_there = states[..states.len() - 1].iter().any(|state| carried(&state.objects) == patched);
+    (!past.any(|state| state.edition == patched || (is_rollback(state) && was_there)))
         .then(|| "patched for a generation that is not active".into())
 }
 
@@ -67,6 +73,16 @@ pub fn fault_in_restart(world: &World, path: &str) -> Option<&'static str> {
     };
     if path == format!("{DAEMONSETS}/net") && rolled(old) != rolled(new) {
         let token = rolled(new);
+        if let Some(number) = token.and_then(|token| token.strip_prefix("rollback-")) {
+            let is_back = |state: &State| {
+                let active = site::active(&state.head);
+                active["number"].as_u64() == number.parse().ok()
+                    && is_rollback(state)
+                    && carried(&state.objects) == state.edition
+            };
+            return (!earlier.iter().any(is_back))
+                .then_some("restarted the DaemonSet before the patch was taken back");
+        }
         let has_held = |state: &State| due(&state.objects) == token && carried(&state.objects).is_some();
         let is_ripe = |since| {
             earlier.windows(2).any(|pair| has_held(&pair[0]) && pair[1].since >= since + HOLD)
@@ -83,6 +99,12 @@ pub fn fault_in_restart(world: &World, path: &str) -> Option<&'static str> {
         () if path != self::path() => None,
         () if live(new).is_none_or(|map| map["data"]["own"] != "kept") => {
             Some("lost a key of the patched object")
+        }
+        // A rollback has its restart in the inventory, unless that of the failed generation is still due.
+        () if carried(old) != carried(new) && due(old) == due(new) && earlier.iter().any(is_rollback) => {
+            let is_noted = |state: &State| state.page["objects"].to_string().contains("\"restart\"");
+            (due(new).is_none() && !earlier.iter().any(is_noted))
+                .then_some("took a patch back and noted no restart")
         }
         () if carried(old) != carried(new) => {
             (due(new).is_none() || due(new) == due(old)).then_some("patched and noted no restart")

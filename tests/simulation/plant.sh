@@ -68,4 +68,8 @@ plant infra-removed-first staged::the_infra_label scheduling/infra/mod.rs 's/^  
 plant restart-not-noted staged::a_made_up_404 steps/patch/comparison.rs 's/if self.restarts {/if false {/'
 plant restart-at-once staged::a_made_up_404 steps/patch/restart.rs 's/Policy::seconds(2, 4.0, 60)/Policy::seconds(0, 4.0, 0)/'
 plant terminating-counts-as-gone staged::an_unwanted_object steps/absent.rs 's/?.pop() else {/?.pop().filter(|live| !live.is_terminating()) else {/'
+plant ready-without-health staged::a_workload_that_never steps/health/decide.rs 's/object.health != Health::Healthy).map(note)/false \&\& object.health != Health::Healthy).map(note)/'
+plant failure-not-confirmed staged::a_generation_that_turns_healthy steps/trial/mod.rs '/reader.relist_peer/d'
+plant pruned-during-trial staged::nothing_is_pruned site/trial.rs 's/^        trial.is_none() && (/        true || trial.is_none() \&\& (/'
+plant trial-cut-short staged::a_workload_that_never steps/trial/judge.rs 's/self.elapsed + since_last_assessment/& * 2/'
 exit "$missed"

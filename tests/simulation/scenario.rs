@@ -3,6 +3,7 @@
 use proptest::prelude::*;
 use proptest::sample::select;
 
+use super::workloads::{self, Workloads};
 use super::{manifests, patches, removals};
 use crate::clock;
 use crate::config::{Config, Flags, Texts};
@@ -22,6 +23,8 @@ pub struct Scenario {
     pub has_add_ons: bool,
     /// With the add-ons: a patch that restarts the DaemonSet, and removals.
     pub has_patches: bool,
+    /// With the add-ons: a Deployment among the manifests, and short trials.
+    pub workloads: Option<Workloads>,
     /// Whether the manifests are applied with `force`.
     pub forces: bool,
     pub numbering: Numbering,
@@ -192,6 +195,8 @@ pub enum Meddling {
     DeletePatched,
     /// With a finalizer, or without.
     CreateUnwanted(bool),
+    /// The Deployment's pod stops being Ready, until its controller has replaced it.
+    CrashPod,
 }
 
 pub const EDITIONS: usize = 3;
@@ -201,7 +206,7 @@ fn meddling() -> impl Strategy<Value = Meddling> {
     let on_node = [Retaint, Retaint, MaintenanceTaint, OwnTaint, OwnLabel, StripLabels, Cordon, Heartbeat];
     prop_oneof![
         5 => (0..on_node.len(), 0..5_usize).prop_map(move |(kind, node)| on_node[kind](node)),
-        1 => select(&[StripTolerations, ResetPool][..]),
+        1 => select(&[StripTolerations, ResetPool, CrashPod, CrashPod][..]),
         1 => select(&[DeleteApplied(0), DeleteApplied(1), DeleteApplied(2), EditApplied(0), EditApplied(1)][..]),
         1 => select(&[Namesake(1), Namesake(1), Namesake(2), Namesake(3), DeleteHead, DeleteInventory, DeletePart][..]),
         1 => select(&[RevertPatch, RevertPatch, DeletePatched, CreateUnwanted(false), CreateUnwanted(true)][..]),
@@ -273,12 +278,17 @@ pub fn scenario() -> impl Strategy<Value = Scenario> {
         select(&[Numbering::None, Numbering::Version, Numbering::Revision][..]),
         any::<bool>(),
         prop::bool::weighted(0.2),
+        prop::option::of((0..EDITIONS, prop::bool::weighted(0.7))),
     );
     let actions = prop::collection::vec((duration(), action()), 0..24);
     (cluster, site, any::<u64>().no_shrink(), actions, 0..EDITIONS).prop_map(
         |(cluster, site, noise, actions, last_edition)| {
             let (agents, workers, nodes_exist, settle_ms, has_add_ons, (forces, patches)) = cluster;
-            let (numbering, moves, has_plain_agent) = site;
+            let (numbering, moves, has_plain_agent, workloads) = site;
+            let workloads = workloads.filter(|_| has_add_ons).map(|(edition, rolls_back)| Workloads {
+                bad_edition: Some(edition).filter(|&edition| edition != last_edition),
+                rolls_back,
+            });
             Scenario {
                 agents,
                 workers,
@@ -286,6 +296,7 @@ pub fn scenario() -> impl Strategy<Value = Scenario> {
                 settle_ms,
                 has_add_ons,
                 has_patches: has_add_ons && patches,
+                workloads,
                 forces,
                 numbering,
                 moves,
@@ -331,9 +342,11 @@ impl Scenario {
         let config = Config::parse(&self.configuration(edition), &Place::named("the scenario")).unwrap();
         let inputs = Inputs::load(&config).unwrap();
         let [shared, own] = manifests::of(edition.unwrap_or(0));
-        inputs.files.keep("both.json".as_ref(), &text::join([&shared, &own], "\n"));
+        let app = self.workloads.map(|_| workloads::manifest(edition.unwrap_or(0)));
+        let own = text::join([own].into_iter().chain(app), "\n");
+        inputs.files.keep("both.json".as_ref(), &format!("{shared}\n{own}"));
         inputs.files.keep("shared.json".as_ref(), &shared.to_string());
-        inputs.files.keep("own.json".as_ref(), &own.to_string());
+        inputs.files.keep("own.json".as_ref(), &own);
         let sources = Sources::new(&Flags::default(), Texts::default(), inputs, config, clock::now());
         Blueprint::new(&sources, sources.content(None).unwrap())
     }
@@ -360,6 +373,7 @@ impl Scenario {
 format!("apply.site = {{ path = '{path}', {keys}, revision = {revision} }}"),
 "wait.net = { resource = 'daemonset/net', namespace = 'kube-system' }".into(),
 format!("tolerate.net = {{ daemonset = 'net', namespace = 'kube-system', taints = ['{key}:NoExecute'] }}"), ]);
+        lines.extend(self.workloads.map(Workloads::table));
         if self.has_patches {
             lines.push(patches::table(edition));
             lines.extend(removals::tables(edition));

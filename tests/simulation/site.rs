@@ -84,7 +84,22 @@ pub fn fault_in_write(world: &World, proposer: &Proposer, path: &str) -> Option<
         return Some("made a generation active that was never whole".into());
     }
     let is_allowed = match proposer {
-        Proposer::Machine(editions) => editions.contains(&from) || is_higher(world, &before.head, to),
+        Proposer::Machine(_) if new["health"]["rollback"].is_object() => {
+            let last_healthy =
+                list(&before.head["generations"]).iter().rfind(|kept| kept["wasReady"] == true);
+            world.scenario.workloads.is_some_and(|workloads| workloads.rolls_back)
+                && last_healthy.is_some_and(|healthy| healthy["digest"] == new["digest"])
+                && old["health"]["trial"].is_object()
+        }
+        Proposer::Machine(editions) => {
+            let failed = &before.head["failed"];
+            // A machine whose files have failed is still current, as long as the generation before them is active.
+            let gave_way = |edition: &usize| failed[world.digest_of(*edition)] == old["digest"];
+            failed[world.digest_of(to)].is_null()
+                && (editions.contains(&from)
+                    || editions.iter().any(gave_way)
+                    || is_higher(world, &before.head, to))
+        }
         Proposer::Push { allows_downgrade } => {
             *allows_downgrade || to > from || world.scenario.numbering != Numbering::Version
         }

@@ -3,6 +3,7 @@
 use super::scenario::Action::{self, *};
 use super::scenario::{Aim, Fault, Meddling, Numbering, Scenario};
 use super::simulate;
+use super::workloads::Workloads;
 
 const LATENCY_SEEDS: u64 = 8;
 /// Long enough for the agents to come to rest, in milliseconds.
@@ -17,6 +18,7 @@ fn site() -> Scenario {
         settle_ms: 0,
         has_add_ons: true,
         has_patches: false,
+        workloads: None,
         forces: false,
         numbering: Numbering::None,
         moves: false,
@@ -236,4 +238,52 @@ fn no_object_is_written_once_a_read_has_missed_the_head() {
         let scenario = Scenario { agents: 1, has_patches: true, settle_ms: 2000, ..site() };
         play(scenario, &[(pause, Wipe { silently: false })]);
     }
+}
+
+/// It rolls back, and has no worker.
+fn with_workload(bad_edition: Option<usize>, last_edition: usize) -> Scenario {
+    let workloads = Some(Workloads { bad_edition, rolls_back: true });
+    without_workers(Scenario { workloads, ..ending_with(last_edition) })
+}
+
+#[test]
+fn a_workload_that_never_turns_healthy_is_rolled_back_wherever_an_agent_is_killed() {
+    for pause in [40, 100, 4000, 8100, 8200] {
+        let actions = [
+            (REST, Reload { agent: 0, edition: 1 }),
+            (pause, Kill { agent: 0, down_for: 500 }),
+            (2 * REST, Kill { agent: 1, down_for: 0 }),
+        ];
+        play(with_workload(Some(1), 0), &actions);
+    }
+}
+
+#[test]
+fn a_pod_that_crashes_around_a_restart_is_read_before_ready() {
+    for pause in (0..200).step_by(20) {
+        let actions = [
+            (REST, StallControllers { lasts: 3000 }),
+            (0, DelayWatches { agent: 0, by: 2000 }),
+            (0, Kill { agent: 0, down_for: 0 }),
+            (pause, Rival(Meddling::CrashPod)),
+        ];
+        play(Scenario { agents: 1, ..with_workload(None, 0) }, &actions);
+    }
+}
+
+#[test]
+fn a_generation_that_turns_healthy_behind_a_frozen_watch_is_not_rolled_back() {
+    let actions = [
+        (REST, StallControllers { lasts: 1500 }),
+        (0, Reload { agent: 0, edition: 1 }),
+        (1000, FreezeWatches { agent: 0 }),
+        (2 * REST, Compact),
+    ];
+    play(Scenario { agents: 1, ..with_workload(None, 1) }, &actions);
+}
+
+#[test]
+fn nothing_is_pruned_while_a_slow_workload_is_on_trial() {
+    let actions = [(REST, StallControllers { lasts: 5000 }), (0, Reload { agent: 0, edition: 1 })];
+    play(with_workload(None, 1), &actions);
 }

@@ -123,6 +123,10 @@ impl World {
         self.digests.iter().position(|known| digest == known)
     }
 
+    pub fn digest_of(&self, edition: usize) -> &str {
+        &self.digests[edition]
+    }
+
     /// That of the active generation.
     pub fn edition(&self) -> Option<usize> {
         self.states.borrow().last().unwrap().edition
