@@ -12,7 +12,7 @@ SECTIONS {
         *(.text.*nodestrap4helm* .text.*nodestrap..helm* .text.*steps4helm* .text.*steps..helm*)
         *(.text.*steps5apply* .text.*steps..apply* .text.*steps5patch* .text.*steps..patch*)
         *(.text.*steps4wait* .text.*steps..wait* .text.*steps*inventory* .text.*steps*absent* .text.*steps*tolerate*)
-        *(.text.*steps*machinesets* .text.*steps*lookup* .text.*steps*causes* .text.*api*discovery*)
+        *(.text.*steps*machinesets* .text.*steps*lookup* .text.*steps*root_cause* .text.*api*discovery*)
         *(.text.*change*release* .text.*change*takeover* .text.*change*field_set* .text.*change*5lease* .text.*change*4diff*)
         *(.text.*change*patch_request* .text.*change*summary* .text.*manifests*entry* .text.*manifests*strategic*)
         *(.text.*manifests*overlay* .text.*manifests*patch* .text.*manifests*reader* .text.*manifests*bundle*)
@@ -25,6 +25,8 @@ SECTIONS {
         *(.text.*nodestrap4push* .text.*nodestrap..push* .text.*cli4push* .text.*cli7history* .text.*loader8shortcut*)
         *(.text.*site*migration* .text.*site*generation* .text.*site*parts* .text.*site*inventory* .text.*site*content*)
         *(.text.*steps*orphans* .text.*steps*fence* .text.*manifests*key*)
+        *(.text.*nodestrap6health* .text.*nodestrap..health* .text.*steps*health* .text.*5trial* .text.*..trial*)
+        *(.text.*steps*rollback* .text.*steps*daemonset* .text.*steps*watcher* .text.*site*health_record*)
         *(.text.unlikely.*)
     }
 } INSERT AFTER .text;
