@@ -7,7 +7,7 @@ use std::time::{Duration, Instant};
 use k8s_openapi::ByteString;
 use serde_json::{Value, json};
 
-use crate::builds::builds;
+use crate::builds::{builds, this_build};
 use crate::lab::*;
 use crate::race::playbook;
 use crate::service::at_rest;
@@ -211,7 +211,7 @@ pub fn run() {
 pub fn guard() {
     let (lab, files) = (fresh_cluster(), files());
     let _kubelets = lab.run_pods(WORKLOAD_CONTROLLERS);
-    let [(_, host), _] = builds(&site(&lab, &files));
+    let host = this_build(&site(&lab, &files));
     host.files.write("conf.d/untaint.toml", "untaint.enabled = true");
     let host = host.with_env("WATCHDOG_USEC", "30000000");
     at_rest(&lab, &host.serve());
@@ -242,7 +242,7 @@ pub fn many() {
             if number.is_multiple_of(10) { workload("Deployment", &name, json!({})) } else { map }
         };
         let text = String::from_iter((0..count).map(|number| format!("---\n{}\n", object(number))));
-        let [(_, host), _] = builds(&site(&lab, &[("all".into(), text)]));
+        let host = this_build(&site(&lab, &[("all".into(), text)]));
         let start = Instant::now();
         let mut agent = host.serve();
         let install = since(start);

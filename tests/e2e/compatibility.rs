@@ -37,7 +37,7 @@ fn current(lab: &Lab, node: &str) -> Host {
 }
 
 fn as_released(host: &Host) -> Host {
-    host.running(released("dev"))
+    host.running_release(released("dev"))
 }
 
 /// Apart from those to our own Secrets, and to the Node's status, where this release says which generation it runs.
@@ -96,7 +96,7 @@ const RECORDED: &str = "
 #[test]
 #[ignore = "builds the last release: make test-compatibility"]
 fn the_releases_records_and_charts_are_taken_over_with_no_write_to_an_object() {
-    let lab = site();
+    let lab = site().without_health();
     lab.label("w1", "pool", Some("db"));
     let new = lab.host("cp-1", RECORDED).with_env("PATH", HELM_4.folder());
     let mut map = configmap("site");
@@ -226,7 +226,7 @@ fn the_two_versions_run_side_by_side_without_a_fight() {
 #[test]
 #[ignore = "builds the last release: make test-compatibility"]
 fn a_chart_that_the_release_has_patched_live_is_left_as_it_is_and_then_upgraded_with_its_patch() {
-    let lab = site();
+    let lab = site().without_health();
     let tables = "helm.chart.chart = 'chart'
         tolerate.agent.daemonset = 'agent'
         patch.agent = { resource = 'ds/agent', patch.spec.template.spec.priorityClassName = 'high' }";

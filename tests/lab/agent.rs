@@ -15,6 +15,8 @@ use super::{Sandbox, THRIFT, assert_has, until, wait_for};
 /// A configuration with no settle window.
 pub const QUICK: &str = "[untaint]\nsettle = '0s'\n";
 
+const HEALTH_SWITCH: &str = "NODESTRAP_HEALTH__ENABLED";
+
 /// One machine: its files, flags and variables.
 pub struct Host {
     pub files: Arc<Sandbox>,
@@ -81,7 +83,7 @@ impl Host {
     }
 
     pub fn without_health(self) -> Self {
-        self.with_env("NODESTRAP_HEALTH__ENABLED", "false")
+        self.with_env(HEALTH_SWITCH, "false")
     }
 
     /// Puts a shell script in the place of a program.
@@ -106,6 +108,13 @@ impl Host {
     /// The same machine, with another build of nodestrap.
     pub fn running(&self, program: PathBuf) -> Self {
         Self { files: self.files.clone(), args: self.args.clone(), env: self.env.clone(), program }
+    }
+
+    /// The same, with an earlier release. Those check no health, and refuse that setting.
+    pub fn running_release(&self, program: PathBuf) -> Self {
+        let mut host = self.running(program);
+        host.env.retain(|(name, _)| name != HEALTH_SWITCH);
+        host
     }
 
     /// `NODESTRAP_LAB_AGENT` names another build to test, such as an installed one.

@@ -25,7 +25,7 @@ fn kubectl(lab: &Lab, verb: &str, object: &Value) {
 /// The cluster has `app("1", "AB")` from another tool.
 fn assert_is_taken_over(lab: &Lab, first: Option<std::path::PathBuf>) {
     let (host, generation) = (machine(lab, "cp-1", "", &[app("1", "AB")]), lab.get(APP)["spec"].take());
-    host.running(first.unwrap_or_else(Host::binary)).bootstrap();
+    first.map_or_else(|| host.bootstrap(), |release| host.running_release(release).bootstrap());
     assert_eq!(lab.get(APP)["spec"], generation);
     carry(&host, "", &[app("2", "A")]);
     host.run("plan").exits(0).says(&["- spec.template.spec.containers[name=main].env[name=B]"]);
@@ -66,7 +66,7 @@ fn what_ansible_or_kubectl_has_made_is_upgraded_without_a_conflict_and_loses_wha
 #[ignore = "needs Python, and builds the last release: make test-extra"]
 fn what_the_real_kubernetes_core_has_made_is_taken_over_also_after_the_last_release() {
     for first in [None, Some(released("dev"))] {
-        let (lab, files) = (site(), Sandbox::new());
+        let (lab, files) = (site().without_health(), Sandbox::new());
         let task = json!({ "kubernetes.core.k8s": { "kubeconfig": lab.file("admin.conf"), "namespace": "default", "definition": app("1", "AB") } });
         let play = files.write(
             "play.yaml",

@@ -16,7 +16,7 @@ fn the_releases_objects_are_taken_over_with_no_write_and_so_no_restart() {
         &[secret.clone(), app.clone(), job("j", "1", json!({})), map("dropped", "1")],
     );
     host.files.write("net.yaml", include_str!("../../fixtures/plugin.yaml"));
-    host.running(first_release()).bootstrap();
+    host.running_release(first_release()).bootstrap();
     lab.acting_as("hpa").patch(&format!("{DEPLOYMENTS}/app/scale"), json!({ "spec": { "replicas": 5 } }));
     lab.clear_audit();
 
@@ -35,11 +35,11 @@ fn the_releases_objects_are_taken_over_with_no_write_and_so_no_restart() {
 #[test]
 #[ignore = "builds the first release: make test-compatibility"]
 fn what_the_release_only_shared_with_kubectl_keeps_kubectls_fields() {
-    let lab = site();
+    let lab = site().without_health();
     let host = machine(&lab, "cp-1", "", &[with(map("m", "1"), json!({ "data": { "theirs": "1" } }))]);
     lab.kubectl(&["apply", "-f", host.files.path("all.json").to_str().unwrap()]);
     carry(&host, "", &[with(map("m", "1"), json!({ "data": { "ours": "1" } }))]);
-    host.running(first_release()).bootstrap();
+    host.running_release(first_release()).bootstrap();
     host.bootstrap();
     carry(&host, "", &[map("m", "2")]);
     host.bootstrap();
