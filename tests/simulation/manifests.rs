@@ -6,7 +6,7 @@ use serde_json::{Value, json};
 
 use super::model::{CONFIGMAPS, Objects, owners};
 use super::world::{State, World};
-use super::{removals, workloads};
+use super::{removals, site, workloads};
 use crate::clock;
 
 pub const NAMES: [&str; 4] = ["site", "only-0", "only-1", "only-2"];
@@ -44,6 +44,17 @@ fn is_listed(state: &State, name: &str) -> bool {
     state.page["objects"][format!("/ConfigMap/default/{name}")].is_object()
 }
 
+/// Whether the object was a stranger's during a trial that was rolled back. A rollback deletes only what the failed generation created.
+fn was_only_taken_over(states: &[State], name: &str, map: &Value) -> bool {
+    let has = |state: &State, field: &str| site::active(&state.head)["health"][field].is_object();
+    let is_theirs = |state: &State| {
+        live(&state.objects, name)
+            .is_some_and(|then| then["metadata"]["uid"] == map["metadata"]["uid"] && !is_ours(then))
+    };
+    let mut since = states.iter().skip_while(|state| !(has(state, "trial") && is_theirs(state)));
+    since.any(|state| has(state, "rollback"))
+}
+
 /// The first object that is not as the edition wants it, unless an excuse covers it.
 pub fn shortfall(world: &World, edition: usize) -> Option<String> {
     let objects = world.objects();
@@ -52,8 +63,10 @@ pub fn shortfall(world: &World, edition: usize) -> Option<String> {
         (true, map) => map
             .is_none_or(|map| map["data"]["edition"] != edition.to_string().as_str())
             .then(|| format!("{name} is applied")),
-        (false, map) => (map.is_some_and(is_ours) && !world.unlisted.borrow().contains(name))
-            .then(|| format!("{name} is pruned")),
+        (false, map) => (map
+            .is_some_and(|map| is_ours(map) && !was_only_taken_over(&world.states.borrow(), name, map))
+            && !world.unlisted.borrow().contains(name))
+        .then(|| format!("{name} is pruned")),
     })
 }
 

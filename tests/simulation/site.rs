@@ -101,7 +101,8 @@ pub fn fault_in_write(world: &World, proposer: &Proposer, path: &str) -> Option<
                     || is_higher(world, &before.head, to))
         }
         Proposer::Push { allows_downgrade } => {
-            *allows_downgrade || to > from || world.scenario.numbering != Numbering::Version
+            let is_retry = to == from && old["health"]["failure"].is_object();
+            *allows_downgrade || to > from || is_retry || world.scenario.numbering != Numbering::Version
         }
         Proposer::Rollback => {
             list(&before.head["generations"]).iter().any(|kept| kept["digest"] == new["digest"])

@@ -5,7 +5,7 @@ use super::*;
 #[test]
 #[ignore = "builds the first release: make test-compatibility"]
 fn the_releases_objects_are_taken_over_with_no_write_and_so_no_restart() {
-    let lab = two_node_site(&V1_34);
+    let lab = two_node_site(&V1_34).without_health();
     let secret = object("v1", "Secret", "s", json!({ "stringData": { "a": "b" } }));
     let app = with(workload("Deployment", "app", json!({})), json!({ "spec": { "replicas": 1 } }));
     let keys = "[apply.net]\npath = 'net.yaml'\n[tolerate.net]\nnamespace = 'net'\ndaemonset = 'plugin'\ntaints = ['a']";
@@ -35,7 +35,7 @@ fn the_releases_objects_are_taken_over_with_no_write_and_so_no_restart() {
 #[test]
 #[ignore = "builds the first release: make test-compatibility"]
 fn what_the_release_only_shared_with_kubectl_keeps_kubectls_fields() {
-    let lab = site().without_health();
+    let lab = site();
     let host = machine(&lab, "cp-1", "", &[with(map("m", "1"), json!({ "data": { "theirs": "1" } }))]);
     lab.kubectl(&["apply", "-f", host.files.path("all.json").to_str().unwrap()]);
     carry(&host, "", &[with(map("m", "1"), json!({ "data": { "ours": "1" } }))]);
