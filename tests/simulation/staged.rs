@@ -287,3 +287,17 @@ fn nothing_is_pruned_while_a_slow_workload_is_on_trial() {
     let actions = [(REST, StallControllers { lasts: 5000 }), (0, Reload { agent: 0, edition: 1 })];
     play(with_workload(None, 1), &actions);
 }
+
+#[test]
+fn a_watch_that_still_shows_the_earlier_content_passes_no_trial() {
+    let workloads = Some(Workloads { bad_edition: Some(0), rolls_back: false });
+    for pause in [1500, 1539] {
+        let actions = [
+            (0, DelayWatches { agent: 0, by: 1555 }),
+            (3255, Push { edition: 2, allows_downgrade: false, lasts: 123 }),
+            (pause, Rollback { lasts: 64 }),
+        ];
+        let scenario = Scenario { workloads, settle_ms: 2000, allows_remedies: true, ..ending_with(1) };
+        play(without_workers(scenario), &actions);
+    }
+}
