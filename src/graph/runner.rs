@@ -130,9 +130,6 @@ impl Runner {
             run.stop();
             self.retired.push(run);
         }
-        // A watch that is behind may show the new generation's content from an earlier time. A step would then hold
-        // before its object is written, and its companion would judge the old object.
-        self.inherited.iter().for_each(|dependency| dependency.invalidate());
         self.graph = graph;
         self.register_peers();
     }

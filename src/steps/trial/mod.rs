@@ -6,7 +6,7 @@
 
 pub(super) mod judge;
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::rc::Rc;
 use std::sync::Arc;
 
@@ -32,7 +32,13 @@ pub fn step(shared: &SiteSteps) -> Option<StepSpec> {
     let required = site.required_steps();
     let is_optional = required.is_empty();
     let judge = Judge::new(&site.health, required);
-    let step = TrialStep { shared: shared.clone(), generation, judge, healthy_site: None };
+    let step = TrialStep {
+        shared: shared.clone(),
+        generation,
+        judge,
+        healthy_site: None,
+        confirmed: BTreeSet::new(),
+    };
     Some(StepSpec::new("trial", &[API], step).placed(&[], is_optional))
 }
 
@@ -43,6 +49,8 @@ struct TrialStep {
     judge: Judge,
     /// The last healthy generation's content. It is read before a failure that leads to a rollback.
     healthy_site: Option<Arc<Site>>,
+    /// The steps that have read their objects again since they came to hold.
+    confirmed: BTreeSet<String>,
 }
 
 struct Observed {
@@ -72,6 +80,9 @@ impl Step for TrialStep {
             self.judge.note_relisted(step);
         }
         let steps = self.judge.awaited_steps(active).into_iter().map(|step| {
+            if active.number > 1 {
+                self.confirm_health(reader, &step);
+            }
             let companion = companion_of(&step).map(|name| (reader.peer(&name).unwrap_or_default(), name));
             let health = StepHealth::new(&step, reader.peer(&step).unwrap_or_default(), companion);
             (step, health)
@@ -116,6 +127,16 @@ impl Step for TrialStep {
 }
 
 impl TrialStep {
+    /// A stale watch may show this generation's content from an earlier time, while the object has other content. So a
+    /// step that holds lists again. Its companion does so after that, as it must not judge what the step has not seen.
+    fn confirm_health(&mut self, reader: &Reader, step: &str) {
+        let holds = reader.peer(step).is_some_and(|peer| peer.state == State::Satisfied && peer.is_settled);
+        let mut in_order = [step.to_owned()].into_iter().chain(companion_of(step));
+        if let Some(next) = in_order.find(|name| holds && self.confirmed.insert(name.clone())) {
+            reader.relist_peer(&next);
+        }
+    }
+
     /// It is `None` without `health.rollback`, and if that generation's content is not stored whole.
     async fn read_healthy_site(&self, reader: &Reader, head: &Head) -> Result<Option<Arc<Site>>, Reason> {
         let Some(healthy) = head.last_healthy().filter(|_| self.shared.site.health.rollback) else {
