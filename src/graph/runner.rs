@@ -237,7 +237,9 @@ impl Runner {
         let unmet_steps = Vec::from_iter(unmet.map(|run| run.status.name.clone()));
         if let Some(reporter) = &mut self.reporter {
             let summary = |holdup: &Option<StepStatus>| {
-                holdup.as_ref().map(|step| (step.name.clone(), step.state, step.root_cause().to_owned()))
+                let step = holdup.as_ref()?;
+                let message = (!step.root_cause().is_empty()).then(|| step.reason.clone());
+                Some((step.name.clone(), step.state, message))
             };
             if summary(&holdup) != summary(&reporter.context.holdup)
                 || unmet_steps != reporter.context.unmet_steps

@@ -15,7 +15,7 @@ use crate::site::{COMPANION_PREFIX, Site};
 
 /// How often a new root cause is written while the step and its state stay the same.
 const REWORDINGS: Rate = Rate { burst: 5, interval: Duration::from_secs(60), refills_at_once: false };
-/// At a first boot, steps turn healthy one after another. A list that changes sooner than this is not written.
+/// At a first boot, steps and pods turn healthy one after another. Details that change sooner than this are not written.
 const REPORT_DELAY: Duration = Duration::from_secs(5);
 pub const MAX_MESSAGE_LENGTH: usize = 900;
 
@@ -25,8 +25,16 @@ pub struct NotReadyCondition {
     /// Whether the condition had a root cause when it was last seen to be up to date.
     had_root_cause: bool,
     rewordings: Option<RateLimiter>,
-    /// The unhealthy steps that the Node's report lacks, and since when.
-    unreported: Option<(Vec<String>, Instant)>,
+    /// What the Node lacks, and since when.
+    unreported: Option<(Details, Instant)>,
+}
+
+/// What has changed while the step, its state and its root cause have not.
+#[derive(Clone, Default, PartialEq)]
+struct Details {
+    unhealthy_steps: Option<Vec<String>>,
+    /// The words around the root cause, such as how many pods are available.
+    message: Option<String>,
 }
 
 impl NotReadyCondition {
@@ -34,13 +42,13 @@ impl NotReadyCondition {
         Self { site, had_root_cause: false, rewordings: None, unreported: None }
     }
 
-    /// When the report may be written for its list of unhealthy steps alone. It is `None` if the Node has that list.
-    fn report_due(&mut self, node: &Node, site: Option<&SiteReport>, now: Instant) -> Option<Instant> {
-        let stored = node.site.as_ref().map(|stored| &stored.unhealthy);
-        let steps = site.map(|site| &site.unhealthy).filter(|&steps| Some(steps) != stored);
-        self.unreported.take_if(|(known, _)| Some(&*known) != steps);
-        let (_, since) = self.unreported.get_or_insert((steps?.clone(), now));
-        Some(*since + REPORT_DELAY)
+    /// When the condition may be written for these details alone. It is `None` if the Node lacks none.
+    fn due_at(&mut self, details: Details, now: Instant) -> Option<Instant> {
+        self.unreported.take_if(|(known, _)| *known != details);
+        if details == Details::default() {
+            return None;
+        }
+        Some(self.unreported.get_or_insert((details, now)).1 + REPORT_DELAY)
     }
 }
 
@@ -59,7 +67,7 @@ impl Step for NotReadyCondition {
         Ok((node, report.map(|report| SiteReport { unhealthy, ..report })))
     }
 
-    /// The condition says which step holds ready back, how, and the root cause. Other new wording is not written.
+    /// The condition says which step holds ready back, how, and the root cause. Without a root cause, new wording is not written.
     fn assess(&mut self, (node, site): Self::Observed, context: &Context) -> Assessment {
         let up_to_date = Assessment::holds("the condition is up to date");
         // Slow writes only withdraw ready. Another write to the Node could be what makes them conflict.
@@ -82,7 +90,13 @@ impl Step for NotReadyCondition {
             };
             if is_current || stored.message == message {
                 self.had_root_cause = !root_cause.is_empty();
-                match self.report_due(&node, site.as_ref(), context.now) {
+                let reported = node.site.as_ref().map(|stored| &stored.unhealthy);
+                let steps = site.as_ref().map(|site| &site.unhealthy);
+                let details = Details {
+                    unhealthy_steps: steps.filter(|&steps| Some(steps) != reported).cloned(),
+                    message: (self.had_root_cause && stored.message != message).then(|| message.clone()),
+                };
+                match self.due_at(details, context.now) {
                     Some(due) if due <= context.now => {}
                     due => return up_to_date.with_recheck(due),
                 }
