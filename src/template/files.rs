@@ -7,7 +7,7 @@ use std::io;
 use std::path::{Path, PathBuf};
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
-use crate::input::file;
+use crate::input::{file, text};
 
 pub const LIMIT_MIB: u64 = 16;
 
@@ -79,10 +79,26 @@ impl Files {
         Ok(files)
     }
 
-    /// Where a role or a playbook would keep it. `kind` is `files` or `templates`.
+    /// `kind` is `files` or `templates`.
     pub fn find(&self, name: &str, kind: &str, folder: &Path) -> Option<PathBuf> {
-        let places = [folder.join(kind), folder.into(), folder.join("..").join(kind), folder.join("..")];
-        let mut paths = places.into_iter().map(|place| place.join(name));
+        let mut paths = search_path(kind, folder).into_iter().map(|place| place.join(name));
         paths.find(|path| self.known().texts.contains_key(path) || path.is_file())
     }
+
+    /// Where [`Self::find`] has looked. It does not repeat the name.
+    pub fn not_found(&self, name: &str, kind: &str, folder: &Path) -> String {
+        if Path::new(name).is_absolute() {
+            return "there is no such file at that absolute path".into();
+        }
+        let folder = if folder.as_os_str().is_empty() { Path::new(".") } else { folder };
+        format!(
+            "there is no such file in {}",
+            text::join(search_path(kind, folder).iter().map(|place| place.display()), ", ")
+        )
+    }
+}
+
+/// Where a role or a playbook would keep a file.
+fn search_path(kind: &str, folder: &Path) -> [PathBuf; 4] {
+    [folder.join(kind), folder.into(), folder.join("..").join(kind), folder.join("..")]
 }

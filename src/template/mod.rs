@@ -5,6 +5,7 @@ mod failure;
 mod files;
 mod inputs;
 mod library;
+mod lookups;
 mod output;
 mod samples;
 mod scope;

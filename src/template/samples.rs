@@ -86,9 +86,10 @@ impl Tag {
             is_conditional: keyword != "if" && has_any(&["if"])
                 || has_any(&["and", "or", "default", "d", "ternary"]),
             computes: has(|token| matches!(token, Token::Pipe | Token::ParenOpen | Token::BracketOpen)),
-            // We do not follow what a macro is given, what another file defines, or what a block captures.
-            // So we assume that those use a fact.
+            // We do not follow what a macro is given, what another file defines, what a block captures, or which variable
+            // is looked up. So we assume that those use a fact.
             uses_fact: ["macro", "import", "from"].contains(&keyword.as_str())
+                || has(|token| matches!(token, Token::Str("vars" | "ansible.builtin.vars")))
                 || (keyword == "set" && !has(|token| matches!(token, Token::Assign))),
             keyword,
             names,

@@ -13,7 +13,8 @@ use super::facts::{self, Facts};
 use super::failure::{self, refuse};
 use super::files::LIMIT_MIB;
 use super::inputs::Inputs;
-use super::library::{self, arguments, python};
+use super::library::{self, python};
+use super::lookups;
 use super::output::Output;
 use super::samples::{Fault, Sources};
 use super::source::{Source, SourceError};
@@ -56,6 +57,9 @@ struct Memory {
     looked_up: Vec<Arc<str>>,
     lines_dropped: BTreeMap<String, usize>,
     facts: BTreeSet<&'static str>,
+    /// The names of those that were read.
+    variables: BTreeSet<String>,
+    missing_include: Option<String>,
 }
 
 pub struct Scope {
@@ -79,7 +83,8 @@ impl Scope {
             Arc::new(Self { inputs: inputs.clone(), facts: facts.clone(), folder: folder.into(), memory });
         let result = work(&scope);
         // The results point back at the scope, which they would keep alive.
-        let Memory { templates, looked_up, facts, fault, .. } = std::mem::take(&mut *scope.memory());
+        let Memory { templates, looked_up, facts, fault, variables: read, .. } =
+            std::mem::take(&mut *scope.memory());
         let texts = Vec::from_iter(templates.iter().map(|(_, text)| text.clone()));
         let mentioned = inputs.variables.mentioned_in(texts.clone());
         let files = texts.iter().map(|text| text.replace("\r\n", "\n"));
@@ -87,7 +92,9 @@ impl Scope {
         let digest = text::fingerprint(&serde_json::json!([files, mentioned]).to_string());
         let keys = mentioned.iter().map(|(name, value)| format!("{name} {}", keys_of(value)).into());
         let public_words = PublicWords::Among(texts.iter().cloned().chain(keys).collect());
-        let variables = mentioned
+        // The lookup `vars` can read a variable that no template mentions.
+        let reachable = inputs.variables.mentioned_in([texts, vec![text::join(&read, " ").into()]].concat());
+        let variables = reachable
             .iter()
             .flat_map(|(name, value)| variables::templates(value).map(|text| ((*name).to_owned(), text)));
         let sources = Sources { files: templates, variables: variables.collect() };
@@ -150,7 +157,11 @@ impl Scope {
         let inner = failure::innermost(error);
         let locate = |error: &Error| self.place(error.name()?, error.line()?);
         let place = locate(inner).or_else(|| locate(error)).unwrap_or(place.clone());
-        let cause = failure::cause(inner, &|word| self.is_written(word));
+        let mut cause = failure::cause(inner, &|word| self.is_written(word));
+        let missing = self.memory().missing_include.clone();
+        if let Some(name) = missing.filter(|_| inner.kind() == ErrorKind::TemplateNotFound) {
+            cause = format!("{cause}: {}", self.inputs.files.not_found(&name, "templates", &self.folder));
+        }
         let name = cause.split(['.', '[', ' ']).next().filter(|_| !failure::is_own(inner));
         match name.and_then(|name| self.memory().undefined.get(name).cloned()) {
             Some(deeper) => place.error(format!("{cause}, as at {deeper}")),
@@ -198,6 +209,7 @@ impl Scope {
         let scope = self.clone();
         engine.set_path_join_callback(move |name, _| {
             let found = scope.inputs.files.find(name, "templates", &scope.folder);
+            scope.memory().missing_include = found.is_none().then(|| name.into());
             found.map_or(String::new(), |path| path.display().to_string()).into()
         });
         let scope = self.clone();
@@ -205,8 +217,12 @@ impl Scope {
             "" => Ok(None),
             _ => Ok(Some(scope.load(name.as_ref()).map_err(|error| refuse(error.to_string()))?.text)),
         });
-        let scope = self.clone();
-        engine.add_function("lookup", move |args: Rest<ValueOrKwargs>| scope.lookup(&args.into_values()));
+        for name in ["lookup", "query", "q"] {
+            let scope = self.clone();
+            engine.add_function(name, move |args: Rest<ValueOrKwargs>| {
+                lookups::call(&scope, &args.into_values(), name != "lookup")
+            });
+        }
 
         let template = engine.template_from_named_str(name, &source.text)?;
         let (mut text, spans) = template.render_with_spans(Value::from_object(Root(self.clone())))?;
@@ -226,45 +242,29 @@ impl Scope {
         Ok(Output { text, pieces, native: native.filter(|value| value.kind() != ValueKind::String) })
     }
 
-    fn lookup(self: &Arc<Self>, args: &[Value]) -> Result<Value, Error> {
-        if let Some(undefined) = args.iter().find(|value| value.is_undefined()) {
-            return Ok(undefined.clone());
-        }
-        let [plugin, name, errors, lstrip, rstrip] =
-            arguments::bind(args, ["plugin", "name", "errors?", "lstrip?", "rstrip?"])?;
-        let plugin = arguments::text(&plugin)?;
-        let name = arguments::text(&name)?;
-        let kind = match plugin.trim_start_matches("ansible.builtin.") {
-            "file" => "files",
-            "template" => "templates",
-            _ => return Err(refuse("only the lookups file and template are offered")),
-        };
-        let refuse_file = |cause: &dyn fmt::Display| match self.is_written(name) {
-            true => refuse(format!("cannot look up {name}: {cause}")),
-            false => refuse(format!("cannot look up the file that is named here: {cause}")),
-        };
-        let Some(path) = self.inputs.files.find(name, kind, &self.folder) else {
-            return match errors.as_str() {
-                Some("ignore" | "warn") => Ok(Value::from(())),
-                _ => Err(refuse_file(&"there is no such file")),
-            };
-        };
-        if kind == "templates" {
-            let source = self.load(&path).map_err(|error| refuse(error.to_string()))?;
-            let output = self.render(&path.display().to_string(), &source)?;
-            return Ok(output.native.unwrap_or(output.text.into()));
-        }
-        let content = self.inputs.files.read(&path).map_err(|error| refuse_file(&error))?;
+    fn note_lookup(&self, content: Arc<str>) -> Result<(), Error> {
         let mut memory = self.memory();
         if !memory.looked_up.iter().any(|known| Arc::ptr_eq(known, &content)) {
-            memory.looked_up.push(content.clone());
             memory.size += content.len();
+            memory.looked_up.push(content);
         }
         if memory.size > RESULTS_LIMIT_MIB << 20 {
             return Err(refuse(format!("the lookups read more than the limit of {RESULTS_LIMIT_MIB} MiB")));
         }
-        let content = if lstrip.is_true() { content.trim_start() } else { &content };
-        Ok(if rstrip.is_undefined() || rstrip.is_true() { content.trim_end() } else { content }.into())
+        Ok(())
+    }
+
+    /// A name that was computed may be a secret that was taken for a path.
+    fn cannot_look_up(&self, name: &str, cause: impl fmt::Display) -> Error {
+        let name = if self.is_written(name) { name } else { "the file that is named here" };
+        refuse(format!("cannot look up {name}: {cause}"))
+    }
+
+    /// `kind` is `files` or `templates`.
+    fn find(&self, name: &str, kind: &str) -> Result<PathBuf, Error> {
+        let files = &self.inputs.files;
+        let missing = || self.cannot_look_up(name, files.not_found(name, kind, &self.folder));
+        files.find(name, kind, &self.folder).ok_or_else(missing)
     }
 
     fn resolve(self: &Arc<Self>, written: Value) -> Value {
@@ -315,6 +315,55 @@ impl Scope {
     }
 }
 
+impl lookups::Rendering for Arc<Scope> {
+    fn term(&self, written: &str) -> Result<String, Error> {
+        let is_literal =
+            || ['\'', '"'].iter().any(|quote| self.is_written(&format!("{quote}{written}{quote}")));
+        if !variables::is_template(written) || !is_literal() {
+            return Ok(written.into());
+        }
+        let source = Source::of_variable(written).map_err(|refused| refuse(refused.cause))?;
+        Ok(self.render("", &source)?.text)
+    }
+
+    fn file(&self, name: &str) -> Result<Result<Value, Error>, Error> {
+        let path = match self.find(name, "files") {
+            Ok(path) => path,
+            Err(missing) => return Ok(Err(missing)),
+        };
+        let content = self.inputs.files.read(&path).map_err(|error| self.cannot_look_up(name, error))?;
+        self.note_lookup(content.clone())?;
+        Ok(Ok(content.into()))
+    }
+
+    fn template(&self, name: &str) -> Result<Result<Value, Error>, Error> {
+        let path = match self.find(name, "templates") {
+            Ok(path) => path,
+            Err(missing) => return Ok(Err(missing)),
+        };
+        let source = self.load(&path).map_err(|error| refuse(error.to_string()))?;
+        let output = self.render(&path.display().to_string(), &source)?;
+        Ok(Ok(output.native.unwrap_or(output.text.into())))
+    }
+
+    fn variable(&self, name: &str) -> Option<Value> {
+        match (self.inputs.variables.get(name), name) {
+            (Some(written), _) => {
+                self.memory().variables.insert(name.into());
+                Some(self.resolve(written.clone())).filter(|value| !value.is_undefined())
+            }
+            (None, "cluster") => Some(Value::from_object(Cluster(self.clone()))),
+            (None, "ansible_managed") => Some("Ansible managed".into()),
+            _ => None,
+        }
+    }
+
+    fn environment(&self, name: &str) -> Option<String> {
+        let value = std::env::var(name).ok()?;
+        self.note_lookup(value.as_str().into()).ok().map(|()| value)
+    }
+}
+
 impl fmt::Debug for Scope {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.write_str("Scope")
@@ -327,12 +376,7 @@ struct Root(Arc<Scope>);
 
 impl Object for Root {
     fn get_value(self: &Arc<Self>, key: &Value) -> Option<Value> {
-        match (self.0.inputs.variables.get(key.as_str()?), key.as_str()?) {
-            (Some(written), _) => Some(self.0.resolve(written.clone())).filter(|value| !value.is_undefined()),
-            (None, "cluster") => Some(Value::from_object(Cluster(self.0.clone()))),
-            (None, "ansible_managed") => Some("Ansible managed".into()),
-            _ => None,
-        }
+        lookups::Rendering::variable(&self.0, key.as_str()?)
     }
 }
 

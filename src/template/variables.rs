@@ -121,7 +121,7 @@ pub fn templates(json: &Json) -> impl Iterator<Item = Arc<str>> {
     leaves(json).into_iter().filter(|text| is_template(text)).map(Arc::from)
 }
 
-fn is_template(text: &str) -> bool {
+pub fn is_template(text: &str) -> bool {
     ["{{", "{%", "{#"].iter().any(|mark| text.contains(mark))
 }
 

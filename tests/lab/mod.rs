@@ -44,8 +44,8 @@ pub use objects::*;
 pub use pods::{Kubelets, WORKLOAD_CONTROLLERS};
 pub use proxy::{Fault, Latch, Proxy, Seen};
 pub use release::{
-    ANSIBLE_CORE, Release, V1_18, V1_24, V1_34, ansible_playbook, first_release, programs, promtool, python,
-    released,
+    ANSIBLE_CORE, Release, V1_18, V1_24, V1_34, ansible, ansible_playbook, first_release, programs, promtool,
+    python, released,
 };
 pub use sandbox::{Sandbox, free_port};
 use serde_json::{Value, json};

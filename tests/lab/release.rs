@@ -62,8 +62,13 @@ pub fn python(packages: &[&str]) -> PathBuf {
 
 /// With the collections and filters that playbooks expect. `files` is its home.
 pub fn ansible_playbook(files: &Sandbox) -> Command {
-    let programs = python(&[ANSIBLE_CORE, "ansible==12.3.0", "netaddr==1.3.0"]);
-    let mut command = Command::new(programs.join("ansible-playbook"));
+    ansible(files, "ansible-playbook")
+}
+
+pub fn ansible(files: &Sandbox, name: &str) -> Command {
+    let programs =
+        python(&[ANSIBLE_CORE, "ansible==12.3.0", "netaddr==1.3.0", "passlib==1.7.4", "bcrypt==4.0.1"]);
+    let mut command = Command::new(programs.join(name));
     command.env_clear().env("HOME", files.path("")).env("LC_ALL", "C.UTF-8").env("PATH", "/usr/bin:/bin");
     command
 }

@@ -1,9 +1,11 @@
 //! Filters on lists and maps, and those that choose between values.
 
 use minijinja::value::{Tuple, ValueKind};
-use minijinja::{State, Value, filters};
+use minijinja::{Error, ErrorKind, State, Value, filters};
 
-use super::arguments::{self, bind, check_size, flag, given, is_list, items, limit, only, pairs, text_or};
+use super::arguments::{
+    self, bind, check_size, flag, given, integer_or, is_list, items, limit, only, pairs, text_or,
+};
 use super::python;
 use super::table::{Function, Table, borrowed};
 use crate::template::failure::{Result, refuse};
@@ -17,7 +19,9 @@ macro_rules! on_list {
         ($name, |state, args| {
             let list = Value::from($items(args.first().unwrap_or(&Value::UNDEFINED))?);
             let args = Vec::from_iter([list].into_iter().chain(args.iter().skip(1).cloned()));
-            Value::from_function($function).call(state, &args)
+            Value::from_function($function)
+                .call(state, &args)
+                .map_err(|error| name_unknown(error, $name, &args))
         })
     };
 }
@@ -67,6 +71,13 @@ pub const FILTERS: Table = &[
         let row = |at| lists.iter().map(|list| list.get(at).cloned()).collect::<Option<_>>().map(Tuple::new);
         Ok((0..).map_while(row).collect())
     }),
+    ("product", product),
+    ("extract", |_, args| {
+        let [key, container, more] = bind(args, ["value", "container", "morekeys?"])?;
+        let more = if is_list(&more) { items(&more)? } else { Vec::from_iter(given(&more).cloned()) };
+        let step = |value: Value, key: Value| value.get_item(&key).unwrap_or_default();
+        Ok([key].into_iter().chain(more).fold(container, step))
+    }),
     ("union", |state, args| set_operation(state, args, |_, _| true)),
     ("intersect", |state, args| set_operation(state, args, |in_first, in_second| in_first && in_second)),
     ("difference", |state, args| set_operation(state, args, |_, in_second| !in_second)),
@@ -98,6 +109,34 @@ pub const FILTERS: Table = &[
         Ok(Value::from_pairs(entries.collect::<Result<Vec<_>>>()?))
     }),
 ];
+
+/// Within `map` and `select`, the engine does not say which filter or test it lacks.
+fn name_unknown(error: Error, filter: &str, args: &[Value]) -> Error {
+    let kind = error.kind();
+    let what = match kind {
+        ErrorKind::UnknownFilter => "filter",
+        ErrorKind::UnknownTest => "test",
+        _ => return error,
+    };
+    let name = args.get(if filter.ends_with("attr") { 2 } else { 1 }).filter(|_| error.detail().is_none());
+    name.map_or(error, |name| Error::new(kind, format!("{what} {name} is unknown")))
+}
+
+fn product(state: &mut State, args: &[Value]) -> Result<Value> {
+    let (options, lists): (Vec<_>, Vec<_>) = args.iter().cloned().partition(Value::is_kwargs);
+    let [repeat] = bind(&options, ["repeat?"])?;
+    let repeat = usize::try_from(integer_or(&repeat, 1)?).map_err(|_| refuse("repeat is negative"))?;
+    let lists = lists.iter().map(items).collect::<Result<Vec<_>>>()?;
+    let mut rows = vec![Vec::new()];
+    for (width, list) in lists.iter().cycle().take(lists.len().saturating_mul(repeat)).enumerate() {
+        state.consume_fuel(1 + rows.len().saturating_mul(list.len()).saturating_mul(width + 1) as u64)?;
+        let longer = |row: &Vec<Value>| {
+            Vec::from_iter(list.iter().map(|item| [&row[..], std::slice::from_ref(item)].concat()))
+        };
+        rows = rows.iter().flat_map(longer).collect();
+    }
+    Ok(rows.into_iter().map(Tuple::new).collect())
+}
 
 fn items_if_true(value: &Value) -> Result<Vec<Value>> {
     if value.is_true() { items(value) } else { Ok(Vec::new()) }

@@ -3,6 +3,7 @@
 pub mod arguments;
 mod checks;
 mod data;
+mod hashes;
 mod methods;
 mod network;
 mod numbers;
@@ -52,6 +53,7 @@ fn build() -> Environment<'static> {
         ("ansible.builtin", strings::FILTERS),
         ("ansible.builtin", patterns::FILTERS),
         ("ansible.builtin", data::FILTERS),
+        ("ansible.builtin", hashes::FILTERS),
         ("ansible.builtin", numbers::FILTERS),
         ("ansible.builtin", ordering::FILTERS),
         ("ansible.builtin", yaml::FILTERS),

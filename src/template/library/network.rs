@@ -3,10 +3,10 @@
 use std::net::{IpAddr, Ipv4Addr, Ipv6Addr};
 
 use ipnet::IpNet;
-use minijinja::Value;
 use minijinja::value::ValueKind;
+use minijinja::{State, Value};
 
-use super::arguments::{self, bind, is_list, items, only};
+use super::arguments::{self, bind, given, is_list, items, only};
 use super::python;
 use super::table::Table;
 use crate::template::failure::{Result, refuse};
@@ -33,6 +33,7 @@ pub const FILTERS: Table = &[
         let moved = moved(address.net.addr(), whole(&amount)?);
         Ok(moved.ok_or_else(|| refuse("the result is out of range"))?.to_string().into())
     }),
+    ("ipsubnet", subnet),
     ("nthhost", |_, args| {
         let [value, query] = bind(args, ["value", "query"])?;
         let Some((address, at)) = Address::parse(&value).zip(whole(&query).ok()) else {
@@ -47,6 +48,54 @@ pub const FILTERS: Table = &[
 
 fn whole(value: &Value) -> Result<i128> {
     python::str(value)?.parse().map_err(|_| arguments::misfit("a whole number", value))
+}
+
+/// A prefix length as the query divides a network, and widens a single address. A network as the query gives the position in it.
+fn subnet(_: &mut State, args: &[Value]) -> Result<Value> {
+    let [value, query, index] = bind(args, ["value", "query?", "index?"])?;
+    if !matches!(value.kind(), ValueKind::String | ValueKind::Number) {
+        return Err(arguments::misfit("text", &value));
+    }
+    let Some(address) = Address::parse(&value) else { return Ok(false.into()) };
+    let net = address.net.trunc();
+    let query = python::str_or_empty(&query)?;
+    let index = given(&index).map(whole).transpose()?;
+    let bits = net.max_prefix_len();
+    let outside = || refuse("the network has no such subnet");
+    let of_length = |first: IpAddr, length: u8| {
+        IpNet::new(first, length).map(|net| net.trunc().to_string().into()).map_err(|_| outside())
+    };
+    match query.parse::<u8>() {
+        _ if query.is_empty() => Ok(net.to_string().into()),
+        Ok(length) if length > bits => Ok(false.into()),
+        Ok(length) if address.span() == 0 => {
+            let count = i128::from(bits - length);
+            match index.unwrap_or_default() {
+                at if 2 * at > i128::from(bits) + 1 || at < -count => Ok(false.into()),
+                at if at >= count => Err(outside()),
+                at => of_length(net.addr(), length + at.rem_euclid(count) as u8),
+            }
+        }
+        Ok(length) => {
+            let count = length.checked_sub(net.prefix_len()).and_then(|more| 2_i128.checked_pow(more.into()));
+            match (count, index) {
+                (Some(count), None) => Ok(count.to_string().into()),
+                (Some(count), Some(at)) if (-count..count).contains(&at) => {
+                    let offset = at.rem_euclid(count).checked_shl((bits - length).into()).unwrap_or_default();
+                    of_length(moved(net.addr(), offset).ok_or_else(outside)?, length)
+                }
+                (_, Some(_)) => Ok(false.into()),
+                (None, None) => Err(outside()),
+            }
+        }
+        Err(_) => {
+            let outer = Address::parse(&query.into()).map(|outer| outer.net.trunc());
+            let outer = outer.filter(|outer| outer.contains(&net)).ok_or_else(outside)?;
+            let offset = number(net.addr()) - number(outer.addr());
+            let position = offset.checked_shr((bits - net.prefix_len()).into()).unwrap_or_default();
+            Ok(position.saturating_add(1).to_string().into())
+        }
+    }
 }
 
 fn filter(args: &[Value], version: Option<u8>) -> Result<Value> {

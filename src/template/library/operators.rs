@@ -6,7 +6,7 @@ use minijinja::{Error, State, Value};
 use super::arguments::{self, check_length, check_size, is_list, is_number, items, kind};
 use super::numbers::{real, whole};
 use super::ordering::order;
-use super::{methods, python};
+use super::{methods, python, strings};
 use crate::template::failure::{Result, refuse};
 
 /// `rest` has each further operator, and its operand.
@@ -52,7 +52,7 @@ pub fn contains(whole: &Value, item: &Value) -> Result<bool> {
     }
 }
 
-pub fn calculate(state: &State, left: Value, symbol: &str, right: Value) -> Result<Value> {
+pub fn calculate(state: &mut State, left: Value, symbol: &str, right: Value) -> Result<Value> {
     let left = python::defined(state, left)?;
     let right = python::defined(state, right)?;
     let is_sequence = |value: &Value| is_list(value) || value.as_str().is_some();
@@ -66,7 +66,7 @@ pub fn calculate(state: &State, left: Value, symbol: &str, right: Value) -> Resu
         }
         "*" if let Some(times) = whole(&right).filter(|_| is_sequence(&left)) => repeat(state, &left, times),
         "*" if let Some(times) = whole(&left).filter(|_| is_sequence(&right)) => repeat(state, &right, times),
-        "%" if left.as_str().is_some() => Err(refuse("% does not format text here; use the filter format")),
+        "%" if left.as_str().is_some() => strings::percent(state, &left, &right),
         _ => Err(refuse(format!("{symbol} cannot take {} and {}", kind(&left), kind(&right)))),
     }
 }

@@ -2,8 +2,9 @@
 
 use std::cmp::Ordering;
 use std::collections::BTreeSet;
+use std::sync::Arc;
 
-use minijinja::value::{Tuple, ValueKind};
+use minijinja::value::{Enumerator, Object, ObjectRepr, Tuple, ValueKind};
 use minijinja::{State, Value};
 
 use super::arguments::{bind, given, is_list, is_number, items, kind, pairs, text_or};
@@ -27,6 +28,7 @@ pub const FILTERS: Table = &[
         let entries = pairs(&value)?.into_iter().map(|(key, value)| Tuple::new(vec![key, value]).into());
         Ok(sorted(keyed(state, entries.collect(), &case, &side.into())?, reverse.is_true())?.into())
     }),
+    ("groupby", group_by),
     ("min", |state, args| extreme(state, args, false)),
     ("max", |state, args| extreme(state, args, true)),
     ("unique", |state, args| {
@@ -78,8 +80,8 @@ fn keyed(state: &State, list: Vec<Value>, case_sensitive: &Value, attribute: &Va
 }
 
 /// A merge sort, as the library's cannot take a comparison that fails. Equal items keep their order.
-fn sorted(list: Vec<Keyed>, is_reversed: bool) -> Result<Vec<Value>> {
-    fn sort(mut list: Vec<Keyed>, overtakes: Ordering) -> Result<Vec<Keyed>> {
+fn sorted<T>(list: Vec<(Value, T)>, is_reversed: bool) -> Result<Vec<T>> {
+    fn sort<T>(mut list: Vec<(Value, T)>, overtakes: Ordering) -> Result<Vec<(Value, T)>> {
         if list.len() < 2 {
             return Ok(list);
         }
@@ -101,4 +103,48 @@ fn extreme(state: &State, args: &[Value], is_largest: bool) -> Result<Value> {
     let [value, case, attribute] = bind(args, ["value", "case_sensitive?", "attribute?"])?;
     let all = sorted(keyed(state, items(&value)?, &case, &attribute)?, is_largest)?;
     Ok(all.into_iter().next().unwrap_or_default())
+}
+
+fn group_by(state: &mut State, args: &[Value]) -> Result<Value> {
+    let [value, attribute, default, case] =
+        bind(args, ["value", "attribute", "default?", "case_sensitive?"])?;
+    let path = python::str(&attribute)?;
+    let list = items(&value)?;
+    let grouper =
+        |item: &Value| follow(state, item, &path).or_else(|error| given(&default).cloned().ok_or(error));
+    let groupers = list.iter().map(grouper).collect::<Result<_>>()?;
+    let keys = keyed(state, groupers, &case, &Value::UNDEFINED)?;
+    let rows = keys.into_iter().zip(list).map(|((key, grouper), item)| (key.clone(), (key, grouper, item)));
+    let rows = sorted(rows.collect(), false)?;
+    let group = |rows: &[(Value, Value, Value)]| {
+        let (_, grouper, _) = rows.first()?;
+        let list = rows.iter().map(|(.., item)| item.clone()).collect();
+        Some(Value::from_object(Group { grouper: grouper.clone(), list }))
+    };
+    Ok(rows.chunk_by(|(one, ..), (other, ..)| one == other).filter_map(group).collect())
+}
+
+/// A pair whose items also have names.
+#[derive(Debug)]
+struct Group {
+    grouper: Value,
+    list: Value,
+}
+
+impl Object for Group {
+    fn repr(self: &Arc<Self>) -> ObjectRepr {
+        ObjectRepr::Seq
+    }
+
+    fn get_value(self: &Arc<Self>, key: &Value) -> Option<Value> {
+        match (key.as_str(), key.as_usize()) {
+            (Some("grouper"), _) | (_, Some(0)) => Some(self.grouper.clone()),
+            (Some("list"), _) | (_, Some(1)) => Some(self.list.clone()),
+            _ => None,
+        }
+    }
+
+    fn enumerate(self: &Arc<Self>) -> Enumerator {
+        Enumerator::Seq(2)
+    }
 }

@@ -4,7 +4,6 @@ use base64::prelude::{BASE64_STANDARD, Engine};
 use minijinja::value::ValueKind;
 use minijinja::{State, Value, filters};
 use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
-use ring::digest;
 
 use super::arguments::{self, bind, check_size, given, integer_or, limit, only, text, text_or};
 use super::table::Table;
@@ -51,9 +50,7 @@ pub const FILTERS: Table = &[
         let bytes = crate::input::base64::decode(encoded).map_err(|_| refuse("the text is not base64"))?;
         String::from_utf8(bytes).map(Value::from).map_err(|_| refuse("the result is not UTF-8 text"))
     }),
-    ("hash", hash),
-    ("checksum", hash),
-    ("sha1", hash),
+    ("comment", comment),
     ("basename", |_, args| Ok(text(&only(args)?)?.rsplit('/').next().into())),
     ("dirname", |_, args| {
         let path = only(args)?;
@@ -141,17 +138,66 @@ fn indent(_: &mut State, args: &[Value]) -> Result<Value> {
     Ok(joined(whole.lines().enumerate().map(line), "\n").into())
 }
 
-fn hash(_: &mut State, args: &[Value]) -> Result<Value> {
-    let [value, kind] = bind(args, ["value", "hashtype?"])?;
-    let algorithm = match text_or(&kind, "sha1")? {
-        "sha1" => &digest::SHA1_FOR_LEGACY_USE_ONLY,
-        "sha256" => &digest::SHA256,
-        "sha384" => &digest::SHA384,
-        "sha512" => &digest::SHA512,
-        _ => return Err(refuse("only sha1, sha256, sha384 and sha512 are offered")),
+fn comment(_: &mut State, args: &[Value]) -> Result<Value> {
+    let names = [
+        "value",
+        "style?",
+        "decoration?",
+        "beginning?",
+        "end?",
+        "prefix?",
+        "postfix?",
+        "prefix_count?",
+        "postfix_count?",
+    ];
+    let [value, style, decoration, beginning, end, prefix, postfix, prefixes, postfixes] = bind(args, names)?;
+    let [usual_beginning, usual_decoration, usual_end] = match text_or(&style, "plain")? {
+        "plain" => ["", "# ", ""],
+        "erlang" => ["", "% ", ""],
+        "c" => ["", "// ", ""],
+        "cblock" => ["/*", " * ", " */"],
+        "xml" => ["<!--", " - ", "-->"],
+        _ => return Err(refuse("the style must be plain, erlang, c, cblock or xml")),
     };
-    let digest = digest::digest(algorithm, python::str(&value)?.as_bytes());
-    Ok(joined(digest.as_ref().iter().map(|byte| format!("{byte:02x}")), "").into())
+    let mark = text_or(&decoration, usual_decoration)?;
+    let repeated = |line: &str, count: &Value| {
+        let count = limit(count)?.unwrap_or(usize::from(count.is_undefined()));
+        check_size(count.saturating_mul(line.len() + 24)).map(|()| vec![line.to_owned(); count])
+    };
+    let mut lines = Vec::from_iter(non_empty(text_or(&beginning, usual_beginning)?));
+    match text_or(&prefix, mark.trim_end())? {
+        "" => {}
+        "\n" => lines.extend(repeated("", &prefixes)?),
+        prefix => lines.extend(repeated(prefix, &prefixes)?),
+    }
+    let marked = replace(text(&value)?, "\n", &format!("\n{mark}"), None)?;
+    lines.push(format!("{mark}{marked}").replace(&format!("{mark}\n"), &format!("{}\n", mark.trim_end())));
+    lines.extend(repeated(text_or(&postfix, mark.trim_end())?, &postfixes)?);
+    lines.extend(non_empty(text_or(&end, usual_end)?));
+    Ok(lines.join("\n").into())
+}
+
+/// The operator `%` on text.
+pub fn percent(state: &mut State, format: &Value, operand: &Value) -> Result<Value> {
+    let fields = text(format)?.replace("%%", "");
+    let as_printed = |value: Value| match value.kind() {
+        ValueKind::String | ValueKind::Number | ValueKind::Bool => Ok(value),
+        _ => python::str(&value).map(Value::from),
+    };
+    let mut args = vec![format.clone()];
+    if operand.kind() == ValueKind::Map && fields.contains("%(") {
+        args.push(operand.clone());
+    } else {
+        let values = if operand.is_tuple() { arguments::items(operand)? } else { vec![operand.clone()] };
+        // Python lets a list or a map go unused.
+        let is_unused = !fields.contains('%') && !operand.is_tuple() && operand.as_object().is_some();
+        if values.len() != fields.matches('%').count() && !is_unused {
+            return Err(refuse("% needs as many values as the text has fields"));
+        }
+        args.extend(values.into_iter().filter(|_| !is_unused).map(as_printed).collect::<Result<Vec<_>>>()?);
+    }
+    check_format(&args, '%')?;
+    Value::from_function(filters::format).call(state, &args)
 }
 
 fn urlencode(_: &mut State, args: &[Value]) -> Result<Value> {

@@ -19,6 +19,15 @@ pub const FILTERS: Table = &[
     ("to_nice_yaml", |_, args| to_yaml(args, 4, Some(false))),
     ("to_json", |_, args| to_json(args, None)),
     ("to_nice_json", |_, args| to_json(args, Some(4))),
+    ("tojson", |_, args| {
+        let [value, indent] = bind(args, ["value", "indent?"])?;
+        let indent = limit(&indent)?;
+        let separators = if indent.is_some() { (",", ": ") } else { JSON.separators };
+        let json = Style { indent, sorts_keys: true, separators, ..JSON }.write(&value)?;
+        // Jinja's own is safe in HTML.
+        let escape = |json: String, c: char| json.replace(c, &format!("\\u{:04x}", u32::from(c)));
+        Ok("<>&'".chars().fold(json, escape).into())
+    }),
     ("from_json", |_, args| {
         let value = only(args)?;
         Ok(python::from_json(&yaml::json_value(text(&value)?).map_err(refuse)?))

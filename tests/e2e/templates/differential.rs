@@ -13,17 +13,11 @@ const ADDRESS_FORMS: &str = include_str!("../../fixtures/templates/addresses.txt
 const CASES: &str = include_str!("../../fixtures/templates/cases.txt");
 const PLAY: &str = include_str!("../../fixtures/templates/play.yaml");
 /// The manual names them.
-const KNOWN_TO_DIFFER: [&str; 11] = [
+const KNOWN_TO_DIFFER: [&str; 5] = [
     "<{{ '167772161' | ansible.utils.ipv6(",
     "<{{ (gone in no_items)",
     "<{{ (gone not in no_items)",
-    "<{{ (digits % numbers)",
-    "<{{ (digits % no_items)",
-    "<{{ (digits % fields)",
     "<{{ (digits % gone)",
-    "<{{ (empty % numbers)",
-    "<{{ (empty % no_items)",
-    "<{{ (empty % fields)",
     "<{{ (empty % gone)",
 ];
 const OPERATORS: &str = "<,<=,>,>=,==,!=,in,not in,+,-,*,/,//,%,**,~";
@@ -78,7 +72,8 @@ fn through_ansible(files: &Sandbox, count: usize) -> Vec<Option<String>> {
 }
 
 fn through_us(host: &Host, case: usize) -> Result<String, String> {
-    let output = host.command("render").env("NODESTRAP_VARS__CASE", case.to_string()).output().unwrap();
+    let environment = [("NODESTRAP_VARS__CASE", &*case.to_string()), ("LC_ALL", "C.UTF-8")];
+    let output = host.command("render").envs(environment).output().unwrap();
     let [stdout, stderr] = [output.stdout, output.stderr].map(|bytes| String::from_utf8(bytes).unwrap());
     match output.status.code() {
         Some(0) => Ok(decode(stdout.split("out: x-").nth(1).unwrap().lines().next().unwrap())),
