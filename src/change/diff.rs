@@ -5,6 +5,7 @@ use std::collections::BTreeSet;
 use serde_json::{Map, Value};
 
 use super::fields::LAST_APPLIED;
+use super::text_diff;
 use crate::api::wire::object::Object;
 use crate::api::wire::outline::APPLIED_ANNOTATION;
 use crate::config::field::{FieldPath, Part};
@@ -12,6 +13,8 @@ use crate::input::text;
 
 /// The start of the annotations that say that a patch has yet to restart its workloads.
 pub const RESTART: &str = "nodestrap/restart.";
+/// The annotation on an object that may hold a value from a vault.
+pub const CONFIDENTIAL: &str = "nodestrap/confidential";
 const VALUE_SHOWN: usize = 160;
 const TEMPLATE_GENERATION: &str = "deprecated.daemonset.template.generation";
 
@@ -21,36 +24,32 @@ pub struct Difference {
     pub path: FieldPath,
     pub before: Option<Value>,
     pub after: Option<Value>,
+    /// The object has [`CONFIDENTIAL`], before or after.
+    pub is_confidential: bool,
 }
 
 impl Difference {
-    /// Starts with `+`, `-` or `~`.
-    pub fn line(&self, hides_values: bool) -> String {
-        let show = |value: &Value| text::clip(&value.to_string(), VALUE_SHOWN);
-        let (sign, values) = match (&self.before, &self.after) {
-            (Some(Value::String(before)), Some(Value::String(after))) => ('~', changed_text(before, after)),
-            (Some(before), Some(after)) => ('~', format!("{} -> {}", show(before), show(after))),
-            (Some(before), None) => ('-', show(before)),
-            (None, after) => ('+', after.as_ref().map(show).unwrap_or_default()),
+    /// Each starts with `+`, `-` or `~`. A text of several lines gets one for each line that differs.
+    pub fn lines(&self, is_secret: bool, shows_secrets: bool) -> Vec<String> {
+        let sign = match (&self.before, &self.after) {
+            (Some(_), Some(_)) => '~',
+            (Some(_), None) => '-',
+            (None, _) => '+',
         };
-        format!("{sign} {}: {}", self.path, if hides_values { "(hidden)" } else { &values })
+        let heading = format!("{sign} {}:", self.path);
+        if (is_secret || self.is_confidential) && !shows_secrets {
+            return vec![format!("{heading} (hidden)")];
+        }
+        let texts = [&self.before, &self.after].map(|value| value.as_ref().map_or(Some(""), Value::as_str));
+        if let [Some(before), Some(after)] = texts
+            && [before, after].iter().any(|text| text.trim_end().contains('\n'))
+        {
+            return [vec![heading], text_diff::lines(before, after)].concat();
+        }
+        let values =
+            self.before.iter().chain(&self.after).map(|value| text::clip(&value.to_string(), VALUE_SHOWN));
+        vec![format!("{heading} {}", text::join(values, " -> "))]
     }
-}
-
-/// Of a file in a ConfigMap, only the lines from the first that differs to the last.
-fn changed_text(before: &str, after: &str) -> String {
-    let [old, new] = [before, after].map(|text| Vec::from_iter(text.split_inclusive('\n')));
-    let head = old.iter().zip(&new).take_while(|(old, new)| old == new).count();
-    let rest = old.iter().skip(head).rev().zip(new.iter().skip(head).rev());
-    let tail = rest.take_while(|(old, new)| old == new).count();
-    let [old, new] = [old, new].map(|lines| {
-        let part = lines.get(head..lines.len() - tail).unwrap_or_default().concat();
-        text::clip(&Value::from(part).to_string(), VALUE_SHOWN)
-    });
-    format!(
-        "{old} -> {new}{}",
-        if head + tail > 0 { format!(" at line {}", head + 1) } else { String::new() }
-    )
 }
 
 /// Leaves out what the server and the appliers keep for themselves.
@@ -72,6 +71,9 @@ pub fn between(before: &Object, after: &Object) -> Vec<Difference> {
             compare(old, new, &path, &mut found);
         }
     }
+    if [before, after].iter().any(|object| object.annotation(CONFIDENTIAL).is_some()) {
+        found.iter_mut().for_each(|difference| difference.is_confidential = true);
+    }
     found
 }
 
@@ -83,7 +85,7 @@ fn without_bookkeeping(metadata: &Value) -> Value {
     let annotations = metadata.entry("annotations").or_insert_with(|| Map::new().into());
     if let Some(annotations) = annotations.as_object_mut() {
         annotations.retain(|key, _| {
-            ![APPLIED_ANNOTATION, LAST_APPLIED, TEMPLATE_GENERATION].contains(&key.as_str())
+            ![APPLIED_ANNOTATION, CONFIDENTIAL, LAST_APPLIED, TEMPLATE_GENERATION].contains(&key.as_str())
                 && !key.starts_with(RESTART)
         });
     }
@@ -109,7 +111,12 @@ fn compare_items(
 ) {
     match before.zip(after) {
         Some(_) => compare(before, after, &path, found),
-        None => found.push(Difference { path, before: before.cloned(), after: after.cloned() }),
+        None => found.push(Difference {
+            path,
+            before: before.cloned(),
+            after: after.cloned(),
+            is_confidential: false,
+        }),
     }
 }
 
@@ -151,7 +158,12 @@ fn compare(before: Option<&Value>, after: Option<&Value>, path: &FieldPath, foun
     }
     // A plain value, an empty map, or a list in another order.
     if found.len() == known {
-        found.push(Difference { path: path.clone(), before: before.cloned(), after: after.cloned() });
+        found.push(Difference {
+            path: path.clone(),
+            before: before.cloned(),
+            after: after.cloned(),
+            is_confidential: false,
+        });
     }
 }
 
@@ -175,8 +187,9 @@ mod tests {
                 json!([{ "name": "b" }, { "name": "a" }]),
                 r#"+ spec[name=b]: {"name":"b"}"#,
             ),
-            (json!("a\nb\nc\n"), json!("a\nB\nc\n"), r#"~ spec: "b\n" -> "B\n" at line 2"#),
-            (json!("a\n"), json!("a\na\n"), r#"~ spec: "" -> "a\n" at line 2"#),
+            (json!("a\nb\nc\n"), json!("a\nB\nc\n"), "~ spec:|-    2: b|+    2: B"),
+            (json!({}), json!({ "a": "b\nc\n" }), "+ spec.a:|+    1: b|+    2: c"),
+            (json!("a\n"), json!("b\n"), r#"~ spec: "a\n" -> "b\n""#),
             (
                 json!([{ "name": "a" }, { "name": "b" }]),
                 json!([{ "name": "b" }, { "name": "a" }]),
@@ -185,7 +198,9 @@ mod tests {
         ] {
             let [before, after] = [before, after].map(|spec| Object(json!({ "spec": spec })));
             assert_eq!(
-                Vec::from_iter(between(&before, &after).iter().map(|found| found.line(false))),
+                Vec::from_iter(
+                    between(&before, &after).iter().map(|found| found.lines(false, false).join("|"))
+                ),
                 [line]
             );
         }

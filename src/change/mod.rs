@@ -12,6 +12,7 @@ mod proposal;
 pub mod release;
 pub mod summary;
 pub mod takeover;
+mod text_diff;
 pub mod write;
 mod written_field;
 

@@ -6,6 +6,7 @@ use clap::{ArgAction, Parser, Subcommand};
 use tracing::level_filters::LevelFilter;
 
 use crate::config::{Flags, ObjectName, Span};
+use crate::input::vault::PasswordFile;
 use crate::input::{InputError, Place};
 use crate::scheduling::node::NodeName;
 use crate::scheduling::taint::Taint;
@@ -41,6 +42,10 @@ pub struct Args {
     /// This node [default: the setting, the kubelet's certificate, then the host name]
     #[arg(long, global = true, value_name = "NAME")]
     node_name: Option<NodeName>,
+    /// The password of Ansible vaults; repeat it for several [default: $ANSIBLE_VAULT_PASSWORD_FILE, then the systemd
+    /// credential nodestrap-vault-password]
+    #[arg(long, global = true, value_name = "FILE")]
+    vault_password_file: Vec<PathBuf>,
     /// Log each decision and what woke it; with -vv also each request [default: $NODESTRAP_LOG, as debug or trace]
     #[arg(short, long, global = true, action = ArgAction::Count)]
     verbose: u8,
@@ -63,6 +68,7 @@ impl Args {
             config: self.config.clone(),
             kubeconfig: self.kubeconfig.clone(),
             node_name: self.node_name.clone(),
+            vault_passwords: PasswordFile::choose(&self.vault_password_file),
         }
     }
 }
@@ -132,7 +138,7 @@ Examples:
         /// Also exit 1 if anything would change or has drifted
         #[arg(long, conflicts_with = "graph")]
         exit_code: bool,
-        /// Also print the values of Secrets, and the whole messages of the server, Helm and Kustomize
+        /// Also print the values of Secrets and vaults, and the whole messages of the server, Helm and Kustomize
         #[arg(long, conflicts_with = "graph")]
         show_secrets: bool,
     },
@@ -214,7 +220,7 @@ It asks the cluster only if a template uses one of its facts.")]
     Render {
         /// Only this apply or helm step, or the patch of this patch step
         step: Option<String>,
-        /// Print the values of Secrets too
+        /// Print the values of Secrets and vaults too
         #[arg(long)]
         show_secrets: bool,
     },

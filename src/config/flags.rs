@@ -2,11 +2,13 @@
 
 use std::path::PathBuf;
 
+use crate::input::vault::PasswordFile;
 use crate::scheduling::node::NodeName;
 
-#[derive(Debug, Clone, Default)]
+#[derive(Clone, Default)]
 pub struct Flags {
     pub config: Option<PathBuf>,
     pub kubeconfig: Option<PathBuf>,
     pub node_name: Option<NodeName>,
+    pub vault_passwords: Vec<PasswordFile>,
 }

@@ -11,7 +11,7 @@ use tokio::task::spawn_local;
 use crate::api::resource::{Item, ListParams};
 use crate::cache::Cluster;
 use crate::config::Config;
-use crate::input::text;
+use crate::input::{text, vault};
 use crate::manifests::{Content, EXTENSIONS};
 use crate::site::parts::{self, PartSecret};
 use crate::site::store::{self, SiteSecret, Stored};
@@ -36,7 +36,7 @@ pub fn text_digest(config: &Config, inputs: &Arc<Inputs>) -> Option<String> {
     for table in tables {
         let mut digests = Vec::new();
         for path in inputs.files.list(&table.path, &EXTENSIONS).ok()? {
-            let content = inputs.files.read(&path).ok()?;
+            let content = inputs.files.read(&path).ok().filter(|content| !vault::is_in(content))?;
             bytes += content.len();
             digests.push((bytes <= MAX_BYTES).then(|| text::fingerprint(&*content))?);
         }

@@ -87,7 +87,7 @@ impl Sources {
             return Err(Place::file(absent).error("it does not exist yet, and wait_for_files names it"));
         }
         let config = Config::load(&texts, flags)?;
-        Ok(Self::new(flags, texts, Inputs::load(&config)?, config, read_at))
+        Ok(Self::new(flags, texts, Inputs::load(&config, flags)?, config, read_at))
     }
 
     pub fn new(

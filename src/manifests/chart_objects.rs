@@ -24,6 +24,8 @@ pub struct ChartReader {
     pub namespace: String,
     pub amendments: Amendments,
     pub ignores: Vec<Ignore>,
+    /// A value comes from a vault.
+    pub is_confidential: bool,
 }
 
 #[derive(Default)]

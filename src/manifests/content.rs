@@ -6,14 +6,14 @@ use std::sync::Arc;
 use super::namesakes::Namesakes;
 use super::overlay::{self, Overlay};
 use super::patch::Patch;
-use super::reader::{Documents, Reader};
+use super::reader::{Documents, Provenance, Reader};
 use super::recipe::Recipe;
 use super::release::Release;
 use super::source::{self, Manifest, OBJECT_LIMIT};
 use super::tolerations::Tolerations;
 use crate::api::refusal::public_path;
 use crate::config::{self, Config, StepName, Target};
-use crate::input::{Budget, InputError, Place, PublicWords, file};
+use crate::input::{Budget, InputError, Place, file};
 use crate::template::Inputs;
 use crate::template::facts::Facts;
 
@@ -282,7 +282,7 @@ fn read_files(reader: &Reader, table: &config::Apply, origin: &Place) -> Result<
     let mut manifests = Manifests::default();
     manifests.recipe.add(table.namespace());
     for file in &files {
-        let take = |documents: Documents, public_words: &PublicWords| {
+        let take = |documents: Documents, provenance: &Provenance| {
             if let Some((place, _)) = documents.get(OBJECT_LIMIT) {
                 return Err(source::too_many(place));
             }
@@ -290,7 +290,11 @@ fn read_files(reader: &Reader, table: &config::Apply, origin: &Place) -> Result<
             for (place, document) in documents {
                 source::unpack(&place, document, table.namespace(), &mut objects)?;
             }
-            objects.iter_mut().for_each(|object| object.public_words = public_words.clone());
+            for object in &mut objects {
+                object.public_words = provenance.public_words.clone();
+                let is_secret = object.key().is_secret();
+                provenance.protect(&mut object.body, is_secret).map_err(|cause| object.place.error(cause))?;
+            }
             Ok(objects)
         };
         manifests.objects.extend(reader.file((file, origin), table.template, &mut manifests.recipe, take)?);

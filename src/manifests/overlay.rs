@@ -9,7 +9,7 @@ use serde_json::Value;
 
 use super::kustomize;
 use crate::input::yaml::{self, Dialect};
-use crate::input::{Budget, InputError, Place, Withheld, file};
+use crate::input::{Budget, InputError, Place, Withheld, file, vault};
 use crate::program::{Call, Program, ProgramError};
 
 const DEADLINE: Duration = Duration::from_secs(60);
@@ -137,6 +137,13 @@ fn check(folder: &Path, origin: &Place, seen: &mut BTreeSet<PathBuf>) -> Result<
             let path =
                 folder.join(entry.split_once('=').filter(|_| !may_be_folder).map_or(entry, |(_, file)| file));
             file::refuse_emptied(&path).map_err(|error| file::fault_from(&line_of(entry), &path, &error))?;
+            if path.is_file() && file::read(&path, LIMIT_MIB).is_ok_and(|text| vault::is_in(&text)) {
+                let cause = format!(
+                    "{} has a vault, which Kustomize cannot decrypt; apply it in a step with path",
+                    path.display()
+                );
+                return Err(line_of(entry).error(cause));
+            }
             seen.insert(path);
         }
     }

@@ -3,7 +3,7 @@
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
-use super::reader::{Documents, Reader};
+use super::reader::{Documents, Provenance, Reader};
 use super::recipe::Recipe;
 use super::secret::{check_metadata, encode_string_data};
 use super::source::{Manifest, check_size};
@@ -47,12 +47,16 @@ impl Patch {
         let target = target.ok_or_else(|| place.error("it needs a resource"))?;
         let mut recipe = Recipe::default();
         recipe.add(&json!([target.resource.kind, target.namespace, target.name]).to_string());
-        let take = |mut documents: Documents, public_words: &PublicWords| match documents.pop() {
+        let take = |mut documents: Documents, provenance: &Provenance| match documents.pop() {
             None if table.template => Ok(Default::default()),
             None => Err(place.error("the patch is empty")),
             Some((at, _)) if !documents.is_empty() => Err(at.error("a patch is a single document")),
             Some((at, body)) => {
-                Ok((prepare(body, &target).map_err(|cause| at.error(cause))?, public_words.clone()))
+                let mut body = prepare(body, &target).map_err(|cause| at.error(cause))?;
+                provenance
+                    .protect(&mut body, target.resource.is_kind("Secret"))
+                    .map_err(|cause| at.error(cause))?;
+                Ok((body, provenance.public_words.clone()))
             }
         };
         let (body, public_words) = match (&table.patch, &table.path) {

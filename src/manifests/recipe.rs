@@ -3,7 +3,7 @@
 
 use std::collections::BTreeSet;
 
-use crate::input::{InputError, text};
+use crate::input::{Decrypted, InputError, text};
 
 #[derive(Clone, Default)]
 pub struct Recipe {
@@ -11,6 +11,7 @@ pub struct Recipe {
     pub facts: BTreeSet<&'static str>,
     /// It failed with samples in the place of the facts, which may be why.
     pub doubt: Option<InputError>,
+    pub decrypted: Decrypted,
 }
 
 impl Recipe {
@@ -18,9 +19,14 @@ impl Recipe {
         self.parts.insert(text::fingerprint(part));
     }
 
+    pub fn replace_parts(&mut self, part: &str) {
+        self.parts = [text::fingerprint(part)].into();
+    }
+
     pub fn include(&mut self, other: &Self) {
         self.parts.extend(other.parts.iter().cloned());
         self.facts.extend(&other.facts);
+        self.decrypted.include(&other.decrypted);
     }
 
     pub fn digest(&self) -> String {

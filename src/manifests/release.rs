@@ -6,12 +6,12 @@ use std::sync::Arc;
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
-use super::reader::{Documents, Reader};
+use super::reader::{Documents, Provenance, Reader};
 use super::recipe::Recipe;
 use crate::api::machine;
 use crate::config::{Config, Helm};
 use crate::helm::{self, Chart, Target, values};
-use crate::input::{InputError, PublicWords, text};
+use crate::input::{InputError, text};
 use crate::template;
 
 /// It holds the values, so it has no `Debug`.
@@ -24,6 +24,9 @@ pub struct Release {
     /// See [`helm::Release::first_documents`].
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub first_documents: Option<Value>,
+    /// A value comes from a vault.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub is_confidential: bool,
     #[serde(skip)]
     pub recipe: Recipe,
 }
@@ -49,7 +52,7 @@ impl Release {
         let mut first_documents = json!({});
         let mut recipe = Recipe::default();
         for (position, path) in table.values.iter().enumerate() {
-            let take = |documents: Documents, _: &PublicWords| {
+            let take = |documents: Documents, _: &Provenance| {
                 values::overlay(&mut first_documents, values::merge(documents.first().cloned())?);
                 values::merge(documents).map(Some)
             };
@@ -59,20 +62,27 @@ impl Release {
             }
             recipe.add(&format!("{position} {}", own.digest()));
             recipe.facts.extend(own.facts);
+            recipe.decrypted.include(&own.decrypted);
             recipe.doubt = recipe.doubt.or(own.doubt);
         }
         merged.sort_all_objects();
         if recipe.facts.is_empty() {
             // It then makes no difference how the values are spread over files.
-            recipe = Recipe::default();
-            recipe.add(&merged.to_string());
+            recipe.replace_parts(&merged.to_string());
         }
         let release = table.release(name);
         let namespace = table.namespace();
         recipe.add(&format!("{namespace}/{release} {}", chart.digest));
         let values_as_yaml = template::to_yaml(&merged).map_err(|cause| origin("values").error(cause))?;
         let first_documents = Some(first_documents).filter(|first| *first != merged);
-        Ok(Self { chart, values: merged, values_as_yaml, first_documents, recipe })
+        Ok(Self {
+            chart,
+            values: merged,
+            values_as_yaml,
+            first_documents,
+            is_confidential: !recipe.decrypted.is_empty(),
+            recipe,
+        })
     }
 
     /// `table` is one of a site, which always names its release.

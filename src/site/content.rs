@@ -254,13 +254,26 @@ impl Site {
                 .extend(patches.map(|step| (step.content.clone(), !step.table.restart.is_empty())));
             amendments.tolerations.extend(self.tolerate.values().map(|step| Tolerations::new(&step.table)));
         }
-        let Key { name, namespace, .. } = Key::of_release(table);
-        ChartReader { name, namespace, amendments, ignores: table.ignore.clone() }
+        let key = Key::of_release(table);
+        let is_confidential = self.has_confidential_release(&key.release_id());
+        ChartReader {
+            name: key.name,
+            namespace: key.namespace,
+            amendments,
+            ignores: table.ignore.clone(),
+            is_confidential,
+        }
     }
 
     /// Whether one of its helm tables is about this release, which is given as `NAMESPACE/NAME`.
     pub fn has_release(&self, id: &str) -> bool {
         self.helm.values().any(|step| Key::of_release(&step.table).release_id() == id)
+    }
+
+    /// The same, and the release has values from a vault.
+    pub fn has_confidential_release(&self, id: &str) -> bool {
+        let mut steps = self.helm.values().filter(|step| Key::of_release(&step.table).release_id() == id);
+        steps.any(|step| Option::as_ref(&step.content).is_some_and(|release| release.is_confidential))
     }
 
     /// Whether the apply step of this name has the object.

@@ -7,6 +7,8 @@ use std::io;
 use std::path::{Path, PathBuf};
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
+use crate::config::Flags;
+use crate::input::vault::{self, Vault};
 use crate::input::{file, text};
 
 pub const LIMIT_MIB: u64 = 16;
@@ -21,11 +23,35 @@ struct Known {
 }
 
 #[derive(Default)]
-pub struct Files(Mutex<Known>);
+pub struct Files {
+    known: Mutex<Known>,
+    pub vault: Vault,
+}
+
+/// A file's text, decrypted if the file is a vault.
+#[derive(Clone)]
+pub struct PlainText {
+    pub text: Arc<str>,
+    pub is_secret: bool,
+}
 
 impl Files {
+    pub fn new(flags: &Flags) -> Self {
+        Self { known: Mutex::default(), vault: Vault::new(&flags.vault_passwords) }
+    }
+
+    pub fn decrypt(&self, text: Arc<str>) -> io::Result<PlainText> {
+        let is_secret = vault::is_vault(&text);
+        let text = if is_secret { self.vault.decrypt(&text).map_err(io::Error::other)? } else { text };
+        Ok(PlainText { text, is_secret })
+    }
+
+    pub fn read_plain(&self, path: &Path) -> io::Result<PlainText> {
+        self.decrypt(self.read(path)?)
+    }
+
     fn known(&self) -> MutexGuard<'_, Known> {
-        self.0.lock().unwrap_or_else(PoisonError::into_inner)
+        self.known.lock().unwrap_or_else(PoisonError::into_inner)
     }
 
     pub fn read(&self, path: &Path) -> io::Result<Arc<str>> {

@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use super::files::Files;
 use super::variables::Variables;
-use crate::config::Config;
+use crate::config::{Config, Flags};
 use crate::input::InputError;
 
 pub struct Inputs {
@@ -13,7 +13,8 @@ pub struct Inputs {
 }
 
 impl Inputs {
-    pub fn load(config: &Config) -> Result<Arc<Self>, InputError> {
-        Ok(Arc::new(Self { variables: Variables::load(config)?, files: Files::default() }))
+    pub fn load(config: &Config, flags: &Flags) -> Result<Arc<Self>, InputError> {
+        let files = Files::new(flags);
+        Ok(Arc::new(Self { variables: Variables::load(config, &files)?, files }))
     }
 }

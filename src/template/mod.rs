@@ -11,10 +11,13 @@ mod samples;
 mod scope;
 mod source;
 mod tokens;
+mod usage;
 mod variables;
 
+pub use files::PlainText;
 pub use inputs::Inputs;
 pub use library::yaml::manifest as to_yaml;
 pub use output::Output;
 pub use samples::Fault;
-pub use scope::{Scope, Usage};
+pub use scope::Scope;
+pub use usage::Usage;

@@ -1,6 +1,5 @@
 //! One rendering: its variables, which are worked out as they are used, its lookups and its limits.
 
-use std::collections::{BTreeMap, BTreeSet};
 use std::fmt;
 use std::path::{Path, PathBuf};
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
@@ -11,16 +10,15 @@ use serde_json::Value as Json;
 
 use super::facts::{self, Facts};
 use super::failure::{self, refuse};
-use super::files::LIMIT_MIB;
+use super::files::{LIMIT_MIB, PlainText};
 use super::inputs::Inputs;
 use super::library::{self, python};
 use super::lookups;
 use super::output::Output;
-use super::samples::{Fault, Sources};
 use super::source::{Source, SourceError};
-use super::variables::{self, Deferred};
-use crate::input::secrecy::keys_of;
-use crate::input::{InputError, Place, PublicWords, file, text};
+use super::usage::{Memory, Usage};
+use super::variables::{self, Deferred, DeferredText};
+use crate::input::{InputError, Place, file};
 
 /// The engine's measure of work: one for an instruction, or for 64 bytes that it handles.
 const FUEL: u64 = 2_000_000;
@@ -28,39 +26,6 @@ const FUEL: u64 = 2_000_000;
 const DEPTH_LIMIT: usize = 20;
 /// What the variables and lookups of one file may come to together.
 const RESULTS_LIMIT_MIB: usize = 64;
-
-/// What went into a rendering. It may hold secrets, so it has no `Debug`.
-pub struct Usage {
-    /// The names of the facts that it asked for.
-    pub facts: BTreeSet<&'static str>,
-    /// Of its files and variables, and not of the facts.
-    pub digest: String,
-    pub public_words: PublicWords,
-    pub sources: Sources,
-    /// Set if the template itself has failed.
-    pub fault: Option<Fault>,
-}
-
-#[derive(Default)]
-struct Memory {
-    /// By the address of the [`Deferred`]. `None` while it is being worked out.
-    results: BTreeMap<usize, Option<Value>>,
-    depth: usize,
-    size: usize,
-    /// Why a variable that is set came out undefined.
-    undefined: BTreeMap<Arc<str>, InputError>,
-    /// The engine cannot be told of a failure while it looks a variable up.
-    failure: Option<InputError>,
-    fault: Option<Fault>,
-    /// Each template that was read, after its name.
-    templates: Vec<(String, Arc<str>)>,
-    looked_up: Vec<Arc<str>>,
-    lines_dropped: BTreeMap<String, usize>,
-    facts: BTreeSet<&'static str>,
-    /// The names of those that were read.
-    variables: BTreeSet<String>,
-    missing_include: Option<String>,
-}
 
 pub struct Scope {
     inputs: Arc<Inputs>,
@@ -83,22 +48,8 @@ impl Scope {
             Arc::new(Self { inputs: inputs.clone(), facts: facts.clone(), folder: folder.into(), memory });
         let result = work(&scope);
         // The results point back at the scope, which they would keep alive.
-        let Memory { templates, looked_up, facts, fault, variables: read, .. } =
-            std::mem::take(&mut *scope.memory());
-        let texts = Vec::from_iter(templates.iter().map(|(_, text)| text.clone()));
-        let mentioned = inputs.variables.mentioned_in(texts.clone());
-        let files = texts.iter().map(|text| text.replace("\r\n", "\n"));
-        let files = BTreeSet::from_iter(files.chain(looked_up.iter().map(ToString::to_string)));
-        let digest = text::fingerprint(&serde_json::json!([files, mentioned]).to_string());
-        let keys = mentioned.iter().map(|(name, value)| format!("{name} {}", keys_of(value)).into());
-        let public_words = PublicWords::Among(texts.iter().cloned().chain(keys).collect());
-        // The lookup `vars` can read a variable that no template mentions.
-        let reachable = inputs.variables.mentioned_in([texts, vec![text::join(&read, " ").into()]].concat());
-        let variables = reachable
-            .iter()
-            .flat_map(|(name, value)| variables::templates(value).map(|text| ((*name).to_owned(), text)));
-        let sources = Sources { files: templates, variables: variables.collect() };
-        (result, Usage { facts, digest, public_words, sources, fault })
+        let memory = std::mem::take(&mut *scope.memory());
+        (result, Usage::new(memory, &inputs.variables, facts))
     }
 
     fn memory(&self) -> MutexGuard<'_, Memory> {
@@ -126,12 +77,14 @@ impl Scope {
     }
 
     fn load(&self, path: &Path) -> Result<Source, InputError> {
-        let text = self.inputs.files.read(path).map_err(|error| file::fault(path, &error))?;
+        let PlainText { text, is_secret } =
+            self.inputs.files.read_plain(path).map_err(|error| file::fault(path, &error))?;
         let source = Source::of_file(&text)
             .map_err(|SourceError { line, cause }| Place::file(path).line(line).error(cause))?;
         let mut memory = self.memory();
         if memory.lines_dropped.insert(path.display().to_string(), source.lines_dropped).is_none() {
             memory.size += text.len();
+            memory.secret_templates.extend(is_secret.then(|| text.clone()));
             memory.templates.push((path.display().to_string(), text));
         }
         Ok(source)
@@ -143,10 +96,13 @@ impl Scope {
 
     fn is_written(&self, word: &str) -> bool {
         let texts = Vec::from_iter(self.memory().templates.iter().map(|(_, text)| text.clone()));
-        let in_variable =
-            |json| variables::leaves(json).iter().any(|text| text.contains("{{") && text.contains(word));
+        let variables = &self.inputs.variables;
+        let in_variable = |(name, json)| {
+            variables.get(name).is_some_and(|variable| !variable.is_secret)
+                && variables::templates(json).any(|text| text.contains(word))
+        };
         texts.iter().any(|text| text.contains(word))
-            || self.inputs.variables.mentioned_in(texts).into_values().any(in_variable)
+            || variables.mentioned_in(texts).into_iter().any(in_variable)
     }
 
     /// `place` is for an error that is in no file.
@@ -242,10 +198,12 @@ impl Scope {
         Ok(Output { text, pieces, native: native.filter(|value| value.kind() != ValueKind::String) })
     }
 
-    fn note_lookup(&self, content: Arc<str>) -> Result<(), Error> {
+    fn note_lookup(&self, PlainText { text: content, is_secret }: PlainText) -> Result<(), Error> {
         let mut memory = self.memory();
         if !memory.looked_up.iter().any(|known| Arc::ptr_eq(known, &content)) {
             memory.size += content.len();
+            let list = if is_secret { &mut memory.decrypted.contents } else { &mut memory.decrypted.public };
+            list.push(content.clone());
             memory.looked_up.push(content);
         }
         if memory.size > RESULTS_LIMIT_MIB << 20 {
@@ -291,9 +249,19 @@ impl Scope {
 
     /// As in Ansible, a variable that needs an undefined one is itself undefined.
     fn evaluate(self: &Arc<Self>, deferred: &Deferred) -> Result<Value, InputError> {
-        let Deferred { name, place, template } = deferred;
-        let Some(template) = template else {
-            return Err(place.error(format!("{name} is encrypted with ansible-vault")));
+        let Deferred { name, place, text } = deferred;
+        let template = match text {
+            DeferredText::Template(template) => template,
+            DeferredText::Vault(vault) => {
+                let value = self
+                    .inputs
+                    .files
+                    .vault
+                    .decrypt(vault)
+                    .map_err(|cause| place.error(format!("{name}: {cause}")))?;
+                self.memory().decrypted.values.push(value.clone());
+                return Ok(value.into());
+            }
         };
         let source = Source::of_variable(template).map_err(|refused| place.error(refused.cause))?;
         let error = match self.render("", &source) {
@@ -306,7 +274,14 @@ impl Scope {
                 "{name} is not valid Jinja; if it is plain text, tag it with !unsafe in a vars file"
             )));
         }
-        let cause = self.explain(&error, place);
+        let mut cause = self.explain(&error, place);
+        // The message would quote a part of the value.
+        if self.inputs.variables.get(name).is_some_and(|variable| variable.is_secret) && cause.place == *place
+        {
+            cause.cause = format!(
+                "{name} is in a vault, and its Jinja fails; if it is plain text, tag it with !unsafe"
+            );
+        }
         if error.kind() != ErrorKind::UndefinedError && failure::undefined(&error).is_none() {
             return Err(cause);
         }
@@ -331,9 +306,10 @@ impl lookups::Rendering for Arc<Scope> {
             Ok(path) => path,
             Err(missing) => return Ok(Err(missing)),
         };
-        let content = self.inputs.files.read(&path).map_err(|error| self.cannot_look_up(name, error))?;
+        let content =
+            self.inputs.files.read_plain(&path).map_err(|error| self.cannot_look_up(name, error))?;
         self.note_lookup(content.clone())?;
-        Ok(Ok(content.into()))
+        Ok(Ok(content.text.into()))
     }
 
     fn template(&self, name: &str) -> Result<Result<Value, Error>, Error> {
@@ -348,9 +324,9 @@ impl lookups::Rendering for Arc<Scope> {
 
     fn variable(&self, name: &str) -> Option<Value> {
         match (self.inputs.variables.get(name), name) {
-            (Some(written), _) => {
+            (Some(variable), _) => {
                 self.memory().variables.insert(name.into());
-                Some(self.resolve(written.clone())).filter(|value| !value.is_undefined())
+                Some(self.resolve(variable.value.clone())).filter(|value| !value.is_undefined())
             }
             (None, "cluster") => Some(Value::from_object(Cluster(self.clone()))),
             (None, "ansible_managed") => Some("Ansible managed".into()),
@@ -360,7 +336,7 @@ impl lookups::Rendering for Arc<Scope> {
 
     fn environment(&self, name: &str) -> Option<String> {
         let value = std::env::var(name).ok()?;
-        self.note_lookup(value.as_str().into()).ok().map(|()| value)
+        self.note_lookup(PlainText { text: value.as_str().into(), is_secret: false }).ok().map(|()| value)
     }
 }
 

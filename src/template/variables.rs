@@ -8,15 +8,19 @@ use minijinja::Value;
 use minijinja::value::{Object, ObjectRepr};
 use serde_json::Value as Json;
 
-use super::files::LIMIT_MIB;
+use super::files::{Files, LIMIT_MIB, PlainText};
 use crate::config::Config;
+use crate::input::decrypted::scalars;
 use crate::input::yaml::{self, Dialect};
 use crate::input::{Budget, InputError, Place, file};
 
+#[derive(Clone)]
 pub struct Variable {
     /// As it was written.
     pub json: Json,
     pub value: Value,
+    /// Its whole file is a vault.
+    pub is_secret: bool,
 }
 
 /// A value that is worked out only if a template uses it.
@@ -24,8 +28,13 @@ pub struct Variable {
 pub struct Deferred {
     pub name: Arc<str>,
     pub place: Place,
-    /// `None` for a vault's value.
-    pub template: Option<String>,
+    pub text: DeferredText,
+}
+
+#[derive(Debug)]
+pub enum DeferredText {
+    Template(String),
+    Vault(String),
 }
 
 impl Object for Deferred {
@@ -34,38 +43,42 @@ impl Object for Deferred {
     }
 }
 
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub struct Variables(BTreeMap<String, Variable>);
 
 impl Variables {
-    pub fn load(Config { settings, origins, .. }: &Config) -> Result<Self, InputError> {
+    pub fn load(Config { settings, origins, .. }: &Config, files: &Files) -> Result<Self, InputError> {
         let mut variables = Self::default();
         let budget = Budget::default();
         for path in &settings.vars_files {
-            variables.add_file(path, &origins.of(&["vars_files"]), &budget)?;
+            variables.add_file(path, &origins.of(&["vars_files"]), files, &budget)?;
         }
         for (name, json) in &settings.vars.0 {
-            variables.set(name, json.clone(), &origins.of(&[&format!("vars.{name}")]));
+            variables.set(name, json.clone(), &origins.of(&[&format!("vars.{name}")]), false);
         }
         for (name, text) in &settings.vars_from_environment.0 {
             let place = Place::named(format!("NODESTRAP_VARS__{}", name.to_uppercase()));
             // The environment has no letter case to go by.
             let alike = variables.0.keys().filter(|known| known.eq_ignore_ascii_case(name));
             for name in Vec::from_iter(alike.chain([name]).cloned()) {
-                variables.set(&name, text.clone(), &place);
+                variables.set(&name, text.clone(), &place, false);
             }
         }
         Ok(variables)
     }
 
-    fn add_file(&mut self, path: &Path, origin: &Place, budget: &Budget) -> Result<(), InputError> {
+    fn add_file(
+        &mut self,
+        path: &Path,
+        origin: &Place,
+        files: &Files,
+        budget: &Budget,
+    ) -> Result<(), InputError> {
         let place = Place::file(path);
         let source =
             file::read_content(path, LIMIT_MIB).map_err(|error| file::fault_from(origin, path, &error))?;
-        if source.starts_with("$ANSIBLE_VAULT") {
-            return Err(place
-                .error("it is encrypted; decrypt it with ansible-vault, into a file that only root reads"));
-        }
+        let PlainText { text: source, is_secret } =
+            files.decrypt(source.into()).map_err(|error| place.error(error))?;
         let document = yaml::single_document(&source, Dialect::Variables, &place, budget)?;
         if !document.is_object() && !document.is_null() {
             return Err(place.error("expected a map of variables, as name: value"));
@@ -78,17 +91,18 @@ impl Variables {
             if name.contains('\u{a0}') {
                 return Err(place.error("a variable's name has a no-break space; use plain spaces"));
             }
-            self.set(name, json.clone(), &place);
+            self.set(name, json.clone(), &place, is_secret);
         }
         Ok(())
     }
 
-    fn set(&mut self, name: &str, json: Json, place: &Place) {
-        self.0.insert(name.into(), Variable { value: deferring(&json, &name.into(), place), json });
+    fn set(&mut self, name: &str, json: Json, place: &Place, is_secret: bool) {
+        self.0
+            .insert(name.into(), Variable { value: deferring(&json, &name.into(), place), json, is_secret });
     }
 
-    pub fn get(&self, name: &str) -> Option<&Value> {
-        self.0.get(name).map(|variable| &variable.value)
+    pub fn get(&self, name: &str) -> Option<&Variable> {
+        self.0.get(name)
     }
 
     /// Those whose names stand in `texts`, or in the value of such a one. Unlike those that a rendering
@@ -107,18 +121,8 @@ impl Variables {
     }
 }
 
-pub fn leaves(json: &Json) -> Vec<String> {
-    match json {
-        Json::Array(items) => items.iter().flat_map(leaves).collect(),
-        Json::Object(fields) => fields.values().flat_map(leaves).collect(),
-        Json::String(text) => vec![text.clone()],
-        Json::Number(number) => vec![number.to_string()],
-        Json::Null | Json::Bool(_) => Vec::new(),
-    }
-}
-
 pub fn templates(json: &Json) -> impl Iterator<Item = Arc<str>> {
-    leaves(json).into_iter().filter(|text| is_template(text)).map(Arc::from)
+    scalars(json).into_iter().filter(|text| is_template(text))
 }
 
 pub fn is_template(text: &str) -> bool {
@@ -127,11 +131,12 @@ pub fn is_template(text: &str) -> bool {
 
 /// Only here does text become a template. So what a lookup or the cluster gives is never rendered.
 pub fn deferring(json: &Json, name: &Arc<str>, place: &Place) -> Value {
-    let defer =
-        |template| Value::from_object(Deferred { name: name.clone(), place: place.clone(), template });
+    let defer = |text| Value::from_object(Deferred { name: name.clone(), place: place.clone(), text });
     match json {
-        Json::String(text) if is_template(text) => defer(Some(text.clone())),
-        _ if json.get(yaml::VAULT).is_some() => defer(None),
+        Json::String(text) if is_template(text) => defer(DeferredText::Template(text.clone())),
+        _ if let Some(vault) = json.get(yaml::VAULT).and_then(Json::as_str) => {
+            defer(DeferredText::Vault(vault.into()))
+        }
         Json::Array(items) => items.iter().map(|item| deferring(item, name, place)).collect(),
         Json::Object(fields) if !fields.contains_key(yaml::UNSAFE) && !fields.contains_key(yaml::LARGE) => {
             Value::from_pairs(fields.iter().map(|(key, value)| (key, deferring(value, name, place))))

@@ -24,6 +24,7 @@ fn release() -> Release {
         values: json!({}),
         values_as_yaml: String::new(),
         first_documents: None,
+        is_confidential: false,
         recipe: Default::default(),
     }
 }

@@ -31,7 +31,7 @@ use crate::template::Inputs;
 /// A configuration, whose file `m` holds these manifests.
 fn load(source: &str, manifests: &[Value]) -> (Config, SiteSteps) {
     let config = Config::parse(source, &Place::named("the test")).unwrap();
-    let inputs = Inputs::load(&config).unwrap();
+    let inputs = Inputs::load(&config, &Default::default()).unwrap();
     inputs.files.keep("m".as_ref(), &text::join(manifests, "\n"));
     let (site, _) = Site::new(&config, Content::load(&config, &inputs, None).unwrap());
     (config, SiteSteps::of_files(&site.into()))

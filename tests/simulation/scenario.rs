@@ -340,7 +340,7 @@ impl Scenario {
     /// Without an edition, the files have none of the site's tables, and no rule for a worker.
     pub fn blueprint(&self, edition: Option<usize>) -> Blueprint {
         let config = Config::parse(&self.configuration(edition), &Place::named("the scenario")).unwrap();
-        let inputs = Inputs::load(&config).unwrap();
+        let inputs = Inputs::load(&config, &Default::default()).unwrap();
         let [shared, own] = manifests::of(edition.unwrap_or(0));
         let app = self.workloads.map(|_| workloads::manifest(edition.unwrap_or(0)));
         let own = text::join([own].into_iter().chain(app), "\n");

@@ -38,7 +38,8 @@ impl Dialect {
         match form {
             Form::Plain => Ok(self.plain(text)),
             // As `ansible-inventory --list` shows it, but without the cipher text.
-            Form::Local("vault" | "vault-encrypted") if self != Self::Kubernetes => Ok(json!({ VAULT: "" })),
+            Form::Local("vault" | "vault-encrypted") if self == Self::Ansible => Ok(json!({ VAULT: "" })),
+            Form::Local("vault" | "vault-encrypted") => Ok(json!({ VAULT: text })),
             Form::Standard("binary") => self.binary(text),
             Form::Standard("null") => typed(Value::is_null),
             Form::Standard("bool") => typed(Value::is_boolean),

@@ -274,6 +274,8 @@ impl<'a> Loader<'a> {
         let standard = tag.and_then(|tag| tag.suffix_in_namespace(STANDARD_TAGS));
         let form = match (&standard, tag) {
             (Some(name), _) => Form::Standard(name),
+            // What a program wrote is never decrypted.
+            (None, Some(_)) if !self.is_typed => Form::Quoted,
             (None, Some(tag)) => Form::Local(tag.suffix()),
             (None, None) if style == ScalarStyle::Plain => Form::Plain,
             (None, None) => Form::Quoted,

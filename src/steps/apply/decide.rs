@@ -147,8 +147,11 @@ impl ObjectPlanner<'_> {
     fn diff(&self, comparison: &Comparison) -> Vec<String> {
         // Any field of a chart's object may have one of its values.
         let may_be_secret = self.watched.address.is_secret() || self.desired.manager.is_helm();
-        let hides_values = may_be_secret && !self.context.shows_secrets;
-        comparison.differences.iter().map(|difference| difference.line(hides_values)).collect()
+        comparison
+            .differences
+            .iter()
+            .flat_map(|found| found.lines(may_be_secret, self.context.shows_secrets))
+            .collect()
     }
 
     fn create(&mut self, missing_account: Option<ObjectRef>) -> ObjectDecision {

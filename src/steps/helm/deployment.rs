@@ -251,15 +251,18 @@ impl DeployPlanner<'_> {
         }
         let line = |difference: &Difference| {
             let is_volatile = object.volatile.iter().any(|path| path.covers(&difference.path));
-            let mut line = difference.line(!self.context.shows_secrets);
+            let mut lines = difference.lines(true, self.context.shows_secrets);
+            let Some(heading) = lines.first_mut() else { return lines };
             // A slip in YAML can make a key of a value, and then only the server's refusal tells.
-            if !self.context.shows_secrets && !matches!(object.comparison, Some(Ok(_))) {
+            let may_have_value = self.chart.is_confidential || !matches!(object.comparison, Some(Ok(_)));
+            if may_have_value && !self.context.shows_secrets {
                 let path = difference.path.to_string();
-                line = line.replacen(&path, &public_path(&path, &desired.public_words), 1);
+                *heading = heading.replacen(&path, &public_path(&path, &desired.public_words), 1);
             }
-            line + if is_volatile { ", which differs at every rendering" } else { "" }
+            heading.push_str(if is_volatile { ", which differs at every rendering" } else { "" });
+            lines
         };
-        differences.iter().chain(&of_manifests).map(line).collect()
+        differences.iter().chain(&of_manifests).flat_map(line).collect()
     }
 
     /// Only a plan needs it. Helm makes the write.

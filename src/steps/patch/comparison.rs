@@ -32,13 +32,15 @@ pub struct Comparer {
     restarts: bool,
     /// The object is a chart's, so the patch is folded into that release.
     pub is_in_chart: bool,
+    /// That chart has values from a vault.
+    pub is_confidential: bool,
     /// The object when the server last found that it has the patch. A new status needs no new dry run.
     last_match: Option<Object>,
 }
 
 impl Comparer {
     pub fn new(patch: &Arc<Patch>, restarts: bool) -> Self {
-        Self { patch: patch.clone(), restarts, is_in_chart: false, last_match: None }
+        Self { patch: patch.clone(), restarts, is_in_chart: false, is_confidential: false, last_match: None }
     }
 
     /// It is `None` if the object does not exist.
@@ -110,8 +112,9 @@ impl Comparer {
         }
         let rolls = address.resource.group() == "apps"
             && fields.iter().any(|path| path.to_string().starts_with("spec.template."));
-        let hides_values = address.is_secret() && !context.shows_secrets;
-        let diff = differences.iter().map(|found| found.line(hides_values)).collect();
+        let is_secret = address.is_secret() || self.is_confidential;
+        let diff =
+            differences.iter().flat_map(|found| found.lines(is_secret, context.shows_secrets)).collect();
         let summary = format!("patched {}", text::some_of(&fields, ", "));
         let write = Write::UserPatch(request, DryRunResult { result, fields });
         let change = Change::new(address.clone(), "Patched", diff, &summary, write);

@@ -16,6 +16,7 @@ use super::rollback::recorder::UndoRecorder;
 use super::site_steps::SiteSteps;
 use crate::api::resource::{ApiResource, ObjectRef};
 use crate::api::wire::object::Object;
+use crate::api::wire::outline::release_of;
 use crate::config;
 use crate::graph::{Assessment, Context, Reader, Reason, ReasonKind, Step, StepSpec};
 use crate::manifests::{self, Key};
@@ -107,7 +108,12 @@ impl Step for Patch {
         if let Some(chart) = self.charts.planned_writer(reader, &address, live.as_deref()) {
             return Ok(Target::PlannedInChart(chart.into()));
         }
-        self.comparer.is_in_chart = live.as_ref().is_some_and(|live| self.charts.holder_of(live).is_some());
+        let chart = live.as_ref().and_then(|live| self.charts.holder_of(live));
+        self.comparer.is_in_chart = chart.is_some();
+        self.comparer.is_confidential = live
+            .as_deref()
+            .and_then(release_of)
+            .is_some_and(|id| self.shared.site.has_confidential_release(&id));
         let Some(comparison) = self.comparer.compare(reader, &address, live).await? else {
             return Ok(Target::Absent(address));
         };

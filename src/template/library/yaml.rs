@@ -37,6 +37,11 @@ pub const FILTERS: Table = &[
         let Some(text) = value.as_str() else { return Ok(value) };
         let json = yaml::single_document(text, Dialect::Variables, &Place::named(""), &Budget::default())
             .map_err(|error| refuse(error.cause))?;
+        if json.to_string().contains(&format!("{{\"{}\":", yaml::VAULT)) {
+            return Err(refuse(
+                "it cannot decrypt a !vault value; list that file in vars_files, or encrypt all of it",
+            ));
+        }
         Ok(python::from_json(&json))
     }),
 ];
