@@ -6,9 +6,10 @@ use serde_json::json;
 use super::output::{self, Exit};
 use crate::api::client::Client;
 use crate::api::{Error, machine};
-use crate::config::{Flags, ObjectName, Settings, Texts};
+use crate::config::{Flags, ObjectName};
 use crate::explain::{self, Finding, Snapshot};
 use crate::input::{InputError, text};
+use crate::loader;
 use crate::scheduling::taint::Taint;
 
 pub async fn run(
@@ -17,7 +18,7 @@ pub async fn run(
     namespace: Option<ObjectName>,
     imagined: &[Taint],
 ) -> Result<Exit, InputError> {
-    let settings = Settings::load(&Texts::read(flags.config.as_deref()), flags)?.0;
+    let settings = loader::settings_for_diagnosis(flags).await?;
     let endpoint = match machine::reader_endpoint(settings.kubeconfig.as_deref()).await {
         Ok(endpoint) => endpoint,
         Err(error) => return Ok(output::fail(&error.to_string())),

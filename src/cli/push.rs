@@ -10,7 +10,7 @@ use super::args::WaitFlags;
 use super::output::{self, Exit};
 use crate::cache::Cluster;
 use crate::clock;
-use crate::config::{Flags, Settings, Texts};
+use crate::config::{Draft, Flags, Texts};
 use crate::graph::State;
 use crate::graph::plan::{PlannedStep, plan};
 use crate::input::{InputError, Place, text};
@@ -23,8 +23,8 @@ use crate::steps;
 
 /// The cluster of the flags and the configuration, for a command that reads no manifest.
 pub fn cluster_of(flags: &Flags) -> Result<Rc<Cluster>, InputError> {
-    let (settings, origins) = Settings::load(&Texts::read(flags.config.as_deref()), flags)?;
-    Ok(Access::of(&settings, &origins).cluster_of_reader())
+    let draft = Draft::load(&Texts::read(flags.config.as_deref()), flags)?;
+    Ok(Access::of(&draft.settings, draft.origins()).cluster_of_reader())
 }
 
 /// Reads and checks all the files, before anything is written. The inner error says why the facts cannot be read.

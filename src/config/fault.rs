@@ -2,6 +2,7 @@
 
 use toml::de::{DeTable, DeValue, Error};
 
+use super::jinja::{is_jinja, takes_jinja};
 use crate::input::text;
 use crate::scheduling::label::is_word;
 
@@ -53,8 +54,11 @@ pub fn in_syntax(source: &str, error: &Error) -> String {
 }
 
 /// For TOML that is no configuration.
-pub fn in_content(root: &DeTable<'_>, error: &Error) -> String {
-    let Some((path, is_item)) = key_at(root, offset(error)) else { return error.message().into() };
+pub fn in_content(source: &str, error: &Error) -> String {
+    let root = DeTable::parse(source).ok();
+    let Some((path, is_item)) = root.as_ref().and_then(|root| key_at(root.get_ref(), offset(error))) else {
+        return error.message().into();
+    };
     let key = text::join(path.iter().rev().map(|part| written(part)), ".");
     let message = error.message();
     if let Some((_, known)) =
@@ -62,6 +66,14 @@ pub fn in_content(root: &DeTable<'_>, error: &Error) -> String {
     {
         let known = Vec::from_iter(known.split('`').skip(1).step_by(2));
         return unknown(&key, path.first().unwrap_or(&""), known);
+    }
+    let value = error.span().and_then(|span| source.get(span)).unwrap_or_default();
+    if is_jinja(value)
+        && value.starts_with(['"', '\''])
+        && !takes_jinja(&Vec::from_iter(path.iter().rev().map(|&key| key.into())))
+    {
+        let hint = if path.first() == Some(&"enabled") { "; write when = \"CONDITION\"" } else { "" };
+        return format!("{key} takes no Jinja{hint}");
     }
     let mismatch = ["invalid type: ", "invalid value: "].iter().find_map(|start| message.strip_prefix(start));
     let Some((found, wanted)) = mismatch.and_then(|rest| rest.rsplit_once(", expected ")) else {

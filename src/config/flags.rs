@@ -12,3 +12,9 @@ pub struct Flags {
     pub node_name: Option<NodeName>,
     pub vault_passwords: Vec<PasswordFile>,
 }
+
+impl Flags {
+    pub fn kubeconfig(&self) -> Option<PathBuf> {
+        self.kubeconfig.clone()
+    }
+}

@@ -1,17 +1,32 @@
 //! Reads each layer strictly, while its lines are still known, and merges the layers.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::path::Path;
 
 use config::Source as _;
-use toml::de::DeTable;
+use serde::Deserialize;
+use toml::de::{DeTable, Deserializer};
 use toml::{Table, Value};
 
 use super::data::Data;
+use super::jinja::{self, KeyPath, Template};
 use super::{Settings, Texts, fault};
-use crate::input::{InputError, Place, text};
+use crate::input::{Budget, InputError, Place, text};
 
 const PREFIX: &str = "NODESTRAP";
+/// A step that is on needs one of these.
+const CONTENT_KEYS: [&str; 10] = [
+    "path",
+    "kustomize",
+    "chart",
+    "remove",
+    "resource",
+    "daemonset",
+    "labels",
+    "taints",
+    "remove_labels",
+    "remove_taints",
+];
 
 /// Where each dotted key was last set.
 #[derive(Debug, Default)]
@@ -45,8 +60,12 @@ impl Origins {
 
 #[derive(Default)]
 pub struct Layers {
+    /// It lacks the templates and the conditions.
     merged: Table,
-    origins: Origins,
+    pub templates: BTreeMap<KeyPath, Template>,
+    /// Each table's `when`.
+    pub conditions: BTreeMap<KeyPath, Value>,
+    pub origins: Origins,
     vars_from_environment: Data,
 }
 
@@ -101,7 +120,8 @@ impl Layers {
         // Ansible writes a boolean as True.
         let typed =
             value.parse::<Value>().ok().or_else(|| value.to_lowercase().parse().ok().map(Value::Boolean));
-        let readings = typed.into_iter().chain([Value::from(value), Value::from(list)]);
+        let list = (!jinja::is_jinja(value)).then(|| Value::from(list));
+        let readings = typed.into_iter().chain([Value::from(value)]).chain(list);
         let sources = Vec::from_iter(readings.map(|reading| format!("{path} = {reading}")));
         // A reading of the right type says more about what is wrong.
         let misfit = |source: &&String| {
@@ -113,55 +133,125 @@ impl Layers {
 
     fn add(&mut self, source: &str, folder: &Path, place: &dyn Fn(usize) -> Place) -> Result<(), InputError> {
         let bad_syntax = |error| place(fault::offset(&error)).error(fault::in_syntax(source, &error));
-        let root = DeTable::parse(source).map_err(bad_syntax)?;
-        let bad_content =
-            |error| place(fault::offset(&error)).error(fault::in_content(root.get_ref(), &error));
-        toml::from_str::<Settings>(source).map_err(bad_content)?;
+        let mut root = DeTable::parse(source).map_err(bad_syntax)?;
         self.origins.record("", root.get_ref(), place);
-        merge(&mut self.merged, toml::from_str(source).map_err(bad_content)?, folder, &[]);
+        let templates = BTreeSet::from_iter(jinja::take_templates(root.get_mut(), &[]));
+        let bad_content = |error| place(fault::offset(&error)).error(fault::in_content(source, &error));
+        Settings::deserialize(Deserializer::from(root)).map_err(bad_content)?;
+        self.merge(toml::from_str(source).map_err(bad_content)?, &[], &templates, folder);
         Ok(())
     }
 
-    pub fn finish(self) -> Result<(Settings, Origins), InputError> {
+    /// The result is not looked at for Jinja again.
+    pub fn add_rendered(
+        &mut self,
+        template: &Template,
+        value: &Value,
+        budget: &Budget,
+    ) -> Result<(), InputError> {
+        let Template { keys, place, folder, .. } = template;
+        let source =
+            format!("{} = {value}", text::join(keys.iter().map(|key| Value::from(key.as_str())), "."));
+        budget
+            .spend(source.matches(',').count(), source.len())
+            .map_err(|limit| place.error(limit.cause()))?;
+        let bad_content =
+            |error| place.error(format!("once rendered, {}", fault::in_content(&source, &error)));
+        toml::from_str::<Settings>(&source).map_err(bad_content)?;
+        self.merge(toml::from_str(&source).map_err(bad_content)?, &[], &BTreeSet::new(), folder);
+        Ok(())
+    }
+
+    /// Tables merge. A label map, a list, a variable or a patch replaces the earlier one. Paths are relative to `folder`.
+    fn merge(&mut self, layer: Table, outer: &[String], templates: &BTreeSet<KeyPath>, folder: &Path) {
+        let anchor = |value: Value| match value.as_str().filter(|path| !path.is_empty()) {
+            Some(path) => folder.join(path).to_string_lossy().as_ref().into(),
+            None => value,
+        };
+        for (key, value) in layer {
+            let keys = [outer, std::slice::from_ref(&key)].concat();
+            if templates.contains(&keys) {
+                let place = self.origins.of(&[&keys.join(".")]);
+                self.table_mut(outer).map(|table| table.remove(&key));
+                self.templates.insert(keys.clone(), Template { keys, value, place, folder: folder.into() });
+                continue;
+            }
+            self.templates.remove(&keys);
+            let value = match (Vec::from_iter(keys.iter().map(String::as_str)).as_slice(), value) {
+                (
+                    ["vars", _] | ["infra", "labels"] | ["nodes", _, "labels"] | ["patch", _, "patch"],
+                    whole,
+                ) => whole,
+                (["kubeconfig"] | [_, _, "path" | "kustomize" | "chart"], path) => anchor(path),
+                (["vars_files" | "wait_for_files"] | ["helm", _, "values"], Value::Array(paths)) => {
+                    Value::Array(paths.into_iter().map(anchor).collect())
+                }
+                (_, Value::Table(table)) => {
+                    self.table_mut(outer)
+                        .map(|outer| outer.entry(key).or_insert_with(|| Table::new().into()));
+                    self.merge(table, &keys, templates, folder);
+                    continue;
+                }
+                ([.., "when"], when) => {
+                    self.conditions.insert(outer.into(), when);
+                    continue;
+                }
+                (_, value) => value,
+            };
+            self.table_mut(outer).map(|table| table.insert(key, value));
+        }
+    }
+
+    fn table(&self, keys: &[String]) -> Option<&Table> {
+        keys.iter().try_fold(&self.merged, |table, key| table.get(key)?.as_table())
+    }
+
+    fn table_mut(&mut self, keys: &[String]) -> Option<&mut Table> {
+        keys.iter().try_fold(&mut self.merged, |table, key| table.get_mut(key)?.as_table_mut())
+    }
+
+    pub fn is_enabled(&self, table: &[String]) -> bool {
+        self.table(table).and_then(|table| table.get("enabled")?.as_bool()) != Some(false)
+    }
+
+    pub fn set_enabled(&mut self, table: &[String], enabled: bool) {
+        self.table_mut(table).map(|table| table.insert("enabled".into(), enabled.into()));
+    }
+
+    /// Each table such as `[apply.NAME]`, and whether it says what its step does.
+    pub fn step_tables(&self) -> Vec<(KeyPath, bool)> {
+        let mut tables = Vec::new();
+        for kind in Settings::STEP_KINDS {
+            for (name, table) in self.merged.get(*kind).and_then(Value::as_table).into_iter().flatten() {
+                let keys = vec![(*kind).to_owned(), name.clone()];
+                let has = |key: &&str| {
+                    table.get(key).is_some()
+                        || self.templates.contains_key(&[&keys[..], &[(*key).into()]].concat())
+                };
+                let has_content = CONTENT_KEYS.iter().any(has);
+                tables.push((keys, has_content));
+            }
+        }
+        tables
+    }
+
+    /// The tables that take `enabled`.
+    pub fn switchable_tables(&self) -> Vec<KeyPath> {
+        let built_in = ["untaint", "infra", "health", "machinesets"].map(|name| vec![name.to_owned()]);
+        built_in.into_iter().chain(self.step_tables().into_iter().map(|(keys, _)| keys)).collect()
+    }
+
+    pub fn settings(&self) -> Result<Settings, InputError> {
         // Through text, as a second deserializer for all settings is a large piece of code.
         let settings = toml::from_str(&inline(&self.merged))
             .map_err(|error| Place::named("the configuration").error(error.message()))?;
-        Ok((Settings { vars_from_environment: self.vars_from_environment, ..settings }, self.origins))
+        Ok(Settings { vars_from_environment: self.vars_from_environment.clone(), ..settings })
     }
 }
 
 /// With headers, writing takes time in the square of the number of tables.
 fn inline(table: &Table) -> String {
     text::join(table.iter().map(|(key, value)| format!("{} = {value}", Value::from(key.as_str()))), "\n")
-}
-
-/// Tables merge. A label map, a list, a variable or a patch replaces the earlier one. Paths are relative to `folder`.
-fn merge(into: &mut Table, layer: Table, folder: &Path, outer: &[&str]) {
-    let anchor = |value: Value| match value.as_str().filter(|path| !path.is_empty()) {
-        Some(path) => folder.join(path).to_string_lossy().as_ref().into(),
-        None => value,
-    };
-    for (key, value) in layer {
-        let keys = [outer, &[key.as_str()]].concat();
-        let value = match (keys.as_slice(), value) {
-            (["vars", _] | ["infra", "labels"] | ["nodes", _, "labels"] | ["patch", _, "patch"], whole) => {
-                whole
-            }
-            (["kubeconfig"] | [_, _, "path" | "kustomize" | "chart"], path) => anchor(path),
-            (["vars_files" | "wait_for_files"] | ["helm", _, "values"], Value::Array(paths)) => {
-                Value::Array(paths.into_iter().map(anchor).collect())
-            }
-            (_, Value::Table(table)) => {
-                if let Value::Table(earlier) = into.entry(key.clone()).or_insert_with(|| Table::new().into())
-                {
-                    merge(earlier, table, folder, &keys);
-                }
-                continue;
-            }
-            (_, value) => value,
-        };
-        into.insert(key, value);
-    }
 }
 
 #[cfg(test)]
@@ -183,7 +273,7 @@ mod tests {
         for (key, value) in variables {
             layers.add_variable(key, value)?;
         }
-        Ok(layers.finish()?.0)
+        layers.settings()
     }
 
     #[test]

@@ -4,10 +4,11 @@ use std::borrow::Cow;
 
 use schemars::generate::SchemaSettings;
 use schemars::{JsonSchema, Schema, SchemaGenerator, json_schema};
-use serde_json::Value;
+use serde_json::{Value, json};
 
 use super::data::{Data, WrittenPatch};
 use super::field::Ignore;
+use super::jinja::{When, takes_jinja};
 use super::listen::Listen;
 use super::tables::{RemovedLabel, RemovedTaint, WrittenTaint};
 use super::{Condition, JsonPath, ObjectName, ResourceName, Settings, Span, StepName, Version};
@@ -53,6 +54,7 @@ describe! {
     Condition: { "type": "string", "examples": ["Available"] }
     JsonPath: { "type": "string", "examples": ["{.status.phase}=Running"] }
     Ignore: { "type": "string", "examples": ["spec.replicas"] }
+    When: { "type": ["string", "boolean", "array"], "items": { "type": ["string", "boolean"] }, "examples": ["storage != 'none'"] }
     Data: { "type": "object" }
     WrittenPatch: { "type": ["object", "string"] }
     Labels: {
@@ -78,11 +80,38 @@ fn for_toml(schema: &mut Schema) {
     }
 }
 
+/// Lets each key that takes Jinja have it: as the whole value, in an item of its list, or in a value of its map.
+fn allow_jinja(root: &mut Value) {
+    let jinja = json!({ "$ref": "#/definitions/Jinja" });
+    let definition = |schema: &Value| Some(schema["$ref"].as_str()?.trim_start_matches('#').to_owned());
+    let mut tables = vec![(String::new(), Vec::new())];
+    for (name, property) in root["properties"].as_object().unwrap() {
+        tables.extend(definition(&property["allOf"][0]).map(|pointer| (pointer, vec![name.clone()])));
+        let entries =
+            property["patternProperties"].as_object().into_iter().flat_map(|patterns| patterns.values());
+        let entry = entries.chain([&property["additionalProperties"]]).find_map(definition);
+        tables.extend(entry.map(|pointer| (pointer, vec![name.clone(), "NAME".into()])));
+    }
+    for (pointer, keys) in tables {
+        let properties = root.pointer_mut(&format!("{pointer}/properties")).and_then(Value::as_object_mut);
+        for (key, property) in properties.into_iter().flatten() {
+            if takes_jinja(&[&keys[..], std::slice::from_ref(key)].concat()) {
+                let description = property.as_object_mut().unwrap().shift_remove("description");
+                *property = json!({ "description": description, "anyOf": [property.take(), jinja] });
+            }
+        }
+    }
+    let text = json!({ "type": "string", "pattern": "\\{[{%]" });
+    let in_map = json!({ "type": "object", "not": { "additionalProperties": { "not": text } } });
+    root["definitions"]["Jinja"] = json!({ "anyOf": [text, { "type": "array", "contains": text }, in_map] });
+}
+
 #[test]
 fn the_shipped_schema_is_that_of_the_types() {
     let settings =
         SchemaSettings::draft07().with_transform(schemars::transform::RecursiveTransform(for_toml));
-    let schema = settings.into_generator().into_root_schema_for::<Settings>();
+    let mut schema = settings.into_generator().into_root_schema_for::<Settings>().to_value();
+    allow_jinja(&mut schema);
     let made = serde_json::to_string_pretty(&schema).unwrap() + "\n";
     let path = concat!(env!("CARGO_MANIFEST_DIR"), "/config/schema.json");
     if std::env::var_os("UPDATE_SCHEMA").is_some() {

@@ -8,6 +8,7 @@ use std::time::Duration;
 use serde::{Deserialize, Serialize};
 
 use super::data::Data;
+use super::jinja::When;
 use super::listen::Listen;
 use super::span::Span;
 use super::tables::{self, MachineSets, StepName};
@@ -33,6 +34,8 @@ macro_rules! settings {
         }
 
         impl Settings {
+            pub const STEP_KINDS: &[&str] = &[$(stringify!($kind)),*];
+
             /// The step of each table, with its `after`.
             pub fn step_tables(&self) -> impl Iterator<Item = (String, &Vec<String>)> {
                 std::iter::once((machineset::STEP.into(), &self.machinesets.after))
@@ -114,6 +117,10 @@ impl Settings {
 pub struct Untaint {
     /// Set it to false on a dedicated control plane.
     pub enabled: bool,
+    /// A condition on the site's variables, as in Ansible. If it is false, the table is off.
+    #[serde(skip_serializing)]
+    #[allow(dead_code, reason = "only its form is checked here")]
+    pub when: When,
     /// If given, only the agents on these nodes untaint.
     pub names: BTreeSet<NodeName>,
     /// Removed whatever their value or effect. The default is the master and control-plane keys.
@@ -128,6 +135,7 @@ impl Default for Untaint {
     fn default() -> Self {
         Self {
             enabled: true,
+            when: When,
             names: BTreeSet::new(),
             keys: ROLE_KEYS.iter().filter_map(|key| key.parse().ok()).collect(),
             settle: Span(Duration::from_secs(2)),
@@ -153,6 +161,10 @@ impl Untaint {
 pub struct Infra {
     /// With false, no label is added or taken back.
     pub enabled: bool,
+    /// A condition on the site's variables, as in Ansible. If it is false, the table is off.
+    #[serde(skip_serializing)]
+    #[allow(dead_code, reason = "only its form is checked here")]
+    pub when: When,
     /// The default is node-role.kubernetes.io/infra, with an empty value.
     pub labels: Labels,
     /// Label up to this many nodes.
@@ -173,6 +185,7 @@ impl Default for Infra {
     fn default() -> Self {
         Self {
             enabled: true,
+            when: When,
             labels: format!("{ROLE}=").parse().unwrap_or_default(),
             count: 2,
             min: 1,
@@ -220,6 +233,10 @@ pub struct Metrics {
 pub struct Health {
     /// With false, ready needs only that the objects are written.
     pub enabled: bool,
+    /// A condition on the site's variables, as in Ansible. If it is false, the table is off.
+    #[serde(skip_serializing)]
+    #[allow(dead_code, reason = "only its form is checked here")]
+    pub when: When,
     /// How long a generation that replaces a healthy one may take to become healthy.
     pub timeout: Span,
     /// Once ready, how long an object may be unhealthy before ready is withdrawn.
@@ -232,6 +249,7 @@ impl Default for Health {
     fn default() -> Self {
         Self {
             enabled: true,
+            when: When,
             timeout: Span(Duration::from_secs(600)),
             grace: Span(Duration::from_secs(120)),
             rollback: false,

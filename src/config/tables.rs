@@ -10,6 +10,7 @@ use serde::{Deserialize, Serialize};
 use super::Span;
 use super::data::WrittenPatch;
 use super::field::Ignore;
+use super::jinja::When;
 use super::jsonpath::JsonPath;
 use super::resource_name::ResourceName;
 use crate::scheduling::label::{LabelKey, Labels, is_dns_subdomain, is_word};
@@ -57,11 +58,15 @@ macro_rules! step_table {
             pub optional: bool,
             /// With false, it acts as if the table were gone.
             pub enabled: bool,
+            /// A condition on the site's variables, as in Ansible. If it is false, the table is off.
+            #[serde(skip_serializing)]
+            #[allow(dead_code, reason = "only its form is checked here")]
+            pub when: When,
         }
 
         impl Default for $name {
             fn default() -> Self {
-                Self { $($field: default_or!($($default)?),)* after: Vec::new(), optional: false, enabled: true }
+                Self { $($field: default_or!($($default)?),)* after: Vec::new(), optional: false, enabled: true, when: When }
             }
         }
     };

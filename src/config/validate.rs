@@ -2,6 +2,7 @@
 
 use std::collections::BTreeSet;
 
+use super::jinja::is_jinja;
 use super::{Infra, NodeRule, Origins, Patch, ResourceName, Settings, Tolerate, Wait};
 use crate::input::InputError;
 use crate::scheduling::label::is_dns_subdomain;
@@ -10,6 +11,9 @@ pub fn check(settings: &Settings, origins: &Origins) -> Result<(), InputError> {
     if settings.kubeconfig.as_ref().is_some_and(|path| path.as_os_str().is_empty()) {
         let cause = "kubeconfig is empty; name a file, or leave the key out";
         return Err(origins.of(&["kubeconfig"]).error(cause));
+    }
+    if settings.kubeconfig.as_ref().and_then(|path| path.file_name()?.to_str()).is_some_and(is_jinja) {
+        return Err(origins.of(&["kubeconfig"]).error("kubeconfig takes no Jinja"));
     }
     if settings.infra.enabled {
         check_infra(&settings.infra, origins)?;

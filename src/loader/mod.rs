@@ -26,7 +26,7 @@ use crate::steps::SITE;
 pub use blueprint::Blueprint;
 pub use charts::{check_charts, render_chart};
 use shortcut::EarlyStores;
-pub use sources::{Access, Sources, in_background, read_facts};
+pub use sources::{Access, Sources, in_background, read_facts, settings_for_diagnosis};
 pub use stage::Stage;
 use waits::Waiter;
 

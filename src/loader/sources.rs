@@ -9,14 +9,15 @@ use crate::api::Identity;
 use crate::api::machine::ThisMachine;
 use crate::cache::Cluster;
 use crate::clock::{self, Instant};
-use crate::config::{Config, Flags, Origins, Settings, Texts};
+use crate::config::{Config, Draft, Flags, Origins, Settings, Texts};
 use crate::graph::Reason;
 use crate::input::quiet::QuietFiles;
 use crate::input::{InputError, Place};
 use crate::manifests::Content;
 use crate::program::Program;
-use crate::template::Inputs;
+use crate::report::journal::{self, Kind};
 use crate::template::facts::{self, Facts};
+use crate::template::{self, Inputs};
 
 /// How to reach the cluster, and as which node.
 #[derive(Clone, PartialEq)]
@@ -58,6 +59,26 @@ pub async fn in_background<T: Send + 'static>(
     tokio::task::spawn_blocking(work).await.map_err(|error| Place::named("the configuration").error(error))?
 }
 
+/// For `explain`, which must also work while a site's variables are missing or wrong. It then leaves out the keys that need them.
+pub async fn settings_for_diagnosis(flags: &Flags) -> Result<Settings, InputError> {
+    let flags = flags.clone();
+    in_background(move || {
+        let texts = Texts::read(flags.config.as_deref());
+        let draft = Draft::load(&texts, &flags)?;
+        if !draft.needs_variables() {
+            return Ok(draft.settings);
+        }
+        match template::configure(draft, &flags) {
+            Ok((config, _)) => Ok(config.settings),
+            Err(error) => {
+                journal::note(Kind::BadInput, &format!("warning: when and Jinja are left out: {error}"));
+                Ok(Draft::load(&texts, &flags)?.settings)
+            }
+        }
+    })
+    .await
+}
+
 pub struct Sources {
     flags: Flags,
     texts: Texts,
@@ -86,8 +107,8 @@ impl Sources {
         if let Some(absent) = awaited.iter().find(|path| !path.exists()) {
             return Err(Place::file(absent).error("it does not exist yet, and wait_for_files names it"));
         }
-        let config = Config::load(&texts, flags)?;
-        Ok(Self::new(flags, texts, Inputs::load(&config, flags)?, config, read_at))
+        let (config, inputs) = template::configure(Draft::load(&texts, flags)?, flags)?;
+        Ok(Self::new(flags, texts, inputs, config, read_at))
     }
 
     pub fn new(
@@ -143,8 +164,10 @@ impl Sources {
 
     /// With `wait_for_files`: a file or folder that has been read, and may have been only half written then.
     pub(super) fn growing_file(&self, quiet: &mut QuietFiles) -> Option<PathBuf> {
-        let settings = Some(&self.config.settings).filter(|settings| !settings.wait_for_files.is_empty())?;
-        let mut paths = [self.texts.paths(), settings.vars_files.clone(), self.inputs.files.paths()].concat();
+        if self.config.settings.wait_for_files.is_empty() {
+            return None;
+        }
+        let mut paths = [self.texts.paths(), self.inputs.files.paths()].concat();
         paths.retain(|path| (path.is_file() || path.is_dir()) && !quiet.was_quiet(path, self.read_at));
         paths.into_iter().min_by_key(|path| path.is_dir())
     }

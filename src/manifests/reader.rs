@@ -193,7 +193,7 @@ impl Reader<'_> {
         take: impl FnOnce(Documents, &Provenance) -> Result<T, InputError>,
     ) -> Result<T, InputError> {
         let samples = facts::samples();
-        let (mut documents, Usage { facts, digest, public_words, mut decrypted, sources, fault }) =
+        let (mut documents, Usage { facts, digest, public_words, mut decrypted, sources, fault, .. }) =
             Scope::with(self.inputs, self.facts.unwrap_or(&samples), folder, render);
         if let Ok(documents) = &mut documents {
             self.decrypt(documents, &mut decrypted)?;

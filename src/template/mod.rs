@@ -1,5 +1,6 @@
 //! Jinja templates and their variables, as Ansible renders them.
 
+mod configuration;
 pub mod facts;
 mod failure;
 mod files;
@@ -14,6 +15,7 @@ mod tokens;
 mod usage;
 mod variables;
 
+pub use configuration::configure;
 pub use files::PlainText;
 pub use inputs::Inputs;
 pub use library::yaml::manifest as to_yaml;

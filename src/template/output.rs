@@ -1,5 +1,7 @@
 //! A rendered template, and where each of its lines was written.
 
+use std::ops::Range;
+
 use minijinja::Value;
 
 use crate::input::Place;
@@ -8,6 +10,8 @@ pub struct Output {
     pub text: String,
     /// Each piece's first line in `text`, where it was written, and whether its lines were copied as they are.
     pub(super) pieces: Vec<(usize, Place, bool)>,
+    /// The parts of `text` that were copied.
+    pub(super) literal: Vec<Range<usize>>,
     /// The value, if the template gave one and nothing else.
     pub(super) native: Option<Value>,
 }

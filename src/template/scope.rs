@@ -18,6 +18,7 @@ use super::output::Output;
 use super::source::{Source, SourceError};
 use super::usage::{Memory, Usage};
 use super::variables::{self, Deferred, DeferredText};
+use crate::config::Rendered;
 use crate::input::{InputError, Place, file};
 
 /// The engine's measure of work: one for an instruction, or for 64 bytes that it handles.
@@ -74,6 +75,20 @@ impl Scope {
             Some(cause) => cause.clone(),
             None => place.error(failure::cause(&error, &|_| false)),
         })
+    }
+
+    /// Renders a value of the configuration. `source` was made from `template`.
+    pub(super) fn render_setting(
+        self: &Arc<Self>,
+        template: &str,
+        source: &Source,
+        place: &Place,
+    ) -> Result<Rendered, InputError> {
+        self.memory().templates.push((String::new(), template.into()));
+        let rendered = self.render("", source).and_then(|Output { text, native, literal, .. }| {
+            Ok(Rendered { value: native.as_ref().map_or(Ok(text.into()), python::to_data)?, literal })
+        });
+        rendered.map_err(|error| self.explain(&error, place))
     }
 
     fn load(&self, path: &Path) -> Result<Source, InputError> {
@@ -187,15 +202,17 @@ impl Scope {
             .then_some(last);
         let mut line = 1;
         let mut pieces = Vec::new();
+        let mut literal = Vec::new();
         for span in spans {
             let is_copied = span.kind() == OutputSpanKind::Raw;
+            literal.extend(is_copied.then(|| span.output_range()));
             pieces.extend(self.place(span.name(), span.line()).map(|place| (line, place, is_copied)));
             line += text.get(span.output_range()).unwrap_or_default().matches('\n').count();
         }
         // Ansible gives the output as many line ends at its end as the template has.
         let ends = |text: &str| text.len() - text.trim_end_matches('\n').len();
         text.push_str(&"\n".repeat(ends(&source.text).saturating_sub(ends(&text))));
-        Ok(Output { text, pieces, native: native.filter(|value| value.kind() != ValueKind::String) })
+        Ok(Output { text, pieces, literal, native: native.filter(|value| value.kind() != ValueKind::String) })
     }
 
     fn note_lookup(&self, PlainText { text: content, is_secret }: PlainText) -> Result<(), Error> {
@@ -328,7 +345,10 @@ impl lookups::Rendering for Arc<Scope> {
                 self.memory().variables.insert(name.into());
                 Some(self.resolve(variable.value.clone())).filter(|value| !value.is_undefined())
             }
-            (None, "cluster") => Some(Value::from_object(Cluster(self.clone()))),
+            (None, "cluster") => {
+                self.memory().has_read_cluster = true;
+                Some(Value::from_object(Cluster(self.clone())))
+            }
             (None, "ansible_managed") => Some("Ansible managed".into()),
             _ => None,
         }

@@ -16,6 +16,7 @@ use crate::input::{Decrypted, InputError, PublicWords, text};
 pub struct Usage {
     /// The names of the facts that it asked for.
     pub facts: BTreeSet<&'static str>,
+    pub has_read_cluster: bool,
     /// Of its files and variables, and not of the facts.
     pub digest: String,
     pub public_words: PublicWords,
@@ -42,6 +43,7 @@ pub struct Memory {
     pub looked_up: Vec<Arc<str>>,
     pub lines_dropped: BTreeMap<String, usize>,
     pub facts: BTreeSet<&'static str>,
+    pub has_read_cluster: bool,
     /// The names of those that were read.
     pub variables: BTreeSet<String>,
     pub missing_include: Option<String>,
@@ -81,6 +83,14 @@ impl Usage {
             .flat_map(|(name, value)| variables::templates(value).map(|text| ((*name).to_owned(), text)));
         let sources = Sources { files: templates, variables: in_variables.collect() };
         let public_words = PublicWords::Among(public.into());
-        Self { facts: memory.facts, digest, public_words, decrypted, sources, fault: memory.fault }
+        Self {
+            facts: memory.facts,
+            has_read_cluster: memory.has_read_cluster,
+            digest,
+            public_words,
+            decrypted,
+            sources,
+            fault: memory.fault,
+        }
     }
 }

@@ -9,7 +9,7 @@ use minijinja::value::{Object, ObjectRepr};
 use serde_json::Value as Json;
 
 use super::files::{Files, LIMIT_MIB, PlainText};
-use crate::config::Config;
+use crate::config::Draft;
 use crate::input::decrypted::scalars;
 use crate::input::yaml::{self, Dialect};
 use crate::input::{Budget, InputError, Place, file};
@@ -47,27 +47,23 @@ impl Object for Deferred {
 pub struct Variables(BTreeMap<String, Variable>);
 
 impl Variables {
-    pub fn load(Config { settings, origins, .. }: &Config, files: &Files) -> Result<Self, InputError> {
-        let mut variables = Self::default();
-        let budget = Budget::default();
-        for path in &settings.vars_files {
-            variables.add_file(path, &origins.of(&["vars_files"]), files, &budget)?;
-        }
+    /// They win over those of the files.
+    pub fn add_settings(&mut self, draft: &Draft) {
+        let settings = &draft.settings;
         for (name, json) in &settings.vars.0 {
-            variables.set(name, json.clone(), &origins.of(&[&format!("vars.{name}")]), false);
+            self.set(name, json.clone(), &draft.origins().of(&[&format!("vars.{name}")]), false);
         }
         for (name, text) in &settings.vars_from_environment.0 {
             let place = Place::named(format!("NODESTRAP_VARS__{}", name.to_uppercase()));
             // The environment has no letter case to go by.
-            let alike = variables.0.keys().filter(|known| known.eq_ignore_ascii_case(name));
+            let alike = self.0.keys().filter(|known| known.eq_ignore_ascii_case(name));
             for name in Vec::from_iter(alike.chain([name]).cloned()) {
-                variables.set(&name, text.clone(), &place, false);
+                self.set(&name, text.clone(), &place, false);
             }
         }
-        Ok(variables)
     }
 
-    fn add_file(
+    pub fn add_file(
         &mut self,
         path: &Path,
         origin: &Place,
@@ -77,6 +73,7 @@ impl Variables {
         let place = Place::file(path);
         let source =
             file::read_content(path, LIMIT_MIB).map_err(|error| file::fault_from(origin, path, &error))?;
+        files.note(&[path.into()]);
         let PlainText { text: source, is_secret } =
             files.decrypt(source.into()).map_err(|error| place.error(error))?;
         let document = yaml::single_document(&source, Dialect::Variables, &place, budget)?;

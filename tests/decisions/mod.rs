@@ -20,18 +20,18 @@ use super::site_steps::SiteSteps;
 use crate::api::resource::{ApiResource, ObjectRef};
 use crate::api::wire::object::{Object, merge};
 use crate::api::{Error, Refusal};
-use crate::config::Config;
+use crate::config::{Config, Draft};
 use crate::graph::{AssessedState, Assessment, Context, Trigger};
 use crate::input::{Place, text};
 use crate::manifests::{Content, Entries, Entry, Key};
 use crate::site::Site;
 use crate::site::inventory::Inventory;
-use crate::template::Inputs;
+use crate::template::configure;
 
 /// A configuration, whose file `m` holds these manifests.
 fn load(source: &str, manifests: &[Value]) -> (Config, SiteSteps) {
-    let config = Config::parse(source, &Place::named("the test")).unwrap();
-    let inputs = Inputs::load(&config, &Default::default()).unwrap();
+    let (config, inputs) =
+        configure(Draft::parse(source, &Place::named("the test")).unwrap(), &Default::default()).unwrap();
     inputs.files.keep("m".as_ref(), &text::join(manifests, "\n"));
     let (site, _) = Site::new(&config, Content::load(&config, &inputs, None).unwrap());
     (config, SiteSteps::of_files(&site.into()))

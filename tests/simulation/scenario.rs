@@ -6,10 +6,10 @@ use proptest::sample::select;
 use super::workloads::{self, Workloads};
 use super::{manifests, patches, removals};
 use crate::clock;
-use crate::config::{Config, Flags, Texts};
+use crate::config::{Draft, Flags, Texts};
 use crate::input::{Place, text};
 use crate::loader::{Blueprint, Sources};
-use crate::template::Inputs;
+use crate::template::configure;
 
 #[derive(Debug, Clone)]
 pub struct Scenario {
@@ -339,8 +339,11 @@ impl Scenario {
 
     /// Without an edition, the files have none of the site's tables, and no rule for a worker.
     pub fn blueprint(&self, edition: Option<usize>) -> Blueprint {
-        let config = Config::parse(&self.configuration(edition), &Place::named("the scenario")).unwrap();
-        let inputs = Inputs::load(&config, &Default::default()).unwrap();
+        let (config, inputs) = configure(
+            Draft::parse(&self.configuration(edition), &Place::named("the scenario")).unwrap(),
+            &Default::default(),
+        )
+        .unwrap();
         let [shared, own] = manifests::of(edition.unwrap_or(0));
         let app = self.workloads.map(|_| workloads::manifest(edition.unwrap_or(0)));
         let own = text::join([own].into_iter().chain(app), "\n");

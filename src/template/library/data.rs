@@ -122,6 +122,22 @@ fn name_unknown(error: Error, filter: &str, args: &[Value]) -> Error {
     name.map_or(error, |name| Error::new(kind, format!("{what} {name} is unknown")))
 }
 
+/// The function. It takes a map or a list of pairs, and then named values.
+pub fn dict(args: &[Value]) -> Result<Value> {
+    let pair = |item: &Value| {
+        <[_; 2]>::try_from(items(item)?).map(Into::into).map_err(|_| arguments::misfit("a pair", item))
+    };
+    let mut entries = Vec::new();
+    for argument in args {
+        match argument.kind() {
+            ValueKind::Undefined => return Ok(argument.clone()),
+            ValueKind::Map => entries.extend(pairs(argument)?),
+            _ => entries.extend(items(argument)?.iter().map(pair).collect::<Result<Vec<_>>>()?),
+        }
+    }
+    Ok(Value::from_pairs(entries))
+}
+
 fn product(state: &mut State, args: &[Value]) -> Result<Value> {
     let (options, lists): (Vec<_>, Vec<_>) = args.iter().cloned().partition(Value::is_kwargs);
     let [repeat] = bind(&options, ["repeat?"])?;

@@ -43,7 +43,7 @@ fn build() -> Environment<'static> {
     engine.set_recursion_limit(RECURSION_LIMIT);
     engine.set_unknown_method_callback(methods::call);
     engine.add_function("range", functions::range);
-    engine.add_function("dict", functions::dict);
+    engine.add_function("dict", |args: Rest<ValueOrKwargs>| data::dict(&args.into_values()));
     engine.add_function("namespace", functions::namespace);
     engine.add_filter(CALCULATE_FILTER, operators::calculate);
     engine.add_filter(COMPARE_FILTER, operators::compare);

@@ -2,13 +2,12 @@
 
 use std::cmp::Ordering;
 use std::collections::BTreeSet;
-use std::sync::Arc;
 
-use minijinja::value::{Enumerator, Object, ObjectRepr, Tuple, ValueKind};
+use minijinja::value::{Tuple, ValueKind};
 use minijinja::{State, Value};
 
 use super::arguments::{bind, given, is_list, is_number, items, kind, pairs, text_or};
-use super::python;
+use super::python::{self, Group};
 use super::table::Table;
 use crate::template::failure::{Result, refuse};
 
@@ -122,29 +121,4 @@ fn group_by(state: &mut State, args: &[Value]) -> Result<Value> {
         Some(Value::from_object(Group { grouper: grouper.clone(), list }))
     };
     Ok(rows.chunk_by(|(one, ..), (other, ..)| one == other).filter_map(group).collect())
-}
-
-/// A pair whose items also have names.
-#[derive(Debug)]
-struct Group {
-    grouper: Value,
-    list: Value,
-}
-
-impl Object for Group {
-    fn repr(self: &Arc<Self>) -> ObjectRepr {
-        ObjectRepr::Seq
-    }
-
-    fn get_value(self: &Arc<Self>, key: &Value) -> Option<Value> {
-        match (key.as_str(), key.as_usize()) {
-            (Some("grouper"), _) | (_, Some(0)) => Some(self.grouper.clone()),
-            (Some("list"), _) | (_, Some(1)) => Some(self.list.clone()),
-            _ => None,
-        }
-    }
-
-    fn enumerate(self: &Arc<Self>) -> Enumerator {
-        Enumerator::Seq(2)
-    }
 }

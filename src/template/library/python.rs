@@ -1,6 +1,8 @@
 //! Values as Python writes them: `str` and `json.dumps`.
 
-use minijinja::value::ValueKind;
+use std::sync::Arc;
+
+use minijinja::value::{Enumerator, Object, ObjectRepr, ValueKind};
 use minijinja::{Error, ErrorKind, State, Value};
 use serde_json::Value as Json;
 
@@ -118,7 +120,9 @@ impl Style<'_> {
             _ if is_list(value) => {
                 let entries = Vec::from_iter(arguments::items(value)?.into_iter().map(|item| (None, item)));
                 let tuple = ["(", if entries.len() == 1 { ",)" } else { ")" }];
-                let brackets = if self.has_tuples && value.is_tuple() { tuple } else { ["[", "]"] };
+                let is_named = !self.is_json && value.downcast_object_ref::<Group>().is_some();
+                let brackets =
+                    if is_named || (self.has_tuples && value.is_tuple()) { tuple } else { ["[", "]"] };
                 self.container(brackets, entries, depth, out)?;
             }
             _ => return Err(unwritable(value)),
@@ -176,5 +180,30 @@ impl Style<'_> {
             }
         }
         out.push(quote);
+    }
+}
+
+/// What `groupby` gives: a named tuple.
+#[derive(Debug)]
+pub struct Group {
+    pub grouper: Value,
+    pub list: Value,
+}
+
+impl Object for Group {
+    fn repr(self: &Arc<Self>) -> ObjectRepr {
+        ObjectRepr::Seq
+    }
+
+    fn get_value(self: &Arc<Self>, key: &Value) -> Option<Value> {
+        match (key.as_str(), key.as_usize()) {
+            (Some("grouper"), _) | (_, Some(0)) => Some(self.grouper.clone()),
+            (Some("list"), _) | (_, Some(1)) => Some(self.list.clone()),
+            _ => None,
+        }
+    }
+
+    fn enumerate(self: &Arc<Self>) -> Enumerator {
+        Enumerator::Seq(2)
     }
 }

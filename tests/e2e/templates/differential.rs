@@ -13,7 +13,9 @@ const ADDRESS_FORMS: &str = include_str!("../../fixtures/templates/addresses.txt
 const CASES: &str = include_str!("../../fixtures/templates/cases.txt");
 const PLAY: &str = include_str!("../../fixtures/templates/play.yaml");
 /// The manual names them.
-const KNOWN_TO_DIFFER: [&str; 5] = [
+const KNOWN_TO_DIFFER: [&str; 7] = [
+    "<{{ '::ffff:10.0.0.1' | ansible.utils.ipsubnet('10",
+    "<{{ 'fd00::/108' | ansible.utils.ipsubnet(31, 0)",
     "<{{ '167772161' | ansible.utils.ipv6(",
     "<{{ (gone in no_items)",
     "<{{ (gone not in no_items)",
