@@ -64,7 +64,15 @@ impl Args {
     }
 
     pub fn flags(&self) -> Flags {
+        let (site, facts) = match &self.command {
+            Command::Check(sites) | Command::Images { sites, .. } => (None, sites.facts.clone()),
+            Command::Render { site, facts, .. } => (site.clone(), facts.clone()),
+            Command::Plan { site, .. } => (site.clone(), None),
+            _ => (None, None),
+        };
         Flags {
+            site,
+            facts,
             config: self.config.clone(),
             kubeconfig: self.kubeconfig.clone(),
             node_name: self.node_name.clone(),
@@ -75,8 +83,25 @@ impl Args {
 
 impl Command {
     pub fn shows_secrets(&self) -> bool {
-        matches!(self, Self::Plan { show_secrets: true, .. } | Self::Render { show_secrets: true, .. })
+        matches!(
+            self,
+            Self::Plan { show_secrets: true, .. }
+                | Self::Render { show_secrets: true, .. }
+                | Self::Images { show_secrets: true, .. }
+        )
     }
+}
+
+const SITE_HELP: &str = "A site's folder, whose files lie over those beside the configuration";
+const FACTS_HELP: &str = "kubeadm's configuration, which gives the facts in place of the cluster";
+
+#[derive(clap::Args)]
+pub struct SiteFlags {
+    /// Sites' folders, whose files lie over those beside the configuration
+    #[arg(long = "site", value_name = "DIR", num_args = 1..)]
+    pub folders: Vec<PathBuf>,
+    #[arg(long, value_name = "FILE", help = FACTS_HELP)]
+    facts: Option<PathBuf>,
 }
 
 #[derive(clap::Args)]
@@ -126,9 +151,12 @@ Examples:
 Examples:
   nodestrap plan --config new.toml
   nodestrap plan --exit-code
+  nodestrap plan --config image/config.toml --site sites/lyon-3
   nodestrap plan --graph
   nodestrap plan --json | jq '.steps[].changes[]'")]
     Plan {
+        #[arg(long, value_name = "DIR", help = SITE_HELP)]
+        site: Option<PathBuf>,
         /// Print JSON
         #[arg(long)]
         json: bool,
@@ -208,18 +236,38 @@ Examples:
     #[command(after_help = "\
 Examples:
   nodestrap check
-  nodestrap check --config new.toml")]
-    Check,
+  nodestrap check --config new.toml
+  nodestrap check --config image/config.toml --facts image/kubeadm.yaml --site sites/*")]
+    Check(SiteFlags),
+    /// Print the images that the manifests, patches and charts name, one a line
+    #[command(after_help = "\
+Examples:
+  nodestrap images
+  nodestrap images --config image/config.toml --facts image/kubeadm.yaml --site sites/*
+
+With several sites it prints the images of all. Standard error says what it cannot see.")]
+    Images {
+        #[command(flatten)]
+        sites: SiteFlags,
+        /// Also print images that come from a vault
+        #[arg(long)]
+        show_secrets: bool,
+    },
     /// Print the objects that the apply and helm steps would send, as YAML
     #[command(after_help = "\
 Examples:
   nodestrap render
   nodestrap render apply.cni --show-secrets | kubectl diff --server-side -f -
+  nodestrap render --config image/config.toml --facts image/kubeadm.yaml --site sites/lyon-3
 
-It asks the cluster only if a template uses one of its facts.")]
+It asks the cluster only if a template uses one of its facts, and --facts is not given.")]
     Render {
         /// Only this apply or helm step, or the patch of this patch step
         step: Option<String>,
+        #[arg(long, value_name = "DIR", help = SITE_HELP)]
+        site: Option<PathBuf>,
+        #[arg(long, value_name = "FILE", help = FACTS_HELP)]
+        facts: Option<PathBuf>,
         /// Print the values of Secrets and vaults too
         #[arg(long)]
         show_secrets: bool,

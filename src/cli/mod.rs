@@ -5,8 +5,10 @@ mod check;
 mod explain;
 mod fleet;
 mod history;
+mod images;
 mod import;
 mod manuals;
+mod offline;
 mod output;
 mod plan;
 mod push;
@@ -58,20 +60,29 @@ async fn dispatch(args: Args) -> Result<Exit, InputError> {
         Command::Plan { graph: true, .. } => plan::draw(&flags).await,
         Command::Import { inventory, extra_vars, list } => import::run(&inventory, &extra_vars, list),
         Command::Plan { json, exit_code, show_secrets, .. } => {
-            plan::run(&flags, json, exit_code, show_secrets).await
+            let options = plan::Options { json, exit_code, show_secrets };
+            if push::is_from_afar(&flags)? {
+                push::dry_run(&flags, false, options).await
+            } else {
+                plan::run(&flags, options).await
+            }
         }
         Command::Status { json, show_secrets } => Ok(status::run(json, show_secrets)),
         Command::Explain { json, namespace, taint } => explain::run(&flags, json, namespace, &taint).await,
-        Command::Render { step, show_secrets } => render::run(&flags, step.as_deref(), show_secrets).await,
+        Command::Render { step, show_secrets, .. } => {
+            render::run(&flags, step.as_deref(), show_secrets).await
+        }
         Command::Fleet { kubeconfigs, json } => Ok(fleet::run(&flags, kubeconfigs, json).await),
         Command::Push { dry_run: true, allow_downgrade, wait } => {
-            push::dry_run(&flags, allow_downgrade, wait.json).await
+            push::dry_run(&flags, allow_downgrade, plan::Options { json: wait.json, ..Default::default() })
+                .await
         }
         Command::Push { allow_downgrade, wait, .. } => push::push(&flags, allow_downgrade, &wait).await,
         Command::Rollback { to, wait } => push::rollback(&flags, to, &wait).await,
         Command::History { json } => history::run(&flags, json).await,
         Command::Wait(command) => Ok(wait::run(&flags, &command).await),
-        Command::Check => check::run(&flags).await,
+        Command::Check(sites) => check::run(&flags, &sites.folders).await,
+        Command::Images { sites, show_secrets } => images::run(&flags, &sites.folders, show_secrets).await,
         Command::Manuals { folder } => manuals::run(&folder),
     }
 }

@@ -27,6 +27,11 @@ pub fn print<T: AsRef<str>>(lines: impl IntoIterator<Item = T>, exit: Exit) -> E
     emit(&text::join(lines.into_iter().map(|line| text::one_line(line.as_ref())), "\n"), exit)
 }
 
+/// For a remark beside the result.
+pub fn tell(line: &str) {
+    let _ = writeln!(std::io::stderr(), "{}", text::one_line(line));
+}
+
 /// Aligns the columns.
 pub fn table<const N: usize>(rows: impl IntoIterator<Item = [String; N]>) -> Vec<String> {
     let rows = Vec::from_iter(rows);

@@ -12,7 +12,17 @@ use crate::loader::{Sources, Stage};
 use crate::site::LoaderRequest;
 use crate::steps;
 
-pub async fn run(flags: &Flags, json: bool, exit_code: bool, show_secrets: bool) -> Result<Exit, InputError> {
+#[derive(Clone, Copy, Default)]
+pub struct Options {
+    pub json: bool,
+    pub exit_code: bool,
+    pub show_secrets: bool,
+}
+
+pub async fn run(
+    flags: &Flags,
+    Options { json, exit_code, show_secrets }: Options,
+) -> Result<Exit, InputError> {
     let (sources, content) = Sources::load(flags.clone()).await?;
     let cluster = sources.access().cluster();
     let Stage { mut graph, mut blueprint, .. } = Stage::rendered(sources, content, &cluster).await?;

@@ -1,13 +1,13 @@
 //! `nodestrap push` and `nodestrap rollback`.
 
 use std::cell::RefCell;
-use std::io::Write;
 use std::rc::Rc;
 
 use serde_json::json;
 
 use super::args::WaitFlags;
-use super::output::{self, Exit};
+use super::output::{self, Exit, tell};
+use super::plan::Options;
 use crate::cache::Cluster;
 use crate::clock;
 use crate::config::{Draft, Flags, Texts};
@@ -23,22 +23,19 @@ use crate::steps;
 
 /// The cluster of the flags and the configuration, for a command that reads no manifest.
 pub fn cluster_of(flags: &Flags) -> Result<Rc<Cluster>, InputError> {
-    let draft = Draft::load(&Texts::read(flags.config.as_deref()), flags)?;
+    let draft = Draft::load(&Texts::read(flags), flags)?;
     Ok(Access::of(&draft.settings, draft.origins()).cluster_of_reader())
 }
 
 /// Reads and checks all the files, before anything is written. The inner error says why the facts cannot be read.
 async fn load(flags: &Flags) -> Result<Result<(Blueprint, Rc<Cluster>), String>, InputError> {
-    let (sources, mut content) = Sources::load(flags.clone()).await?;
+    let (sources, content) = Sources::load(flags.clone()).await?;
     let cluster = sources.access().cluster_of_reader();
-    if !content.used_facts().is_empty() {
-        let facts = match loader::read_facts(&cluster).await {
-            Ok(facts) => facts,
-            Err(cause) => return Ok(Err(format!("a template needs the cluster's facts: {cause}"))),
-        };
-        let sources = sources.clone();
-        content = loader::in_background(move || sources.content(Some(&facts))).await?;
-    }
+    let content = match loader::with_cluster_facts(&sources, content, &cluster).await? {
+        Ok(content) => content,
+        Err(cause) => return Ok(Err(cause)),
+    };
+    let facts = content.facts.clone();
     let blueprint = Blueprint::new(&sources, content);
     blueprint.graph()?;
     if blueprint.files.site.is_empty() {
@@ -47,7 +44,7 @@ async fn load(flags: &Flags) -> Result<Result<(Blueprint, Rc<Cluster>), String>,
     }
     // A machine that only pushes needs no Helm.
     if Program::find("helm").is_ok() {
-        loader::check_charts(&sources, &blueprint.files.site, true).await?;
+        loader::check_charts(&sources, &blueprint.files.site, facts.as_ref()).await?;
     }
     Ok(Ok((blueprint, cluster)))
 }
@@ -90,10 +87,6 @@ async fn activate(
     report(activated.as_ref(), result, wait.json)
 }
 
-fn tell(line: &str) {
-    let _ = writeln!(std::io::stderr(), "{}", text::one_line(line));
-}
-
 /// `result` has the nodes that are ready, or else a code and the cause.
 fn report(activated: Option<&Activated>, result: Result<Vec<String>, (&str, String)>, json: bool) -> Exit {
     let generation = activated.map(|activated| &activated.generation);
@@ -118,8 +111,21 @@ fn report(activated: Option<&Activated>, result: Result<Vec<String>, (&str, Stri
     }
 }
 
+/// Whether `plan` has a site's folder, and no node to plan for. It is then the dry run of a push.
+pub fn is_from_afar(flags: &Flags) -> Result<bool, InputError> {
+    if flags.site.is_none() {
+        return Ok(false);
+    }
+    if let Some(missing) = flags.kubeconfig().filter(|path| !path.exists()) {
+        return Err(Place::file(&missing)
+            .error("it does not exist; put the site's kubeconfig there, or give --kubeconfig"));
+    }
+    Ok(Draft::load(&Texts::read(flags), flags)?.settings.node_name.is_none())
+}
+
 /// Waits and tolerations depend on the agent's node, so they are not planned from afar.
-pub async fn dry_run(flags: &Flags, allow_downgrade: bool, json: bool) -> Result<Exit, InputError> {
+pub async fn dry_run(flags: &Flags, allow_downgrade: bool, options: Options) -> Result<Exit, InputError> {
+    let Options { json, exit_code, show_secrets } = options;
     let (blueprint, cluster) = match load(flags).await? {
         Ok(loaded) => loaded,
         Err(cause) => return Ok(report(None, Err(("api-error", cause)), json)),
@@ -158,6 +164,6 @@ pub async fn dry_run(flags: &Flags, allow_downgrade: bool, json: bool) -> Result
     cluster.plan_write(&head_address(), None);
     let is_local = |step: &str| step.starts_with("wait.") || step.starts_with("tolerate.");
     let is_planned = |step: &str| (Site::is_its_step(step) && !is_local(step)) || step == steps::ORPHANS;
-    planned.extend(plan(&graph, &cluster, false, is_planned).await);
-    Ok(super::plan::print(&planned, json.then_some(fields), false))
+    planned.extend(plan(&graph, &cluster, show_secrets, is_planned).await);
+    Ok(super::plan::print(&planned, json.then_some(fields), exit_code))
 }

@@ -1,23 +1,31 @@
 //! `nodestrap render`.
 
+use std::collections::BTreeMap;
+
 use serde_json::{Map, Value, json};
 
+use super::offline::load_with_facts;
 use super::output::{self, Exit};
 use crate::api::wire::object::merge;
+use crate::change::diff::CONFIDENTIAL;
 use crate::config::Flags;
+use crate::input::decrypted::Redactor;
 use crate::input::{InputError, Place, text};
-use crate::loader::{self, Sources};
+use crate::loader;
 use crate::manifests::{Key, Manifest};
 use crate::site::Site;
 use crate::template;
 
 pub async fn run(flags: &Flags, chosen: Option<&str>, show_secrets: bool) -> Result<Exit, InputError> {
-    let (sources, mut content) = Sources::load(flags.clone()).await?;
-    let settings = &sources.config.settings;
     let is_chosen = |step: &str| match chosen {
         Some(chosen) => step == chosen || step.strip_prefix("apply.") == Some(chosen),
         None => !step.starts_with("patch."),
     };
+    let (sources, content) = match load_with_facts(flags, is_chosen).await? {
+        Ok(loaded) => loaded,
+        Err(cause) => return Ok(output::fail(&cause)),
+    };
+    let settings = &sources.config.settings;
     let known = Vec::from_iter(content.recipes().map(|(step, _)| step));
     if let Some(chosen) = chosen.filter(|_| !known.iter().any(|step| is_chosen(step))) {
         let known = known.join(", ");
@@ -25,16 +33,14 @@ pub async fn run(flags: &Flags, chosen: Option<&str>, show_secrets: bool) -> Res
         let cause = format!("it is no apply, helm or patch step that is enabled; {known}");
         return Err(Place::named(chosen).error(cause));
     }
-    if content.recipes().any(|(step, recipe)| is_chosen(&step) && !recipe.facts.is_empty()) {
-        match loader::read_facts(&sources.access().cluster()).await {
-            Ok(facts) => {
-                let sources = sources.clone();
-                content = loader::in_background(move || sources.content(Some(&facts))).await?;
-            }
-            Err(cause) => return Ok(output::fail(&format!("a template needs the cluster's facts: {cause}"))),
-        }
-    }
 
+    let mut decrypted =
+        BTreeMap::from_iter(content.recipes().map(|(step, recipe)| (step, recipe.decrypted.clone())));
+    let confidential = content
+        .releases
+        .iter()
+        .filter(|(_, release)| release.as_ref().is_some_and(|release| release.is_confidential));
+    let confidential_charts = Vec::from_iter(confidential.map(|(name, _)| format!("helm.{name}")));
     let mut documents = Vec::new();
     for (name, manifest) in content.objects().filter(|(name, _)| is_chosen(&format!("apply.{name}"))) {
         let has_namespace = settings.apply.get(name).is_some_and(|table| table.namespace.is_some());
@@ -53,14 +59,29 @@ pub async fn run(flags: &Flags, chosen: Option<&str>, show_secrets: bool) -> Res
         }
     }
     if settings.helm.keys().any(|name| is_chosen(&format!("helm.{name}"))) {
+        let facts = content.facts.clone();
+        // A manifest of a chart's object counts as a patch of it.
+        let of_manifests =
+            Vec::from_iter(content.applies.values().map(|manifests| manifests.recipe.decrypted.clone()));
         let (site, _) = Site::new(&sources.config, content);
         for name in site.helm.keys().filter(|name| is_chosen(&format!("helm.{name}"))) {
-            let objects = loader::render_chart(&sources, &site, name).await?;
+            let objects = loader::render_chart(&sources, &site, name, facts.as_ref()).await?;
+            decrypted.insert(format!("helm.{name}"), loader::decrypted_in_chart(&site, name, &of_manifests));
             documents.extend(objects.iter().map(|object| Document::of(format!("helm.{name}"), object, true)));
         }
     }
+    decrypted.retain(|_, decrypted| !show_secrets && !decrypted.is_empty());
+    let redactors =
+        BTreeMap::from_iter(decrypted.iter().map(|(step, decrypted)| (step, decrypted.redactor())));
     let mut stream = String::new();
     for Document { step, place, mut body, is_secret } in documents {
+        let is_marked =
+            body.pointer("/metadata/annotations").is_some_and(|all| all.get(CONFIDENTIAL).is_some());
+        if let Some(redactor) =
+            redactors.get(&step).filter(|_| is_secret || is_marked || confidential_charts.contains(&step))
+        {
+            hide_decrypted(&mut body, redactor);
+        }
         if is_secret && !show_secrets {
             hide(&mut body);
         }
@@ -86,6 +107,19 @@ impl Document {
             merge(&mut body, &json!({ "metadata": { "namespace": key.namespace } }));
         }
         Self { step, place: manifest.place.clone(), is_secret: may_be_secret(&key, &body), body }
+    }
+}
+
+/// What says which object it is stays, as every log has that.
+fn hide_decrypted(body: &mut Value, redactor: &Redactor) {
+    let mark = format!("/metadata/annotations/{}", CONFIDENTIAL.replace('/', "~1"));
+    let kept = ["/apiVersion", "/kind", "/metadata/name", "/metadata/namespace", &mark]
+        .map(|at| (at, body.pointer(at).cloned()));
+    redactor.hide(body);
+    for (pointer, value) in kept {
+        if let Some((field, value)) = body.pointer_mut(pointer).zip(value) {
+            *field = value;
+        }
     }
 }
 

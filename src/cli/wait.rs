@@ -17,7 +17,7 @@ const POLL_INTERVAL: Duration = Duration::from_millis(50);
 
 pub async fn run(flags: &Flags, command: &WaitCommand) -> Exit {
     let WaitCommand { steps, timeout, settle, allow_worker } = command;
-    let kubeconfig = Texts::read(flags.config.as_deref()).early_kubeconfig(flags);
+    let kubeconfig = Texts::read(flags).early_kubeconfig(flags);
     let started = clock::now();
     let mut met_since = None;
     loop {

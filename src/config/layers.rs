@@ -74,7 +74,7 @@ impl Layers {
         for read in &texts.files {
             let (path, source) = read.as_ref().map_err(InputError::clone)?;
             let file = Place::file(path);
-            self.add_text(source, path.parent().unwrap_or(Path::new("")), &file)?;
+            self.add_text(source, &texts.folder_of(path), &file)?;
             self.origins.files.push(file);
         }
         Ok(())

@@ -7,14 +7,15 @@ use serde::Deserialize;
 
 use super::flags::Flags;
 use super::size::{self, LIMIT_MIB};
+use crate::input::tree::Tree;
 use crate::input::{InputError, Place, file};
 
-const DEFAULT_FILE: &str = "/etc/nodestrap/config.toml";
-
-/// The main file, then `conf.d/*.toml` beside it. Only the default file may be absent.
+/// The main file, then `conf.d/*.toml` beside it. Only the default file may be absent, and not under a site.
 #[derive(Clone, Default)]
 pub struct Texts {
-    named: Option<PathBuf>,
+    main: PathBuf,
+    is_required: bool,
+    tree: Tree,
     pub(super) files: Vec<Result<(PathBuf, String), InputError>>,
 }
 
@@ -25,29 +26,29 @@ pub struct EarlySettings {
     pub kubeconfig: Option<PathBuf>,
 }
 
-fn read(path: PathBuf) -> Result<(PathBuf, String), InputError> {
-    let text = file::read_content(&path, LIMIT_MIB).map_err(|error| file::fault(&path, &error))?;
-    Ok((path, text))
-}
-
 impl Texts {
-    pub fn read(named: Option<&Path>) -> Self {
-        Self { named: named.map(Path::to_owned), files: Vec::new() }.read_again()
+    pub fn read(flags: &Flags) -> Self {
+        let is_required = flags.config.is_some() || flags.site.is_some();
+        Self { main: flags.main_file(), is_required, tree: flags.tree(), files: Vec::new() }.read_again()
     }
 
     /// A pipe gives its text only once, so that is kept.
     pub fn read_again(&self) -> Self {
-        let main = self.named.as_deref().unwrap_or(Path::new(DEFAULT_FILE));
+        let read = |path: PathBuf| {
+            let text = self.tree.read(&path, LIMIT_MIB).map_err(|error| file::fault(&path, &error))?;
+            Ok((path, text))
+        };
+        let main = &self.tree.resolve(&self.main);
         let mut files = Vec::new();
         match self.files.first() {
-            Some(Ok(piped)) if piped.0 == main && main.exists() && !main.is_file() => {
+            Some(Ok(piped)) if piped.0 == *main && main.exists() && !main.is_file() => {
                 files.push(Ok(piped.clone()))
             }
-            _ if self.named.is_some() || main.try_exists().unwrap_or(true) => files.push(read(main.into())),
+            _ if self.is_required || main.try_exists().unwrap_or(true) => files.push(read(main.into())),
             _ => {}
         }
-        let folder = main.with_file_name("conf.d");
-        match file::files_in(&folder, &["toml"]) {
+        let folder = self.main.with_file_name("conf.d");
+        match self.tree.files_in(&folder, &["toml"]) {
             Ok(paths) => {
                 let mut bytes = files.iter().flatten().map(|(_, text)| text.len() as u64).sum::<u64>();
                 for next in paths.into_iter().map(read) {
@@ -68,12 +69,17 @@ impl Texts {
         {
             files = vec![Err(error)];
         }
-        Self { named: self.named.clone(), files }
+        Self { main: self.main.clone(), is_required: self.is_required, tree: self.tree.clone(), files }
+    }
+
+    /// What the paths in a file are relative to.
+    pub(super) fn folder_of(&self, file: &Path) -> PathBuf {
+        self.tree.in_image(file).parent().unwrap_or(Path::new("")).into()
     }
 
     /// The files that were read, and the folder of drop-ins.
     pub fn paths(&self) -> Vec<PathBuf> {
-        let folder = self.named.as_deref().unwrap_or(Path::new(DEFAULT_FILE)).with_file_name("conf.d");
+        let folder = self.main.with_file_name("conf.d");
         self.files.iter().flatten().map(|(path, _)| path.clone()).chain([folder]).collect()
     }
 
@@ -92,7 +98,7 @@ impl Texts {
         let mut early_settings = EarlySettings::default();
         for (path, text) in self.files.iter().flatten() {
             let EarlySettings { wait_for_files, kubeconfig } = toml::from_str(text).unwrap_or_default();
-            let beside = |relative: PathBuf| path.parent().unwrap_or(Path::new("")).join(relative);
+            let beside = |relative: PathBuf| self.folder_of(path).join(relative);
             if let Some(paths) = wait_for_files {
                 early_settings.wait_for_files = Some(paths.into_iter().map(beside).collect());
             }

@@ -143,9 +143,16 @@ impl Release {
     }
 
     /// What `helm template` prints, hooks included. It needs no cluster.
-    pub async fn render_offline(self: &Arc<Self>) -> Result<String, Failure> {
+    pub async fn render_offline(
+        self: &Arc<Self>,
+        kubernetes: Option<&str>,
+        is_upgrade: bool,
+    ) -> Result<String, Failure> {
         let _turn = RENDERINGS.acquire().await;
-        let (call, _folder) = self.call(vec!["template".into()]).await?;
+        let mut words = vec!["template".into()];
+        words.extend(kubernetes.map(|version| format!("--kube-version={version}")));
+        words.extend(is_upgrade.then(|| "--is-upgrade".into()));
+        let (call, _folder) = self.call(words).await?;
         let output = self.run(Call { deadline: RENDERING_DEADLINE, ..call }).await?;
         Ok(String::from_utf8_lossy(&output).into())
     }

@@ -8,6 +8,7 @@ mod place;
 pub mod quiet;
 pub mod secrecy;
 pub mod text;
+pub mod tree;
 pub mod vault;
 pub mod yaml;
 

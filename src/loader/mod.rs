@@ -1,6 +1,7 @@
 //! Turns the configuration into a step graph, and into a new one whenever its input changes: when awaited files
 //! have come, Kustomize has built, the cluster's facts differ, another generation is active, or there is a reload.
 
+mod awaited;
 mod blueprint;
 mod charts;
 mod shortcut;
@@ -23,10 +24,11 @@ use crate::input::InputError;
 use crate::input::quiet::{QUIET_PERIOD, QuietFiles};
 use crate::site::LoaderRequest;
 use crate::steps::SITE;
+pub use awaited::check_awaited_workloads;
 pub use blueprint::Blueprint;
-pub use charts::{check_charts, render_chart};
+pub use charts::{check_charts, decrypted_in_chart, render_all_of_chart, render_chart};
 use shortcut::EarlyStores;
-pub use sources::{Access, Sources, in_background, read_facts, settings_for_diagnosis};
+pub use sources::{Access, Sources, in_background, settings_for_diagnosis, with_cluster_facts};
 pub use stage::Stage;
 use waits::Waiter;
 

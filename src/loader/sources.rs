@@ -12,7 +12,7 @@ use crate::clock::{self, Instant};
 use crate::config::{Config, Draft, Flags, Origins, Settings, Texts};
 use crate::graph::Reason;
 use crate::input::quiet::QuietFiles;
-use crate::input::{InputError, Place};
+use crate::input::{InputError, Place, file};
 use crate::manifests::Content;
 use crate::program::Program;
 use crate::report::journal::{self, Kind};
@@ -50,6 +50,22 @@ pub async fn read_facts(cluster: &Cluster) -> Result<Facts, String> {
     facts::read(&configmap).map_err(|error| error.to_string())
 }
 
+/// Renders the files again with the cluster's facts, if they use any. The inner error says why those cannot be read.
+pub async fn with_cluster_facts(
+    sources: &Arc<Sources>,
+    content: Content,
+    cluster: &Cluster,
+) -> Result<Result<Content, String>, InputError> {
+    if content.used_facts().is_empty() {
+        return Ok(Ok(content));
+    }
+    let sources = sources.clone();
+    match read_facts(cluster).await {
+        Ok(facts) => in_background(move || sources.content(Some(&facts)).map(Ok)).await,
+        Err(cause) => Ok(Err(format!("a template needs the cluster's facts: {cause}"))),
+    }
+}
+
 /// Runs `work` on another thread, as files may be large or be pipes.
 ///
 /// Every command reads the configuration through this, so that all have the same stack for its templates.
@@ -63,7 +79,7 @@ pub async fn in_background<T: Send + 'static>(
 pub async fn settings_for_diagnosis(flags: &Flags) -> Result<Settings, InputError> {
     let flags = flags.clone();
     in_background(move || {
-        let texts = Texts::read(flags.config.as_deref());
+        let texts = Texts::read(&flags);
         let draft = Draft::load(&texts, &flags)?;
         if !draft.needs_variables() {
             return Ok(draft.settings);
@@ -91,11 +107,15 @@ pub struct Sources {
 }
 
 impl Sources {
-    /// Reads the configuration, builds its overlays, and renders it with samples of the cluster's facts.
+    /// Reads the configuration, builds its overlays, and renders it with the facts of `--facts`, or else with samples.
     pub async fn load(flags: Flags) -> Result<(Arc<Self>, Content), InputError> {
         in_background(move || {
-            let sources = Self::read(&flags, || Texts::read(flags.config.as_deref()))?;
-            Ok((sources.clone(), sources.content(None)?))
+            if let Some(site) = flags.site.as_ref().filter(|site| !site.is_dir()) {
+                return Err(Place::file(site)
+                    .error("it is no folder; a site is a folder with the files that differ there"));
+            }
+            let sources = Self::read(&flags, || Texts::read(&flags))?;
+            Ok((sources.clone(), sources.content(sources.given_facts()?.as_ref())?))
         })
         .await
     }
@@ -104,8 +124,13 @@ impl Sources {
         let read_at = clock::now();
         let texts = read_texts();
         let awaited = texts.early_settings().wait_for_files.unwrap_or_default();
-        if let Some(absent) = awaited.iter().find(|path| !path.exists()) {
-            return Err(Place::file(absent).error("it does not exist yet, and wait_for_files names it"));
+        let tree = flags.tree();
+        if let Some(absent) =
+            awaited.iter().find(|path| !tree.is_outside(path) && !tree.resolve(path).exists())
+        {
+            let cause =
+                format!("it does not exist yet{}, and wait_for_files names it", tree.also_missing(absent));
+            return Err(Place::file(absent).error(cause));
         }
         let (config, inputs) = template::configure(Draft::load(&texts, flags)?, flags)?;
         Ok(Self::new(flags, texts, inputs, config, read_at))
@@ -127,6 +152,26 @@ impl Sources {
             text_digest: OnceLock::new(),
             noted_at: Arc::default(),
         })
+    }
+
+    /// A site's folder can have its own copy of that file, as of any other beside the configuration.
+    fn given_facts(&self) -> Result<Option<Facts>, InputError> {
+        let Some(path) = &self.flags.facts else { return Ok(None) };
+        let path = self.inputs.files.tree.resolve(path);
+        let file = self.inputs.files.read_plain(&path).map_err(|error| file::fault(&path, &error))?;
+        facts::of_file(&file.text, &Place::file(&path)).map(Some)
+    }
+
+    /// With `--facts`, no cluster is asked for anything.
+    pub(super) fn is_offline(&self) -> bool {
+        self.flags.facts.is_some()
+    }
+
+    /// The same files, with this step on and all others off.
+    pub(super) fn with_only(&self, step: &str) -> Result<Arc<Self>, InputError> {
+        let (config, inputs) =
+            template::configure(Draft::load(&self.texts, &self.flags)?.with_only(step)?, &self.flags)?;
+        Ok(Self::new(&self.flags, self.texts.clone(), inputs, config, self.read_at))
     }
 
     pub(super) fn text_digest(&self) -> Option<String> {

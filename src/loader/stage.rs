@@ -100,7 +100,7 @@ impl Stage {
     }
 
     fn first_unless_large(flags: Flags) -> Result<First, InputError> {
-        let texts = Texts::read(flags.config.as_deref());
+        let texts = Texts::read(&flags);
         let early = texts.early_settings();
         let Some(paths) = early.wait_for_files.filter(|paths| !paths.is_empty()) else {
             let sources = Sources::read(&flags, || texts)?;

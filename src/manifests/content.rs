@@ -113,7 +113,8 @@ impl Content {
         origin: &Place,
     ) -> Result<Manifests, InputError> {
         let folder = &table.kustomize;
-        let overlay = reader.inputs.files.once(folder, || Overlay::open(folder, origin))?;
+        let overlay =
+            reader.inputs.files.once(folder, || Overlay::open(folder, origin, &reader.inputs.files.tree))?;
         reader.inputs.files.note(&overlay.paths);
         let mut manifests = Manifests::default();
         let Some(output) = overlay.output() else {
@@ -259,6 +260,7 @@ fn read(reader: &Reader, table: &config::Apply, origin: &Place) -> Result<Manife
     if path.to_string_lossy().contains("://") {
         return Err(origin.error("path is a URL, and nothing is downloaded; copy the file to this machine"));
     }
+    let path = &reader.inputs.files.tree.resolve(path);
     let has = |name: &str| path.join(name).is_file() || path.ends_with(name);
     let is_in_chart = || path.parent().is_some_and(|chart| chart.join("Chart.yaml").is_file());
     let is_chart = has("Chart.yaml") || (path.ends_with("templates") && is_in_chart());

@@ -8,6 +8,7 @@ use std::time::Duration;
 use serde_json::Value;
 
 use super::kustomize;
+use crate::input::tree::{MergedCopy, Tree};
 use crate::input::yaml::{self, Dialect};
 use crate::input::{Budget, InputError, Place, Withheld, file, vault};
 use crate::program::{Call, Program, ProgramError};
@@ -36,6 +37,8 @@ pub struct Overlay {
     pub folder: PathBuf,
     /// The kustomizations, and the files that they name.
     pub paths: Vec<PathBuf>,
+    /// Kustomize reads this if a site's folder has some of the files.
+    copy: Option<MergedCopy>,
     kubectl: Program,
     output: OnceLock<String>,
 }
@@ -48,14 +51,25 @@ pub struct BuildError {
 
 impl Overlay {
     /// `origin` is the line that names the folder.
-    pub fn open(folder: &Path, origin: &Place) -> Result<Self, InputError> {
+    pub fn open(folder: &Path, origin: &Place, tree: &Tree) -> Result<Self, InputError> {
         if folder.to_string_lossy().contains("://") {
             return Err(origin.error("nothing is downloaded; copy the overlay to this machine"));
         }
         let mut paths = BTreeSet::new();
-        check(folder, origin, &mut paths)?;
+        check(folder, origin, tree, &mut paths)?;
+        let kustomizations = paths.iter().filter(|path| FILE_NAMES.iter().any(|name| path.ends_with(name)));
+        let folders = Vec::from_iter(kustomizations.filter_map(|path| path.parent().map(PathBuf::from)));
+        let copy = folders.iter().any(|folder| tree.is_overlaid(folder)).then(|| tree.copy(&folders));
+        let copy =
+            copy.transpose().map_err(|error| origin.error(format!("{}: {error}", folder.display())))?;
         let kubectl = Program::find("kubectl").map_err(|cause| origin.error(cause))?;
-        Ok(Self { folder: folder.into(), paths: Vec::from_iter(paths), kubectl, output: OnceLock::new() })
+        Ok(Self {
+            folder: tree.in_image(folder),
+            paths: Vec::from_iter(paths),
+            copy,
+            kubectl,
+            output: OnceLock::new(),
+        })
     }
 
     pub fn output(&self) -> Option<&str> {
@@ -73,9 +87,10 @@ impl Overlay {
     /// A plugin's own file can name a URL too. With no `git` and a dead proxy, kubectl cannot fetch it.
     fn call(&self) -> Call {
         let environment = [("PATH", "/nonexistent"), ("HTTP_PROXY", DEAD_PROXY), ("HTTPS_PROXY", DEAD_PROXY)];
+        let folder = self.copy.as_ref().map_or(self.folder.clone(), |copy| copy.path_of(&self.folder));
         Call {
             program: self.kubectl.clone(),
-            arguments: vec!["kustomize".into(), Path::new(".").join(&self.folder).into()],
+            arguments: vec!["kustomize".into(), Path::new(".").join(folder).into()],
             environment: environment.map(|(name, value)| (name.into(), value.into())).into(),
             input: Vec::new(),
             deadline: DEADLINE,
@@ -91,6 +106,7 @@ impl Overlay {
             }
             Ok(Err(_)) => (place.error("the output of kubectl kustomize is not UTF-8"), false),
             Err(ProgramError::Complained(said)) => {
+                let said = self.copy.as_ref().map(|copy| copy.translate(&said)).unwrap_or(said);
                 let error = place.error(format!("kubectl kustomize: {}", kustomize::cause(&said)));
                 (InputError { withheld: Some(Withheld::new(&said)), ..error }, false)
             }
@@ -102,12 +118,17 @@ impl Overlay {
 
 /// Follows the kustomization in `folder` through its bases, and refuses what would be downloaded.
 /// `seen` gets each file that Kustomize will read.
-fn check(folder: &Path, origin: &Place, seen: &mut BTreeSet<PathBuf>) -> Result<(), InputError> {
+fn check(folder: &Path, origin: &Place, tree: &Tree, seen: &mut BTreeSet<PathBuf>) -> Result<(), InputError> {
     let fault = |cause: &dyn std::fmt::Display| origin.error(format!("{}: {cause}", folder.display()));
-    let canonical = folder.canonicalize().map_err(|error| fault(&error))?;
-    let path = FILE_NAMES.iter().map(|name| folder.join(name)).find(|path| path.is_file());
+    let canonical = tree
+        .resolve(folder)
+        .canonicalize()
+        .map_err(|error| fault(&format!("{error}{}", tree.also_missing(folder))))?;
+    let path = FILE_NAMES.iter().map(|name| tree.resolve(&folder.join(name))).find(|path| path.is_file());
     let path = path.ok_or_else(|| fault(&"it is no folder with a kustomization.yaml"))?;
-    if !seen.insert(canonical.join(path.file_name().unwrap_or_default())) {
+    // With a site, the same folder has two real paths, and paths are compared as text.
+    let identity = if tree.has_site() { tree.in_image(folder) } else { canonical };
+    if !seen.insert(identity.join(path.file_name().unwrap_or_default())) {
         return Ok(());
     }
     let place = Place::file(&path);
@@ -129,13 +150,14 @@ fn check(folder: &Path, origin: &Place, seen: &mut BTreeSet<PathBuf>) -> Result<
             if entry.contains("://") || (may_be_folder && is_repository(entry)) {
                 return Err(line_of(entry).error("this is remote, and nothing is downloaded; copy it here"));
             }
-            if may_be_folder && folder.join(entry).is_dir() {
-                check(&folder.join(entry), &line_of(entry), seen)?;
+            if may_be_folder && tree.resolve(&folder.join(entry)).is_dir() {
+                check(&folder.join(entry), &line_of(entry), tree, seen)?;
                 continue;
             }
             // A generator's file may come after its key.
             let path =
                 folder.join(entry.split_once('=').filter(|_| !may_be_folder).map_or(entry, |(_, file)| file));
+            let path = tree.resolve(&path);
             file::refuse_emptied(&path).map_err(|error| file::fault_from(&line_of(entry), &path, &error))?;
             if path.is_file() && file::read(&path, LIMIT_MIB).is_ok_and(|text| vault::is_in(&text)) {
                 let cause = format!(

@@ -79,6 +79,7 @@ impl Reader<'_> {
         recipe: &mut Recipe,
         take: impl FnOnce(Documents, &Provenance) -> Result<T, InputError>,
     ) -> Result<T, InputError> {
+        let path = &self.inputs.files.tree.resolve(path);
         let place = Place::file(path);
         let PlainText { text, is_secret } =
             self.inputs.files.read_plain(path).map_err(|error| file::fault_from(origin, path, &error))?;

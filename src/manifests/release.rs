@@ -11,7 +11,8 @@ use super::recipe::Recipe;
 use crate::api::machine;
 use crate::config::{Config, Helm};
 use crate::helm::{self, Chart, Target, values};
-use crate::input::{InputError, text};
+use crate::input::tree::Tree;
+use crate::input::{InputError, Place, text};
 use crate::template;
 
 /// It holds the values, so it has no `Debug`.
@@ -39,14 +40,16 @@ impl Release {
         config: &Config,
     ) -> Result<Self, InputError> {
         let origin = |key: &str| config.origins.of(&[&format!("helm.{name}.{key}"), &format!("helm.{name}")]);
-        if table.chart.to_string_lossy().contains("://") || !table.chart.exists() {
-            let path = Some(table.chart.display().to_string()).filter(|path| !path.contains("://"));
+        let tree = &reader.inputs.files.tree;
+        let is_url = table.chart.to_string_lossy().contains("://");
+        if is_url || !tree.resolve(&table.chart).exists() {
+            let path = (!is_url).then(|| table.chart.display().to_string());
             return Err(origin("chart").error(format!(
-                "{} is no archive or folder on this machine; nothing is downloaded, so fetch it with helm pull",
-                path.as_deref().unwrap_or("a URL")
+                "{} is no archive or folder on this machine{}; nothing is downloaded, so fetch it with helm pull",
+path.as_deref().unwrap_or("a URL"), if is_url { String::new() } else { tree.also_missing(&table.chart) }
             )));
         }
-        let chart = reader.inputs.files.once(&table.chart, || Chart::read(&table.chart))?;
+        let chart = reader.inputs.files.once(&table.chart, || read_chart(&table.chart, tree))?;
         reader.inputs.files.note(&chart.paths);
         let mut merged = json!({});
         let mut first_documents = json!({});
@@ -105,4 +108,14 @@ impl Release {
     pub fn digest(&self) -> String {
         text::fingerprint(&format!("{} {}", self.chart.digest, self.values))
     }
+}
+
+/// A site may replace a chart's archive, or single files of its folder.
+fn read_chart(path: &Path, tree: &Tree) -> Result<Chart, InputError> {
+    if !(tree.is_overlaid(path) && tree.in_image(path).is_dir()) {
+        return Chart::read(&tree.resolve(path));
+    }
+    let copy = tree.copy(&[path.into()]).map_err(|error| Place::file(path).error(error))?;
+    Chart::read(&copy.path_of(path))
+        .map_err(|error| Place::named(copy.translate(&error.place.to_string())).error(error.cause))
 }

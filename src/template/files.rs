@@ -8,8 +8,9 @@ use std::path::{Path, PathBuf};
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
 use crate::config::Flags;
+use crate::input::text;
+use crate::input::tree::Tree;
 use crate::input::vault::{self, Vault};
-use crate::input::{file, text};
 
 pub const LIMIT_MIB: u64 = 16;
 
@@ -26,6 +27,7 @@ struct Known {
 pub struct Files {
     known: Mutex<Known>,
     pub vault: Vault,
+    pub tree: Tree,
 }
 
 /// A file's text, decrypted if the file is a vault.
@@ -37,7 +39,7 @@ pub struct PlainText {
 
 impl Files {
     pub fn new(flags: &Flags) -> Self {
-        Self { known: Mutex::default(), vault: Vault::new(&flags.vault_passwords) }
+        Self { known: Mutex::default(), vault: Vault::new(&flags.vault_passwords), tree: flags.tree() }
     }
 
     pub fn decrypt(&self, text: Arc<str>) -> io::Result<PlainText> {
@@ -58,7 +60,7 @@ impl Files {
         if let Some(text) = self.known().texts.get(path) {
             return Ok(text.clone());
         }
-        Ok(self.keep(path, &file::read_content(path, LIMIT_MIB)?))
+        Ok(self.keep(path, &self.tree.read(path, LIMIT_MIB)?))
     }
 
     pub fn keep(&self, path: &Path, text: &str) -> Arc<str> {
@@ -100,14 +102,17 @@ impl Files {
         if let Some(files) = self.known().listings.get(&key) {
             return Ok(files.clone());
         }
-        let files = if path.is_dir() { file::files_in(path, extensions)? } else { vec![path.to_owned()] };
+        let found = self.tree.resolve(path);
+        let files = if found.is_dir() { self.tree.files_in(path, extensions)? } else { vec![found] };
         self.known().listings.insert(key, files.clone());
         Ok(files)
     }
 
     /// `kind` is `files` or `templates`.
     pub fn find(&self, name: &str, kind: &str, folder: &Path) -> Option<PathBuf> {
-        let mut paths = search_path(kind, folder).into_iter().map(|place| place.join(name));
+        let mut paths = search_path(kind, &self.tree.in_image(folder))
+            .into_iter()
+            .map(|place| self.tree.resolve(&place.join(name)));
         paths.find(|path| self.known().texts.contains_key(path) || path.is_file())
     }
 
@@ -116,10 +121,12 @@ impl Files {
         if Path::new(name).is_absolute() {
             return "there is no such file at that absolute path".into();
         }
-        let folder = if folder.as_os_str().is_empty() { Path::new(".") } else { folder };
+        let folder = self.tree.in_image(if folder.as_os_str().is_empty() { Path::new(".") } else { folder });
+        let places = search_path(kind, &folder).map(|place| self.tree.in_image(&place));
+        let in_site = if self.tree.has_site() { ", or in the same folders of the site" } else { "" };
         format!(
-            "there is no such file in {}",
-            text::join(search_path(kind, folder).iter().map(|place| place.display()), ", ")
+            "there is no such file in {}{in_site}",
+            text::join(places.iter().map(|place| place.display()), ", ")
         )
     }
 }

@@ -70,9 +70,10 @@ impl Variables {
         files: &Files,
         budget: &Budget,
     ) -> Result<(), InputError> {
+        let path = &files.tree.resolve(path);
         let place = Place::file(path);
         let source =
-            file::read_content(path, LIMIT_MIB).map_err(|error| file::fault_from(origin, path, &error))?;
+            files.tree.read(path, LIMIT_MIB).map_err(|error| file::fault_from(origin, path, &error))?;
         files.note(&[path.into()]);
         let PlainText { text: source, is_secret } =
             files.decrypt(source.into()).map_err(|error| place.error(error))?;

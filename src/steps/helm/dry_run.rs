@@ -113,7 +113,7 @@ impl DryRunner<'_> {
     /// With no post-renderer and no cluster. It is empty for a chart that cannot be rendered so.
     async fn plain_rendering(&self) -> Result<String, Failure> {
         self.release
-            .render_offline()
+            .render_offline(None, false)
             .await
             .or_else(|failure| if failure.may_pass { Err(failure) } else { Ok(String::new()) })
     }
@@ -232,7 +232,7 @@ impl DryRunner<'_> {
 
     /// Helm 3 shows its post-renderer no hooks, so this asks `helm template`.
     async fn is_made_by_a_hook(&self, namespace: &ObjectRef) -> bool {
-        let stream = self.release.render_offline().await.unwrap_or_default();
+        let stream = self.release.render_offline(None, false).await.unwrap_or_default();
         let namespace = namespace.clone();
         let find = move || {
             let place = Place::named("the chart");
