@@ -49,13 +49,12 @@ pub async fn run(flags: &Flags, chosen: Option<&str>, show_secrets: bool) -> Res
     for (name, patch) in &content.patches {
         let step = format!("patch.{name}");
         if is_chosen(&step) && !patch.body.is_null() {
+            let mut body = patch.body.clone();
+            if let (Some(fields), Value::Object(edit)) = (body.as_object_mut(), json!(patch.edit)) {
+                fields.extend(edit);
+            }
             let is_secret = patch.target.resource.is_kind("Secret");
-            documents.push(Document {
-                step,
-                place: patch.place.clone(),
-                body: patch.body.clone(),
-                is_secret,
-            });
+            documents.push(Document { step, place: patch.place.clone(), body, is_secret });
         }
     }
     if settings.helm.keys().any(|name| is_chosen(&format!("helm.{name}"))) {

@@ -125,7 +125,13 @@ step_table!(#[derive(Serialize)] Patch, "a table of its own, such as [patch.NAME
     patch: Option<WrittenPatch>,
     /// In place of `patch`, a file that holds it.
     path: Option<PathBuf>,
-    /// The file, or each text in `patch`, is Jinja.
+    /// The key of a ConfigMap or a Secret whose text is edited. The patch is then merged into that YAML or JSON.
+    key: Option<String>,
+    /// With `key`, in place of a patch: a Python regular expression. ^ and $ match at each line.
+    regexp: Option<String>,
+    /// What takes the place of each match. \1 is the first group.
+    replace: Option<String>,
+    /// The file, each text in `patch`, `regexp` and `replace` are Jinja.
     template: bool,
     /// Workloads to roll when the patch has changed something.
     restart: Vec<ResourceName>,

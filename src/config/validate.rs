@@ -5,7 +5,7 @@ use std::collections::BTreeSet;
 use super::jinja::is_jinja;
 use super::{Infra, NodeRule, Origins, Patch, ResourceName, Settings, Tolerate, Wait};
 use crate::input::InputError;
-use crate::scheduling::label::is_dns_subdomain;
+use crate::scheduling::label::{is_dns_subdomain, is_word};
 
 pub fn check(settings: &Settings, origins: &Origins) -> Result<(), InputError> {
     if settings.kubeconfig.as_ref().is_some_and(|path| path.as_os_str().is_empty()) {
@@ -80,10 +80,36 @@ fn check_tables(settings: &Settings, origins: &Origins) -> Result<(), InputError
     const NEEDS_OBJECT: &str = "needs a resource with a name, such as \"daemonset/kube-proxy\"";
     let is_named =
         |resource: &Option<ResourceName>| resource.as_ref().is_some_and(|resource| resource.name.is_some());
-    for (name, Patch { resource, patch, path, restart, .. }) in &settings.patch {
+    for (name, Patch { resource, patch, path, key, regexp, replace, restart, .. }) in &settings.patch {
         let faults = [
             (!is_named(resource), NEEDS_OBJECT),
-            (patch.is_some() == path.is_some(), "needs either a patch or a path"),
+            (
+                regexp.is_some() != replace.is_some(),
+                "needs both regexp and replace; to delete what matches, write replace = \"\"",
+            ),
+            (
+                regexp.is_some() && key.is_none(),
+                "needs the key whose text regexp is for, such as key = \"Corefile\"",
+            ),
+            (
+                regexp.is_some() && (patch.is_some() || path.is_some()),
+                "has both regexp and a patch; make two steps of it",
+            ),
+            (
+                regexp.is_none() && patch.is_some() == path.is_some(),
+                "needs either a patch or a path, or regexp and replace",
+            ),
+            (
+                key.is_some()
+                    && !resource
+                        .iter()
+                        .any(|resource| resource.is_kind("ConfigMap") || resource.is_kind("Secret")),
+                "has key, which is only for a ConfigMap or a Secret",
+            ),
+            (
+                key.as_ref().is_some_and(|key| !is_word(key, "-_.")),
+                "needs a key of letters, digits, '-', '_' and '.'",
+            ),
             (
                 restart.iter().any(|workload| workload.name.is_none() || workload.workload().is_none()),
                 "can restart only a Deployment, DaemonSet or StatefulSet, as in \"daemonset/kube-proxy\"",

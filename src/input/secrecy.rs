@@ -63,6 +63,11 @@ impl PublicWords {
         }
     }
 
+    /// The words of this text are public too.
+    pub fn with(self, text: &str) -> Self {
+        if self.is_all() { self } else { self.and(&Self::Among([text.into()].into())) }
+    }
+
     pub fn has(&self, word: &str) -> bool {
         let Self::Among(texts) = self else { return true };
         texts.iter().any(|text| words_of(text).any(|found| found == word))

@@ -74,7 +74,10 @@ async fn render_with_hooks(
             chart.definitions(&release).map_err(|error| refuse(Failure::lasting(&error.to_string())))?;
         for mut object in rendering::all_objects(&stream, &chart.namespace, &Place::named("the chart")) {
             if !object.is_hook() {
-                chart.amendments.amend(&mut object).map_err(|cause| refuse(Failure::lasting(&cause)))?;
+                chart
+                    .amendments
+                    .amend(&mut object, true)
+                    .map_err(|cause| refuse(Failure::lasting(&cause)))?;
                 object.remove_passing_annotations();
             }
             objects.push(object);

@@ -28,7 +28,7 @@ pub struct Stage {
 
 pub(super) enum Awaited {
     Nothing,
-    Files(AwaitedFiles),
+    Files(Box<AwaitedFiles>),
     Overlays(Arc<Sources>, Vec<Arc<Overlay>>),
     /// Facts that differ from these. They are `None` if the graph was rendered with samples.
     Facts(Arc<Sources>, Option<Used>),
@@ -111,7 +111,7 @@ impl Stage {
         };
         let kubeconfig = texts.early_kubeconfig(&flags);
         let access = Access { kubeconfig: kubeconfig.clone(), identity: None };
-        let awaits = Awaited::Files(AwaitedFiles { paths, flags, texts, kubeconfig });
+        let awaits = Awaited::Files(AwaitedFiles { paths, flags, texts, kubeconfig }.into());
         Ok(First::Stage(
             Self { graph: steps::awaiting_files()?, blueprint: None, access, metrics: None, awaits }.into(),
         ))

@@ -31,7 +31,8 @@ impl Amendments {
     }
 
     /// Returns a text for each amendment that is about the object, whether or not the object had it already.
-    pub fn amend(&self, object: &mut Manifest) -> Result<Vec<String>, String> {
+    /// `is_fresh` says that it has just been rendered. A stored object may have an edit already, so that its pattern matches nothing.
+    pub fn amend(&self, object: &mut Manifest, is_fresh: bool) -> Result<Vec<String>, String> {
         let key = object.key();
         let mut made = Vec::new();
         if let Some(manifest) =
@@ -43,10 +44,16 @@ impl Amendments {
             made.push(manifest.digest.clone());
         }
         for (patch, restarts) in self.patches.iter().filter(|(patch, _)| key.is_named_by(&patch.target)) {
-            merge_into(object, &patch.body).map_err(|cause| format!("the patch of {key}: {cause}"))?;
+            let body = if is_fresh {
+                patch.body_for_unpatched(&object.body)
+            } else {
+                patch.body_for(&object.body).map(|(body, _)| body)
+            };
+            let body = body.map_err(|error| format!("the patch of {key}: {}", error.with_remedy()))?;
+            merge_into(object, &body).map_err(|cause| format!("the patch of {key}: {cause}"))?;
             object.public_words = object.public_words.and(&patch.public_words);
-            object.restarts.extend(restarts.then(|| (patch.restart_annotation.clone(), patch.body.clone())));
-            made.push(patch.body.to_string());
+            object.restarts.extend(restarts.then(|| (patch.restart_annotation.clone(), body)));
+            made.push(patch.identity());
         }
         for tolerations in &self.tolerations {
             made.extend(tolerations.amend_object(object).then(|| tolerations.patterns.join(" ")));

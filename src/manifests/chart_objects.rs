@@ -80,7 +80,7 @@ impl ChartReader {
                 return None;
             }
             object.public_words = public_words.clone();
-            match self.amendments.amend(&mut object) {
+            match self.amendments.amend(&mut object, false) {
                 Ok(made) => amendments.extend(made.into_iter().map(|made| (object.key(), made))),
                 Err(cause) => read.patch_error = Some(cause),
             }
@@ -111,7 +111,7 @@ impl ChartReader {
         manifests.retain(|manifest| self.amendments.manifest_of(&manifest.key()).is_none());
         for manifest in &mut manifests {
             manifest.unify_key();
-            self.amendments.amend(manifest).map_err(|cause| manifest.place.error(cause))?;
+            self.amendments.amend(manifest, true).map_err(|cause| manifest.place.error(cause))?;
         }
         Ok(manifests)
     }
@@ -128,7 +128,7 @@ impl ChartReader {
                 return Ok(if skipped_hooks.contains(&object.key()) { Edit::Removed } else { Edit::Kept });
             }
             let rendered = object.body.clone();
-            self.amendments.amend(object)?;
+            self.amendments.amend(object, true)?;
             if let Some(LiveFields { live, kept, restarts }) = live_fields.get(&object.key()) {
                 kept.iter().for_each(|path| ignore::keep_live(&mut object.body, Some(&live.0), &path.0));
                 restarts.iter().for_each(|(key, token)| annotate(&mut object.body, key, token));

@@ -201,7 +201,15 @@ impl Content {
                 && let Some(Manifests { objects, recipe }) = self.applies.get_mut(step)
                 && let Some(manifest) = objects.get_mut(*at)
             {
-                patch.fold_into(manifest, restarts)?;
+                let has_samples =
+                    self.facts.is_none() && !(recipe.facts.is_empty() && patch.recipe.facts.is_empty());
+                match patch.fold_into(manifest, restarts) {
+                    // A pattern may be written for the real facts.
+                    Err(error) if has_samples && patch.edit.is_some() => {
+                        recipe.doubt = recipe.doubt.take().or(Some(error))
+                    }
+                    folded => folded?,
+                }
                 recipe.include(&patch.recipe);
             }
         }

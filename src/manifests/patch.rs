@@ -7,8 +7,10 @@ use super::reader::{Documents, Provenance, Reader};
 use super::recipe::Recipe;
 use super::secret::{check_metadata, encode_string_data};
 use super::source::{Manifest, check_size};
+use super::text_edit::{EditAction, EditError, Fit, TextEdit};
 use super::{patch_fields, strategic};
 use crate::api::schema::Type;
+use crate::api::wire::object::merge;
 use crate::change::diff::RESTART;
 use crate::config::{self, Origins, Target};
 use crate::input::secrecy::WordPicker;
@@ -22,8 +24,10 @@ pub struct Patch {
     #[serde(skip, default = "Place::generation")]
     pub place: Place,
     pub target: Target,
-    /// Null if its template gave nothing.
+    /// Null if its template gave nothing. With an edit, it is what the object gets besides the edited text.
     pub body: Value,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub edit: Option<TextEdit>,
     pub public_words: PublicWords,
     #[serde(skip)]
     pub recipe: Recipe,
@@ -42,7 +46,11 @@ impl Patch {
         table: &config::Patch,
         origins: &Origins,
     ) -> Result<Self, InputError> {
-        let place = origins.of(&[&format!("patch.{name}.patch"), &format!("patch.{name}.path")]);
+        let place = origins.of(&[
+            &format!("patch.{name}.patch"),
+            &format!("patch.{name}.path"),
+            &format!("patch.{name}.regexp"),
+        ]);
         let target = Target::new(table.resource.as_ref(), table.namespace.as_deref());
         let target = target.ok_or_else(|| place.error("it needs a resource"))?;
         let mut recipe = Recipe::default();
@@ -51,33 +59,59 @@ impl Patch {
             None if table.template => Ok(Default::default()),
             None => Err(place.error("the patch is empty")),
             Some((at, _)) if !documents.is_empty() => Err(at.error("a patch is a single document")),
-            Some((at, body)) => {
-                let mut body = prepare(body, &target).map_err(|cause| at.error(cause))?;
-                provenance
-                    .protect(&mut body, target.resource.is_kind("Secret"))
-                    .map_err(|cause| at.error(cause))?;
-                Ok((body, provenance.public_words.clone()))
+            Some((at, written)) => {
+                let (body, edit) =
+                    interpret(written, table, &target, provenance).map_err(|cause| at.error(cause))?;
+                Ok((body, edit, provenance.public_words.clone()))
             }
         };
-        let (body, public_words) = match (&table.patch, &table.path) {
-            (Some(written), _) => reader.setting((&written.0, &place), table.template, &mut recipe, take)?,
+        let substitution =
+            table.regexp.as_ref().map(|regexp| json!({ "regexp": regexp, "replace": table.replace }));
+        let written = table.patch.as_ref().map(|patch| &patch.0).or(substitution.as_ref());
+        let (body, edit, public_words) = match (written, &table.path) {
+            (Some(written), _) => reader.setting((written, &place), table.template, &mut recipe, take)?,
             (None, path) => {
                 reader.file((&path.clone().unwrap_or_default(), &place), table.template, &mut recipe, take)?
             }
         };
-        let public_words = WordPicker::default().pick(&public_words, &body.to_string());
+        recipe.decrypted.public.extend(table.key.as_deref().map(Into::into));
+        let public_words = public_words.with(table.key.as_deref().unwrap_or_default());
+        let public_words = WordPicker::default()
+            .pick(&public_words, &format!("{body} {}", table.key.as_deref().unwrap_or_default()));
         let plain = Some(format!("{RESTART}{name}")).filter(|key| key.parse::<LabelKey>().is_ok());
         let restart_annotation = plain.unwrap_or_else(|| format!("{RESTART}{}", text::fingerprint(name)));
         Ok(Self {
             place,
             target,
             body,
+            edit,
             public_words,
             recipe,
             restart_annotation,
             applied_by: None,
             folded_into: None,
         })
+    }
+
+    /// All that it asks for, as text. It may hold secrets.
+    pub fn identity(&self) -> String {
+        format!("{}{}", self.body, self.edit.as_ref().map(TextEdit::digest).unwrap_or_default())
+    }
+
+    /// The patch for this object. Only an edit depends on the object, and may take long.
+    pub fn body_for(&self, object: &Value) -> Result<(Value, Fit), EditError> {
+        let Some(edit) = &self.edit else { return Ok((self.body.clone(), Fit::Yes)) };
+        let (mut body, fit) = edit.patch_for(object, self.target.resource.is_kind("Secret"))?;
+        merge(&mut body, &self.body);
+        Ok((body, fit))
+    }
+
+    /// The same for a manifest that has never had the patch, so that a pattern must match.
+    pub fn body_for_unpatched(&self, manifest: &Value) -> Result<Value, EditError> {
+        match (self.body_for(manifest)?, &self.edit) {
+            ((_, fit), Some(edit)) if fit != Fit::Yes => Err(EditError::NoMatch(edit.key.clone())),
+            ((body, _), _) => Ok(body),
+        }
     }
 
     /// A patch of our own object would be drift to the step that applies it.
@@ -87,12 +121,20 @@ impl Patch {
             return Ok(());
         }
         let schema = manifest.schema();
-        strategic::merge(&mut manifest.body, &self.body, schema).map_err(|cause| self.place.error(cause))?;
+        let unfit = |error: EditError| {
+            self.place.error(format!(
+                "cannot edit the manifest at {}: {}",
+                manifest.place,
+                error.with_remedy()
+            ))
+        };
+        let body = self.body_for_unpatched(&manifest.body).map_err(unfit)?;
+        strategic::merge(&mut manifest.body, &body, schema).map_err(|cause| self.place.error(cause))?;
         let blame_patch = |cause| self.place.error(format!("with this patch, {cause}"));
         manifest.remove_duplicates().map_err(blame_patch)?;
         manifest.body.sort_all_objects();
         manifest.public_words = manifest.public_words.and(&self.public_words);
-        manifest.restarts.extend(restarts.then(|| (self.restart_annotation.clone(), self.body.clone())));
+        manifest.restarts.extend(restarts.then(|| (self.restart_annotation.clone(), body)));
         Ok(())
     }
 
@@ -102,13 +144,47 @@ impl Patch {
             return false;
         }
         let mut object = json!({});
+        for edit in self.edit.iter().chain(&other.edit) {
+            merge(&mut object, &json!({ "data": { &edit.key: "" } }));
+        }
         let schema = Type::of_any_kind(|kind| self.target.resource.is_kind(kind));
         let mut make = |patch: &Self| {
-            let needed = patch_fields::needed(&patch.body, &object, schema);
+            let needed = patch_fields::needed(&patch.body_for(&object).ok()?.0, &object, schema);
             strategic::merge(&mut object, &needed, schema).ok().map(|()| object.clone())
         };
         matches!([self, other, self].map(&mut make), [Some(_), Some(both), Some(again)] if both != again)
     }
+}
+
+/// Returns the body and the edit.
+fn interpret(
+    written: Value,
+    table: &config::Patch,
+    target: &Target,
+    provenance: &Provenance,
+) -> Result<(Value, Option<TextEdit>), String> {
+    let (mut body, edit) = match table.key.clone() {
+        None => (prepare(written, target)?, None),
+        Some(key) => (json!({}), Some(edit_of(key, written, table.regexp.is_some())?)),
+    };
+    provenance.protect(&mut body, target.resource.is_kind("Secret"))?;
+    Ok((body, edit))
+}
+
+fn edit_of(key: String, mut written: Value, has_regexp: bool) -> Result<TextEdit, String> {
+    check_size(&written)?;
+    written.sort_all_objects();
+    let text = |name: &str| match written.get(name) {
+        Some(Value::String(text)) => Ok(text.clone()),
+        Some(Value::Number(number)) => Ok(number.to_string()),
+        _ => Err(format!("once rendered, {name} is no text")),
+    };
+    let action = match has_regexp {
+        true => EditAction::Replace { regexp: text("regexp")?, replace: text("replace")? },
+        false => EditAction::Merge { patch: written },
+    };
+    let edit = TextEdit { key, action };
+    edit.check().map(|()| edit)
 }
 
 /// A patch may name its object, as those for Kustomize do.

@@ -126,6 +126,8 @@ impl Site {
             patch: steps(patch, content.patches.into_values(), |_, table| config::Patch {
                 patch: None,
                 path: None,
+                regexp: None,
+                replace: None,
                 template: false,
                 ..table.clone()
             }),
@@ -185,7 +187,7 @@ impl Site {
     pub fn step_digests(&self) -> BTreeMap<String, String> {
         let ordering = self.disabled.iter().filter(|(_, after)| !after.is_empty());
         digests("apply", &self.apply, Bundle::digest)
-            .chain(digests("patch", &self.patch, |patch| text::fingerprint(&patch.body.to_string())))
+            .chain(digests("patch", &self.patch, |patch| text::fingerprint(&patch.identity())))
             .chain(digests("helm", &self.helm, |release| {
                 release.as_ref().map(Release::digest).unwrap_or_default()
             }))

@@ -38,7 +38,8 @@ impl ApplyStep {
     /// Whether an apply of the object writes the whole patch. It does not if the patch sets an ignored field.
     pub fn writes_all_of(&self, patch: &Patch, address: &ObjectRef) -> bool {
         let Some(desired) = self.desired_at(address) else { return false };
-        !desired.ignored.iter().any(|path| patch_fields::touches(&patch.body, &path.0, desired.schema()))
+        let Ok((body, _)) = patch.body_for(&desired.manifest()) else { return false };
+        !desired.ignored.iter().any(|path| patch_fields::touches(&body, &path.0, desired.schema()))
     }
 
     /// The key of an object without a namespace has whichever one its manifest or its step gave.

@@ -3,6 +3,7 @@
 use super::api::API;
 use super::apply::prune::{PruneDecision, Pruner};
 use super::inventory::Snapshot;
+use super::patch::edit_log;
 use super::site_steps::SiteSteps;
 use super::watcher::{WatchedObjects, Watcher};
 use crate::graph::{Assessment, Context, Reader, Reason, Role, Step, StepSpec};
@@ -51,7 +52,9 @@ impl Step for Orphans {
         let mut entries = snapshot.inventory.of_steps(|step| !is_at_work(site, step));
         entries.retain(|key, entry| match key.is_release() {
             true => !key.namespace.is_empty() && !self.shared.has_step_for_release(&key.release_id()),
-            false if entry.undo.is_some() || self.shared.undoes(entry) => false,
+            false if entry.undo.is_some() || entry.step == edit_log::STEP || self.shared.undoes(entry) => {
+                false
+            }
             false => !keys.contains(key) && !self.shared.has_step_for_release(&entry.release),
         });
 

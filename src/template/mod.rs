@@ -18,6 +18,7 @@ mod variables;
 pub use configuration::configure;
 pub use files::PlainText;
 pub use inputs::Inputs;
+pub use library::patterns::Substitution;
 pub use library::yaml::manifest as to_yaml;
 pub use output::Output;
 pub use samples::Fault;

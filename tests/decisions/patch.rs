@@ -30,7 +30,13 @@ fn target(live: Value, dry_run: Result<&str, &str>, restart: ObservedRestart) ->
     let request = Comparer::new(&shared.site.patch["p"].content, false).request(&address, &live);
     let result = dry_run.map(|value| Object(with(live.0.clone(), map(value)))).map_err(refusal);
     LiveTarget {
-        comparison: Comparison { address, live, dry_run: request.map(|request| (request, result)) },
+        comparison: Comparison {
+            address,
+            live,
+            dry_run: request.map(|request| (request, result)),
+            fit: Ok(crate::manifests::Fit::Yes),
+        },
+        edit_log: None,
         is_paused_node: false,
         delay: None,
         recorder: None,

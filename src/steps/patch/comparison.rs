@@ -15,19 +15,24 @@ use crate::change::patch_request::{DryRunResult, PatchRequest};
 use crate::change::{Change, Write, diff};
 use crate::graph::{Assessment, Context, Reader, Reason, ReasonKind};
 use crate::input::text;
-use crate::manifests::{Key, Patch, patch_fields, strategic};
+use crate::manifests::{EditError, Fit, Key, Patch, patch_fields, strategic};
 use crate::steps::apply::observe::MAX_DRY_RUNS;
+use crate::thread;
 
 pub struct Comparison {
     pub address: ObjectRef,
     pub live: Rc<Object>,
     /// The request and the object that would result. It is `None` if the object plainly has the patch.
     pub dry_run: Option<(PatchRequest, Result<Object, Error>)>,
+    /// How the patch's edit fits the object. It is `Yes` for a patch with none.
+    pub fit: Result<Fit, EditError>,
 }
 
 #[derive(Clone)]
 pub struct Comparer {
     patch: Arc<Patch>,
+    /// For an edit: the patch that makes it, for the object that was last compared.
+    edit_body: Option<Value>,
     /// A change also marks the restart as due.
     restarts: bool,
     /// The object is a chart's, so the patch is folded into that release.
@@ -40,21 +45,32 @@ pub struct Comparer {
 
 impl Comparer {
     pub fn new(patch: &Arc<Patch>, restarts: bool) -> Self {
-        Self { patch: patch.clone(), restarts, is_in_chart: false, is_confidential: false, last_match: None }
+        Self {
+            patch: patch.clone(),
+            edit_body: None,
+            restarts,
+            is_in_chart: false,
+            is_confidential: false,
+            last_match: None,
+        }
     }
 
     /// It is `None` if the object does not exist.
     pub async fn compare(
-        &self,
+        &mut self,
         reader: &Reader,
         address: &ObjectRef,
         mut found: Option<Rc<Object>>,
     ) -> Result<Option<Comparison>, Error> {
         for _ in 0..MAX_DRY_RUNS {
             let Some(live) = found else { return Ok(None) };
-            let comparison =
-                |dry_run| Some(Comparison { address: address.clone(), live: live.clone(), dry_run });
-            let Some(request) = self.request(address, &live) else { return Ok(comparison(None)) };
+            let fit = self.edit(&live).await;
+            let comparison = |dry_run| {
+                Some(Comparison { address: address.clone(), live: live.clone(), dry_run, fit: fit.clone() })
+            };
+            let Some(request) = self.request(address, &live).filter(|_| fit.is_ok()) else {
+                return Ok(comparison(None));
+            };
             match reader.dry_run_patch(address, &request).await.transpose() {
                 Some(result) => return Ok(comparison(Some((request, result)))),
                 None => found = reader.read(address).await?.map(Rc::new),
@@ -63,10 +79,26 @@ impl Comparer {
         Err(Error::keeps_changing(address))
     }
 
+    async fn edit(&mut self, live: &Rc<Object>) -> Result<Fit, EditError> {
+        let Some(edit) = &self.patch.edit else { return Ok(Fit::Yes) };
+        let patch = self.patch.clone();
+        let object = live.0.clone();
+        let edited = thread::in_background(move || patch.body_for(&object)).await;
+        let (body, fit) = edited.unwrap_or_else(|| {
+            Err(EditError::Unusable(edit.key.clone(), "the edit was interrupted".into()))
+        })?;
+        self.edit_body = Some(body);
+        Ok(fit)
+    }
+
+    fn body(&self) -> &Value {
+        self.edit_body.as_ref().unwrap_or(&self.patch.body)
+    }
+
     /// It is `None` if the object plainly has the patch.
     pub fn request(&self, address: &ObjectRef, live: &Object) -> Option<PatchRequest> {
         let is_folded = self.patch.folded_into.is_some() || self.is_in_chart;
-        let mut needed = patch_fields::needed(&self.patch.body, &live.0, schema(address));
+        let mut needed = patch_fields::needed(self.body(), &live.0, schema(address));
         if is_folded {
             needed = patch_fields::without_futile_removals(&needed, live);
         }
@@ -82,7 +114,7 @@ impl Comparer {
 
     /// The assessment with the change, if the object lacks the patch. It takes the dry run out of the comparison.
     pub fn decide(&mut self, seen: &mut Comparison, context: &Context) -> Result<Option<Assessment>, Reason> {
-        let Comparison { address, live, dry_run } = seen;
+        let Comparison { address, live, dry_run, .. } = seen;
         let Some((mut request, result)) = dry_run.take() else { return Ok(None) };
         // A plan with read-only rights goes by our own prediction.
         let (result, refusal) = match result {
@@ -94,14 +126,14 @@ impl Comparer {
                 (predicted.ok_or_else(|| reason.clone())?, Some(reason))
             }
         };
-        if let Some(field) = patch_fields::unmet(&self.patch.body, &result.0) {
+        if let Some(field) = patch_fields::unmet(self.body(), &result.0) {
             let field = public_path(&field.to_string(), &self.patch.public_words);
             return Err(refusal.unwrap_or_else(|| dropped(address, &field)));
         }
         // A webhook may change other fields at every write, such as a time stamp.
         let differences = diff::between(live, &result);
         let paths = differences.iter().map(|found| found.path.clone());
-        let fields = paths.filter(|path| patch_fields::touches(&self.patch.body, &path.0, schema(address)));
+        let fields = paths.filter(|path| patch_fields::touches(self.body(), &path.0, schema(address)));
         let fields = Vec::from_iter(fields);
         if fields.is_empty() {
             self.last_match = refusal.is_none().then(|| (**live).clone());

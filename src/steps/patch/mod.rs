@@ -1,6 +1,7 @@
 //! `patch.NAME`: an object that someone else owns has these fields.
 
 pub(super) mod comparison;
+pub(super) mod edit_log;
 pub(super) mod restart;
 
 use std::collections::BTreeSet;
@@ -19,9 +20,10 @@ use crate::api::wire::object::Object;
 use crate::api::wire::outline::release_of;
 use crate::config;
 use crate::graph::{Assessment, Context, Reader, Reason, ReasonKind, Step, StepSpec};
-use crate::manifests::{self, Key};
+use crate::manifests::{self, EditAction, Key};
 use crate::site::SiteStep;
 use comparison::{Comparer, Comparison};
+use edit_log::EditLog;
 use restart::{ObservedRestart, Restart};
 
 pub fn steps(shared: &SiteSteps, order: &StepOrder) -> Vec<StepSpec> {
@@ -84,6 +86,8 @@ pub struct LiveTarget {
     pub delay: Option<Reason>,
     /// It is set if a write may follow, and a rollback would have to take that back.
     pub recorder: Option<UndoRecorder>,
+    /// It is set for a patch with `regexp`.
+    pub edit_log: Option<EditLog>,
 }
 
 impl Step for Patch {
@@ -117,13 +121,15 @@ impl Step for Patch {
         let Some(comparison) = self.comparer.compare(reader, &address, live).await? else {
             return Ok(Target::Absent(address));
         };
+        let edit_log = self.check_edit(reader, &comparison).await?;
         let may_patch_node = resource == ApiResource::nodes() && comparison.dry_run.is_some();
         let is_paused_node =
             may_patch_node && reader.node(&address.name).await?.is_some_and(|node| node.paused);
         let restart = self.restart.observe(reader, &comparison).await;
         let may_write = comparison.dry_run.is_some()
             || comparison.live.annotation(&self.content.restart_annotation).is_some();
-        let mut target = LiveTarget { comparison, is_paused_node, restart, delay: None, recorder: None };
+        let mut target =
+            LiveTarget { comparison, is_paused_node, restart, delay: None, recorder: None, edit_log };
         if may_write {
             let live = &target.comparison.live;
             target.delay = self.charts.delay(reader, &address, live).await?;
@@ -181,7 +187,7 @@ impl Patch {
     }
 
     fn assess_live(&mut self, target: LiveTarget, context: &Context) -> Assessment {
-        let LiveTarget { mut comparison, is_paused_node, restart, delay, recorder } = target;
+        let LiveTarget { mut comparison, is_paused_node, restart, delay, recorder, edit_log } = target;
         let assessment = match self.comparer.decide(&mut comparison, context) {
             Err(reason) => reason.into(),
             Ok(None) => self.restart.assess(&comparison, restart, context.now),
@@ -195,7 +201,31 @@ impl Patch {
         if let Some(recorder) = recorder {
             recorder.record(&mut assessment, &comparison.live, context);
         }
+        if let Some(log) = edit_log {
+            log.record(&mut assessment, context);
+        }
         assessment
+    }
+
+    /// Fails if the patch has an edit that does not fit the object.
+    async fn check_edit(&self, reader: &Reader, comparison: &Comparison) -> Result<Option<EditLog>, Reason> {
+        let Comparison { address, live, fit, .. } = comparison;
+        let Some(edit) = &self.content.edit else { return Ok(None) };
+        let log = match edit.action {
+            EditAction::Replace { .. } => {
+                Some(EditLog::read(reader, &self.shared.inventory, address, edit).await?)
+            }
+            EditAction::Merge { .. } => None,
+        };
+        // A folded edit was made in the manifest, where its pattern had to match.
+        let was_made = self.applier.is_some()
+            || self.comparer.is_in_chart
+            || log.as_ref().is_some_and(EditLog::has_edit);
+        match edit_log::refusal(address, edit, fit, was_made) {
+            // The chart's next deployment may bring the text that the edit is for.
+            Some(refusal) => Err(self.charts.delay(reader, address, live).await?.unwrap_or(refusal)),
+            None => Ok(log),
+        }
     }
 }
 

@@ -12,7 +12,9 @@ use crate::site::{COMPANION_PREFIX, Generation};
 use crate::steps::condition::MAX_MESSAGE_LENGTH;
 
 /// These errors are permanent, and fail a trial at once. Any other may be local to this machine or temporary, and so fails it only at the timeout.
-const PERMANENT_ERRORS: [&str; 10] = [
+const PERMANENT_ERRORS: [&str; 12] = [
+    "edit-unfit",
+    "edit-unstable",
     "field-conflict",
     "health-failed",
     "job-failed",

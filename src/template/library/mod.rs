@@ -9,7 +9,7 @@ mod network;
 mod numbers;
 mod operators;
 mod ordering;
-mod patterns;
+pub mod patterns;
 pub mod python;
 mod strings;
 mod table;

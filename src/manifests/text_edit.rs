@@ -1,0 +1,176 @@
+//! A patch with `key`: an edit of one text in a ConfigMap or a Secret.
+
+use base64::prelude::{BASE64_STANDARD, Engine};
+use serde::{Deserialize, Serialize};
+use serde_json::{Value, json};
+
+use super::embedded;
+use crate::input;
+use crate::template::Substitution;
+
+/// It may hold secrets, so it has no `Debug`.
+#[derive(Clone, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct TextEdit {
+    pub key: String,
+    #[serde(rename = "edit")]
+    pub action: EditAction,
+}
+
+#[derive(Clone, Serialize, Deserialize)]
+#[serde(untagged)]
+pub enum EditAction {
+    Replace {
+        regexp: String,
+        replace: String,
+    },
+    /// The text is YAML or JSON.
+    Merge {
+        patch: Value,
+    },
+}
+
+/// How the edit fits a text. Once a pattern has been replaced it often matches nothing, and that must be told from a typing error.
+#[derive(Debug, Clone, Copy, PartialEq, PartialOrd)]
+pub enum Fit {
+    /// The pattern matches nothing, and the replacement is not there.
+    No,
+    /// The pattern matches nothing. The replacement is there as a part of a line, or it is empty. So the edit may have been made.
+    IfMadeBefore,
+    /// The pattern matches, or the replacement is there as whole lines. A merge always fits.
+    Yes,
+}
+
+#[derive(Debug, Clone, PartialEq, thiserror::Error)]
+pub enum EditError {
+    #[error("it has no key {0}")]
+    NoKey(String),
+    #[error("the text under {0}: {1}")]
+    Unusable(String, String),
+    #[error("the regexp matches nothing under {0}")]
+    NoMatch(String),
+    #[error("the edit of {0} would change the text again each time that it is made")]
+    Unstable(String),
+}
+
+impl EditError {
+    pub fn remedy(&self) -> &'static str {
+        match self {
+            Self::NoKey(_) | Self::Unusable(..) => "correct key, or the patch",
+            Self::NoMatch(_) => "correct regexp; it must match the text as it is now, with any earlier edit",
+            Self::Unstable(_) => "make regexp match the whole line, or not match its own replacement",
+        }
+    }
+
+    /// For a fault that is found in the files.
+    pub fn with_remedy(&self) -> String {
+        format!("{self}; {}", self.remedy())
+    }
+}
+
+impl TextEdit {
+    /// What can be told without the text: that the pattern is valid, and that it leaves its own replacement alone.
+    pub fn check(&self) -> Result<(), String> {
+        match &self.action {
+            EditAction::Merge { patch } if patch.is_object() => Ok(()),
+            EditAction::Merge { .. } => Err("a patch is a map of the fields to set".into()),
+            EditAction::Replace { regexp, replace } => {
+                let substitution = Substitution { regexp, replace };
+                let parts = substitution.literal_parts()?;
+                let [whole] = parts.as_slice() else { return Ok(()) };
+                match substitution.apply(whole)? {
+                    Some(again) if again != *whole => {
+                        Err(EditError::Unstable(self.key.clone()).with_remedy())
+                    }
+                    _ => Ok(()),
+                }
+            }
+        }
+    }
+
+    /// The merge patch that gives the object the edited text. It may take long.
+    pub fn patch_for(&self, object: &Value, is_secret: bool) -> Result<(Value, Fit), EditError> {
+        let key = &self.key;
+        let stored = object.get("data").and_then(|data| data.get(key)?.as_str());
+        let stored = stored.ok_or_else(|| EditError::NoKey(key.clone()))?;
+        let decoded = || String::from_utf8(input::base64::decode(stored).ok()?).ok();
+        let text = if is_secret { decoded() } else { Some(stored.into()) };
+        let text = text.ok_or_else(|| EditError::Unusable(key.clone(), "it is not UTF-8".into()))?;
+        let apply = |text: &str| self.apply(text).map_err(|cause| EditError::Unusable(key.clone(), cause));
+        let (edited, fit) = apply(&text)?;
+        if edited != text && apply(&edited)?.0 != edited {
+            return Err(EditError::Unstable(key.clone()));
+        }
+        let edited = if is_secret { BASE64_STANDARD.encode(edited) } else { edited };
+        Ok((json!({ "data": { key: edited } }), fit))
+    }
+
+    fn apply(&self, text: &str) -> Result<(String, Fit), String> {
+        let substitution = match &self.action {
+            EditAction::Merge { patch } => return Ok((embedded::merge(text, patch)?, Fit::Yes)),
+            EditAction::Replace { regexp, replace } => Substitution { regexp, replace },
+        };
+        Ok(match substitution.apply(text)? {
+            Some(edited) => (edited, Fit::Yes),
+            None => (text.into(), fit_of_replacement(text, &substitution.literal_parts()?)),
+        })
+    }
+
+    /// It covers secrets, so it is stored only in Secrets.
+    pub fn digest(&self) -> String {
+        input::text::fingerprint(&json!(self).to_string())
+    }
+}
+
+/// `parts` are those of the replacement between its references to groups. Indents do not count, as kubeadm changes them.
+fn fit_of_replacement(text: &str, parts: &[String]) -> Fit {
+    let trimmed = |text: &str| input::text::join(text.trim().lines().map(str::trim), "\n");
+    let text = format!("\n{}\n", trimmed(text));
+    let parts = Vec::from_iter(parts.iter().map(|part| trimmed(part)).filter(|part| !part.is_empty()));
+    let rest = parts.iter().try_fold(text.as_str(), |rest, part| Some(rest.split_once(part.as_str())?.1));
+    match parts.as_slice() {
+        _ if rest.is_none() => Fit::No,
+        [whole] if text.contains(&format!("\n{whole}\n")) => Fit::Yes,
+        _ => Fit::IfMadeBefore,
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn edit(regexp: &str, replace: &str) -> TextEdit {
+        TextEdit {
+            key: "k".into(),
+            action: EditAction::Replace { regexp: regexp.into(), replace: replace.into() },
+        }
+    }
+
+    #[test]
+    fn a_pattern_that_matches_nothing_fits_only_as_far_as_its_replacement_is_there() {
+        let text = ".:53 {\n    forward . 10.0.0.12 {\n    cache 30\n}\n";
+        for (regexp, replace, expected) in [
+            (r"^(\s*)cache \d+$", r"\1cache 30", Fit::Yes),
+            ("cache 60", "cache 30", Fit::Yes),
+            (r"(forward) \. /etc/resolv\.conf", r"\1 . 10.0.0.1", Fit::IfMadeBefore),
+            (r"^\s*loop\n", "", Fit::IfMadeBefore),
+            ("cahce 30", "cache 60", Fit::No),
+        ] {
+            let (patch, fit) =
+                edit(regexp, replace).patch_for(&json!({ "data": { "k": text } }), false).unwrap();
+            assert_eq!((patch["data"]["k"].as_str(), fit), (Some(text), expected), "{regexp}");
+        }
+    }
+
+    #[test]
+    fn an_edit_that_never_settles_is_refused_with_or_without_its_text() {
+        assert!(edit("cache 30", "cache 300").check().unwrap_err().contains("again each time"));
+        let growing = edit("(errors)", r"\1 log");
+        assert_eq!(growing.check(), Ok(()));
+        assert_eq!(
+            growing.patch_for(&json!({ "data": { "k": "errors" } }), false),
+            Err(EditError::Unstable("k".into()))
+        );
+        assert_eq!(edit("cache 30$", "cache 300").check(), Ok(()));
+    }
+}
