@@ -22,6 +22,7 @@ mod sandbox;
 pub mod sized;
 pub mod states;
 mod tunnel;
+pub mod vault;
 
 use std::collections::HashMap;
 use std::ffi::OsStr;

@@ -105,13 +105,11 @@ fn extreme(state: &State, args: &[Value], is_largest: bool) -> Result<Value> {
 }
 
 fn group_by(state: &mut State, args: &[Value]) -> Result<Value> {
-    let [value, attribute, default, case] =
-        bind(args, ["value", "attribute", "default?", "case_sensitive?"])?;
+    // Ansible 2.19 takes a default, and fails on a missing attribute all the same.
+    let [value, attribute, _, case] = bind(args, ["value", "attribute", "default?", "case_sensitive?"])?;
     let path = python::str(&attribute)?;
     let list = items(&value)?;
-    let grouper =
-        |item: &Value| follow(state, item, &path).or_else(|error| given(&default).cloned().ok_or(error));
-    let groupers = list.iter().map(grouper).collect::<Result<_>>()?;
+    let groupers = list.iter().map(|item| follow(state, item, &path)).collect::<Result<_>>()?;
     let keys = keyed(state, groupers, &case, &Value::UNDEFINED)?;
     let rows = keys.into_iter().zip(list).map(|((key, grouper), item)| (key.clone(), (key, grouper, item)));
     let rows = sorted(rows.collect(), false)?;

@@ -162,6 +162,38 @@ fn a_new_patch_of_an_applied_object_restarts_its_workload_after_the_manifest_is_
 }
 
 #[test]
+fn an_edit_of_a_text_is_taken_back_and_the_earlier_edit_holds_again() {
+    let cluster = Cluster::new();
+    cluster.create(
+        CONFIGMAPS,
+        with(configmap("settings"), json!({ "data": { "a": "forward . original {\n" } })),
+    );
+    let edit = |regexp: &str, replace: &str| {
+        format!(
+            "{PATIENT}[patch.dns]\nresource = 'cm/settings'\nkey = 'a'\nregexp = '{regexp}'\nreplace = '{replace}'\n"
+        )
+    };
+    let text = || cluster.get(&format!("{CONFIGMAPS}/settings"))["data"]["a"].take();
+    let host = cluster.machine("cp-1", &edit("original", "good"), &[configmap("kept")]);
+    let mut agent = host.serve();
+    carry(
+        &host,
+        &(edit("good", "bad") + "[apply.last]\npath = 'last.json'\nafter = ['patch.dns']"),
+        &[configmap("kept")],
+    );
+    write_objects(&host, "last.json", &[job("migrate", "fail:1")]);
+    agent.reload();
+    await_rollback(&cluster, &host, 3);
+    assert_eq!(text(), "forward . good {\n");
+
+    // A pattern that matches nothing fails its trial at once.
+    carry(&host, &edit("missing", "other"), &[configmap("kept")]);
+    agent.reload();
+    await_rollback(&cluster, &host, 5);
+    host.run("history").exits(0).says(&["the regexp matches nothing under a"]);
+}
+
+#[test]
 fn a_webhook_that_the_failed_generation_added_does_not_hold_up_the_rollback() {
     let cluster = Cluster::new();
     let map = |value: &str| with(configmap("settings"), json!({ "data": { "a": value } }));

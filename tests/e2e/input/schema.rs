@@ -17,7 +17,7 @@ fn validate(config: &str) -> Result<(), String> {
 
 #[test]
 fn the_schema_takes_every_example() {
-    let site = include_str!("../../../examples/edge-site/config.toml");
+    let site = include_str!("../../../examples/image/config.toml");
     let spellings = "infra.labels = ['a=b']\nuntaint.settle = '1m 30s'\nnodes.a = { labels = 'a=b', remove_taints = ['x.io/a=b:NoExecute-'] }";
     for example in crate::manual::examples().iter().map(String::as_str).chain([site, spellings]) {
         assert_eq!(validate(example), Ok(()), "{example}");
@@ -39,6 +39,8 @@ fn the_schema_refuses_the_mistakes_that_check_refuses_in_one_key() {
         "nodes.'a b'.labels = 'a=b'",
         "apply.a.prnue = true",
         "wait.a.timeout = 5",
+        "wait.a.timeout = '{{ a }}'",
+        "apply.a.when = 1",
     ] {
         assert!(validate(mistake).is_err(), "{mistake}");
         Host::new(mistake).run("check").exits(2);

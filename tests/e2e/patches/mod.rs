@@ -5,6 +5,7 @@ mod folding;
 mod keeping;
 mod live;
 mod restarts;
+mod texts;
 
 use serde_json::{Value, json};
 

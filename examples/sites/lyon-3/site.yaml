@@ -1,2 +1,3 @@
 site: lyon-3
 site_network: 192.0.2.0/24
+storage: none

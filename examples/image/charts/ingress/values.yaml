@@ -1,0 +1,3 @@
+registry: registry.example
+domain: edge.example
+imagePullSecrets: []
