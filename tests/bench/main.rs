@@ -12,6 +12,7 @@ mod input;
 mod race;
 mod scale;
 mod service;
+mod sites;
 mod stopwatch;
 
 fn main() {
@@ -23,7 +24,7 @@ fn main() {
     }
     let size = lab::Host::binary().metadata().unwrap().len();
     println!("Kubernetes {}; a binary of {:.1} MiB.", lab::V1_34.version, size as f64 / 1024. / 1024.);
-    let parts: [(&str, fn()); 13] = [
+    let parts: [(&str, fn()); 14] = [
         ("race", race::run),
         ("add-ons", add_ons::run),
         ("guard", add_ons::guard),
@@ -35,6 +36,7 @@ fn main() {
         ("idle", service::idle),
         ("metrics", service::metrics),
         ("fleet", fleet::run),
+        ("sites", sites::run),
         ("scale", scale::run),
         ("input", input::run),
     ];
