@@ -72,7 +72,8 @@ fn every_example_is_a_valid_configuration() {
         host.files.write("patches/coredns.yaml", "data: {Corefile: '. { forward . 192.0.2.1 }'}");
         host.files.write("network.yaml.j2", include_str!("../kubeadm/site/network.yaml.j2"));
         host.files.write("coredns.yaml.j2", include_str!("../kubeadm/site/coredns.yaml.j2"));
-        host.files.write("site.yaml", "{site: lyon-3, mtu: 1410}");
+        host.files.write("site.yaml", "{site: lyon-3, mtu: 1410, storage: local}");
+        host.files.write("storage-local.yaml", configmap("storage").to_string());
         host.run("check").exits(0);
     }
 }
