@@ -18,6 +18,10 @@ pub const CONFIDENTIAL: &str = "nodestrap/confidential";
 const VALUE_SHOWN: usize = 160;
 const TEMPLATE_GENERATION: &str = "deprecated.daemonset.template.generation";
 
+pub fn is_confidential(object: &Value) -> bool {
+    object.pointer("/metadata/annotations").is_some_and(|all| all.get(CONFIDENTIAL).is_some())
+}
+
 /// It may hold a Secret's data, so it has no `Debug`.
 #[derive(Clone)]
 pub struct Difference {
@@ -71,7 +75,7 @@ pub fn between(before: &Object, after: &Object) -> Vec<Difference> {
             compare(old, new, &path, &mut found);
         }
     }
-    if [before, after].iter().any(|object| object.annotation(CONFIDENTIAL).is_some()) {
+    if [before, after].iter().any(|object| is_confidential(&object.0)) {
         found.iter_mut().for_each(|difference| difference.is_confidential = true);
     }
     found

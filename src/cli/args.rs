@@ -262,7 +262,7 @@ Examples:
 
 It asks the cluster only if a template uses one of its facts, and --facts is not given.")]
     Render {
-        /// Only this apply or helm step, or the patch of this patch step
+        /// Only this apply or helm step, or what this patch or nodes step sets
         step: Option<String>,
         #[arg(long, value_name = "DIR", help = SITE_HELP)]
         site: Option<PathBuf>,

@@ -96,8 +96,8 @@ async fn check(flags: &Flags) -> Result<Report, InputError> {
     }
     warnings.extend(doubts.iter().map(|error| format!("with those samples, {error}")));
     let config = &sources.config;
-    let is_off = |step: &str| config.off.iter().any(|(table, _)| table == step);
-    let steps = graph.specs().iter().filter(|spec| spec.role != Role::Chore && !is_off(&spec.name));
+
+    let steps = graph.specs().iter().filter(|spec| spec.role != Role::Chore && !config.is_off(&spec.name));
     Ok(Report {
         files: text::non_empty(text::join(&config.origins.files, ", ")).unwrap_or("none".into()),
         steps: text::join(steps.map(|spec| &spec.name), ", "),

@@ -13,7 +13,7 @@ use crate::api::schema::Type;
 use crate::config::Flags;
 use crate::input::{Decrypted, InputError, text};
 use crate::loader;
-use crate::manifests::{Manifest, images_in};
+use crate::manifests::{Manifest, hints_at_images, images_in};
 use crate::site::Site;
 
 #[derive(Default)]
@@ -21,8 +21,8 @@ struct Found {
     images: BTreeSet<String>,
     /// The steps that have an image from a vault.
     hidden: BTreeSet<String>,
-    /// The steps that have a definition or a custom resource, and so probably an operator.
-    operators: BTreeSet<String>,
+    /// The steps that probably need more images: they have a definition, a custom resource, or a text that names an image.
+    suspects: BTreeSet<String>,
     shows_secrets: bool,
 }
 
@@ -35,18 +35,17 @@ pub async fn run(flags: &Flags, sites: &[PathBuf], shows_secrets: bool) -> Resul
             Ok(found) => {
                 all.images.extend(found.images);
                 all.hidden.extend(found.hidden);
-                all.operators.extend(found.operators);
+                all.suspects.extend(found.suspects);
             }
             Err(cause) => return Ok(output::fail(&format!("{cause}{at_site}"))),
         }
     }
     let exit = if all.images.is_empty() { Exit::Done } else { output::print(&all.images, Exit::Done) };
-    let operators =
-        text::non_empty(text::join(&all.operators, ", ")).map(|steps| format!(" (look at {steps})"));
+    let suspects = text::non_empty(text::join(&all.suspects, ", ")).map(|steps| format!(" Look at {steps}."));
     output::tell(&format!(
-        "Not listed: images that an operator or a webhook chooses{}, those in arguments, environment variables or ConfigMaps, \
-         and kubeadm's own, which `kubeadm config images list` prints.",
-        operators.unwrap_or_default()
+        "Not listed: images that an operator or a webhook chooses, those in arguments, environment variables or ConfigMaps, \
+         and kubeadm's own, which `kubeadm config images list` prints.{}",
+        suspects.unwrap_or_default()
     ));
     Ok(match text::non_empty(text::join(&all.hidden, ", ")) {
         Some(steps) => output::fail(&format!(
@@ -88,7 +87,9 @@ impl Found {
     fn add_objects(&mut self, step: &str, objects: &[Manifest], decrypted: &Decrypted) {
         for object in objects {
             let key = object.key();
-            self.operators.extend((key.is_definition() || key.is_custom()).then(|| step.into()));
+            let is_suspect =
+                key.is_definition() || key.is_custom() || (!key.is_secret() && hints_at_images(&object.body));
+            self.suspects.extend(is_suspect.then(|| step.into()));
             if !key.is_definition() {
                 self.add(step, &object.body, key.is_custom(), decrypted);
             }

@@ -74,7 +74,12 @@ pub async fn draw(flags: &Flags) -> Result<Exit, InputError> {
     let graph = Stage::new(&sources, content)?.graph;
     let mut lines = vec!["flowchart LR".to_owned()];
     for (at, spec) in graph.specs().iter().enumerate() {
-        lines.push(format!("    s{at}[\"{}{}\"]", spec.name, if spec.optional { " (optional)" } else { "" }));
+        let note = match sources.config.is_off(&spec.name) {
+            true => " (off)",
+            false if spec.optional => " (optional)",
+            false => "",
+        };
+        lines.push(format!("    s{at}[\"{}{note}\"]", spec.name));
         lines.extend(graph.parents(spec).map(|parent| format!("    s{parent} --> s{at}")));
     }
     Ok(output::print(lines, Exit::Done))

@@ -6,31 +6,37 @@ use serde_json::{Map, Value, json};
 
 use super::offline::load_with_facts;
 use super::output::{self, Exit};
+use crate::api::schema;
 use crate::api::wire::object::merge;
-use crate::change::diff::CONFIDENTIAL;
-use crate::config::Flags;
+use crate::change::diff::{CONFIDENTIAL, is_confidential};
+use crate::config::{Flags, Origins};
 use crate::input::decrypted::Redactor;
 use crate::input::{InputError, Place, text};
 use crate::loader;
 use crate::manifests::{Key, Manifest};
+use crate::scheduling::rules::{Rule, Target};
 use crate::site::Site;
 use crate::template;
 
 pub async fn run(flags: &Flags, chosen: Option<&str>, show_secrets: bool) -> Result<Exit, InputError> {
     let is_chosen = |step: &str| match chosen {
         Some(chosen) => step == chosen || step.strip_prefix("apply.") == Some(chosen),
-        None => !step.starts_with("patch."),
+        None => step.starts_with("apply.") || step.starts_with("helm."),
     };
     let (sources, content) = match load_with_facts(flags, is_chosen).await? {
         Ok(loaded) => loaded,
         Err(cause) => return Ok(output::fail(&cause)),
     };
     let settings = &sources.config.settings;
-    let known = Vec::from_iter(content.recipes().map(|(step, _)| step));
+    let rules = settings.rules().rules;
+    let known = Vec::from_iter(
+        content.recipes().map(|(step, _)| step).chain(rules.iter().map(|rule| rule.step.clone())),
+    );
     if let Some(chosen) = chosen.filter(|_| !known.iter().any(|step| is_chosen(step))) {
         let known = known.join(", ");
         let known = if known.is_empty() { "there are none".into() } else { format!("they are {known}") };
-        let cause = format!("it is no apply, helm or patch step that is enabled; {known}");
+        let cause =
+            format!("it is not the full name of an apply, helm, patch or nodes step that is on; {known}");
         return Err(Place::named(chosen).error(cause));
     }
 
@@ -46,6 +52,12 @@ pub async fn run(flags: &Flags, chosen: Option<&str>, show_secrets: bool) -> Res
         let has_namespace = settings.apply.get(name).is_some_and(|table| table.namespace.is_some());
         documents.push(Document::of(format!("apply.{name}"), manifest, has_namespace));
     }
+    documents.extend(
+        rules
+            .iter()
+            .filter(|rule| is_chosen(&rule.step))
+            .map(|rule| Document::of_rule(rule, &sources.config.origins)),
+    );
     for (name, patch) in &content.patches {
         let step = format!("patch.{name}");
         if is_chosen(&step) && !patch.body.is_null() {
@@ -74,8 +86,7 @@ pub async fn run(flags: &Flags, chosen: Option<&str>, show_secrets: bool) -> Res
         BTreeMap::from_iter(decrypted.iter().map(|(step, decrypted)| (step, decrypted.redactor())));
     let mut stream = String::new();
     for Document { step, place, mut body, is_secret } in documents {
-        let is_marked =
-            body.pointer("/metadata/annotations").is_some_and(|all| all.get(CONFIDENTIAL).is_some());
+        let is_marked = is_confidential(&body);
         if let Some(redactor) =
             redactors.get(&step).filter(|_| is_secret || is_marked || confidential_charts.contains(&step))
         {
@@ -98,6 +109,23 @@ struct Document {
 }
 
 impl Document {
+    fn of_rule(rule: &Rule, origins: &Origins) -> Self {
+        fn texts<T: ToString>(items: impl IntoIterator<Item = T>) -> Value {
+            items.into_iter().map(|item| item.to_string()).collect()
+        }
+        let (key, target) = match &rule.target {
+            Target::ThisNode => ("this_node", true.into()),
+            Target::Names(names) => ("names", texts(names)),
+            Target::Selector(selector) => ("selector", selector.to_string().into()),
+        };
+        let labels = Value::from_iter(rule.labels.iter().map(|(key, value)| (key.as_str(), value.as_str())));
+        let body = json!({
+            key: target, "labels": labels, "taints": texts(&rule.taints),
+            "remove_labels": texts(&rule.remove_labels), "remove_taints": texts(&rule.remove_taints),
+        });
+        Self { step: rule.step.clone(), place: origins.of(&[&rule.step]), body, is_secret: false }
+    }
+
     /// With `has_namespace`, the step gives its objects one.
     fn of(step: String, manifest: &Manifest, has_namespace: bool) -> Self {
         let key = manifest.key();
@@ -114,7 +142,8 @@ fn hide_decrypted(body: &mut Value, redactor: &Redactor) {
     let mark = format!("/metadata/annotations/{}", CONFIDENTIAL.replace('/', "~1"));
     let kept = ["/apiVersion", "/kind", "/metadata/name", "/metadata/namespace", &mark]
         .map(|at| (at, body.pointer(at).cloned()));
-    redactor.hide(body);
+    let own_words = ["nodestrap", "confidential", "edit", "regexp", "replace", "patch"];
+    redactor.hide(body, &|word| schema::is_field_name(word) || own_words.contains(&word));
     for (pointer, value) in kept {
         if let Some((field, value)) = body.pointer_mut(pointer).zip(value) {
             *field = value;

@@ -140,6 +140,10 @@ fn vars_files_key() -> KeyPath {
 }
 
 impl Config {
+    pub fn is_off(&self, step: &str) -> bool {
+        self.off.iter().any(|(table, _)| table == step)
+    }
+
     /// One file's text by itself, with no variables.
     pub fn parse(source: &str, place: &Place) -> Result<Self, InputError> {
         Draft::parse(source, place)?.complete(&NoJinja)

@@ -94,6 +94,9 @@ fn written(key: &str) -> String {
 }
 
 fn unknown(key: &str, last: &str, known: Vec<&str>) -> String {
+    if key.starts_with("helm.") && last == "version" {
+        return format!("there is no key {key}; the chart's archive or folder decides its version");
+    }
     let likeness =
         |name: &&str| strsim::normalized_damerau_levenshtein(&text::clip(last, 64).to_lowercase(), name);
     let nearest = known.iter().copied().max_by(|one, other| likeness(one).total_cmp(&likeness(other)));

@@ -121,7 +121,17 @@ pub struct Template {
 
 impl Template {
     pub(super) fn render(&self, evaluator: &dyn Evaluator) -> Result<Value, InputError> {
-        self.render_part(&self.value, evaluator).map_err(|error| about_key(&self.keys, &self.place, error))
+        let about_key = |error| about_key(&self.keys, &self.place, error);
+        let rendered = self.render_part(&self.value, evaluator).map_err(about_key)?;
+        // Where a key that chooses nodes or objects is empty, all are chosen.
+        let is_empty = rendered.as_array().is_some_and(Vec::is_empty)
+            || rendered.as_str().is_some_and(|text| text.trim().is_empty());
+        if is_empty && self.keys.last().is_some_and(|key| key == "names" || key == "selector") {
+            return Err(about_key(
+                self.place.error("it is empty; to choose nothing, switch the table off with when"),
+            ));
+        }
+        Ok(rendered)
     }
 
     /// For an item of `vars_files`.

@@ -80,13 +80,19 @@ fn check_tables(settings: &Settings, origins: &Origins) -> Result<(), InputError
     const NEEDS_OBJECT: &str = "needs a resource with a name, such as \"daemonset/kube-proxy\"";
     let is_named =
         |resource: &Option<ResourceName>| resource.as_ref().is_some_and(|resource| resource.name.is_some());
-    for (name, Patch { resource, patch, path, key, regexp, replace, restart, .. }) in &settings.patch {
+    for (name, Patch { resource, patch, path, key, regexp, replace, template, restart, .. }) in
+        &settings.patch
+    {
+        // The Corefile has templates of its own, such as `{{ .Name }}`.
+        let is_variable = |rest: &str| rest.trim_start().starts_with(char::is_alphabetic);
+        let has_variable = regexp.iter().chain(replace).any(|text| text.split("{{").skip(1).any(is_variable));
         let faults = [
             (!is_named(resource), NEEDS_OBJECT),
             (
                 regexp.is_some() != replace.is_some(),
                 "needs both regexp and replace; to delete what matches, write replace = \"\"",
             ),
+            (has_variable && !template, "has Jinja in regexp or replace, which needs template = true"),
             (
                 regexp.is_some() && key.is_none(),
                 "needs the key whose text regexp is for, such as key = \"Corefile\"",

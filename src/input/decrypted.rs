@@ -11,7 +11,7 @@ use serde_json::Value;
 /// It holds secrets, so it has no `Debug`.
 #[derive(Clone, Default)]
 pub struct Decrypted {
-    /// The values of variables, and of `!vault` scalars.
+    /// The values of variables, of lookups and of `!vault` scalars.
     pub values: Vec<Arc<str>>,
     /// What whole files held.
     pub contents: Vec<Arc<str>>,
@@ -51,11 +51,18 @@ impl Redactor<'_> {
         words(text).all(|word| self.public.contains(word))
     }
 
-    /// Replaces each value that may come from a vault. A password can also be a word that a plain file has.
-    pub fn hide(&self, value: &mut Value) {
+    /// Replaces each value and key that may come from a vault. A password can also be a word that a plain file has.
+    /// `is_field` knows the words that any key may have.
+    pub fn hide(&self, value: &mut Value, is_field: &dyn Fn(&str) -> bool) {
         match value {
-            Value::Array(items) => items.iter_mut().for_each(|item| self.hide(item)),
-            Value::Object(fields) => fields.values_mut().for_each(|field| self.hide(field)),
+            Value::Array(items) => items.iter_mut().for_each(|item| self.hide(item, is_field)),
+            Value::Object(fields) => {
+                for (at, (key, mut field)) in std::mem::take(fields).into_iter().enumerate() {
+                    self.hide(&mut field, is_field);
+                    let is_shown = words(&key).all(|word| self.public.contains(word) || is_field(word));
+                    fields.insert(if is_shown { key } else { format!("(hidden {})", at + 1) }, field);
+                }
+            }
             Value::Null => {}
             _ => {
                 let text = String::from_iter(scalars(value).iter().map(|text| &**text));
@@ -68,8 +75,7 @@ impl Redactor<'_> {
 
     /// Whether the text has a word that only a vault has.
     pub fn has_secret_word(&self, text: &str) -> bool {
-        let is_secret =
-            |word: &str| self.secrets().flat_map(words).any(|secret| secret.eq_ignore_ascii_case(word));
+        let is_secret = |word: &str| self.secrets().flat_map(words).any(|secret| resembles(word, secret));
         words(text).any(|word| !self.public.contains(word) && is_secret(word))
     }
 
@@ -95,12 +101,18 @@ impl Redactor<'_> {
     }
 
     fn is_secret_name(&self, name: &str) -> bool {
-        !self.is_public(name) && self.decrypted.values.iter().any(|secret| holds(name, secret))
+        !self.is_public(name) && self.decrypted.values.iter().any(|secret| resembles(name, secret.trim()))
     }
 }
 
 fn words(text: &str) -> impl Iterator<Item = &str> {
     text.split(|c: char| !c.is_alphanumeric()).filter(|word| !word.is_empty())
+}
+
+/// Whether the text holds the secret in any letter case. A very short one counts only as a whole word.
+fn resembles(text: &str, secret: &str) -> bool {
+    let [text, secret] = [text, secret].map(str::to_lowercase);
+    if secret.len() < 4 { holds(&text, &secret) } else { text.contains(&secret) }
 }
 
 /// Whether the text has the whole secret, and not within a longer word.
@@ -137,7 +149,7 @@ mod tests {
     fn a_value_is_shown_only_if_plain_files_have_all_its_words_and_it_holds_no_secret() {
         let mut values =
             json!(["db://host", 2, true, null, "db://hunter2@host", "aHVudGVyMg==", "admin", "!?", 3]);
-        decrypted().redactor().hide(&mut values);
+        decrypted().redactor().hide(&mut values, &|_| false);
         let hidden = "(hidden)";
         assert_eq!(values, json!(["db://host", 2, true, null, hidden, hidden, hidden, hidden, hidden]));
     }
@@ -146,7 +158,7 @@ mod tests {
     fn a_name_counts_as_secret_only_if_a_plain_file_cannot_have_given_it() {
         for (object, expected) in [
             (json!({ "metadata": { "name": "db-hunter2" } }), true),
-            (json!({ "data": { "hunter2": "" } }), true),
+            (json!({ "data": { "myHUNTER2": "" } }), true),
             (json!({ "env": [{ "name": "hunter2" }] }), true),
             (json!({ "metadata": { "name": "admin" }, "data": { "name": "hunter2", "key-7": "" } }), false),
         ] {

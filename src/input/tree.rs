@@ -25,13 +25,16 @@ struct Folders {
     site: PathBuf,
 }
 
-/// It goes by the text, as `conf.d/..` must work where only one of the two folders has `conf.d`.
+/// Apart from links, it goes by the text, as `conf.d/..` must work where only one of the two folders has `conf.d`.
 fn normal(path: &Path) -> PathBuf {
     let mut result = PathBuf::new();
     for part in path.components() {
         match (part, result.components().next_back()) {
             (Component::CurDir, _) | (Component::ParentDir, Some(Component::RootDir)) => {}
-            (Component::ParentDir, Some(Component::Normal(_))) => drop(result.pop()),
+            (Component::ParentDir, Some(Component::Normal(_))) => {
+                result = result.canonicalize().ok().filter(|_| result.is_symlink()).unwrap_or(result);
+                result.pop();
+            }
             _ => result.push(part),
         }
     }
@@ -51,9 +54,11 @@ impl Tree {
     fn places(&self, path: &Path) -> Option<[PathBuf; 2]> {
         let Folders { image, site } = self.0.as_ref()?;
         let path = absolute(path);
-        let inside =
-            [site, image, Path::new(FOLDER_ON_NODE)].map(|folder| path.strip_prefix(absolute(folder)).ok());
-        let relative = inside.into_iter().flatten().min_by_key(|relative| relative.components().count())?;
+        let roots = [site, image].into_iter().flat_map(|folder| {
+            [absolute(folder), absolute(folder).canonicalize().unwrap_or(absolute(folder))]
+        });
+        let inside = roots.chain([FOLDER_ON_NODE.into()]).filter_map(|root| path.strip_prefix(root).ok());
+        let relative = inside.min_by_key(|relative| relative.components().count())?;
         Some([site, image].map(|folder| normal(&folder.join(relative))))
     }
 
@@ -68,10 +73,15 @@ impl Tree {
 
     /// The file that the path stands for. It is the image's if neither folder has one.
     pub fn resolve(&self, path: &Path) -> PathBuf {
-        match self.places(path) {
-            Some([in_site, _]) if in_site.symlink_metadata().is_ok() => in_site,
-            _ => self.in_image(path),
-        }
+        let in_site = |path: &Path| {
+            self.places(path).map(|[in_site, _]| in_site).filter(|path| path.symlink_metadata().is_ok())
+        };
+        let in_image = self.in_image(path);
+        // A link in the image may lead to a file that the site has replaced.
+        let behind_link = || {
+            in_site(&Some(&in_image).filter(|path| self.has_site() && path.is_file())?.canonicalize().ok()?)
+        };
+        in_site(path).or_else(behind_link).unwrap_or(in_image)
     }
 
     /// Relative paths start from here, even in a file of the site.
@@ -101,7 +111,8 @@ impl Tree {
 
     /// The files of both folders, in name order. The site's hides the image's of the same name.
     pub fn files_in(&self, folder: &Path, extensions: &[&str]) -> io::Result<Vec<PathBuf>> {
-        self.merged(folder, |folder| file::files_in(folder, extensions))
+        let files = self.merged(folder, |folder| file::files_in(folder, extensions))?;
+        Ok(files.iter().map(|path| self.resolve(path)).collect())
     }
 
     fn merged(
@@ -150,7 +161,7 @@ impl Tree {
                     entries.into_iter().filter(|entry| !is_site(entry)).map(|entry| (entry, depth + 1)),
                 );
             } else if path.is_file() && Some(normal(&path)) != kubeconfig && !copy.path_of(&path).exists() {
-                bytes += std::fs::copy(&path, copy.path_of(&path))?;
+                bytes += std::fs::copy(self.resolve(&path), copy.path_of(&path))?;
             }
         }
         Ok(copy)

@@ -8,6 +8,7 @@ use super::sources::{Sources, in_background};
 use crate::config::StepName;
 use crate::helm::{self, Failure, History};
 use crate::input::decrypted::scalars;
+use crate::input::secrecy::keys_of;
 use crate::input::{Decrypted, InputError, Place};
 use crate::manifests::{Key, Manifest, Release, rendering};
 use crate::site::Site;
@@ -130,6 +131,7 @@ pub fn decrypted_in_chart(site: &Site, name: &StepName, of_manifests: &[Decrypte
         let outline = &release.chart.outline;
         let own = [release.chart.templates(), scalars(&outline.defaults), scalars(&outline.metadata)];
         decrypted.public.extend(own.concat());
+        decrypted.public.push(keys_of(&outline.defaults).into());
         decrypted.public.extend([table.release(name), table.namespace(), "Helm"].map(Arc::from));
     }
     decrypted

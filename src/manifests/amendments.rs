@@ -55,6 +55,10 @@ impl Amendments {
             object.restarts.extend(restarts.then(|| (patch.restart_annotation.clone(), body)));
             made.push(patch.identity());
         }
+        for (patch, _) in self.patches.iter().filter(|(patch, _)| is_fresh && key.is_named_by(&patch.target))
+        {
+            patch.check_edit_holds(&object.body).map_err(|cause| format!("the patches of {key}: {cause}"))?;
+        }
         for tolerations in &self.tolerations {
             made.extend(tolerations.amend_object(object).then(|| tolerations.patterns.join(" ")));
         }

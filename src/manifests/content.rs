@@ -93,6 +93,7 @@ impl Content {
             }
             content.add_patch(name, patch, &mut patched)?;
         }
+        content.check_folded_edits(&applied)?;
         for (name, table) in &settings.helm {
             let release = (!table.remove).then(|| Release::read(&reader, name, table, config));
             content.releases.insert(name.clone(), release.transpose()?);
@@ -211,6 +212,22 @@ impl Content {
                     folded => folded?,
                 }
                 recipe.include(&patch.recipe);
+            }
+        }
+        Ok(())
+    }
+
+    fn check_folded_edits(&self, applied: &Applied) -> Result<(), InputError> {
+        for patch in self.patches.values().filter(|patch| patch.folded_into.is_some() && patch.edit.is_some())
+        {
+            for (step, at) in self.appliers(applied, &patch.target) {
+                let Some(Manifests { objects, recipe }) = self.applies.get(step) else { continue };
+                let manifest = objects
+                    .get(*at)
+                    .filter(|_| recipe.doubt.is_none() && patch.folded_into == Some(format!("apply.{step}")));
+                manifest
+                    .map_or(Ok(()), |manifest| patch.check_edit_holds(&manifest.body))
+                    .map_err(|cause| patch.place.error(cause))?;
             }
         }
         Ok(())

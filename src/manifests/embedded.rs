@@ -6,35 +6,35 @@ use std::ops::Range;
 use granit_parser::{Event, Parser, Span, StructureStyle};
 use serde_json::{Map, Value, json};
 
-use crate::input::{Budget, Place, yaml};
+use crate::input::yaml;
 use crate::template;
 
-/// The text is parsed again after each.
-const MAX_CHANGED_FIELDS: usize = 500;
 const NOT_IN_PLACE: &str =
     "it cannot be changed in place, as with an anchor or a merge key; use regexp and replace";
 
-/// No error quotes the text, which may be a Secret's.
-pub fn merge(text: &str, patch: &Value) -> Result<String, String> {
+/// No error quotes the text, which may be a Secret's. The text is parsed again after each field, while `has_time` allows that.
+pub fn merge(text: &str, patch: &Value, has_time: &dyn Fn() -> Result<(), String>) -> Result<String, String> {
+    if let Some(rest) = text.strip_prefix('\u{feff}') {
+        return merge(rest.trim_start_matches('\u{feff}'), patch, has_time)
+            .map(|edited| format!("\u{feff}{edited}"));
+    }
     let mut current = parse(text)?;
     let mut wanted = current.clone();
-    // Through the same reader, so that 1.0 and 1 are the same number.
+    // Through the same reader, so that equal values compare as equal.
     json_patch::merge(&mut wanted, &parse(&template::to_yaml(patch)?)?);
     let mut text = text.to_owned();
-    for _ in 0..=MAX_CHANGED_FIELDS {
-        if current == wanted {
-            return Ok(text);
-        }
+    while current != wanted {
+        has_time()?;
         let (range, replacement) = next_edit(&text, &current, &wanted).ok_or(NOT_IN_PLACE)?;
         let replacement = if text.contains("\r\n") { replacement.replace('\n', "\r\n") } else { replacement };
         text.replace_range(range, &replacement);
         current = parse(&text).ok().filter(|edited| *edited != current).ok_or(NOT_IN_PLACE)?;
     }
-    Err(format!("the patch changes more than the limit of {MAX_CHANGED_FIELDS} fields"))
+    Ok(text)
 }
 
 fn parse(text: &str) -> Result<Value, String> {
-    let documents = yaml::published(text, &Place::named(""), &Budget::default()).map_err(|error| {
+    let documents = yaml::embedded(text).map_err(|error| {
         format!(
             "line {} is no YAML or JSON; for other text, use regexp and replace",
             error.place.line_number().unwrap_or(1)
@@ -214,6 +214,10 @@ fn line_end(text: &str, at: usize) -> usize {
 mod tests {
     use super::*;
 
+    fn merge(text: &str, patch: &Value) -> Result<String, String> {
+        super::merge(text, patch, &|| Ok(()))
+    }
+
     #[test]
     fn only_the_fields_of_the_patch_are_rewritten() {
         for (text, patch, expected) in [
@@ -229,7 +233,8 @@ mod tests {
                 "a: 1\nb:\n  e: 1\nc: 'y'\n\nd: 1\n",
             ),
             ("a:\n- 1\n- 2\nb:\n  c: 1\n", json!({ "a": null, "b": { "c": null } }), "b: {}\n"),
-            ("a: 1\r\n", json!({ "b": { "c": 1.0 } }), "a: 1\r\nb:\r\n  c: 1\r\n"),
+            ("a: 1\r\n", json!({ "b": { "c": 1.0 } }), "a: 1\r\nb:\r\n  c: 1.0\r\n"),
+            ("\u{feff}y: 1\non: 1\n", json!({ "y": 2, "on": 2 }), "\u{feff}y: 2\non: 2\n"),
             (
                 "{\n  \"a\": 1,\n  \"b\": {\"c\": 1}\n}\n",
                 json!({ "a": null, "b": { "c": "x" }, "d": [1] }),

@@ -2,6 +2,8 @@
 
 use serde_json::Value;
 
+use crate::input::decrypted::scalars;
+
 const CONTAINER_LISTS: [&str; 3] = ["containers", "initContainers", "ephemeralContainers"];
 
 /// In a built-in type these are the images of containers and of volumes. In a custom resource, every field `image` counts too.
@@ -26,6 +28,15 @@ pub fn images_in(object: &Value, is_custom: bool) -> Vec<&str> {
         }
     }
     images.into_iter().map(str::trim).filter(|image| !image.is_empty()).collect()
+}
+
+/// Whether a text in it seems to name an image in a way that [`images_in`] cannot read, as a flag or a pod's manifest does.
+pub fn hints_at_images(object: &Value) -> bool {
+    let hints = |text: &str| {
+        ["image:", "image=", "\"image\":", "-image"].iter().any(|hint| text.contains(hint))
+            || text.contains("IMAGE")
+    };
+    ["spec", "data"].iter().filter_map(|part| object.get(part)).flat_map(scalars).any(|text| hints(&text))
 }
 
 #[cfg(test)]

@@ -32,7 +32,7 @@ pub use chart_objects::{ChartObjects, ChartReader, LiveFields};
 pub use content::{Content, EXTENSIONS, Manifests};
 pub use entry::{Adopted, Entries, Entry, Undo, UndoAction};
 pub use final_newlines::FinalNewlines;
-pub use images::images_in;
+pub use images::{hints_at_images, images_in};
 pub use key::Key;
 pub use overlay::{BuildError, Overlay};
 pub use patch::Patch;

@@ -114,6 +114,18 @@ impl Patch {
         }
     }
 
+    /// For a manifest that has all its patches. The patch's own step would otherwise edit the live text once more, or be blocked.
+    pub(super) fn check_edit_holds(&self, manifest: &Value) -> Result<(), String> {
+        let Some(TextEdit { key, .. }) = &self.edit else { return Ok(()) };
+        let text = |object: &Value| object.get("data").and_then(|data| data.get(key)).cloned();
+        match self.body_for(manifest) {
+            Ok((body, Fit::Yes | Fit::IfMadeBefore)) if text(&body) == text(manifest) => Ok(()),
+            _ => Err(format!(
+                "one edit of {key} changes what another matches or has replaced; make them one, or narrow the patterns"
+            )),
+        }
+    }
+
     /// A patch of our own object would be drift to the step that applies it.
     pub(super) fn fold_into(&mut self, manifest: &mut Manifest, restarts: bool) -> Result<(), InputError> {
         self.folded_into.clone_from(&self.applied_by);
@@ -144,8 +156,8 @@ impl Patch {
             return false;
         }
         let mut object = json!({});
-        for edit in self.edit.iter().chain(&other.edit) {
-            merge(&mut object, &json!({ "data": { &edit.key: "" } }));
+        for edit in other.edit.iter().chain(&self.edit) {
+            merge(&mut object, &edit.sample(self.target.resource.is_kind("Secret")));
         }
         let schema = Type::of_any_kind(|kind| self.target.resource.is_kind(kind));
         let mut make = |patch: &Self| {

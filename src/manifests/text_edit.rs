@@ -1,12 +1,17 @@
 //! A patch with `key`: an edit of one text in a ConfigMap or a Secret.
 
+use std::time::Duration;
+
 use base64::prelude::{BASE64_STANDARD, Engine};
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
 use super::embedded;
-use crate::input;
 use crate::template::Substitution;
+use crate::{clock, input};
+
+/// A usual edit takes a millisecond.
+const TIME_LIMIT: Duration = Duration::from_secs(5);
 
 /// It may hold secrets, so it has no `Debug`.
 #[derive(Clone, Serialize, Deserialize)]
@@ -51,6 +56,8 @@ pub enum EditError {
     NoMatch(String),
     #[error("the edit of {0} would change the text again each time that it is made")]
     Unstable(String),
+    #[error("once it is made, the edit of {0} could not be told from a pattern that fits nothing")]
+    Unrecognisable(String),
 }
 
 impl EditError {
@@ -58,6 +65,9 @@ impl EditError {
         match self {
             Self::NoKey(_) | Self::Unusable(..) => "correct key, or the patch",
             Self::NoMatch(_) => "correct regexp; it must match the text as it is now, with any earlier edit",
+            Self::Unrecognisable(_) => {
+                "make regexp match whole words outside of comments, or also match its own replacement"
+            }
             Self::Unstable(_) => "make regexp match the whole line, or not match its own replacement",
         }
     }
@@ -78,7 +88,7 @@ impl TextEdit {
                 let substitution = Substitution { regexp, replace };
                 let parts = substitution.literal_parts()?;
                 let [whole] = parts.as_slice() else { return Ok(()) };
-                match substitution.apply(whole)? {
+                match substitution.apply(whole, &time_limit())? {
                     Some(again) if again != *whole => {
                         Err(EditError::Unstable(self.key.clone()).with_remedy())
                     }
@@ -98,8 +108,12 @@ impl TextEdit {
         let text = text.ok_or_else(|| EditError::Unusable(key.clone(), "it is not UTF-8".into()))?;
         let apply = |text: &str| self.apply(text).map_err(|cause| EditError::Unusable(key.clone(), cause));
         let (edited, fit) = apply(&text)?;
-        if edited != text && apply(&edited)?.0 != edited {
-            return Err(EditError::Unstable(key.clone()));
+        if edited != text {
+            match apply(&edited)? {
+                (again, _) if again != edited => return Err(EditError::Unstable(key.clone())),
+                (_, Fit::No) => return Err(EditError::Unrecognisable(key.clone())),
+                _ => {}
+            }
         }
         let edited = if is_secret { BASE64_STANDARD.encode(edited) } else { edited };
         Ok((json!({ "data": { key: edited } }), fit))
@@ -107,13 +121,30 @@ impl TextEdit {
 
     fn apply(&self, text: &str) -> Result<(String, Fit), String> {
         let substitution = match &self.action {
-            EditAction::Merge { patch } => return Ok((embedded::merge(text, patch)?, Fit::Yes)),
+            EditAction::Merge { patch } => {
+                return Ok((embedded::merge(text, patch, &time_limit())?, Fit::Yes));
+            }
             EditAction::Replace { regexp, replace } => Substitution { regexp, replace },
         };
-        Ok(match substitution.apply(text)? {
-            Some(edited) => (edited, Fit::Yes),
-            None => (text.into(), fit_of_replacement(text, &substitution.literal_parts()?)),
-        })
+        if let Some(edited) = substitution.apply(text, &time_limit())? {
+            return Ok((edited, Fit::Yes));
+        }
+        let fit = fit_of_replacement(text, &substitution.literal_parts()?);
+        // What the pattern was for may be back with another indent.
+        let is_back =
+            fit == Fit::IfMadeBefore && substitution.apply(&without_indents(text), &time_limit())?.is_some();
+        Ok((text.into(), if is_back { Fit::No } else { fit }))
+    }
+
+    /// An object whose text has this edit, for finding another patch that would undo it.
+    pub fn sample(&self, is_secret: bool) -> Value {
+        let text = match &self.action {
+            EditAction::Replace { regexp, replace } => {
+                Substitution { regexp, replace }.literal_parts().unwrap_or_default().concat()
+            }
+            EditAction::Merge { .. } => String::new(),
+        };
+        json!({ "data": { &self.key: if is_secret { BASE64_STANDARD.encode(text) } else { text } } })
     }
 
     /// It covers secrets, so it is stored only in Secrets.
@@ -122,14 +153,47 @@ impl TextEdit {
     }
 }
 
-/// `parts` are those of the replacement between its references to groups. Indents do not count, as kubeadm changes them.
+fn time_limit() -> impl Fn() -> Result<(), String> {
+    let start = clock::now();
+    move || match clock::since(start) < TIME_LIMIT {
+        true => Ok(()),
+        false => Err(format!("the edit takes longer than the limit of {}s", TIME_LIMIT.as_secs())),
+    }
+}
+
+/// kubeadm changes the indents when it migrates the Corefile.
+fn without_indents(text: &str) -> String {
+    text.lines().flat_map(|line| [line.trim(), "\n"]).collect()
+}
+
+/// `parts` are those of the replacement between its references to groups. They must stand in the text in that order, not
+/// within a longer word, and not in a line that is commented out.
 fn fit_of_replacement(text: &str, parts: &[String]) -> Fit {
-    let trimmed = |text: &str| input::text::join(text.trim().lines().map(str::trim), "\n");
-    let text = format!("\n{}\n", trimmed(text));
-    let parts = Vec::from_iter(parts.iter().map(|part| trimmed(part)).filter(|part| !part.is_empty()));
-    let rest = parts.iter().try_fold(text.as_str(), |rest, part| Some(rest.split_once(part.as_str())?.1));
+    let ends_in_text = [parts.first(), parts.last()].map(|part| part.is_some_and(|part| !part.is_empty()));
+    let parts = parts.iter().map(|part| without_indents(part).trim().to_owned());
+    let parts = Vec::from_iter(parts.filter(|part| !part.is_empty()));
+    let has_comments = parts.iter().any(|part| part.contains('#'));
+    let text = without_indents(text);
+    let lines = text.split_inclusive('\n').filter(|line| has_comments || !line.starts_with('#'));
+    let text = format!("\n{}", String::from_iter(lines));
+    let joins = |left: &str, right: &str| {
+        left.ends_with(char::is_alphanumeric) && right.starts_with(char::is_alphanumeric)
+    };
+    let mut rest = text.as_str();
+    for (at, part) in parts.iter().enumerate() {
+        // Beside a group, a part may well continue a word.
+        let [is_first, is_last] = [at == 0 && ends_in_text[0], at + 1 == parts.len() && ends_in_text[1]];
+        let mut splits = rest
+            .match_indices(part.as_str())
+            .filter_map(|(start, _)| Some((rest.get(..start)?, rest.get(start + part.len()..)?)));
+        match splits
+            .find(|(before, after)| !(is_first && joins(before, part) || is_last && joins(part, after)))
+        {
+            Some((_, after)) => rest = after,
+            None => return Fit::No,
+        }
+    }
     match parts.as_slice() {
-        _ if rest.is_none() => Fit::No,
         [whole] if text.contains(&format!("\n{whole}\n")) => Fit::Yes,
         _ => Fit::IfMadeBefore,
     }
@@ -148,11 +212,14 @@ mod tests {
 
     #[test]
     fn a_pattern_that_matches_nothing_fits_only_as_far_as_its_replacement_is_there() {
-        let text = ".:53 {\n    forward . 10.0.0.12 {\n    cache 30\n}\n";
+        let text = ".:53 {\n    forward . 10.0.0.12 {\n    cache 30\n    # reload\n}\n";
         for (regexp, replace, expected) in [
             (r"^(\s*)cache \d+$", r"\1cache 30", Fit::Yes),
             ("cache 60", "cache 30", Fit::Yes),
-            (r"(forward) \. /etc/resolv\.conf", r"\1 . 10.0.0.1", Fit::IfMadeBefore),
+            (r"(forward) \. /etc/resolv\.conf", r"\1 . 10.0.0.12", Fit::IfMadeBefore),
+            (r"/etc/resolv\.conf", "10.0.0.1", Fit::No),
+            (r"^cache 30\n", "", Fit::No),
+            ("missing", "reload", Fit::No),
             (r"^\s*loop\n", "", Fit::IfMadeBefore),
             ("cahce 30", "cache 60", Fit::No),
         ] {

@@ -6,6 +6,7 @@ use std::sync::Arc;
 use serde::{Deserialize, Serialize, Serializer};
 use serde_json::{Value, json};
 
+use crate::change::diff::is_confidential;
 use crate::config::{self, Config, Settings, StepName, Version};
 use crate::input::text;
 use crate::manifests::tolerations::Tolerations;
@@ -276,6 +277,13 @@ impl Site {
     pub fn has_confidential_release(&self, id: &str) -> bool {
         let mut steps = self.helm.values().filter(|step| Key::of_release(&step.table).release_id() == id);
         steps.any(|step| Option::as_ref(&step.content).is_some_and(|release| release.is_confidential))
+    }
+
+    /// Whether a patch of this object has values from a vault.
+    pub fn has_confidential_patch(&self, target: &config::Target) -> bool {
+        self.patch
+            .values()
+            .any(|step| is_confidential(&step.content.body) && step.content.target.is_same(target))
     }
 
     /// Whether the apply step of this name has the object.

@@ -44,6 +44,11 @@ impl Files {
 
     pub fn decrypt(&self, text: Arc<str>) -> io::Result<PlainText> {
         let is_secret = vault::is_vault(&text);
+        if !is_secret && text.contains("\n$ANSIBLE_VAULT;") {
+            return Err(io::Error::other(
+                "a vault must start with its line $ANSIBLE_VAULT; delete what stands before that",
+            ));
+        }
         let text = if is_secret { self.vault.decrypt(&text).map_err(io::Error::other)? } else { text };
         Ok(PlainText { text, is_secret })
     }

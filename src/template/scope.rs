@@ -88,7 +88,17 @@ impl Scope {
         let rendered = self.render("", source).and_then(|Output { text, native, literal, .. }| {
             Ok(Rendered { value: native.as_ref().map_or(Ok(text.into()), python::to_data)?, literal })
         });
-        rendered.map_err(|error| self.explain(&error, place))
+        let rendered = rendered.map_err(|error| self.explain(&error, place))?;
+        // A path such as `storage/{{ kind }}` would be that whole folder.
+        let is_cut = rendered.value.as_str().is_some_and(|text| {
+            text.ends_with('/') && !rendered.literal.is_empty() && !template.ends_with('/')
+        });
+        match is_cut || (rendered.value.is_string() && self.memory().has_printed_none) {
+            true => {
+                Err(place.error("a variable here has no value; set it, or switch the table off with when"))
+            }
+            false => Ok(rendered),
+        }
     }
 
     fn load(&self, path: &Path) -> Result<Source, InputError> {
@@ -120,6 +130,15 @@ impl Scope {
             || variables.mentioned_in(texts).into_iter().any(in_variable)
     }
 
+    /// The engine's message would quote a part of it.
+    fn is_in_secret_template(&self, error: &Error) -> bool {
+        let memory = self.memory();
+        let is_here = |(name, text): &(String, Arc<str>)| {
+            Some(name.as_str()) == error.name() && memory.secret_templates.contains(text)
+        };
+        memory.templates.iter().any(is_here)
+    }
+
     /// `place` is for an error that is in no file.
     fn explain(&self, error: &Error, place: &Place) -> InputError {
         if let Some(failure) = self.memory().failure.clone() {
@@ -129,6 +148,15 @@ impl Scope {
         let locate = |error: &Error| self.place(error.name()?, error.line()?);
         let place = locate(inner).or_else(|| locate(error)).unwrap_or(place.clone());
         let mut cause = failure::cause(inner, &|word| self.is_written(word));
+        if self.is_in_secret_template(inner) {
+            return place.error("the Jinja on this line of the vault fails; if it is plain text, put it between raw and endraw");
+        }
+        let unset = self.memory().facts.iter().find(|fact| !self.facts.contains_key(**fact)).copied();
+        if let Some(fact) =
+            unset.filter(|_| inner.kind() == ErrorKind::UndefinedError && failure::undefined(inner).is_none())
+        {
+            cause = format!("{cause}; kubeadm's configuration does not set cluster.{fact}");
+        }
         let missing = self.memory().missing_include.clone();
         if let Some(name) = missing.filter(|_| inner.kind() == ErrorKind::TemplateNotFound) {
             cause = format!("{cause}: {}", self.inputs.files.not_found(&name, "templates", &self.folder));
@@ -168,8 +196,10 @@ impl Scope {
         engine.set_syntax(source.syntax.clone());
         engine.set_fuel(Some(FUEL));
         let last = emitted.clone();
+        let scope = self.clone();
         engine.set_formatter(move |out, _, value| {
             if value.is_none() || value.is_undefined() {
+                scope.memory().has_printed_none |= value.is_none();
                 return Ok(());
             }
             let text = python::printed(value)?;
@@ -219,7 +249,7 @@ impl Scope {
         let mut memory = self.memory();
         if !memory.looked_up.iter().any(|known| Arc::ptr_eq(known, &content)) {
             memory.size += content.len();
-            let list = if is_secret { &mut memory.decrypted.contents } else { &mut memory.decrypted.public };
+            let list = if is_secret { &mut memory.decrypted.values } else { &mut memory.decrypted.public };
             list.push(content.clone());
             memory.looked_up.push(content);
         }

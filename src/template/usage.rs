@@ -46,6 +46,7 @@ pub struct Memory {
     pub has_read_cluster: bool,
     /// The names of those that were read.
     pub variables: BTreeSet<String>,
+    pub has_printed_none: bool,
     pub missing_include: Option<String>,
     /// What the templates and lookups have given, and the `!vault` values.
     pub decrypted: Decrypted,

@@ -79,7 +79,9 @@ impl Variables {
             files.decrypt(source.into()).map_err(|error| place.error(error))?;
         let document = yaml::single_document(&source, Dialect::Variables, &place, budget)?;
         if !document.is_object() && !document.is_null() {
-            return Err(place.error("expected a map of variables, as name: value"));
+            return Err(place.error(
+                "expected a map of variables, as name: value, or a vault that starts with $ANSIBLE_VAULT;",
+            ));
         }
         let lines = source.lines().zip(1..).filter_map(|(text, line)| Some((text.split_once(':')?.0, line)));
         let lines = BTreeMap::from_iter(lines);

@@ -59,6 +59,18 @@ pub fn published(text: &str, file: &Place, budget: &Budget) -> Result<Documents,
     stream.read(text).map(numbered)
 }
 
+/// For a text that we edit and another program reads. Its keys stay as they are written, so `y` is not `true`.
+pub fn embedded(text: &str) -> Result<Documents, InputError> {
+    let stream = Stream {
+        dialect: Dialect::Ansible,
+        file: &Place::named(""),
+        budget: &Budget::default(),
+        is_typed: false,
+        has_outline: false,
+    };
+    stream.read(text).map(numbered)
+}
+
 /// For a file whose faults are told by line, as none of its values can be quoted.
 pub fn outlined(text: &str, file: &Place) -> Result<Vec<Document>, InputError> {
     let budget = &Budget::default();

@@ -37,7 +37,7 @@ pub struct Comparer {
     restarts: bool,
     /// The object is a chart's, so the patch is folded into that release.
     pub is_in_chart: bool,
-    /// That chart has values from a vault.
+    /// That chart, or any patch of the object, has values from a vault. The object itself may lack the annotation.
     pub is_confidential: bool,
     /// The object when the server last found that it has the patch. A new status needs no new dry run.
     last_match: Option<Object>,

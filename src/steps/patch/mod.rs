@@ -114,10 +114,9 @@ impl Step for Patch {
         }
         let chart = live.as_ref().and_then(|live| self.charts.holder_of(live));
         self.comparer.is_in_chart = chart.is_some();
-        self.comparer.is_confidential = live
-            .as_deref()
-            .and_then(release_of)
-            .is_some_and(|id| self.shared.site.has_confidential_release(&id));
+        let site = &self.shared.site;
+        self.comparer.is_confidential = site.has_confidential_patch(&self.content.target)
+            || live.as_deref().and_then(release_of).is_some_and(|id| site.has_confidential_release(&id));
         let Some(comparison) = self.comparer.compare(reader, &address, live).await? else {
             return Ok(Target::Absent(address));
         };

@@ -7,6 +7,8 @@ use serde_json::{Value, json};
 use crate::api::resource::{ApiResource, ListParams};
 use crate::api::wire::object::{Object, merge};
 use crate::api::wire::outline::Outline;
+use crate::api::wire::outline::release_of;
+use crate::change::diff::is_confidential;
 use crate::clock::Instant;
 use crate::config::{self, Condition, JsonPath, Mismatch};
 use crate::diagnosis;
@@ -197,15 +199,18 @@ fn shown(value: Option<&str>, resource: &ApiResource) -> String {
     }
 }
 
-fn value(Object(mut object): Object, path: &JsonPath, resource: &ApiResource) -> Result<(), Lag> {
+fn value(object: Object, path: &JsonPath, resource: &ApiResource) -> Result<(), Lag> {
+    // Any field that a chart sets may have one of its values.
+    let may_be_secret = *resource == ApiResource::secrets()
+        || is_confidential(&object.0)
+        || (release_of(&object).is_some() && !path.path.trim_start_matches(['{', '.']).starts_with("status"));
+    let Object(mut object) = object;
     // The items of a list lack these.
     merge(&mut object, &json!({ "apiVersion": resource.api_version, "kind": resource.kind }));
     let JsonPath { path: written, value, .. } = path;
     path.check(&object).map_err(|mismatch| match mismatch {
         Mismatch::Missing => Lag::Behind(format!("it has no {written} yet")),
-        Mismatch::Other(_) if *resource == ApiResource::secrets() => {
-            Lag::Behind(format!("{written} has another value"))
-        }
+        Mismatch::Other(_) if may_be_secret => Lag::Behind(format!("{written} has another value")),
         Mismatch::Other(found) => {
             let [found, wanted] = [Some(&*found), value.as_deref()].map(|text| shown(text, resource));
             Lag::Behind(format!("{written} is {found}, not {wanted}"))

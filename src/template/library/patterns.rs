@@ -145,11 +145,14 @@ impl Substitution<'_> {
         Search::new(&|_| Ok(()), &text.into(), self.regexp, [false.into(), true.into()])
     }
 
-    /// It is `None` if nothing matches.
-    pub fn apply(&self, text: &str) -> Result<Option<String>, String> {
-        self.search(text)
-            .and_then(|search| search.replace(&|_| Ok(()), self.replace, usize::MAX))
-            .map_err(cause)
+    /// It is `None` if nothing matches. `has_time` is asked before each match.
+    pub fn apply(
+        &self,
+        text: &str,
+        has_time: &dyn Fn() -> Result<(), String>,
+    ) -> Result<Option<String>, String> {
+        let spend = |_| has_time().map_err(refuse);
+        self.search(text).and_then(|search| search.replace(&spend, self.replace, usize::MAX)).map_err(cause)
     }
 
     /// The replacement's texts between its references to groups. It fails if the pattern or a reference is not valid.

@@ -93,11 +93,13 @@ fn with_proxy_disabled_an_upgrade_does_not_make_kube_proxy_again() {
         "/api/v1/namespaces/kube-system/pods",
         json!({ "metadata": metadata, "spec": pod_spec(json!({ "nodeName": name })) }),
     );
-    let kubelet = "{apiVersion: kubelet.config.k8s.io/v1beta1, kind: KubeletConfiguration}";
+    let kubelet = "apiVersion: kubelet.config.k8s.io/v1beta1\nkind: KubeletConfiguration";
     lab.create(
         SYSTEM_MAPS,
         json!({ "metadata": { "name": "kubelet-config" }, "data": { "kubelet": kubelet } }),
     );
+    lab.kubeadm("addon kube-proxy", "10.50.0.0/16");
+    lab.delete(&format!("{DAEMONSETS}/kube-proxy"));
     for disabled in [true, false] {
         lab.kubeadm_with("upload-config kubeadm", &json!({ "proxy": { "disabled": disabled } }));
         lab.shell("kubeadm upgrade node phase addon kube-proxy --kubeconfig $KUBECONFIG");
@@ -112,7 +114,8 @@ fn an_edit_that_does_not_fit_or_does_not_settle_blocks_and_writes_nothing() {
     for (keys, code, cause) in [
         (edit("it", "cahce 30", "cache 60"), "edit-unfit", "the regexp matches nothing under a"),
         (edit("it", r"^lopo\n", ""), "edit-unfit", "the regexp matches nothing under a"),
-        (edit("it", "missing", "cache 3"), "edit-unfit", "the regexp matches nothing under a"),
+        (edit("it", "missing", "resolv"), "edit-unfit", "the regexp matches nothing under a"),
+        (edit("it", "solv", "mote"), "edit-unfit", "could not be told from a pattern that fits nothing"),
         (edit("it", "(errors)", r"\1 log"), "edit-unstable", "would change the text again each time"),
         (edit("it", "errors", "log").replace("'a'", "'A'"), "edit-unfit", "it has no key A"),
         (
@@ -141,6 +144,11 @@ fn a_bad_edit_is_refused_offline() {
         (edit("it", "a", "b").replace("replace = 'b'", ""), "needs both regexp and replace"),
         (edit("it", "a", "b").replace("key = 'a'", ""), "needs the key"),
         (edit("it", "a", "b").replace("cm/", "deploy/"), "only for a ConfigMap or a Secret"),
+        (edit("it", "a", "{{ b }}"), "needs template = true"),
+        (
+            edit("one", r"cache \d+", "cache 60") + &edit("two", r"cache \d+", "cache 90"),
+            "set the same field differently",
+        ),
         (merge("one", 1) + &merge("two", 2), "set the same field differently"),
         (
             edit("it", "a", "b") + "[patch.whole]\nresource = 'cm/it'\npatch.data.a = 'a'",
@@ -219,5 +227,19 @@ fn an_edit_is_folded_into_a_manifest_or_a_chart_and_follows_its_new_text() {
         host.run("check").exits(2).says(&["the regexp matches nothing under a"]);
         assert_ne!(host.run("run --once").says(&["the regexp matches nothing under a"]).code, Some(0));
         assert_eq!(value(&lab), "cache 60\nready\n");
+    }
+}
+
+#[test]
+fn folded_edits_that_depend_on_their_order_are_refused() {
+    for step in ["apply.own.path = 'chart/templates/own.yaml'", "helm.own.chart = 'chart'"] {
+        let edits = edit("a", "^(two|one) y$", r"\1 z") + &edit("b", "x$", "y");
+        let host = Host::new(&format!("{step}\n{edits}")).with_env("PATH", HELM_4.folder());
+        host.files.write("chart/Chart.yaml", "apiVersion: v2\nname: chart\nversion: 1.0.0");
+        host.files.write(
+            "chart/templates/own.yaml",
+            "apiVersion: v1\nkind: ConfigMap\nmetadata: {name: it}\ndata: {a: \"one x\\ntwo y\"}",
+        );
+        host.run("check").exits(2).says(&["one edit of a changes what another matches"]);
     }
 }

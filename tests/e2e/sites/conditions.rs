@@ -30,6 +30,7 @@ fn when_switches_off_every_table_that_takes_enabled_and_check_says_why() {
         .run("check")
         .exits(0)
         .says(&["Off: untaint, as when = \"on | bool\" is false, at config.toml:2"]);
+    host("no").run("plan --graph").exits(0).says(&["untaint (off)", "apply.a (off)"]);
     let steps = checked.stdout.lines().find(|line| line.starts_with("Steps: ")).unwrap();
     for (table, _) in tables {
         assert!(

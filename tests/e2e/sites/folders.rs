@@ -76,6 +76,18 @@ fn a_sites_files_lie_over_the_images_as_if_they_had_been_copied_there() {
 }
 
 #[test]
+fn a_link_in_the_image_leads_to_the_sites_file() {
+    let files = [
+        ("image/shared/a.yaml", &*map("a", "image")),
+        ("a/shared/a.yaml", &map("a", "site")),
+        ("image/m/b.yaml", &map("b", "b")),
+    ];
+    let host = image("apply.a.path = 'm'", &files);
+    std::os::unix::fs::symlink("../shared/a.yaml", host.files.path("image/m/a.yaml")).unwrap();
+    host.run(&format!("render {IMAGE} --site a")).exits(0).says(&["a: site"]);
+}
+
+#[test]
 fn a_path_on_the_node_stands_for_the_images_folder() {
     let config = "wait_for_files = ['/run/cloud-init/done']\napply.a.path = '/etc/nodestrap/a.yaml'";
     image(config, &[("a/a.yaml", &map("it", "b"))])

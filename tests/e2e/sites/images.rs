@@ -24,6 +24,7 @@ fn it_lists_what_manifests_overlays_patches_charts_and_hooks_name_and_says_what_
     let custom = "{apiVersion: monitoring.example/v1, kind: Prometheus, metadata: {name: p}, spec: {image: 'custom:1'}}";
     let chart = [
         pod("app", "", "{{ .Values.registry }}/app:1"),
+        format!("---\n{}", map("helper", "'image: unseen:1'")),
         pod("patched", "", "superseded:1"),
         pod("hook", "helm.sh/hook: pre-install", "hook:1"),
         format!(
@@ -50,10 +51,10 @@ fn it_lists_what_manifests_overlays_patches_charts_and_hooks_name_and_says_what_
             ("three/unrelated", "\n"),
         ],
     );
-    let listed = host
-        .run("images")
-        .exits(0)
-        .says(&["Not listed: images that an operator or a webhook chooses (look at apply.plain)"]);
+    let listed = host.run("images").exits(0).says(&[
+        "Not listed: images that an operator or a webhook chooses",
+        "Look at apply.plain, helm.chart.",
+    ]);
     let expected = "base:2 cron:1 custom:1 folded:2 hook:1 in-chart:2 init:1 one.example/app:1 sub@sha256:00ff theirs:2 upgrade:1 ";
     assert_eq!(listed.stdout.replace('\n', " "), expected);
     let of_two = host.run("images --site two three").exits(0).stdout;
@@ -67,7 +68,7 @@ fn an_image_from_a_vault_is_listed_only_with_show_secrets() {
         vault::encrypt_string("hunter2.example"),
         vault::encrypt_string("other")
     );
-    let pods = pod("a", "", "{{ registry }}/a:1") + &pod("b", "token: '{{ token }}'", "b:v{{ 1 + 1 }}");
+    let pods = pod("a", "", "my{{ registry }}/a:1") + &pod("b", "token: '{{ token }}'", "b:v{{ 1 + 1 }}");
     let files = [("site.yaml", &*variables), ("pods.yaml", &pods), ("password", vault::PASSWORD)];
     let host =
         offline("vars_files = ['site.yaml']\napply.a = { path = 'pods.yaml', template = true }", &files);
@@ -79,6 +80,6 @@ fn an_image_from_a_vault_is_listed_only_with_show_secrets() {
     assert_eq!(listed.stdout, "b:v2\n");
     assert_eq!(
         host.run("images --vault-password-file password --show-secrets").exits(0).stdout,
-        "b:v2\nhunter2.example/a:1\n"
+        "b:v2\nmyhunter2.example/a:1\n"
     );
 }

@@ -31,6 +31,9 @@ fn variables_name_paths_charts_objects_nodes_labels_taints_and_the_version() {
         ("v.yaml", "word: chosen"),
     ];
     let host = with_files(lab.host("cp-1", config), &files);
+    host.run("render nodes.a")
+        .exits(0)
+        .says(&["names:\n- cp-1\n- cp-2\nlabels:\n  rack: '7'\ntaints:\n- lyon:PreferNoSchedule"]);
     host.bootstrap();
     assert_eq!(lab.site_report("cp-1")["version"], "2027.12");
     assert_eq!((lab.matching("rack=7").len(), lab.matching("tier=edge")), (2, vec!["cp-1".to_owned()]));
@@ -84,6 +87,9 @@ fn what_a_variable_holds_adds_no_key_or_table_and_a_fault_names_its_file_line_an
         ("nodes.a.labels.pool = '{{ x }}'", "a,admin=true", "once rendered, nodes.a.labels.pool: bad value"),
         ("nodes.a.labels.gpu = '{{ x }}'", "yes", "nodes.a.labels: it gives true or false"),
         ("nodes.a.names = '{{ x }}'", "~", "nodes.a.names: it gives no value"),
+        ("untaint.names = '{{ x }}'", "[]", "untaint.names: it is empty"),
+        ("apply.a.path = 'a-{{ x }}.yaml'", "~", "apply.a.path: a variable here has no value"),
+        ("apply.a.path = 'storage/{{ x }}'", "''", "apply.a.path: a variable here has no value"),
         ("version = '{{ x }}'", "1.10", "version: it gives a number with a point"),
         ("version = '{{ y }}'", "1", "version: y is undefined"),
         ("version = '{{ x }}'", "'{{ y }}'", "version: x is undefined, as at site.yaml:1: y is undefined"),

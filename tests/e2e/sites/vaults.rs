@@ -113,6 +113,30 @@ fn a_patch_of_a_charts_object_does_not_show_the_value_that_a_vault_gave_it() {
 }
 
 #[test]
+fn neither_a_wait_nor_another_patch_shows_a_secret_that_an_object_has() {
+    let lab = cluster();
+    // A playbook has put it there, so the patch has nothing to write.
+    lab.create(
+        CONFIGMAPS,
+        json!({ "metadata": { "name": "theirs" }, "data": { "a": "password hunter2 ttl 30" } }),
+    );
+    let config = format!(
+        "{SIMPLE}\nuntaint.settle = '0s'\nwait.a = {{ resource = 'cm/a', jsonpath = '{{.data.a}}=x', timeout = '1s', after = ['apply.a'] }}
+        patch.a = {{ resource = 'cm/theirs', key = 'a', regexp = 'password \\S+', replace = 'password {{{{ word }}}}', template = true }}
+        patch.b = {{ resource = 'cm/theirs', key = 'a', regexp = 'ttl \\d+', replace = 'ttl 60' }}"
+    );
+    let files = [
+        ("vault.yaml", &*encrypt("word: hunter2")),
+        ("a.yaml", &map("a", "{{ word }}")),
+        ("password", PASSWORD),
+    ];
+    let host =
+        with_files(lab.host("cp-1", &config), &files).with_env("ANSIBLE_VAULT_PASSWORD_FILE", "password");
+    keeps_secrets(host.run("plan").exits(0)).says(&["~ data.a: (hidden)"]);
+    keeps_secrets(host.run("run --once").exits(1)).says(&["{.data.a} has another value"]);
+}
+
+#[test]
 fn a_wrong_password_or_a_damaged_vault_is_bad_input_and_changes_nothing() {
     let lab = cluster();
     let good = encrypt("word: hunter2");
@@ -125,6 +149,7 @@ fn a_wrong_password_or_a_damaged_vault_is_bad_input_and_changes_nothing() {
         (good[..good.len() - 30].into(), Some(PASSWORD), "damaged or cut short"),
         (good.replace("AES256\n", "AES256\n<<<<<<< HEAD\n"), Some(PASSWORD), "damaged or cut short"),
         (flipped, Some(PASSWORD), "damaged"),
+        (format!("---\n{good}"), Some(PASSWORD), "a vault must start with its line"),
         (good.replace("1.1", "1.0"), Some(PASSWORD), "only vaults of the formats 1.1 and 1.2"),
         (encrypt(b"\xff\xff"), Some(PASSWORD), "not UTF-8"),
         (encrypt("word: [hunter2"), Some(PASSWORD), "not valid YAML"),
@@ -201,9 +226,13 @@ fn a_secret_may_switch_a_step_and_may_name_nothing() {
     run(&format!("{template}\nnamespace = '{{{{ word }}}}'"), &map("a", "b"))
         .exits(2)
         .says(&["apply.a.namespace: it uses a value from a vault"]);
-    for manifest in [map("db-{{ word }}", "b"), map("a", "b\n  {{ word }}: c")] {
+    for manifest in [map("db{{ word | upper }}", "b"), map("a", "b\n  {{ word }}: c")] {
         run(template, &manifest).exits(2).says(&["a.yaml:1: a name or a key here comes from a vault"]);
     }
+    run(template, &map("a", "b\n  {{ word | b64encode | trim('=') }}: c")).exits(0).says(&["(hidden 2): c"]);
+    run(template, &encrypt(map("a", "{{ hunter3 }}")))
+        .exits(2)
+        .says(&["a.yaml:6: the Jinja on this line of the vault fails"]);
     run("kustomize = 'overlay'", "\n")
         .exits(2)
         .says(&["overlay/a.yaml has a vault, which Kustomize cannot decrypt"]);

@@ -48,9 +48,9 @@ fn a_fault_is_named_with_its_file_and_line() {
         ("{{ x is loud }}", "it.yaml.j2:6: the test loud is unknown"),
         ("{{ x | }}", "it.yaml.j2:6: not valid Jinja"),
         ("{{ loop_a }}", "vars.yaml:3: loop_a refers to itself"),
-        ("{{ sealed }}", "vars.yaml:5: sealed is encrypted"),
+        ("{{ sealed }}", "vars.yaml:5: sealed: only vaults of the formats"),
         ("{{ lookup('file', 'none') }}", "it.yaml.j2:6: cannot look up none"),
-        ("{{ lookup('pipe', 'id') }}", "it.yaml.j2:6: only the lookups file and template"),
+        ("{{ lookup('pipe', 'id') }}", "it.yaml.j2:6: only the lookups env, file, template and vars"),
         ("{% include 'part' %}", "part:2: gone is undefined"),
         (
             "{% for n in range(9) %}\n    {{ n }}\n{% endfor %}\n  b: c: d",
