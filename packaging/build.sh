@@ -33,9 +33,8 @@ build() {
     # Cargo sees a change to a flag, and none to a file that it names.
     layout=$PWD/target/tools/layout-$(cksum <packaging/layout.ld | cut -d' ' -f1).ld
     cp packaging/layout.ld "$layout"
-    # A panic aborts and the binary is stripped, so nothing would read the unwind tables.
     PATH=$tools/bin:$PATH cargo-zigbuild rustc --release --locked --target "$target.$glibc" --bin nodestrap \
-        -- -C "link-arg=-T$layout" -C force-unwind-tables=no
+        -- -C "link-arg=-T$layout"
     needed=$(readelf --version-info --wide "$binary" | sed -n 's/.*GLIBC_\([0-9.]*\).*/\1/p' | sort -V | tail -n 1)
     [ "$(printf '%s\n' "$needed" "$glibc" | sort -V | tail -n 1)" = "$glibc" ] || {
         echo "$binary needs glibc $needed" >&2

@@ -30,3 +30,8 @@ SECTIONS {
         *(.text.unlikely.*)
     }
 } INSERT AFTER .text;
+
+/* A panic aborts and the binary is stripped, so nothing would read the unwind tables. They take a megabyte. */
+SECTIONS {
+    /DISCARD/ : { *(.eh_frame) *(.gcc_except_table .gcc_except_table.*) }
+} INSERT AFTER .text;
