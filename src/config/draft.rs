@@ -1,11 +1,11 @@
-//! The configuration before its variables are known: the layers are merged, and `when` and Jinja are not yet evaluated.
+//! The configuration before its variables are known: the files and the environment are merged, and `when` and Jinja are not yet evaluated.
 
 use std::path::PathBuf;
 
 use super::flags::Flags;
 use super::jinja::{self, Evaluator, KeyPath, NoJinja, Template};
 use super::layers::{Layers, Origins};
-use super::{Settings, Texts, conflicts, size, slips, validate};
+use super::{Settings, Texts, conflicts, size, typos, validate};
 use crate::input::{Budget, InputError, Place};
 
 pub struct Config {
@@ -18,7 +18,7 @@ pub struct Config {
 }
 
 pub struct Draft {
-    /// A key whose value has Jinja still has its default.
+    /// Keys with Jinja hold their defaults until [`Self::complete`].
     pub settings: Settings,
     layers: Layers,
     flags: Flags,
@@ -41,7 +41,7 @@ impl Draft {
         Self::new(layers, flags)
     }
 
-    /// One file's text by itself.
+    /// Parses one file, without drop-ins or the environment.
     pub fn parse(source: &str, place: &Place) -> Result<Self, InputError> {
         if source.len() as u64 > size::LIMIT_MIB << 20 {
             return Err(place.error(format!("the configuration passes the limit of {} MiB", size::LIMIT_MIB)));
@@ -78,7 +78,7 @@ impl Draft {
             .collect()
     }
 
-    /// Switches this step on and all others off, so that `check` can see what it would bring.
+    /// Switches this step on and all others off, so that `check` can see which objects it would create.
     pub fn with_only(mut self, step: &str) -> Result<Self, InputError> {
         self.layers.conditions.clear();
         for (keys, _) in self.layers.step_tables() {
@@ -92,7 +92,7 @@ impl Draft {
     pub fn complete(mut self, evaluator: &dyn Evaluator) -> Result<Config, InputError> {
         let is_plain = !self.needs_variables();
         let off = self.switch_off(evaluator)?;
-        slips::check(&self.layers)?;
+        typos::check(&self.layers)?;
         self.render(evaluator)?;
         let Self { mut settings, layers, .. } =
             if is_plain { self } else { Self::new(self.layers, &self.flags)? };
@@ -102,7 +102,7 @@ impl Draft {
         Ok(Config { settings, origins: layers.origins, disabled, off })
     }
 
-    /// Returns each table that is then off, and why.
+    /// Disables the tables whose `when` is false. Returns all disabled tables, each with the reason.
     fn switch_off(&mut self, evaluator: &dyn Evaluator) -> Result<Vec<(String, String)>, InputError> {
         let mut off = Vec::new();
         for table in self.layers.switchable_tables() {
@@ -113,7 +113,7 @@ impl Draft {
             } else if let Some(when) = self.layers.conditions.get(&table) {
                 let place = place_of("when");
                 let failed = jinja::first_false(when, &place, evaluator)
-                    .map_err(|error| jinja::about_key(&[name.clone(), "when".into()], &place, error))?;
+                    .map_err(|error| jinja::with_key(&[name.clone(), "when".into()], &place, error))?;
                 if let Some(condition) = failed {
                     off.push((name, format!("when = {condition} is false, at {place}")));
                     self.layers.set_enabled(&table, false);
@@ -124,6 +124,7 @@ impl Draft {
     }
 
     fn render(&mut self, evaluator: &dyn Evaluator) -> Result<(), InputError> {
+        // That key was rendered when the variables were loaded.
         self.layers.templates.remove(&vars_files_key());
         let budget = Budget::default();
         for (keys, template) in self.layers.templates.clone() {
@@ -144,7 +145,7 @@ impl Config {
         self.off.iter().any(|(table, _)| table == step)
     }
 
-    /// One file's text by itself, with no variables.
+    /// Parses one file, without drop-ins, the environment or variables.
     pub fn parse(source: &str, place: &Place) -> Result<Self, InputError> {
         Draft::parse(source, place)?.complete(&NoJinja)
     }

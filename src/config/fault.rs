@@ -2,7 +2,7 @@
 
 use toml::de::{DeTable, DeValue, Error};
 
-use super::jinja::{is_jinja, takes_jinja};
+use super::jinja::{accepts_jinja, is_jinja};
 use crate::input::text;
 use crate::scheduling::label::is_word;
 
@@ -70,7 +70,7 @@ pub fn in_content(source: &str, error: &Error) -> String {
     let value = error.span().and_then(|span| source.get(span)).unwrap_or_default();
     if is_jinja(value)
         && value.starts_with(['"', '\''])
-        && !takes_jinja(&Vec::from_iter(path.iter().rev().map(|&key| key.into())))
+        && !accepts_jinja(&Vec::from_iter(path.iter().rev().map(|&key| key.into())))
     {
         let hint = if path.first() == Some(&"enabled") { "; write when = \"CONDITION\"" } else { "" };
         return format!("{key} takes no Jinja{hint}");

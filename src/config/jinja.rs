@@ -1,6 +1,6 @@
 //! Jinja in the configuration: which keys take it, and how a result becomes a value.
 //!
-//! A file is parsed before anything is rendered. So what a variable holds can only be a value, and never a key or a table.
+//! A file is parsed before anything is rendered. So a variable can fill one setting, and cannot add a setting or a step.
 
 use std::fmt;
 use std::ops::Range;
@@ -13,7 +13,7 @@ use toml::de::{DeTable, DeValue};
 
 use crate::input::{InputError, Place};
 
-/// In the tables of steps.
+/// The keys of steps that accept Jinja.
 const STEP_KEYS: [&str; 19] = [
     "chart",
     "daemonset",
@@ -36,10 +36,13 @@ const STEP_KEYS: [&str; 19] = [
     "values",
 ];
 
-/// The way to a key, such as `["apply", "cni", "path"]`.
+/// As in `apply.cni.path`. No deeper key accepts Jinja.
+const MAX_KEY_DEPTH: usize = 3;
+
+/// A key's path, such as `["apply", "cni", "path"]`.
 pub type KeyPath = Vec<String>;
 
-/// It has the site's variables. `place` is the line of the key.
+/// Evaluates Jinja with the site's variables. `place` is the line of the key.
 pub trait Evaluator {
     fn condition(&self, expression: &str, place: &Place) -> Result<bool, InputError>;
 
@@ -49,7 +52,7 @@ pub trait Evaluator {
 pub struct Rendered {
     /// It is text, unless the template is one whole expression.
     pub value: Json,
-    /// The parts of that text which stand in the template as they are.
+    /// The byte ranges of that text which were copied from the template.
     pub literal: Vec<Range<usize>>,
 }
 
@@ -70,7 +73,7 @@ pub fn is_jinja(text: &str) -> bool {
     text.contains("{{") || text.contains("{%")
 }
 
-pub fn takes_jinja(keys: &[String]) -> bool {
+pub fn accepts_jinja(keys: &[String]) -> bool {
     match Vec::from_iter(keys.iter().map(String::as_str)).as_slice() {
         ["version" | "vars_files"] | ["untaint", "names" | "keys"] => true,
         ["infra", "labels" | "names" | "selector" | "tolerate"] => true,
@@ -91,16 +94,16 @@ fn has_jinja(value: &DeValue<'_>) -> bool {
 }
 
 /// Takes the values with Jinja out of a file's table, as they can be checked only once they are rendered. Returns their keys.
-pub fn take_templates(table: &mut DeTable<'_>, outer: &[String]) -> Vec<KeyPath> {
+pub fn extract_templates(table: &mut DeTable<'_>, outer: &[String]) -> Vec<KeyPath> {
     let mut taken = Vec::new();
     let mut keys_here = Vec::new();
     for (key, value) in table.iter_mut() {
         let keys = [outer, &[key.get_ref().to_string()]].concat();
-        if takes_jinja(&keys) && has_jinja(value.get_ref()) {
+        if accepts_jinja(&keys) && has_jinja(value.get_ref()) {
             keys_here.push(key.clone());
             taken.push(keys);
-        } else if let (DeValue::Table(inner), 1 | 2) = (value.get_mut(), keys.len()) {
-            taken.extend(take_templates(inner, &keys));
+        } else if let (DeValue::Table(inner), 1..MAX_KEY_DEPTH) = (value.get_mut(), keys.len()) {
+            taken.extend(extract_templates(inner, &keys));
         }
     }
     for key in keys_here {
@@ -115,19 +118,19 @@ pub struct Template {
     pub(super) keys: KeyPath,
     pub(super) value: Value,
     pub(super) place: Place,
-    /// Paths are relative to it.
+    /// The base for relative paths.
     pub(super) folder: PathBuf,
 }
 
 impl Template {
     pub(super) fn render(&self, evaluator: &dyn Evaluator) -> Result<Value, InputError> {
-        let about_key = |error| about_key(&self.keys, &self.place, error);
-        let rendered = self.render_part(&self.value, evaluator).map_err(about_key)?;
-        // Where a key that chooses nodes or objects is empty, all are chosen.
+        let with_key = |error| with_key(&self.keys, &self.place, error);
+        let rendered = self.render_part(&self.value, evaluator).map_err(with_key)?;
+        // An empty `names` or `selector` would match everything.
         let is_empty = rendered.as_array().is_some_and(Vec::is_empty)
             || rendered.as_str().is_some_and(|text| text.trim().is_empty());
         if is_empty && self.keys.last().is_some_and(|key| key == "names" || key == "selector") {
-            return Err(about_key(
+            return Err(with_key(
                 self.place.error("it is empty; to choose nothing, switch the table off with when"),
             ));
         }
@@ -146,8 +149,9 @@ impl Template {
         Ok(match written {
             Value::String(template) if is_jinja(template) => {
                 let rendered = evaluator.render(template, &self.place)?;
-                let has_commas = self.keys.last().is_some_and(|key| key == "labels" || key == "selector");
-                if has_commas && self.value.is_str() && adds_an_item(&rendered) {
+                let is_comma_separated =
+                    self.keys.last().is_some_and(|key| key == "labels" || key == "selector");
+                if is_comma_separated && self.value.is_str() && adds_an_item(&rendered) {
                     let cause = "a variable here holds a comma, which would add a label or a condition; \
                                  to give several, make the whole value one expression";
                     return Err(self.place.error(cause));
@@ -174,13 +178,14 @@ impl Template {
     }
 }
 
-/// The fault may be in a variable, and so in another file.
-pub fn about_key(keys: &[String], place: &Place, error: InputError) -> InputError {
+/// Puts the key before the cause. If the fault is in a variable's file, that place is kept too.
+pub fn with_key(keys: &[String], place: &Place, error: InputError) -> InputError {
     let cause = if error.place == *place { error.cause } else { error.to_string() };
     place.error(format!("{}: {cause}", keys.join(".")))
 }
 
-/// Whether an expression within a longer text has given a comma outside of brackets.
+/// Whether an expression within a longer text has given a comma outside of parentheses, which `zone in (a,b)` has.
+/// A lone expression may give any commas.
 fn adds_an_item(Rendered { value, literal }: &Rendered) -> bool {
     let mut depth = 0;
     let mut characters = value.as_str().filter(|_| !literal.is_empty()).unwrap_or_default().char_indices();
@@ -201,9 +206,9 @@ fn to_toml(value: Json) -> Result<Value, &'static str> {
             .map(|(key, value)| Ok((key, to_toml(value)?)))
             .collect::<Result<_, _>>()
             .map(Value::Table),
-        Json::Number(_) => {
-            Err("it gives a number with a point, in which 1.10 is 1.1; put the variable's value in quotes")
-        }
+        Json::Number(_) => Err(
+            "it gives a number with a point, and YAML reads 1.10 as 1.1; put the variable's value in quotes",
+        ),
         Json::Bool(_) => {
             Err("it gives true or false, and text is needed; put the variable's value in quotes")
         }
@@ -211,7 +216,7 @@ fn to_toml(value: Json) -> Result<Value, &'static str> {
     }
 }
 
-/// The type of the key `when`. It only checks the form, as the conditions are taken out before the layers are merged.
+/// The type of the key `when`. It checks the value's type and discards it, as the conditions are kept apart from the settings.
 #[derive(Debug, Clone, Default, PartialEq)]
 pub struct When;
 

@@ -135,7 +135,7 @@ impl Layers {
         let bad_syntax = |error| place(fault::offset(&error)).error(fault::in_syntax(source, &error));
         let mut root = DeTable::parse(source).map_err(bad_syntax)?;
         self.origins.record("", root.get_ref(), place);
-        let templates = BTreeSet::from_iter(jinja::take_templates(root.get_mut(), &[]));
+        let templates = BTreeSet::from_iter(jinja::extract_templates(root.get_mut(), &[]));
         let bad_content = |error| place(fault::offset(&error)).error(fault::in_content(source, &error));
         Settings::deserialize(Deserializer::from(root)).map_err(bad_content)?;
         self.merge(toml::from_str(source).map_err(bad_content)?, &[], &templates, folder);

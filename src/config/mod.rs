@@ -15,10 +15,10 @@ mod resource_name;
 mod schema;
 mod settings;
 mod size;
-mod slips;
 mod span;
 mod tables;
 mod texts;
+mod typos;
 mod validate;
 mod version;
 

@@ -8,7 +8,7 @@ use serde_json::{Value, json};
 
 use super::data::{Data, WrittenPatch};
 use super::field::Ignore;
-use super::jinja::{When, takes_jinja};
+use super::jinja::{When, accepts_jinja};
 use super::listen::Listen;
 use super::tables::{RemovedLabel, RemovedTaint, WrittenTaint};
 use super::{Condition, JsonPath, ObjectName, ResourceName, Settings, Span, StepName, Version};
@@ -95,7 +95,7 @@ fn allow_jinja(root: &mut Value) {
     for (pointer, keys) in tables {
         let properties = root.pointer_mut(&format!("{pointer}/properties")).and_then(Value::as_object_mut);
         for (key, property) in properties.into_iter().flatten() {
-            if takes_jinja(&[&keys[..], std::slice::from_ref(key)].concat()) {
+            if accepts_jinja(&[&keys[..], std::slice::from_ref(key)].concat()) {
                 let description = property.as_object_mut().unwrap().shift_remove("description");
                 *property = json!({ "description": description, "anyOf": [property.take(), jinja] });
             }

@@ -35,8 +35,8 @@ pub enum EditAction {
     },
 }
 
-/// How the edit fits a text. Once a pattern has been replaced it often matches nothing, and that must be told from a typing error.
-#[derive(Debug, Clone, Copy, PartialEq, PartialOrd)]
+/// How the edit fits a text. No match can mean that the edit has been made, or that the pattern has a typo.
+#[derive(Debug, Clone, Copy, PartialEq)]
 pub enum Fit {
     /// The pattern matches nothing, and the replacement is not there.
     No,
@@ -56,30 +56,32 @@ pub enum EditError {
     NoMatch(String),
     #[error("the edit of {0} would change the text again each time that it is made")]
     Unstable(String),
-    #[error("once it is made, the edit of {0} could not be told from a pattern that fits nothing")]
+    #[error("after editing {0}, nodestrap could not detect that the edit has been made")]
     Unrecognisable(String),
 }
 
 impl EditError {
     pub fn remedy(&self) -> &'static str {
         match self {
-            Self::NoKey(_) | Self::Unusable(..) => "correct key, or the patch",
-            Self::NoMatch(_) => "correct regexp; it must match the text as it is now, with any earlier edit",
+            Self::NoKey(_) | Self::Unusable(..) => "fix key or the patch",
+            Self::NoMatch(_) => "fix regexp; it must match the text as it is now, with any earlier edit",
             Self::Unrecognisable(_) => {
                 "make regexp match whole words outside of comments, or also match its own replacement"
             }
-            Self::Unstable(_) => "make regexp match the whole line, or not match its own replacement",
+            Self::Unstable(_) => {
+                "a second edit must change nothing; make regexp match the whole value, as in 'cache \\d+'"
+            }
         }
     }
 
-    /// For a fault that is found in the files.
+    /// The message and its remedy, for an error in the configuration.
     pub fn with_remedy(&self) -> String {
         format!("{self}; {}", self.remedy())
     }
 }
 
 impl TextEdit {
-    /// What can be told without the text: that the pattern is valid, and that it leaves its own replacement alone.
+    /// The checks that need no object: that the pattern is valid, and that it leaves its own replacement alone.
     pub fn check(&self) -> Result<(), String> {
         match &self.action {
             EditAction::Merge { patch } if patch.is_object() => Ok(()),
@@ -87,6 +89,7 @@ impl TextEdit {
             EditAction::Replace { regexp, replace } => {
                 let substitution = Substitution { regexp, replace };
                 let parts = substitution.literal_parts()?;
+                // Only a replacement with no reference to a group can be tried here.
                 let [whole] = parts.as_slice() else { return Ok(()) };
                 match substitution.apply(whole, &time_limit())? {
                     Some(again) if again != *whole => {
@@ -98,7 +101,7 @@ impl TextEdit {
         }
     }
 
-    /// The merge patch that gives the object the edited text. It may take long.
+    /// The merge patch that gives the object the edited text. It may block for seconds.
     pub fn patch_for(&self, object: &Value, is_secret: bool) -> Result<(Value, Fit), EditError> {
         let key = &self.key;
         let stored = object.get("data").and_then(|data| data.get(key)?.as_str());
@@ -130,13 +133,13 @@ impl TextEdit {
             return Ok((edited, Fit::Yes));
         }
         let fit = fit_of_replacement(text, &substitution.literal_parts()?);
-        // What the pattern was for may be back with another indent.
-        let is_back =
+        // The original text may have returned with another indent.
+        let matches_unindented =
             fit == Fit::IfMadeBefore && substitution.apply(&without_indents(text), &time_limit())?.is_some();
-        Ok((text.into(), if is_back { Fit::No } else { fit }))
+        Ok((text.into(), if matches_unindented { Fit::No } else { fit }))
     }
 
-    /// An object whose text has this edit, for finding another patch that would undo it.
+    /// A stub object that holds the replacement, for finding another patch that would undo it.
     pub fn sample(&self, is_secret: bool) -> Value {
         let text = match &self.action {
             EditAction::Replace { regexp, replace } => {
@@ -147,7 +150,7 @@ impl TextEdit {
         json!({ "data": { &self.key: if is_secret { BASE64_STANDARD.encode(text) } else { text } } })
     }
 
-    /// It covers secrets, so it is stored only in Secrets.
+    /// It is derived from secret values, so it is stored only in Secrets.
     pub fn digest(&self) -> String {
         input::text::fingerprint(&json!(self).to_string())
     }
@@ -166,29 +169,30 @@ fn without_indents(text: &str) -> String {
     text.lines().flat_map(|line| [line.trim(), "\n"]).collect()
 }
 
-/// `parts` are those of the replacement between its references to groups. They must stand in the text in that order, not
+/// `parts` are the replacement's literal pieces, split at its references to groups. They must stand in the text in that order, not
 /// within a longer word, and not in a line that is commented out.
 fn fit_of_replacement(text: &str, parts: &[String]) -> Fit {
-    let ends_in_text = [parts.first(), parts.last()].map(|part| part.is_some_and(|part| !part.is_empty()));
+    let edge_is_literal = [parts.first(), parts.last()].map(|part| part.is_some_and(|part| !part.is_empty()));
     let parts = parts.iter().map(|part| without_indents(part).trim().to_owned());
     let parts = Vec::from_iter(parts.filter(|part| !part.is_empty()));
-    let has_comments = parts.iter().any(|part| part.contains('#'));
+    let replacement_has_hash = parts.iter().any(|part| part.contains('#'));
     let text = without_indents(text);
-    let lines = text.split_inclusive('\n').filter(|line| has_comments || !line.starts_with('#'));
+    let lines = text.split_inclusive('\n').filter(|line| replacement_has_hash || !line.starts_with('#'));
     let text = format!("\n{}", String::from_iter(lines));
-    let joins = |left: &str, right: &str| {
+    let is_mid_word = |left: &str, right: &str| {
         left.ends_with(char::is_alphanumeric) && right.starts_with(char::is_alphanumeric)
     };
     let mut rest = text.as_str();
     for (at, part) in parts.iter().enumerate() {
-        // Beside a group, a part may well continue a word.
-        let [is_first, is_last] = [at == 0 && ends_in_text[0], at + 1 == parts.len() && ends_in_text[1]];
+        // Next to a reference to a group, no word boundary is required.
+        let [is_first, is_last] =
+            [at == 0 && edge_is_literal[0], at + 1 == parts.len() && edge_is_literal[1]];
         let mut splits = rest
             .match_indices(part.as_str())
             .filter_map(|(start, _)| Some((rest.get(..start)?, rest.get(start + part.len()..)?)));
-        match splits
-            .find(|(before, after)| !(is_first && joins(before, part) || is_last && joins(part, after)))
-        {
+        match splits.find(|(before, after)| {
+            !(is_first && is_mid_word(before, part) || is_last && is_mid_word(part, after))
+        }) {
             Some((_, after)) => rest = after,
             None => return Fit::No,
         }
@@ -211,7 +215,7 @@ mod tests {
     }
 
     #[test]
-    fn a_pattern_that_matches_nothing_fits_only_as_far_as_its_replacement_is_there() {
+    fn without_a_match_the_fit_depends_on_finding_the_replacement() {
         let text = ".:53 {\n    forward . 10.0.0.12 {\n    cache 30\n    # reload\n}\n";
         for (regexp, replace, expected) in [
             (r"^(\s*)cache \d+$", r"\1cache 30", Fit::Yes),

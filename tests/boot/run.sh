@@ -16,7 +16,7 @@ stage=$root/srv/test
 mkdir -p "$stage/old"
 cp target/packages/*_amd64.deb target/packages/*.x86_64.rpm "$stage/old"
 RELEASE=2 packaging/build.sh "$stage/new"
-cp -r tests/boot/guest/*.sh tests/fixtures/shop "$stage"
+cp -r tests/boot/guest/*.sh tests/boot/guest/values.vault tests/fixtures/shop "$stage"
 cp "$helm" "$root/usr/local/bin"
 for program in etcd kube-apiserver kube-controller-manager kubeadm kubectl kubelet; do
     cp "$programs/$program" "$root/usr/local/bin"

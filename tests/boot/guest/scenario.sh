@@ -80,7 +80,9 @@ chart_and_overlay() {
     mkdir -p $site/overlay
     echo 'configMapGenerator: [{name: edge, literals: [site=lyon], options: {disableNameSuffixHash: true}}]' \
         >$site/overlay/kustomization.yaml
-    echo 'greeting: bonjour' >$site/values.yaml
+    # It holds `greeting: bonjour`.
+    cp /srv/test/values.vault $site/values.yaml
+    install -D -m 600 <(echo boot-test) /etc/credstore/nodestrap-vault-password
     printf '%s\n' '[apply.edge]' 'kustomize = "overlay"' \
         '[helm.shop]' 'chart = "/srv/test/shop"' 'namespace = "shop"' 'values = ["values.yaml"]' \
         '[patch.shop]' 'resource = "deployment/shop"' 'namespace = "shop"' 'patch.spec.replicas = 7' >$site/site.toml
@@ -94,11 +96,12 @@ chart_and_overlay() {
     check "it gets ready with a chart and an overlay" timeout 400 systemctl restart nodestrap
     check "the overlay is applied" prints "site: lyon" kubectl get configmap edge --output yaml
     check "the release is deployed" prints "STATUS: deployed" helm status shop --namespace shop
-    check "with its values" prints "greeting: bonjour" kubectl get till shop --namespace shop --output yaml
+    check "with its values, from a vault whose password is a credential" prints "greeting: bonjour" kubectl get till shop --namespace shop --output yaml
     check "with its patch" prints "replicas: 7" helm get manifest shop --namespace shop
     check "the install is in the journal" logged changed STEP=helm.shop
     check "a reload works with them" systemctl reload nodestrap
-    rm -r $site/site.toml $site/overlay $site/values.yaml
+    check "root's own check finds the vault's password" nodestrap check
+    rm -r /etc/credstore/nodestrap-vault-password $site/site.toml $site/overlay $site/values.yaml
     check "it gets ready without them" timeout 120 systemctl restart nodestrap
 }
 

@@ -86,12 +86,12 @@ fn with_proxy_disabled_an_upgrade_does_not_make_kube_proxy_again() {
     lab.add_node(&name);
     lab.annotate(&name, "kubeadm.alpha.kubernetes.io/cri-socket", Some("unix:///nowhere"));
     let metadata = json!({
-        "name": "kube-apiserver", "labels": { "component": "kube-apiserver", "tier": "control-plane" },
+        "name": format!("kube-apiserver-{name}"), "labels": { "component": "kube-apiserver", "tier": "control-plane" },
         "annotations": { "kubeadm.kubernetes.io/kube-apiserver.advertise-address.endpoint": "192.0.2.1:6443" },
     });
     lab.create(
         "/api/v1/namespaces/kube-system/pods",
-        json!({ "metadata": metadata, "spec": pod_spec(json!({ "nodeName": name })) }),
+        json!({ "metadata": metadata, "spec": { "nodeName": name, "containers": [{ "name": "kube-apiserver", "image": "none" }], "automountServiceAccountToken": false } }),
     );
     let kubelet = "apiVersion: kubelet.config.k8s.io/v1beta1\nkind: KubeletConfiguration";
     lab.create(
@@ -100,9 +100,16 @@ fn with_proxy_disabled_an_upgrade_does_not_make_kube_proxy_again() {
     );
     lab.kubeadm("addon kube-proxy", "10.50.0.0/16");
     lab.delete(&format!("{DAEMONSETS}/kube-proxy"));
+    let files = Sandbox::new();
+    let upgrade =
+        "apiVersion: kubeadm.k8s.io/v1beta4\nkind: UpgradeConfiguration\napply: {kubernetesVersion: v1.34.3}";
+    let upgrade = files.write("upgrade.yaml", upgrade);
     for disabled in [true, false] {
         lab.kubeadm_with("upload-config kubeadm", &json!({ "proxy": { "disabled": disabled } }));
-        lab.shell("kubeadm upgrade node phase addon kube-proxy --kubeconfig $KUBECONFIG");
+        lab.shell(&format!(
+            "kubeadm upgrade apply phase addon kube-proxy --kubeconfig $KUBECONFIG --config {}",
+            upgrade.display()
+        ));
         assert_eq!(lab.exists(&format!("{DAEMONSETS}/kube-proxy")), !disabled);
     }
     assert_has(include_str!("../../../docs/patches.md"), &["proxy: {disabled: true}"]);
@@ -115,7 +122,7 @@ fn an_edit_that_does_not_fit_or_does_not_settle_blocks_and_writes_nothing() {
         (edit("it", "cahce 30", "cache 60"), "edit-unfit", "the regexp matches nothing under a"),
         (edit("it", r"^lopo\n", ""), "edit-unfit", "the regexp matches nothing under a"),
         (edit("it", "missing", "resolv"), "edit-unfit", "the regexp matches nothing under a"),
-        (edit("it", "solv", "mote"), "edit-unfit", "could not be told from a pattern that fits nothing"),
+        (edit("it", "solv", "mote"), "edit-unfit", "could not detect that the edit has been made"),
         (edit("it", "(errors)", r"\1 log"), "edit-unstable", "would change the text again each time"),
         (edit("it", "errors", "log").replace("'a'", "'A'"), "edit-unfit", "it has no key A"),
         (

@@ -11,7 +11,7 @@ pub fn check(layers: &Layers) -> Result<(), InputError> {
         layers.step_tables().into_iter().partition(|(_, has_content)| *has_content);
     let stubs = stubs.iter().filter(|(stub, _)| !layers.is_enabled(stub));
     let pairs = stubs.flat_map(|(stub, _)| whole.iter().map(move |(other, _)| (stub, other)));
-    let Some((stub, meant)) = pairs.take(MAX_COMPARISONS).find(|(stub, other)| is_slip(stub, other)) else {
+    let Some((stub, meant)) = pairs.take(MAX_COMPARISONS).find(|(stub, other)| is_typo(stub, other)) else {
         return Ok(());
     };
     let stub = stub.join(".");
@@ -22,7 +22,7 @@ pub fn check(layers: &Layers) -> Result<(), InputError> {
     Err(layers.origins.of(&[&stub]).error(cause))
 }
 
-fn is_slip(typed: &[String], known: &[String]) -> bool {
+fn is_typo(typed: &[String], known: &[String]) -> bool {
     let ([typed_kind, typed], [kind, name]) = (typed, known) else { return false };
     let [typed, name] = [typed, name].map(|name| name.to_lowercase().replace(['-', '_'], ""));
     // `pool1` and `pool2` are two steps.
@@ -39,7 +39,7 @@ mod tests {
     use super::*;
 
     #[test]
-    fn a_slip_is_a_near_name_of_the_same_kind_or_the_same_name_of_another() {
+    fn a_typo_is_a_near_name_of_the_same_kind_or_the_same_name_of_another() {
         let keys = |step: &str| Vec::from_iter(step.split('.').map(str::to_owned));
         for (typed, known, expected) in [
             ("apply.storag", "apply.storage", true),
@@ -51,7 +51,7 @@ mod tests {
             ("apply.a", "apply.b", false),
             ("apply.egress", "apply.storage", false),
         ] {
-            assert_eq!(is_slip(&keys(typed), &keys(known)), expected, "{typed}");
+            assert_eq!(is_typo(&keys(typed), &keys(known)), expected, "{typed}");
         }
     }
 }
