@@ -4,6 +4,7 @@ mod args;
 mod check;
 mod explain;
 mod fleet;
+mod hiding;
 mod history;
 mod images;
 mod import;

@@ -2,18 +2,17 @@
 
 use std::collections::BTreeMap;
 
-use serde_json::{Map, Value, json};
+use serde_json::{Value, json};
 
+use super::hiding::{hide_decrypted, hide_secret, may_be_secret};
 use super::offline::load_with_facts;
 use super::output::{self, Exit};
-use crate::api::schema;
 use crate::api::wire::object::merge;
-use crate::change::diff::{CONFIDENTIAL, is_confidential};
+use crate::change::diff::is_confidential;
 use crate::config::{Flags, Origins};
-use crate::input::decrypted::Redactor;
 use crate::input::{InputError, Place, text};
 use crate::loader;
-use crate::manifests::{Key, Manifest};
+use crate::manifests::Manifest;
 use crate::scheduling::rules::{Rule, Target};
 use crate::site::Site;
 use crate::template;
@@ -93,7 +92,7 @@ pub async fn run(flags: &Flags, chosen: Option<&str>, show_secrets: bool) -> Res
             hide_decrypted(&mut body, redactor);
         }
         if is_secret && !show_secrets {
-            hide(&mut body);
+            hide_secret(&mut body);
         }
         let yaml = template::to_yaml(&body).map_err(|cause| place.error(cause))?;
         stream.push_str(&format!("---\n# {}\n{yaml}", text::one_line(&format!("{step}, from {place}"))));
@@ -134,54 +133,5 @@ impl Document {
             merge(&mut body, &json!({ "metadata": { "namespace": key.namespace } }));
         }
         Self { step, place: manifest.place.clone(), is_secret: may_be_secret(&key, &body), body }
-    }
-}
-
-/// What says which object it is stays, as every log has that.
-fn hide_decrypted(body: &mut Value, redactor: &Redactor) {
-    let mark = format!("/metadata/annotations/{}", CONFIDENTIAL.replace('/', "~1"));
-    let kept = ["/apiVersion", "/kind", "/metadata/name", "/metadata/namespace", &mark]
-        .map(|at| (at, body.pointer(at).cloned()));
-    let own_words = ["nodestrap", "confidential", "edit", "regexp", "replace", "patch"];
-    redactor.hide(body, &|word| schema::is_field_name(word) || own_words.contains(&word));
-    for (pointer, value) in kept {
-        if let Some((field, value)) = body.pointer_mut(pointer).zip(value) {
-            *field = value;
-        }
-    }
-}
-
-/// Its kind may be misspelt. In the core group, only a ConfigMap has `data` too.
-fn may_be_secret(key: &Key, body: &Value) -> bool {
-    let has_data = key.group.is_empty() && key.kind != "ConfigMap" && body.get("data").is_some();
-    has_data
-        || ["/stringData", "/metadata/stringData"].iter().any(|at| body.pointer(at).is_some())
-        || key.kind.eq_ignore_ascii_case("Secret")
-}
-
-/// The stand-in is no base64, so the server refuses a Secret that is piped on by mistake.
-fn hide(secret: &mut Value) {
-    let shown = ["apiVersion", "kind", "metadata", "type", "immutable"];
-    // With a misspelt kind, nothing has checked that no data has slipped into the metadata.
-    let metadata = secret.get_mut("metadata").and_then(Value::as_object_mut).into_iter().flatten();
-    for (key, field) in metadata {
-        let is_flat = |map: &Map<_, _>| map.values().all(|value| !value.is_object());
-        let is_shown = match key.as_str() {
-            "labels" | "annotations" => field.as_object().is_none_or(is_flat),
-            key => ["name", "namespace", "finalizers", "ownerReferences"].contains(&key),
-        };
-        if !is_shown {
-            *field = "(hidden)".into();
-        }
-    }
-    let fields = secret.as_object_mut().into_iter().flatten();
-    for (key, field) in fields.filter(|(key, _)| !shown.contains(&key.as_str())) {
-        match field.as_object_mut().filter(|_| key == "data") {
-            Some(data) => data
-                .values_mut()
-                .filter(|value| !value.is_null())
-                .for_each(|value| *value = "(hidden)".into()),
-            None => *field = "(hidden)".into(),
-        }
     }
 }

@@ -1,6 +1,7 @@
 //! Jinja templates and their variables, as Ansible renders them.
 
 mod configuration;
+mod explain;
 pub mod facts;
 mod failure;
 mod files;

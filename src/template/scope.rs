@@ -8,6 +8,7 @@ use minijinja::value::{Enumerator, Object, ObjectRepr, Rest, ValueKind, ValueOrK
 use minijinja::{Error, ErrorKind, OutputSpanKind, Value};
 use serde_json::Value as Json;
 
+use super::explain::Explainer;
 use super::facts::{self, Facts};
 use super::failure::{self, refuse};
 use super::files::{LIMIT_MIB, PlainText};
@@ -115,60 +116,19 @@ impl Scope {
         Ok(source)
     }
 
-    fn place(&self, name: &str, line: usize) -> Option<Place> {
-        Some(Place::named(name).line(line + self.memory().lines_dropped.get(name)?))
-    }
-
     fn is_written(&self, word: &str) -> bool {
-        let texts = Vec::from_iter(self.memory().templates.iter().map(|(_, text)| text.clone()));
-        let variables = &self.inputs.variables;
-        let in_variable = |(name, json)| {
-            variables.get(name).is_some_and(|variable| !variable.is_secret)
-                && variables::templates(json).any(|text| text.contains(word))
-        };
-        texts.iter().any(|text| text.contains(word))
-            || variables.mentioned_in(texts).into_iter().any(in_variable)
-    }
-
-    /// The engine's message would quote a part of it.
-    fn is_in_secret_template(&self, error: &Error) -> bool {
-        let memory = self.memory();
-        let is_here = |(name, text): &(String, Arc<str>)| {
-            Some(name.as_str()) == error.name() && memory.secret_templates.contains(text)
-        };
-        memory.templates.iter().any(is_here)
+        self.memory().is_written(word, &self.inputs.variables)
     }
 
     /// `place` is for an error that is in no file.
     fn explain(&self, error: &Error, place: &Place) -> InputError {
-        if let Some(failure) = self.memory().failure.clone() {
-            return failure;
+        Explainer {
+            memory: &mut self.memory(),
+            inputs: &self.inputs,
+            facts: &self.facts,
+            folder: &self.folder,
         }
-        let inner = failure::innermost(error);
-        let locate = |error: &Error| self.place(error.name()?, error.line()?);
-        let place = locate(inner).or_else(|| locate(error)).unwrap_or(place.clone());
-        let mut cause = failure::cause(inner, &|word| self.is_written(word));
-        if self.is_in_secret_template(inner) {
-            return place.error("the Jinja on this line of the vault fails; if it is plain text, put it between raw and endraw");
-        }
-        let unset = self.memory().facts.iter().find(|fact| !self.facts.contains_key(**fact)).copied();
-        if let Some(fact) =
-            unset.filter(|_| inner.kind() == ErrorKind::UndefinedError && failure::undefined(inner).is_none())
-        {
-            cause = format!("{cause}; kubeadm's configuration does not set cluster.{fact}");
-        }
-        let missing = self.memory().missing_include.clone();
-        if let Some(name) = missing.filter(|_| inner.kind() == ErrorKind::TemplateNotFound) {
-            cause = format!("{cause}: {}", self.inputs.files.not_found(&name, "templates", &self.folder));
-        }
-        let name = cause.split(['.', '[', ' ']).next().filter(|_| !failure::is_own(inner));
-        match name.and_then(|name| self.memory().undefined.get(name).cloned()) {
-            Some(deeper) => place.error(format!("{cause}, as at {deeper}")),
-            None => {
-                self.memory().fault = Some(failure::fault(inner));
-                place.error(cause)
-            }
-        }
+        .explain(error, place)
     }
 
     fn render(self: &Arc<Self>, name: &str, source: &Source) -> Result<Output, Error> {
@@ -236,7 +196,8 @@ impl Scope {
         for span in spans {
             let is_copied = span.kind() == OutputSpanKind::Raw;
             literal.extend(is_copied.then(|| span.output_range()));
-            pieces.extend(self.place(span.name(), span.line()).map(|place| (line, place, is_copied)));
+            pieces
+                .extend(self.memory().place(span.name(), span.line()).map(|place| (line, place, is_copied)));
             line += text.get(span.output_range()).unwrap_or_default().matches('\n').count();
         }
         // Ansible gives the output as many line ends at its end as the template has.

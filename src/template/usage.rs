@@ -10,7 +10,7 @@ use super::samples::{Fault, Sources};
 use super::variables::{self, Variables};
 use crate::input::decrypted::scalars;
 use crate::input::secrecy::keys_of;
-use crate::input::{Decrypted, InputError, PublicWords, text};
+use crate::input::{Decrypted, InputError, Place, PublicWords, text};
 
 /// What went into a rendering. It may hold secrets, so it has no `Debug`.
 pub struct Usage {
@@ -52,6 +52,24 @@ pub struct Memory {
     pub decrypted: Decrypted,
     /// The templates that are vaults.
     pub secret_templates: Vec<Arc<str>>,
+}
+
+impl Memory {
+    /// Where a line of the template of that name stands in its file.
+    pub fn place(&self, name: &str, line: usize) -> Option<Place> {
+        Some(Place::named(name).line(line + self.lines_dropped.get(name)?))
+    }
+
+    /// Whether the word stands in a template, and so is no variable's value.
+    pub fn is_written(&self, word: &str, variables: &Variables) -> bool {
+        let texts = Vec::from_iter(self.templates.iter().map(|(_, text)| text.clone()));
+        let in_variable = |(name, json)| {
+            variables.get(name).is_some_and(|variable| !variable.is_secret)
+                && variables::templates(json).any(|text| text.contains(word))
+        };
+        texts.iter().any(|text| text.contains(word))
+            || variables.mentioned_in(texts).into_iter().any(in_variable)
+    }
 }
 
 impl Usage {
