@@ -84,7 +84,8 @@ fn check_tables(settings: &Settings, origins: &Origins) -> Result<(), InputError
         &settings.patch
     {
         // The Corefile has templates of its own, such as `{{ .Name }}`.
-        let is_variable = |rest: &str| rest.trim_start().starts_with(char::is_alphabetic);
+        let is_variable =
+            |rest: &str| rest.trim_start_matches([' ', '-', '+', '_']).starts_with(char::is_alphabetic);
         let has_variable = regexp.iter().chain(replace).any(|text| text.split("{{").skip(1).any(is_variable));
         let faults = [
             (!is_named(resource), NEEDS_OBJECT),
@@ -92,7 +93,10 @@ fn check_tables(settings: &Settings, origins: &Origins) -> Result<(), InputError
                 regexp.is_some() != replace.is_some(),
                 "needs both regexp and replace; to delete what matches, write replace = \"\"",
             ),
-            (has_variable && !template, "has Jinja in regexp or replace, which needs template = true"),
+            (
+                has_variable && !template,
+                "has Jinja in regexp or replace, which needs template = true; to keep the braces, also put {% raw %} and {% endraw %} around them",
+            ),
             (
                 regexp.is_some() && key.is_none(),
                 "needs the key whose text regexp is for, such as key = \"Corefile\"",

@@ -75,7 +75,12 @@ impl Redactor<'_> {
 
     /// Whether the text has a word that only a vault has.
     pub fn has_secret_word(&self, text: &str) -> bool {
-        let is_secret = |word: &str| self.secrets().flat_map(words).any(|secret| resembles(word, secret));
+        let is_secret = |word: &str| {
+            self.secrets()
+                .flat_map(words)
+                .filter(|secret| !self.is_public(secret))
+                .any(|secret| resembles(word, secret))
+        };
         words(text).any(|word| !self.public.contains(word) && is_secret(word))
     }
 
@@ -101,7 +106,8 @@ impl Redactor<'_> {
     }
 
     fn is_secret_name(&self, name: &str) -> bool {
-        !self.is_public(name) && self.decrypted.values.iter().any(|secret| resembles(name, secret.trim()))
+        let mut secrets = self.decrypted.values.iter().filter(|secret| !self.is_public(secret));
+        !self.is_public(name) && secrets.any(|secret| resembles(name, secret.trim()))
     }
 }
 
@@ -160,7 +166,7 @@ mod tests {
             (json!({ "metadata": { "name": "db-hunter2" } }), true),
             (json!({ "data": { "myHUNTER2": "" } }), true),
             (json!({ "env": [{ "name": "hunter2" }] }), true),
-            (json!({ "metadata": { "name": "admin" }, "data": { "name": "hunter2", "key-7": "" } }), false),
+            (json!({ "metadata": { "name": "admin" }, "data": { "name": "hunter2", "ADMIN_7": "" } }), false),
         ] {
             assert_eq!(decrypted().redactor().is_named_by_secret(&object), expected, "{object}");
         }

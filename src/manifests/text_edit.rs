@@ -69,7 +69,7 @@ impl EditError {
                 "make regexp match whole words outside of comments, or also match its own replacement"
             }
             Self::Unstable(_) => {
-                "a second edit must change nothing; make regexp match the whole value, as in 'cache \\d+'"
+                "a second edit must change nothing; make regexp also match what replace adds"
             }
         }
     }

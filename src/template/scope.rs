@@ -92,7 +92,9 @@ impl Scope {
         let rendered = rendered.map_err(|error| self.explain(&error, place))?;
         // A path such as `storage/{{ kind }}` would be that whole folder.
         let is_cut = rendered.value.as_str().is_some_and(|text| {
-            text.ends_with('/') && !rendered.literal.is_empty() && !template.ends_with('/')
+            text.ends_with('/')
+                && rendered.literal.last().is_some_and(|last| last.end == text.len())
+                && template.ends_with("}}")
         });
         match is_cut || (rendered.value.is_string() && self.memory().has_printed_none) {
             true => {
@@ -159,7 +161,8 @@ impl Scope {
         let scope = self.clone();
         engine.set_formatter(move |out, _, value| {
             if value.is_none() || value.is_undefined() {
-                scope.memory().has_printed_none |= value.is_none();
+                let mut memory = scope.memory();
+                memory.has_printed_none |= value.is_none() && memory.depth == 1;
                 return Ok(());
             }
             let text = python::printed(value)?;

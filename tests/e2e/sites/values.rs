@@ -131,3 +131,11 @@ fn only_a_lookups_name_that_is_written_in_a_template_is_rendered_again() {
         .with_env("NAME", "{{ 1 }}");
     host.run("render").exits(0).says(&["a: first-second"]);
 }
+
+#[test]
+fn a_null_that_a_default_replaces_and_a_folder_with_its_slash_are_taken() {
+    let config = "vars_files = ['site.yaml']\napply.a = { path = './{{ folder }}', namespace = '{{ indirect | default(\"shop\", true) }}' }";
+    let files =
+        [("site.yaml", "{unset: ~, indirect: '{{ unset }}', folder: m/}"), ("m/a.yaml", &map("a", "b"))];
+    offline(config, &files).run("render").exits(0).says(&["namespace: shop"]);
+}
