@@ -250,3 +250,25 @@ fn folded_edits_that_depend_on_their_order_are_refused() {
         host.run("check").exits(2).says(&["one edit of a changes what another matches"]);
     }
 }
+
+#[test]
+fn another_agent_finishes_a_deletion_whose_agent_was_killed_at_its_write() {
+    for lands in [false, true] {
+        let lab = site_with_text();
+        let latch = Latch::default();
+        let is_the_edit = |seen: &Seen| seen.is_write() && seen.path.starts_with(IT);
+        let fault = if lands { Fault::HoldReply(latch.clone()) } else { Fault::Hang };
+        let proxy =
+            Proxy::start(&lab, move |seen| if is_the_edit(seen) { fault.clone() } else { Fault::None });
+        let config = format!("{QUICK}{}restart = ['deploy/web']", edit("it", r"^loop\n", ""));
+        let agent = lab.host("cp-1", &config).using(&proxy.kubeconfig).start("run");
+        until("the write", || proxy.seen().iter().any(is_the_edit));
+        if lands {
+            latch.await_reached();
+        }
+        drop(agent);
+        latch.open();
+        lab.host("cp-2", &config).bootstrap();
+        assert_eq!((value(&lab), lab.generation(WEB)), (json!(TEXT.replace("loop\n", "")), 2));
+    }
+}
