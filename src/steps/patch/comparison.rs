@@ -135,19 +135,29 @@ impl Comparer {
         let paths = differences.iter().map(|found| found.path.clone());
         let fields = paths.filter(|path| patch_fields::touches(self.body(), &path.0, schema(address)));
         let fields = Vec::from_iter(fields);
-        if fields.is_empty() {
+        // The object may have had the vault's value already. It still needs the annotation, which no diff shows.
+        let needs_annotation =
+            !request.is_folded && diff::is_confidential(&result.0) && !diff::is_confidential(&live.0);
+        if fields.is_empty() && !needs_annotation {
             self.last_match = refusal.is_none().then(|| (**live).clone());
             return Ok(refusal.map(|reason| Assessment::default().with_delay(reason, None)));
         }
-        if self.restarts {
+        if self.restarts && !fields.is_empty() {
             annotate(&mut request.patch, &self.patch.restart_annotation, &request.preconditions.token());
         }
         let rolls = address.resource.group() == "apps"
             && fields.iter().any(|path| path.to_string().starts_with("spec.template."));
         let is_secret = address.is_secret() || self.is_confidential;
-        let diff =
-            differences.iter().flat_map(|found| found.lines(is_secret, context.shows_secrets)).collect();
-        let summary = format!("patched {}", text::some_of(&fields, ", "));
+        let mut diff = Vec::from_iter(
+            differences.iter().flat_map(|found| found.lines(is_secret, context.shows_secrets)),
+        );
+        if fields.is_empty() {
+            diff.push(format!("+ annotation {}", diff::CONFIDENTIAL));
+        }
+        let summary = match fields.is_empty() {
+            true => format!("added the annotation {}", diff::CONFIDENTIAL),
+            false => format!("patched {}", text::some_of(&fields, ", ")),
+        };
         let write = Write::UserPatch(request, DryRunResult { result, fields });
         let change = Change::new(address.clone(), "Patched", diff, &summary, write);
         let Some(reason) = refusal else {

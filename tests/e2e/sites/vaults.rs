@@ -137,6 +137,22 @@ fn neither_a_wait_nor_another_patch_shows_a_secret_that_an_object_has() {
 }
 
 #[test]
+fn a_value_that_an_object_had_before_the_vault_stays_hidden_when_the_vault_is_gone() {
+    let lab = cluster();
+    lab.create(CONFIGMAPS, json!({ "metadata": { "name": "theirs" }, "data": { "a": "hunter2" } }));
+    let patch = "untaint.settle = '0s'\n[patch.a]\nresource = 'cm/theirs'\n";
+    let config =
+        format!("vars_files = ['vault.yaml']\n{patch}template = true\npatch.data.a = '{{{{ word }}}}'");
+    let files = [("vault.yaml", &*encrypt("word: hunter2")), ("password", PASSWORD)];
+    let host =
+        with_files(lab.host("cp-1", &config), &files).with_env("ANSIBLE_VAULT_PASSWORD_FILE", "password");
+    host.bootstrap();
+    host.run("plan --exit-code").exits(0);
+    host.configure(format!("{patch}patch.data.a = 'open'"));
+    keeps_secrets(host.run("plan").exits(0)).says(&["~ data.a: (hidden)"]);
+}
+
+#[test]
 fn a_wrong_password_or_a_damaged_vault_is_bad_input_and_changes_nothing() {
     let lab = cluster();
     let good = encrypt("word: hunter2");
