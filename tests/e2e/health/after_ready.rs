@@ -29,7 +29,10 @@ fn a_rolling_restart_a_drain_or_a_restart_of_the_agent_does_not_flap_the_conditi
     goes_through_grace();
 
     // A new process claims nothing that it has not read, and leaves the condition for the length of the grace.
-    cluster.kubectl(&["rollout", "restart", "deployment/web"]);
+    // kubectl refuses a second `rollout restart` within a second.
+    let restart =
+        json!({ "spec": { "template": { "metadata": { "annotations": { "restart": "again" } } } } });
+    cluster.kubectl(&["patch", "deployment/web", "--patch", &restart.to_string()]);
     await_reason(&host, STEP, "not healthy");
     drop(agent);
     let mut agent = host.start("run");
