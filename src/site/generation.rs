@@ -49,8 +49,7 @@ async fn edit_head(
 }
 
 fn has_same_active(one: &Head, other: &Head) -> bool {
-    one.active().map(|active| (active.number, &active.digest))
-        == other.active().map(|active| (active.number, &active.digest))
+    one.active().map(Generation::identity) == other.active().map(Generation::identity)
 }
 
 fn is_on_trial(head: &Head) -> bool {

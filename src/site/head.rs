@@ -146,9 +146,14 @@ impl Generation {
         format!("generation {}{}", self.number, version.unwrap_or_default())
     }
 
-    /// Another cluster can have a generation of the same number.
+    /// After a restore of etcd, another generation can get the same number and even the same content.
+    /// It may still differ in whether it is a rollback or on trial.
     pub fn is(&self, other: &Self) -> bool {
-        self.number == other.number && self.digest == other.digest
+        self.identity() == other.identity()
+    }
+
+    pub fn identity(&self) -> impl PartialEq {
+        (self.number, &self.digest, &self.origin, &self.time)
     }
 }
 

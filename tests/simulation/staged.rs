@@ -259,6 +259,32 @@ fn a_workload_that_never_turns_healthy_is_rolled_back_wherever_an_agent_is_kille
 }
 
 #[test]
+fn a_rollback_that_a_restore_took_back_is_not_mistaken_for_a_new_generation_with_its_content() {
+    let fault = |agent, fault, count| Action::Fault { agent, fault, aim: Aim::All, skip: 0, count };
+    let actions = vec![
+        (3000, fault(0, Fault::SlowReply(1), 2)),
+        (798, Reimage { agent: 0, edition: 2, keeps_node: true }),
+        (18, fault(0, Fault::RaceAfter(Meddling::DeletePatched), 2)),
+        (2823, Backup),
+        (2940, fault(1, Fault::SlowReply(2), 1)),
+        (2631, Reload { agent: 0, edition: 0 }),
+        (6, Restore { bumped: false, silently: false }),
+    ];
+    // Few latencies put the new generation between one agent's reads.
+    let scenario = Scenario {
+        agents: 3,
+        nodes_exist: false,
+        has_patches: true,
+        numbering: Numbering::Version,
+        allows_remedies: true,
+        noise: 17616976856986146574,
+        actions,
+        ..with_workload(Some(2), 0)
+    };
+    assert_eq!(simulate(&scenario, false).violation, None);
+}
+
+#[test]
 fn a_pod_that_crashes_around_a_restart_is_read_before_ready() {
     for pause in (0..200).step_by(20) {
         let actions = [
