@@ -146,14 +146,14 @@ impl Generation {
         format!("generation {}{}", self.number, version.unwrap_or_default())
     }
 
-    /// After a restore of etcd, another generation can get the same number and even the same content.
-    /// It may still differ in whether it is a rollback or on trial.
     pub fn is(&self, other: &Self) -> bool {
         self.identity() == other.identity()
     }
 
-    pub fn identity(&self) -> impl PartialEq {
-        (self.number, &self.digest, &self.origin, &self.time)
+    /// After a restore of etcd, another generation can get the same number and even the same content.
+    /// It may still differ in whether it is a rollback or on trial. The text has the digest, so it is never shown.
+    pub fn identity(&self) -> String {
+        format!("{} {} {} {}", self.number, self.digest, self.origin, self.time)
     }
 }
 

@@ -157,7 +157,7 @@ fn steps_of_site(config: &Config, shared: &SiteSteps) -> Vec<StepSpec> {
 /// They do not wait for `site`, so the agent keeps its generation while that step is blocked.
 fn steps_of_generation(config: &Config, active: &Active) -> Vec<StepSpec> {
     let shared = SiteSteps::of_generation(active);
-    let key = format!("{} {}", active.generation.number, active.generation.digest);
+    let key = active.generation.identity();
     let mut specs = steps_of_site(config, &shared);
     specs.push(orphans::step(&shared));
     specs.extend(rollback::steps(&shared));
