@@ -43,6 +43,10 @@ impl Applier {
         let ApplyInputs { table, bundle, shared, watched, draft } = inputs;
         memory::note_marks(bundle, draft, watched);
         self.memory.update_entries(bundle, draft, watched);
+        // With `recreate` we may have deleted it ourselves, and a rollback must then leave its replacement.
+        if !table.recreate {
+            self.memory.note_creations(draft);
+        }
         // An older schema would drop fields from the custom resources, so a rollback leaves definitions.
         let keeps_definitions = shared.rollback().is_some();
         let observer =

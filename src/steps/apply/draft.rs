@@ -70,7 +70,11 @@ impl Drafter<'_> {
     pub fn note_additions(self, entries: &mut Entries, watched: &WatchedObjects) {
         let Some(generation) = self.shared.undoable_generation() else { return };
         for (desired, object) in watched.of(self.bundle) {
-            let Some(entry) = entries.get_mut(&desired.key).filter(|entry| !entry.applied) else { continue };
+            // Someone may also replace an object that the trial has created.
+            let is_open = |entry: &&mut Entry| {
+                !entry.applied || (entry.added_in == generation && object.live.is_some())
+            };
+            let Some(entry) = entries.get_mut(&desired.key).filter(is_open) else { continue };
             // An object with our stamp may be one that an agent created just before it was killed.
             let is_new =
                 |live: &Summary| live.uid != entry.uid && (entry.added_in == 0 || live.stamp.is_none());

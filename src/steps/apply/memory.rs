@@ -31,6 +31,8 @@ pub struct Drift {
 pub struct ObjectMemory {
     /// What our last apply stored. It is kept until the inventory has it.
     applied: Option<Summary>,
+    /// That apply created the object.
+    was_created: bool,
     /// A dry run's result that the inventory cannot hold: the object as it was then, and its drift if it had any.
     pub last_check: Option<(Summary, Option<Drift>)>,
     put_backs: Option<RateLimiter>,
@@ -51,6 +53,15 @@ impl Memory {
         self.0.entry(Key::of(object)).or_default()
     }
 
+    /// An object that a trial took over may have been deleted since. The one that we then created is the trial's own.
+    pub fn note_creations(&self, entries: &mut Entries) {
+        for (key, entry) in entries.iter_mut().filter(|(_, entry)| entry.existed) {
+            let memory = self.0.get(key).filter(|memory| memory.was_created);
+            entry.existed =
+                memory.and_then(|memory| memory.applied.as_ref()).is_none_or(|own| own.uid != entry.uid);
+        }
+    }
+
     /// Brings the entries up to date with our last writes, and with what the watches have seen of Jobs.
     pub fn update_entries(&mut self, bundle: &Bundle, entries: &mut Entries, watched: &WatchedObjects) {
         for (desired, object) in watched.of(bundle) {
@@ -64,6 +75,7 @@ impl Memory {
 impl ObjectMemory {
     pub fn on_applied(&mut self, applied: Summary, purpose: Purpose, now: Instant) {
         self.applied = Some(applied);
+        self.was_created = matches!(purpose, Purpose::Create | Purpose::CreateAgain);
         self.last_check = None;
         self.missing_since = None;
         if purpose == Purpose::PutBack {

@@ -240,6 +240,38 @@ fn an_orphan_that_the_failed_generation_took_over_is_not_pruned() {
 }
 
 #[test]
+fn an_object_that_is_replaced_during_the_trial_is_deleted_only_if_the_trial_created_the_replacement() {
+    let cluster = Cluster::new();
+    let keys = format!("force = true{PATIENT}");
+    let host = cluster.machine("cp-1", &keys, &[configmap("kept")]);
+    let mut agent = host.serve();
+    cluster.create(CONFIGMAPS, configmap("first-theirs"));
+    let objects =
+        [configmap("kept"), configmap("first-theirs"), configmap("first-ours"), job("migrate", "held:1")];
+    carry(&host, &keys, &objects);
+    agent.reload();
+    let await_noted = |name: &str| {
+        until("the object to be in the inventory", || {
+            let live = cluster.list(CONFIGMAPS).into_iter().find(|map| map["metadata"]["name"] == name);
+            let inventory = crate::manifests::inventory(&cluster).to_string();
+            live.is_some_and(|map| inventory.contains(map["metadata"]["uid"].as_str().unwrap()))
+        })
+    };
+    ["first-theirs", "first-ours"].into_iter().for_each(await_noted);
+    agent.stop();
+    cluster.delete(&format!("{CONFIGMAPS}/first-theirs"));
+    cluster.delete(&format!("{CONFIGMAPS}/first-ours"));
+    cluster.create(CONFIGMAPS, with(configmap("first-ours"), json!({ "data": { "a": "theirs" } })));
+    let mut agent = host.start("run");
+    ["first-theirs", "first-ours"].into_iter().for_each(await_noted);
+
+    carry(&host, &keys, &[&objects[..], &[job("last", "fail:1")]].concat());
+    agent.reload();
+    await_rollback(&cluster, &host, 4);
+    assert!(!cluster.has_map("first-theirs") && cluster.has_map("first-ours"));
+}
+
+#[test]
 fn a_job_that_the_failed_generation_created_again_is_deleted_although_it_is_immutable() {
     let cluster = Cluster::new();
     let host = cluster.machine("cp-1", PATIENT, &[job("migrate", "succeed:1")]);
