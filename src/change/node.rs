@@ -6,7 +6,8 @@ use crate::api::wire::node::CONDITION;
 use crate::api::wire::object::merge;
 use crate::clock;
 use crate::scheduling::edit::Edit;
-use crate::scheduling::node::{Node, NodeCondition, SITE_ANNOTATION, SiteReport};
+use crate::scheduling::node::{Node, NodeCondition};
+use crate::scheduling::report::{SITE_ANNOTATION, SiteReport};
 use crate::scheduling::{owned, replaced};
 
 /// A merge patch of just what differs. The taints are one list to the API, so they go whole.

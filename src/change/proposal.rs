@@ -15,8 +15,9 @@ use crate::api::wire::node::CONDITION;
 use crate::api::wire::object::Object;
 use crate::cache::Cluster;
 use crate::scheduling::edit::Edit;
-use crate::scheduling::node::{Node, NodeCondition, SiteReport};
+use crate::scheduling::node::{Node, NodeCondition};
 use crate::scheduling::owned::{self, Owned};
+use crate::scheduling::report::SiteReport;
 
 /// The reason of a deletion by `prune`.
 pub const PRUNED: &str = "Pruned";

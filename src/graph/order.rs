@@ -9,7 +9,7 @@ use petgraph::graphmap::DiGraphMap;
 use super::step::{self, Role, Step};
 use crate::api::retry::Policy;
 use crate::input::text;
-use crate::scheduling::node::SiteReport;
+use crate::scheduling::report::SiteReport;
 
 /// A step with its name and its place in the graph.
 pub struct StepSpec {

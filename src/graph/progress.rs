@@ -8,7 +8,7 @@ use super::reason::Reason;
 use crate::change::Change;
 use crate::clock;
 use crate::input::text;
-use crate::scheduling::node::SiteReport;
+use crate::scheduling::report::SiteReport;
 
 #[derive(Debug, Clone, Copy, Default, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "lowercase")]

@@ -8,7 +8,7 @@ use crate::api::retry::{Backoff, Policy};
 use crate::change::{Change, GENERATION_FAILED, Write};
 use crate::clock::{self, Instant};
 use crate::graph::{Progress, State, StepStatus};
-use crate::scheduling::node::SiteReport;
+use crate::scheduling::report::SiteReport;
 
 /// A reason that keeps changing is logged at most this often.
 const MIN_REWORD_INTERVAL: Duration = Duration::from_secs(1);

@@ -13,7 +13,7 @@ use serde::{Deserialize, Serialize};
 use super::journal::{self, Kind};
 use crate::clock::{self, Instant};
 use crate::graph::{Progress, State};
-use crate::scheduling::node::SiteReport;
+use crate::scheduling::report::SiteReport;
 
 /// Beside the status file, with each step's withheld message. Only its owner may read it.
 const MESSAGES_FILE: &str = "messages.json";

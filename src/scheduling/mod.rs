@@ -10,6 +10,7 @@ pub mod node;
 pub mod owned;
 pub mod pending;
 pub mod replaced;
+pub mod report;
 pub mod rules;
 pub mod selector;
 pub mod taint;

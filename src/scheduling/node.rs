@@ -4,18 +4,13 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::fmt;
 use std::time::SystemTime;
 
-use serde::{Deserialize, Serialize};
-
 use super::label::{LabelMap, ROLE_KEYS, is_dns_subdomain};
 use super::owned::{Claim, Owned};
+use super::report::SiteReport;
 use super::taint::{Taint, TaintPattern};
 use super::{checked_string, replaced};
-use crate::input::text;
 
 pub const PAUSED: &str = "nodestrap/paused";
-/// It holds a [`SiteReport`] as JSON.
-pub const SITE_ANNOTATION: &str = "nodestrap/site";
-const MAX_OUTDATED_STEPS: usize = 100;
 /// The step whose claim records that a control-plane taint was removed from the node.
 pub const UNTAINT: &str = "untaint";
 
@@ -59,66 +54,6 @@ pub struct NodeCondition {
     pub ready: bool,
     pub reason: String,
     pub message: String,
-}
-
-/// Which generation an agent runs. It is written to the Node together with the condition, which is about that generation.
-#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
-pub struct SiteReport {
-    pub generation: u64,
-    pub version: Option<String>,
-    pub origin: String,
-    /// The steps in which the machine's files differ from it. The machine is outdated if there are any.
-    pub outdated: Vec<String>,
-    /// The site's steps that keep the agent from being ready. A companion counts as its step.
-    #[serde(default, skip_serializing_if = "Vec::is_empty")]
-    pub unhealthy: Vec<String>,
-    /// It is set if the generation is the automatic rollback of this one.
-    #[serde(default, skip_serializing_if = "Option::is_none")]
-    pub failed: Option<FailedGeneration>,
-}
-
-#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
-pub struct FailedGeneration {
-    pub generation: u64,
-    pub version: Option<String>,
-    pub step: String,
-    pub cause: String,
-}
-
-impl fmt::Display for FailedGeneration {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "generation {}", self.generation)?;
-        self.version.iter().try_for_each(|version| write!(f, " (version {version})"))?;
-        write!(f, " failed at {}: {}", self.step, self.cause)
-    }
-}
-
-impl SiteReport {
-    pub fn new(generation: u64, version: Option<String>, origin: String, mut outdated: Vec<String>) -> Self {
-        outdated.truncate(MAX_OUTDATED_STEPS);
-        Self { generation, version, origin, outdated, unhealthy: Vec::new(), failed: None }
-    }
-
-    pub fn is_outdated(&self) -> bool {
-        !self.outdated.is_empty()
-    }
-}
-
-/// Such as `generation 3 (version 1.2), from node cp-1`.
-impl fmt::Display for SiteReport {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "generation {}", self.generation)?;
-        self.version.iter().try_for_each(|version| write!(f, " (version {version})"))?;
-        write!(f, ", from {}", self.origin)?;
-        if self.is_outdated() {
-            write!(
-                f,
-                "; this machine is outdated, as its files differ in {}",
-                text::some_of(&self.outdated, ", ")
-            )?;
-        }
-        self.failed.iter().try_for_each(|failed| write!(f, "; {failed}"))
-    }
 }
 
 /// The Node condition `Ready`, while it is not True.

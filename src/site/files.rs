@@ -9,7 +9,7 @@ use crate::change::apply_request::Preconditions;
 use crate::config::Config;
 use crate::input::text;
 use crate::manifests::{Content, Entries};
-use crate::scheduling::node::SiteReport;
+use crate::scheduling::report::SiteReport;
 use crate::template::facts::{Facts, Used};
 
 /// Whether the files have been rendered for good.

@@ -5,7 +5,8 @@ use std::rc::Rc;
 
 use super::head::{Generation, Head, Offer, OfferedStep};
 use super::health_record::{Failure, HealthRecord, Trial};
-use crate::scheduling::node::{FailedGeneration, Node};
+use crate::scheduling::node::Node;
+use crate::scheduling::report::FailedGeneration;
 
 /// This keeps the head small. Steps past it are not on trial, but ready still needs them.
 const MAX_STEPS: usize = 1000;

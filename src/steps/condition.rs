@@ -10,7 +10,8 @@ use crate::graph::{
     Assessment, Context, Rate, RateLimiter, Reader, Reason, STILL_CHANGING, State, Step, StepStatus,
 };
 use crate::input::text;
-use crate::scheduling::node::{Node, NodeCondition, SiteReport};
+use crate::scheduling::node::{Node, NodeCondition};
+use crate::scheduling::report::SiteReport;
 use crate::site::{COMPANION_PREFIX, Site};
 
 /// How often a new root cause is written while the step and its state stay the same.

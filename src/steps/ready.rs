@@ -9,7 +9,8 @@ use crate::config::{NodeRule, Settings, Untaint};
 use crate::graph::{Assessment, Context, Reader, Reason, Role, Step, Trigger, WriteResult};
 use crate::input::text;
 use crate::scheduling::label::Labels;
-use crate::scheduling::node::{Node, PAUSED, SiteReport};
+use crate::scheduling::node::{Node, PAUSED};
+use crate::scheduling::report::SiteReport;
 use crate::scheduling::taint::Taint;
 
 #[derive(Clone)]

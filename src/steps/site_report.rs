@@ -5,7 +5,8 @@
 
 use crate::api::Error;
 use crate::graph::Reader;
-use crate::scheduling::node::{Node, SiteReport};
+use crate::scheduling::node::Node;
+use crate::scheduling::report::SiteReport;
 use crate::site::store::{self, SiteSecret};
 
 /// Returns `report`, unless it would be the Node's first and a direct read finds no head.

@@ -11,7 +11,7 @@ use prometheus_client::registry::Registry;
 
 use crate::api::Error;
 use crate::graph::State;
-use crate::scheduling::node::SiteReport;
+use crate::scheduling::report::SiteReport;
 use crate::site::COMPANION_PREFIX;
 
 pub const CONTENT_TYPE: &str = "text/plain; version=0.0.4; charset=utf-8";
