@@ -4,7 +4,7 @@
 use std::cell::{Cell, RefCell};
 use std::collections::BTreeMap;
 use std::rc::Rc;
-use std::time::Duration;
+use std::time::{Duration, SystemTime};
 
 use bytes::Bytes;
 use futures::TryStreamExt;
@@ -49,6 +49,8 @@ pub struct Client {
     validity: Cell<Option<Validity>>,
     /// What the server's clock made of the certificate, if its last answer was a 401.
     refused_for: Cell<Option<Lapse>>,
+    /// The `Date` of its last answer, and when that came.
+    server_date: Cell<Option<(SystemTime, Instant)>>,
     pub wakeup: Rc<Wakeup>,
 }
 
@@ -57,6 +59,7 @@ impl Client {
         Self {
             validity: endpoint.as_ref().and_then(|endpoint| endpoint.validity).into(),
             refused_for: Cell::default(),
+            server_date: Cell::default(),
             failures: RefCell::default(),
             endpoint: endpoint.map(Rc::new).into(),
             suspended: Cell::new(false),
@@ -84,6 +87,11 @@ impl Client {
     /// `None` without an endpoint.
     pub fn server(&self) -> Option<String> {
         self.endpoint.borrow().as_ref().map(|endpoint| endpoint.server.clone())
+    }
+
+    /// The time by the server's clock, to the second. Until it has answered, it is this machine's time.
+    pub fn server_time(&self) -> SystemTime {
+        self.server_date.get().map_or_else(clock::wall, |(date, at)| date + clock::since(at))
     }
 
     /// Of the client certificate.
@@ -226,12 +234,13 @@ impl Client {
         response: Response<Body>,
     ) -> Result<Body, Error> {
         let (head, body) = response.into_parts();
+        let date =
+            head.headers.get(DATE).and_then(|date| httpdate::parse_http_date(date.to_str().ok()?).ok());
+        self.server_date.set(date.map(|date| (date, clock::now())));
         // The server judges the certificate by its own clock, and does not say what it holds against it.
         let lapse = endpoint.validity.filter(|_| head.status == 401).and_then(|validity| {
-            let there =
-                head.headers.get(DATE).and_then(|date| httpdate::parse_http_date(date.to_str().ok()?).ok());
             // The header has whole seconds.
-            validity.lapse(there.unwrap_or_else(clock::wall) + Duration::from_millis(999))
+            validity.lapse(self.server_time() + Duration::from_millis(999))
         });
         self.refused_for.set(lapse.filter(|lapse| !matches!(lapse, Lapse::Expiring(_))));
         if head.status.is_success() {

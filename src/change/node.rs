@@ -7,7 +7,7 @@ use crate::api::wire::object::merge;
 use crate::clock;
 use crate::scheduling::edit::Edit;
 use crate::scheduling::node::{Node, NodeCondition};
-use crate::scheduling::report::{SITE_ANNOTATION, SiteReport};
+use crate::scheduling::report::{AGENT_ANNOTATION, AgentReport, SITE_ANNOTATION, SiteReport};
 use crate::scheduling::{owned, replaced};
 
 /// A merge patch of just what differs. The taints are one list to the API, so they go whole.
@@ -38,10 +38,14 @@ pub fn patch(before: &Node, after: &Node) -> Value {
 }
 
 /// A strategic merge patch, which the server merges into the kubelet's conditions by type.
-pub fn condition_patch(before: &Node, condition: &NodeCondition, site: Option<&SiteReport>) -> Value {
-    let now = humantime::format_rfc3339_seconds(clock::wall()).to_string();
+pub fn condition_patch(
+    before: &Node,
+    condition: &NodeCondition,
+    site: Option<&SiteReport>,
+    agent: &AgentReport,
+) -> Value {
+    let now = now();
     let mut fields = json!({
-        "type": CONDITION,
         "status": if condition.ready { "True" } else { "False" },
         "reason": condition.reason,
         "message": condition.message,
@@ -50,12 +54,29 @@ pub fn condition_patch(before: &Node, condition: &NodeCondition, site: Option<&S
     if before.condition.as_ref().is_none_or(|stored| stored.ready != condition.ready) {
         merge(&mut fields, &json!({ "lastTransitionTime": now }));
     }
-    let mut patch = json!({ "status": { "conditions": [fields] } });
+    let mut patch = status_patch(fields, agent);
     if let Some(site) = site {
-        merge(
-            &mut patch,
-            &json!({ "metadata": { "annotations": { SITE_ANNOTATION: json!(site).to_string() } } }),
-        );
+        merge(&mut patch, &annotation_patch(SITE_ANNOTATION, json!(site)));
     }
     patch
+}
+
+/// It leaves the condition's status and message as they are.
+pub fn heartbeat_patch(agent: &AgentReport) -> Value {
+    status_patch(json!({ "lastHeartbeatTime": now() }), agent)
+}
+
+fn status_patch(mut condition: Value, agent: &AgentReport) -> Value {
+    merge(&mut condition, &json!({ "type": CONDITION }));
+    let mut patch = json!({ "status": { "conditions": [condition] } });
+    merge(&mut patch, &annotation_patch(AGENT_ANNOTATION, json!(agent)));
+    patch
+}
+
+fn annotation_patch(name: &str, report: Value) -> Value {
+    json!({ "metadata": { "annotations": { name: report.to_string() } } })
+}
+
+fn now() -> String {
+    humantime::format_rfc3339_seconds(clock::wall()).to_string()
 }

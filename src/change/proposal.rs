@@ -17,7 +17,7 @@ use crate::cache::Cluster;
 use crate::scheduling::edit::Edit;
 use crate::scheduling::node::{Node, NodeCondition};
 use crate::scheduling::owned::{self, Owned};
-use crate::scheduling::report::SiteReport;
+use crate::scheduling::report::{AgentReport, SiteReport};
 
 /// The reason of a deletion by `prune`.
 pub const PRUNED: &str = "Pruned";
@@ -49,8 +49,10 @@ pub struct Change {
 pub enum Write {
     /// Changes labels, taints and our annotations.
     Node { before: Rc<Node>, after: Node },
-    /// Sets `Bootstrapped`, and says which generation that is about.
-    Condition { before: Rc<Node>, condition: NodeCondition, site: Option<SiteReport> },
+    /// Sets `Bootstrapped`, and says which generation that is about and who says so.
+    Condition { before: Rc<Node>, condition: NodeCondition, site: Option<SiteReport>, agent: AgentReport },
+    /// Renews the time of that condition.
+    Heartbeat { before: Rc<Node>, agent: AgentReport },
     /// A merge patch of `field`. `goal` stays the same while the step wants the same, whatever others do to the field.
     Patch { preconditions: Preconditions, field: &'static [&'static str], patch: Value, goal: String },
     /// The applies of one wave go out side by side.
@@ -71,6 +73,11 @@ pub trait Transaction {
 }
 
 impl Write {
+    /// Whether it goes to the Node's status.
+    pub fn is_to_condition(&self) -> bool {
+        matches!(self, Self::Condition { .. } | Self::Heartbeat { .. })
+    }
+
     pub fn delete(live: &Object) -> Self {
         Self::Delete(Preconditions::of(live))
     }
@@ -167,7 +174,12 @@ impl Change {
         Self::new(object, "Recorded", diff, &format!("updated {}", owned::ANNOTATION), write)
     }
 
-    pub fn condition(before: &Rc<Node>, condition: NodeCondition, site: Option<SiteReport>) -> Self {
+    pub fn condition(
+        before: &Rc<Node>,
+        condition: NodeCondition,
+        site: Option<SiteReport>,
+        agent: AgentReport,
+    ) -> Self {
         let (reason, status) =
             if condition.ready { (CONDITION, "True") } else { ("NotBootstrapped", "False") };
         // A plan does not show a write that only names another generation.
@@ -176,11 +188,17 @@ impl Change {
         let on_site = site.as_ref().map(|site| format!(" on {site}")).unwrap_or_default();
         let summary = format!("set {CONDITION}={status} ({}){on_site}", condition.message);
         let is_alarming = !condition.ready;
-        let write = Write::Condition { before: before.clone(), condition, site };
+        let write = Write::Condition { before: before.clone(), condition, site, agent };
         Self {
             is_alarming,
             ..Self::new(ApiResource::nodes().object("", &before.name), reason, diff, &summary, write)
         }
+    }
+
+    /// Like bookkeeping, it is neither planned nor reported.
+    pub fn heartbeat(before: &Rc<Node>, agent: AgentReport) -> Self {
+        let write = Write::Heartbeat { before: before.clone(), agent };
+        Self::new(ApiResource::nodes().object("", &before.name), "Recorded", Vec::new(), "", write)
     }
 
     /// Changes of one wave that follow each other need not wait for each other.
@@ -193,7 +211,7 @@ impl Change {
     }
 
     pub fn is_bookkeeping(&self) -> bool {
-        matches!(self.write, Write::Store { .. }) && self.diff.is_empty()
+        matches!(self.write, Write::Store { .. } | Write::Heartbeat { .. }) && self.diff.is_empty()
     }
 
     pub fn is_lengthy(&self) -> bool {

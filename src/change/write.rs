@@ -20,7 +20,9 @@ use crate::scheduling::node::Node;
 /// Whether a watch has seen the grounds for the decision change.
 pub fn is_outdated(cluster: &Cluster, change: &Change) -> bool {
     match &change.write {
-        Write::Node { before, .. } | Write::Condition { before, .. } => version_of(cluster, before).is_none(),
+        Write::Node { before, .. } | Write::Condition { before, .. } | Write::Heartbeat { before, .. } => {
+            version_of(cluster, before).is_none()
+        }
         _ => change.cache_precondition.as_ref().is_some_and(|holds| !holds()),
     }
 }
@@ -35,16 +37,17 @@ pub async fn write(cluster: &Cluster, change: &Change) -> Result<WriteOutput, Er
             };
             write_node(cluster, change, before, node::patch(before, after), shows).await
         }
-        Write::Condition { before, condition, site } => {
+        Write::Condition { before, condition, site, agent } => {
+            let patch = node::condition_patch(before, condition, site.as_ref(), agent);
             let shows = |now: &Node| now.condition.as_ref() == Some(condition) && now.reports(site.as_ref());
-            write_node(
-                cluster,
-                change,
-                before,
-                node::condition_patch(before, condition, site.as_ref()),
-                shows,
-            )
-            .await
+            write_node(cluster, change, before, patch, shows).await
+        }
+        Write::Heartbeat { before, agent } => {
+            let shows = |now: &Node| {
+                now.agent.as_deref() == Some(agent)
+                    && (now.condition_time != before.condition_time || now.agent != before.agent)
+            };
+            write_node(cluster, change, before, node::heartbeat_patch(agent), shows).await
         }
         Write::Apply { request, .. } => {
             return apply(cluster, &change.object, request).await.map_err(|error| request.classify(error));
@@ -73,7 +76,8 @@ pub fn plan_write(cluster: &Cluster, change: &Change) {
     let store = &cluster.nodes().store;
     match &change.write {
         Write::Node { after, .. } => store.plan_write(&after.name, after.clone()),
-        Write::Condition { before, condition, site } => {
+        Write::Heartbeat { .. } => {}
+        Write::Condition { before, condition, site, .. } => {
             let site = site.clone().map(Box::new).or(before.site.clone());
             store.plan_write(
                 &before.name,
@@ -127,11 +131,10 @@ async fn write_node(
 ) -> Result<Outcome, Error> {
     let Some(version) = version_of(cluster, before) else { return Ok(Outcome::Outdated) };
     let patch = Preconditions { uid: before.uid.clone(), version: version.clone() }.added_to(patch);
-    let request = match change.write {
-        Write::Condition { .. } => {
-            change.object.patch_status(&fields::agent_patch(cluster), &Patch::Strategic(patch))
-        }
-        _ => merge_patch(cluster, &change.object, patch),
+    let request = if change.write.is_to_condition() {
+        change.object.patch_status(&fields::agent_patch(cluster), &Patch::Strategic(patch))
+    } else {
+        merge_patch(cluster, &change.object, patch)
     };
     let sent = cluster.client().send(&request).await;
     if let Err(error) = cluster.nodes().reread("", &before.name).await {

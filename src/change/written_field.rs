@@ -46,6 +46,8 @@ impl Change {
                 let description = format!("condition {CONDITION}");
                 vec![WrittenField::new(description, &self.summary, &["status", "conditions"])]
             }
+            // Its sender limits how often it is tried.
+            Write::Heartbeat { .. } => Vec::new(),
             Write::Apply { request, .. } => vec![match request.purpose {
                 Purpose::Create => WrittenField::new("manifest", "created", &[]),
                 Purpose::CreateAgain => WrittenField::new("manifest", "created again", &[]),

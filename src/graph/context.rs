@@ -31,6 +31,8 @@ pub struct Context {
     pub has_held: bool,
     /// This is the assessment that [`Assessment::recheck_before_ready`] asked for.
     pub is_before_ready: bool,
+    /// The process goes on after ready, unlike `run --once` and `plan`.
+    pub is_service: bool,
     /// A person will read the changes, so details that take time to find are worth finding.
     pub shows_changes: bool,
     /// Diffs may show the values of Secrets.
@@ -54,6 +56,7 @@ impl Context {
             wall_time: clock::wall(),
             has_held: false,
             is_before_ready: false,
+            is_service: false,
             shows_changes: false,
             shows_secrets: false,
             needs_watches: false,

@@ -170,7 +170,9 @@ impl FightLimiter {
             Write::Apply { request, .. } => {
                 return matches!(request.purpose, Purpose::CreateAgain | Purpose::PutBack);
             }
-            Write::Condition { .. } | Write::Store { .. } | Write::Release(_) => return false,
+            Write::Condition { .. } | Write::Heartbeat { .. } | Write::Store { .. } | Write::Release(_) => {
+                return false;
+            }
             Write::Node { .. } | Write::UserPatch { .. } | Write::Delete { .. } | Write::Patch { .. } => {}
         }
         let mut is_repair = false;
@@ -199,6 +201,7 @@ mod tests {
     use super::*;
     use crate::clock;
     use crate::scheduling::node::{Node, NodeCondition};
+    use crate::scheduling::report::AgentReport;
 
     /// The seconds at which a change that is wanted every `period` seconds gets made. `change` is
     /// given the number of writes so far.
@@ -263,7 +266,8 @@ mod tests {
         let flip = |round| {
             let condition =
                 NodeCondition { ready: round % 2 == 0, reason: String::new(), message: String::new() };
-            Change::condition(&Rc::new(Node::sketch("n")), condition, None)
+            let agent = AgentReport { version: String::new(), format: 0, service: true };
+            Change::condition(&Rc::new(Node::sketch("n")), condition, None, agent)
         };
         assert_eq!(writes(1, flip).len(), 200);
     }

@@ -147,6 +147,7 @@ impl Runner {
 
     /// With `once`, returns when the graph is ready or blocked. It may be cancelled and called again.
     pub async fn run(&mut self, observer: &mut dyn Observer, once: bool) -> End {
+        self.all_runs().for_each(|run| run.context.is_service = !once);
         // A report costs time for each step, and a thousand steps have news a thousand times.
         let report_gap = Duration::from_millis(20) * u32::try_from(self.runs.len() / 100).unwrap_or(u32::MAX);
         let mut reported_at = clock::now();

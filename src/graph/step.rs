@@ -47,7 +47,7 @@ pub enum Role {
 pub struct WriteResult {
     pub change: Change,
     pub output: Result<WriteOutput, Reason>,
-    /// The server refused an optional change. That is no failure of the step, which is assessed again at once.
+    /// The server refused an optional change, or a heartbeat failed. That is no failure of the step, which is assessed again at once.
     pub is_skipped: bool,
 }
 

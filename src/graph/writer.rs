@@ -32,7 +32,7 @@ struct WriteTarget {
 
 impl WriteTarget {
     fn of(change: &Change) -> Self {
-        let is_condition = matches!(change.write, Write::Condition { .. });
+        let is_condition = change.write.is_to_condition();
         Self { object: change.object.clone(), is_node: change.node_name().is_some(), is_condition }
     }
 }
@@ -70,7 +70,11 @@ impl Writer {
         Box::pin(async move {
             let output = self.attempt(&step, &change).await;
             self.under_way.borrow_mut().retain(|other| Some(other) != target.as_ref());
-            let is_skipped = change.is_optional && output.as_ref().is_err_and(is_refusal);
+            // A heartbeat that fails must not withdraw ready.
+            let is_heartbeat = matches!(change.write, Write::Heartbeat { .. });
+            let is_skipped = output
+                .as_ref()
+                .is_err_and(|reason| is_heartbeat || (change.is_optional && is_refusal(reason)));
             WriteResult { change, output, is_skipped }
         })
     }

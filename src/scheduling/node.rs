@@ -2,11 +2,11 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::fmt;
-use std::time::SystemTime;
+use std::time::{Duration, SystemTime};
 
 use super::label::{LabelMap, ROLE_KEYS, is_dns_subdomain};
 use super::owned::{Claim, Owned};
-use super::report::SiteReport;
+use super::report::{AgentReport, HEARTBEAT_TIMEOUT, SiteReport};
 use super::taint::{Taint, TaintPattern};
 use super::{checked_string, replaced};
 
@@ -85,9 +85,10 @@ pub struct Node {
     pub paused: bool,
     pub owned: Owned,
     pub condition: Option<NodeCondition>,
-    /// When the condition was last written, by the writer's clock.
+    /// When the condition was last written or renewed by a heartbeat, by the writer's clock.
     pub condition_time: Option<SystemTime>,
     pub site: Option<Box<SiteReport>>,
+    pub agent: Option<Box<AgentReport>>,
     /// As its kubelet reports it.
     pub machine_id: Box<str>,
 }
@@ -142,6 +143,17 @@ impl Node {
 
     pub fn is_bootstrapped(&self) -> bool {
         self.condition.as_ref().is_some_and(|condition| condition.ready)
+    }
+
+    /// How far the last heartbeat is from `now`. It may lie ahead, if a clock has been set back since.
+    pub fn heartbeat_age(&self, now: SystemTime) -> Option<Duration> {
+        Some(now.duration_since(self.condition_time?).unwrap_or_else(|ahead| ahead.duration()))
+    }
+
+    /// The same, if the node has had a service whose heartbeats have stopped. Its condition then says nothing about today.
+    pub fn heartbeat_overdue(&self, now: SystemTime) -> Option<Duration> {
+        let has_service = self.agent.as_ref().is_some_and(|agent| agent.service);
+        self.heartbeat_age(now).filter(|age| has_service && *age > HEARTBEAT_TIMEOUT)
     }
 
     /// Whether its agent has stored this report. An agent that runs no generation stores none.

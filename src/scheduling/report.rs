@@ -1,6 +1,7 @@
 //! What an agent says on its Node, beside the condition. Reading it takes no right but `list` on nodes.
 
 use std::fmt;
+use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
@@ -8,7 +9,23 @@ use crate::input::text;
 
 /// It holds a [`SiteReport`] as JSON.
 pub const SITE_ANNOTATION: &str = "nodestrap/site";
+/// It holds an [`AgentReport`] as JSON.
+pub const AGENT_ANNOTATION: &str = "nodestrap/agent";
+/// How often a service renews its condition's `lastHeartbeatTime`.
+pub const HEARTBEAT_INTERVAL: Duration = Duration::from_mins(5);
+/// A service counts as dead after two missed heartbeats, and a minute for retries.
+pub const HEARTBEAT_TIMEOUT: Duration = Duration::from_mins(11);
 const MAX_OUTDATED_STEPS: usize = 100;
+
+/// Which nodestrap runs on the node. It is written together with the condition, and with each heartbeat.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub struct AgentReport {
+    pub version: String,
+    /// The highest format of the site's Secrets that it can read.
+    pub format: u32,
+    /// A service sends heartbeats. `run --once` does not.
+    pub service: bool,
+}
 
 /// Which generation an agent runs. It is written to the Node together with the condition, which is about that generation.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]

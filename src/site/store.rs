@@ -21,8 +21,9 @@ use crate::change::{Outcome, fields, write};
 use crate::input::PublicWords;
 use crate::manifests::{Entry, Key};
 
-/// Format 1 was a record for each step.
-pub(super) const FORMAT: u32 = 2;
+/// Format 1 was a record for each step. Raise it when a generation gets content that an earlier agent cannot read:
+/// `push` compares it with what each agent reports.
+pub const FORMAT: u32 = 2;
 const NAMESPACE: &str = "kube-system";
 /// A Secret's type cannot be changed, so none can drop out of the watch.
 const TYPE: &str = "nodestrap/site";

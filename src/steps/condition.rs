@@ -3,11 +3,13 @@
 use std::rc::Rc;
 use std::time::Duration;
 
+use super::heartbeat::{Heartbeat, agent_report};
 use super::site_report;
 use crate::change::Change;
 use crate::clock::Instant;
 use crate::graph::{
     Assessment, Context, Rate, RateLimiter, Reader, Reason, STILL_CHANGING, State, Step, StepStatus,
+    WriteResult,
 };
 use crate::input::text;
 use crate::scheduling::node::{Node, NodeCondition};
@@ -28,6 +30,7 @@ pub struct NotReadyCondition {
     rewordings: Option<RateLimiter>,
     /// What the Node lacks, and since when.
     unreported: Option<(Details, Instant)>,
+    heartbeat: Heartbeat,
 }
 
 /// What has changed while the step, its state and its root cause have not.
@@ -40,7 +43,13 @@ struct Details {
 
 impl NotReadyCondition {
     pub fn new(site: Option<SiteReport>) -> Self {
-        Self { site, had_root_cause: false, rewordings: None, unreported: None }
+        Self {
+            site,
+            had_root_cause: false,
+            rewordings: None,
+            unreported: None,
+            heartbeat: Heartbeat::default(),
+        }
     }
 
     /// When the condition may be written for these details alone. It is `None` if the Node lacks none.
@@ -51,25 +60,9 @@ impl NotReadyCondition {
         }
         Some(self.unreported.get_or_insert((details, now)).1 + REPORT_DELAY)
     }
-}
-
-impl Step for NotReadyCondition {
-    /// Our Node, and the report that goes with the condition.
-    type Observed = (Rc<Node>, Option<SiteReport>);
-
-    async fn observe(&mut self, reader: &Reader) -> Result<Self::Observed, Reason> {
-        let node = reader.own_node().await?;
-        let report = self.site.as_ref().filter(|_| reader.context.holdup.is_some());
-        // Ready must be withdrawn even if the head cannot be read.
-        let report = site_report::allowed(reader, &node, report).await.unwrap_or_default();
-        let steps =
-            reader.context.unmet_steps.iter().map(|step| step.strip_prefix(COMPANION_PREFIX).unwrap_or(step));
-        let unhealthy = Vec::from_iter(steps.filter(|step| Site::is_its_step(step)).map(str::to_owned));
-        Ok((node, report.map(|report| SiteReport { unhealthy, ..report })))
-    }
 
     /// The condition says which step holds ready back, how, and the root cause. Without a root cause, new wording is not written.
-    fn assess(&mut self, (node, site): Self::Observed, context: &Context) -> Assessment {
+    fn decide(&mut self, node: &Rc<Node>, site: Option<SiteReport>, context: &Context) -> Assessment {
         let up_to_date = Assessment::holds("the condition is up to date");
         // Slow writes only withdraw ready. Another write to the Node could be what makes them conflict.
         let counts = |holdup: &&StepStatus| holdup.state != State::Changing || node.is_bootstrapped();
@@ -109,6 +102,35 @@ impl Step for NotReadyCondition {
             self.rewordings = Some(REWORDINGS.count(self.rewordings, context.now));
         }
         let condition = NodeCondition { ready: false, reason: reason.into(), message };
-        Assessment::changing([Change::condition(&node, condition, site)])
+        Assessment::changing([Change::condition(node, condition, site, agent_report(node, context))])
+    }
+}
+
+impl Step for NotReadyCondition {
+    /// Our Node, and the report that goes with the condition.
+    type Observed = (Rc<Node>, Option<SiteReport>);
+
+    async fn observe(&mut self, reader: &Reader) -> Result<Self::Observed, Reason> {
+        let node = reader.own_node().await?;
+        let report = self.site.as_ref().filter(|_| reader.context.holdup.is_some());
+        // Ready must be withdrawn even if the head cannot be read.
+        let report = site_report::allowed(reader, &node, report).await.unwrap_or_default();
+        let steps =
+            reader.context.unmet_steps.iter().map(|step| step.strip_prefix(COMPANION_PREFIX).unwrap_or(step));
+        let unhealthy = Vec::from_iter(steps.filter(|step| Site::is_its_step(step)).map(str::to_owned));
+        Ok((node, report.map(|report| SiteReport { unhealthy, ..report })))
+    }
+
+    fn assess(&mut self, (node, site): Self::Observed, context: &Context) -> Assessment {
+        let assessment = self.decide(&node, site, context);
+        if assessment.changes.is_empty() {
+            self.heartbeat.add_to(assessment, &node, context)
+        } else {
+            assessment
+        }
+    }
+
+    fn on_written(&mut self, result: WriteResult, now: Instant) {
+        self.heartbeat.on_written(&result, now);
     }
 }

@@ -14,6 +14,7 @@ mod daemonset;
 mod facts;
 mod fence;
 mod health;
+mod heartbeat;
 mod helm;
 mod idle;
 mod infra;

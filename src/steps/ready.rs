@@ -2,6 +2,7 @@
 
 use std::rc::Rc;
 
+use super::heartbeat::{Heartbeat, agent_report};
 use super::site_report;
 use crate::change::{Change, Outcome};
 use crate::clock::Instant;
@@ -21,6 +22,7 @@ pub struct Ready {
     site: Option<SiteReport>,
     /// The Node has had our report. Another process on this machine may have other files, and is not fought with.
     has_reported: bool,
+    heartbeat: Heartbeat,
 }
 
 impl Ready {
@@ -30,6 +32,7 @@ impl Ready {
             untaint: settings.untaint.clone(),
             site,
             has_reported: false,
+            heartbeat: Heartbeat::default(),
             infra_labels: settings.infra.enabled.then(|| settings.infra.labels.clone()),
             rules_reach_others: settings.nodes.values().any(reaches_others),
         }
@@ -100,19 +103,26 @@ impl Step for Ready {
         Ok((own, site, reader.nodes_where(|node| node.paused).await?))
     }
 
-    fn assess(&mut self, (node, site, paused): Self::Observed, _: &Context) -> Assessment {
+    fn assess(&mut self, (node, site, paused): Self::Observed, context: &Context) -> Assessment {
         if self.needs_condition(&node, site.as_ref()) {
             let condition = node.verified(self.untaint.covers(&node.name));
-            return Assessment::changing([Change::condition(&node, condition, site)]);
+            return Assessment::changing([Change::condition(
+                &node,
+                condition,
+                site,
+                agent_report(&node, context),
+            )]);
         }
         self.has_reported |= !node.paused;
-        Assessment::holds(match text::non_empty(text::some_of(paused.iter().map(|node| &node.name), ", ")) {
-            None => format!("{} is bootstrapped", node.name),
-            Some(paused) => format!("{} is bootstrapped; paused by {PAUSED}: {paused}", node.name),
-        })
+        let paused = text::non_empty(text::some_of(paused.iter().map(|node| &node.name), ", "));
+        let mut parts = vec![format!("{} is bootstrapped", node.name)];
+        parts.extend(paused.map(|nodes| format!("paused by {PAUSED}: {nodes}")));
+        parts.extend(self.heartbeat.failure.as_ref().map(|cause| format!("its heartbeat fails: {cause}")));
+        self.heartbeat.add_to(Assessment::holds(parts.join("; ")), &node, context)
     }
 
-    fn on_written(&mut self, result: WriteResult, _: Instant) {
+    fn on_written(&mut self, result: WriteResult, now: Instant) {
+        self.heartbeat.on_written(&result, now);
         self.has_reported |= result.output.is_ok_and(|output| output.outcome == Outcome::Shown);
     }
 }

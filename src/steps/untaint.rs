@@ -6,6 +6,7 @@ use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
 use serde_json::json;
 
+use super::heartbeat::agent_report;
 use super::openshift::read_scheduler;
 use super::rule::lookalike_note;
 use crate::api::wire::object::Object;
@@ -94,7 +95,7 @@ impl Step for Untaint {
         Ok(observed)
     }
 
-    fn assess(&mut self, observed: Observed, _: &Context) -> Assessment {
+    fn assess(&mut self, observed: Observed, context: &Context) -> Assessment {
         let Observed { node, namesakes, enforcing_scheduler } = observed;
         let name = &node.name;
         if self.awaits_mark(&node) {
@@ -115,7 +116,12 @@ impl Step for Untaint {
             // The condition goes first, so that a restart at any instant cannot skip the settle window.
             let message = format!("{UNTAINT}: {} is back", text::join(&found, ", "));
             let condition = NodeCondition { ready: false, reason: "Waiting".into(), message };
-            return Assessment::changing([Change::condition(&node, condition, None)]);
+            return Assessment::changing([Change::condition(
+                &node,
+                condition,
+                None,
+                agent_report(&node, context),
+            )]);
         }
         if let Some(scheduler) = enforcing_scheduler {
             self.is_blocked_by_scheduler = !self.may_set_scheduler;

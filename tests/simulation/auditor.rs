@@ -16,6 +16,7 @@ use crate::clock::{self, Instant};
 use crate::graph::{Progress, State};
 
 const MINUTE: Duration = Duration::from_secs(60);
+pub const HEARTBEAT_SECONDS: u64 = 300;
 /// Three at once and one a minute, and the first once more if it went with a new claim.
 const REPEATS_A_MINUTE: usize = 5;
 /// Far more than any honest process needs. They end a loop that lets no time pass.
@@ -231,6 +232,9 @@ impl Auditor {
             });
             self.check_claim("stored its verdict", sent, true);
         }
+        if facts::is_heartbeat(&request.body) {
+            self.check_heartbeat(before, after);
+        }
         if request.path() == removals::path() {
             return;
         }
@@ -279,6 +283,14 @@ impl Auditor {
                 format!("gave the infra label to {name}, which is cordoned")
             });
         }
+    }
+
+    fn check_heartbeat(&self, before: &Value, after: &Value) {
+        let gap = facts::heartbeat_time(after).zip(facts::heartbeat_time(before)).map(|(new, old)| new - old);
+        let has_new_report = before["metadata"]["annotations"] != after["metadata"]["annotations"];
+        self.check(gap.is_some_and(|seconds| seconds >= HEARTBEAT_SECONDS || has_new_report), || {
+            format!("sent a heartbeat {gap:?} seconds after the last")
+        });
     }
 
     fn count_edit(&self, node: &Value, edit: String) {

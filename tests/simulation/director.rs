@@ -9,6 +9,7 @@ use tokio::task::{JoinHandle, spawn_local};
 use tokio::time::{sleep, timeout};
 
 use super::agent::Agent;
+use super::auditor::HEARTBEAT_SECONDS;
 use super::facts::{self, INFRA, label};
 use super::model::{NODES, Objects};
 use super::network::{Trap, WatchState};
@@ -236,6 +237,11 @@ impl Director {
             let has_verdict = facts::node(&objects, &agent.node).is_some_and(facts::says_bootstrapped);
             if !agent.is_ready() || !has_verdict {
                 return Some(format!("{} is ready, with its verdict stored", agent.node));
+            }
+            let heartbeat = facts::node(&objects, &agent.node).and_then(facts::heartbeat_time).unwrap_or(0);
+            let now = clock::wall().duration_since(std::time::UNIX_EPOCH).unwrap().as_secs();
+            if now > heartbeat + HEARTBEAT_SECONDS + 5 {
+                return Some(format!("{} has sent its heartbeat", agent.node));
             }
             if let Some((what, _)) = facts::guarded(&self.world, &agent.node, agent.files(), running)
                 .into_iter()

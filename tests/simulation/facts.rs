@@ -43,6 +43,21 @@ pub fn says_bootstrapped(node: &Value) -> bool {
         .any(|found| found["type"] == "Bootstrapped" && found["status"] == "True")
 }
 
+/// Whether this body of a request renews the condition, and sets no status.
+pub fn is_heartbeat(body: &Value) -> bool {
+    list(&body["status"]["conditions"])
+        .iter()
+        .any(|found| found["type"] == "Bootstrapped" && found["status"].is_null())
+}
+
+/// Seconds since the simulation began.
+pub fn heartbeat_time(node: &Value) -> Option<u64> {
+    let condition =
+        list(&node["status"]["conditions"]).iter().find(|found| found["type"] == "Bootstrapped")?;
+    let time = humantime::parse_rfc3339(condition["lastHeartbeatTime"].as_str()?).unwrap();
+    Some(time.duration_since(std::time::UNIX_EPOCH).unwrap().as_secs())
+}
+
 pub fn tolerated_keys(objects: &Objects) -> Vec<&str> {
     let tolerations =
         daemonset(objects).map_or(&[][..], |found| list(&found["spec"]["template"]["spec"]["tolerations"]));

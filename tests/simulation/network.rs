@@ -14,9 +14,9 @@ use tower::BoxError;
 
 use super::auditor::{Auditor, Sent};
 use super::model::{self, Request};
-use super::others;
 use super::scenario::{Aim, Fault};
 use super::world::World;
+use super::{facts, others};
 use crate::api::transport::{Body, Reply};
 use crate::clock::{self, Instant};
 
@@ -119,7 +119,10 @@ impl Connection {
         if !request.is_write() {
             return self.clone().deliver(request, self.auditor.sent()).await;
         }
-        self.link.last_write.set(Some(clock::now()));
+        // Heartbeats never end. The auditor checks that each was due.
+        if !facts::is_heartbeat(&request.body) {
+            self.link.last_write.set(Some(clock::now()));
+        }
         // In a task of its own, as a write that has been sent arrives whatever becomes of its sender.
         tokio::task::spawn_local(self.clone().deliver(request, self.auditor.sent())).await?
     }

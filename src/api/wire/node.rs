@@ -47,6 +47,8 @@ struct Annotations {
     paused: Option<String>,
     #[serde(rename = "nodestrap/site")]
     site: Option<String>,
+    #[serde(rename = "nodestrap/agent")]
+    agent: Option<String>,
 }
 
 #[derive(Default, Deserialize)]
@@ -116,6 +118,7 @@ impl Item for Node {
             paused: annotations.paused.is_some_and(|value| !value.eq_ignore_ascii_case("false")),
             owned: Owned::parse(annotations.owned.as_deref()).with_replaced(annotations.replaced.as_deref()),
             site: annotations.site.and_then(|json| serde_json::from_str(&json).ok()),
+            agent: annotations.agent.and_then(|json| serde_json::from_str(&json).ok()),
             machine_id: status.node_info.machine_id.as_str().into(),
             condition_time: stored.and_then(|stored| super::time(stored.last_heartbeat_time.as_deref())),
             condition: stored.map(|stored| NodeCondition {
