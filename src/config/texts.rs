@@ -24,6 +24,7 @@ pub struct Texts {
 pub struct EarlySettings {
     pub wait_for_files: Option<Vec<PathBuf>>,
     pub kubeconfig: Option<PathBuf>,
+    pub node_name: Option<String>,
 }
 
 impl Texts {
@@ -93,16 +94,25 @@ impl Texts {
             .or_else(|| self.early_settings().kubeconfig)
     }
 
+    /// The same for the node's name.
+    pub fn early_node_name(&self, flags: &Flags) -> Option<String> {
+        let from_environment = std::env::var("NODESTRAP_NODE_NAME").ok().filter(|name| !name.is_empty());
+        let from_flag = flags.node_name.as_deref().map(str::to_owned);
+        from_flag.or(from_environment).or_else(|| self.early_settings().node_name)
+    }
+
     /// A file that does not parse may be half written, and is passed over.
     pub fn early_settings(&self) -> EarlySettings {
         let mut early_settings = EarlySettings::default();
         for (path, text) in self.files.iter().flatten() {
-            let EarlySettings { wait_for_files, kubeconfig } = toml::from_str(text).unwrap_or_default();
+            let EarlySettings { wait_for_files, kubeconfig, node_name } =
+                toml::from_str(text).unwrap_or_default();
             let beside = |relative: PathBuf| self.folder_of(path).join(relative);
             if let Some(paths) = wait_for_files {
                 early_settings.wait_for_files = Some(paths.into_iter().map(beside).collect());
             }
             early_settings.kubeconfig = kubeconfig.map(beside).or(early_settings.kubeconfig);
+            early_settings.node_name = node_name.or(early_settings.node_name);
         }
         early_settings
     }

@@ -241,6 +241,17 @@ impl Reader {
         Ok(View(reflector))
     }
 
+    /// A store as other steps keep it. It sends no request, so the store may be empty or behind.
+    pub fn cached_view<T: Item>(
+        &self,
+        query: &ListParams,
+        concerns: impl Fn(&T) -> bool + 'static,
+    ) -> View<T> {
+        let reflector = self.cluster.reflector(query);
+        self.subscribe(reflector.clone(), concerns);
+        View(reflector)
+    }
+
     /// Makes more of a view's items wake the step. No `await` may come between this and the look at them.
     pub fn wake_on<T: Item>(&self, view: &View<T>, concerns: impl Fn(&T) -> bool + 'static) {
         self.subscribe(view.0.clone(), concerns);

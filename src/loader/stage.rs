@@ -8,6 +8,7 @@ use std::sync::Arc;
 use super::blueprint::Blueprint;
 use super::shortcut::{self, EarlyStores};
 use super::sources::{Access, Sources, in_background, read_facts};
+use crate::api::Identity;
 use crate::cache::Cluster;
 use crate::config::{Flags, Texts};
 use crate::graph::Graph;
@@ -110,7 +111,9 @@ impl Stage {
             });
         };
         let kubeconfig = texts.early_kubeconfig(&flags);
-        let access = Access { kubeconfig: kubeconfig.clone(), identity: None };
+        let identity =
+            texts.early_node_name(&flags).map(|name| Identity { name, origin: "node_name".into() });
+        let access = Access { kubeconfig: kubeconfig.clone(), identity };
         let awaits = Awaited::Files(AwaitedFiles { paths, flags, texts, kubeconfig }.into());
         Ok(First::Stage(
             Self { graph: steps::awaiting_files()?, blueprint: None, access, metrics: None, awaits }.into(),

@@ -49,7 +49,11 @@ impl Waiter {
                     Err(_) if machine::is_worker(files.kubeconfig.as_deref()) => {
                         self.pause(FILES, Error::Worker.into()).await
                     }
-                    Err(reason) => self.pause(FILES, reason).await,
+                    // As a root cause, each new one is written to the Node.
+                    Err(mut reason) => {
+                        reason.root_cause = text::one_line(&reason.cause);
+                        self.pause(FILES, reason).await
+                    }
                 }
             },
             Awaited::Overlays(sources, overlays) => loop {

@@ -165,6 +165,12 @@ impl Node {
         self.is_bootstrapped() && self.is_on_generation(generation)
     }
 
+    pub fn has_been_ready_on(&self, generation: u64) -> bool {
+        self.site
+            .as_ref()
+            .is_some_and(|site| site.generation == generation && (site.was_ready || self.is_bootstrapped()))
+    }
+
     pub fn is_on_generation(&self, number: u64) -> bool {
         self.site.as_ref().is_some_and(|site| site.generation == number)
     }

@@ -38,9 +38,22 @@ pub struct SiteReport {
     /// The site's steps that keep the agent from being ready. A companion counts as its step.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub unhealthy: Vec<String>,
+    /// It is set only on the Node, while the agent is not ready and the generation has not passed its trial.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub trial: Option<TrialState>,
+    /// It is set only on the Node: the agent was ready on this generation, and no longer is.
+    #[serde(default, rename = "wasReady", skip_serializing_if = "std::ops::Not::not")]
+    pub was_ready: bool,
     /// It is set if the generation is the automatic rollback of this one.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub failed: Option<FailedGeneration>,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum TrialState {
+    Running,
+    Failed,
 }
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
@@ -62,7 +75,16 @@ impl fmt::Display for FailedGeneration {
 impl SiteReport {
     pub fn new(generation: u64, version: Option<String>, origin: String, mut outdated: Vec<String>) -> Self {
         outdated.truncate(MAX_OUTDATED_STEPS);
-        Self { generation, version, origin, outdated, unhealthy: Vec::new(), failed: None }
+        Self {
+            generation,
+            version,
+            origin,
+            outdated,
+            unhealthy: Vec::new(),
+            trial: None,
+            was_ready: false,
+            failed: None,
+        }
     }
 
     pub fn is_outdated(&self) -> bool {

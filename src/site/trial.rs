@@ -6,7 +6,7 @@ use std::rc::Rc;
 use super::head::{Generation, Head, Offer, OfferedStep};
 use super::health_record::{Failure, HealthRecord, Trial};
 use crate::scheduling::node::Node;
-use crate::scheduling::report::FailedGeneration;
+use crate::scheduling::report::{FailedGeneration, TrialState};
 
 /// This keeps the head small. Steps past it are not on trial, but ready still needs them.
 const MAX_STEPS: usize = 1000;
@@ -24,6 +24,11 @@ pub fn reported_unhealthy(nodes: &[Rc<Node>]) -> BTreeSet<String> {
 impl Generation {
     pub fn is_on_trial(&self) -> bool {
         self.health.trial.is_some() && self.health.failure.is_none()
+    }
+
+    /// It is `None` if the generation has passed its trial, or has had none.
+    pub fn trial_state(&self) -> Option<TrialState> {
+        self.failure().map(|_| TrialState::Failed).or(self.is_on_trial().then_some(TrialState::Running))
     }
 
     /// It is `None` if the generation has not failed, or has become healthy since.

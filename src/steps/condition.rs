@@ -13,8 +13,7 @@ use crate::graph::{
 };
 use crate::input::text;
 use crate::scheduling::node::{Node, NodeCondition};
-use crate::scheduling::report::SiteReport;
-use crate::site::{COMPANION_PREFIX, Site};
+use crate::scheduling::report::{SiteReport, TrialState};
 
 /// How often a new root cause is written while the step and its state stay the same.
 const REWORDINGS: Rate = Rate { burst: 5, interval: Duration::from_secs(60), refills_at_once: false };
@@ -37,6 +36,7 @@ pub struct NotReadyCondition {
 #[derive(Clone, Default, PartialEq)]
 struct Details {
     unhealthy_steps: Option<Vec<String>>,
+    trial: Option<Option<TrialState>>,
     /// The words around the root cause, such as how many pods are available.
     message: Option<String>,
 }
@@ -86,7 +86,9 @@ impl NotReadyCondition {
                 self.had_root_cause = !root_cause.is_empty();
                 let reported = node.site.as_ref().map(|stored| &stored.unhealthy);
                 let steps = site.as_ref().map(|site| &site.unhealthy);
+                let reported_trial = node.site.as_ref().and_then(|stored| stored.trial);
                 let details = Details {
+                    trial: site.as_ref().map(|site| site.trial).filter(|&trial| trial != reported_trial),
                     unhealthy_steps: steps.filter(|&steps| Some(steps) != reported).cloned(),
                     message: (self.had_root_cause && stored.message != message).then(|| message.clone()),
                 };
@@ -115,10 +117,8 @@ impl Step for NotReadyCondition {
         let report = self.site.as_ref().filter(|_| reader.context.holdup.is_some());
         // Ready must be withdrawn even if the head cannot be read.
         let report = site_report::allowed(reader, &node, report).await.unwrap_or_default();
-        let steps =
-            reader.context.unmet_steps.iter().map(|step| step.strip_prefix(COMPANION_PREFIX).unwrap_or(step));
-        let unhealthy = Vec::from_iter(steps.filter(|step| Site::is_its_step(step)).map(str::to_owned));
-        Ok((node, report.map(|report| SiteReport { unhealthy, ..report })))
+        let report = report.map(|report| site_report::while_not_ready(reader, &node, report));
+        Ok((node, report))
     }
 
     fn assess(&mut self, (node, site): Self::Observed, context: &Context) -> Assessment {

@@ -6,6 +6,7 @@ mod absent;
 mod api;
 mod apply;
 mod apply_step;
+mod awaiting_files;
 mod causes;
 mod charts;
 mod claims;
@@ -49,6 +50,7 @@ mod watcher;
 use std::collections::BTreeSet;
 use std::sync::Arc;
 
+pub use awaiting_files::{FILES, awaiting_files};
 pub use facts::{FACTS, render_failed};
 pub use node::NODE;
 pub use orphans::ORPHANS;
@@ -57,22 +59,15 @@ pub use site::{FIRST_GENERATION, SITE};
 
 use crate::config::{Config, Settings};
 use crate::graph::{Graph, GraphError, Role, StepSpec};
-use crate::input::{InputError, Place};
+use crate::input::InputError;
 use crate::site::{Active, Files, Readiness, Site};
 use api::API;
 use idle::Idle;
 use placeholder::Placeholder;
+use ready::READY;
 use site_steps::SiteSteps;
 
-pub const FILES: &str = "files";
 pub const OVERLAYS: &str = "overlays";
-const READY: &str = "ready";
-
-/// The graph that runs while `wait_for_files` is not met.
-pub fn awaiting_files() -> Result<Graph, InputError> {
-    Graph::new(vec![StepSpec::new(FILES, &[], Placeholder)])
-        .map_err(|error| Place::named("wait_for_files").error(error))
-}
 
 /// The machine's steps, and those of the generation that it runs. Until it runs one, placeholders stand in for the
 /// steps of its own files.

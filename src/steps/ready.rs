@@ -14,6 +14,8 @@ use crate::scheduling::node::{Node, PAUSED};
 use crate::scheduling::report::SiteReport;
 use crate::scheduling::taint::Taint;
 
+pub const READY: &str = "ready";
+
 #[derive(Clone)]
 pub struct Ready {
     infra_labels: Option<Labels>,
