@@ -6,6 +6,7 @@ use clap::{ArgAction, Parser, Subcommand};
 use tracing::level_filters::LevelFilter;
 
 use crate::config::{Flags, ObjectName, Span};
+use crate::fleet::kubeconfig_of;
 use crate::input::vault::PasswordFile;
 use crate::input::{InputError, Place};
 use crate::scheduling::node::NodeName;
@@ -26,7 +27,7 @@ Examples:
   nodestrap status                     Ask the running service
   nodestrap push                       Make these files the site's next generation
   nodestrap explain                    Find out why pods do not run
-  nodestrap fleet sites/*.conf         See many sites at once
+  nodestrap fleet sites/*              See many sites at once
 
 Exit codes: 0 done, 1 not converged or something found, 2 bad usage, configuration or input."
 )]
@@ -70,11 +71,19 @@ impl Args {
             Command::Plan { site, .. } => (site.clone(), None),
             _ => (None, None),
         };
+        let remote = match &self.command {
+            Command::Status { site, .. } | Command::Explain { site, .. } | Command::History { site, .. } => {
+                site.as_deref()
+            }
+            _ => None,
+        };
+        // A site's folder is laid over a configuration only if there is one to lay it over.
+        let folder = remote.filter(|site| site.is_dir() && self.config.is_some());
         Flags {
-            site,
+            site: site.or(folder.map(PathBuf::from)),
             facts,
             config: self.config.clone(),
-            kubeconfig: self.kubeconfig.clone(),
+            kubeconfig: self.kubeconfig.clone().or(remote.map(kubeconfig_of)),
             node_name: self.node_name.clone(),
             vault_passwords: PasswordFile::choose(&self.vault_password_file),
         }
@@ -93,6 +102,7 @@ impl Command {
 }
 
 const SITE_HELP: &str = "A site's folder, whose files lie over those beside the configuration";
+const REMOTE_HELP: &str = "A site's folder, or its kubeconfig";
 const FACTS_HELP: &str = "kubeadm's configuration, which gives the facts in place of the cluster";
 
 #[derive(clap::Args)]
@@ -170,12 +180,17 @@ Examples:
         #[arg(long, conflicts_with = "graph")]
         show_secrets: bool,
     },
-    /// Show the running service's steps; exits 0 only while it is ready
+    /// Show the running service's steps, or another site's agents; exits 0 only while ready
     #[command(after_help = "\
 Examples:
   nodestrap status
-  nodestrap status --json | jq -r .summary")]
+  nodestrap status --json | jq -r .summary
+  nodestrap status sites/lyon-3
+
+With a site or --kubeconfig, it shows what each agent there says on its Node.")]
     Status {
+        #[arg(help = REMOTE_HELP)]
+        site: Option<PathBuf>,
         /// Print JSON
         #[arg(long)]
         json: bool,
@@ -226,8 +241,11 @@ Examples:
     #[command(after_help = "\
 Examples:
   nodestrap history
+  nodestrap history sites/lyon-3
   nodestrap history --json | jq -r '.generations[-1].version'")]
     History {
+        #[arg(help = REMOTE_HELP)]
+        site: Option<PathBuf>,
         /// Print JSON
         #[arg(long)]
         json: bool,
@@ -276,11 +294,14 @@ It asks the cluster only if a template uses one of its facts, and --facts is not
     #[command(after_help = "\
 Examples:
   nodestrap explain
+  nodestrap explain sites/lyon-3
   nodestrap explain --taint NodeWithImpairedVolumes=true:NoExecute
   nodestrap explain --json | jq -r '.findings[].remedy.commands[]'
 
 It exits with 1 if it finds something. Away from a control-plane node it uses ~/.kube/config.")]
     Explain {
+        #[arg(help = REMOTE_HELP)]
+        site: Option<PathBuf>,
         /// Print JSON
         #[arg(long)]
         json: bool,
@@ -294,14 +315,14 @@ It exits with 1 if it finds something. Away from a control-plane node it uses ~/
     /// Show a row for each site, the worst first; writes nothing
     #[command(after_help = "\
 Examples:
-  nodestrap fleet sites/*.conf
-  nodestrap fleet --json sites/*.conf | jq -r '.sites[] | select(.verdict != \"ready\") | .site'
+  nodestrap fleet sites/*
+  nodestrap fleet --json sites/* | jq -r '.sites[] | select(.verdict != \"ready\") | .site'
 
 Each site has 10 seconds to answer. It exits 0 only if all are ready.")]
     Fleet {
-        /// One file for each site [default: each file in $KUBECONFIG, or else the usual one]
-        #[arg(value_name = "KUBECONFIG")]
-        kubeconfigs: Vec<PathBuf>,
+        /// Sites' folders, or their kubeconfigs [default: each file in $KUBECONFIG, or else the usual one]
+        #[arg(value_name = "SITE")]
+        sites: Vec<PathBuf>,
         /// Print JSON
         #[arg(long)]
         json: bool,

@@ -13,6 +13,7 @@ mod offline;
 mod output;
 mod plan;
 mod push;
+mod remote_status;
 mod render;
 mod run;
 mod status;
@@ -23,7 +24,7 @@ use std::process::ExitCode;
 use clap::Parser;
 use tracing::level_filters::LevelFilter;
 
-use crate::input::InputError;
+use crate::input::{InputError, Place};
 use crate::report::journal::{self, Kind};
 use crate::thread;
 use args::{Args, Command};
@@ -68,19 +69,27 @@ async fn dispatch(args: Args) -> Result<Exit, InputError> {
                 plan::run(&flags, options).await
             }
         }
-        Command::Status { json, show_secrets } => Ok(status::run(json, show_secrets)),
-        Command::Explain { json, namespace, taint } => explain::run(&flags, json, namespace, &taint).await,
+        Command::Status { json, show_secrets, .. } => match flags.kubeconfig() {
+            None => Ok(status::run(json, show_secrets)),
+            Some(_) if show_secrets => Err(Place::named("--show-secrets").error(
+                "those messages stay on the node; run status there, with no site and no --kubeconfig",
+            )),
+            Some(kubeconfig) => Ok(remote_status::run(&kubeconfig, flags.node_name.as_deref(), json).await),
+        },
+        Command::Explain { json, namespace, taint, .. } => {
+            explain::run(&flags, json, namespace, &taint).await
+        }
         Command::Render { step, show_secrets, .. } => {
             render::run(&flags, step.as_deref(), show_secrets).await
         }
-        Command::Fleet { kubeconfigs, json } => Ok(fleet::run(&flags, kubeconfigs, json).await),
+        Command::Fleet { sites, json } => Ok(fleet::run(&flags, sites, json).await),
         Command::Push { dry_run: true, allow_downgrade, wait } => {
             push::dry_run(&flags, allow_downgrade, plan::Options { json: wait.json, ..Default::default() })
                 .await
         }
         Command::Push { allow_downgrade, wait, .. } => push::push(&flags, allow_downgrade, &wait).await,
         Command::Rollback { to, wait } => push::rollback(&flags, to, &wait).await,
-        Command::History { json } => history::run(&flags, json).await,
+        Command::History { json, .. } => history::run(&flags, json).await,
         Command::Wait(command) => Ok(wait::run(&flags, &command).await),
         Command::Check(sites) => check::run(&flags, &sites.folders).await,
         Command::Images { sites, show_secrets } => images::run(&flags, &sites.folders, show_secrets).await,

@@ -1,6 +1,9 @@
 //! What a command prints, and its exit code.
 
+use std::fmt::Display;
 use std::io::{ErrorKind, Write};
+
+use indicatif::{ProgressBar, ProgressStyle};
 
 use crate::input::text;
 use crate::report::journal::{self, Kind};
@@ -32,6 +35,23 @@ pub fn tell(line: &str) {
     let _ = writeln!(std::io::stderr(), "{}", text::one_line(line));
 }
 
+/// It counts sites, and is drawn only if standard error is a terminal.
+pub fn progress_bar(sites: usize, words: &str) -> ProgressBar {
+    let bar = ProgressBar::new(sites as u64);
+    if let Ok(style) =
+        ProgressStyle::with_template(&format!("{{bar:30}} {{pos}} of {{len}} sites {words}  {{wide_msg}}"))
+    {
+        bar.set_style(style);
+    }
+    bar.tick();
+    bar
+}
+
+/// A table shows a dash for a missing value.
+pub fn cell(value: Option<impl Display>) -> String {
+    value.map_or("-".into(), |value| text::one_line(&value.to_string()))
+}
+
 /// Aligns the columns.
 pub fn table<const N: usize>(rows: impl IntoIterator<Item = [String; N]>) -> Vec<String> {
     let rows = Vec::from_iter(rows);
@@ -52,7 +72,7 @@ pub fn whole_message(message: &str) -> impl Iterator<Item = String> {
 
 pub fn print_json(value: &impl serde::Serialize, exit: Exit) -> Exit {
     match serde_json::to_string_pretty(value) {
-        Ok(json) => emit(&json, exit),
+        Ok(json) => emit(&text::safe_json(&json), exit),
         Err(error) => fail(&format!("cannot write the result: {error}")),
     }
 }

@@ -13,7 +13,6 @@ use crate::api::wire::outline::Outline;
 use crate::api::wire::pod_health::{self, PodHealth};
 use crate::api::wire::{machineset, openshift, pod};
 use crate::api::{Error, discovery};
-use crate::clock;
 use crate::diagnosis::{self, Warnings};
 use crate::scheduling::node::Node;
 use crate::scheduling::pending::Pod;
@@ -22,6 +21,7 @@ use crate::scheduling::taint::Taint;
 const NODES_EXAMINED: usize = 20;
 
 pub struct Snapshot {
+    /// By the server's clock, as this machine may be far from the site.
     pub taken: SystemTime,
     /// Of the client certificate.
     pub lapse: Option<Lapse>,
@@ -129,7 +129,7 @@ impl Snapshot {
         }
         Self {
             elsewhere,
-            taken: clock::wall(),
+            taken: client.server_time(),
             lapse: client.lapse(),
             nodes,
             tainted,

@@ -2,17 +2,34 @@
 
 use std::fmt::Display;
 
+fn is_unsafe(c: char) -> bool {
+    c.is_control() || matches!(c, '\u{2028}'..='\u{202e}' | '\u{2066}'..='\u{2069}')
+}
+
 /// Escapes whatever could end a line or steer a terminal.
 pub fn one_line(text: &str) -> String {
     let mut line = String::with_capacity(text.len());
     for c in text.chars() {
-        if c.is_control() || matches!(c, '\u{2028}'..='\u{202e}' | '\u{2066}'..='\u{2069}') {
+        if is_unsafe(c) {
             line.extend(c.escape_default());
         } else {
             line.push(c);
         }
     }
     line
+}
+
+/// The same JSON, safe for a terminal. JSON itself escapes only the characters below a space.
+pub fn safe_json(json: &str) -> String {
+    let mut safe = String::with_capacity(json.len());
+    for c in json.chars() {
+        if c != '\n' && is_unsafe(c) {
+            safe.push_str(&format!("\\u{:04x}", u32::from(c)));
+        } else {
+            safe.push(c);
+        }
+    }
+    safe
 }
 
 /// Cuts `text` to at most `bytes`, marking the cut.
@@ -69,6 +86,14 @@ mod tests {
     #[test]
     fn one_line_leaves_no_line_break_or_escape_code() {
         assert_eq!(one_line("é\nREADY=1\r\u{1b}[2J\u{85}\u{2028}"), r"é\nREADY=1\r\u{1b}[2J\u{85}\u{2028}");
+    }
+
+    #[test]
+    fn safe_json_has_the_same_value_and_no_escape_code() {
+        let value = serde_json::json!(["é\n\u{1b}[2J\u{7f}\u{9b}2J\u{202e}"]);
+        let safe = safe_json(&serde_json::to_string_pretty(&value).unwrap());
+        assert_eq!(safe.lines().nth(1), Some(r#"  "é\n\u001b[2J\u007f\u009b2J\u202e""#));
+        assert_eq!(safe.parse::<serde_json::Value>().unwrap(), value);
     }
 
     #[test]

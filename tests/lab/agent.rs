@@ -130,7 +130,9 @@ impl Host {
             .env("RUNTIME_DIRECTORY", self.files.path("run"))
             .env("TMPDIR", self.files.path(""));
         command.envs(THRIFT).envs(self.env.iter().cloned());
-        command.current_dir(self.files.path("")).args(args.split_whitespace()).args(&self.args);
+        command.current_dir(self.files.path("")).args(args.split_whitespace());
+        // With a kubeconfig, `status` would ask the cluster and not this machine's service.
+        command.args(self.args.iter().filter(|_| !args.starts_with("status")));
         if !args.contains("--config") && !self.args.iter().any(|arg| arg == "--config") {
             command.args(["--config", "config.toml"]);
         }
