@@ -115,8 +115,11 @@ pub struct SiteFlags {
 }
 
 #[derive(clap::Args)]
-pub struct WaitFlags {
-    /// Exit with 1 if no agent is ready by then
+pub struct ChangeFlags {
+    /// Show what would change, and write nothing
+    #[arg(long)]
+    pub dry_run: bool,
+    /// A site fails if no agent is ready this long after its turn began
     #[arg(long, value_name = "DURATION", default_value = "15m")]
     pub timeout: Span,
     /// Print JSON
@@ -216,14 +219,11 @@ Examples:
 
 Away from a control-plane node it uses ~/.kube/config.")]
     Push {
-        /// Show what would change, and write nothing
-        #[arg(long)]
-        dry_run: bool,
         /// Accept a version below the active one, and make the site forget the higher ones
         #[arg(long)]
         allow_downgrade: bool,
         #[command(flatten)]
-        wait: WaitFlags,
+        change: ChangeFlags,
     },
     /// Make an earlier generation's content active again, and wait until an agent is ready on it
     #[command(after_help = "\
@@ -235,7 +235,7 @@ Examples:
         #[arg(long, value_name = "GENERATION")]
         to: Option<u64>,
         #[command(flatten)]
-        wait: WaitFlags,
+        change: ChangeFlags,
     },
     /// List the site's generations, with version, origin, time and outcome; writes nothing
     #[command(after_help = "\

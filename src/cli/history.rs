@@ -1,5 +1,7 @@
 //! `nodestrap history`.
 
+use std::time::SystemTime;
+
 use serde::Serialize;
 use serde_json::json;
 
@@ -29,7 +31,8 @@ pub async fn run(flags: &Flags, json: bool) -> Result<Exit, InputError> {
         Ok(site) => site,
         Err(error) => return Ok(output::fail(&error.to_string())),
     };
-    let rows = Vec::from_iter(site.head.generations.iter().map(|generation| row(generation, &site)));
+    let now = cluster.client().server_time();
+    let rows = Vec::from_iter(site.head.generations.iter().map(|generation| row(generation, &site, now)));
     if json {
         return Ok(output::print_json(&json!({ "generations": rows }), Exit::Done));
     }
@@ -61,9 +64,9 @@ pub async fn run(flags: &Flags, json: bool) -> Result<Exit, InputError> {
     Ok(output::print(lines, Exit::Done))
 }
 
-fn row(generation: &Generation, site: &ClusterSite) -> Row {
+fn row(generation: &Generation, site: &ClusterSite, now: SystemTime) -> Row {
     let active = generation.number == site.head.latest_number();
-    let outcome = match active.then(|| Agents::on(generation.number, &site.nodes)) {
+    let outcome = match active.then(|| Agents::on(generation.number, &site.nodes, now)) {
         _ if generation.failure().is_some() => "failed",
         _ if generation.is_on_trial() => "on-trial",
         Some(Agents::Ready(_)) => "ready",

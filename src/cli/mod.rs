@@ -64,7 +64,7 @@ async fn dispatch(args: Args) -> Result<Exit, InputError> {
         Command::Plan { json, exit_code, show_secrets, .. } => {
             let options = plan::Options { json, exit_code, show_secrets };
             if push::is_from_afar(&flags)? {
-                push::dry_run(&flags, false, options).await
+                push::plan_push(&flags, false, options).await
             } else {
                 plan::run(&flags, options).await
             }
@@ -83,12 +83,8 @@ async fn dispatch(args: Args) -> Result<Exit, InputError> {
             render::run(&flags, step.as_deref(), show_secrets).await
         }
         Command::Fleet { sites, json } => Ok(fleet::run(&flags, sites, json).await),
-        Command::Push { dry_run: true, allow_downgrade, wait } => {
-            push::dry_run(&flags, allow_downgrade, plan::Options { json: wait.json, ..Default::default() })
-                .await
-        }
-        Command::Push { allow_downgrade, wait, .. } => push::push(&flags, allow_downgrade, &wait).await,
-        Command::Rollback { to, wait } => push::rollback(&flags, to, &wait).await,
+        Command::Push { allow_downgrade, change } => push::push(&flags, allow_downgrade, &change).await,
+        Command::Rollback { to, change } => push::rollback(&flags, to, &change).await,
         Command::History { json, .. } => history::run(&flags, json).await,
         Command::Wait(command) => Ok(wait::run(&flags, &command).await),
         Command::Check(sites) => check::run(&flags, &sites.folders).await,

@@ -1,25 +1,22 @@
-//! `nodestrap push` and `nodestrap rollback`.
+//! `nodestrap push` and `nodestrap rollback` with no SITE, on the kubeconfig's cluster.
 
 use std::cell::RefCell;
 use std::rc::Rc;
+use std::sync::Arc;
 
 use serde_json::json;
 
-use super::args::WaitFlags;
+use super::args::ChangeFlags;
 use super::output::{self, Exit, tell};
 use super::plan::Options;
 use crate::cache::Cluster;
-use crate::clock;
-use crate::config::{Draft, Flags, Texts};
+use crate::config::{Config, Draft, Flags, Span, Texts};
 use crate::graph::State;
-use crate::graph::plan::{PlannedStep, plan};
+use crate::graph::plan::PlannedStep;
 use crate::input::{InputError, Place, text};
-use crate::loader::{self, Access, Blueprint, Sources};
-use crate::program::Program;
-use crate::push::{Activated, ClusterSite, PushError, await_agents};
-use crate::site::store::head_address;
-use crate::site::{LoaderRequest, Site};
-use crate::steps;
+use crate::loader::{self, Access, Sources};
+use crate::push::{self, Activated, ClusterSite, Intent, Preview, PushError, await_agents};
+use crate::{clock, random, steps};
 
 /// The cluster of the flags and the configuration, for a command that reads no manifest.
 pub fn cluster_of(flags: &Flags) -> Result<Rc<Cluster>, InputError> {
@@ -27,8 +24,14 @@ pub fn cluster_of(flags: &Flags) -> Result<Rc<Cluster>, InputError> {
     Ok(Access::of(&draft.settings, draft.origins()).cluster_of_reader())
 }
 
+struct LoadedPush {
+    sources: Arc<Sources>,
+    intent: Intent,
+    cluster: Rc<Cluster>,
+}
+
 /// Reads and checks all the files, before anything is written. The inner error says why the facts cannot be read.
-async fn load(flags: &Flags) -> Result<Result<(Blueprint, Rc<Cluster>), String>, InputError> {
+async fn load(flags: &Flags, allow_downgrade: bool) -> Result<Result<LoadedPush, String>, InputError> {
     let (sources, content) = Sources::load(flags.clone()).await?;
     let cluster = sources.access().cluster_of_reader();
     let content = match loader::with_cluster_facts(&sources, content, &cluster).await? {
@@ -36,37 +39,43 @@ async fn load(flags: &Flags) -> Result<Result<(Blueprint, Rc<Cluster>), String>,
         Err(cause) => return Ok(Err(cause)),
     };
     let facts = content.facts.clone();
-    let blueprint = Blueprint::new(&sources, content);
-    blueprint.graph()?;
-    if blueprint.files.site.is_empty() {
-        let cause = "it has none of the tables apply, helm, patch, absent, tolerate and wait, so there is nothing to push";
-        return Err(Place::named("the configuration").error(cause));
-    }
-    // A machine that only pushes needs no Helm.
-    if Program::find("helm").is_ok() {
-        loader::check_charts(&sources, &blueprint.files.site, facts.as_ref()).await?;
-    }
-    Ok(Ok((blueprint, cluster)))
+    let files = push::checked_files(&sources, content)?;
+    push::check_charts(&sources, &files, facts.as_ref()).await?;
+    Ok(Ok(LoadedPush { sources, intent: Intent::Push { files: files.into(), allow_downgrade }, cluster }))
 }
 
-pub async fn push(flags: &Flags, allow_downgrade: bool, wait: &WaitFlags) -> Result<Exit, InputError> {
-    Ok(match load(flags).await? {
-        Ok((blueprint, cluster)) => {
-            activate(&cluster, wait, async |site| site.push(&blueprint.files, allow_downgrade).await).await
+pub async fn push(flags: &Flags, allow_downgrade: bool, change: &ChangeFlags) -> Result<Exit, InputError> {
+    if change.dry_run {
+        return plan_push(flags, allow_downgrade, Options { json: change.json, ..Options::default() }).await;
+    }
+    Ok(match load(flags, allow_downgrade).await? {
+        Ok(LoadedPush { intent, cluster, .. }) => {
+            activate(&cluster, &intent, change.timeout, change.json).await
         }
-        Err(cause) => report(None, Err(("api-error", cause)), wait.json),
+        Err(cause) => report(None, Err(("api-error", cause)), change.json),
     })
 }
 
-pub async fn rollback(flags: &Flags, to: Option<u64>, wait: &WaitFlags) -> Result<Exit, InputError> {
-    Ok(activate(&*cluster_of(flags)?, wait, async |site| site.rollback(to).await).await)
+pub async fn plan_push(flags: &Flags, allow_downgrade: bool, options: Options) -> Result<Exit, InputError> {
+    Ok(match load(flags, allow_downgrade).await? {
+        Ok(LoadedPush { sources, intent, cluster }) => {
+            dry_run(&cluster, &intent, &sources.config, options).await
+        }
+        Err(cause) => report(None, Err(("api-error", cause)), options.json),
+    })
 }
 
-async fn activate(
-    cluster: &Cluster,
-    wait: &WaitFlags,
-    make: impl AsyncFnOnce(&ClusterSite<'_>) -> Result<Activated, PushError>,
-) -> Exit {
+pub async fn rollback(flags: &Flags, to: Option<u64>, change: &ChangeFlags) -> Result<Exit, InputError> {
+    let cluster = cluster_of(flags)?;
+    let intent = Intent::Rollback { to };
+    if !change.dry_run {
+        return Ok(activate(&cluster, &intent, change.timeout, change.json).await);
+    }
+    let config = Config::without_tables(Texts::read(flags).early_kubeconfig(flags));
+    Ok(dry_run(&cluster, &intent, &config, Options { json: change.json, ..Options::default() }).await)
+}
+
+async fn activate(cluster: &Rc<Cluster>, intent: &Intent, timeout: Span, json: bool) -> Exit {
     let mut activated = None;
     let last_cause = RefCell::new("the cluster has not answered".to_owned());
     let on_wait = |cause: String| {
@@ -76,15 +85,14 @@ async fn activate(
     };
     let work = async {
         let site = ClusterSite::read(cluster).await?;
-        let Activated { generation, is_new } = &*activated.insert(make(&site).await?);
+        let Activated { generation, is_new } =
+            &*activated.insert(site.activate(intent, &random::token()).await?);
         tell(&format!("{} is {}active", generation.title(), if *is_new { "now " } else { "already " }));
-        await_agents(&site, generation, on_wait).await
+        await_agents(cluster, generation, on_wait).await
     };
-    let result = tokio::time::timeout_at(clock::now() + wait.timeout.0, work).await;
-    let timed_out =
-        |_| Err(PushError::TimedOut(format!("not ready after {}: {}", wait.timeout, last_cause.borrow())));
-    let result = result.unwrap_or_else(timed_out).map_err(|error| (error.code(), error.to_string()));
-    report(activated.as_ref(), result, wait.json)
+    let result = tokio::time::timeout_at(clock::now() + timeout.0, work).await;
+    let result = result.unwrap_or_else(|_| Err(PushError::timed_out(timeout, &last_cause.borrow())));
+    report(activated.as_ref(), result.map_err(|error| (error.code(), error.to_string())), json)
 }
 
 /// `result` has the nodes that are ready, or else a code and the cause.
@@ -123,47 +131,25 @@ pub fn is_from_afar(flags: &Flags) -> Result<bool, InputError> {
     Ok(Draft::load(&Texts::read(flags), flags)?.settings.node_name.is_none())
 }
 
-/// Waits and tolerations depend on the agent's node, so they are not planned from afar.
-pub async fn dry_run(flags: &Flags, allow_downgrade: bool, options: Options) -> Result<Exit, InputError> {
+async fn dry_run(cluster: &Rc<Cluster>, intent: &Intent, config: &Config, options: Options) -> Exit {
     let Options { json, exit_code, show_secrets } = options;
-    let (blueprint, cluster) = match load(flags).await? {
-        Ok(loaded) => loaded,
-        Err(cause) => return Ok(report(None, Err(("api-error", cause)), json)),
+    let preview =
+        async { Preview::of(&ClusterSite::read(cluster).await?, intent, config, show_secrets).await };
+    let Preview { generation, is_new, changed_steps, steps } = match preview.await {
+        Ok(preview) => preview,
+        Err(error) => return report(None, Err((error.code(), error.to_string())), json),
     };
-    let foreseen = async {
-        let site = ClusterSite::read(&cluster).await?;
-        let (active, is_new) = site.foresee(&blueprint.files, allow_downgrade).await?;
-        let mut changes = Vec::new();
-        if let Some(earlier) = site.head.active().filter(|_| is_new) {
-            changes.extend(
-                site.content(&earlier.parts)
-                    .await
-                    .iter()
-                    .flat_map(|earlier| active.site.changes_from(earlier)),
-            );
-        }
-        Ok::<_, PushError>((active, is_new, changes))
-    };
-    let (active, is_new, changes) = match foreseen.await {
-        Ok(foreseen) => foreseen,
-        Err(error) => return Ok(report(None, Err((error.code(), error.to_string())), json)),
-    };
-    let changes =
-        text::non_empty(text::join(changes.iter().map(|(sign, step)| format!("{sign} {step}")), ", "));
     let verb = if is_new { "would become active" } else { "is already active" };
-    let text = text::join([format!("{} {verb}", active.generation.title())].into_iter().chain(changes), ": ");
+    let parts = [format!("{} {verb}", generation.title())]
+        .into_iter()
+        .chain(text::non_empty(changed_steps.join(", ")));
     let state = if is_new { State::Changing } else { State::Satisfied };
-    let mut planned = vec![PlannedStep { name: steps::SITE.into(), state, text, ..PlannedStep::default() }];
-    let fields = json!({ "changed": is_new, "generation": active.generation.number, "version": active.generation.version });
-
-    let graph = match blueprint.fulfil(LoaderRequest::Run(Some(active.into()))).await {
-        Ok((_, graph)) => graph,
-        Err(reason) => return Ok(report(None, Err(("blocked", reason.text())), json)),
+    let site = PlannedStep {
+        name: steps::SITE.into(),
+        state,
+        text: text::join(parts, ": "),
+        ..PlannedStep::default()
     };
-    cluster.start_plan();
-    cluster.plan_write(&head_address(), None);
-    let is_local = |step: &str| step.starts_with("wait.") || step.starts_with("tolerate.");
-    let is_planned = |step: &str| (Site::is_its_step(step) && !is_local(step)) || step == steps::ORPHANS;
-    planned.extend(plan(&graph, &cluster, show_secrets, is_planned).await);
-    Ok(super::plan::print(&planned, json.then_some(fields), exit_code))
+    let fields = json!({ "changed": is_new, "generation": generation.number, "version": generation.version });
+    super::plan::print(&Vec::from_iter([site].into_iter().chain(steps)), json.then_some(fields), exit_code)
 }

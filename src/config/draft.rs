@@ -141,6 +141,12 @@ fn vars_files_key() -> KeyPath {
 }
 
 impl Config {
+    /// The defaults, for a command that takes the site from a stored generation.
+    pub fn without_tables(kubeconfig: Option<PathBuf>) -> Self {
+        let settings = Settings { kubeconfig, ..Settings::default() };
+        Self { settings, origins: Origins::default(), disabled: Vec::new(), off: Vec::new() }
+    }
+
     pub fn is_off(&self, step: &str) -> bool {
         self.off.iter().any(|(table, _)| table == step)
     }

@@ -1,18 +1,20 @@
 //! Waiting until the agents say how a generation has gone. They say it in their Nodes' condition.
 
 use std::rc::Rc;
+use std::time::SystemTime;
 
-use super::activation::ClusterSite;
 use super::error::PushError;
 use crate::api::Error;
 use crate::api::retry::{Backoff, Policy};
-use crate::cache::Reflector;
+use crate::cache::{Cluster, Reflector};
 use crate::input::text;
 use crate::scheduling::node::Node;
 use crate::scheduling::report::FailedGeneration;
 use crate::site::Generation;
 use crate::site::store::{self, SiteSecret, StoredHead};
-use crate::{clock, random};
+use crate::{clock, diagnosis, random};
+
+pub const NO_REPORT_YET: &str = "no agent has reported on it yet";
 
 /// What the agents on one generation say.
 #[derive(Debug, PartialEq)]
@@ -24,9 +26,11 @@ pub enum Agents {
 }
 
 impl Agents {
-    pub fn on(generation: u64, nodes: &[Rc<Node>]) -> Self {
+    /// A dead service's last words do not count. `now` is by the site's clock.
+    pub fn on(generation: u64, nodes: &[Rc<Node>], now: SystemTime) -> Self {
         let on_it = nodes.iter().filter(|node| node.is_on_generation(generation));
-        let conditions = on_it.filter_map(|node| Some((&node.name, node.condition.as_ref()?)));
+        let alive = on_it.clone().filter(|node| node.heartbeat_overdue(now).is_none());
+        let conditions = alive.filter_map(|node| Some((&node.name, node.condition.as_ref()?)));
         let (ready, unready): (Vec<_>, Vec<_>) = conditions.partition(|(_, condition)| condition.ready);
         let words = |reason: &str| {
             let nodes =
@@ -36,10 +40,14 @@ impl Agents {
                 " | ",
             ))
         };
+        let silences =
+            on_it.filter_map(|node| diagnosis::silent_agent(node, now)).map(|silence| silence.cause);
         match (words("Blocked"), words("")) {
             (Some(blocked), _) => Self::Blocked(blocked),
             (None, Some(waiting)) => Self::Waiting(waiting),
-            (None, None) if ready.is_empty() => Self::Waiting("no agent has reported on it yet".into()),
+            (None, None) if ready.is_empty() => {
+                Self::Waiting(text::non_empty(text::some_of(silences, " | ")).unwrap_or(NO_REPORT_YET.into()))
+            }
             (None, None) => Self::Ready(ready.into_iter().map(|(name, _)| name.clone()).collect()),
         }
     }
@@ -47,11 +55,10 @@ impl Agents {
 
 /// Returns the nodes that are ready. It outlasts an outage, and tells each new cause of its wait to `on_wait`.
 pub async fn await_agents(
-    site: &ClusterSite<'_>,
+    cluster: &Cluster,
     generation: &Generation,
     mut on_wait: impl FnMut(String),
 ) -> Result<Vec<String>, PushError> {
-    let cluster = site.cluster;
     cluster.follow();
     let mut backoff = Backoff::new(Policy::REQUEST, clock::now());
     // A watch can only say that it is worth reading again.
@@ -74,11 +81,11 @@ pub async fn await_agents(
         }
         let head = StoredHead::of(&secrets.store)?.head;
         let failure = head.generations.iter().find(|kept| kept.is(generation)).and_then(Generation::failure);
-        let result = match (Agents::on(generation.number, &nodes.store.items(|_| true)), head.active()) {
+        let agents =
+            Agents::on(generation.number, &nodes.store.items(|_| true), cluster.client().server_time());
+        let result = match (agents, head.active()) {
             (_, Some(active)) if let Some(failure) = failure => Err(failed(&failure, active)),
-            (_, Some(active)) if !active.is(generation) => {
-                Err(PushError::Replaced(generation.title(), active.title()))
-            }
+            (_, Some(active)) if !active.is(generation) => Err(PushError::replaced(generation, active)),
             (Agents::Ready(names), Some(_)) => Ok(names),
             // During a trial, the agents say whether a block is a failure.
             (Agents::Blocked(cause), Some(active)) if !active.is_on_trial() => {

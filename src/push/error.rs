@@ -1,7 +1,8 @@
 //! How a push or a rollback can fail.
 
 use crate::api::Error;
-use crate::config::Version;
+use crate::config::{Span, Version};
+use crate::site::Generation;
 use crate::site::store::UnreadableSecret;
 
 /// Why a push or a rollback has not ended ready. Each has a code in `docs/site.md`.
@@ -15,11 +16,15 @@ pub enum PushError {
     Downgrade(Option<Version>, String),
     #[error("the cluster still has the records of an earlier release; upgrade nodestrap on its nodes first")]
     NotMigrated,
+    #[error("the agents are too old to run a generation ({0}); upgrade nodestrap on its nodes first")]
+    TooOld(String),
+    #[error("no agent would run it: {0}")]
+    NoAgent(String),
     #[error("{0}")]
     NoSuchGeneration(String),
     #[error("someone else was quicker, and made {0}; look at nodestrap history, and try again")]
     Lost(String),
-    #[error("{0} was replaced by {1} before an agent was ready on it")]
+    #[error("{0} has been replaced by {1}")]
     Replaced(String, String),
     #[error("{0}")]
     Blocked(String),
@@ -30,12 +35,30 @@ pub enum PushError {
 }
 
 impl PushError {
+    pub fn lost_to(winner: &Generation) -> Self {
+        Self::Lost(format!("{}, from {}", winner.title(), winner.origin))
+    }
+
+    pub fn replaced(ours: &Generation, active: &Generation) -> Self {
+        Self::Replaced(ours.title(), format!("{}, from {}", active.title(), active.origin))
+    }
+
+    pub fn timed_out(limit: Span, last_cause: &str) -> Self {
+        Self::TimedOut(format!("not ready after {limit}: {last_cause}"))
+    }
+
+    pub fn no_site() -> Self {
+        Self::NoSuchGeneration("the cluster has no site".into())
+    }
+
     pub fn code(&self) -> &'static str {
         match self {
             Self::Api(_) => "api-error",
             Self::Unreadable(_) => "generation-unreadable",
             Self::Downgrade(..) => "downgrade",
             Self::NotMigrated => "not-migrated",
+            Self::TooOld(_) => "too-old",
+            Self::NoAgent(_) => "no-agent",
             Self::NoSuchGeneration(_) => "no-such-generation",
             Self::Lost(_) => "lost",
             Self::Replaced(..) => "replaced",

@@ -186,12 +186,26 @@ impl Site {
 
     /// A digest of what each step asks for. They cover Secrets' data, so they are never shown.
     pub fn step_digests(&self) -> BTreeMap<String, String> {
+        let of_release =
+            |release: &Option<Release>| release.as_ref().map(Release::digest).unwrap_or_default();
+        self.digests_with(Bundle::digest, |patch| text::fingerprint(&patch.identity()), of_release)
+    }
+
+    /// The same, of the tables alone.
+    pub fn table_digests(&self) -> BTreeMap<String, String> {
+        self.digests_with(|_| String::new(), |_| String::new(), |_| String::new())
+    }
+
+    fn digests_with(
+        &self,
+        of_bundle: fn(&Bundle) -> String,
+        of_patch: fn(&Patch) -> String,
+        of_release: fn(&Option<Release>) -> String,
+    ) -> BTreeMap<String, String> {
         let ordering = self.disabled.iter().filter(|(_, after)| !after.is_empty());
-        digests("apply", &self.apply, Bundle::digest)
-            .chain(digests("patch", &self.patch, |patch| text::fingerprint(&patch.identity())))
-            .chain(digests("helm", &self.helm, |release| {
-                release.as_ref().map(Release::digest).unwrap_or_default()
-            }))
+        digests("apply", &self.apply, of_bundle)
+            .chain(digests("patch", &self.patch, of_patch))
+            .chain(digests("helm", &self.helm, of_release))
             .chain(digests("absent", &self.absent, |()| String::new()))
             .chain(digests("tolerate", &self.tolerate, |()| String::new()))
             .chain(digests("wait", &self.wait, |()| String::new()))

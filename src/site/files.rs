@@ -3,6 +3,8 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::{Arc, OnceLock};
 
+use serde_json::json;
+
 use super::content::Site;
 use super::head::{Generation, Offer, OfferedStep, RenderedWith};
 use crate::change::apply_request::Preconditions;
@@ -86,6 +88,13 @@ impl Files {
     /// Whether they have any of the site's tables, and have been rendered for good.
     pub fn can_propose(&self) -> bool {
         self.readiness == Readiness::Final && !self.site.is_empty()
+    }
+
+    /// A digest that is the same whether the cluster's facts were known or samples stood in for them.
+    pub fn digest_without_facts(&self) -> String {
+        text::fingerprint(
+            &json!([self.site.version, self.site.table_digests(), self.record_versions]).to_string(),
+        )
     }
 
     /// What the agent says of itself while it runs `active`.

@@ -91,6 +91,8 @@ pub struct Proposal {
     pub content: ProposedContent,
     pub offer: Offer,
     pub origin: Origin,
+    /// See [`Generation::rollout`].
+    pub rollout: Option<String>,
     /// Whether an agent is ready on the generation that this one replaces.
     is_active_ready: bool,
     /// The steps that do not hold on that one.
@@ -123,6 +125,7 @@ impl Proposal {
             content,
             offer,
             origin,
+            rollout: None,
             is_active_ready: reporting_nodes.iter().any(|node| node.is_ready_on(head.latest_number())),
             reported_unhealthy: trial::reported_unhealthy(reporting_nodes),
             rollback: None,
@@ -145,6 +148,8 @@ impl Proposal {
             was_ready: false,
             health: HealthRecord::default(),
             parts,
+            rollout: self.rollout.clone(),
+            is_rollback: matches!(self.content, ProposedContent::Kept(_)),
         }
     }
 

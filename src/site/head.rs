@@ -69,6 +69,12 @@ pub struct Generation {
     #[serde(default)]
     pub health: HealthRecord,
     pub parts: Parts,
+    /// It is set if a person made it, and is the same at all sites of one command. It covers Secrets' data, so it is never shown.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub rollout: Option<String>,
+    /// It has an earlier generation's content, by a person's rollback or an automatic one.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub is_rollback: bool,
 }
 
 /// For a site whose templates use the cluster's facts.
@@ -169,6 +175,16 @@ impl Head {
         self.generations.last()
     }
 
+    /// The latest generation that is no rollback.
+    pub fn last_change(&self) -> Option<&Generation> {
+        self.generations.iter().rfind(|kept| !kept.is_rollback)
+    }
+
+    /// Whether the active generation has this content, and has not failed.
+    pub fn runs(&self, digest: &str) -> bool {
+        self.active().is_some_and(|active| active.digest == digest && active.failure().is_none())
+    }
+
     pub fn latest_number(&self) -> u64 {
         self.active().map_or(0, |active| active.number)
     }
@@ -236,3 +252,6 @@ impl Head {
         self.generations.iter().any(|kept| Some(kept.parts.prefix.as_str()) == prefix)
     }
 }
+
+#[cfg(test)]
+mod tests;

@@ -138,6 +138,20 @@ impl Parts {
     }
 }
 
+/// A site in a tenth of its memory, for a command that holds thousands.
+#[derive(Clone)]
+pub struct SiteArchive(Arc<[u8]>);
+
+impl SiteArchive {
+    pub fn of(site: &Site) -> io::Result<Self> {
+        Ok(Self(pack(site)?.into()))
+    }
+
+    pub fn open(&self) -> Option<Site> {
+        unpack(&self.0)
+    }
+}
+
 fn pack(site: &Site) -> io::Result<Vec<u8>> {
     let mut packer = io::BufWriter::new(GzEncoder::new(Vec::new(), Compression::fast()));
     serde_json::to_writer(&mut packer, site)?;

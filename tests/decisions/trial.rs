@@ -30,6 +30,8 @@ impl Case {
             was_ready: false,
             health: HealthRecord { trial, unproven: steps.clone(), ..HealthRecord::default() },
             parts: Default::default(),
+            rollout: None,
+            is_rollback: false,
         };
         let start = Context::new(Trigger::Retry);
         Self { judge: Judge::new(&config.settings.health, steps), generation, start }

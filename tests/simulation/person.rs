@@ -10,7 +10,7 @@ use super::network::Connection;
 use super::site::Proposer;
 use super::world::World;
 use crate::cache::Cluster;
-use crate::push::{ClusterSite, PushError, await_agents};
+use crate::push::{ClusterSite, Intent, PushError, await_agents};
 
 /// Without an edition it is a rollback. The command is killed after `lasts`.
 pub async fn run(world: Rc<World>, edition: Option<usize>, allows_downgrade: bool, lasts: Duration) {
@@ -28,11 +28,15 @@ pub async fn run(world: Rc<World>, edition: Option<usize>, allows_downgrade: boo
     let began = world.now();
     let command = async {
         let site = ClusterSite::read(&cluster).await?;
-        let activated = match edition {
-            Some(_) => site.push(&world.scenario.blueprint(edition).files, allows_downgrade).await?,
-            None => site.rollback(None).await?,
+        let intent = match edition {
+            Some(_) => Intent::Push {
+                files: world.scenario.blueprint(edition).files.into(),
+                allow_downgrade: allows_downgrade,
+            },
+            None => Intent::Rollback { to: None },
         };
-        await_agents(&site, &activated.generation, drop).await?;
+        let activated = site.activate(&intent, "by hand").await?;
+        await_agents(&cluster, &activated.generation, drop).await?;
         Ok::<_, PushError>(activated.generation)
     };
     let Ok(result) = tokio::time::timeout(lasts, command).await else { return };

@@ -43,6 +43,8 @@ fn head(history: &[&str]) -> Head {
                 was_ready,
                 health: Default::default(),
                 parts,
+                rollout: None,
+                is_rollback: false,
             },
             &revisions,
         );

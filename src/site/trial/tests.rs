@@ -31,6 +31,8 @@ fn activate(head: &mut Head, offer: &Offer, reported_unhealthy: &str) {
         was_ready: false,
         health: head.health_record_for(offer, &names(reported_unhealthy)),
         parts: Default::default(),
+        rollout: None,
+        is_rollback: false,
     };
     head.activate(generation, &offer.revisions);
 }
