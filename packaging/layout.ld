@@ -27,6 +27,7 @@ SECTIONS {
         *(.text.*steps*orphans* .text.*steps*fence* .text.*manifests*key*)
         *(.text.*nodestrap6health* .text.*nodestrap..health* .text.*steps*health* .text.*5trial* .text.*..trial*)
         *(.text.*steps*rollback* .text.*steps*daemonset* .text.*steps*watcher* .text.*site*health_record*)
+        *(.text.*7rollout* .text.*..rollout* .text.*nodestrap..fleet* .text.*remote_status*)
         *(.text.unlikely.*)
     }
 } INSERT AFTER .text;

@@ -31,6 +31,7 @@ mod program;
 mod push;
 mod random;
 mod report;
+mod rollout;
 mod scheduling;
 #[cfg(test)]
 #[path = "../tests/simulation/mod.rs"]

@@ -10,9 +10,6 @@ use crate::input::InputError;
 use crate::loader::{self, Sources};
 use crate::manifests::Content;
 
-/// More would take more memory than time.
-const MAX_SITES_AT_ONCE: usize = 8;
-
 /// Runs `work` for each site, several at once, and gives the results in the sites' order. With no site, it runs once.
 pub fn for_each_site<T>(
     flags: &Flags,
@@ -20,11 +17,10 @@ pub fn for_each_site<T>(
     work: impl AsyncFn(&Flags) -> T + Copy,
 ) -> impl Stream<Item = (Option<PathBuf>, T)> {
     let sites = if sites.is_empty() { vec![None] } else { sites.iter().cloned().map(Some).collect() };
-    let at_once = std::thread::available_parallelism().map_or(1, usize::from).min(MAX_SITES_AT_ONCE);
     let run = move |site: Option<PathBuf>| async move {
         (site.clone(), work(&Flags { site, ..flags.clone() }).await)
     };
-    stream::iter(sites).map(run).buffered(at_once)
+    stream::iter(sites).map(run).buffered(loader::renderings_at_once())
 }
 
 /// Renders the files with the facts of `--facts`. Without that flag it asks the cluster, if a step that `is_wanted` uses a

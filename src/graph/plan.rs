@@ -99,6 +99,13 @@ pub async fn loader_request(graph: &Graph, step: &str, cluster: &Rc<Cluster>) ->
 }
 
 impl PlannedStep {
+    /// Whether a run would not get past it, and ready needs it.
+    pub fn is_stuck(&self) -> bool {
+        !self.optional
+            && (self.state == State::Blocked
+                || self.reason.as_ref().is_some_and(|reason| reason.error.is_some()))
+    }
+
     pub fn fill(&mut self, assessment: Assessment, shows_secrets: bool) {
         self.notes = assessment.notes;
         self.changes = assessment.changes;

@@ -28,7 +28,10 @@ pub use awaited::check_awaited_workloads;
 pub use blueprint::Blueprint;
 pub use charts::{check_charts, decrypted_in_chart, render_all_of_chart, render_chart};
 use shortcut::EarlyStores;
-pub use sources::{Access, Sources, in_background, settings_for_diagnosis, with_cluster_facts};
+pub use sources::{
+    Access, Sources, in_background, read_facts, renderings_at_once, settings_for_diagnosis,
+    with_cluster_facts,
+};
 pub use stage::Stage;
 use waits::Waiter;
 

@@ -66,6 +66,11 @@ pub async fn with_cluster_facts(
     }
 }
 
+/// How many sites to render side by side. More would take more memory than time.
+pub fn renderings_at_once() -> usize {
+    std::thread::available_parallelism().map_or(1, usize::from).min(8)
+}
+
 /// Runs `work` on another thread, as files may be large or be pipes.
 ///
 /// Every command reads the configuration through this, so that all have the same stack for its templates.
@@ -110,14 +115,19 @@ impl Sources {
     /// Reads the configuration, builds its overlays, and renders it with the facts of `--facts`, or else with samples.
     pub async fn load(flags: Flags) -> Result<(Arc<Self>, Content), InputError> {
         in_background(move || {
-            if let Some(site) = flags.site.as_ref().filter(|site| !site.is_dir()) {
-                return Err(Place::file(site)
-                    .error("it is no folder; a site is a folder with the files that differ there"));
-            }
-            let sources = Self::read(&flags, || Texts::read(&flags))?;
+            let sources = Self::open(&flags)?;
             Ok((sources.clone(), sources.content(sources.given_facts()?.as_ref())?))
         })
         .await
+    }
+
+    /// Reads the configuration and its variables. Call it in [`in_background`].
+    pub fn open(flags: &Flags) -> Result<Arc<Self>, InputError> {
+        if let Some(site) = flags.site.as_ref().filter(|site| !site.is_dir()) {
+            return Err(Place::file(site)
+                .error("it is no folder; a site is a folder with the files that differ there"));
+        }
+        Self::read(flags, || Texts::read(flags))
     }
 
     pub(super) fn read(flags: &Flags, read_texts: impl FnOnce() -> Texts) -> Result<Arc<Self>, InputError> {

@@ -158,9 +158,12 @@ impl<'a> ClusterSite<'a> {
     async fn make(&self, proposal: &Proposal) -> Result<Activated, PushError> {
         let outcome = proposal.carry_out(self.cluster).await?;
         let head = StoredHead::of(self.secrets.store())?.head;
-        match head.generations.iter().find(|made| made.number == proposal.number && outcome == Outcome::Shown)
-        {
-            Some(made) => Ok(Activated { generation: made.clone(), is_new: true }),
+        let ours =
+            head.generations.iter().find(|made| made.number == proposal.number && outcome == Outcome::Shown);
+        // Someone else may have been quicker with the same content.
+        let same = head.active().filter(|_| head.runs(&proposal.offer.digest));
+        match ours.or(same) {
+            Some(generation) => Ok(Activated { generation: generation.clone(), is_new: ours.is_some() }),
             None => Err(self.not_stored(&head, outcome)),
         }
     }
