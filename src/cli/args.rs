@@ -9,6 +9,7 @@ use crate::config::{Flags, ObjectName, Span};
 use crate::fleet::kubeconfig_of;
 use crate::input::vault::PasswordFile;
 use crate::input::{InputError, Place};
+use crate::rollout::Share;
 use crate::scheduling::node::NodeName;
 use crate::scheduling::taint::Taint;
 
@@ -25,7 +26,7 @@ Examples:
   nodestrap plan                       Show what would change
   nodestrap run --once --timeout 5m    Bootstrap this node and exit
   nodestrap status                     Ask the running service
-  nodestrap push                       Make these files the site's next generation
+  nodestrap push sites/*               Roll these files out to many sites, in batches
   nodestrap explain                    Find out why pods do not run
   nodestrap fleet sites/*              See many sites at once
 
@@ -116,6 +117,15 @@ pub struct SiteFlags {
 
 #[derive(clap::Args)]
 pub struct ChangeFlags {
+    /// Sites' folders, each with its kubeconfig, in the order of their turns [default: the kubeconfig's cluster]
+    #[arg(value_name = "SITE")]
+    pub sites: Vec<PathBuf>,
+    /// How many sites each batch has, as counts or percentages of all; the last repeats
+    #[arg(long, value_name = "SIZES", default_value = "1,10%,100%", value_delimiter = ',', value_parser = Share::parse_batch, requires = "sites")]
+    pub batch: Vec<Share>,
+    /// Stop when more sites than this have failed; a count or a percentage
+    #[arg(long, value_name = "SITES", default_value = "0", requires = "sites")]
+    pub max_failures: Share,
     /// Show what would change, and write nothing
     #[arg(long)]
     pub dry_run: bool,
@@ -210,14 +220,15 @@ Examples:
 
 It also waits for a service that has not started yet.")]
     Wait(WaitCommand),
-    /// Make these files the active generation, and wait until it has passed its trial and an agent is ready
+    /// Make these files the active generation, at one site or at many in batches, and wait until it is ready
     #[command(after_help = "\
 Examples:
   nodestrap push
   nodestrap push --config site/config.toml --kubeconfig site/admin.conf
-  nodestrap push --dry-run
+  nodestrap push --config image/config.toml --dry-run sites/*
+  nodestrap push --config image/config.toml --batch 1,5,25% sites/lab sites/*
 
-Away from a control-plane node it uses ~/.kube/config.")]
+Run it again to go on after an interruption. With no SITE, away from a control-plane node, it uses ~/.kube/config.")]
     Push {
         /// Accept a version below the active one, and make the site forget the higher ones
         #[arg(long)]
@@ -225,13 +236,16 @@ Away from a control-plane node it uses ~/.kube/config.")]
         #[command(flatten)]
         change: ChangeFlags,
     },
-    /// Make an earlier generation's content active again, and wait until an agent is ready on it
+    /// Undo the last change, at one site or at many in batches, and wait until they are ready
     #[command(after_help = "\
 Examples:
   nodestrap rollback
-  nodestrap rollback --to 3")]
+  nodestrap rollback --to 3
+  nodestrap rollback --dry-run sites/*
+
+Sites that never got the last change stay as they are. A second rollback changes nothing.")]
     Rollback {
-        /// The number that history shows [default: the generation before the active one]
+        /// The number that history shows [default: the generation before the last change]
         #[arg(long, value_name = "GENERATION")]
         to: Option<u64>,
         #[command(flatten)]

@@ -15,6 +15,7 @@ mod plan;
 mod push;
 mod remote_status;
 mod render;
+mod rollout;
 mod run;
 mod status;
 mod wait;
@@ -83,8 +84,14 @@ async fn dispatch(args: Args) -> Result<Exit, InputError> {
             render::run(&flags, step.as_deref(), show_secrets).await
         }
         Command::Fleet { sites, json } => Ok(fleet::run(&flags, sites, json).await),
-        Command::Push { allow_downgrade, change } => push::push(&flags, allow_downgrade, &change).await,
-        Command::Rollback { to, change } => push::rollback(&flags, to, &change).await,
+        Command::Push { allow_downgrade, change } if change.sites.is_empty() => {
+            push::push(&flags, allow_downgrade, &change).await
+        }
+        Command::Push { allow_downgrade, change } => rollout::push(&flags, allow_downgrade, &change).await,
+        Command::Rollback { to, change } if change.sites.is_empty() => {
+            push::rollback(&flags, to, &change).await
+        }
+        Command::Rollback { to, change } => rollout::rollback(&flags, to, &change).await,
         Command::History { json, .. } => history::run(&flags, json).await,
         Command::Wait(command) => Ok(wait::run(&flags, &command).await),
         Command::Check(sites) => check::run(&flags, &sites.folders).await,

@@ -3,6 +3,7 @@
 use std::fmt::Display;
 use std::io::{ErrorKind, Write};
 
+use console::Style;
 use indicatif::{ProgressBar, ProgressStyle};
 
 use crate::input::text;
@@ -45,6 +46,14 @@ pub fn progress_bar(sites: usize, words: &str) -> ProgressBar {
     }
     bar.tick();
     bar
+}
+
+pub fn diff_style(line: &str) -> Style {
+    match line.chars().next() {
+        Some('+') => Style::new().green(),
+        Some('-') => Style::new().red(),
+        _ => Style::new().yellow(),
+    }
 }
 
 /// A table shows a dash for a missing value.

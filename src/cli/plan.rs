@@ -50,12 +50,8 @@ pub async fn run(
 
 /// With `json`, the steps are added to those fields.
 pub fn print(planned: &[PlannedStep], json: Option<Value>, exit_code: bool) -> Exit {
-    let stuck = |step: &PlannedStep| {
-        !step.optional
-            && (step.reason.as_ref().is_some_and(|reason| reason.error.is_some())
-                || step.state == State::Blocked
-                || (step.name == steps::NODE && step.state != State::Satisfied))
-    };
+    let stuck =
+        |step: &PlannedStep| step.is_stuck() || (step.name == steps::NODE && step.state != State::Satisfied);
     let differs = |step: &PlannedStep| {
         (!step.changes.is_empty() && !only_stores_the_site(step)) || !step.notes.is_empty()
     };
@@ -130,12 +126,7 @@ fn render(planned: &[PlannedStep]) -> String {
         for (object, diff, warning) in changes.chain(notes) {
             push(Style::new().bold(), format!("    {object}"));
             for line in diff {
-                let style = match line.chars().next() {
-                    Some('+') => Style::new().green(),
-                    Some('-') => Style::new().red(),
-                    _ => Style::new().yellow(),
-                };
-                push(style, format!("      {line}"));
+                push(output::diff_style(line), format!("      {line}"));
             }
             if let Some(warning) = warning {
                 push(Style::new().yellow(), format!("      ! {warning}"));
