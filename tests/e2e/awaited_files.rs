@@ -21,19 +21,26 @@ fn machine(lab: &Lab, data: &str) -> Host {
 }
 
 #[test]
-fn nothing_is_sent_until_the_files_are_there_and_whole() {
+fn only_the_condition_is_written_until_the_files_are_there_and_whole() {
     let lab = Lab::borrow();
     let host = machine(&lab, "{{ site }}");
     let mut agent = host.start("run");
     assert_eq!(host.await_code("files", "file-awaited"), "site.yaml does not exist yet");
     host.run("check").exits(2).says(&["site.yaml: it does not exist yet"]);
 
+    until("the condition", || lab.verdict("cp-1")["message"] == "files: site.yaml does not exist yet");
+    let laptop = Host::new("");
+    let site = lab.file("admin.conf").display().to_string();
+    laptop.run(&format!("fleet {site}")).exits(1).says(&["waiting", "files  site.yaml does not exist yet"]);
+    laptop.run(&format!("explain {site}")).exits(1).says(&["agent-awaits-files: node/cp-1"]);
+
     host.files.write("site.yaml", "\n");
     host.files.write("conf.d/site.toml", "[nodes.site]\nlabels = 'si");
     agent.await_status("does not load yet: conf.d/site.toml:2: ");
     host.files.write("conf.d/site.toml", "[nodes.site]\nlabels = 'site=lyon'");
     agent.await_status("does not load yet: site.yaml.j2:6: site is undefined");
-    assert_eq!(lab.requests(), [""; 0]);
+    until("the new cause", || lab.verdict("cp-1")["message"].as_str().unwrap().contains("site is undefined"));
+    assert!(lab.writes().iter().all(|write| write.contains("/nodes/cp-1/status")));
 
     host.files.write("site.yaml", "site: lyon");
     agent.await_ready();

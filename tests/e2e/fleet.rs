@@ -117,3 +117,44 @@ fn sites_with_files_of_one_name_are_told_apart_under_a_progress_bar() {
     let length = nix::unistd::read(&terminal.master, &mut screen).unwrap();
     assert_has(&String::from_utf8_lossy(&screen[..length]), &["0 of 2 sites have answered"]);
 }
+
+#[test]
+fn with_only_the_right_to_list_nodes_it_shows_the_version_the_trial_and_the_outdated_nodes() {
+    let lab = Lab::borrow();
+    lab.add_node("cp-1 marked");
+    let rule = json!({ "apiGroups": [""], "resources": ["nodes"], "verbs": ["list"] });
+    let roles = "/apis/rbac.authorization.k8s.io/v1/clusterroles";
+    lab.create(roles, json!({ "metadata": { "name": "lister" }, "rules": [rule] }));
+    lab.bind(
+        "lister",
+        "lister",
+        json!({ "kind": "ServiceAccount", "name": "lister", "namespace": "default" }),
+    );
+    let laptop = Host::new("");
+    laptop.files.write("lyon/kubeconfig", std::fs::read(lab.service_account("lister")).unwrap());
+    let await_row = |expected: &str| {
+        until(expected, || {
+            let table = laptop.run("fleet lyon").stdout;
+            Vec::from_iter(table.split_whitespace()).join(" ").contains(expected)
+        })
+    };
+    let files = |version: u8, map: &str| {
+        format!(
+            "version = '{version}'\nuntaint.settle = '0s'\nwait.a = {{ resource = 'cm/{map}', jsonpath = '{{.data.a}}' }}"
+        )
+    };
+    lab.create(CONFIGMAPS, configmap("first"));
+    let _agent = lab.host("cp-1", &files(1, "first")).serve();
+    let ours = env!("CARGO_PKG_VERSION");
+    await_row(&format!("lyon ready 1 1 - {ours} - - 1 of 1 site ready. Versions: 1 at 1 site."));
+
+    let mut push = lab.host("laptop", &files(2, "second")).start("push");
+    await_row(&format!("lyon waiting 2 2 running {ours} cp-1 wait.a"));
+    lab.create(CONFIGMAPS, configmap("second"));
+    push.finish().exits(0);
+    await_row(&format!("lyon ready 2 2 - {ours} - - cp-1 is outdated in wait.a, version"));
+    assert_eq!(
+        laptop.run("fleet --json lyon absent").json()["versions"],
+        json!([{ "version": "2", "sites": 1 }, { "version": null, "sites": 1 }])
+    );
+}

@@ -23,6 +23,7 @@ mod first_boot;
 mod fleet;
 mod guards;
 mod health;
+mod heartbeat;
 mod helm;
 mod import;
 mod infra;

@@ -204,6 +204,13 @@ impl Api {
             .unwrap_or_default()
     }
 
+    /// Dates its condition this many seconds back. A running agent takes that for a restore of etcd.
+    pub fn set_heartbeat_age(&self, name: &str, seconds: u64) {
+        let time = std::time::SystemTime::now() - std::time::Duration::from_secs(seconds);
+        let condition = json!({ "type": "Bootstrapped", "lastHeartbeatTime": humantime::format_rfc3339_seconds(time).to_string() });
+        self.patch(&format!("{NODES}/{name}/status"), json!({ "status": { "conditions": [condition] } }));
+    }
+
     pub fn add_pod(&self, name: &str, spec: Value) {
         self.create(PODS, json!({ "metadata": { "name": name }, "spec": pod_spec(spec) }));
     }
