@@ -44,6 +44,7 @@ mod reloads;
 mod removals;
 mod replaced;
 mod rivals;
+mod rollout;
 mod rules;
 mod scheduler;
 mod schema;
