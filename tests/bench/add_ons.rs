@@ -18,7 +18,7 @@ const CONTENDERS: [(&str, usize); 5] =
     [("floor", 11), ("nodestrap", 11), ("kubectl", 11), ("last release", 11), ("kubernetes.core", 1)];
 const DEFINITIONS: &str = "/apis/apiextensions.k8s.io/v1/customresourcedefinitions";
 /// Only the manifests are compared, so the node is in order already.
-const NODE_ONLY: &str = "untaint.enabled = false\ninfra.enabled = false\n";
+pub const NODE_ONLY: &str = "untaint.enabled = false\ninfra.enabled = false\n";
 
 /// `ADD_ONS` names a folder with one file for each, in place of the made-up ones.
 fn files() -> Vec<(String, String)> {
@@ -40,7 +40,7 @@ fn site(lab: &Lab, files: &[(String, String)]) -> Host {
 }
 
 /// The server goes on working for a while after its start, and after new definitions.
-fn await_rest(lab: &Lab) {
+pub fn await_rest(lab: &Lab) {
     until("the server to come to rest", || {
         let before = lab.cpu_time("kube-apiserver");
         sleep(Duration::from_millis(300));
@@ -106,7 +106,7 @@ fn floor(lab: &Lab, objects: &[(String, Value)]) -> Sample {
         };
         std::thread::scope(|scope| (0..8).for_each(|_| drop(scope.spawn(work))));
     }
-    Sample { ms: since(start), mib: 0. }
+    Sample { ms: since(start), ..Sample::default() }
 }
 
 #[derive(Default)]

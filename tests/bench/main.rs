@@ -9,10 +9,13 @@ mod catalog;
 mod chart;
 mod fleet;
 mod input;
+mod latency;
 mod race;
+mod rollout;
 mod scale;
 mod service;
 mod sites;
+mod stand_ins;
 mod stopwatch;
 
 fn main() {
@@ -24,7 +27,7 @@ fn main() {
     }
     let size = lab::Host::binary().metadata().unwrap().len();
     println!("Kubernetes {}; a binary of {:.1} MiB.", lab::V1_34.version, size as f64 / 1024. / 1024.);
-    let parts: [(&str, fn()); 14] = [
+    let parts: [(&str, fn()); 16] = [
         ("race", race::run),
         ("add-ons", add_ons::run),
         ("guard", add_ons::guard),
@@ -37,6 +40,8 @@ fn main() {
         ("metrics", service::metrics),
         ("fleet", fleet::run),
         ("sites", sites::run),
+        ("rollout", rollout::run),
+        ("stand-ins", stand_ins::run),
         ("scale", scale::run),
         ("input", input::run),
     ];

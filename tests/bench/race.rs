@@ -22,16 +22,21 @@ fn floor(lab: &Lab) -> Sample {
     api.patch_node("cp-1", json!({ "metadata": { "resourceVersion": version }, "spec": { "taints": null } }));
     assert!(api.taints("cp-1").is_empty());
     api.label("cp-1", INFRA, Some(""));
-    Sample { ms: since(start), mib: 0. }
+    Sample { ms: since(start), ..Sample::default() }
 }
 
 pub fn playbook(lab: &Lab, name: &str) -> Command {
+    playbook_for(lab, name, "localhost")
+}
+
+/// `hosts` has commas between the names. Their tasks all run on this machine.
+pub fn playbook_for(lab: &Lab, name: &str, hosts: &str) -> Command {
     let programs = python(&[ANSIBLE_CORE, "ansible==12.3.0", "kubernetes==37.0.3"]);
     let mut command = lab.as_admin(programs.join("ansible-playbook"));
     let path = std::env::join_paths([lab.release.program(""), "/usr/bin".into(), "/bin".into()]).unwrap();
     command.env("PATH", path).env("LANG", "C.UTF-8").env("TMPDIR", lab.sandbox.path(""));
     command.env("ANSIBLE_PIPELINING", "1").env("ANSIBLE_PYTHON_INTERPRETER", programs.join("python"));
-    command.args(["--inventory=localhost,", "--connection=local", &format!("{PEERS}/{name}")]);
+    command.args([&format!("--inventory={hosts},"), "--connection=local", &format!("{PEERS}/{name}")]);
     command
 }
 

@@ -12,6 +12,8 @@ pub struct Sample {
     pub ms: f64,
     /// Of the largest process among the command and its children.
     pub mib: f64,
+    /// What it printed.
+    pub output: String,
 }
 
 /// The kernel keeps one peak for all of a process's children, so each command gets its own parent.
@@ -21,8 +23,9 @@ pub fn measure(command: &Command, exit: i32) -> Sample {
     parent.envs(command.get_envs().filter_map(|(name, value)| Some((name, value?))));
     let output = parent.current_dir(command.get_current_dir().unwrap_or(".".as_ref())).output().unwrap();
     let (code, ms, mib): (i32, _, _) = serde_json::from_slice(&output.stdout).unwrap();
-    assert_eq!(code, exit, "{command:?}: {}", String::from_utf8_lossy(&output.stderr));
-    Sample { ms, mib }
+    let output = String::from_utf8_lossy(&output.stderr).into_owned();
+    assert_eq!(code, exit, "{command:?}: {output}");
+    Sample { ms, mib, output }
 }
 
 pub fn serve(command: &[String]) {

@@ -35,7 +35,7 @@ use std::time::{Duration, Instant};
 
 pub use admission::SilentWebhook;
 pub use agent::{Agent, Finished, Host, QUICK, children_of, is_alive};
-pub use api::Api;
+pub use api::{Api, RUNTIME};
 pub use documents::Writer;
 pub use helm::{HELM_3, HELM_4, Helm};
 pub use kubeadm::KUBEADM_CONFIG;

@@ -24,14 +24,21 @@ pub struct Tunnel {
     asked: Arc<Mutex<Vec<String>>>,
 }
 
-impl Tunnel {
-    pub fn start(lab: &Lab) -> Self {
-        let certificate = CertificateDer::from_pem_file(lab.file("pki/apiserver.crt")).unwrap();
-        let key = PrivateKeyDer::from_pem_file(lab.file("pki/apiserver.key")).unwrap();
+impl Lab {
+    /// With the API server's own certificate.
+    pub fn tls_acceptor(&self) -> TlsAcceptor {
+        let certificate = CertificateDer::from_pem_file(self.file("pki/apiserver.crt")).unwrap();
+        let key = PrivateKeyDer::from_pem_file(self.file("pki/apiserver.key")).unwrap();
         let tls = ServerConfig::builder_with_provider(CryptoProvider::get_default().unwrap().clone());
         let tls = tls.with_safe_default_protocol_versions().unwrap().with_no_client_auth();
         let tls = tls.with_single_cert(vec![certificate], key);
-        let tls = TlsAcceptor::from(Arc::new(tls.unwrap()));
+        TlsAcceptor::from(Arc::new(tls.unwrap()))
+    }
+}
+
+impl Tunnel {
+    pub fn start(lab: &Lab) -> Self {
+        let tls = lab.tls_acceptor();
         let listener = RUNTIME.block_on(TcpListener::bind("127.0.0.1:0")).unwrap();
         let tunnel = Self { port: listener.local_addr().unwrap().port(), asked: Arc::default() };
         let (api, asked) = (lab.port, tunnel.asked.clone());
