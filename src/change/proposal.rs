@@ -188,6 +188,9 @@ impl Change {
         let on_site = site.as_ref().map(|site| format!(" on {site}")).unwrap_or_default();
         let summary = format!("set {CONDITION}={status} ({}){on_site}", condition.message);
         let is_alarming = !condition.ready;
+        // An agent that withdraws ready may not know its generation yet. The Node must still show that it was ready on one.
+        let stored = before.site.as_deref().filter(|_| before.is_bootstrapped() && !condition.ready);
+        let site = site.or_else(|| Some(SiteReport { was_ready: true, ..stored?.clone() }));
         let write = Write::Condition { before: before.clone(), condition, site, agent };
         Self {
             is_alarming,

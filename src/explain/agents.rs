@@ -25,10 +25,7 @@ pub fn findings(snapshot: &Snapshot, explained: &[Finding]) -> Vec<Finding> {
             );
             findings.push(finding.advising(silence.remedy));
         } else if let Some(condition) = node.condition.as_ref().filter(|condition| !condition.ready) {
-            by_message
-                .entry((&*condition.message, condition.reason == "Blocked"))
-                .or_default()
-                .push(&*node.name);
+            by_message.entry((&*condition.message, condition.is_blocked())).or_default().push(&*node.name);
         }
     }
     let stuck = by_message.into_iter();

@@ -8,9 +8,6 @@ use crate::diagnosis::{self, Warnings};
 use crate::scheduling::node::{Node, NodeCondition, UNTAINT};
 use crate::scheduling::report::SiteReport;
 
-/// Anything longer before the colon is no step's name.
-const MAX_STEP_LENGTH: usize = 80;
-
 /// From worst to best.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize)]
 #[serde(into = "&str")]
@@ -100,11 +97,9 @@ fn trouble(node: &Node, now: SystemTime) -> Option<Trouble> {
     }
 }
 
-/// The message of a False condition is `STEP: CAUSE`.
 fn stated_trouble(condition: &NodeCondition) -> Trouble {
-    let verdict = if condition.reason == "Blocked" { Verdict::Blocked } else { Verdict::Waiting };
-    let parts = condition.message.split_once(": ");
-    match parts.filter(|(step, _)| step.len() < MAX_STEP_LENGTH && !step.contains(' ')) {
+    let verdict = if condition.is_blocked() { Verdict::Blocked } else { Verdict::Waiting };
+    match condition.step_and_cause() {
         Some((step, cause)) => Trouble { verdict, step: Some(step.into()), cause: cause.into() },
         None => Trouble { verdict, step: None, cause: condition.message.clone() },
     }

@@ -164,6 +164,7 @@ impl<'a> ClusterSite<'a> {
         let same = head.active().filter(|_| head.runs(&proposal.offer.digest));
         match ours.or(same) {
             Some(generation) => Ok(Activated { generation: generation.clone(), is_new: ours.is_some() }),
+            None if proposal.has_old_facts(self.cluster).await? => Err(PushError::FactsChanged),
             None => Err(self.not_stored(&head, outcome)),
         }
     }

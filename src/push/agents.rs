@@ -63,12 +63,14 @@ pub async fn await_agents(
     let mut backoff = Backoff::new(Policy::REQUEST, clock::now());
     // A watch can only say that it is worth reading again.
     let mut is_fresh = false;
+    // The cluster keeps a store, and its watch, only while someone holds it.
+    let mut secrets;
     loop {
         let connected = cluster.connect().await;
         // This replaces the stores if the cluster has been restored or replaced.
         cluster.generation();
         let nodes = cluster.nodes();
-        let secrets = cluster.reflector::<SiteSecret>(&store::query());
+        secrets = cluster.reflector::<SiteSecret>(&store::query());
         if let Err(error) = async {
             connected?;
             read(&nodes, &secrets, is_fresh).await

@@ -20,6 +20,8 @@ pub enum PushError {
     TooOld(String),
     #[error("no agent would run it: {0}")]
     NoAgent(String),
+    #[error("the cluster's facts have changed since the files were rendered; run the command again")]
+    FactsChanged,
     #[error("{0}")]
     NoSuchGeneration(String),
     #[error("someone else was quicker, and made {0}; look at nodestrap history, and try again")]
@@ -59,6 +61,7 @@ impl PushError {
             Self::NotMigrated => "not-migrated",
             Self::TooOld(_) => "too-old",
             Self::NoAgent(_) => "no-agent",
+            Self::FactsChanged => "facts-changed",
             Self::NoSuchGeneration(_) => "no-such-generation",
             Self::Lost(_) => "lost",
             Self::Replaced(..) => "replaced",

@@ -24,12 +24,9 @@ pub fn check_version(head: &Head, offer: &Offer, allow_downgrade: bool) -> Resul
 /// So a second rollback changes nothing, and never brings back what has just failed.
 pub fn rollback_target(head: &Head, to: Option<u64>) -> Result<&Generation, PushError> {
     let active = head.active().ok_or_else(PushError::no_site)?;
-    let mut kept = head.generations.iter();
     let target = match (to, head.last_change()) {
-        (Some(number), _) => kept.find(|kept| kept.number == number),
-        (None, Some(change)) if change.digest == active.digest => kept.rfind(|kept| {
-            kept.number < change.number && kept.digest != change.digest && kept.failure().is_none()
-        }),
+        (Some(number), _) => head.generations.iter().find(|kept| kept.number == number),
+        (None, Some(change)) if change.digest == active.digest => head.content_before(change),
         (None, _) => Some(active),
     };
     target.ok_or_else(|| {

@@ -20,6 +20,8 @@ pub struct BatchPolicy {
 pub struct Tally {
     /// The sites that an earlier run of the same rollout has updated. They keep their places in the first batches.
     pub updated: usize,
+    /// The first jobs, this many, are for sites that have failed in an earlier run.
+    pub retries: usize,
     pub failures: usize,
 }
 
@@ -34,6 +36,8 @@ pub async fn run_batches<Job>(
     mut on_result: impl FnMut(SiteResult),
 ) -> Vec<Job> {
     let mut waiting = VecDeque::from(jobs);
+    let mut started = 0;
+    let mut ended = 0;
     let sizes = policy.sizes.iter().chain(policy.sizes.last().into_iter().cycle());
     for (batch, &size) in (1..).zip(sizes) {
         if waiting.is_empty() || tally.failures > policy.max_failures {
@@ -45,15 +49,21 @@ pub async fn run_batches<Job>(
         let mut free_places = size - taken;
         let mut turns = FuturesUnordered::new();
         loop {
+            // In a batch that starts piece by piece, a known failure kept the rest from starting. It must do so again.
+            let awaits_retries =
+                |started| size > policy.sites_at_once && started >= tally.retries && ended < tally.retries;
             while free_places > 0
+                && !awaits_retries(started)
                 && turns.len() < policy.sites_at_once
                 && tally.failures <= policy.max_failures
                 && let Some(job) = waiting.pop_front()
             {
                 free_places -= 1;
+                started += 1;
                 turns.push(take_turn(job, batch));
             }
             let Some(result) = turns.next().await else { break };
+            ended += 1;
             match result.outcome {
                 SiteOutcome::Failed => tally.failures += 1,
                 SiteOutcome::Updated | SiteOutcome::WouldUpdate => {}

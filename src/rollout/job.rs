@@ -1,6 +1,7 @@
 //! One site's turn: make the wanted generation active there, and wait for its agents.
 
 use std::cell::{Cell, RefCell};
+use std::collections::BTreeSet;
 use std::rc::Rc;
 use std::sync::Arc;
 
@@ -32,16 +33,40 @@ pub(super) struct RenderedFiles {
     pub config: Option<Config>,
 }
 
+impl Goal {
+    fn digest(&self) -> &str {
+        match self {
+            Self::Push(files) => &files.offer.digest,
+            Self::Rollback(target) => &target.digest,
+        }
+    }
+
+    /// A rollback's are empty if the head no longer has them.
+    fn step_digests(&self) -> BTreeSet<String> {
+        match self {
+            Self::Push(files) => files.offer.steps.values().map(|step| step.digest.clone()).collect(),
+            Self::Rollback(target) => target.health.step_digests.clone(),
+        }
+    }
+}
+
 pub struct Job {
     pub position: usize,
     pub site: NamedSite,
     pub(super) need: Need,
     /// The generation that was active before the first turn of any site.
-    pub(super) found: Option<Generation>,
+    pub(super) active_at_start: Option<Generation>,
     pub(super) goal: Goal,
 }
 
 impl Job {
+    /// It is false if no step differs at this site, as when only the `version` does.
+    pub(super) fn changes_steps(&self) -> bool {
+        self.active_at_start
+            .as_ref()
+            .is_none_or(|active| active.health.step_digests != self.goal.step_digests())
+    }
+
     /// `on_wait` gets each new cause for which it waits.
     pub async fn run(&self, rollout: &str, timeout: Span, on_wait: impl Fn(&str)) -> SiteResult {
         let cluster = cluster_of(&self.site);
@@ -61,7 +86,7 @@ impl Job {
         let ended = tokio::time::timeout_at(clock::now() + timeout.0, work).await;
         let ended = ended.unwrap_or_else(|_| Err(PushError::timed_out(timeout, &last_cause.borrow())));
 
-        let is_new = generation.as_ref().is_some_and(|made| !self.is_found(made));
+        let is_new = generation.as_ref().is_some_and(|made| !self.was_active_at_start(made));
         let result = match ended {
             Ok(nodes) if self.need == Need::Upkeep => {
                 SiteResult { nodes, ..SiteResult::new(self.position, SiteOutcome::Unchanged) }
@@ -70,10 +95,11 @@ impl Job {
             Err(error) if may_have_change.get() => SiteResult::failed(self.position, &error),
             Err(error) => SiteResult::passed_over(self.position, &error),
         };
-        SiteResult { generation, replaced: self.found.clone().filter(|_| is_new), ..result }
+        SiteResult { generation, replaced: self.active_at_start.clone().filter(|_| is_new), ..result }
     }
 
-    /// It gives up at once on a site that has not been touched. After that only the timeout ends it, as a write may have landed.
+    /// A site that does not answer the first read is given up at once. After that read a write may land unseen, so this
+    /// sets `may_have_change`, and tries again until the caller's timeout.
     async fn activate_through_outages(
         &self,
         cluster: &Rc<Cluster>,
@@ -83,14 +109,19 @@ impl Job {
     ) -> Result<Generation, PushError> {
         let mut backoff = Backoff::new(Policy::REQUEST, clock::now());
         loop {
+            let before_attempt = may_have_change.get();
             let attempt = async {
                 let site = ClusterSite::read(cluster).await?;
                 may_have_change.set(true);
                 self.activate(&site, rollout).await
             };
             match attempt.await {
-                Err(PushError::Api(error)) if may_have_change.get() && may_pass(&error) => {
+                Err(PushError::Api(error)) if may_have_change.get() && is_transient(&error) => {
                     on_wait(error.to_string())
+                }
+                Err(error) if is_obstacle(&error) => {
+                    may_have_change.set(before_attempt);
+                    return Err(error);
                 }
                 result => return result,
             }
@@ -103,7 +134,7 @@ impl Job {
             return Ok(made.clone());
         }
         // The person who runs this has not seen that generation, so it is not overwritten.
-        if let Some(other) = site.head.active().filter(|active| !self.is_found(active)) {
+        if let Some(other) = site.head.active().filter(|active| !self.was_active_at_start(active)) {
             return Err(PushError::lost_to(other));
         }
         Ok(site.activate(&self.intent().await?, rollout).await?.generation)
@@ -111,19 +142,15 @@ impl Job {
 
     /// A generation with the wanted content: from an earlier run, from a try whose reply was lost, or from someone else.
     fn already_made<'a>(&self, head: &'a Head) -> Option<&'a Generation> {
-        let digest = match &self.goal {
-            Goal::Push(files) => &files.offer.digest,
-            Goal::Rollback(target) => &target.digest,
-        };
-        let found_number = self.found.as_ref().map_or(0, |found| found.number);
+        let number_at_start = self.active_at_start.as_ref().map_or(0, |start| start.number);
         let is_recent = |kept: &Generation| {
-            kept.number > found_number || (self.need == Need::Wait && self.is_found(kept))
+            kept.number > number_at_start || (self.need == Need::Wait && self.was_active_at_start(kept))
         };
-        head.generations.iter().rfind(|kept| kept.digest == *digest && is_recent(kept))
+        head.generations.iter().rfind(|kept| kept.digest == self.goal.digest() && is_recent(kept))
     }
 
-    fn is_found(&self, generation: &Generation) -> bool {
-        self.found.as_ref().is_some_and(|found| found.is(generation))
+    fn was_active_at_start(&self, generation: &Generation) -> bool {
+        self.active_at_start.as_ref().is_some_and(|start| start.is(generation))
     }
 
     async fn intent(&self) -> Result<Intent, PushError> {
@@ -162,12 +189,19 @@ impl Job {
             None if self.need == Need::Upkeep => SiteResult::new(self.position, SiteOutcome::Unchanged),
             None => SiteResult::new(self.position, SiteOutcome::WouldUpdate),
         };
-        let replaced = self.found.clone().filter(|_| preview.is_new);
+        let replaced = self.active_at_start.clone().filter(|_| preview.is_new);
         (SiteResult { generation: Some(preview.generation.clone()), replaced, ..result }, Some(preview))
     }
 }
 
-/// Whether another try may succeed.
-fn may_pass(error: &Error) -> bool {
+fn is_transient(error: &Error) -> bool {
     error.suggests_outage() || error.is_stale() || error.code() == Some(429) || *error == Error::Disconnected
+}
+
+/// Whether the site was left as it is, for a reason that says nothing about the change.
+fn is_obstacle(error: &PushError) -> bool {
+    match error {
+        PushError::Api(error) => error.is_forbidden(),
+        error => matches!(error, PushError::FactsChanged | PushError::TooOld(_) | PushError::NotMigrated),
+    }
 }

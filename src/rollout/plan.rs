@@ -1,4 +1,4 @@
-//! What a rollout will do at each site. There is no I/O here.
+//! What a rollout will do at each site, and in which order. There is no I/O here.
 
 use super::batches::Tally;
 use super::job::{Goal, Job};
@@ -10,15 +10,16 @@ use crate::push::Agents;
 pub struct Rollout {
     /// It is stored with each new generation. The same command on the same files gives the same one.
     pub id: String,
-    /// What it is about, in a sentence, if the command line does not say that.
+    /// For a rollback: a sentence that says which change it undoes.
     pub subject: Option<String>,
-    /// Of the sites that get no turn.
+    /// These are the results of the sites that need no job.
     pub results: Vec<SiteResult>,
     jobs: Vec<Job>,
-    /// How many of those sites an earlier run with this id has updated.
+    /// How many sites have tested the change in an earlier run with this id.
     updated_earlier: usize,
-    /// A site has passed a generation with this id and has left it since. So that was an earlier rollout of the same files.
-    is_repeat: bool,
+    /// A site has passed a generation with this id, and has had another since. So these files come back after a later change,
+    /// and the batches must start with a canary again.
+    was_rolled_out_before: bool,
 }
 
 impl Rollout {
@@ -29,16 +30,15 @@ impl Rollout {
             results: Vec::new(),
             jobs: Vec::new(),
             updated_earlier: 0,
-            is_repeat: false,
+            was_rolled_out_before: false,
         }
     }
 
-    /// For a site that has the wanted content, and needs no turn.
-    pub(super) fn add_settled(&mut self, position: usize, snapshot: Snapshot) {
+    /// For a site that has the wanted content already.
+    pub(super) fn add_up_to_date(&mut self, position: usize, snapshot: Snapshot) {
         let active = snapshot.head.active();
-        if active.is_some_and(|active| active.rollout.as_ref() == Some(&self.id)) {
-            self.updated_earlier += 1;
-        }
+        let is_ours = active.is_some_and(|active| active.rollout.as_ref() == Some(&self.id));
+        self.updated_earlier += usize::from(is_ours && snapshot.head.has_changed_steps());
         let result = match snapshot.agents {
             Agents::Ready(nodes) => SiteResult { nodes, ..SiteResult::new(position, SiteOutcome::Unchanged) },
             Agents::Blocked(cause) | Agents::Waiting(cause) => {
@@ -58,25 +58,30 @@ impl Rollout {
         goal: Goal,
     ) {
         match (need, &snapshot.obstacle) {
-            (Need::Nothing | Need::NothingButIsNotReady, _) => self.add_settled(position, snapshot),
-            (Need::Change | Need::Retry, Some(obstacle)) => {
-                self.results.push(SiteResult::passed_over(position, obstacle))
+            (Need::Nothing | Need::NothingButIsNotReady, _) => self.add_up_to_date(position, snapshot),
+            (Need::Change, Some(obstacle)) => self.results.push(SiteResult::passed_over(position, obstacle)),
+            (Need::Retry, Some(obstacle)) => {
+                let cause = format!("it has failed on this change, and cannot be tried again: {obstacle}");
+                self.results
+                    .push(SiteResult::new(position, SiteOutcome::Failed).because(obstacle.code(), cause));
             }
             _ => {
-                self.is_repeat |= need == Need::Change && snapshot.has_passed(&self.id);
-                let found = snapshot.head.active().cloned();
-                self.jobs.push(Job { position, site: site.clone(), need, found, goal });
+                self.was_rolled_out_before |= need == Need::Change && snapshot.has_passed(&self.id);
+                let active_at_start = snapshot.head.active().cloned();
+                self.jobs.push(Job { position, site: site.clone(), need, active_at_start, goal });
             }
         }
     }
 
     /// Returns the jobs in the order of their turns.
     ///
-    /// Sites that an earlier run has touched go first. So a change that has failed stops there again, and breaks no other site.
+    /// Sites that an earlier run has touched go first, so a change that has failed gets no further batch.
+    /// Sites at which no step changes go last, as they could not test the change.
     pub fn take_jobs(&mut self) -> (Vec<Job>, Tally) {
-        self.jobs.sort_by_key(|job| (job.need == Need::Change, job.position));
+        self.jobs.sort_by_cached_key(|job| (job.need, !job.changes_steps(), job.position));
         let tally = Tally {
-            updated: if self.is_repeat { 0 } else { self.updated_earlier },
+            updated: if self.was_rolled_out_before { 0 } else { self.updated_earlier },
+            retries: self.jobs.iter().filter(|job| job.need == Need::Retry).count(),
             failures: self.results.iter().filter(|result| result.outcome == SiteOutcome::Failed).count(),
         };
         (std::mem::take(&mut self.jobs), tally)

@@ -32,9 +32,9 @@ struct Prepared {
 
 enum PreparedState {
     /// It could not be read, or may not be changed.
-    Ended(Box<SiteResult>),
+    Excluded(Box<SiteResult>),
     /// It has these files already.
-    Settled(Snapshot),
+    UpToDate(Snapshot),
     Pending(Snapshot, Need, Goal),
 }
 
@@ -75,8 +75,8 @@ pub async fn plan_push(
 /// `prepared` has one entry for each site, in their order.
 fn assemble(sites: &[NamedSite], prepared: Vec<Prepared>) -> Result<Rollout, (String, InputError)> {
     let snapshots = sites.iter().zip(&prepared).filter_map(|(site, prepared)| match &prepared.state {
-        PreparedState::Settled(snapshot) | PreparedState::Pending(snapshot, ..) => Some((site, snapshot)),
-        PreparedState::Ended(_) => None,
+        PreparedState::UpToDate(snapshot) | PreparedState::Pending(snapshot, ..) => Some((site, snapshot)),
+        PreparedState::Excluded(_) => None,
     });
     check_distinct(snapshots)?;
 
@@ -85,8 +85,8 @@ fn assemble(sites: &[NamedSite], prepared: Vec<Prepared>) -> Result<Rollout, (St
     let mut rollout = Rollout::new(text::fingerprint(&digests.concat()));
     for (position, (site, prepared)) in sites.iter().zip(prepared).enumerate() {
         match prepared.state {
-            PreparedState::Ended(result) => rollout.results.push(*result),
-            PreparedState::Settled(snapshot) => rollout.add_settled(position, snapshot),
+            PreparedState::Excluded(result) => rollout.results.push(*result),
+            PreparedState::UpToDate(snapshot) => rollout.add_up_to_date(position, snapshot),
             PreparedState::Pending(snapshot, need, goal) => rollout.add(position, site, snapshot, need, goal),
         }
     }
@@ -106,23 +106,23 @@ async fn prepare(
     let flags = Flags { site: Some(site.path.clone()), ..flags.clone() };
     let (sources, files, input_digest) = render(flags, facts.clone().ok(), &site.kubeconfig).await?;
     let prepared = |state| Ok(Prepared { input_digest: input_digest.clone(), state });
-    let ended = |result: SiteResult| prepared(PreparedState::Ended(result.into()));
+    let excluded = |result: SiteResult| prepared(PreparedState::Excluded(result.into()));
     let snapshot = match (snapshot, &facts) {
-        (Err(error), _) => return ended(SiteResult::passed_over(position, &error)),
+        (Err(error), _) => return excluded(SiteResult::passed_over(position, &error)),
         (Ok(_), Err(cause)) if !files.fact_names.is_empty() => {
             let cause = format!("a template needs the cluster's facts: {cause}");
-            return ended(SiteResult::new(position, SiteOutcome::PassedOver).because(UNREACHABLE, cause));
+            return excluded(SiteResult::new(position, SiteOutcome::PassedOver).because(UNREACHABLE, cause));
         }
         (Ok(snapshot), _) => snapshot,
     };
     let resets_version = options.allow_downgrade && snapshot.head.highest_version > files.offer.version;
     let need = match snapshot.need(&files.offer.digest) {
         Need::Nothing if resets_version => Need::Upkeep,
-        Need::Nothing | Need::NothingButIsNotReady => return prepared(PreparedState::Settled(snapshot)),
+        Need::Nothing | Need::NothingButIsNotReady => return prepared(PreparedState::UpToDate(snapshot)),
         need => need,
     };
     if let Err(error) = push::check_version(&snapshot.head, &files.offer, options.allow_downgrade) {
-        return ended(SiteResult::failed(position, &error));
+        return excluded(SiteResult::failed(position, &error));
     }
     push::check_charts(&sources, &files, facts.as_ref().ok()).await?;
     prepared(PreparedState::Pending(snapshot, need, goal(sources, files, options).await?))
@@ -146,7 +146,7 @@ async fn render(
     loader::in_background(move || {
         let sources = Sources::open(&flags)?;
         let files = push::checked_files(&sources, sources.content(facts.as_ref())?)?;
-        // Every site stores the rollout's id. With the kubeconfigs in it, none can test guesses at another site's secrets.
+        // Every site stores the rollout's id. The kubeconfigs salt it, so it cannot be used to brute-force another site's secrets.
         let credentials =
             kubeconfig.is_file().then(|| std::fs::read(&kubeconfig).ok()).flatten().unwrap_or_default();
         let input_digest =

@@ -11,8 +11,9 @@ use crate::diagnosis;
 use crate::fleet::NamedSite;
 use crate::input::{InputError, Place, text};
 use crate::push::{Agents, ClusterSite, PushError};
-use crate::scheduling::node::{Node, PAUSED};
+use crate::scheduling::node::{Node, NodeCondition, PAUSED};
 use crate::site::{Generation, Head};
+use crate::steps::FILES;
 
 /// It has no node's name, so a generation's origin names the machine that pushes.
 pub fn cluster_of(site: &NamedSite) -> Rc<Cluster> {
@@ -23,7 +24,7 @@ pub struct Snapshot {
     pub head: Arc<Head>,
     /// What the agents say of the active generation.
     pub agents: Agents,
-    /// An agent has been ready on the active generation, whether or not it still is.
+    /// Its agents have been ready on the active generation, whether or not they still are.
     pub has_been_ready: bool,
     /// A Secret of the active generation is missing or damaged. That is checked only if an agent is blocked.
     pub is_damaged: bool,
@@ -33,20 +34,20 @@ pub struct Snapshot {
     pub cluster_id: Option<String>,
 }
 
-/// What a site needs to end up with some content.
-#[derive(Debug, Clone, Copy, PartialEq)]
+/// What a site needs to end up with some content. Jobs get their turns in this order.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Need {
-    /// It has the content, and its agents are ready.
-    Nothing,
-    /// It has the content and its agents are not ready, but the content is not on trial there. Waiting would hold up the other sites.
-    NothingButIsNotReady,
-    /// It has the content, but something must be stored again or an automatic rollback must end. That tests no change.
-    Upkeep,
-    /// It got the content in an earlier run, and no agent has been ready on it yet.
-    Wait,
     /// It has failed on the content before.
     Retry,
+    /// It got the content in an earlier run, and its agents have not all been ready on it yet.
+    Wait,
+    /// It has the content. But a Secret must be repaired, its highest version reset, or its automatic rollback awaited.
+    Upkeep,
     Change,
+    /// It has the content, and its agents are ready.
+    Nothing,
+    /// It has the content, and is not ready for a reason that this rollout has no part in. Waiting would hold up the other sites.
+    NothingButIsNotReady,
 }
 
 impl Snapshot {
@@ -56,7 +57,7 @@ impl Snapshot {
         let number = site.head.latest_number();
         let agents = Agents::on(number, &site.nodes, now);
         let has_blocked_agent =
-            site.nodes.iter().filter_map(|node| node.condition.as_ref()).any(|said| said.reason == "Blocked");
+            site.nodes.iter().filter_map(|node| node.condition.as_ref()).any(NodeCondition::is_blocked);
         let is_damaged = match site.head.active().filter(|_| has_blocked_agent) {
             Some(active) => !site.is_whole(active).await?,
             None => false,
@@ -65,7 +66,7 @@ impl Snapshot {
         let cluster_id = site.nodes.first().map(|node| format!("{} {}", node.uid, node.machine_id));
         Ok(Self {
             agents,
-            has_been_ready: site.nodes.iter().any(|node| node.has_been_ready_on(number)),
+            has_been_ready: have_been_ready(&site.nodes, number, now),
             is_damaged,
             obstacle: site.check_agents_can_read().await.err().or_else(|| lack_of_agents(&site.nodes, now)),
             cluster_id,
@@ -77,13 +78,13 @@ impl Snapshot {
         let Some(active) = self.head.active().filter(|_| self.head.runs(digest)) else {
             return if self.head.failed.contains_key(digest) { Need::Retry } else { Need::Change };
         };
-        let is_by_hand = active.rollout.is_some();
+        let is_from_rollout = active.rollout.is_some();
         match self.agents {
             _ if self.is_damaged => Need::Upkeep,
             _ if active.is_on_trial() => Need::Wait,
             Agents::Ready(_) => Need::Nothing,
             _ if self.has_been_ready => Need::NothingButIsNotReady,
-            _ if is_by_hand => Need::Wait,
+            _ if is_from_rollout => Need::Wait,
             _ if active.is_rollback => Need::Upkeep,
             _ => Need::NothingButIsNotReady,
         }
@@ -96,11 +97,29 @@ impl Snapshot {
     }
 }
 
-/// A change would only time out at a site where no agent can report.
+/// One agent must have been ready on the generation, and so must each live one that runs it.
+fn have_been_ready(nodes: &[Rc<Node>], generation: u64, now: SystemTime) -> bool {
+    let mut running = nodes
+        .iter()
+        .filter(|node| node.is_on_generation(generation) && node.heartbeat_overdue(now).is_none());
+    nodes.iter().any(|node| node.has_been_ready_on(generation))
+        && running.all(|node| node.has_been_ready_on(generation))
+}
+
+/// A change would only time out at a site where no agent can take it up and report on it.
 fn lack_of_agents(nodes: &[Rc<Node>], now: SystemTime) -> Option<PushError> {
-    let cannot_report = |node: &Rc<Node>| match diagnosis::silent_agent(node, now) {
-        _ if node.paused => Some(format!("{} is paused by {PAUSED}", node.name)),
-        silence => silence.map(|silence| silence.cause),
+    let cannot_report = |node: &Rc<Node>| {
+        let name = &node.name;
+        let step = node.condition.as_ref().and_then(NodeCondition::step_and_cause);
+        match (diagnosis::silent_agent(node, now), step) {
+            _ if node.paused => Some(format!("{name} is paused by {PAUSED}")),
+            _ if node.agent.as_ref().is_some_and(|agent| !agent.service) => {
+                Some(format!("{name} has only had run --once"))
+            }
+            (Some(silence), _) => Some(silence.cause),
+            (None, Some((FILES, cause))) => Some(format!("{name} waits for its files: {cause}")),
+            (None, _) => None,
+        }
     };
     let causes: Vec<_> = nodes.iter().map(cannot_report).collect::<Option<_>>()?;
     let cause =

@@ -13,6 +13,7 @@ use super::{checked_string, replaced};
 pub const PAUSED: &str = "nodestrap/paused";
 /// The step whose claim records that a control-plane taint was removed from the node.
 pub const UNTAINT: &str = "untaint";
+const MAX_STEP_LENGTH: usize = 80;
 
 /// The message of a True condition. With these endings it says what the claim of [`UNTAINT`] cannot, so that a reader
 /// can tell a taint that is back from a dedicated control plane.
@@ -54,6 +55,18 @@ pub struct NodeCondition {
     pub ready: bool,
     pub reason: String,
     pub message: String,
+}
+
+impl NodeCondition {
+    /// The message of a False condition is `STEP: CAUSE`.
+    pub fn step_and_cause(&self) -> Option<(&str, &str)> {
+        let parts = self.message.split_once(": ").filter(|_| !self.ready);
+        parts.filter(|(step, _)| step.len() < MAX_STEP_LENGTH && !step.contains(' '))
+    }
+
+    pub fn is_blocked(&self) -> bool {
+        !self.ready && self.reason == "Blocked"
+    }
 }
 
 /// The Node condition `Ready`, while it is not True.

@@ -153,6 +153,12 @@ impl Proposal {
         }
     }
 
+    /// Whether its content was rendered with facts that the cluster no longer has. That does not matter to a rollback.
+    pub async fn has_old_facts(&self, cluster: &Cluster) -> Result<bool, Error> {
+        let facts = self.offer.facts.as_ref().filter(|_| matches!(self.content, ProposedContent::New(_)));
+        Ok(!are_facts_current(cluster, facts).await?)
+    }
+
     fn is_as_decided(&self, head: &Head) -> bool {
         has_same_active(&self.decided_on, head)
             && (self.rollback.is_none() || is_on_trial(head))
@@ -187,7 +193,7 @@ impl Proposal {
         let parts = match &self.content {
             ProposedContent::Kept(parts) => parts.clone(),
             ProposedContent::New(site) => {
-                if !are_facts_current(cluster, self.offer.facts.as_ref()).await? {
+                if self.has_old_facts(cluster).await? {
                     return Ok(Outcome::Outdated);
                 }
                 if let Some(migration) = &self.migration {

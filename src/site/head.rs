@@ -180,6 +180,12 @@ impl Head {
         self.generations.iter().rfind(|kept| !kept.is_rollback)
     }
 
+    /// The latest generation before this one that has other content, and has not failed.
+    pub fn content_before(&self, later: &Generation) -> Option<&Generation> {
+        let is_other = |kept: &&Generation| kept.number < later.number && kept.digest != later.digest;
+        self.generations.iter().filter(is_other).rfind(|kept| kept.health.failure.is_none() || kept.was_ready)
+    }
+
     /// Whether the active generation has this content, and has not failed.
     pub fn runs(&self, digest: &str) -> bool {
         self.active().is_some_and(|active| active.digest == digest && active.failure().is_none())

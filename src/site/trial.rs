@@ -54,6 +54,13 @@ impl Head {
         self.generations.iter().rfind(|kept| kept.was_ready)
     }
 
+    /// Whether a step of the active generation differs from the healthy generation before it.
+    pub fn has_changed_steps(&self) -> bool {
+        let mut latest_first = self.generations.iter().rev();
+        let active = latest_first.next().map(|active| &active.health.step_digests);
+        active != latest_first.find(|kept| kept.was_ready).map(|healthy| &healthy.health.step_digests)
+    }
+
     /// The record for a generation that is about to replace the active one. `reported_unhealthy` is from [`reported_unhealthy`].
     pub fn health_record_for(&self, offer: &Offer, reported_unhealthy: &BTreeSet<String>) -> HealthRecord {
         let step_digests = offer.steps.values().take(MAX_STEPS).map(|step| step.digest.clone()).collect();

@@ -1,6 +1,6 @@
 //! The heartbeat: a service renews the time of its Node's condition every five minutes, so that a reader can tell it from a dead one.
 //!
-//! The two steps that write the condition also send the heartbeat. So it is sent only while the agent stands by that condition.
+//! `ready.rs` sends it while the condition is True, and `condition.rs` while it is False. So it confirms a condition that the agent has just checked.
 
 use std::rc::Rc;
 use std::time::Duration;
@@ -55,10 +55,10 @@ impl Heartbeat {
         assessment.with_recheck(context.is_service.then(|| context.now + pause))
     }
 
-    /// It passes over the results of other writes.
+    /// It ignores other writes. After a conflict with a newer Node, the heartbeat is tried again at once.
     pub fn on_written(&mut self, result: &WriteResult, now: Instant) {
-        let is_outdated = result.output.as_ref().is_ok_and(|output| output.outcome == Outcome::Outdated);
-        if matches!(result.change.write, Write::Heartbeat { .. }) && !is_outdated {
+        let is_conflict = result.output.as_ref().is_ok_and(|output| output.outcome == Outcome::Outdated);
+        if matches!(result.change.write, Write::Heartbeat { .. }) && !is_conflict {
             self.next_try = Some(now + MIN_INTERVAL);
             self.failure = result.skipped_because();
         }

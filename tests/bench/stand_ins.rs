@@ -30,7 +30,7 @@ impl Answers {
     fn to(&self, request: &http::Request<hyper::body::Incoming>) -> http::Response<Full<bytes::Bytes>> {
         let (site, path) = request.uri().path()[1..].split_once('/').unwrap();
         let (status, body) = match path.rsplit('/').next().unwrap() {
-            _ if request.method() != "GET" => (403, "a stand-in stores nothing".into()),
+            _ if request.method() != "GET" => (422, "a stand-in stores nothing".into()),
             "readyz" => (200, "ok".into()),
             "nodes" => (200, self.nodes.replace(&self.node_uid, site)),
             "secrets" => (200, self.secrets.clone()),

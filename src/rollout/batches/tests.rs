@@ -54,7 +54,10 @@ async fn a_failure_ends_with_its_batch_and_an_offline_site_gives_up_its_place() 
 async fn no_turn_starts_after_too_many_failures() {
     let narrow = BatchPolicy { sites_at_once: 2, ..policy(&[100], 0) };
     assert_eq!(batches_of("gbgggg", &narrow, Tally::default()).await, "111---");
-    assert_eq!(batches_of("ggg", &narrow, Tally { updated: 0, failures: 1 }).await, "---");
+    assert_eq!(batches_of("ggg", &narrow, Tally { failures: 1, ..Tally::default() }).await, "---");
+    for (sites, expected) in [("bggg", "1---"), ("gggg", "1111")] {
+        assert_eq!(batches_of(sites, &narrow, Tally { retries: 1, ..Tally::default() }).await, expected);
+    }
 }
 
 #[tokio::test(start_paused = true)]
@@ -66,7 +69,7 @@ async fn a_second_run_gives_each_site_the_batch_that_one_run_would_have() {
         let policy = policy(&Vec::from_iter((0..3).map(|_| random.usize(1..4))), 0);
         let whole = batches_of(&sites, &policy, Tally::default()).await;
         for updated in 0..=sites.find('b').unwrap_or(sites.len()) {
-            let rest = batches_of(&sites[updated..], &policy, Tally { updated, failures: 0 }).await;
+            let rest = batches_of(&sites[updated..], &policy, Tally { updated, ..Tally::default() }).await;
             assert_eq!(rest, whole[updated..], "{sites} in {:?}", policy.sizes);
         }
     }

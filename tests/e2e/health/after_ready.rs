@@ -90,7 +90,7 @@ fn guarding_health_reads_no_other_pods_and_an_unchanged_run_writes_nothing() {
         "",
         &[deployment("web", "web:1"), running("DaemonSet", "cni", "cni:1"), pod("a"), pod("b")],
     );
-    host.bootstrap();
+    host.serve().stop();
     cluster.clear_audit();
     host.serve().stop();
     let of_pods = Vec::from_iter(cluster.requests().into_iter().filter(|request| request.contains("/pods")));

@@ -99,6 +99,65 @@ fn sites_that_a_change_does_not_affect_are_no_canaries_and_nor_are_they_for_its_
 }
 
 #[test]
+fn a_site_at_which_only_the_version_changes_is_no_canary() {
+    let fleet = Fleet::of(3);
+    fleet
+        .laptop
+        .files
+        .write("app.yaml", MAP.replace("{{ release }}", "{{ 1 if site == \"a\" else release }}"));
+    fleet.set_release(2);
+    fleet.sites[1..].iter().for_each(|site| site.set_offline(true));
+    assert_eq!(fleet.outcomes("push --batch 1,100%", 1)[0], "updated 1");
+    fleet.sites.iter().for_each(|site| site.set_offline(false));
+    assert_eq!(fleet.outcomes("push --batch 1,100%", 0), ["unchanged", "updated 1", "updated 2"]);
+    fleet.set_release(3);
+    assert_eq!(fleet.outcomes("push --batch 1,100%", 0), ["updated 2", "updated 1", "updated 2"]);
+}
+
+#[test]
+fn a_site_that_has_failed_still_counts_once_its_agent_is_paused_or_if_only_its_second_node_has_failed() {
+    let fleet = Fleet::of(2);
+    let canary = &fleet.sites[0];
+    fleet.set_release(2);
+    fleet.spoil("a");
+    fleet.run("push").exits(1);
+    canary.await_ready();
+    canary.annotate("cp-1", "nodestrap/paused", Some("true"));
+    assert_eq!(fleet.outcomes("push", 1), ["failed no-agent", "skipped stopped"]);
+    canary.annotate("cp-1", "nodestrap/paused", None);
+
+    fleet.set_variables("a", "key: release");
+    fleet.sites[1].set_offline(true);
+    assert_eq!(fleet.outcomes("push", 1)[0], "updated 1");
+    fleet.sites[1].set_offline(false);
+    canary.add_node("cp-2 marked");
+    let _second = canary.host("cp-2", "untaint.settle = '0s'\ninfra = { min = 9, count = 9 }").start("run");
+    until("its verdict", || {
+        canary.verdict("cp-2")["status"] == "False" && canary.site_report("cp-2").is_object()
+    });
+    assert_eq!(fleet.outcomes("push --timeout 2s", 1), ["failed 1 timed-out", "skipped stopped"]);
+}
+
+#[test]
+fn a_site_whose_facts_change_before_its_turn_or_that_forbids_the_write_gives_up_its_place() {
+    let fleet = Fleet::of(3);
+    fleet.sites.iter().for_each(|site| site.upload_facts("10.1.0.0/16"));
+    fleet.laptop.files.write("app.yaml", MAP.replace("{{ release }}", "{{ cluster.pod_subnet }}"));
+    let second = fleet.sites[1].api.clone();
+    fleet.sites[0].on_request(move |seen| {
+        if !seen.is_write() {
+            return Fault::None;
+        }
+        let settings = "kind: ClusterConfiguration\nnetworking: {podSubnet: 10.2.0.0/16}";
+        second.patch(KUBEADM_CONFIG, json!({ "data": { "ClusterConfiguration": settings } }));
+        Fault::Status(403)
+    });
+    let expected = ["passed-over 1 unreachable", "passed-over 1 facts-changed", "updated 1"];
+    assert_eq!(fleet.outcomes("push", 1), expected);
+    assert_eq!(fleet.releases(), "1 1 10.1.0.0/16");
+}
+
+#[test]
 fn a_site_that_goes_offline_before_its_turn_gives_up_its_place_and_one_that_goes_after_it_has_failed() {
     let fleet = Fleet::of(3);
     fleet.set_release(2);
@@ -148,6 +207,9 @@ fn a_site_with_no_agent_that_could_run_the_change_is_named_and_left_as_it_is() {
     site.annotate("cp-1", "nodestrap/agent", Some(r#"{"version":"0.1.9","format":1,"service":true}"#));
     assert_eq!(fleet.outcomes("push", 1), ["passed-over too-old", "updated 1"]);
     fleet.run("push").exits(1).says(&["a: the agents are too old to run a generation (0.1.9 on cp-1)"]);
+    site.annotate("cp-1", "nodestrap/agent", Some(r#"{"version":"0.2.0","format":2,"service":false}"#));
+    fleet.run("push").exits(1).says(&["a: no agent would run it: cp-1 has only had run --once"]);
+    site.annotate("cp-1", "nodestrap/agent", Some(r#"{"version":"0.2.0","format":2,"service":true}"#));
     site.set_heartbeat_age("cp-1", 3600);
     fleet
         .run("push")
@@ -189,6 +251,20 @@ fn a_site_that_has_lost_ready_since_it_passed_holds_up_no_other() {
     site.agent.as_mut().unwrap().reload();
     until("its verdict", || site.verdict("cp-1")["status"] == "False");
     assert_eq!(fleet.outcomes("push", 1), ["passed-over not-ready", "updated 2"]);
+
+    // An agent that waits for its files knows no generation, and can take up none.
+    let site = &mut fleet.sites[1];
+    site.agent.take().unwrap().stop();
+    site.node.configure("wait_for_files = ['late.yaml']");
+    site.agent = Some(site.node.start("run"));
+    until("its verdict", || site.verdict("cp-1")["status"] == "False");
+    assert_eq!(fleet.outcomes("push", 1), ["passed-over not-ready"; 2]);
+    fleet.set_release(3);
+    fleet
+        .laptop
+        .run("push sites/b")
+        .exits(1)
+        .says(&["cp-1 waits for its files: late.yaml does not exist yet"]);
 }
 
 #[test]
@@ -218,18 +294,20 @@ fn a_terminal_gets_a_progress_bar_and_a_line_for_each_site() {
     fleet.laptop.env.push(("TERM".into(), "xterm".into()));
     let size = nix::pty::Winsize { ws_row: 40, ws_col: 200, ws_xpixel: 0, ws_ypixel: 0 };
     let terminal = nix::pty::openpty(&size, None).unwrap();
-    let screen = std::thread::spawn(move || {
-        let mut screen = Vec::new();
-        // It ends with an error once the other side is closed.
-        let _ = std::io::Read::read_to_end(&mut std::fs::File::from(terminal.master), &mut screen);
-        String::from_utf8(screen).unwrap()
+    // Other tests' processes inherit the terminal, so reading it has no end.
+    let screen = Arc::new(Mutex::new(Vec::new()));
+    let written = screen.clone();
+    std::thread::spawn(move || {
+        let mut buffer = [0; 4096];
+        while let Ok(length @ 1..) = nix::unistd::read(&terminal.master, &mut buffer) {
+            written.lock().unwrap().extend(&buffer[..length]);
+        }
     });
     let output = fleet.laptop.command(&fleet.line("push")).stderr(terminal.slave).output().unwrap();
     assert_eq!(String::from_utf8(output.stdout).unwrap(), "2 sites: 2 updated.\n");
     let line =
         "b: updated in batch 2: generation 2 (version 2), in place of generation 1 (version 1) from push on ";
-    assert_has(
-        &screen.join().unwrap(),
-        &["0 of 2 sites are rendered", "0 of 2 sites are done", "a: updated in batch 1", line],
-    );
+    let text = || String::from_utf8_lossy(&screen.lock().unwrap()).into_owned();
+    until("the last site's line", || text().contains(line));
+    assert_has(&text(), &["0 of 2 sites are rendered", "0 of 2 sites are done", "a: updated in batch 1"]);
 }

@@ -48,17 +48,36 @@ fn a_change_with_no_version_is_known_by_its_push() {
 
 #[test]
 fn a_canary_that_is_cut_off_does_not_take_the_other_sites_back_from_a_good_change() {
-    let fleet = Fleet::of(2);
+    let fleet = Fleet::of(3);
     fleet.set_release(2);
     fleet.run("push").exits(0);
     fleet.set_release(3);
     fleet.laptop.run("push sites/a").exits(0);
     fleet.sites[0].set_offline(true);
-    assert_eq!(fleet.outcomes("rollback", 1), ["passed-over unreachable", "skipped last-change-unknown"]);
-    fleet.run("rollback").exits(1).says(&["a comes first and cannot be read", "to undo version 2"]);
-    assert_eq!(fleet.releases(), "3 2");
-    assert_eq!(fleet.outcomes("rollback sites/b", 1), ["updated 1", "passed-over unreachable"]);
-    assert_eq!(fleet.releases(), "3 1");
+    assert_eq!(
+        fleet.outcomes("rollback", 1),
+        ["passed-over unreachable", "skipped last-change-unknown", "skipped last-change-unknown"]
+    );
+    fleet.run("rollback").exits(1).says(&[
+        "a cannot be read, and may have a later change; to undo version 2",
+        "first roll back sites/b alone",
+    ]);
+    assert_eq!(fleet.releases(), "3 2 2");
+    fleet.laptop.run("rollback sites/b").exits(0);
+    assert_eq!(fleet.outcomes("rollback", 1), ["passed-over unreachable", "unchanged", "updated 2"]);
+    assert_eq!(fleet.releases(), "3 1 1");
+}
+
+#[test]
+fn a_site_that_is_offline_during_a_rollback_catches_up_at_the_next() {
+    let fleet = Fleet::of(2);
+    fleet.set_release(2);
+    fleet.run("push").exits(0);
+    fleet.sites[1].set_offline(true);
+    assert_eq!(fleet.outcomes("rollback", 1), ["updated 1", "passed-over unreachable"]);
+    fleet.sites[1].set_offline(false);
+    assert_eq!(fleet.outcomes("rollback", 0), ["unchanged", "updated 2"]);
+    assert_eq!(fleet.releases(), "1 1");
 }
 
 #[test]
@@ -67,7 +86,8 @@ fn a_rollback_that_fails_its_trial_stops_at_that_site_again() {
     fleet.set_release(2);
     fleet.run("push").exits(0);
     fleet.sites[0].patch(&format!("{CONFIGMAPS}/app"), json!({ "immutable": true }));
-    for _ in 0..2 {
+    // After two tries, the site no longer keeps the generation to go back to.
+    for _ in 0..5 {
         assert_eq!(fleet.outcomes("rollback", 1), ["failed 1 failed", "skipped stopped"]);
         assert_eq!(fleet.releases(), "2 2");
     }
