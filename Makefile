@@ -43,6 +43,7 @@ test-long: simulate release
 lint:
 	cargo fmt --check
 	cargo clippy --all-targets --locked -- -D warnings
+	cargo clippy --test bench --test demo --locked -- -D warnings
 	shellcheck .ci/run packaging/*.sh packaging/deb/p* systemd/*.sh tests/*/*.sh tests/*/*/*.sh
 
 release:
