@@ -18,6 +18,7 @@ use crate::program::Program;
 use crate::report::journal::{self, Kind};
 use crate::template::facts::{self, Facts};
 use crate::template::{self, Inputs};
+use crate::thread;
 
 /// How to reach the cluster, and as which node.
 #[derive(Clone, PartialEq)]
@@ -77,7 +78,7 @@ pub fn renderings_at_once() -> usize {
 pub async fn in_background<T: Send + 'static>(
     work: impl FnOnce() -> Result<T, InputError> + Send + 'static,
 ) -> Result<T, InputError> {
-    tokio::task::spawn_blocking(work).await.map_err(|error| Place::named("the configuration").error(error))?
+    thread::spawn(work).await.map_err(|error| Place::named("the configuration").error(error))?
 }
 
 /// For `explain`, which must also work while a site's variables are missing or wrong. It then leaves out the keys that need them.

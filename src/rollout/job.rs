@@ -95,7 +95,7 @@ impl Job {
             Err(error) if may_have_change.get() => SiteResult::failed(self.position, &error),
             Err(error) => SiteResult::passed_over(self.position, &error),
         };
-        SiteResult { generation, replaced: self.active_at_start.clone().filter(|_| is_new), ..result }
+        SiteResult { generation, is_new, replaced: self.active_at_start.clone().filter(|_| is_new), ..result }
     }
 
     /// A site that does not answer the first read is given up at once. After that read a write may land unseen, so this
@@ -159,7 +159,7 @@ impl Job {
             Goal::Push(rendered) => rendered,
         };
         let archive = rendered.archive.clone();
-        let site = thread::large_in_background(move || archive.open()).await.flatten();
+        let site = thread::in_background(move || archive.open()).await.flatten();
         let site = site.ok_or_else(|| PushError::Failed("the rendered files cannot be unpacked".into()))?;
         let files = Files { offer: rendered.offer.clone(), ..Files::of_site(Arc::new(site)) };
         Ok(Intent::Push { files: files.into(), allow_downgrade: rendered.allow_downgrade })
@@ -189,8 +189,12 @@ impl Job {
             None if self.need == Need::Upkeep => SiteResult::new(self.position, SiteOutcome::Unchanged),
             None => SiteResult::new(self.position, SiteOutcome::WouldUpdate),
         };
-        let replaced = self.active_at_start.clone().filter(|_| preview.is_new);
-        (SiteResult { generation: Some(preview.generation.clone()), replaced, ..result }, Some(preview))
+        let is_new = preview.is_new;
+        let replaced = self.active_at_start.clone().filter(|_| is_new);
+        (
+            SiteResult { generation: Some(preview.generation.clone()), is_new, replaced, ..result },
+            Some(preview),
+        )
     }
 }
 

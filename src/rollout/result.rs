@@ -5,6 +5,8 @@ use serde::Serialize;
 use crate::push::PushError;
 use crate::site::Generation;
 
+pub const UNREACHABLE: &str = "unreachable";
+
 #[derive(Debug, Clone, Copy, PartialEq, Serialize)]
 #[serde(rename_all = "kebab-case")]
 pub enum SiteOutcome {
@@ -50,7 +52,9 @@ pub struct SiteResult {
     pub batch: Option<usize>,
     /// The generation that has the wanted content, if the site has one.
     pub generation: Option<Generation>,
-    /// The generation whose place it took in this run.
+    /// That generation was made during this run.
+    pub is_new: bool,
+    /// The generation whose place it took then.
     pub replaced: Option<Generation>,
     /// The nodes whose agents are ready on it.
     pub nodes: Vec<String>,
@@ -65,6 +69,7 @@ impl SiteResult {
             outcome,
             batch: None,
             generation: None,
+            is_new: false,
             replaced: None,
             nodes: Vec::new(),
             code: None,
@@ -85,5 +90,3 @@ impl SiteResult {
         Self { code: Some(code), cause: Some(cause), ..self }
     }
 }
-
-pub const UNREACHABLE: &str = "unreachable";

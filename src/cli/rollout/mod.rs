@@ -13,6 +13,7 @@ use crate::fleet::{NamedSite, sites_at_once};
 use crate::input::{InputError, Place, text};
 use crate::report::journal::{self, Kind};
 use crate::rollout::{self, BatchPolicy, Job, PushOptions, Rollout, SiteOutcome, SiteResult};
+use crate::{loader, thread};
 use groups::ChangeGroups;
 use progress::Progress;
 use recap::Recap;
@@ -22,6 +23,7 @@ const PREVIEWS_AT_ONCE: usize = 16;
 
 pub async fn push(flags: &Flags, allow_downgrade: bool, change: &ChangeFlags) -> Result<Exit, InputError> {
     let sites = named_sites(flags, change)?;
+    thread::limit_work_to(loader::renderings_at_once());
     let options = PushOptions { allow_downgrade, is_dry_run: change.dry_run };
     let bar = output::progress_bar(sites.len(), "are rendered");
     let planned = rollout::plan_push(flags, &sites, &options, || bar.inc(1)).await;
@@ -43,6 +45,7 @@ pub async fn push(flags: &Flags, allow_downgrade: bool, change: &ChangeFlags) ->
 
 pub async fn rollback(flags: &Flags, to: Option<u64>, change: &ChangeFlags) -> Result<Exit, InputError> {
     let sites = named_sites(flags, change)?;
+    thread::limit_work_to(loader::renderings_at_once());
     let bar = output::progress_bar(sites.len(), "have answered");
     let rollout = rollout::plan_rollback(&sites, to, || bar.inc(1)).await;
     bar.finish_and_clear();

@@ -34,15 +34,11 @@ impl Recap<'_> {
         if !json {
             return output::emit(&self.lines().join("\n"), exit);
         }
-        let is_changed = |result: &SiteResult| {
-            result.replaced.is_some()
-                || matches!(result.outcome, SiteOutcome::Updated | SiteOutcome::WouldUpdate)
-        };
         let sites: Value =
             self.sites.iter().zip(self.results).map(|(site, result)| site_json(site, result)).collect();
         let fields = json!({
             "ready": is_success && self.groups.is_none(),
-            "changed": self.results.iter().any(is_changed),
+            "changed": self.results.iter().any(|result| result.is_new),
             "sites": sites,
             "groups": self.groups,
         });
