@@ -1,7 +1,7 @@
 //! A change to five add-ons at five real sites that are 150 ms away, in one batch, beside Ansible with five forks.
 
 use std::process::Command;
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 use crate::add_ons::{NODE_ONLY, await_rest};
 use crate::catalog::add_ons;
@@ -28,7 +28,18 @@ const EDITS: [(Edit, &str); 3] = [
     (Edit::Nothing, "nothing"),
 ];
 
+/// One run. The processor times are in seconds, and summed over all sites.
+struct Run {
+    seconds: f64,
+    /// From the laptop to one site.
+    requests: usize,
+    command_cpu: f64,
+    agents_cpu: f64,
+    servers_cpu: f64,
+}
+
 struct Fleet {
+    agents: Vec<Agent>,
     labs: Vec<Lab>,
     laptop: Host,
     image: usize,
@@ -49,7 +60,7 @@ impl Fleet {
             assert_ne!(direct, distant);
             laptop.files.write(&format!("{site}/kubeconfig"), distant);
         }
-        let mut fleet = Self { labs, laptop, image: 0, label: 0 };
+        let mut fleet = Self { agents: Vec::new(), labs, laptop, image: 0, label: 0 };
         fleet.edit(Edit::Nothing);
         fleet
     }
@@ -65,35 +76,49 @@ impl Fleet {
         }
     }
 
-    /// The median time, and the requests from the laptop to one site.
-    fn time(&mut self, command: &Command, edit: Edit, runs: usize) -> (f64, usize) {
-        let mut run = |_| {
-            self.edit(edit);
-            self.labs.iter().for_each(await_rest);
-            self.labs.iter().for_each(Lab::clear_audit);
-            let ms = measure(command, 0).ms;
-            for lab in &self.labs {
-                assert_has(&lab.get(WORKLOAD).to_string(), &[&format!("storage-0:1.{}\"", self.image)]);
-                assert_eq!(lab.get(NAMESPACE)["metadata"]["labels"]["release"], format!("r{}", self.label));
-            }
-            ms
-        };
-        let ms = median((0..runs).map(&mut run));
-        let audit = self.labs[0].audit();
-        (ms, audit.iter().filter(|entry| entry["user"]["username"] == "kubernetes-admin").count())
+    fn cpu_times(&self) -> [f64; 2] {
+        let servers = self.labs.iter().map(|lab| lab.cpu_time("kube-apiserver") + lab.cpu_time("etcd"));
+        [self.agents.iter().map(Agent::cpu_time).sum::<Duration>(), servers.sum()]
+            .map(|time| time.as_secs_f64())
     }
 
-    fn time_all(&mut self, command: &Command, runs: usize) -> [(f64, usize); 3] {
+    fn run(&mut self, command: &Command, edit: Edit) -> Run {
+        self.edit(edit);
+        self.labs.iter().for_each(await_rest);
+        self.labs.iter().for_each(Lab::clear_audit);
+        let before = self.cpu_times();
+        let sample = measure(command, 0);
+        let after = self.cpu_times();
+        for lab in &self.labs {
+            assert_has(&lab.get(WORKLOAD).to_string(), &[&format!("storage-0:1.{}\"", self.image)]);
+            assert_eq!(lab.get(NAMESPACE)["metadata"]["labels"]["release"], format!("r{}", self.label));
+        }
+        let audit = self.labs[0].audit();
+        Run {
+            seconds: sample.ms / 1000.,
+            requests: audit.iter().filter(|entry| entry["user"]["username"] == "kubernetes-admin").count(),
+            command_cpu: sample.cpu_ms / 1000.,
+            agents_cpu: after[0] - before[0],
+            servers_cpu: after[1] - before[1],
+        }
+    }
+
+    /// After the install, it gives the median run for each edit.
+    fn run_all(&mut self, command: &Command, runs: usize) -> [Run; 3] {
         measure(command, 0);
-        EDITS.map(|(edit, _)| self.time(command, edit, runs))
+        EDITS.map(|(edit, _)| {
+            let mut all = Vec::from_iter((0..runs).map(|_| self.run(command, edit)));
+            all.sort_by(|a, b| a.seconds.total_cmp(&b.seconds));
+            all.swap_remove(runs / 2)
+        })
     }
 }
 
-fn with_nodestrap() -> [(f64, usize); 3] {
+fn with_nodestrap() -> [Run; 3] {
     let mut fleet = Fleet::start();
     // The agents are another user, so that their requests are not counted.
     let agent = |lab: &Lab| lab.host("cp-1", NODE_ONLY).using(&lab.file("super-admin.conf")).serve();
-    let _agents = Vec::from_iter(fleet.labs.iter().map(agent));
+    fleet.agents = fleet.labs.iter().map(agent).collect();
     let floor = |_| {
         let api = Api::new(&fleet.laptop.files.path("site-0/kubeconfig"));
         let start = Instant::now();
@@ -105,30 +130,31 @@ fn with_nodestrap() -> [(f64, usize); 3] {
         median((0..5).map(floor))
     );
     let push = fleet.laptop.command(&format!("push --batch 100% {}", SITES.join(" ")));
-    fleet.time_all(&push, 5)
+    fleet.run_all(&push, 5)
 }
 
-fn with_ansible() -> [(f64, usize); 3] {
+fn with_ansible() -> [Run; 3] {
     let mut fleet = Fleet::start();
     let mut playbook = playbook_for(&fleet.labs[0], "rollout.yml", &SITES.join(","));
     playbook.env("FLEET", fleet.laptop.files.path("")).arg(format!("--forks={}", SITES.len()));
-    fleet.time_all(&playbook, 1)
+    fleet.run_all(&playbook, 1)
 }
 
 pub fn run() {
     let ours = with_nodestrap();
     let theirs = with_ansible();
     println!(
-        "| what changes | nodestrap | requests to a site | kubernetes.core | requests to a site | × its speed |"
+        "| what changes | contender | time | × Ansible's speed | requests to a site | processor: the command | agents | API servers and etcd |"
     );
-    println!("|---|--:|--:|--:|--:|--:|");
-    for ((_, what), ((ms, requests), (their_ms, their_requests))) in EDITS.iter().zip(ours.iter().zip(theirs))
-    {
-        let ratio = their_ms / ms;
-        println!(
-            "| {what} | {:.2} s | {requests} | {:.1} s | {their_requests} | {ratio:.1} |",
-            ms / 1000.,
-            their_ms / 1000.
-        );
+    println!("|---|---|--:|--:|--:|--:|--:|--:|");
+    for ((_, what), (ours, theirs)) in EDITS.iter().zip(ours.iter().zip(&theirs)) {
+        for (name, Run { seconds, requests, command_cpu, agents_cpu, servers_cpu }) in
+            [("nodestrap", ours), ("Ansible", theirs)]
+        {
+            let ratio = theirs.seconds / seconds;
+            println!(
+                "| {what} | {name} | {seconds:.2} s | {ratio:.1} | {requests} | {command_cpu:.1} s | {agents_cpu:.1} s | {servers_cpu:.1} s |"
+            );
+        }
     }
 }

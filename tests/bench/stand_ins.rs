@@ -43,10 +43,8 @@ impl Answers {
 
 /// Returns the port of a server with the lab's own certificate.
 fn serve(lab: &Lab) -> u16 {
-    // The agent's heartbeat would otherwise end during a long run.
-    let nodes = lab.get(NODES).to_string().replace(r#"\"service\":true"#, r#"\"service\":false"#);
     let answers = Arc::new(Answers {
-        nodes,
+        nodes: lab.get(NODES).to_string(),
         node_uid: lab.node("cp-1")["metadata"]["uid"].as_str().unwrap().into(),
         secrets: lab.get(&format!("{RECORDS}?fieldSelector=type%3Dnodestrap/site")).to_string(),
         facts: lab.get(KUBEADM_CONFIG).to_string(),
@@ -109,11 +107,9 @@ pub fn run() {
     configure(&laptop, 1);
     let admin = std::fs::read_to_string(lab.file("admin.conf")).unwrap();
     add_site(&laptop, "real", &admin);
-    let agent = lab.host("cp-1", NODE_ONLY).serve();
+    let _agent = lab.host("cp-1", NODE_ONLY).serve();
     laptop.run("push real").exits(0);
-    drop(agent);
 
-    let port = relay_to(serve(&lab));
     let hanging = StdListener::bind("127.0.0.1:0").unwrap();
     let at = |port| {
         kubeconfig(
@@ -123,12 +119,14 @@ pub fn run() {
     };
     let bad = [at(free_port()), at(hanging.local_addr().unwrap().port())];
     let names = Vec::from_iter((0..2000).map(|number| format!("site-{number}")));
-    for (number, name) in names.iter().enumerate() {
-        let good = admin.replace(&format!(":{}", lab.port), &format!(":{port}/{name}"));
-        add_site(&laptop, name, bad.get(number % 20).unwrap_or(&good));
-    }
     println!("| sites | what changes | runs | time | peak memory |\n|--:|---|--:|--:|--:|");
     let report = |count: usize, what: &str, runs: usize| {
+        // The answers are recorded anew, so that their heartbeat is recent.
+        let port = relay_to(serve(&lab));
+        for (number, name) in names[..count].iter().enumerate() {
+            let good = admin.replace(&format!(":{}", lab.port), &format!(":{port}/{name}"));
+            add_site(&laptop, name, bad.get(number % 20).unwrap_or(&good));
+        }
         let push = laptop.command(&format!("push {}", names[..count].join(" ")));
         let samples = Vec::from_iter((0..runs).map(|_| measure(&push, 1)));
         let seconds = median(samples.iter().map(|sample| sample.ms)) / 1000.;

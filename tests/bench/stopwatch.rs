@@ -4,6 +4,7 @@ use std::process::{Command, Stdio};
 use std::time::Instant;
 
 use nix::sys::resource::{UsageWho, getrusage};
+use nix::sys::time::TimeValLike;
 
 pub const FLAG: &str = "--stopwatch";
 
@@ -12,6 +13,8 @@ pub struct Sample {
     pub ms: f64,
     /// Of the largest process among the command and its children.
     pub mib: f64,
+    /// Its own processor time, with its children's.
+    pub cpu_ms: f64,
     /// What it printed.
     pub output: String,
 }
@@ -22,10 +25,10 @@ pub fn measure(command: &Command, exit: i32) -> Sample {
     parent.arg(FLAG).arg(command.get_program()).args(command.get_args()).env_clear();
     parent.envs(command.get_envs().filter_map(|(name, value)| Some((name, value?))));
     let output = parent.current_dir(command.get_current_dir().unwrap_or(".".as_ref())).output().unwrap();
-    let (code, ms, mib): (i32, _, _) = serde_json::from_slice(&output.stdout).unwrap();
+    let (code, ms, mib, cpu_ms): (i32, _, _, _) = serde_json::from_slice(&output.stdout).unwrap();
     let output = String::from_utf8_lossy(&output.stderr).into_owned();
     assert_eq!(code, exit, "{command:?}: {output}");
-    Sample { ms, mib, output }
+    Sample { ms, mib, cpu_ms, output }
 }
 
 pub fn serve(command: &[String]) {
@@ -35,8 +38,13 @@ pub fn serve(command: &[String]) {
         .stdout(Stdio::from(std::io::stderr()))
         .status()
         .unwrap();
-    let (ms, kib) = (since(start), getrusage(UsageWho::RUSAGE_CHILDREN).unwrap().max_rss());
-    println!("{}", serde_json::json!([status.code().unwrap_or(-1), ms, kib as f64 / 1024.]));
+    let ms = since(start);
+    let usage = getrusage(UsageWho::RUSAGE_CHILDREN).unwrap();
+    let cpu_ms = (usage.user_time() + usage.system_time()).num_milliseconds();
+    println!(
+        "{}",
+        serde_json::json!([status.code().unwrap_or(-1), ms, usage.max_rss() as f64 / 1024., cpu_ms])
+    );
 }
 
 pub fn since(start: Instant) -> f64 {
