@@ -65,7 +65,7 @@ plant unguarded-apply staged::a_late_apply change/apply_request.rs 's/match appl
 plant terminating-counts-as-there staged::an_object_that_is_being_deleted steps/apply/observe.rs 's/Some(live) if !live.is_terminating => live/Some(live) => live/'
 plant deleted-secret-not-put-back staged::a_running_agent site/store.rs 's/^        self.content.is_ok()$/false/'
 plant infra-removed-first staged::the_infra_label scheduling/infra/mod.rs 's/^        if choice.changes.is_empty() {/let additions = std::mem::take(\&mut choice.changes); if true {/; s/^            choice.removes = .*/& if !choice.removes { choice.changes = additions; }/'
-plant restart-not-noted staged::a_made_up_404 steps/patch/comparison.rs 's/if self.restarts {/if false {/'
+plant restart-not-noted staged::a_made_up_404 steps/patch/comparison.rs 's/if self.restarts &&/if false \&\&/'
 plant restart-at-once staged::a_made_up_404 steps/patch/restart.rs 's/Policy::seconds(2, 4.0, 60)/Policy::seconds(0, 4.0, 0)/'
 plant terminating-counts-as-gone staged::an_unwanted_object steps/absent.rs 's/?.pop() else {/?.pop().filter(|live| !live.is_terminating()) else {/'
 plant ready-without-health staged::a_workload_that_never steps/health/decide.rs 's/object.health != Health::Healthy).map(note)/false \&\& object.health != Health::Healthy).map(note)/'
