@@ -138,7 +138,7 @@ impl Parts {
     }
 }
 
-/// A site in a tenth of its memory, for a command that holds thousands.
+/// A compressed site, for a command that holds thousands.
 #[derive(Clone)]
 pub struct SiteArchive(Arc<[u8]>);
 
