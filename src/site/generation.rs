@@ -13,7 +13,6 @@ use super::health_record::{Failure, HealthRecord, Rollback};
 use super::migration::Migration;
 use super::parts::PartSecret;
 use super::store::{SiteSecrets, Stored, StoredHead, head_address};
-use super::trial;
 use crate::api::Error;
 use crate::api::resource::ObjectRef;
 use crate::cache::Cluster;
@@ -127,7 +126,7 @@ impl Proposal {
             origin,
             rollout: None,
             is_active_ready: reporting_nodes.iter().any(|node| node.is_ready_on(head.latest_number())),
-            reported_unhealthy: trial::reported_unhealthy(reporting_nodes),
+            reported_unhealthy: head.unhealthy_by_reports(reporting_nodes),
             rollback: None,
             resets_version: false,
             needs_no_reports: false,

@@ -50,6 +50,20 @@ impl Generation {
 }
 
 impl Head {
+    /// The steps that agents report as unhealthy. Just after a rollback, the reports may still be about the generation that failed.
+    /// What that one broke does not count, or a second try of it would have no trial and no rollback.
+    pub fn unhealthy_by_reports(&self, nodes: &[Rc<Node>]) -> BTreeSet<String> {
+        let mut steps = reported_unhealthy(nodes);
+        let reported =
+            nodes.iter().filter_map(|node| node.site.as_ref()).map(|report| report.generation).max();
+        if let Some((active, earlier)) = self.generations.split_last()
+            && earlier.iter().any(|kept| Some(kept.number) == reported && kept.failure().is_some())
+        {
+            steps.retain(|step| active.health.unhealthy_before.contains(step));
+        }
+        steps
+    }
+
     pub fn last_healthy(&self) -> Option<&Generation> {
         self.generations.iter().rfind(|kept| kept.was_ready)
     }
@@ -61,7 +75,7 @@ impl Head {
         active != latest_first.find(|kept| kept.was_ready).map(|healthy| &healthy.health.step_digests)
     }
 
-    /// The record for a generation that is about to replace the active one. `reported_unhealthy` is from [`reported_unhealthy`].
+    /// The record for a generation that is about to replace the active one. `reported_unhealthy` is from [`Self::unhealthy_by_reports`].
     pub fn health_record_for(&self, offer: &Offer, reported_unhealthy: &BTreeSet<String>) -> HealthRecord {
         let step_digests = offer.steps.values().take(MAX_STEPS).map(|step| step.digest.clone()).collect();
         if !offer.checks_health {

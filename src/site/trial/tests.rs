@@ -130,3 +130,16 @@ fn the_stored_time_never_goes_back() {
     [60, 30].into_iter().for_each(|seconds| head.note_trial_time(seconds));
     assert_eq!(head.active().unwrap().health.trial.as_ref().unwrap().seconds, 60);
 }
+
+#[test]
+fn what_a_failed_generation_broke_is_not_taken_for_unhealthy_before_its_second_try() {
+    use crate::scheduling::report::SiteReport;
+    for (history, expected) in [("a b:failed a:rollback", ""), ("a b", "apply.a"), ("a b c", "apply.a")] {
+        let report = SiteReport {
+            unhealthy: vec!["apply.a".into()],
+            ..SiteReport::new(2, None, String::new(), Vec::new())
+        };
+        let node = Rc::new(Node { site: Some(report.into()), ..Node::sketch("n") });
+        assert_eq!(Head::sketch(history).unhealthy_by_reports(&[node]), names(expected), "{history}");
+    }
+}
