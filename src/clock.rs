@@ -23,6 +23,12 @@ pub fn wall() -> SystemTime {
     SystemTime::now()
 }
 
+/// When this machine booted, by today's setting of its clock.
+pub fn boot() -> SystemTime {
+    let uptime = nix::time::clock_gettime(nix::time::ClockId::CLOCK_BOOTTIME).ok();
+    uptime.and_then(|uptime| wall().checked_sub(uptime.into())).unwrap_or(SystemTime::UNIX_EPOCH)
+}
+
 #[cfg(test)]
 thread_local! {
     /// While this is set, the date on this thread follows tokio's time from 1970.

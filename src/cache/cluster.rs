@@ -42,6 +42,8 @@ impl<T: Item> AnyReflector for Reflector<T> {
 pub struct Cluster {
     machine: Box<dyn Machine>,
     machine_id: std::cell::OnceCell<String>,
+    /// It outlives a graph, so a new generation does not start that check anew.
+    pub first_boot_check: std::cell::OnceCell<crate::clock::Instant>,
     /// Tells this process from others on its machine.
     pub process: String,
     shared: Rc<Shared>,
@@ -70,6 +72,7 @@ impl Cluster {
         Rc::new(Self {
             machine: Box::new(machine),
             machine_id: Default::default(),
+            first_boot_check: Default::default(),
             process: random::token(),
             nodes: Reflector::new(ApiResource::nodes().all(), &shared).into(),
             shared,

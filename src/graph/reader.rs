@@ -311,6 +311,11 @@ impl Reader {
         self.cluster.wakeup().raise();
     }
 
+    /// When a step of this process first looked for pods whose status is from before the boot.
+    pub fn first_boot_check(&self) -> crate::clock::Instant {
+        *self.cluster.first_boot_check.get_or_init(|| self.context.now)
+    }
+
     /// Whether the goal has held in this graph. That does not wake the step.
     pub fn has_been_ready(&self) -> bool {
         self.peers.has_been_ready.get()

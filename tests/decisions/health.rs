@@ -5,7 +5,7 @@ use crate::steps::health::decide::HealthTimer;
 use crate::steps::health::observe::{CheckedObject, Observed, RolloutProgress};
 
 fn timer() -> HealthTimer {
-    HealthTimer::new(Span(Duration::from_secs(60)))
+    HealthTimer::new(Span(Duration::from_secs(60)), false)
 }
 
 fn checked(kind: &str, name: &str, health: Health) -> CheckedObject {
@@ -109,4 +109,48 @@ fn the_reason_names_the_object_whose_root_cause_is_known_and_counts_the_others()
         "deployment/default/b (and 2 more objects): it lags; no such image; correct its name"
     );
     assert_eq!(reason.objects.len(), 3);
+}
+
+fn without_probe(health: Health, observed: fn(Health) -> Observed) -> Observed {
+    let mut observed = observed(health);
+    observed.objects[0].lacks_probe = true;
+    observed
+}
+
+#[test]
+fn pods_without_a_probe_must_stay_up_for_ten_seconds_once_they_were_down_or_their_step_has_changed() {
+    let start = context();
+    for (is_unproven, expected) in [(false, "holds"), (true, "waits settling")] {
+        let mut timer = HealthTimer::new(Span(Duration::from_secs(60)), is_unproven);
+        for (second, health, expected) in [
+            (0, Health::Healthy, expected),
+            (9, Health::Healthy, expected),
+            (10, Health::Healthy, "holds"),
+            (11, lagging(), "waits unhealthy"),
+            (12, Health::Healthy, "waits settling"),
+            (15, lagging(), "waits unhealthy"),
+            (16, Health::Healthy, "waits settling"),
+            (25, Health::Healthy, "waits settling"),
+            (26, Health::Healthy, "holds"),
+            (27, Health::Healthy, "holds"),
+        ] {
+            let assessment = timer.assess(without_probe(health, before_ready), &later(&start, second));
+            assert_eq!(outline(&assessment), expected, "after {second} s");
+            assert_eq!(assessment.recheck_at.is_some(), expected == "waits settling");
+        }
+    }
+}
+
+#[test]
+fn a_crash_loop_without_a_probe_does_not_start_the_grace_anew() {
+    let (mut timer, start) = (timer(), having_held());
+    for (second, health, expected) in [
+        (0, lagging(), "holds"),
+        (40, Health::Healthy, "holds"),
+        (43, lagging(), "holds"),
+        (60, lagging(), "waits unhealthy"),
+    ] {
+        let assessment = timer.assess(without_probe(health, after_ready), &later(&start, second));
+        assert_eq!(outline(&assessment), expected, "after {second} s");
+    }
 }

@@ -42,7 +42,7 @@ pub use kubeadm::KUBEADM_CONFIG;
 pub use kubelet::NO_NETWORK;
 pub use loan::Loan;
 pub use objects::*;
-pub use pods::{Kubelets, WORKLOAD_CONTROLLERS};
+pub use pods::{Kubelets, WORKLOAD_CONTROLLERS, probed_container};
 pub use proxy::{Fault, Latch, Proxy, Seen};
 pub use release::{
     ANSIBLE_CORE, Release, V1_18, V1_24, V1_34, ansible, ansible_playbook, first_release, programs, promtool,

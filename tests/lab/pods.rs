@@ -21,6 +21,11 @@ use super::{Api, Lab, NODES, condition_of};
 
 pub const WORKLOAD_CONTROLLERS: &str = "deployment,replicaset,daemonset,statefulset,job";
 
+/// Without its probe, each rollout would have to stay up for ten seconds.
+pub fn probed_container(image: &str) -> Value {
+    json!({ "name": "main", "image": image, "readinessProbe": { "tcpSocket": { "port": 80 } } })
+}
+
 /// Dropping it stops it.
 pub struct Kubelets {
     is_stopped: Arc<AtomicBool>,

@@ -24,6 +24,9 @@ pub const APPLIED_ANNOTATION: &str = "nodestrap/applied";
 /// The scheduler puts this on a claim once a pod needs it.
 pub const SELECTED_NODE: &str = "volume.kubernetes.io/selected-node";
 
+/// An outline has this field in its `spec` if a container counts as available as soon as it has started.
+pub const LACKS_PROBE: &str = "lacksProbe";
+
 /// Kept as text, as a wait may cover thousands of nodes.
 #[derive(PartialEq)]
 pub struct Outline(Box<str>);
@@ -41,6 +44,9 @@ impl Outline {
             spec.extend(pick(whole.0.get("spec"), &["selector", "parallelism", "completions"]));
             metadata.extend(["uid", "creationTimestamp", "ownerReferences"]);
             of_condition.push("message");
+        }
+        if lacks_probe(whole) {
+            spec.insert(LACKS_PROBE.into(), true.into());
         }
         // A wait passes over a failed pod that its controller replaces.
         if whole.text("/status/phase") == "Failed" {
@@ -68,6 +74,17 @@ impl Outline {
     pub fn open(&self) -> Object {
         Object(serde_json::from_str(&self.0).unwrap_or_default())
     }
+}
+
+fn lacks_probe(whole: &Object) -> bool {
+    let has_delay =
+        whole.0.pointer("/spec/minReadySeconds").and_then(Value::as_u64).is_some_and(|delay| delay > 0);
+    let has_probe = |container: &Value| {
+        ["readinessProbe", "startupProbe"].iter().any(|probe| container[probe].is_object())
+    };
+    let mut containers =
+        whole.list("/spec/template/spec/containers").iter().chain(whole.list("/spec/containers"));
+    !has_delay && !containers.all(has_probe)
 }
 
 fn pick(map: Option<&Value>, keys: &[&str]) -> Map<String, Value> {

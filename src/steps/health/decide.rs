@@ -13,10 +13,16 @@ use crate::input::text;
 
 const MIN_POLL_INTERVAL: Duration = Duration::from_millis(20);
 const MAX_POLL_INTERVAL: Duration = Duration::from_secs(30);
+/// A container without a probe is Ready until it crashes. Most that crash do so within their first seconds.
+const MIN_UPTIME: Span = Span(Duration::from_secs(10));
 
 #[derive(Clone)]
 pub struct HealthTimer {
     grace: Span,
+    /// The step has changed, and no object has been assessed yet. So what looks healthy may only just have started.
+    is_unproven: bool,
+    /// By object, for those without a probe: since when its pods have been up, if that is not long enough yet.
+    up_since: BTreeMap<String, Instant>,
     /// By object.
     unhealthy: BTreeMap<String, UnhealthyPeriod>,
 }
@@ -40,16 +46,17 @@ impl UnhealthyPeriod {
 }
 
 impl HealthTimer {
-    pub fn new(grace: Span) -> Self {
-        Self { grace, unhealthy: BTreeMap::new() }
+    pub fn new(grace: Span, is_unproven: bool) -> Self {
+        Self { grace, is_unproven, up_since: BTreeMap::new(), unhealthy: BTreeMap::new() }
     }
 
-    pub fn assess(&mut self, observed: Observed, context: &Context) -> Assessment {
+    pub fn assess(&mut self, mut observed: Observed, context: &Context) -> Assessment {
         if !observed.unwritten.is_empty() {
             let cause =
                 format!("once written, {} must become healthy", text::some_of(&observed.unwritten, ", "));
             return ReasonKind::Settling.reason("unhealthy", cause, "give it a moment").into();
         }
+        self.hold_back_unproven(&mut observed.objects, context);
         let unhealthy = self.note_periods(&observed.objects, context.now);
         // The grace period applies only while the Node's condition is True. So it never makes a node ready.
         let grace = if observed.is_condition_true { self.grace.0 } else { Duration::ZERO };
@@ -75,7 +82,28 @@ impl HealthTimer {
             assessment.recheck_by(object.is_polled.then(|| context.now + poll));
             assessment.recheck_by(object.root_cause.recheck_at);
         }
+        assessment.recheck_by(self.up_since.values().min().map(|since| *since + MIN_UPTIME.0));
+        assessment.recheck_by(observed.recheck_at);
         Assessment { unhealthy: unhealthy.len(), ..assessment }
+    }
+
+    /// An object without a probe that has just turned healthy counts as starting, until it has stayed so for [`MIN_UPTIME`].
+    fn hold_back_unproven(&mut self, objects: &mut [CheckedObject], context: &Context) {
+        let earlier = std::mem::take(&mut self.up_since);
+        let is_unproven = std::mem::take(&mut self.is_unproven);
+        for object in
+            objects.iter_mut().filter(|object| object.lacks_probe && object.health == Health::Healthy)
+        {
+            let name = object.address.to_string();
+            let since = earlier.get(&name).copied().unwrap_or(context.now);
+            if (is_unproven || self.unhealthy.contains_key(&name)) && context.began < since + MIN_UPTIME.0 {
+                object.health = Health::InProgress(format!(
+                    "a container has no readiness probe, so its pods must stay up for {MIN_UPTIME}"
+                ));
+                object.is_starting = true;
+                self.up_since.insert(name, since);
+            }
+        }
     }
 
     /// Returns each unhealthy object, with the start of its period.
@@ -107,9 +135,9 @@ fn reason_for(unhealthy: &[(&CheckedObject, Instant)], context: &Context) -> Opt
         matches!(object.health, Health::Failed(_))
             || deadline_of(object, since).is_some_and(|at| at <= context.began)
     };
-    let &(first, since) = unhealthy
-        .iter()
-        .min_by_key(|&&(object, since)| (!has_failed(object, since), object.root_cause.cause.is_empty()))?;
+    let &(first, since) = unhealthy.iter().min_by_key(|&&(object, since)| {
+        (!has_failed(object, since), object.is_starting, object.root_cause.cause.is_empty())
+    })?;
     let others =
         (unhealthy.len() > 1).then(|| format!(" (and {})", text::count(unhealthy.len() - 1, "more object")));
     let about = |lag: &str| format!("{}{}: {lag}", first.address, others.unwrap_or_default());
@@ -125,6 +153,11 @@ fn reason_for(unhealthy: &[(&CheckedObject, Instant)], context: &Context) -> Opt
             "progress-deadline",
             about("it exceeded its progress deadline"),
             remedy,
+        ),
+        Health::InProgress(lag) if first.is_starting => ReasonKind::Waiting.reason(
+            "settling",
+            about(lag),
+            "give it a readiness probe, or minReadySeconds",
         ),
         Health::InProgress(lag) | Health::PastDeadline(lag, _) => {
             ReasonKind::Waiting.reason("unhealthy", about(lag), remedy)

@@ -1,8 +1,10 @@
 //! `health.STEP`: the objects of an apply, helm or patch step are healthy. This is that step's companion.
 //!
 //! `subjects.rs` says which objects those are. `observe.rs` reads each and judges it by the rules in `crate::health`.
-//! `decide.rs` adds the times: the grace after ready, and a Deployment's progress deadline.
+//! `boot.rs` finds a status that is left over from before a reboot. `decide.rs` adds the times: the grace after ready,
+//! a Deployment's progress deadline, and the time for which pods without a probe must stay up.
 
+mod boot;
 pub(super) mod decide;
 pub(super) mod observe;
 mod subjects;
@@ -27,11 +29,10 @@ pub fn steps(shared: &SiteSteps, untaint: &Untaint) -> Vec<StepSpec> {
         let spec = match Subjects::of_step(site, &step).filter(|_| site.health.enabled) {
             Some(subjects) => {
                 let observer = HealthObserver::new(subjects, shared, untaint);
-                StepSpec::new(
-                    &name,
-                    &[&step, NODE],
-                    Companion { observer, timer: HealthTimer::new(site.health.grace) },
-                )
+                let is_unproven =
+                    shared.generation.as_ref().is_some_and(|active| active.health.unproven.contains(&step));
+                let timer = HealthTimer::new(site.health.grace, is_unproven);
+                StepSpec::new(&name, &[&step, NODE], Companion { observer, timer })
             }
             None => StepSpec::new(&name, &[&step], Idle("")).with_role(Role::Chore),
         };

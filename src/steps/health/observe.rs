@@ -5,11 +5,13 @@ use std::rc::Rc;
 
 use futures::{StreamExt, TryStreamExt, stream};
 
+use super::boot::StalePods;
 use super::subjects::{ListedSubjects, Subject, Subjects};
 use crate::api::Error;
 use crate::api::resource::{ApiResource, ObjectRef};
 use crate::api::wire::object::Object;
-use crate::api::wire::outline::{Outline, SELECTED_NODE, StatusOnly};
+use crate::api::wire::outline::{LACKS_PROBE, Outline, SELECTED_NODE, StatusOnly};
+use crate::clock::Instant;
 use crate::config::Untaint;
 use crate::graph::{Reader, Reason, RootCause, Trigger};
 use crate::health::{self, Health};
@@ -32,7 +34,9 @@ pub struct Observed {
     pub unmatched_exceptions: Vec<String>,
     /// For a plan: the objects that a run would write first.
     pub unwritten: Vec<String>,
-    /// Our Node's condition says ready on this generation. It is read only if an object is not healthy.
+    /// When time alone may change the observation.
+    pub recheck_at: Option<Instant>,
+    /// Our Node's condition says ready on this generation. It is read only if an object is not healthy, or lacks a probe.
     pub is_condition_true: bool,
     /// This process has been ready on it too.
     pub has_been_ready: bool,
@@ -47,6 +51,10 @@ pub struct CheckedObject {
     pub root_cause: RootCause,
     /// No watch tells of a change to it.
     pub is_polled: bool,
+    /// It has running pods, and one of their containers is Ready as soon as it starts.
+    pub lacks_probe: bool,
+    /// All that it lacks is for those pods to stay up a while longer. The decision sets this.
+    pub is_starting: bool,
     live: Option<Rc<Outline>>,
 }
 
@@ -66,6 +74,8 @@ impl CheckedObject {
             rollout: RolloutProgress::default(),
             root_cause: RootCause::default(),
             is_polled: false,
+            lacks_probe: false,
+            is_starting: false,
             live: None,
         }
     }
@@ -79,6 +89,8 @@ pub struct HealthObserver {
     watcher: Watcher,
     /// The definitions that were found established, each with its uid. One stays so, and is not read again.
     established: BTreeMap<Key, String>,
+    /// All objects have been healthy, with no status from before the boot.
+    has_passed_boot_check: bool,
 }
 
 impl HealthObserver {
@@ -89,6 +101,7 @@ impl HealthObserver {
             untaint: untaint.clone(),
             watcher: Watcher::new(&shared.keys),
             established: BTreeMap::new(),
+            has_passed_boot_check: false,
         }
     }
 
@@ -103,7 +116,8 @@ impl HealthObserver {
             subjects.iter().partition(|subject| subject.key.is_definition());
         self.check_watched(reader, &others, &mut observed).await?;
         self.check_definitions(reader, &definitions, &mut observed).await?;
-        if observed.objects.iter().all(|object| object.health == Health::Healthy) {
+        self.check_since_boot(reader, &mut observed).await?;
+        if observed.objects.iter().all(|object| object.health == Health::Healthy && !object.lacks_probe) {
             return Ok(observed);
         }
         observed.objects.sort_by_key(|object| match object.health {
@@ -116,6 +130,27 @@ impl HealthObserver {
         observed.is_condition_true = reader.own_node().await?.is_ready_on(self.shared.generation_number());
         observed.has_been_ready = reader.has_been_ready();
         Ok(observed)
+    }
+
+    async fn check_since_boot(&mut self, reader: &Reader, observed: &mut Observed) -> Result<(), Reason> {
+        let has_pods = |object: &CheckedObject| {
+            object.live.as_ref().is_some_and(|live| runs_pods(&object.address, &live.open()))
+        };
+        if !self.has_passed_boot_check && observed.objects.iter().any(has_pods) {
+            let stale = StalePods::read(reader, self.shared.site.health.grace.0).await?;
+            for object in observed
+                .objects
+                .iter_mut()
+                .filter(|object| object.health == Health::Healthy && has_pods(object))
+            {
+                if let Some(lag) = stale.lag_of(&object.address) {
+                    object.health = Health::InProgress(lag);
+                    observed.recheck_at = stale.until;
+                }
+            }
+        }
+        self.has_passed_boot_check |= observed.objects.iter().all(|object| object.health == Health::Healthy);
+        Ok(())
     }
 
     async fn check_watched(
@@ -202,6 +237,7 @@ impl HealthObserver {
                 .or(count("/status/updatedNumberScheduled"))
                 .unwrap_or(0),
         };
+        object.lacks_probe = runs_pods(&object.address, &live) && live.0["spec"][LACKS_PROBE] == true;
         object.live = Some(outline);
         Ok(object)
     }
@@ -262,6 +298,15 @@ impl HealthObserver {
         let pods = reader.watch(&pods).await?;
         Ok(!nodes.iter().any(|node| is_other(node))
             && health::waits_only_for_a_worker(&pods, &unscheduled, &nodes))
+    }
+}
+
+/// Whether, by its status, it has pods that are meant to keep running.
+fn runs_pods(address: &ObjectRef, live: &Object) -> bool {
+    let count = |field| live.0.pointer(field).and_then(serde_json::Value::as_u64).unwrap_or(0);
+    match address.resource.api_version.as_str() {
+        "apps/v1" => count("/status/readyReplicas") + count("/status/numberReady") > 0,
+        _ => address.resource == ApiResource::pods() && live.text("/status/phase") == "Running",
     }
 }
 

@@ -6,6 +6,7 @@ mod differential;
 mod kills;
 mod rollbacks;
 mod rollbacks_of_charts;
+mod stale_status;
 mod stuck;
 mod trials;
 mod waiting;
@@ -118,7 +119,7 @@ fn with(mut object: Value, more: Value) -> Value {
 }
 
 fn running(kind: &str, name: &str, image: &str) -> Value {
-    workload(kind, name, json!({ "containers": [{ "name": "main", "image": image }] }))
+    workload(kind, name, json!({ "containers": [probed_container(image)] }))
 }
 
 fn deployment(name: &str, image: &str) -> Value {
@@ -128,7 +129,7 @@ fn deployment(name: &str, image: &str) -> Value {
 /// Its pods read this ConfigMap when they start.
 fn configured_by(name: &str, image: &str, map: &str) -> Value {
     let container =
-        json!({ "name": "main", "image": image, "envFrom": [{ "configMapRef": { "name": map } }] });
+        with(probed_container(image), json!({ "envFrom": [{ "configMapRef": { "name": map } }] }));
     workload("Deployment", name, json!({ "containers": [container] }))
 }
 

@@ -6,7 +6,7 @@ use super::*;
 
 /// The ConfigMap, and a Deployment with this image.
 fn write_app(fleet: &Fleet, image: &str) {
-    let pod = json!({ "containers": [{ "name": "main", "image": image }] });
+    let pod = json!({ "containers": [probed_container(image)] });
     let deployment = serde_json::to_string_pretty(&workload("Deployment", "app", pod)).unwrap();
     fleet.laptop.files.write("app.yaml", format!("{MAP}---\n{deployment}"));
 }
