@@ -76,7 +76,7 @@ pub struct Entry {
     /// For a release: this chart and these values have never been deployed, as someone else's revision stays.
     #[serde(skip_serializing_if = "is_unset")]
     pub undeployed: bool,
-    /// The generation that brought it into the site, if that was on trial and had `health.rollback`.
+    /// The generation that brought it into the site, if that was on trial.
     #[serde(skip_serializing_if = "is_unset")]
     pub added_in: u64,
     /// That generation took it over, and did not create it.

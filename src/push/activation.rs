@@ -11,6 +11,8 @@ use crate::change::{Outcome, Transaction};
 use crate::input::text;
 use crate::scheduling::node::Node;
 use crate::site::generation::{Proposal, ProposedContent, Upkeep, UpkeepOf};
+use crate::site::health_record::Rollback;
+use crate::site::inventory::Inventory;
 use crate::site::migration::{self, RecordSecret};
 use crate::site::store::{self, FORMAT, SiteSecrets, StoredHead};
 use crate::site::{Active, Files, Generation, Head, Offer, Origin, Parts, Site};
@@ -105,6 +107,7 @@ impl<'a> ClusterSite<'a> {
     }
 
     /// The older content is read first, so a generation that is damaged does not become active.
+    /// A rollback out of a trial also takes back what that trial added, as an automatic one does.
     async fn rollback_proposal(
         &self,
         target: &Generation,
@@ -115,7 +118,14 @@ impl<'a> ClusterSite<'a> {
         let site = self.content(&target.parts).await?;
         let offer = Offer::of_kept(target, site.clone());
         let content = ProposedContent::Kept(target.parts.clone());
-        Ok(Some((self.next(content, offer, &format!("rollback to {}", target.number)).await, site)))
+        let mut proposal = self.next(content, offer, &format!("rollback to {}", target.number)).await;
+        if let Some(healthy) =
+            self.head.healthy_before_trial().filter(|healthy| healthy.digest == target.digest)
+        {
+            let releases = Inventory::of(self.secrets.store())?.releases_added_since(healthy.number, &site);
+            proposal.rollback = Some(Rollback { to: healthy.number, failed: None, releases });
+        }
+        Ok(Some((proposal, site)))
     }
 
     /// Fails if the site has agents, and none of them could read a generation that this release makes.

@@ -118,10 +118,10 @@ fn failed(failure: &FailedGeneration, active: &Generation) -> PushError {
         _ if active.number == failure.generation => {
             format!("{failure}. It is still active; nodestrap rollback goes back")
         }
-        Some(rollback) => {
+        Some(rollback) if rollback.failed.is_some() => {
             format!("{failure}. The agents have rolled back to the content of generation {}", rollback.to)
         }
-        None => format!("{failure}. It has been replaced by {}", active.title()),
+        _ => format!("{failure}. It has been replaced by {}", active.title()),
     })
 }
 

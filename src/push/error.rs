@@ -5,7 +5,7 @@ use crate::config::{Span, Version};
 use crate::site::Generation;
 use crate::site::store::UnreadableSecret;
 
-/// Why a push or a rollback has not ended ready. Each has a code in `docs/site.md`.
+/// Why a push or a rollback has not ended ready. Each has a code in `docs/commands.md`.
 #[derive(Debug, thiserror::Error)]
 pub enum PushError {
     #[error(transparent)]
@@ -24,7 +24,7 @@ pub enum PushError {
     FactsChanged,
     #[error("{0}")]
     NoSuchGeneration(String),
-    #[error("someone else was quicker, and made {0}; look at nodestrap history, and try again")]
+    #[error("someone else made {0} first; look at nodestrap history, and try again")]
     Lost(String),
     #[error("{0} has been replaced by {1}")]
     Replaced(String, String),

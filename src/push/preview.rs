@@ -41,7 +41,11 @@ impl Preview {
         site.cluster.start_plan();
         site.cluster.plan_write(&head_address(), None);
         let is_local = |step: &str| step.starts_with("wait.") || step.starts_with("tolerate.");
-        let is_planned = |step: &str| (Site::is_its_step(step) && !is_local(step)) || step == steps::ORPHANS;
+        let is_planned = |step: &str| {
+            (Site::is_its_step(step) && !is_local(step))
+                || step == steps::ORPHANS
+                || step.starts_with("rollback.")
+        };
         let steps = plan(&graph, site.cluster, show_secrets, is_planned).await;
         Ok(Self { generation: active.generation, is_new, changed_steps, steps })
     }

@@ -108,7 +108,7 @@ impl Files {
         }
         let report =
             SiteReport::new(*number, version.as_ref().map(ToString::to_string), origin.to_string(), outdated);
-        SiteReport { failed: health.rollback.as_ref().map(|rollback| rollback.failed.clone()), ..report }
+        SiteReport { failed: health.rollback.as_ref().and_then(|rollback| rollback.failed.clone()), ..report }
     }
 }
 

@@ -96,8 +96,10 @@ pub struct Proposal {
     is_active_ready: bool,
     /// The steps that do not hold on that one.
     reported_unhealthy: BTreeSet<String>,
+    /// It is set if the new generation also takes back what the active one has added.
+    pub rollback: Option<Rollback>,
     /// It is set for an automatic rollback. The same write notes the failure, so a kill cannot part the two.
-    pub rollback: Option<(Failure, Rollback)>,
+    pub failure: Option<Failure>,
     /// The site forgets the versions above this one's.
     pub resets_version: bool,
     /// The proposal stands only if no Node reports a generation, as a report shows that a head was deleted.
@@ -128,6 +130,7 @@ impl Proposal {
             is_active_ready: reporting_nodes.iter().any(|node| node.is_ready_on(head.latest_number())),
             reported_unhealthy: head.unhealthy_by_reports(reporting_nodes),
             rollback: None,
+            failure: None,
             resets_version: false,
             needs_no_reports: false,
             note: None,
@@ -145,7 +148,7 @@ impl Proposal {
             time: humantime::format_rfc3339_seconds(clock::wall()).to_string(),
             facts: self.offer.facts.clone(),
             was_ready: false,
-            health: HealthRecord::default(),
+            health: HealthRecord { rollback: self.rollback.clone(), ..HealthRecord::default() },
             parts,
             rollout: self.rollout.clone(),
             is_rollback: matches!(self.content, ProposedContent::Kept(_)),
@@ -160,7 +163,7 @@ impl Proposal {
 
     fn is_as_decided(&self, head: &Head) -> bool {
         has_same_active(&self.decided_on, head)
-            && (self.rollback.is_none() || is_on_trial(head))
+            && (self.failure.is_none() || is_on_trial(head))
             && self.note.as_ref().is_none_or(|note| note.stands(&self.decided_on, head))
     }
 
@@ -170,8 +173,8 @@ impl Proposal {
             replaced.was_ready |= self.is_active_ready && replaced.health.trial.is_none();
         }
         let mut health = head.health_record_for(&self.offer, &self.reported_unhealthy);
-        if let Some((failure, rollback)) = &self.rollback {
-            head.note_failure(failure);
+        self.failure.iter().for_each(|failure| head.note_failure(failure));
+        if let Some(rollback) = &self.rollback {
             health.trial = None;
             health.rollback = Some(rollback.clone());
         }

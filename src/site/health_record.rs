@@ -19,7 +19,7 @@ pub struct HealthRecord {
     /// It is set until the trial has been passed, or the generation has been replaced.
     pub trial: Option<Trial>,
     pub failure: Option<Failure>,
-    /// It is set if an agent made this generation because another had failed.
+    /// It is set if this generation goes back from one that had not passed its trial.
     pub rollback: Option<Rollback>,
 }
 
@@ -42,7 +42,8 @@ pub struct Failure {
 pub struct Rollback {
     /// The number of the healthy generation whose content has come back. What later ones added is undone.
     pub to: u64,
-    pub failed: FailedGeneration,
+    /// It is `None` if a person has asked for the rollback.
+    pub failed: Option<FailedGeneration>,
     /// The Helm releases that those installed, by their steps.
     pub releases: BTreeMap<String, Key>,
 }

@@ -9,6 +9,7 @@ use std::sync::{Arc, Mutex, PoisonError};
 
 use futures::future::LocalBoxFuture;
 
+use super::content::Site;
 use super::store::{self, Page, SiteSecret, SiteSecrets, Stored, UnreadableSecret};
 use crate::api::Error;
 use crate::cache::{Cluster, Store};
@@ -75,6 +76,14 @@ impl Inventory {
     /// The entries of the steps that `is_wanted` picks.
     pub fn of_steps(&self, is_wanted: impl Fn(&str) -> bool) -> Entries {
         self.entries(&is_wanted).map(|(key, entry)| (key.clone(), entry.clone())).collect()
+    }
+
+    /// The Helm releases that generations after this one installed, by their steps. Those that `site` has are left out.
+    pub fn releases_added_since(&self, generation: u64, site: &Site) -> BTreeMap<String, Key> {
+        let added = self.entries(|step| step.starts_with("helm.")).filter(|(key, entry)| {
+            key.is_release() && entry.added_in > generation && !site.has_release(&key.release_id())
+        });
+        added.map(|(key, entry)| (entry.step.clone(), key.clone())).collect()
     }
 
     /// The entries of the charts' objects.

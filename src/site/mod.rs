@@ -1,5 +1,5 @@
 //! The site, as the cluster stores it: numbered generations, the rules for whose files make the next one, and the inventory.
-//! `docs/site.md` says what users see, and `docs/architecture.md` has the formats.
+//! `docs/generations.md` says what users see, and `docs/architecture.md` has the formats.
 
 mod content;
 mod files;

@@ -1,4 +1,4 @@
-//! Whose files count. This is the table in `docs/site.md`, as one pure function.
+//! Whose files count. This is the table in `docs/generations.md`, as one pure function.
 
 use super::head::{Generation, Head, LastSeen, Offer};
 

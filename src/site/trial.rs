@@ -68,6 +68,11 @@ impl Head {
         self.generations.iter().rfind(|kept| kept.was_ready)
     }
 
+    /// The last healthy generation, if the active one is on trial or has failed its trial.
+    pub fn healthy_before_trial(&self) -> Option<&Generation> {
+        self.last_healthy().filter(|_| self.active().is_some_and(|active| active.health.trial.is_some()))
+    }
+
     /// Whether a step of the active generation differs from the healthy generation before it.
     pub fn has_changed_steps(&self) -> bool {
         let mut latest_first = self.generations.iter().rev();

@@ -39,13 +39,13 @@ impl SiteSteps {
         self.generation.as_ref().map_or(0, |generation| generation.number)
     }
 
-    /// The generation's number, if a failure would roll it back. Its steps then note what they add.
+    /// The generation's number, if it has a trial. Its steps then note what they add, for a rollback.
     pub fn undoable_generation(&self) -> Option<u64> {
-        let generation = self.generation.as_ref().filter(|_| self.site.health.rollback)?;
+        let generation = self.generation.as_ref()?;
         generation.health.trial.as_ref().map(|_| generation.number)
     }
 
-    /// It is set if the generation is an automatic rollback.
+    /// It is set if the generation is a rollback out of a trial.
     pub fn rollback(&self) -> Option<&Rollback> {
         self.generation.as_ref()?.health.rollback.as_ref()
     }

@@ -105,7 +105,10 @@ pub fn fault_in_write(world: &World, proposer: &Proposer, path: &str) -> Option<
             *allows_downgrade || to > from || is_retry || world.scenario.numbering != Numbering::Version
         }
         Proposer::Rollback => {
-            list(&before.head["generations"]).iter().any(|kept| kept["digest"] == new["digest"])
+            let takes_back = new["health"]["rollback"].is_object();
+            let is_target =
+                |kept: &Value| kept["digest"] == new["digest"] && (!takes_back || kept["wasReady"] == true);
+            list(&before.head["generations"]).iter().any(is_target)
         }
     };
     (!is_allowed).then(|| format!("replaced edition {from} by {to}, which it had no right to"))

@@ -1,4 +1,4 @@
-//! After an automatic rollback: takes back what the failed generation added, as the older content does not mention it.
+//! After a rollback out of a trial: takes back what the failed generation added, as the older content does not mention it.
 //!
 //! These steps wait for no other. What the failed generation added, such as a webhook, may be what keeps the others from holding.
 

@@ -58,11 +58,11 @@ impl Step for UndoObjects {
         for (key, name, decision) in self.pruner(&observed).decide(&observed.reads) {
             match decision {
                 PruneDecision::Delete(mut change) => {
-                    change.summary = "deleted, as only the failed generation had it".into();
+                    change.summary = "deleted, because only the failed generation had it".into();
                     assessment.changes.push(*change);
                 }
                 PruneDecision::Unknown(error) => assessment.fail(error.into()),
-                PruneDecision::Skip(why) => spared.push(format!("{name}, as {why}")),
+                PruneDecision::Skip(why) => spared.push(format!("{name}, because {why}")),
                 // As for a stranger's object, the entry forgets its uid and a Job's end. So corrected files create it anew.
                 PruneDecision::Gone => {
                     PruneDecision::Foreign.update_entry(&mut draft, &key, context.unix_seconds())

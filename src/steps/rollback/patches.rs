@@ -84,10 +84,12 @@ impl Step for UndoPatches {
         snapshot.wake_on_steps(reader, |step| step == STEP);
         let mut entries = snapshot.inventory.of_steps(|step| step == STEP);
         let generation = self.shared.generation.as_ref().filter(|_| !entries.is_empty());
-        let Some(head) = generation.and_then(|generation| snapshot.head_on(reader, generation)) else {
-            return Ok(Observed::default());
+        let last_healthy = match generation.and_then(|generation| snapshot.head_on(reader, generation)) {
+            Some(head) => head.last_healthy().map_or(0, |healthy| healthy.number),
+            // The generation of a dry run is not in the head.
+            None if reader.context.shows_changes => 0,
+            None => return Ok(Observed::default()),
         };
-        let last_healthy = head.last_healthy().map_or(0, |healthy| healthy.number);
         entries.retain(|_, entry| entry.added_in <= last_healthy || self.shared.undoes(entry));
         let mut pending = Vec::new();
         for (key, entry) in entries.iter().filter(|(_, entry)| self.shared.undoes(entry)) {
@@ -118,7 +120,7 @@ impl Step for UndoPatches {
                 (UndoAction::Patch(_), _) => assessment.changes.push(change),
                 (_, None) => restarts.push(change),
                 (_, Some(step)) => {
-                    let cause = format!("{} is restarted once {step} holds", change.object);
+                    let cause = format!("{} is restarted once {step} is satisfied", change.object);
                     let reason =
                         ReasonKind::Settling.reason("restart-due", cause, format!("look at the step {step}"));
                     assessment.defer(reason, [change]);

@@ -27,7 +27,7 @@ pub struct UndoRecorder {
 }
 
 impl UndoRecorder {
-    /// It is `None` unless a failure would now roll the generation back.
+    /// It is `None` unless the generation has yet to pass its trial.
     pub async fn read(
         reader: &Reader,
         shared: &SiteSteps,

@@ -153,7 +153,7 @@ impl TrialStep {
         let target = head.last_healthy().zip(self.healthy_site.clone());
         if target.is_none() && self.shared.site.health.rollback {
             failure.cause.push_str(
-                "; it cannot be rolled back, as the last healthy generation's Secrets are damaged or missing",
+                "; it cannot be rolled back, because the last healthy generation's Secrets are damaged or missing",
             );
         }
         let failed = self.generation.failed_with(&failure);
@@ -165,13 +165,7 @@ impl TrialStep {
                 transaction: Rc::new(UpkeepOf(head.clone(), Upkeep::NoteFailure(failure))),
             },
             Some((healthy, site)) => {
-                let mut releases = observed.inventory.of_steps(|step| step.starts_with("helm."));
-                releases.retain(|key, entry| {
-                    key.is_release()
-                        && entry.added_in > healthy.number
-                        && !site.has_release(&key.release_id())
-                });
-                let releases = releases.into_iter().map(|(key, entry)| (entry.step, key)).collect();
+                let releases = observed.inventory.releases_added_since(healthy.number, &site);
                 let offer = Offer::of_kept(healthy, site);
                 summary.push_str(&format!("; rolled back to {}", healthy.title()));
                 let content = ProposedContent::Kept(healthy.parts.clone());
@@ -180,7 +174,8 @@ impl TrialStep {
                     healthy.number, observed.node_name
                 ));
                 let mut proposal = Proposal::new(head, &observed.reporting_nodes, content, offer, origin);
-                proposal.rollback = Some((failure, Rollback { to: healthy.number, failed, releases }));
+                proposal.rollback = Some(Rollback { to: healthy.number, failed: Some(failed), releases });
+                proposal.failure = Some(failure);
                 Write::Store { goal, transaction: Rc::new(proposal) }
             }
         };
@@ -204,5 +199,5 @@ fn describe(active: &Generation, steps: &BTreeMap<String, StepHealth>) -> Assess
         return Assessment::holds("");
     };
     let cause = format!("{} is on trial, and waits for {unmet}", active.title());
-    ReasonKind::Settling.reason("on-trial", cause, "look at those steps and their companions").into()
+    ReasonKind::Settling.reason("on-trial", cause, "look at those steps and their health checks").into()
 }

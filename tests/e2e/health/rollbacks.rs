@@ -93,7 +93,7 @@ fn what_only_the_failed_generation_created_is_deleted_unless_prune_would_spare_i
     );
     let live = cluster.get(&format!("{DEFINITIONS}/gadgets.x.test"));
     assert_eq!(live["spec"]["versions"][0]["schema"]["openAPIV3Schema"]["description"], "new");
-    await_reason(&host, "apply.app", "not rolled back, as it is a definition");
+    await_reason(&host, "apply.app", "not rolled back, because it is a CustomResourceDefinition");
     cluster.clear_audit();
     agent.stop();
     let mut agent = host.serve();
@@ -134,6 +134,40 @@ fn a_new_patch_is_taken_back_once_and_its_workload_restarted_once() {
     agent.stop();
     host.bootstrap();
     assert_eq!(cluster.image_of("proxy"), "proxy:3");
+}
+
+#[test]
+fn the_command_takes_back_what_a_generation_added_if_that_is_on_trial_or_has_failed() {
+    for (timeout, outcome) in [("1h", "2 on-trial"), ("1s", "2 failed")] {
+        let cluster = Cluster::new();
+        cluster.create(CONFIGMAPS, configmap("settings"));
+        cluster.create(DEPLOYMENTS, configured_by("dns", "dns:1", "settings"));
+        let health = format!("[health]\ntimeout = '{timeout}'\n");
+        let host = cluster.machine("cp-1", &health, &[configmap("kept")]);
+        let mut agent = host.serve();
+        let tables = "[patch.dns]\nresource = 'cm/settings'\npatch.data.a = 'bad'\nrestart = ['deploy/dns']\n[helm.shop]\nchart = 'chart'";
+        carry(&host, &(health + tables), &[configmap("kept"), configmap("added")]);
+        write_chart(&host, &[configmap("of-chart")]);
+        agent.reload();
+        await_reason(&host, "health.patch.dns", "crash loop");
+        until(outcome, || {
+            history(&host).last().unwrap() == outcome
+                && cluster.has_map("added")
+                && cluster.has_map("of-chart")
+        });
+        await_reason(&host, "helm.shop", "deployed");
+
+        host.run("rollback --dry-run").exits(0).says(&[
+            "configmap/default/added",
+            "configmap/default/settings",
+            "release/default/shop",
+        ]);
+        host.run("rollback").exits(0);
+        assert_eq!(cluster.get(&format!("{CONFIGMAPS}/settings"))["data"], json!({ "a": "b" }));
+        cluster.kubectl(&["rollout", "status", "deployment/dns"]);
+        assert!(cluster.has_map("kept") && !cluster.has_map("added") && !cluster.has_map("of-chart"));
+        assert_eq!(cluster.site_report("cp-1")["failed"], Value::Null);
+    }
 }
 
 #[test]
