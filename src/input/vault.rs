@@ -44,8 +44,9 @@ impl PasswordFile {
     pub fn choose(flags: &[PathBuf]) -> Vec<Self> {
         let variable = |name| std::env::var_os(name).filter(|value| !value.is_empty()).map(PathBuf::from);
         let credential = || {
-            let folder = variable("CREDENTIALS_DIRECTORY").unwrap_or(SERVICE_CREDENTIALS.into());
-            Some(folder.join(CREDENTIAL)).filter(|path| path.exists())
+            // In another unit, the variable names that unit's own credentials.
+            let folders = variable("CREDENTIALS_DIRECTORY").into_iter().chain([SERVICE_CREDENTIALS.into()]);
+            folders.map(|folder| folder.join(CREDENTIAL)).find(|path| path.exists())
         };
         let paths = match flags {
             [] => Vec::from_iter(variable("ANSIBLE_VAULT_PASSWORD_FILE").or_else(credential)),

@@ -69,9 +69,10 @@ impl Status {
     }
 }
 
+/// systemd sets this variable for any unit with a `RuntimeDirectory=`. Another unit that runs `nodestrap wait` has its own folder there.
 fn path() -> PathBuf {
     let folders = std::env::var_os("RUNTIME_DIRECTORY").unwrap_or_default();
-    let folder = std::env::split_paths(&folders).find(|folder| !folder.as_os_str().is_empty());
+    let folder = std::env::split_paths(&folders).find(|folder| folder.ends_with("nodestrap"));
     folder.unwrap_or_else(|| "/run/nodestrap".into()).join("status.json")
 }
 

@@ -52,7 +52,10 @@ fn status_follows_the_service_and_never_says_ready_for_a_dead_one() {
 
     agent.signal(Signal::SIGKILL);
     agent.finish();
-    assert_has(&fs::read_to_string(host.files.path("run/status.json")).unwrap(), &[r#""ready":true"#]);
+    assert_has(
+        &fs::read_to_string(host.files.path("run/nodestrap/status.json")).unwrap(),
+        &[r#""ready":true"#],
+    );
     assert_eq!(host.run("status --json").exits(1).json()["ready"], false);
 }
 
@@ -215,7 +218,7 @@ fn status_says_that_the_service_runs_when_its_file_cannot_be_written() {
     lab.add_node("cp-1 marked");
     let host = lab.host("cp-1", QUICK);
     // Each write to the draft of the status file then fails with ENOSPC.
-    let draft = host.files.write("run/keep", "").with_file_name("status.new");
+    let draft = host.files.write("run/nodestrap/keep", "").with_file_name("status.new");
     std::os::unix::fs::symlink("/dev/full", &draft).unwrap();
     let mut agent = host.serve();
     host.run("status")

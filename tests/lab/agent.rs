@@ -127,7 +127,7 @@ impl Host {
         let mut command = Command::new(&self.program);
         command
             .env_clear()
-            .env("RUNTIME_DIRECTORY", self.files.path("run"))
+            .env("RUNTIME_DIRECTORY", self.files.path("run/nodestrap"))
             .env("TMPDIR", self.files.path(""));
         command.envs(THRIFT).envs(self.env.iter().cloned());
         command.current_dir(self.files.path("")).args(args.split_whitespace());

@@ -87,7 +87,8 @@ fn await_all_ready(machines: &mut [Machine], generation: usize) {
     until(&format!("all to be ready on generation {generation}"), || {
         machines.iter_mut().filter(|machine| machine.pid.load(SeqCst) == 0).for_each(Machine::restart);
         machines.iter().all(|machine| {
-            let status = std::fs::read(machine.host.files.path("run/status.json")).unwrap_or_default();
+            let status =
+                std::fs::read(machine.host.files.path("run/nodestrap/status.json")).unwrap_or_default();
             let status: Value = serde_json::from_slice(&status).unwrap_or_default();
             status["ready"] == true
                 && status["site"]["generation"] == generation

@@ -64,7 +64,7 @@ impl Machine {
     fn restart(&mut self, writes: i32) {
         self.fuse.pid.store(0, SeqCst);
         self.agent = None;
-        let _ = std::fs::remove_file(self.host.files.path("run/status.json"));
+        let _ = std::fs::remove_file(self.host.files.path("run/nodestrap/status.json"));
         self.fuse.writes_left.store(writes, SeqCst);
         let agent = self.agent.insert(self.host.start("run"));
         self.fuse.pid.store(agent.pid() as i32, SeqCst);
@@ -173,7 +173,7 @@ fn roll(servers: &[&Lab]) {
         );
         until("all to carry it", || {
             machines.iter_mut().filter(|machine| machine.is_dead()).for_each(|machine| machine.restart(0));
-            machines.iter().all(|machine| reason(&machine.host) == "the cluster carries 4 objects")
+            machines.iter().all(|machine| reason(&machine.host) == "the cluster has 4 objects")
                 && maps(lab) == wanted
                 && machines.iter().all(|machine| machine.host.run("status").code == Some(0))
         });

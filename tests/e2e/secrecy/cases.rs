@@ -44,7 +44,7 @@ fn a_variable_with_an_ampersand_is_shown_only_with_show_secrets() {
         &row(&host.run("status --json --show-secrets").json(), "apply.a")["messages"].to_string(),
         &["dor1x"],
     );
-    let file = host.files.path("run/messages.json");
+    let file = host.files.path("run/nodestrap/messages.json");
     assert_eq!(file.metadata().unwrap().permissions().mode() & 0o777, 0o600);
     host.files.write("a.yaml", job("'0ld&dor1x'").replace("NAME", "it"));
     agent.reload();

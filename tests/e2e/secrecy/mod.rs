@@ -34,7 +34,7 @@ fn shown_by_service(lab: &Lab, host: &Host, steps: &[String]) -> (Value, String)
         steps.iter().all(has_failed).then_some(status)
     });
     until("a verdict", || lab.verdict("cp-1")["reason"] == "Blocked");
-    let file = std::fs::read_to_string(host.files.path("run/status.json")).unwrap();
+    let file = std::fs::read_to_string(host.files.path("run/nodestrap/status.json")).unwrap();
     let shown = [file, host.run("status").stdout, agent.notifications().concat(), agent.stop().stderr];
     let events = lab.get("/api/v1/events");
     (status.clone(), format!("{status}{}{events}{}", shown.concat(), lab.node("cp-1")))
