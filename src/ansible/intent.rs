@@ -53,7 +53,7 @@ pub fn decide(cluster: Cluster, notes: &mut Notes) -> Intent {
             let replaced = is_infra && marker.get(key).is_some_and(|infra| infra != value);
             if replaced || ROLE_KEYS.contains(&key.as_str()) {
                 let why = if replaced { "the infra label takes its place" } else { "kubeadm sets the role" };
-                notes.about(&name, format!("the label {key}={value} is not carried over, as {why}"));
+                notes.about(&name, format!("the label {key}={value} is not carried over, because {why}"));
                 return false;
             }
             !((is_marked(machine) || is_infra) && marker.contains_key(key))

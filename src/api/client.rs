@@ -248,7 +248,7 @@ impl Client {
         }
         let mut error = request.refused(head.status.as_u16(), &collect(request, body).await?);
         if let (Error::Refused { message, .. }, Some(lapse)) = (&mut error, self.refused_for.get()) {
-            *message = format!("{message}, as {lapse}");
+            *message = format!("{message}, because {lapse}");
         }
         let seconds =
             head.headers.get(RETRY_AFTER).and_then(|value| value.to_str().ok()?.trim().parse().ok());

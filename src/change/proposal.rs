@@ -161,7 +161,7 @@ impl Change {
     /// Says what is given up and yet stays. If the other agent never runs again, a person must remove it.
     pub fn noting(mut self, before: &Owned, after: &Owned) -> Self {
         for (what, agent) in before.left_to_others(after) {
-            let note = format!("{what} stays, as {agent} still wants it");
+            let note = format!("{what} stays, because {agent} still wants it");
             self.summary = format!("{}; {note}", self.summary);
             self.warning = Some(self.warning.map_or(note.clone(), |earlier| format!("{earlier}; {note}")));
         }

@@ -13,7 +13,7 @@ use crate::rollout::Share;
 use crate::scheduling::node::NodeName;
 use crate::scheduling::taint::Taint;
 
-/// Finishes and guards the bootstrap of a Kubernetes control-plane node.
+/// Finishes and maintains the bootstrap of a Kubernetes control-plane node.
 ///
 /// It waits for the API, removes the control-plane taint, proves that by reading the node again,
 /// labels infra nodes that are schedulable, reports readiness, and then keeps all of that true.
@@ -211,7 +211,7 @@ With a site or --kubeconfig, it shows what each agent there says on its Node.")]
         #[arg(long)]
         show_secrets: bool,
     },
-    /// Wait until the running service is ready, or until these steps hold
+    /// Wait until the running service is ready, or until these steps are satisfied
     #[command(after_help = "\
 Examples:
   nodestrap wait --timeout 10m

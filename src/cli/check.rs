@@ -32,7 +32,7 @@ pub async fn run(flags: &Flags, sites: &[PathBuf]) -> Result<Exit, InputError> {
         check(&Flags { site: sites.first().cloned(), ..flags.clone() }).await?;
     let mut lines =
         vec!["The configuration is valid.".into(), format!("Files: {files}"), format!("Steps: {steps}")];
-    lines.extend(off.iter().map(|(table, why)| format!("Off: {table}, as {why}")));
+    lines.extend(off.iter().map(|(table, why)| format!("Off: {table}, because {why}")));
     lines.extend(samples_note(&sampled));
     lines.extend(warnings.iter().map(|warning| format!("Warning: {warning}")));
     Ok(output::print(lines, Exit::Done))
@@ -51,8 +51,9 @@ async fn run_for_several(flags: &Flags, sites: &[PathBuf]) -> Exit {
         let site = site.unwrap_or_default().display().to_string();
         match result {
             Ok(Report { off, sampled, warnings, .. }) => {
-                let off =
-                    String::from_iter(off.iter().map(|(table, why)| format!("; {table} is off, as {why}")));
+                let off = String::from_iter(
+                    off.iter().map(|(table, why)| format!("; {table} is off, because {why}")),
+                );
                 let warnings = warnings.iter().map(|warning| format!("{site}: warning: {warning}"));
                 output::print([format!("{site}: valid{off}")].into_iter().chain(warnings), Exit::Done);
                 all_sampled.extend(sampled);

@@ -49,7 +49,7 @@ pub async fn run(flags: &Flags, sites: &[PathBuf], shows_secrets: bool) -> Resul
     ));
     Ok(match text::non_empty(text::join(&all.hidden, ", ")) {
         Some(steps) => output::fail(&format!(
-            "the list lacks images of {steps}, as they come from a vault; add --show-secrets"
+            "the list lacks images of {steps}, because they come from a vault; add --show-secrets"
         )),
         None => exit,
     })

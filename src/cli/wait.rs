@@ -42,7 +42,7 @@ pub async fn run(flags: &Flags, command: &WaitCommand) -> Exit {
             return Exit::done_if(*allow_worker);
         }
         if let Some(limit) = timeout.filter(|limit| now >= started + limit.0) {
-            let cause = shortfall.unwrap_or_else(|| format!("it has held for less than {settle}"));
+            let cause = shortfall.unwrap_or_else(|| format!("it has been so for less than {settle}"));
             return output::fail(&format!("not done after {limit}: {cause}"));
         }
         tokio::time::sleep(POLL_INTERVAL).await;

@@ -180,7 +180,7 @@ impl FromStr for Ignore {
         }
         let is_identity = |field| parse_path(field).is_some_and(|field| path.covers(&field));
         if ["apiVersion", "kind", "metadata.name", "metadata.namespace"].into_iter().any(is_identity) {
-            return Err(format!("{line:?} cannot be ignored, as it says which object is meant"));
+            return Err(format!("{line:?} identifies the object, so it cannot be ignored"));
         }
         Ok(Self { line: line.into(), object, path })
     }

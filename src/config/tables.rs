@@ -52,7 +52,7 @@ macro_rules! step_table {
         #[serde(default, deny_unknown_fields, expecting = $expecting)]
         pub struct $name {
             $($(#[$doc])* pub $field: $type,)*
-            /// Steps that must hold first.
+            /// Steps that must be satisfied first.
             pub after: Vec<String>,
             /// Ready does not wait for it.
             pub optional: bool,
@@ -106,7 +106,7 @@ step_table!(#[derive(Serialize)] Apply, "a table of its own, such as [apply.NAME
     prune: bool,
     /// Delete and create an object whose immutable field has changed.
     recreate: bool,
-    /// Delete the objects that this step holds. It then needs no path.
+    /// Delete the objects that this step manages. It then needs no path.
     remove: bool,
     /// Raising it makes these files the next generation, and puts drift back once.
     revision: u64,
@@ -196,7 +196,7 @@ step_table!(#[derive(Serialize)] Wait, "a table of its own, such as [wait.NAME]"
     jsonpath: Option<JsonPath>,
     /// With true, the object need only exist.
     exists: Option<bool>,
-    /// Go on watching, and withdraw ready while it does not hold.
+    /// Go on watching, and withdraw ready while the condition is not met.
     keep: bool,
     /// After this long the step is blocked.
     timeout: Option<Span>,

@@ -49,7 +49,7 @@ pub fn of_container(
             let mut errors =
                 [&waiting.message].into_iter().chain(pulls).map(|words| quote::runtime_error(words));
             let error = errors.find(|error| !error.is_empty()).unwrap_or_else(|| waiting.reason.clone());
-            let remedy = "correct the image's name, its pull secret or the way to its registry";
+            let remedy = "correct the image's name, its pull secret or the connection to its registry";
             Some(Cause::new("image-pull-failed", format!("{who} cannot pull {image}: {error}"), remedy))
         }
         "CreateContainerConfigError" => {

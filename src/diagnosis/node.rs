@@ -50,7 +50,7 @@ pub fn of_node(node: &Node, pods: &[&PodHealth], warnings: &Warnings<'_>, now: S
     cause.objects.push(format!("node/{name}"));
     let says = |words| ailment.message.contains(words);
     cause.remedy = if ailment.is_silent {
-        format!("start the kubelet on {name}, or mend its way to the API")
+        format!("start the kubelet on {name}, or fix its connection to the API server")
     } else if ailment.lacks_network() {
         let helpers = helpers(node, pods);
         is_tentative = is_starting(node, pods, warnings, now);
@@ -61,7 +61,7 @@ pub fn of_node(node: &Node, pods: &[&PodHealth], warnings: &Warnings<'_>, now: S
                 root.remedy
             }
             (None, Some(pod)) if is_tentative => format!("wait for the pod {}, which is starting", pod.name),
-            (None, _) => "install a network plugin, or mend the one that is there".into(),
+            (None, _) => "install a network plugin, or fix the one that is there".into(),
         }
     } else if says("may not have completed yet") || says("CSINode is not yet initialized") {
         is_tentative = is_within(STARTUP_GRACE_PERIOD, ailment.since, now);

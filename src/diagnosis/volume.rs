@@ -43,7 +43,7 @@ pub fn before_containers(pod: &PodHealth, events: &[&Warning], now: SystemTime) 
                 let parts = event.message.split('"').map(|part| if is_id(part) { "..." } else { part });
                 let error = quote::runtime_error(&Vec::from_iter(parts).join("\""));
                 let text = format!("its sandbox cannot be created: {error}");
-                let remedy = "mend the network plugin or the container runtime on its node";
+                let remedy = "fix the network plugin or the container runtime on its node";
                 Cause::new("sandbox-failed", text, remedy).tentative_if(is_new)
             }
             _ => return None,

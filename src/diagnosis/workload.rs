@@ -38,11 +38,13 @@ pub fn of_workload(
         .condition("Progressing", "False")
         .is_some_and(|progress| words(progress, "reason") == "ProgressDeadlineExceeded");
     let cause = match has_failed(resource, workload) {
-        Some(why) => {
-            Cause::new("job-failed", why, "mend that, then change the Job or delete it and create it again")
-        }
+        Some(why) => Cause::new(
+            "job-failed",
+            why,
+            "fix the cause, then change the Job or delete it and create it again",
+        ),
         None => refusal(resource, workload, warnings, now).or_else(|| {
-            let remedy = "mend its pods, or undo the rollout";
+            let remedy = "fix its pods, or undo the rollout";
             has_stalled.then(|| Cause::new("progress-deadline", "it exceeded its progress deadline", remedy))
         })?,
     };

@@ -83,7 +83,7 @@ fn trouble(node: &Node, now: SystemTime) -> Option<Trouble> {
         return not_ready(Some("node"), ailment());
     }
     let Some(condition) = &node.condition else {
-        return not_ready(None, format!("{name} has no verdict; start nodestrap there"));
+        return not_ready(None, format!("nodestrap has not reported from {name}; start it there"));
     };
     let silence = diagnosis::silent_agent(node, now);
     match (silence, node.returned_taint()) {

@@ -214,7 +214,7 @@ impl From<Error> for Reason {
     fn from(error: Error) -> Self {
         use Error::*;
         use ReasonKind::{Failed, Fatal, Rejected};
-        const CHECK_SERVER: &str = "check the API server, and the way to it";
+        const CHECK_SERVER: &str = "check the API server, and the network path to it";
         const RESTART: &str = "if this repeats after a restore of etcd, restart the API servers";
         let (kind, code, remedy) = match &error {
             Credentials(_) => {
@@ -232,8 +232,12 @@ impl From<Error> for Reason {
             Refused { code: 429, .. } => {
                 (Failed, "api-throttled", "check the server's load, and the type's conversion webhook")
             }
-            Refused { .. } => (Failed, "api-error", "mend what the server names"),
-            UnexpectedResponse { .. } => (Failed, "api-unexpected-response", "look for a proxy in the way"),
+            Refused { .. } => (Failed, "api-error", "fix what the server names"),
+            UnexpectedResponse { .. } => (
+                Failed,
+                "api-unexpected-response",
+                "look for a proxy between this machine and the API server",
+            ),
             Invalid(_) => (Rejected, "write-invalid", "correct what the server objects to"),
             Conflict(_) => {
                 (Rejected, "field-conflict", "set force = true on this step to take those fields over")

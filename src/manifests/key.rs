@@ -200,10 +200,10 @@ impl Key {
     /// Why an object of this kind is never deleted, if so.
     pub fn why_kept(&self) -> Option<&'static str> {
         match (self.group.as_str(), self.kind.as_str()) {
-            _ if self.is_custom() => Some("an operator may delete what a custom resource stands for"),
-            _ if self.is_definition() => Some("its custom resources would go with it"),
-            ("", "Namespace" | "Node") => Some("all that is in it would go with it"),
-            ("", "PersistentVolume" | "PersistentVolumeClaim") => Some("its data would go with it"),
+            _ if self.is_custom() => Some("that could make its operator delete other things"),
+            _ if self.is_definition() => Some("that would delete its custom resources"),
+            ("", "Namespace" | "Node") => Some("that would delete everything in it"),
+            ("", "PersistentVolume" | "PersistentVolumeClaim") => Some("that would delete its data"),
             _ => None,
         }
     }

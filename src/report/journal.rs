@@ -108,7 +108,8 @@ pub fn write_in_background() {
         loop {
             let (entry, dropped) = BACKLOG.next();
             if dropped > 0 {
-                let message = format!("{dropped} log entries were dropped, as the log was not being read");
+                let message =
+                    format!("{dropped} log entries were dropped, because the log was not being read");
                 let fields = Fields { reason: &message, ..Fields::default() };
                 write(LogEntry::new(Kind::Unreported, fields, &message));
             }

@@ -122,7 +122,7 @@ impl Taint {
             }
             "node.cilium.io/agent-not-ready" => [
                 "Cilium's operator lifts it once its agent runs on the node",
-                "install Cilium, or mend its agent",
+                "install Cilium, or fix its agent",
             ],
             "node.cluster.x-k8s.io/uninitialized" => [
                 "Cluster API lifts it once it has set the node's labels",

@@ -180,9 +180,10 @@ impl Absent {
 }
 
 fn object_held(object: &ObjectRef, held: &Key, holder: &str, remedy: &str) -> Reason {
-    let held = if held.is_at(object) { "it".into() } else { format!("{held}, which would go with it") };
+    let held =
+        if held.is_at(object) { "it".into() } else { format!("{held}, which would be deleted with it") };
     ReasonKind::Blocked
-        .reason("object-held", format!("{object} is not deleted, as {holder} holds {held}"), remedy)
+        .reason("object-held", format!("{holder} manages {held}, so {object} is not deleted"), remedy)
         .about([object])
 }
 

@@ -182,9 +182,10 @@ impl ObservedNode {
                     elsewhere.push(placement.clone());
                     None
                 }
-                Some((name, NodeFit::FitsSoon(taint))) => {
-                    Some(format!("{name} does not count yet, as it has the taint {}", taint.with_prospect()))
-                }
+                Some((name, NodeFit::FitsSoon(taint))) => Some(format!(
+                    "{name} does not count yet, because it has the taint {}",
+                    taint.with_prospect()
+                )),
                 Some((name, NodeFit::Fits)) => pods.lag(name, placement),
             };
             lags.extend(lag.map(|why| (live.address(resource).to_string(), why)));

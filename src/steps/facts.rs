@@ -18,7 +18,7 @@ pub struct ClusterFacts(pub Option<Used>);
 
 pub fn render_failed(error: &InputError) -> Reason {
     ReasonKind::Blocked
-        .reason("render-failed", error.to_string(), "correct that, and reload")
+        .reason("render-failed", error.to_string(), "fix the cause, and reload")
         .withholding(error.withheld.as_ref())
 }
 

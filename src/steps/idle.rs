@@ -7,7 +7,7 @@ use crate::graph::{Assessment, Context, Reader, Reason, Step};
 #[derive(Clone)]
 pub struct Idle(pub &'static str);
 
-pub const EMPTY_TEMPLATE: Idle = Idle("its template gives nothing here");
+pub const EMPTY_TEMPLATE: Idle = Idle("its template renders no object here");
 
 impl Step for Idle {
     type Observed = ();

@@ -203,7 +203,7 @@ fn stranded_note(nodes: &[String]) -> String {
         return String::new();
     }
     format!(
-        "; not counted, as someone else labelled them and they are not schedulable: {}",
+        "; not counted, because someone else labelled them and they are not schedulable: {}",
         text::some_of(nodes, ", ")
     )
 }

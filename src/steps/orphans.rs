@@ -104,7 +104,7 @@ impl Step for Orphans {
             names.extend(matches!(decision, PruneDecision::Skip(_)).then_some(name));
         }
         let listed = text::non_empty(text::some_of(names, ", "));
-        let holds = listed.map(|names| format!("orphaned, as no table has them any more: {names}"));
+        let holds = listed.map(|names| format!("orphaned, because no step has them any more: {names}"));
         Assessment::holds(holds.unwrap_or_default()).with_changes(self.shared.inventory.store(
             &entries,
             draft,

@@ -159,8 +159,9 @@ fn node_unmarked(node: &str) -> Reason {
 
 fn openshift_enforces_taint() -> Reason {
     let [master, _] = ROLE_KEYS;
-    let cause =
-        format!("OpenShift would put {master} straight back, as its Scheduler has mastersSchedulable: false");
+    let cause = format!(
+        "OpenShift would put {master} straight back, because its Scheduler has mastersSchedulable: false"
+    );
     let remedy = "set openshift.masters_schedulable = true to let nodestrap change that";
     ReasonKind::Blocked.reason("openshift-enforces-taint", cause, remedy).about([openshift::scheduler()])
 }

@@ -70,7 +70,7 @@ impl Step for Verify {
                     return Assessment::holds(format!("a fresh read shows {} untainted", node.name));
                 };
                 let cause = format!("a fresh read shows {taint}");
-                let remedy = "wait, as it is removed again";
+                let remedy = "wait until nodestrap has removed it again";
                 ReasonKind::Settling.reason("taint-returned", cause, remedy).about_node(&node.name).into()
             }
         }

@@ -72,7 +72,7 @@ fn evaluate(
     });
     if usage.has_read_cluster {
         return Err(place.error(
-            "it cannot use the cluster's facts, as the steps must be known with no cluster; set a variable",
+            "it cannot use the cluster's facts, because the steps must be known with no cluster; set a variable",
         ));
     }
     Ok((rendered?, usage))

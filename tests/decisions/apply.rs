@@ -271,7 +271,7 @@ fn force_puts_drift_back_three_times_and_again_once_the_field_has_been_left_alon
 fn a_job_that_vanishes_runs_again_only_if_no_watch_can_tell_how_it_ended() {
     let start = context();
     let missing = || ObjectState::Missing { missing_account: None };
-    let runs_again = "created again; it vanished before its end was seen, so it runs again";
+    let runs_again = "created again; it was deleted before any agent saw it finish, so it runs again";
     let mut vanished = Case::new("", job()).applied();
     assert_eq!(vanished.decide(missing(), &start), format!("{runs_again} after job-vanished"));
     assert_eq!(vanished.decide(missing(), &later(&start, 1)), runs_again);

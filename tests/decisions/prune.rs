@@ -139,10 +139,10 @@ fn an_orphan_that_would_take_data_with_it_is_never_deleted() {
         )
     };
     for (manifest, expected) in [
-        (manifest("v1", "Namespace", "a"), "all that is in it would go with it"),
-        (manifest("v1", "PersistentVolumeClaim", "a"), "its data would go with it"),
-        (manifest("x.test/v1", "Gadget", "a"), "an operator may delete what a custom resource stands for"),
-        (with(manifest("apps/v1", "StatefulSet", "a"), deletes_claims), "its claims would go with it"),
+        (manifest("v1", "Namespace", "a"), "that would delete everything in it"),
+        (manifest("v1", "PersistentVolumeClaim", "a"), "that would delete its data"),
+        (manifest("x.test/v1", "Gadget", "a"), "that could make its operator delete other things"),
+        (with(manifest("apps/v1", "StatefulSet", "a"), deletes_claims), "that would delete its claims"),
         (manifest("apps/v1", "StatefulSet", "a"), "delete"),
         (with_policy(" Keep "), "it has helm.sh/resource-policy: keep"),
         (with_policy("delete"), "delete"),

@@ -209,7 +209,7 @@ fn a_reboot_is_no_crash(stage: &Stage) {
     let error = format!("Failed to create pod sandbox: no network for \"{}\": no subnet.env", "a".repeat(64));
     lab.warn(&pod, "FailedCreatePodSandBox", &error, 1);
     let cause = "its sandbox cannot be created: no network for \"...\": no subnet.env";
-    case.is_told("deployment", "sandbox-failed", cause, "mend the network plugin");
+    case.is_told("deployment", "sandbox-failed", cause, "fix the network plugin");
 }
 
 fn probes_that_fail(stage: &Stage) {

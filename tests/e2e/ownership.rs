@@ -125,7 +125,7 @@ fn an_agent_whose_node_is_gone_wants_nothing() {
 fn what_stays_for_another_agent_is_named_with_that_agent() {
     let lab = with_two_agents_that_want_the_same();
     let host = lab.host("cp-1", &format!("{BASE}{}", tolerate("taints = ['b']")));
-    let notes = ["old= stays, as cp-2 still wants it", "a stays, as cp-2 still wants it"];
+    let notes = ["old= stays, because cp-2 still wants it", "a stays, because cp-2 still wants it"];
     host.run("plan").exits(0).says(&notes);
     host.bootstrap().says(&notes);
 }

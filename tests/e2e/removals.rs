@@ -92,7 +92,7 @@ fn nothing_is_deleted_that_the_site_holds_or_that_would_take_such_an_object_alon
     let written = lab.object_writes();
     remove("cm/it").exits(2).says(&["that apply.shop needs"]);
     for resource in ["ns/shop", "crd/gadgets.x.test"] {
-        remove(resource).exits(1).says(&["holds gadget/g, which would go with it"]);
+        remove(resource).exits(1).says(&["manages gadget/g, which would be deleted with it"]);
     }
     assert_eq!(lab.object_writes(), written);
 

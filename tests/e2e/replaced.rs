@@ -83,7 +83,7 @@ fn a_restore_whose_revision_has_caught_up_is_noticed_by_its_older_verdict() {
     host.configure(APPLIES);
     agent.reload();
     until("a new verdict", || lab.verdict("cp-1")["status"] == "False");
-    agent.await_log("the cluster carries");
+    agent.await_log("the cluster has");
     assert!(has_manifests(&lab) && !has_manifests(&restored));
     restored.advance_to(lab.revision() + 100);
     restored.label("cp-1", "touched", Some("since"));

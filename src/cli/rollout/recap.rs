@@ -68,7 +68,7 @@ impl Recap<'_> {
         }
         let skipped = self.with_outcome(SiteOutcome::Skipped);
         if let Some(cause) = skipped.first().and_then(|(_, result)| result.cause.as_ref()) {
-            lines.push(styled(Style::new().bold(), format!("Skipped, as {cause}:")));
+            lines.push(styled(Style::new().bold(), format!("Skipped, because {cause}:")));
             lines.push(text::one_line(&format!(
                 "  {}",
                 text::some_of(skipped.iter().map(|(name, _)| name), ", ")

@@ -87,12 +87,17 @@ impl Collector for Figures {
         let mut unhealthy = by_step(|_, step| step.unhealthy as f64);
         unhealthy.retain(|(labels, _)| labels.iter().any(|(_, step)| step.starts_with(COMPANION_PREFIX)));
         let startup = seconds(self.time_to_ready);
-        write("ready", "1 while every step that ready needs holds.", Gauge, one(Some(self.is_ready.into())))?;
+        write(
+            "ready",
+            "1 while every step that is not optional is satisfied.",
+            Gauge,
+            one(Some(self.is_ready.into())),
+        )?;
         write("step_state", "1 for the state that the step is in.", Gauge, states.collect())?;
         write("writes", "Changes that were made and read back.", Counter, writes)?;
         write("undone_changes", "Changes that someone undid, and that were made again.", Counter, undone)?;
         write("drifted_objects", "Applied objects that differ from their manifests.", Gauge, drifted)?;
-        write("unhealthy_objects", "Objects that a companion step finds not healthy.", Gauge, unhealthy)?;
+        write("unhealthy_objects", "Objects that a health check finds not healthy.", Gauge, unhealthy)?;
         write("api_errors", "Requests that failed.", Counter, errors.into())?;
         write("time_to_ready_seconds", "From the start of the service to its first ready.", Gauge, startup)?;
         let site = self.site.as_ref();

@@ -92,7 +92,10 @@ impl Applier {
             {
                 memory::note_applied(entry, live);
                 if live.mark != desired.mark(&watched.address) {
-                    findings.mention("not rolled back, as it is a definition", &watched.address);
+                    findings.mention(
+                        "not rolled back, because it is a CustomResourceDefinition",
+                        &watched.address,
+                    );
                 }
             }
             let memory = self.memory.of_mut(&watched.address);
@@ -125,7 +128,10 @@ impl Applier {
             }
             findings.add(&watched.address, decision, context.now);
             if memory.runs_again {
-                findings.mention("run again, as it vanished before its end was seen", &watched.address);
+                findings.mention(
+                    "run again, because it was deleted before any agent saw it finish",
+                    &watched.address,
+                );
             }
         }
         findings.sort_changes();

@@ -160,8 +160,8 @@ impl ObjectPlanner<'_> {
         let is_lost_job = self.desired.key.is_job() && self.entry.applied;
 
         let has_vanished = is_lost_job && deleted_job.as_ref().is_none_or(|job| job.uid != self.entry.uid);
-        let warning =
-            has_vanished.then(|| "it vanished before its end was seen, so it runs again".to_owned());
+        let warning = has_vanished
+            .then(|| "it was deleted before any agent saw it finish, so it runs again".to_owned());
         let (purpose, summary) = if self.entry.applied {
             (Purpose::CreateAgain, "created again")
         } else {
@@ -181,7 +181,7 @@ impl ObjectPlanner<'_> {
         if has_vanished {
             let grace_end = *self.memory.missing_since.get_or_insert(now) + JOB_END_GRACE_PERIOD;
             if now < grace_end {
-                let cause = format!("{address} has gone, and its end has not been seen yet");
+                let cause = format!("{address} was deleted, and it is not known yet whether it finished");
                 let reason = ReasonKind::Settling.reason("job-vanished", cause, "give it a moment");
                 return ObjectDecision::Defer(change, reason.about([address]).until(grace_end));
             }
@@ -244,7 +244,7 @@ impl ObjectPlanner<'_> {
         let kept =
             text::some_of(comparison.kept.iter().map(|(manager, path)| format!("{path} ({manager})")), ", ");
         let kept = text::non_empty(kept)
-            .map(|kept| format!("these fields stay, as another tool has set them: {kept}"));
+            .map(|kept| format!("these fields stay, because another tool has set them: {kept}"));
         let warning =
             text::non_empty(text::join(comparison.mark_restarts(self.desired).iter().chain(&kept), "; "));
         let summary = if diff.is_empty() { "taken over as it is" } else { "updated" };
@@ -290,7 +290,8 @@ impl ObjectPlanner<'_> {
                 "undo that change, or let the object be deleted and made anew, as recreate = true does";
             let usual =
                 if self.desired.manager.is_helm() { "undo that change, or delete the object" } else { usual };
-            let remedy = never_deleted.map_or(usual.into(), |why| format!("it is not recreated, as {why}"));
+            let remedy =
+                never_deleted.map_or(usual.into(), |why| format!("it is not recreated, because {why}"));
             let reason = ReasonKind::Rejected.reason("write-invalid", error.to_string(), remedy);
             return reason.about([address]).withholding(error.withheld()).into();
         }

@@ -34,7 +34,11 @@ impl Findings {
             ObjectDecision::Drift(drift) => {
                 self.assessment.withheld.extend(drift.withheld);
                 self.mention("drift", format!("{object} has {}", drift.fields));
-                self.note_drift(object, drift.diff, format!("drift, which is left: {}", drift.fields));
+                self.note_drift(
+                    object,
+                    drift.diff,
+                    format!("drift, which is not overwritten: {}", drift.fields),
+                );
             }
             ObjectDecision::Unchecked { error, delay } => {
                 self.note_drift(object, Vec::new(), format!("it may have drifted: {error}"));
@@ -69,7 +73,7 @@ impl Findings {
             }
             match decision {
                 PruneDecision::Skip(why) => {
-                    self.mention(&format!("no longer in the manifests, and left as {why}"), name)
+                    self.mention(&format!("no longer in the manifests, but not deleted, because {why}"), name)
                 }
                 PruneDecision::Delete(change) if let Some(awaited) = awaited => {
                     self.mention(&format!("not deleted until {awaited}"), name);

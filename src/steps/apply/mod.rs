@@ -262,7 +262,7 @@ impl Apply {
         } else if self.table.once {
             format!("applied {objects} once")
         } else {
-            format!("the cluster carries {objects}")
+            format!("the cluster has {objects}")
         })
     }
 }

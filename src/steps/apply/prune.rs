@@ -129,7 +129,7 @@ fn why_object_is_kept(live: &Object) -> Option<&'static str> {
         return Some("it has helm.sh/resource-policy: keep");
     }
     let takes_claims = live.text("/spec/persistentVolumeClaimRetentionPolicy/whenDeleted") == "Delete";
-    takes_claims.then_some("its claims would go with it")
+    takes_claims.then_some("that would delete its claims")
 }
 
 /// Why only `[absent]` ever deletes the object, if so.
@@ -218,8 +218,8 @@ fn decide_fresh(orphan: &Orphan, reads: &FreshReads) -> PruneDecision {
         None => return PruneDecision::Wait,
     };
     Orphan { live: &Summary::of(whole), whole: Some(whole), ..*orphan }.spared().unwrap_or_else(|| {
-        let diff = vec!["- delete, as the manifests no longer have it".into()];
-        let summary = "deleted, as the manifests no longer have it";
+        let diff = vec!["- delete, because the manifests no longer have it".into()];
+        let summary = "deleted, because the manifests no longer have it";
         PruneDecision::Delete(
             Change::new(orphan.address.clone(), PRUNED, diff, summary, Write::delete(whole)).into(),
         )

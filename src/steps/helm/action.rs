@@ -161,8 +161,8 @@ impl RetryPause {
         let (failure, length, backoff) = self.pause.as_ref().filter(|(.., backoff)| now < backoff.until)?;
         let kind = if failure.may_pass { ReasonKind::Waiting } else { ReasonKind::Blocked };
         let length = humantime::format_duration(*length);
-        let cause = format!("{release} is tried again after {length}: {}", failure.cause);
-        let reason = kind.reason("release-failed", cause, "mend that, and reload to try at once");
+        let cause = format!("{release}: {}; next try in {length}", failure.cause);
+        let reason = kind.reason("release-failed", cause, "fix the cause, and reload to try at once");
         Some(reason.about([release]).withholding(failure.withheld.as_ref()).until(backoff.until))
     }
 }

@@ -162,7 +162,7 @@ impl ReleaseKeeper {
         let release = self.release.clone();
         let preconditions = self.preconditions(observed, &release.target, snapshot, context)?;
         let failed = format!(
-            "revision {} failed, as its helm has ended",
+            "revision {} failed, because its helm process has ended",
             preconditions.history.next_number().saturating_sub(1)
         );
         let diff = vec![format!("~ mark {failed}"), self.describe(&preconditions).line];

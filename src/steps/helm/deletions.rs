@@ -63,10 +63,10 @@ impl DeletionReader<'_> {
             match (self.why_spared(key, &address, live.as_ref()), live) {
                 (Some(why), live) => {
                     deletions.spared.insert(key.clone());
-                    deletions.left.extend(live.map(|_| format!("{address}, as {why}")));
+                    deletions.left.extend(live.map(|_| format!("{address}, because {why}")));
                 }
                 (None, Some(live)) => {
-                    let diff = vec!["- delete, as the release no longer has it".into()];
+                    let diff = vec!["- delete, because the release no longer has it".into()];
                     deletions.changes.push(Change::new(
                         address,
                         "Deleted",
@@ -116,7 +116,7 @@ impl DeletionReader<'_> {
             let Some(live) = live.filter(|live| live.annotation("helm.sh/hook").is_some()) else { continue };
             match why_never_deleted(&key, &live) {
                 Some(why) => {
-                    deletions.left.insert(format!("the hook {address}, as {why}"));
+                    deletions.left.insert(format!("the hook {address}, because {why}"));
                     deletions.kept_hooks.insert(key);
                 }
                 None if is_left_over => {

@@ -226,11 +226,11 @@ impl ReleaseObjects {
         for (key, _) in
             of_manifest.extract_if(.., |_, state| matches!(state, ObjectState::VersionRemoved { .. }))
         {
-            findings.mention("not guarded, as Kubernetes has removed its API version", key);
+            findings.mention("not watched, because Kubernetes has removed its API version", key);
         }
         if manifest.unreadable > 0 {
             findings.mention(
-                "not guarded, as only Helm can read them",
+                "not watched, because only Helm can read them",
                 text::count(manifest.unreadable, "document"),
             );
         }
@@ -253,7 +253,10 @@ impl ReleaseObjects {
             let decision =
                 found.as_ref().map_or(PruneDecision::Gone, |object| self.decide_dropped(key, object));
             if let (PruneDecision::Skip(why), Some(object)) = (&decision, found) {
-                findings.mention(&format!("no longer in the release, and left as {why}"), &object.address);
+                findings.mention(
+                    &format!("no longer in the release, but not deleted, because {why}"),
+                    &object.address,
+                );
             }
             decision.update_entry(draft, key, context.unix_seconds());
         }
@@ -274,7 +277,7 @@ impl ReleaseObjects {
         }
         PruneDecision::Skip(
             key.why_kept()
-                .unwrap_or("it is marked to be kept, was only adopted, or has claims that would go with it"),
+                .unwrap_or("it is marked to be kept, it was only adopted, or that would delete its claims"),
         )
     }
 

@@ -93,7 +93,7 @@ impl Step for Removal {
         stored.extend(self.release_entries(&snapshot));
         let release = self.target.address();
         let assessment = findings.conclude(match history.is_installed() {
-            true => format!("{release} is left, as it is not one that the site holds"),
+            true => format!("the site does not manage {release}, so it is not uninstalled"),
             false => format!("{release} is uninstalled"),
         });
         let busy = self.lease.judge(&lease, &self.target, context.now).err();

@@ -98,7 +98,7 @@ impl Restart {
         self.last_token.take_if(|(known, _)| known != token);
         let (_, window) = self.last_token.get_or_insert_with(|| (token.into(), backoff.pause(now)));
         let window = humantime::format_duration(*window);
-        let cause = format!("the patch of {address} must hold for {window} before the restart");
+        let cause = format!("the patch of {address} must stay in place for {window} before the restart");
         let not_yet = ReasonKind::Settling.reason("restart-due", cause, "give it a moment").about([address]);
         let not_yet = not_yet.until(Some(backoff.until).filter(|_| observed.fresh_target.is_none()));
 

@@ -139,10 +139,10 @@ impl SiteKeeper {
         let migrated = migration.as_ref().map(|migration| migration.entries.clone()).unwrap_or_default();
         let why = match cause {
             Cause::NoSite if migration.is_some() => "from the earlier release's records",
-            Cause::NoSite => "as the cluster had no site",
-            Cause::NewFacts => "as the cluster's facts have changed",
-            Cause::HigherVersionOrRevision => "as they have a higher version or revision",
-            Cause::Changed => "as they have changed",
+            Cause::NoSite => "because the cluster had no site",
+            Cause::NewFacts => "because the cluster's facts have changed",
+            Cause::HigherVersionOrRevision => "because they have a higher version or revision",
+            Cause::Changed => "because they have changed",
         };
         let content = ProposedContent::New(self.files.site.clone());
         let origin = Origin::new(&format!("node {node_name}"));
@@ -205,11 +205,11 @@ impl SiteKeeper {
         let running = running.ok_or_else(|| reasons::content_unreadable(generation, unreadable))?;
         let title = generation.title();
         let upkeep = UpkeepOf(observed.head.clone(), Upkeep::StoreAgain(running.site.clone()));
-        let diff = format!("~ store {title} again, as {unreadable}");
+        let diff = format!("~ store {title} again, because {unreadable}");
         let change = restoration(
             store::head_address(),
             diff,
-            &format!("stored {title} again, as {unreadable}"),
+            &format!("stored {title} again, because {unreadable}"),
             upkeep,
         );
         Ok(Assessment::holds(self.files.report(running).to_string()).with_changes([change]))
@@ -293,5 +293,5 @@ fn restoration(object: ObjectRef, diff: String, summary: &str, upkeep: UpkeepOf)
 fn put_back(secret: SiteSecret) -> Option<Change> {
     let address = store::address(&secret.name);
     let upkeep = UpkeepOf(Default::default(), Upkeep::PutBack(address.clone(), secret.content.ok()?));
-    Some(restoration(address, "+ create again".into(), "created again, as it had been deleted", upkeep))
+    Some(restoration(address, "+ create again".into(), "created again, because it had been deleted", upkeep))
 }

@@ -9,7 +9,7 @@ use crate::site::store::{self, Unreadable, UnreadableSecret};
 /// `remedy` is for a Secret that is missing or damaged.
 fn unreadable(what: &str, unreadable: &UnreadableSecret, remedy: &str) -> Reason {
     let remedy = if unreadable.cause == Unreadable::LaterRelease { "upgrade nodestrap" } else { remedy };
-    let cause = format!("{what} cannot be read, as {unreadable}");
+    let cause = format!("{unreadable}, so {what} cannot be read");
     ReasonKind::Blocked.reason("generation-unreadable", cause, remedy).about([&unreadable.secret])
 }
 
@@ -27,7 +27,7 @@ pub fn content_unreadable(generation: &Generation, secret: &UnreadableSecret) ->
     unreadable(
         &generation.title(),
         secret,
-        "start an agent whose files give it, or run nodestrap push or rollback",
+        "start an agent whose files match it, or run nodestrap push or rollback",
     )
 }
 
@@ -50,7 +50,7 @@ pub fn files_pending() -> Reason {
 
 pub fn not_current(active: &Generation) -> Reason {
     let cause = format!(
-        "this machine's files have changed, but they did not give the active {} before",
+        "this machine's files have changed, but the machine was outdated, so they do not replace the active {}",
         active.title()
     );
     let remedy = "to make them the site's, raise version in them or run nodestrap push";
@@ -67,8 +67,10 @@ pub fn migration_held_up(obstacle: Obstacle) -> Reason {
         }
         Obstacle::NotCarried(records) => {
             let lines = records.iter().map(|(record, agent)| format!("{record} (from {agent})"));
-            let cause =
-                format!("this machine's files are not those in force in {}", text::some_of(lines, ", "));
+            let cause = format!(
+                "this machine's files differ from those that the earlier release applied, by {}",
+                text::some_of(lines, ", ")
+            );
             let remedy = "upgrade the node that has them, or set version here to make these files the site's";
             let reason = ReasonKind::Waiting.reason("migration-awaited", cause, remedy);
             reason.about(records.iter().map(|(record, _)| record)).showing_remedy()

@@ -274,7 +274,7 @@ impl Wait {
         let root_cause =
             RootCause { cause: reason.root_cause.clone(), remedy, recheck_at: reason.recheck_at };
         let cause = format!("not done after {limit}: {}", text::one_line(&reason.cause));
-        let timed_out = kind.reason("wait-timed-out", cause, "mend that, or raise its timeout");
+        let timed_out = kind.reason("wait-timed-out", cause, "fix the cause, or raise its timeout");
         timed_out.because_of(root_cause).about(&reason.objects)
     }
 }

@@ -138,7 +138,11 @@ fn a_daemonset_needs_a_ready_pod_here_and_on_each_node_that_is_ready() {
     let wait = "[wait.it]\nresource = 'ds/agent'\nkeep = true";
     let host = cluster.machine("cp-1", wait, &[running("DaemonSet", "agent", "agent:1")]);
     let mut agent = host.start("run");
-    await_reason(&host, STEP, "cp-1 does not count yet, as it has the taint node.kubernetes.io/not-ready");
+    await_reason(
+        &host,
+        STEP,
+        "cp-1 does not count yet, because it has the taint node.kubernetes.io/not-ready",
+    );
     cluster.remove_taint("cp-1", "node.kubernetes.io/not-ready");
     agent.await_ready();
 

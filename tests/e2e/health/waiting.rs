@@ -25,7 +25,7 @@ fn wait_ends_when_its_steps_hold_or_the_service_is_ready_and_otherwise_gives_the
     healthy.finish().exits(0);
     ready.finish().exits(0);
     host.run("wait --settle 200ms").exits(0);
-    host.run("wait --settle 1h --timeout 200ms").exits(1).says(&["it has held for less than 1h"]);
+    host.run("wait --settle 1h --timeout 200ms").exits(1).says(&["it has been so for less than 1h"]);
     host.run("wait aply.app").exits(2).says(&["no step \"aply.app\"", "apply.app"]);
 }
 

@@ -60,7 +60,7 @@ fn a_step_that_is_renamed_on_one_node_upgrades_its_release_once_and_a_dropped_on
     assert_eq!((&*site.history(), site.greeting()), ("1:superseded 2:deployed", json!("two")));
 
     new.files.write("conf.d/more.toml", "helm.renamed.enabled = false");
-    new.bootstrap().says(&[&format!("no table has them any more: release/{}/shop", site.name)]);
+    new.bootstrap().says(&[&format!("no step has them any more: release/{}/shop", site.name)]);
     assert_eq!(site.history(), "1:superseded 2:deployed");
 }
 

@@ -32,7 +32,7 @@ fn definitions_are_created_and_updated_before_each_upgrade_and_never_deleted() {
 
         fs::remove_dir_all(host.files.path("shop/crds/more")).unwrap();
         set_objects(&host, &[GADGET]);
-        host.bootstrap().says(&["left as its custom resources would go with it"]);
+        host.bootstrap().says(&["not deleted, because that would delete its custom resources"]);
         site.configure(&host, "remove = true");
         host.bootstrap();
         assert_eq!(site.lab.list(DEFINITIONS).len(), 2);

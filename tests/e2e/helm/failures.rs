@@ -17,7 +17,7 @@ fn a_failed_hook_is_named_on_every_node_and_runs_again_before_ready() {
         site.end_job("Failed");
         for (host, number) in hosts.iter().zip(1..) {
             let reason = host.await_code(&site.step, "release-failed");
-            assert_has(&reason, &["tried again after 1m", "the hook job/migrate failed"]);
+            assert_has(&reason, &["next try in 1m", "the hook job/migrate failed"]);
             until("the verdict", || site.lab.verdict(&site.node(number))["reason"] == "Blocked");
         }
         assert!(agents.iter().all(|agent| !agent.has_been_ready()));
@@ -88,7 +88,7 @@ fn a_failure_that_may_pass_is_a_wait_and_is_soon_tried_again() {
             false => Fault::None,
         }
     });
-    site.machine(1, "").using(&proxy.kubeconfig).bootstrap().says(&["tried again after 1s", "policy.test"]);
+    site.machine(1, "").using(&proxy.kubeconfig).bootstrap().says(&["next try in 1s", "policy.test"]);
     assert_eq!(site.history(), "1:failed 2:deployed");
 }
 

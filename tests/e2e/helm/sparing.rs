@@ -55,8 +55,9 @@ fn an_upgrade_and_remove_delete_what_prune_would_and_name_the_rest() {
         let claim = format!("persistentvolumeclaim/{}/claim", site.name);
         host.run("plan")
             .exits(0)
-            .says(&["- delete, as the release no longer", &format!("{claim}, as its data")]);
-        host.bootstrap().says(&[&format!("left as its data would go with it: {claim}"), "custom resource"]);
+            .says(&["- delete, because the release no longer", &format!("{claim}, as its data")]);
+        host.bootstrap()
+            .says(&[&format!("not deleted, because that would delete its data: {claim}"), "custom resource"]);
         let is_there =
             |object: &str| site.has(object) && site.get(object)["metadata"]["deletionTimestamp"].is_null();
         assert_eq!(
@@ -84,7 +85,7 @@ fn absent_deletes_neither_a_releases_object_nor_its_namespace_until_the_chart_ha
         host.bootstrap();
         for resource in ["namespace/NAMESPACE", "daemonset/agent", "pvc/claim"] {
             site.configure(&host, &format!("[absent.it]\nresource = '{resource}'\nnamespace = 'NAMESPACE'"));
-            host.run("run --once").exits(1).says(&[&format!("is not deleted, as {} holds", site.step)]);
+            host.run("run --once").exits(1).says(&[&format!("{} manages", site.step)]);
         }
         assert!(
             site.lab

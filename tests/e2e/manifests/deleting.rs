@@ -14,7 +14,7 @@ fn prune_is_opt_in_comes_last_and_deletes_by_uid_in_the_background() {
     host.bootstrap();
     let uid = lab.get(&map_path("dropped"))["metadata"]["uid"].take();
     carry(&host, "", &[map("kept", "2")]);
-    host.bootstrap().says(&["left as prune is off: configmap/default/dropped"]);
+    host.bootstrap().says(&["not deleted, because prune is off: configmap/default/dropped"]);
     lab.delete(&map_path("replaced"));
     lab.create(CONFIGMAPS, map("replaced", "theirs"));
 
@@ -111,7 +111,7 @@ fn what_would_take_data_with_it_is_named_and_never_deleted() {
         stateful_set("takes", "Delete", "b"),
     ] {
         carry(&host, "recreate = true", &[changed]);
-        host.run("run --once").exits(1).says(&["it is not recreated, as"]);
+        host.run("run --once").exits(1).says(&["it is not recreated, because"]);
     }
     carry(&host, PRUNE, &[map("m", "1")]);
     host.bootstrap().says(&[
@@ -120,7 +120,7 @@ fn what_would_take_data_with_it_is_named_and_never_deleted() {
         "gadget/default/g",
         "persistentvolume/disk",
         "persistentvolumeclaim/default/data",
-        "its claims would go with it: statefulset/default/takes",
+        "that would delete its claims: statefulset/default/takes",
     ]);
     let deleted = Vec::from_iter(lab.object_writes().into_iter().filter(|write| write.starts_with("delete")));
     assert_eq!(deleted, ["delete /apis/apps/v1/namespaces/default/statefulsets/leaves"]);

@@ -32,7 +32,7 @@ fn a_plan_shows_each_field_and_exit_code_tells_whether_there_is_one() {
     ];
     let changes = json!([
         { "object": "deployment/default/app", "diff": diff, "warning": "its pods will restart" },
-        { "object": "configmap/default/dropped", "diff": ["- delete, as the manifests no longer have it"], "warning": null },
+        { "object": "configmap/default/dropped", "diff": ["- delete, because the manifests no longer have it"], "warning": null },
     ]);
     assert_eq!(step["changes"], changes);
     assert_eq!(step["drift"][0]["diff"], json!([r#"~ data.a: "theirs" -> "1""#]));

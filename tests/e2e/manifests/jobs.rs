@@ -77,6 +77,7 @@ fn a_job_that_vanished_unseen_runs_again_and_the_step_says_so() {
     let host = machine(&lab, "cp-1", "", &[setup("1")]);
     host.bootstrap();
     lab.delete(&format!("{JOBS}/setup?propagationPolicy=Background"));
-    host.bootstrap().says(&["run again, as it vanished before its end was seen: job/default/setup"]);
+    host.bootstrap()
+        .says(&["run again, because it was deleted before any agent saw it finish: job/default/setup"]);
     assert_eq!((runs(&lab), lab.list(JOBS).len()), (2, 1));
 }

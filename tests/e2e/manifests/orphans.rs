@@ -11,7 +11,7 @@ fn a_dropped_table_leaves_orphans_that_absent_may_delete_and_an_old_image_does_n
     let host = machine(&lab, "cp-1", "prune = true", &objects);
     host.bootstrap();
     host.configure(OTHER);
-    let orphans = "no table has them any more: configmap/default/a, configmap/default/b";
+    let orphans = "no step has them any more: configmap/default/a, configmap/default/b";
     host.run("plan --exit-code").exits(1).says(&["- apply.all", orphans]).never_says("No changes");
     host.bootstrap().says(&[orphans]);
     assert_eq!(maps(&lab), "a=1 b=1");

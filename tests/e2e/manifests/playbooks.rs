@@ -101,7 +101,7 @@ fn fields_that_stay_with_another_tool_are_named() {
     for (variables, left) in [("AB", "C"), ("A", "B")] {
         let host = machine(&lab, "cp-1", "", &[app("1", variables)]);
         let named = format!(
-            "stay, as another tool has set them: spec.template.spec.containers[name=main].env[name={left}] (helm)"
+            "stay, because another tool has set them: spec.template.spec.containers[name=main].env[name={left}] (helm)"
         );
         host.run("plan").exits(0).says(&[&named]);
         host.bootstrap().says(&[&named]);

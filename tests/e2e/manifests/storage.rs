@@ -56,7 +56,7 @@ fn a_site_that_fits_no_single_secret_is_split_and_pruned_from_its_whole_inventor
     host.bootstrap();
     assert!(secrets_of_type(&lab, "generation").len() > 1 && secrets_of_type(&lab, "site").len() > 2);
     lab.clear_audit();
-    lab.host("cp-2", QUICK).bootstrap().says(&["the cluster carries 1000 objects"]);
+    lab.host("cp-2", QUICK).bootstrap().says(&["the cluster has 1000 objects"]);
     assert_eq!(lab.object_writes(), [""; 0]);
     carry(&host, "prune = true", &objects[1..999]);
     host.bootstrap();
@@ -140,7 +140,9 @@ fn a_running_agent_puts_each_deleted_secret_back() {
         assert_eq!(content_of(&lab.get(path)), before);
     }
     lab.delete(&part(&lab));
-    agent.await_log("stored generation 1 (version 2) again, as secret/kube-system/nodestrap.generation.1.");
+    agent.await_log(
+        "stored generation 1 (version 2) again, because secret/kube-system/nodestrap.generation.1.",
+    );
     lab.host("cp-3", QUICK).bootstrap();
     assert_eq!((&*maps(&lab), active_number(&lab)), ("m=2", 1));
 }

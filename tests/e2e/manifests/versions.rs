@@ -1,4 +1,4 @@
-//! Whose files count: each row of the table in `docs/site.md`, and the ways in which an old machine once undid a site.
+//! Whose files count: each row of the table in `docs/generations.md`, and the ways in which an old machine once undid a site.
 
 use super::*;
 
@@ -98,9 +98,11 @@ fn a_version_above_any_that_the_site_has_had_counts_on_any_machine() {
 #[test]
 fn an_image_that_falls_back_takes_the_site_back_with_a_warning() {
     let lab = site();
-    for (release, says) in
-        [(1, "as the cluster had no site"), (2, "a higher version or revision"), (1, "takes the site back")]
-    {
+    for (release, says) in [
+        (1, "because the cluster had no site"),
+        (2, "a higher version or revision"),
+        (1, "takes the site back"),
+    ] {
         let host = machine(&lab, "cp-1", &format!("revision = {release}"), &[map("m", &release.to_string())]);
         set_version(&host, &release.to_string());
         host.bootstrap().says(&[says]);
@@ -253,7 +255,7 @@ fn a_run_by_hand_beside_the_service_is_not_undone_by_it() {
 fn a_generation_may_name_a_node_rule_that_a_machine_lacks_but_not_form_a_cycle_with_one() {
     let lab = site();
     machine(&lab, "cp-1", "after = ['nodes.own']\n[nodes.own]\nlabels = 'a=b'", &[map("m", "1")]).bootstrap();
-    lab.host("cp-2", QUICK).bootstrap().says(&["the cluster carries 1 object"]);
+    lab.host("cp-2", QUICK).bootstrap().says(&["the cluster has 1 object"]);
     let host = machine(&lab, "cp-3", "[nodes.own]\nlabels = 'a=b'\nafter = ['apply.all']", &[map("m", "1")]);
     host.run("run --once").exits(1).says(&["does not fit this machine's node rules", "cycle"]);
     host.run("plan").exits(1).says(&["does not fit"]);

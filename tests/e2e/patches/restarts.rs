@@ -33,7 +33,7 @@ fn kubeadms_own_rewrite_is_patched_again_and_rolls_kube_proxy_once_more() {
 
     lab.clear_audit();
     lab.kubeadm("addon kube-proxy", "10.50.0.0/16");
-    agent.await_status("must hold for");
+    agent.await_status("must stay in place for");
     agent.await_ready();
     let second = state();
     assert!(second.0 == "mode: ipvs" && second.1.is_object() && second.1 != first.1);

@@ -73,7 +73,7 @@ fn a_field_of_kube_proxys_configuration_is_set_again_after_kubeadm_and_the_rest_
     assert_eq!((settings(), lab.generation(&format!("{DAEMONSETS}/kube-proxy"))), (expected.clone(), 2));
 
     lab.kubeadm("addon kube-proxy", "10.60.0.0/16");
-    agent.await_status("must hold for");
+    agent.await_status("must stay in place for");
     agent.await_ready();
     assert_eq!(settings(), expected.replace("10.50.", "10.60."));
 }

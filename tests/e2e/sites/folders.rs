@@ -133,7 +133,7 @@ fn check_goes_through_all_sites_and_names_each_that_fails() {
     host.run(&format!("check {IMAGE} --site a b c --site d")).exits(2).says(&[
         "a: valid\n",
         "b: error: image/config.toml:2: image/lcoal.yaml: No such file",
-        "c: valid; apply.storage is off, as when = \"storage != 'none'\" is false",
+        "c: valid; apply.storage is off, because when = \"storage != 'none'\" is false",
         "d: error: image/config.toml:2: apply.storage.when: storage is undefined",
         "2 of 4 sites failed: b, d",
     ]);

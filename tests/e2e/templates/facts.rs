@@ -74,7 +74,7 @@ fn files_that_come_to_use_a_fact_follow_it_even_if_that_changed_nothing_at_first
     let host = online(&lab, "cp-1", "", &map("it", "{{ cluster.pod_subnet }}"));
     host.bootstrap().says(&["site: generation 1"]);
     lab.upload_facts("10.60.0.0/16");
-    host.bootstrap().says(&["as the cluster's facts have changed"]);
+    host.bootstrap().says(&["because the cluster's facts have changed"]);
     assert_eq!(value(&lab, "it"), "10.60.0.0/16");
 }
 
@@ -100,7 +100,7 @@ fn files_whose_include_follows_a_fact_are_the_same_files_after_an_upgrade() {
     lab.upload_facts("10.60.0.0/16");
     old.bootstrap().says(&["outdated", "it was rendered for other facts"]);
     assert_eq!(value(&lab, "it"), "new-a");
-    new.bootstrap().says(&["as the cluster's facts have changed"]);
+    new.bootstrap().says(&["because the cluster's facts have changed"]);
     old.bootstrap().says(&["outdated"]).never_says("other facts");
     assert_eq!(value(&lab, "it"), "new-b");
 }

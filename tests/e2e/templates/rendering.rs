@@ -190,6 +190,6 @@ fn a_step_whose_templates_give_nothing_holds_and_deletes_nothing() {
         online(&lab, "cp-1", "wanted: yes", &format!("{{% if wanted %}}\n{}{{% endif %}}\n", map("it", "b")));
     host.bootstrap();
     fs::write(host.files.path("vars.yaml"), "wanted: no").unwrap();
-    host.bootstrap().says(&["apply.all: its template gives nothing here"]);
+    host.bootstrap().says(&["apply.all: its template renders no object here"]);
     assert_eq!(value(&lab, "it"), "b");
 }
