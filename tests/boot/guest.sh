@@ -37,20 +37,22 @@ make_disk() {
     mkfs.ext4 -q -d "$root" "$work/disk" 8G
 }
 
-# boot_until PATTERN: boots with no network, and cuts the power once the guest has written such a line, or its last.
-# An empty pattern waits for the last.
+# boot_until PATTERN [QEMU_ARGUMENT...]: boots with no network, and cuts the power once the guest has written such a
+# line, or its last. An empty pattern waits for the last.
 boot_until() {
+    pattern=$1
+    shift
     # An old processor, fixed addresses and few switches between tasks let QEMU reuse more of its translations.
     haste="mitigations=off norandmaps highres=off preempt=none init_on_alloc=0 audit=0 apparmor=0"
     "$qemu" -accel tcg,thread=multi -cpu Nehalem -smp 2 -m 4096 -nic none -no-reboot -display none -vga none -monitor none \
         -chardev "file,id=console,path=$work/console,append=on" -serial chardev:console \
         -chardev "file,id=results,path=$work/results,append=on" -serial chardev:results \
         -drive "file=$work/disk,format=raw,if=virtio,cache=unsafe" \
-        -kernel "$root"/boot/vmlinuz-* -initrd "$root"/boot/initrd.img-* \
+        -kernel "$root"/boot/vmlinuz-* -initrd "$root"/boot/initrd.img-* "$@" \
         -append "root=/dev/vda rw console=ttyS0 quiet systemd.firstboot=off panic=-1 $haste" </dev/null &
     guest=$!
     limit=$(($(date +%s) + 2400))
-    until grep -Eq "${1:+$1|}^[0-9]+ passed, [0-9]+ failed" "$work/results"; do
+    until grep -Eq "${pattern:+$pattern|}^[0-9]+ passed, [0-9]+ failed" "$work/results"; do
         if ! kill -0 "$guest" 2>/dev/null || [ "$(date +%s)" -gt $limit ]; then
             echo "QEMU has ended, or run out of time; see $work/console" >&2
             break

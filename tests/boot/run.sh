@@ -15,6 +15,7 @@ unpack_base bookworm systemd,systemd-sysv,udev,dbus,iproute2,containerd,rpm,jq,l
 stage=$root/srv/test
 mkdir -p "$stage/old"
 cp target/packages/*_amd64.deb target/packages/*.x86_64.rpm "$stage/old"
+cp "$(tests/lab/released-package.sh 46f0d93)" "$stage/released.deb"
 RELEASE=2 packaging/build.sh "$stage/new"
 cp -r tests/boot/guest/*.sh tests/boot/guest/values.vault tests/fixtures/shop "$stage"
 cp "$helm" "$root/usr/local/bin"

@@ -7,6 +7,8 @@ set -u
 . /srv/test/checks.sh || exit 1
 # shellcheck source=tests/boot/guest/cluster.sh
 . /srv/test/cluster.sh
+# shellcheck source=tests/boot/guest/upgrade.sh
+. /srv/test/upgrade.sh
 
 # Spelled out, because users filter on them: they may never change.
 declare -A id=(
@@ -46,6 +48,8 @@ first_boot() {
     check "it waits for a schedulable node" soon says "cp-1 is not Ready"
     check "the dependent has not started" is ExecMainStartTimestampMonotonic 0 after-nodestrap
     check "a wait for the API and the node ends" nodestrap wait api node --timeout 1m
+    check "it ends in a unit with a runtime directory of its own too" \
+        systemd-run --wait --property RuntimeDirectory=other nodestrap wait api node --timeout 1m
     check "the image is not marked as good yet" is ActiveState inactive bless-boot
     add_network_plugin
     check "it becomes active" soon is ActiveState active
@@ -76,7 +80,6 @@ journal() {
 
 # A restart, so that both programs run in the service itself, and not only in the check before a reload.
 chart_and_overlay() {
-    local site=/etc/nodestrap/conf.d
     mkdir -p $site/overlay
     echo 'configMapGenerator: [{name: edge, literals: [site=lyon], options: {disableNameSuffixHash: true}}]' \
         >$site/overlay/kustomization.yaml
@@ -101,6 +104,7 @@ chart_and_overlay() {
     check "the install is in the journal" logged changed STEP=helm.shop
     check "a reload works with them" systemctl reload nodestrap
     check "root's own check finds the vault's password" nodestrap check
+    check "so does one in a unit with credentials of its own" systemd-run --wait --property SetCredential=other:x nodestrap check
     rm -r /etc/credstore/nodestrap-vault-password $site/site.toml $site/overlay $site/values.yaml
     check "it gets ready without them" timeout 120 systemctl restart nodestrap
 }
@@ -183,6 +187,7 @@ lifecycle() {
 
 first_boot
 journal
+package_upgrade
 chart_and_overlay
 watchdog_and_reload
 refusals
