@@ -33,12 +33,8 @@ fn blocks(language: &str) -> Vec<String> {
 
 /// Whether its lines stand in that order in a file that a guest boots with.
 fn is_booted(block: &str) -> bool {
-    let files = [
-        "tests/kubeadm/user-data",
-        "tests/kubeadm/site/config.toml",
-        "tests/kubeadm/site/coredns.yaml.j2",
-        "systemd/after-nodestrap.service",
-    ];
+    let files =
+        ["tests/kubeadm/user-data", "tests/kubeadm/site/config.toml", "systemd/after-nodestrap.service"];
     files.iter().any(|file| {
         let text = fs::read_to_string(Path::new(ROOT).join(file)).unwrap();
         let mut lines = text.lines();
@@ -71,7 +67,6 @@ fn every_example_is_a_valid_configuration() {
         host.files.write("manifests/cni.yaml", include_str!("../fixtures/plugin.yaml"));
         host.files.write("patches/coredns.yaml", "data: {Corefile: '. { forward . 192.0.2.1 }'}");
         host.files.write("network.yaml.j2", include_str!("../kubeadm/site/network.yaml.j2"));
-        host.files.write("coredns.yaml.j2", include_str!("../kubeadm/site/coredns.yaml.j2"));
         host.files.write("site.yaml", "{site: lyon-3, mtu: 1410, storage: local}");
         host.files.write("storage-local.yaml", configmap("storage").to_string());
         host.run("check").exits(0);
@@ -154,7 +149,7 @@ fn every_link_leads_to_a_file_and_a_heading() {
                     || headings.any(|(_, title)| title
                         .to_lowercase()
                         .replace(' ', "-")
-                        .replace(['`', '[', ']', '.', '\''], "")
+                        .replace(['`', '[', ']', '.', ',', '/', '\''], "")
                         == anchor),
                 "{link}"
             );

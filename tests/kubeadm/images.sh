@@ -1,8 +1,10 @@
 #!/bin/bash
-# images.sh ROOT PROGRAMS COREDNS
-# Makes the container images that the guest needs from plain programs, as one archive in ROOT/srv/images.tar.
+# images.sh ROOT
+# Makes the container images that the guest needs from plain programs. Those for the first boot go into
+# ROOT/srv/images.tar, and those for the upgrade into ROOT/srv/upgrade/images.tar.
 set -euo pipefail
-root=$1 programs=$2 coredns=$3
+root=$1
+coredns=$(tests/lab/fetch.sh coredns-1.8.4)/coredns
 work=$(mktemp -d)
 trap 'rm -rf "$work"' EXIT
 mkdir "$work/archive"
@@ -38,23 +40,48 @@ END
     manifests+=("{\"RepoTags\": [\"images.test/$1\"], \"Config\": \"$id.json\", \"Layers\": [\"$id.tar\"]}")
 }
 
-add_from_guest /usr/bin/busybox
-seal pause:3.10.1 '"busybox", "sleep", "2147483647"'
+# pack ARCHIVE: holds the images that were sealed since the last one.
+pack() {
+    (IFS=,; echo "[${manifests[*]}]") >"$work/archive/manifest.json"
+    (cd "$work/archive" && tar --remove-files -cf "$1" -- *)
+    manifests=()
+}
+
+# script NAME SCRIPT
+script() {
+    add_from_guest /usr/bin/busybox
+    seal "$1" "\"busybox\", \"sh\", \"-c\", \"$2\""
+}
+
+# kubernetes VERSION PAUSE_TAG COREDNS_TAG
+kubernetes() {
+    local programs name matches
+    programs=$(tests/lab/fetch.sh "$1")
+    for name in kube-apiserver kube-controller-manager kube-scheduler kube-proxy; do
+        add_go "$programs/$name" "/usr/local/bin/$name"
+        if [ $name = kube-proxy ]; then
+            mapfile -t matches < <(chroot "$root" find /usr/lib/x86_64-linux-gnu/xtables -name '*.so')
+            add_from_guest /usr/sbin/ip{,6}tables{,-save,-restore} "${matches[@]}"
+        fi
+        seal "$name:v$1" ''
+    done
+    add_from_guest /usr/bin/busybox
+    seal "pause:$2" '"busybox", "sleep", "2147483647"'
+    add_go "$coredns" /coredns
+    seal "coredns:$3" '"/coredns"'
+}
+
 add_from_guest /usr/bin/busybox
 seal busybox:1 '"busybox"'
 add_from_guest /usr/bin/etcd
 seal etcd:3.5.16-0 ''
-for name in kube-apiserver kube-controller-manager kube-scheduler kube-proxy; do
-    add_go "$programs/$name" "/usr/local/bin/$name"
-    if [ $name = kube-proxy ]; then
-        mapfile -t matches < <(chroot "$root" find /usr/lib/x86_64-linux-gnu/xtables -name '*.so')
-        add_from_guest /usr/sbin/ip{,6}tables{,-save,-restore} "${matches[@]}"
-    fi
-    seal "$name:v1.34.3" ''
-done
-# It is older than its tag, and runs only once the site's patch has replaced kubeadm's Corefile.
-add_go "$coredns" /coredns
-seal coredns:v1.12.1 '"/coredns"'
+serve='>/index.html; exec busybox httpd -f -h /'
+script shop:1 "echo shop 1 \$GREETING $serve"
+script shop:2 "echo shop 2 \$GREETING $serve"
+script shop:slow "busybox sleep 45; echo shop slow \$GREETING $serve"
+script shop:crash "busybox sleep 3; exit 3"
+kubernetes 1.33.4 3.10 v1.12.0
+pack "$root/srv/images.tar"
 
-(IFS=,; echo "[${manifests[*]}]") >"$work/archive/manifest.json"
-(cd "$work/archive" && tar -cf "$root/srv/images.tar" -- *)
+kubernetes 1.34.3 3.10.1 v1.12.1
+pack "$root/srv/upgrade/images.tar"

@@ -9,7 +9,7 @@ timeouts:
 ---
 apiVersion: kubeadm.k8s.io/v1beta4
 kind: ClusterConfiguration
-kubernetesVersion: v1.34.3
+kubernetesVersion: v1.33.4
 imageRepository: images.test
 encryptionAlgorithm: ECDSA-P256
 networking:
