@@ -180,7 +180,7 @@ fn the_catalog_and_the_manual_cover_every_message_id() {
     let sent = ids(include_str!("../../src/report/journal.rs"));
     assert!(sent.len() >= 14);
     assert_eq!(ids(include_str!("../../systemd/nodestrap.catalog")), sent);
-    assert_eq!(ids(include_str!("../../docs/install.md")), sent);
+    assert_eq!(ids(include_str!("../../docs/commands.md")), sent);
 }
 
 #[test]
