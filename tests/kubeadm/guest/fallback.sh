@@ -5,7 +5,6 @@ install_image_b() {
     cp -a /etc/nodestrap /srv/image-a
     release /etc/nodestrap 7 crash "health.timeout = '1m'" "health.rollback = false"
     echo BOOT_CHECK_TIMEOUT=2m >>/etc/default/nodestrap
-    sync
 }
 
 image_b_fails() {
@@ -23,7 +22,6 @@ fall_back_to_image_a() {
     rm -r /etc/nodestrap
     mv /srv/image-a /etc/nodestrap
     sed -i /BOOT_CHECK_TIMEOUT/d /etc/default/nodestrap
-    sync
 }
 
 image_a_recovers() {

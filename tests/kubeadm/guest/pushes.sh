@@ -10,7 +10,6 @@ make_repository() {
     cp /home/ops/.kube/config $repository/sites/lyon-3/kubeconfig
     echo boot-test >$repository/password
     chown -R ops $repository
-    sync --file-system $repository
 }
 
 # release FOLDER VERSION TAG [LINE...]

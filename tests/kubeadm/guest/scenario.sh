@@ -51,5 +51,6 @@ case $boot in
         ;;
 esac
 echo "$((boot + 1)) $passed $cluster" >$state
-sync $state
+# nodestrap keeps nothing on the disk. The container runtime does, and is not what is tested here.
+sync
 echo "Cut the power after boot $boot."
