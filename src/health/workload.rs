@@ -76,6 +76,10 @@ impl Rollout<'_> {
 
     fn of_statefulset(&self) -> Progress {
         self.reach("readyReplicas", self.wanted(), "ready")?;
+        // Servers before 1.22 have neither field.
+        if number(self.0, "/spec/minReadySeconds").is_some_and(|delay| delay > 0) {
+            self.reach("availableReplicas", self.wanted(), "available")?;
+        }
         self.check_no_surplus()?;
         if !self.replaces_pods() {
             return Ok(());

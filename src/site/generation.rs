@@ -164,6 +164,8 @@ impl Proposal {
     fn is_as_decided(&self, head: &Head) -> bool {
         has_same_active(&self.decided_on, head)
             && (self.failure.is_none() || is_on_trial(head))
+            // Once the trial has passed, the agents drop the notes that the rollback needs.
+            && (self.rollback.is_none() || head.healthy_before_trial().is_some())
             && self.note.as_ref().is_none_or(|note| note.stands(&self.decided_on, head))
     }
 

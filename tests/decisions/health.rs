@@ -120,8 +120,8 @@ fn without_probe(health: Health, observed: fn(Health) -> Observed) -> Observed {
 #[test]
 fn pods_without_a_probe_must_stay_up_for_ten_seconds_once_they_were_down_or_their_step_has_changed() {
     let start = context();
-    for (is_unproven, expected) in [(false, "holds"), (true, "waits settling")] {
-        let mut timer = HealthTimer::new(Span(Duration::from_secs(60)), is_unproven);
+    for (has_changed, expected) in [(false, "holds"), (true, "waits settling")] {
+        let mut timer = HealthTimer::new(Span(Duration::from_secs(60)), has_changed);
         for (second, health, expected) in [
             (0, Health::Healthy, expected),
             (9, Health::Healthy, expected),

@@ -54,7 +54,7 @@ impl Latch {
         self.open.store(true, SeqCst);
     }
 
-    fn pass(&self) {
+    pub fn pass(&self) {
         self.reached.store(true, SeqCst);
         until("the latch to open", || self.open.load(SeqCst));
     }

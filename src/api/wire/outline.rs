@@ -41,7 +41,10 @@ impl Outline {
         let mut of_condition = vec!["type", "status", "reason", "observedGeneration"];
         // A workload keeps what its diagnosis needs. A Service's selector does not make the pods its own.
         if whole.0.pointer("/spec/template").is_some() {
-            spec.extend(pick(whole.0.get("spec"), &["selector", "parallelism", "completions"]));
+            spec.extend(pick(
+                whole.0.get("spec"),
+                &["selector", "parallelism", "completions", "minReadySeconds"],
+            ));
             metadata.extend(["uid", "creationTimestamp", "ownerReferences"]);
             of_condition.push("message");
         }

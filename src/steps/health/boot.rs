@@ -9,31 +9,33 @@ use crate::api::wire::pod_health::{self, PodHealth};
 use crate::clock::{self, Instant};
 use crate::graph::{Reader, Reason};
 
+/// The kubelet gets at least this long to report, even with a shorter grace period.
+const MIN_WAIT: Duration = Duration::from_secs(60);
+
 /// The pods on this node that have not turned Ready since the boot.
 #[derive(Default)]
 pub struct StalePods {
     pods: Vec<Rc<PodHealth>>,
-    /// When they stop counting.
+    /// When the wait for them ends.
     pub until: Option<Instant>,
 }
 
 impl StalePods {
-    /// A clock that was set after the pods started makes them look older than the boot. So there are none once `limit` has
-    /// passed since this process first asked.
-    pub async fn read(reader: &Reader, limit: Duration) -> Result<Self, Reason> {
-        let until = reader.first_boot_check() + limit;
+    /// Returns no pods once `grace` has passed since this process first asked, because setting the clock can make
+    /// running pods look older than the boot.
+    pub async fn read(reader: &Reader, grace: Duration) -> Result<Self, Reason> {
+        let until = reader.first_boot_check() + grace.max(MIN_WAIT);
         if reader.context.now >= until {
             return Ok(Self::default());
         }
-        // Only a kubelet reports a machine ID. With another machine's, our boot says nothing about the node.
         let node = reader.own_node().await?;
-        if node.machine_id.is_empty() || !["", &node.machine_id].contains(&reader.machine_id()) {
+        let has_kubelet = !node.machine_id.is_empty();
+        // An agent that does not know its machine's ID takes the node for its own.
+        let is_other_machine = !reader.machine_id().is_empty() && reader.machine_id() != &*node.machine_id;
+        if !has_kubelet || is_other_machine {
             return Ok(Self::default());
         }
-        let mut pods = match reader.watch::<PodHealth>(&pod_health::on_node(&node.name)).await {
-            Err(error) if error.is_forbidden() => Vec::new(),
-            pods => pods?,
-        };
+        let mut pods = reader.watch::<PodHealth>(&pod_health::on_node(&node.name)).await?;
         let boot = clock::boot();
         pods.retain(|pod| {
             !pod.is_over && !pod.has_failed && pod.ready_since.is_none_or(|since| since < boot)
@@ -41,10 +43,10 @@ impl StalePods {
         Ok(Self { pods, until: Some(until) })
     }
 
-    /// What keeps this workload or Pod from counting as healthy, if anything does.
-    pub fn lag_of(&self, object: &ObjectRef) -> Option<String> {
+    /// Why the status of this workload or Pod is stale, if it is.
+    pub fn why_stale(&self, object: &ObjectRef) -> Option<String> {
         let kind = object.resource.kind.to_lowercase();
-        let is_its = |pod: &&Rc<PodHealth>| {
+        let belongs_to_object = |pod: &&Rc<PodHealth>| {
             pod.namespace == object.namespace
                 && match &pod.workload {
                     _ if kind == "pod" => pod.name == object.name,
@@ -52,7 +54,7 @@ impl StalePods {
                     None => false,
                 }
         };
-        let pod = self.pods.iter().find(is_its)?;
+        let pod = self.pods.iter().find(belongs_to_object)?;
         Some(format!("pod {} has not turned Ready since this machine booted", pod.name))
     }
 }

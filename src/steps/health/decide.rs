@@ -20,7 +20,7 @@ const MIN_UPTIME: Span = Span(Duration::from_secs(10));
 pub struct HealthTimer {
     grace: Span,
     /// The step has changed, and no object has been assessed yet. So what looks healthy may only just have started.
-    is_unproven: bool,
+    has_just_changed: bool,
     /// By object, for those without a probe: since when its pods have been up, if that is not long enough yet.
     up_since: BTreeMap<String, Instant>,
     /// By object.
@@ -36,7 +36,7 @@ struct UnhealthyPeriod {
 }
 
 impl UnhealthyPeriod {
-    fn after(self, rollout: RolloutProgress, now: Instant) -> Self {
+    fn with_progress(self, rollout: RolloutProgress, now: Instant) -> Self {
         match rollout.updated_pods > self.furthest.updated_pods {
             true => Self { since: now, furthest: rollout },
             false if rollout.generation != self.furthest.generation => Self { furthest: rollout, ..self },
@@ -46,8 +46,8 @@ impl UnhealthyPeriod {
 }
 
 impl HealthTimer {
-    pub fn new(grace: Span, is_unproven: bool) -> Self {
-        Self { grace, is_unproven, up_since: BTreeMap::new(), unhealthy: BTreeMap::new() }
+    pub fn new(grace: Span, has_just_changed: bool) -> Self {
+        Self { grace, has_just_changed, up_since: BTreeMap::new(), unhealthy: BTreeMap::new() }
     }
 
     pub fn assess(&mut self, mut observed: Observed, context: &Context) -> Assessment {
@@ -56,7 +56,7 @@ impl HealthTimer {
                 format!("once written, {} must become healthy", text::some_of(&observed.unwritten, ", "));
             return ReasonKind::Settling.reason("unhealthy", cause, "give it a moment").into();
         }
-        self.hold_back_unproven(&mut observed.objects, context);
+        self.require_min_uptime(&mut observed.objects, context);
         let unhealthy = self.note_periods(&observed.objects, context.now);
         // The grace period applies only while the Node's condition is True. So it never makes a node ready.
         let grace = if observed.is_condition_true { self.grace.0 } else { Duration::ZERO };
@@ -87,20 +87,22 @@ impl HealthTimer {
         Assessment { unhealthy: unhealthy.len(), ..assessment }
     }
 
-    /// An object without a probe that has just turned healthy counts as starting, until it has stayed so for [`MIN_UPTIME`].
-    fn hold_back_unproven(&mut self, objects: &mut [CheckedObject], context: &Context) {
+    /// An object without a probe that has just turned healthy counts as settling, until it has stayed so for [`MIN_UPTIME`].
+    fn require_min_uptime(&mut self, objects: &mut [CheckedObject], context: &Context) {
         let earlier = std::mem::take(&mut self.up_since);
-        let is_unproven = std::mem::take(&mut self.is_unproven);
+        let has_just_changed = std::mem::take(&mut self.has_just_changed);
         for object in
             objects.iter_mut().filter(|object| object.lacks_probe && object.health == Health::Healthy)
         {
             let name = object.address.to_string();
             let since = earlier.get(&name).copied().unwrap_or(context.now);
-            if (is_unproven || self.unhealthy.contains_key(&name)) && context.began < since + MIN_UPTIME.0 {
+            if (has_just_changed || self.unhealthy.contains_key(&name))
+                && context.began < since + MIN_UPTIME.0
+            {
                 object.health = Health::InProgress(format!(
                     "a container has no readiness probe, so its pods must stay up for {MIN_UPTIME}"
                 ));
-                object.is_starting = true;
+                object.settling = Some("give it a readiness probe, or minReadySeconds");
                 self.up_since.insert(name, since);
             }
         }
@@ -116,7 +118,7 @@ impl HealthTimer {
         let note = |object: &'a CheckedObject| {
             let name = object.address.to_string();
             let first = UnhealthyPeriod { since: now, furthest: object.rollout };
-            let period = earlier.get(&name).map_or(first, |period| period.after(object.rollout, now));
+            let period = earlier.get(&name).map_or(first, |period| period.with_progress(object.rollout, now));
             self.unhealthy.insert(name, period);
             (object, period.since)
         };
@@ -136,7 +138,7 @@ fn reason_for(unhealthy: &[(&CheckedObject, Instant)], context: &Context) -> Opt
             || deadline_of(object, since).is_some_and(|at| at <= context.began)
     };
     let &(first, since) = unhealthy.iter().min_by_key(|&&(object, since)| {
-        (!has_failed(object, since), object.is_starting, object.root_cause.cause.is_empty())
+        (!has_failed(object, since), object.settling.is_some(), object.root_cause.cause.is_empty())
     })?;
     let others =
         (unhealthy.len() > 1).then(|| format!(" (and {})", text::count(unhealthy.len() - 1, "more object")));
@@ -154,11 +156,9 @@ fn reason_for(unhealthy: &[(&CheckedObject, Instant)], context: &Context) -> Opt
             about("it exceeded its progress deadline"),
             remedy,
         ),
-        Health::InProgress(lag) if first.is_starting => ReasonKind::Waiting.reason(
-            "settling",
-            about(lag),
-            "give it a readiness probe, or minReadySeconds",
-        ),
+        Health::InProgress(lag) if let Some(remedy) = first.settling => {
+            ReasonKind::Waiting.reason("settling", about(lag), remedy)
+        }
         Health::InProgress(lag) | Health::PastDeadline(lag, _) => {
             ReasonKind::Waiting.reason("unhealthy", about(lag), remedy)
         }

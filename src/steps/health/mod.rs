@@ -29,9 +29,9 @@ pub fn steps(shared: &SiteSteps, untaint: &Untaint) -> Vec<StepSpec> {
         let spec = match Subjects::of_step(site, &step).filter(|_| site.health.enabled) {
             Some(subjects) => {
                 let observer = HealthObserver::new(subjects, shared, untaint);
-                let is_unproven =
+                let has_changed =
                     shared.generation.as_ref().is_some_and(|active| active.health.unproven.contains(&step));
-                let timer = HealthTimer::new(site.health.grace, is_unproven);
+                let timer = HealthTimer::new(site.health.grace, has_changed);
                 StepSpec::new(&name, &[&step, NODE], Companion { observer, timer })
             }
             None => StepSpec::new(&name, &[&step], Idle("")).with_role(Role::Chore),

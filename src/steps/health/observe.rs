@@ -53,8 +53,8 @@ pub struct CheckedObject {
     pub is_polled: bool,
     /// It has running pods, and one of their containers is Ready as soon as it starts.
     pub lacks_probe: bool,
-    /// All that it lacks is for those pods to stay up a while longer. The decision sets this.
-    pub is_starting: bool,
+    /// It is set if its status is healthy but cannot be trusted yet, and holds the remedy. That lasts for a limited time.
+    pub settling: Option<&'static str>,
     live: Option<Rc<Outline>>,
 }
 
@@ -75,7 +75,7 @@ impl CheckedObject {
             root_cause: RootCause::default(),
             is_polled: false,
             lacks_probe: false,
-            is_starting: false,
+            settling: None,
             live: None,
         }
     }
@@ -143,8 +143,9 @@ impl HealthObserver {
                 .iter_mut()
                 .filter(|object| object.health == Health::Healthy && has_pods(object))
             {
-                if let Some(lag) = stale.lag_of(&object.address) {
+                if let Some(lag) = stale.why_stale(&object.address) {
                     object.health = Health::InProgress(lag);
+                    object.settling = Some("give the kubelet a moment");
                     observed.recheck_at = stale.until;
                 }
             }

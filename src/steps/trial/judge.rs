@@ -248,7 +248,7 @@ impl Judge {
             Some(_) if health.name.starts_with(COMPANION_PREFIX) => false,
             // A failed request counts only if requests have failed for a whole timeout, as when a policy denies a write.
             Some(since) => self.own_time >= *since + self.timeout,
-            // Pods that only have to stay up get their few seconds. They then pass, or show why they fail.
+            // Settling takes a limited time. The pods then pass, or show why they fail.
             None => {
                 health.reason.as_ref().is_some_and(|reason| reason.code != "settling")
                     && self.time_left().is_zero()

@@ -171,6 +171,31 @@ fn the_command_takes_back_what_a_generation_added_if_that_is_on_trial_or_has_fai
 }
 
 #[test]
+fn the_command_takes_back_nothing_if_the_trial_passes_before_its_write() {
+    let cluster = Cluster::new();
+    let host = cluster.machine("cp-1", "", &[configmap("kept")]);
+    let mut agent = host.serve();
+    carry(&host, "", &[configmap("kept"), deployment("added", "added:held")]);
+    agent.reload();
+    await_reason(&host, STEP, "0 of 1 pods");
+
+    let latch = Latch::default();
+    let held = latch.clone();
+    let proxy = Proxy::once(&cluster, Seen::is_write, move |_| {
+        held.pass();
+        Fault::None
+    });
+    let laptop = Host::new("").with_env("KUBECONFIG", proxy.kubeconfig.to_str().unwrap());
+    let mut rollback = laptop.start("rollback");
+    latch.await_reached();
+    cluster.release_pods("added:held");
+    until("the trial to pass", || history(&host) == ["1 ready", "2 ready"]);
+    latch.open();
+    rollback.finish().exits(1).says(&["nodestrap.site"]);
+    assert_eq!(history(&host), ["1 ready", "2 ready"]);
+}
+
+#[test]
 fn a_new_patch_of_an_applied_object_restarts_its_workload_after_the_manifest_is_back() {
     let cluster = Cluster::new();
     let objects = [configmap("settings"), configured_by("dns", "dns:1", "settings")];

@@ -60,7 +60,7 @@ fn one_that_stays_up_passes_a_trial_whose_timeout_is_shorter_than_that() {
 fn after_a_reboot_ready_waits_until_the_kubelet_has_reported_the_pods_anew() {
     let cluster = Cluster::new();
     let objects = [deployment("web", "web:1"), running("DaemonSet", "net", "net:1")];
-    let host = cluster.machine("cp-1", "", &objects);
+    let host = cluster.machine("cp-1", "[health]\ngrace = '0s'", &objects);
     host.bootstrap();
     let pods = [pod_with(&cluster, "web:1"), pod_with(&cluster, "net:1")];
     pods.iter().for_each(|pod| set_ready(&cluster, pod, "True", SystemTime::UNIX_EPOCH));
@@ -72,7 +72,7 @@ fn after_a_reboot_ready_waits_until_the_kubelet_has_reported_the_pods_anew() {
     set_machine(if own_id.trim().is_empty() { "any" } else { own_id.trim() });
 
     let mut agent = host.start("run");
-    await_reason(&host, STEP, "(and 1 more object)");
+    assert_eq!(await_reason(&host, STEP, "(and 1 more object)")["code"], "settling");
     set_ready(&cluster, &pods[0], "True", SystemTime::now());
     wait_for("only the DaemonSet to be left", || {
         (host.step(STEP)["objects"] == json!(["daemonset/default/net"])).then_some(())
@@ -82,8 +82,21 @@ fn after_a_reboot_ready_waits_until_the_kubelet_has_reported_the_pods_anew() {
     host.run("wait --timeout 1m").exits(0);
     agent.stop();
 
-    // A clock that was set forward makes running pods look as old.
+    // A clock that was set forward makes running pods look as old. The wait then ends, and fails no trial.
     set_ready(&cluster, &pods[0], "True", SystemTime::UNIX_EPOCH);
-    carry(&host, "[health]\ngrace = '1s'", &objects);
-    host.bootstrap();
+    let keys = "[health]\ngrace = '0s'\ntimeout = '5s'\nrollback = true";
+    carry(&host, keys, &[&objects[..], &[configmap("new")]].concat());
+    host.run("run --once --timeout 2m").exits(0);
+    assert_eq!(history(&host), ["1 ready", "2 ready"]);
+}
+
+#[test]
+fn a_statefulset_waits_for_its_min_ready_seconds() {
+    let cluster = Cluster::new();
+    let slow = with(running("StatefulSet", "db", "db:1"), json!({ "spec": { "minReadySeconds": 3600 } }));
+    let host = cluster.machine("cp-1", "", &[slow]);
+    let _agent = host.start("run");
+    await_reason(&host, STEP, "0 of 1 pods are available");
+    set_ready(&cluster, &pod_with(&cluster, "db:1"), "True", SystemTime::UNIX_EPOCH);
+    host.run("wait --timeout 1m").exits(0);
 }

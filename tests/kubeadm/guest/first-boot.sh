@@ -11,7 +11,7 @@ first_boot() {
     is_truly_ready first-boot
     check "it untainted the node" said "removed taint node-role.kubernetes.io/control-plane"
     check "it named the kubelet's cause meanwhile" said "cni plugin not initialized"
-    check "it restarted the DNS" said "patch.coredns: deployment/kube-system/coredns"
+    check "it restarted the DNS" said "deployment/kube-system/coredns: restarted"
     check "the sandbox lets it serve metrics" prints "nodestrap_ready 1" fetch http://127.0.0.1:9467/metrics
     check "the vault's value is not in the journal" not prints bonjour journalctl --output json
     check "the image is marked as good" soon is ActiveState active bless-boot

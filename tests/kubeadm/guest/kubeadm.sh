@@ -2,7 +2,8 @@
 # What kubeadm does to a cluster after its first day.
 
 certificate_end() { nodestrap status --json | jq -er .credentials_expire; }
-renewed() { local now; now=$(certificate_end) && [[ $now > $1 ]]; }
+renewed() { local now; now=$(certificate_end) && [[ $now > ${1:?} ]]; }
+is_other_cluster() { local now; now=$(cluster_id) && [ "$now" != "${1:?}" ]; }
 system() { kubectl --namespace kube-system "$@"; }
 
 proxy_is_upgraded_and_patched() {
@@ -44,7 +45,7 @@ second_init() {
     check "it is no longer ready" soon not nodestrap status
     check "kubeadm makes another cluster" kubeadm init --config /etc/kubeadm.yaml
     is_truly_ready second-init
-    check "it is another cluster" test "$(cluster_id)" != "$1"
+    check "it is another cluster" is_other_cluster "$1"
     check "explain finds nothing" soon nodestrap explain
     check "one process did all of that" is NRestarts 0
 }

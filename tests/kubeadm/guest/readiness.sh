@@ -31,8 +31,20 @@ is_truly_ready() {
     check "$1: nothing is left to change" soon nodestrap plan --exit-code
 }
 
+# Right after a reboot, the API still says Ready for the pods of the last boot.
+pods_were_ready_first() {
+    local boot ready
+    boot=$(date --date "$(uptime --since)" +%s)
+    ready=$(date --date "$(property ActiveEnterTimestamp)" +%s)
+    kubectl get pods --all-namespaces --selector 'app in (shop, network)' --output json |
+        jq -e --argjson boot "$boot" --argjson ready "$ready" '[.items[] | select(.metadata.deletionTimestamp == null)
+            | .status.containerStatuses[0].state.running.startedAt | fromdate]
+            | debug | length == 2 and all(. >= $boot and . <= $ready)'
+}
+
 dependent_follows() {
     check "the unit is active" soon is ActiveState active
+    check "the site's pods had started before that, in this boot" pods_were_ready_first
     check "the dependent runs" soon is ActiveState active after-nodestrap
     check "it started after ready" \
         test "$(property ExecMainStartTimestampMonotonic after-nodestrap)" -ge "$(property ActiveEnterTimestampMonotonic)"
