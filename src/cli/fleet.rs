@@ -41,7 +41,11 @@ pub async fn run(flags: &Flags, mut paths: Vec<PathBuf>, json: bool) -> Exit {
     lines.extend([String::new(), format!("{ready} of {} ready.", text::count(rows.len(), "site"))]);
     if versions.iter().any(|count| count.version.is_some()) {
         let words = |count: &VersionCount| {
-            format!("{} at {}", count.version.unwrap_or("unknown"), text::count(count.sites, "site"))
+            format!(
+                "{} on {}",
+                text::count(count.sites, "site"),
+                count.version.unwrap_or("an unknown version")
+            )
         };
         lines.push(format!("Versions: {}.", text::join(versions.iter().map(words), ", ")));
     }

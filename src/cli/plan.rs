@@ -145,7 +145,7 @@ fn render(planned: &[PlannedStep]) -> String {
             "\nNo changes so far; pending steps cannot be planned yet.".into()
         }
         0 if planned.iter().any(|step| !step.notes.is_empty()) => {
-            "\nNo changes; what is shown stays as it is.".into()
+            "\nNo changes; nodestrap leaves the differences above as they are.".into()
         }
         0 => "\nNo changes.".into(),
         1 => "\n1 change to make.".into(),

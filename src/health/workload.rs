@@ -66,7 +66,11 @@ impl Rollout<'_> {
 
     fn check_deployment(&self, has_finished: bool) -> Progress {
         self.reach("updatedReplicas", self.wanted(), "updated")?;
-        self.reach("updatedReplicas", self.count("replicas"), "of the new revision")?;
+        let old = self.count("replicas") - self.count("updatedReplicas");
+        require(
+            old <= 0,
+            &format!("{old} of its {} pods are still the old version", self.count("replicas")),
+        )?;
         self.check_no_surplus()?;
         self.reach("availableReplicas", self.wanted(), "available")?;
         self.reach("readyReplicas", self.wanted(), "ready")?;

@@ -118,7 +118,8 @@ impl<'a> ClusterSite<'a> {
         let site = self.content(&target.parts).await?;
         let offer = Offer::of_kept(target, site.clone());
         let content = ProposedContent::Kept(target.parts.clone());
-        let mut proposal = self.next(content, offer, &format!("rollback to {}", target.number)).await;
+        let mut proposal =
+            self.next(content, offer, &format!("rollback to generation {}", target.number)).await;
         if let Some(healthy) =
             self.head.healthy_before_trial().filter(|healthy| healthy.digest == target.digest)
         {

@@ -116,10 +116,10 @@ pub async fn await_agents(
 fn failed(failure: &FailedGeneration, active: &Generation) -> PushError {
     PushError::Failed(match &active.health.rollback {
         _ if active.number == failure.generation => {
-            format!("{failure}. It is still active; nodestrap rollback goes back")
+            format!("{failure}. It is still active; to undo it, run nodestrap rollback for the same sites")
         }
         Some(rollback) if rollback.failed.is_some() => {
-            format!("{failure}. The agents have rolled back to the content of generation {}", rollback.to)
+            format!("{failure}. The agents are rolling back to the content of generation {}", rollback.to)
         }
         _ => format!("{failure}. It has been replaced by {}", active.title()),
     })

@@ -101,7 +101,7 @@ impl fmt::Display for SiteReport {
         if self.is_outdated() {
             write!(
                 f,
-                "; this machine is outdated, because its files differ in {}",
+                "; this machine is outdated, because its files differ in the settings of {}",
                 text::some_of(&self.outdated, ", ")
             )?;
         }

@@ -146,7 +146,7 @@ fn with_only_the_right_to_list_nodes_it_shows_the_version_the_trial_and_the_outd
     lab.create(CONFIGMAPS, configmap("first"));
     let _agent = lab.host("cp-1", &files(1, "first")).serve();
     let ours = env!("CARGO_PKG_VERSION");
-    await_row(&format!("lyon ready 1 1 - {ours} - - 1 of 1 site ready. Versions: 1 at 1 site."));
+    await_row(&format!("lyon ready 1 1 - {ours} - - 1 of 1 site ready. Versions: 1 site on 1."));
 
     let mut push = lab.host("laptop", &files(2, "second")).start("push");
     await_row(&format!("lyon waiting 2 2 running {ours} cp-1 wait.a"));

@@ -170,7 +170,7 @@ impl TrialStep {
                 summary.push_str(&format!("; rolled back to {}", healthy.title()));
                 let content = ProposedContent::Kept(healthy.parts.clone());
                 let origin = Origin::new(&format!(
-                    "automatic rollback to {} on {}",
+                    "automatic rollback to generation {} on {}",
                     healthy.number, observed.node_name
                 ));
                 let mut proposal = Proposal::new(head, &observed.reporting_nodes, content, offer, origin);

@@ -35,11 +35,15 @@ fn the_agents_are_ready_again_and_say_what_failed_and_why() {
     laptop.run("push").exits(1).says(&[
         cause,
         "cannot pull missing:2",
-        "rolled back to the content of generation 1",
+        "rolling back to the content of generation 1",
     ]);
     await_rollback(&cluster, &host, 3);
     assert_eq!(cluster.image_of("web"), "web:1");
-    host.run("status").exits(0).says(&["ready: cp-1", "from automatic rollback to 1 on cp-1", cause]);
+    host.run("status").exits(0).says(&[
+        "ready: cp-1",
+        "from automatic rollback to generation 1 on cp-1",
+        cause,
+    ]);
     agent.await_log("; rolled back to generation 1 (version 1)");
     await_samples(port, &["ready 1", "site_failed 1"]);
     let failed = laptop.run("history --json").exits(0).json()["generations"][1].take();

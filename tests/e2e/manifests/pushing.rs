@@ -43,7 +43,12 @@ fn a_push_from_afar_ends_once_an_agent_is_ready_on_it_and_a_rollback_makes_a_new
     assert_eq!(maps(&lab), "m=2");
     new.run("rollback --to 9").exits(1).says(&["no generation 9; it keeps 1, 2, 3, 4"]);
     assert_eq!(history(&new), ["1 1 ready", "2 2 ready", "3 1 ready", "4 2 ready"]);
-    new.run("history").exits(0).says(&["node cp-1", "push on ", "rollback to 1 on cp-1", "ready (active)"]);
+    new.run("history").exits(0).says(&[
+        "node cp-1",
+        "push on ",
+        "rollback to generation 1 on cp-1",
+        "ready (active)",
+    ]);
 }
 
 #[test]

@@ -117,7 +117,7 @@ fn an_old_machines_patch_returns_only_as_a_rollback() {
     run("cp-1", "v1", "");
     run("cp-2", "v1", "");
     run("cp-1", "v2", "");
-    run("cp-2", "v1", "").says(&["its files differ in patch.it"]);
+    run("cp-2", "v1", "").says(&["its files differ in the settings of patch.it"]);
     assert_eq!(value(&lab), "v2");
     run("cp-1", "v1", "");
     assert_eq!(value(&lab), "v1");

@@ -72,7 +72,7 @@ fn over_five_sites_with_pods_a_good_change_reaches_all_and_a_bad_one_stops_where
     let expected = ["unchanged", "unchanged", "passed-over unreachable", "updated 1", "updated 2"];
     assert_eq!(fleet.outcomes("push", 1), expected);
     fleet.sites[2].set_offline(false);
-    fleet.run("fleet").exits(0).says(&["Versions: 4 at 4 sites, 2 at 1 site."]);
+    fleet.run("fleet").exits(0).says(&["Versions: 4 sites on 4, 1 site on 2."]);
     assert_eq!(fleet.outcomes("push", 0), ["unchanged", "unchanged", "updated 3", "unchanged", "unchanged"]);
     assert_eq!(images(&fleet), "app:4 app:4 app:4 app:4 app:4");
 }
