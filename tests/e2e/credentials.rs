@@ -42,7 +42,7 @@ fn once_it_has_passed_or_before_it_has_begun_it_is_the_cause() {
         let (host, cause) = (lab.host("cp-1", QUICK).using(&kubeconfig), format!("{words} {}", dates[date]));
         let mut agent = host.start("run");
         // The status line has the cause as a warning even before the server has answered.
-        let status = agent.await_status(&format!("Unauthorized, as {cause}"));
+        let status = agent.await_status(&format!("Unauthorized, because {cause}"));
         assert_has(&status, &[["a clock is behind", "kubeadm certs renew"][date]]);
         agent.await_log(&cause);
         assert_eq!(host.step("api")["code"], "api-unauthorized");

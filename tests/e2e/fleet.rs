@@ -23,7 +23,7 @@ fn the_condition_is_believed_only_where_the_node_bears_it_out() {
     let (lab, taint) = (Lab::borrow(), format!("{CONTROL_PLANE}:NoSchedule"));
     assert_has(&row(&lab), &["not-ready node it has no control-plane node"]);
     lab.add_node("cp-1 marked");
-    assert_has(&row(&lab), &["not-ready - cp-1 has no verdict"]);
+    assert_has(&row(&lab), &["not-ready - nodestrap has not reported from cp-1"]);
     lab.host("cp-1", QUICK).bootstrap();
     lab.add_node("worker not-ready");
     lab.clear_audit();

@@ -55,7 +55,7 @@ fn an_upgrade_and_remove_delete_what_prune_would_and_name_the_rest() {
         let claim = format!("persistentvolumeclaim/{}/claim", site.name);
         host.run("plan")
             .exits(0)
-            .says(&["- delete, because the release no longer", &format!("{claim}, as its data")]);
+            .says(&["- delete, because the release no longer", &format!("{claim}, because its data")]);
         host.bootstrap()
             .says(&[&format!("not deleted, because that would delete its data: {claim}"), "custom resource"]);
         let is_there =

@@ -29,12 +29,12 @@ fn when_switches_off_every_table_that_takes_enabled_and_check_says_why() {
     let checked = host("no")
         .run("check")
         .exits(0)
-        .says(&["Off: untaint, as when = \"on | bool\" is false, at config.toml:2"]);
+        .says(&["Off: untaint, because when = \"on | bool\" is false, at config.toml:2"]);
     host("no").run("plan --graph").exits(0).says(&["untaint (off)", "apply.a (off)"]);
     let steps = checked.stdout.lines().find(|line| line.starts_with("Steps: ")).unwrap();
     for (table, _) in tables {
         assert!(
-            checked.stdout.contains(&format!("Off: {table}, as when")) && !steps.contains(table),
+            checked.stdout.contains(&format!("Off: {table}, because when")) && !steps.contains(table),
             "{table}"
         );
     }
@@ -44,8 +44,8 @@ fn when_switches_off_every_table_that_takes_enabled_and_check_says_why() {
 fn a_list_stops_at_its_first_false_and_a_table_that_is_off_needs_no_variable_or_file() {
     let config = "[apply.a]\nwhen = ['size is defined', 'size > 1']\npath = '{{ missing }}.yaml'\n[apply.b]\nenabled = false\nwhen = 'missing'\npath = 'b'";
     let said = [
-        "Off: apply.a, as when = \"size is defined\" is false",
-        "Off: apply.b, as enabled = false, at config.toml:5",
+        "Off: apply.a, because when = \"size is defined\" is false",
+        "Off: apply.b, because enabled = false, at config.toml:5",
     ];
     let host = Host::new(config);
     host.run("check").exits(0).says(&said);
