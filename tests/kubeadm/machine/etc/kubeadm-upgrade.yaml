@@ -5,6 +5,8 @@ apply:
   forceUpgrade: true
   # The guest has one version of etcd.
   etcdUpgrade: false
+  # That check runs the official pause image as a Job, and gives it 15 seconds.
+  ignorePreflightErrors: [CreateJob]
 timeouts:
   controlPlaneComponentHealthCheck: 10m
   kubernetesAPICall: 5m
