@@ -24,7 +24,7 @@ pub enum PushError {
     FactsChanged,
     #[error("{0}")]
     NoSuchGeneration(String),
-    #[error("someone else made {0} first; look at nodestrap history, and try again")]
+    #[error("someone else was faster, and made {0}; look at nodestrap history, and try again")]
     Lost(String),
     #[error("{0} has been replaced by {1}")]
     Replaced(String, String),

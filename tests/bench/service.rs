@@ -74,7 +74,7 @@ pub fn health() {
     let host = lab.host("cp-1", &format!("{CONFIG}\napply.web.path = 'web.json'"));
     let sample = |number: usize| {
         let image = format!("held:{number}");
-        let pod = json!({ "containers": [probed_container(image)] });
+        let pod = json!({ "containers": [probed_container(&image)] });
         host.files.write("web.json", workload("Deployment", "web", pod).to_string());
         let mut agent = host.start("run");
         let is_new = |pod: &Value| {

@@ -238,7 +238,8 @@ impl HealthObserver {
                 .or(count("/status/updatedNumberScheduled"))
                 .unwrap_or(0),
         };
-        object.lacks_probe = runs_pods(&object.address, &live) && live.0["spec"][LACKS_PROBE] == true;
+        let lacks_probe = live.0.get("spec").and_then(|spec| spec.get(LACKS_PROBE)).is_some();
+        object.lacks_probe = lacks_probe && runs_pods(&object.address, &live);
         object.live = Some(outline);
         Ok(object)
     }

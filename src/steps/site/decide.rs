@@ -152,7 +152,7 @@ impl SiteKeeper {
         proposal.migration = migration;
         let generation = proposal.generation(Parts::default());
         let earlier = observed.content.as_ref().and_then(|content| content.as_ref().ok());
-        let mut diff = vec![format!("+ {}, {why}", generation.title())];
+        let mut diff = vec![format!("+ {} from this machine's files, {why}", generation.title())];
         diff.extend(earlier.iter().flat_map(|earlier| step_lines(&self.files.site, &earlier.site)));
         let replaced = head.active().filter(|_| rules::goes_back(head, offer));
         let warning = replaced.map(|replaced| format!("this takes the site back from {}", replaced.title()));

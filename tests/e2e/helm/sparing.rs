@@ -32,7 +32,7 @@ fn an_object_moves_from_a_manifest_into_a_chart_and_back_and_is_never_deleted() 
         host.files.write("base.yaml", [OTHER, &MAP.replace("one", "back"), ROLE].join("\n---\n"));
         set_objects(&host, &[APP]);
         site.configure(&host, &format!("{PRUNING}\nafter = ['{}']", site.step));
-        host.bootstrap().says(&["as an apply step has it"]);
+        host.bootstrap().says(&["because an apply step has it"]);
         assert_eq!((uids(), &site.get("configmaps/map")["data"]["key"]), (before, &json!("back")));
 
         host.files.write("base.yaml", OTHER);
@@ -53,9 +53,10 @@ fn an_upgrade_and_remove_delete_what_prune_would_and_name_the_rest() {
 
         set_objects(&host, &[APP, &second_claim]);
         let claim = format!("persistentvolumeclaim/{}/claim", site.name);
-        host.run("plan")
-            .exits(0)
-            .says(&["- delete, because the release no longer", &format!("{claim}, because its data")]);
+        host.run("plan").exits(0).says(&[
+            "- delete, because the release no longer",
+            &format!("{claim}, because that would delete its data"),
+        ]);
         host.bootstrap()
             .says(&[&format!("not deleted, because that would delete its data: {claim}"), "custom resource"]);
         let is_there =

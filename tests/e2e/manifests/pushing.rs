@@ -111,7 +111,7 @@ fn a_dry_run_and_bad_input_write_nothing() {
 #[test]
 fn of_two_that_propose_at_once_one_makes_the_next_generation_and_the_other_is_told() {
     for (command, told) in [
-        ("push", "someone else made generation 2 first"),
+        ("push", "someone else was faster, and made generation 2, from node cp-2;"),
         ("run --once", "do not replace the active generation 2"),
     ] {
         let lab = site();

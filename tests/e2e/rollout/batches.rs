@@ -45,7 +45,7 @@ fn over_five_sites_with_pods_a_good_change_reaches_all_and_a_bad_one_stops_where
             "Failed:\n  a: generation 3 (version 3) failed at health.apply.app",
             "cannot pull",
             "missing:3",
-            "rolled back",
+            "are rolling back to the content of generation 2",
             "  b, c, d, e\n",
         ],
     );
