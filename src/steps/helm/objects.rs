@@ -109,8 +109,13 @@ impl ReleaseObjects {
         let mut watched = self.watcher.find(reader, &draft, matters).await;
         for (key, found) in &mut watched.0 {
             let (Ok(Some(object)), Some(entry)) = (&mut *found, draft.get_mut(key)) else { continue };
-            // The watch may not have shown yet what Helm has just created.
-            if object.live.is_none() && entry.is_desired() && entry.end.is_none() {
+            // The watch may not have shown yet what Helm has just created or deleted.
+            let may_be_stale = match object.live {
+                None => entry.is_desired() && entry.end.is_none(),
+                Some(_) if entry.is_desired() => false,
+                Some(_) => entry.gone.is_some() || stored.get(key).is_some_and(Entry::is_desired),
+            };
+            if may_be_stale {
                 match reader.read(&object.address).await {
                     Ok(live) => object.live = live.map(|live| Summary::of(&live).into()),
                     Err(error) => {

@@ -58,7 +58,7 @@ fn an_upgrade_and_remove_delete_what_prune_would_and_name_the_rest() {
             &format!("{claim}, because that would delete its data"),
         ]);
         host.bootstrap()
-            .says(&[&format!("not deleted, because that would delete its data: {claim}"), "custom resource"]);
+            .says(&[&format!("not deleted, because that would delete its data: {claim}"), "its operator"]);
         let is_there =
             |object: &str| site.has(object) && site.get(object)["metadata"]["deletionTimestamp"].is_null();
         assert_eq!(
@@ -75,8 +75,21 @@ fn an_upgrade_and_remove_delete_what_prune_would_and_name_the_rest() {
 
         // It is no longer the site's.
         site.by_hand("install shop CHART");
-        without_helm(&host).bootstrap().says(&["is left"]);
+        without_helm(&host).bootstrap().says(&["so it is not uninstalled"]);
     });
+}
+
+#[test]
+fn a_watch_that_is_behind_does_not_report_a_deleted_object_as_kept() {
+    let site = Site::on(Lab::borrow(), &HELM_4);
+    let host = site.machine_with(&[MAP, OTHER]);
+    host.bootstrap();
+    set_objects(&host, &[OTHER]);
+    let is_blind = |seen: &Seen| seen.is_watch() && seen.path.contains("/configmaps");
+    let proxy = Proxy::start(&site.lab, move |seen| if is_blind(seen) { Fault::Hang } else { Fault::None });
+    let host = host.running(Host::binary()).using(&proxy.kubeconfig);
+    host.bootstrap().says(&["deployed at revision 2"]).never_says("not deleted");
+    assert!(!site.has("configmaps/map"));
 }
 
 #[test]
