@@ -127,7 +127,7 @@ pub fn run() {
     let chart = concat!(env!("CARGO_TARGET_TMPDIR"), "/race.svg");
     std::fs::write(
         chart,
-        crate::chart::draw(&contenders.map(|contender| (contender.name, contender.median()))),
+        crate::plot::draw(&contenders.map(|contender| (contender.name, contender.median()))),
     )
     .unwrap();
     println!("\nThe chart is in {chart}.");
