@@ -48,7 +48,7 @@ pub fn await_rest(lab: &Lab) {
     });
 }
 
-fn fresh_cluster() -> Lab {
+pub fn fresh_cluster() -> Lab {
     let lab = Lab::durable();
     lab.add_node("cp-1 marked");
     await_rest(&lab);

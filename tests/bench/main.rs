@@ -6,6 +6,7 @@ mod lab;
 mod add_ons;
 mod builds;
 mod catalog;
+mod charts;
 mod fleet;
 mod input;
 mod latency;
@@ -27,11 +28,12 @@ fn main() {
     }
     let size = lab::Host::binary().metadata().unwrap().len();
     println!("Kubernetes {}; a binary of {:.1} MiB.", lab::V1_34.version, size as f64 / 1024. / 1024.);
-    let parts: [(&str, fn()); 16] = [
+    let parts: [(&str, fn()); 17] = [
         ("race", race::run),
         ("add-ons", add_ons::run),
         ("guard", add_ons::guard),
         ("many", add_ons::many),
+        ("charts", charts::run),
         ("wake", service::wake),
         ("repair", service::repair),
         ("restore", service::restore),
