@@ -116,9 +116,9 @@ pub fn repair() {
     print("SIGTERM to exit", &stops);
 }
 
-/// One step has 31 DaemonSets among 155 objects. Each is deleted once, as more would be a fight.
+/// One step has 31 DaemonSets among 155 objects. Each is deleted once, as more would be a fight. No pods run.
 pub fn restore() {
-    let lab = Lab::durable();
+    let lab = Lab::durable().without_health();
     lab.add_node("cp-1 marked");
     let host = lab
         .host("cp-1", &format!("{CONFIG}\napply.all = {{ path = 'all.json', namespace = 'kube-system' }}"));
