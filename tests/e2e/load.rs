@@ -55,9 +55,10 @@ fn lost_in_one_round(lab: &Lab, round: u64, untaint: fn(&Lab, &str) -> bool) -> 
     lost
 }
 
+/// The controller's writes must queue behind its rate limit. Without that, its cache is hardly ever stale when it writes.
 fn racing_lab() -> Lab {
     let lab = Lab::start(&V1_18);
-    lab.start_controllers("nodelifecycle");
+    lab.start_throttled_controllers("nodelifecycle");
     lab
 }
 

@@ -272,14 +272,22 @@ impl Lab {
         );
     }
 
-    /// No kubelet sends heartbeats here, so nodes get an hour's grace.
+    /// With a high rate limit, so that tests do not wait for them.
     pub fn start_controllers(&self, names: &str) {
+        self.launch_controllers(names, &["--kube-api-qps=500", "--kube-api-burst=500"]);
+    }
+
+    /// With the rate limit that they have in a real cluster.
+    pub fn start_throttled_controllers(&self, names: &str) {
+        self.launch_controllers(names, &[]);
+    }
+
+    /// No kubelet sends heartbeats here, so nodes get an hour's grace.
+    fn launch_controllers(&self, names: &str, rate_limit: &[&str]) {
         let flags = [
             &format!("--controllers={names}"),
             "--kubeconfig=controller-manager.conf",
             "--service-account-private-key-file=pki/sa.key",
-            "--kube-api-qps=500",
-            "--kube-api-burst=500",
             "--node-monitor-period=1s",
             "--node-monitor-grace-period=1h",
             "--node-startup-grace-period=1h",
@@ -289,7 +297,7 @@ impl Lab {
             "cluster-admin",
             json!({ "kind": "User", "name": "system:kube-controller-manager" }),
         );
-        self.launch_component("kube-controller-manager", &flags);
+        self.launch_component("kube-controller-manager", &[&flags, rate_limit].concat());
     }
 
     /// Creates a service account in `default`, and returns a kubeconfig with its token.
