@@ -36,7 +36,7 @@ test-mutants:
 	cargo mutants --profile dev --output target --file src/site/rules.rs --file src/steps/apply/prune.rs \
 		--cargo-arg=--bin=nodestrap -- -- site::rules tables::prune staged::a_machine_that_is_replaced
 
-# These take about an hour and a quarter.
+# These take about an hour and three quarters on two cores.
 test-long: simulate release
 	$(RELEASED) cargo test --locked --test e2e -- --ignored --nocapture --test-threads=1 long_
 
