@@ -121,8 +121,13 @@ fn an_entry_notes_since_when_its_object_is_gone_or_not_ours() {
 #[test]
 fn the_entry_for_someone_elses_object_keeps_only_what_finds_a_late_write() {
     let own = key("/ConfigMap/default/a");
-    let kept =
-        Entry { step: "apply.a".into(), api: "v1".into(), marks: vec!["ours".into()], ..Entry::default() };
+    let kept = Entry {
+        step: "apply.a".into(),
+        api: "v1".into(),
+        marks: vec!["ours".into()],
+        added_in: 2,
+        ..Entry::default()
+    };
     let mut entries = Entries::from([(own.clone(), Entry { uid: "u1".into(), once: true, ..kept.clone() })]);
     PruneDecision::Foreign.update_entry(&mut entries, &own, 9);
     assert_eq!(entries[&own], Entry { gone: Some(9), ..kept });
