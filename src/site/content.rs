@@ -168,13 +168,15 @@ impl Site {
     /// The steps whose health ready needs: those that are not optional, and those whose health one of them comes after.
     pub fn required_steps(&self) -> BTreeSet<String> {
         let after = BTreeMap::from_iter(self.steps().map(|(step, after, _)| (step, after)));
+        // A step that has a health check is needed only by those that come after that check.
+        let awaited_as =
+            BTreeMap::from_iter(after.keys().map(|step| (companion_of(step).unwrap_or(step.clone()), step)));
         let mut pending =
             Vec::from_iter(self.steps().filter(|(.., optional)| !optional).map(|(step, ..)| step));
         let mut required = BTreeSet::new();
         while let Some(step) = pending.pop() {
             let Some(earlier) = after.get(&step).filter(|_| required.insert(step.clone())) else { continue };
-            let is_awaited = |step: &&String| earlier.contains(companion_of(step).as_ref().unwrap_or(step));
-            pending.extend(after.keys().filter(is_awaited).cloned());
+            pending.extend(earlier.iter().filter_map(|name| awaited_as.get(name)).map(|&step| step.clone()));
         }
         required
     }
