@@ -108,11 +108,14 @@ impl<'a> Chooser<'a> {
         // Nothing is removed until every addition has been read back.
         if choice.changes.is_empty() {
             let short = chosen.iter().filter(|s| s.schedulable).count() < self.policy.min;
-            let stays = |s: &RatedNode| s.node.is_frozen() || (short && s.labelled && s.schedulable);
+            let is_chosen = |node: &Node| chosen.iter().any(|s| s.node.name == node.name);
+            // While too few serve, a drained holder beyond `count` keeps its labels. It may be the first to serve again.
+            let may_serve = |s: &RatedNode| s.schedulable || (s.eligible && !is_chosen(s.node));
+            let stays = |s: &RatedNode| s.node.is_frozen() || (short && s.labelled && may_serve(s));
             for RatedNode { node, .. } in
                 standings.iter().filter(|s| !s.node.owned.claims.is_empty() && !stays(s))
             {
-                let after = self.tidy(node, chosen.iter().any(|s| s.node.name == node.name));
+                let after = self.tidy(node, is_chosen(node));
                 choice.changes.extend((after != **node).then_some(after));
             }
             choice.removes = !choice.changes.is_empty();

@@ -90,6 +90,22 @@ fn a_drained_holder_keeps_its_place_until_min_stays_unmet() {
 }
 
 #[test]
+fn a_replacement_that_is_drained_at_once_keeps_the_labels_until_a_node_serves() {
+    for (recovers, expected) in [(0, ["a", "b"]), (2, ["a", "c"])] {
+        let mut nodes = cluster(&["a", "b", "c"]);
+        settle(&policy(), "x", &mut nodes, None);
+        (nodes[0].cordoned, nodes[1].cordoned) = (true, true);
+        nodes[2] = choose(&policy(), "x", &nodes, LONG).changes.remove(0);
+        nodes[2].cordoned = true;
+        assert_eq!(settle(&policy(), "y", &mut nodes, LONG), 0);
+        assert_eq!(holders(&nodes), ["a", "b", "c"]);
+        nodes[recovers].cordoned = false;
+        settle(&policy(), "y", &mut nodes, None);
+        assert_eq!(holders(&nodes), expected);
+    }
+}
+
+#[test]
 fn another_configuration_strips_nothing() {
     for other in
         [Policy { count: 1, ..policy() }, Policy { names: ["c".parse().unwrap()].into(), ..policy() }]
@@ -190,7 +206,8 @@ fn converges_from_stale_views_and_never_labels_an_unschedulable_node() {
         );
         let schedulable = nodes.iter().filter(|node| node.obstacle(&[]).is_none()).count();
         let held = holders(&nodes).len();
-        assert!(held <= count && held >= count.min(schedulable), "seed {seed}: {nodes:#?}");
+        assert!(held >= count.min(schedulable), "seed {seed}: {nodes:#?}");
+        assert!(held <= count || schedulable < policy.min, "seed {seed}: {nodes:#?}");
         assert!(
             choose(&policy, "x", &nodes, None).serving.len() >= policy.min.min(schedulable),
             "seed {seed}"
