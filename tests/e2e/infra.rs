@@ -88,3 +88,28 @@ fn the_selector_narrows_the_candidates() {
     lab.host("cp-1", &config("selector = 'disk in (ssd, nvme)'")).bootstrap();
     assert_eq!(lab.matching("region"), ["b"]);
 }
+
+#[test]
+fn a_replacement_that_is_cordoned_at_once_keeps_the_labels_until_a_node_serves() {
+    let lab = Lab::borrow();
+    lab.add_nodes(&["cp-1 marked cordoned", "w1", "w2", "w3"]);
+    let labelled = Latch::default();
+    let held = Fault::HoldReply(labelled.clone());
+    let proxy =
+        Proxy::once(&lab, |seen| seen.patches_node() && seen.path.contains("/w3?"), move |_| held.clone());
+    let mut agent = lab.host("cp-1", &config("replace_after = '0s'")).using(&proxy.kubeconfig).serve();
+    lab.cordon("w1", true);
+    lab.cordon("w2", true);
+    labelled.await_reached();
+    lab.cordon("w3", true);
+    labelled.open();
+    agent.await_status("w3 is cordoned");
+    assert_eq!(lab.matching("region"), ["w1", "w2", "w3"]);
+
+    lab.cordon("w3", false);
+    until("a drained holder to yield", || lab.matching("region") == ["w1", "w3"]);
+    assert_eq!(
+        proxy.seen().iter().filter(|seen| seen.patches_node() && seen.path.contains("/w3?")).count(),
+        1
+    );
+}
