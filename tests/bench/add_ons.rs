@@ -1,13 +1,13 @@
 //! Five add-ons: installed on a fresh cluster, applied again unchanged, and guarded.
 
 use std::sync::Mutex;
-use std::thread::sleep;
-use std::time::{Duration, Instant};
+use std::time::Instant;
 
 use k8s_openapi::ByteString;
 use serde_json::{Value, json};
 
 use crate::builds::{builds, this_build};
+use crate::cluster::{NODE_ONLY, await_rest, fresh_cluster};
 use crate::lab::*;
 use crate::race::playbook;
 use crate::service::at_rest;
@@ -17,8 +17,6 @@ use crate::stopwatch::{Sample, measure, median, most, since};
 const CONTENDERS: [(&str, usize); 5] =
     [("floor", 11), ("nodestrap", 11), ("kubectl", 11), ("last release", 11), ("kubernetes.core", 1)];
 const DEFINITIONS: &str = "/apis/apiextensions.k8s.io/v1/customresourcedefinitions";
-/// Only the manifests are compared, so the node is in order already.
-pub const NODE_ONLY: &str = "untaint.enabled = false\ninfra.enabled = false\n";
 
 /// `ADD_ONS` names a folder with one file for each, in place of the made-up ones.
 fn files() -> Vec<(String, String)> {
@@ -37,23 +35,6 @@ fn site(lab: &Lab, files: &[(String, String)]) -> Host {
     let host = lab.host("cp-1", &format!("{NODE_ONLY}{}", String::from_iter(steps)));
     files.iter().for_each(|(name, text)| drop(host.files.write(&format!("add-ons/{name}.yaml"), text)));
     host
-}
-
-/// The server goes on working for a while after its start, and after new definitions.
-pub fn await_rest(lab: &Lab) {
-    until("the server to come to rest", || {
-        let before = lab.cpu_time("kube-apiserver");
-        sleep(Duration::from_millis(300));
-        lab.cpu_time("kube-apiserver").saturating_sub(before) <= Duration::from_millis(10)
-    });
-}
-
-pub fn fresh_cluster() -> Lab {
-    let lab = Lab::durable();
-    lab.add_node("cp-1 marked");
-    await_rest(&lab);
-    lab.clear_audit();
-    lab
 }
 
 /// Each object's path and its body, as kubectl reads them.

@@ -5,8 +5,8 @@ use std::time::Instant;
 
 use serde_json::json;
 
-use crate::add_ons::{NODE_ONLY, await_rest, fresh_cluster};
 use crate::builds::this_build;
+use crate::cluster::{NODE_ONLY, await_rest, fresh_cluster};
 use crate::lab::*;
 use crate::stopwatch::{measure, since};
 

@@ -7,6 +7,7 @@ mod add_ons;
 mod builds;
 mod catalog;
 mod charts;
+mod cluster;
 mod fleet;
 mod input;
 mod latency;

@@ -3,8 +3,8 @@
 use std::process::Command;
 use std::time::{Duration, Instant};
 
-use crate::add_ons::{NODE_ONLY, await_rest};
 use crate::catalog::add_ons;
+use crate::cluster::{NODE_ONLY, await_rest};
 use crate::lab::*;
 use crate::latency::{ROUND_TRIP, relay_to};
 use crate::race::playbook_for;

@@ -11,8 +11,8 @@ use hyper_util::rt::TokioIo;
 use serde_json::json;
 use tokio::net::TcpListener;
 
-use crate::add_ons::NODE_ONLY;
 use crate::catalog::add_ons;
+use crate::cluster::NODE_ONLY;
 use crate::lab::*;
 use crate::latency::relay_to;
 use crate::stopwatch::{measure, median, most};
