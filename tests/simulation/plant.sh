@@ -72,4 +72,5 @@ plant ready-without-health staged::a_workload_that_never steps/health/decide.rs 
 plant failure-not-confirmed staged::a_generation_that_turns_healthy steps/trial/mod.rs '/reader.relist_peer/d'
 plant pruned-during-trial staged::nothing_is_pruned site/trial.rs 's/^        trial.is_none() && (/        true || trial.is_none() \&\& (/'
 plant trial-cut-short staged::a_workload_that_never steps/trial/judge.rs 's/self.elapsed + since_last_assessment/& * 2/'
+plant late-write-left-as-drift staged::a_write_that_arrives steps/apply/observe.rs 's/if found.is_from_other_manifest/if false \&\& found.is_from_other_manifest/'
 exit "$missed"

@@ -309,6 +309,21 @@ fn a_generation_that_turns_healthy_behind_a_frozen_watch_is_not_rolled_back() {
 }
 
 #[test]
+fn a_write_that_arrives_after_a_restore_has_taken_back_its_generation_is_undone() {
+    for skip in 2..8 {
+        let slow =
+            Action::Fault { agent: 0, fault: Fault::SlowRequest(3000), aim: Aim::Writes, skip, count: 1 };
+        let actions = [
+            (REST, Backup),
+            (0, slow),
+            (0, Push { edition: 1, allows_downgrade: false, lasts: 200 }),
+            (1500, Restore { bumped: false, silently: false }),
+        ];
+        play(Scenario { agents: 1, ..with_workload(None, 0) }, &actions);
+    }
+}
+
+#[test]
 fn nothing_is_pruned_while_a_slow_workload_is_on_trial() {
     let actions = [(REST, StallControllers { lasts: 5000 }), (0, Reload { agent: 0, edition: 1 })];
     play(with_workload(None, 1), &actions);

@@ -5,14 +5,15 @@ use serde_json::{Value, json};
 use crate::api::Error;
 use crate::api::resource::ObjectRef;
 use crate::api::wire::object::{Object, merge, merge_patch};
+use crate::api::wire::outline::APPLIED_ANNOTATION;
 use crate::change::apply_request::{ApplyRequest, Preconditions, Purpose};
 use crate::change::diff::{self, Difference};
 use crate::change::field_set;
-use crate::change::fields::{self, LAST_APPLIED, MANAGER, Manager, Taken};
+use crate::change::fields::{self, LAST_APPLIED, Manager, Taken};
 use crate::change::patch_request::PatchRequest;
 use crate::change::summary::Summary;
 use crate::change::takeover::Takeover;
-use crate::config::field::FieldPath;
+use crate::config::field::{FieldPath, Part};
 use crate::graph::{Reader, Reason, ReasonKind};
 use crate::input::text;
 use crate::manifests::{Desired, patch_fields};
@@ -104,7 +105,29 @@ impl Subject<'_> {
 impl Comparison {
     /// Whether every difference is in a field that another manager has set.
     pub fn is_all_by_others(&self) -> bool {
-        self.differences.iter().all(|found| self.taken.iter().any(|taken| taken.path.covers(&found.path)))
+        self.differences.iter().all(|found| self.is_taken(&found.path))
+    }
+
+    /// Whether an agent has last applied another manifest to the object. The inventory may know nothing of
+    /// that, as a write can arrive after a restore of etcd has taken back its generation.
+    pub fn is_from_other_manifest(&self, subject: Subject<'_>, summary: &Summary) -> bool {
+        let Subject { desired, address, live } = subject;
+        if summary.stamp.is_none() || summary.mark.is_empty() {
+            return false;
+        }
+        if summary.mark != desired.mark(address) {
+            // A stranger who has changed the mark owns it.
+            let path = ["metadata", "annotations", APPLIED_ANNOTATION].map(|key| Part::Key(key.into()));
+            return !self.taken.iter().any(|taken| taken.path.0 == path);
+        }
+        // A Secret's mark leaves out its data. A stranger who applies `stringData` takes no field from us.
+        let is_ours_alone =
+            self.taken.is_empty() && self.unowned.is_empty() && !fields::has_other_writers(live);
+        desired.key.is_secret() && is_ours_alone && !self.differences.is_empty()
+    }
+
+    fn is_taken(&self, path: &FieldPath) -> bool {
+        self.taken.iter().any(|taken| taken.path.covers(path))
     }
 
     /// The fields of the tools that are taken over are no conflict.
@@ -169,21 +192,14 @@ impl Comparison {
     }
 
     /// Each field that has drifted, with its writer. It shows no value.
-    pub fn drifted_fields(&self, summary: &Summary, mark: &str) -> String {
+    pub fn drifted_fields(&self) -> String {
         let changed = self.taken.iter().map(|taken| format!("{} set by {}", taken.path, taken.manager));
-        let is_missing = |path: &FieldPath| {
-            self.differences.iter().any(|found| found.before.is_none() && found.path == *path)
-                && !self.taken.iter().any(|taken| taken.path.covers(path))
-        };
-        let missing = self.differences.iter().map(|found| &found.path).filter(|path| is_missing(path));
-        let is_other_manifest = summary.stamp.is_some() && summary.mark != mark;
+        let is_missing = |found: &&Difference| found.before.is_none() && !self.is_taken(&found.path);
+        let missing = self.differences.iter().filter(is_missing);
         let mut fields: Vec<_> = changed.collect();
-        fields.extend(missing.filter(|_| !is_other_manifest).map(|path| format!("{path} removed")));
+        fields.extend(missing.map(|found| format!("{} removed", found.path)));
         if fields.is_empty() {
-            let writer = match is_other_manifest {
-                true => format!("{MANAGER} from another manifest"),
-                false => "a writer that managedFields does not record".into(),
-            };
+            let writer = "a writer that managedFields does not record";
             fields.extend(self.differences.iter().map(|found| format!("{} set by {writer}", found.path)));
         }
         text::some_of(fields, ", ")

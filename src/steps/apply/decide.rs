@@ -203,7 +203,7 @@ impl ObjectPlanner<'_> {
             }
             return ObjectDecision::Keep;
         }
-        let fields = comparison.drifted_fields(live, mark);
+        let fields = comparison.drifted_fields();
         let mut drift = Drift { fields, diff: self.diff(&comparison), withheld: None };
         if self.is_forced() && self.memory.may_put_back(self.context.now) {
             comparison.request.purpose = Purpose::PutBack;

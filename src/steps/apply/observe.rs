@@ -204,12 +204,14 @@ impl ObjectObserver<'_> {
         let plain = subject.compare(reader, is_forced).await.transpose()?;
         let is_left_to_helm =
             self.desired.manager == Manager::HelmClientSide && !fields::has_other_writers(&live);
+        let is_drift = match &plain {
+            Ok(found) if found.is_from_other_manifest(subject, &summary) => false,
+            _ => was_applied.unwrap_or_else(|| plain.as_ref().is_ok_and(Comparison::is_all_by_others)),
+        };
         match plain {
             // Such a Helm stores what no apply may have, such as an unknown field. Nobody else has set a field.
             Err(Error::Invalid(_)) if is_left_to_helm => Some(ObjectState::Unchanged(summary, None)),
-            _ if was_applied.unwrap_or_else(|| plain.as_ref().is_ok_and(Comparison::is_all_by_others)) => {
-                Some(ObjectState::Applied(summary, plain.map(Comparison::without_result)))
-            }
+            _ if is_drift => Some(ObjectState::Applied(summary, plain.map(Comparison::without_result))),
             Err(error) if !error.is_failed_validation() => Some(self.refused(reader, live, error).await),
             _ if self.desired.manager.is_helm() => Some(self.as_helm(reader, live, summary, plain).await),
             _ => self.compare_with_takeover(reader, live, &summary, plain).await,

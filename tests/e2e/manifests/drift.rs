@@ -120,6 +120,42 @@ fn a_changed_field_is_drift_and_the_node_stays_ready_across_a_restart() {
     await_reason(&host, "hpa");
 }
 
+/// Such a write is one that arrives after a restore of etcd. The inventory has never heard of its manifest.
+#[test]
+fn an_agents_write_from_another_generation_is_undone_without_force_and_a_strangers_is_drift() {
+    let secret = |value: &str| object("v1", "Secret", "m", json!({ "data": { "a": value } }));
+    let marked = |object, mark: &Value| {
+        with(object, json!({ "metadata": { "annotations": { "nodestrap/applied": mark } } }))
+    };
+    // A Secret's mark does not change with its data.
+    for (path, ours, late, late_mark) in [
+        (map_path("m"), map("m", "1"), map("m", "2"), Some(json!("0123456789abcdef"))),
+        ("/api/v1/namespaces/default/secrets/m".into(), secret("MQ=="), secret("Mg=="), None),
+    ] {
+        let lab = site();
+        let host = machine(&lab, "cp-1", "", std::slice::from_ref(&ours));
+        host.bootstrap();
+        let before = lab.get(&path)["metadata"].take();
+        let mark = late_mark.unwrap_or(before["annotations"]["nodestrap/applied"].clone());
+        let apply = |object: &Value| {
+            let (path, body) = (format!("{path}?fieldManager=nodestrap"), marked(object.clone(), &mark));
+            let (status, stored) = lab.call_as("PATCH", &path, "application/apply-patch+yaml", &body);
+            assert_eq!(status, 200);
+            stored
+        };
+        until("the write to have a later time than ours", || {
+            apply(&ours);
+            apply(&late)["metadata"]["managedFields"] != before["managedFields"]
+        });
+        host.bootstrap().says(&["m: updated"]).never_says("drift");
+        assert_eq!(lab.get(&path)["data"], ours["data"]);
+
+        lab.acting_as("stranger").patch(&path, marked(late.clone(), &mark));
+        host.bootstrap().says(&["drift", "data.a set by stranger"]);
+        assert_eq!(lab.get(&path)["data"], late["data"]);
+    }
+}
+
 #[test]
 fn force_puts_a_field_back_three_times_and_then_leaves_it_as_drift() {
     let lab = site();
