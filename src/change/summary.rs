@@ -16,7 +16,8 @@ pub struct Summary {
     /// The value of [`APPLIED_ANNOTATION`], or nothing.
     pub mark: String,
     /// A digest of the uid, the mark and our entry in `managedFields`, if we have one. Whoever changes
-    /// or removes one of our fields takes it out of that entry.
+    /// or removes one of our fields takes it out of that entry. An apply of a Secret's `stringData` does not,
+    /// so the entries of such applies count too.
     pub stamp: Option<String>,
     /// The same for Helm's entries.
     helm_stamp: Option<String>,
@@ -47,6 +48,12 @@ impl Summary {
         let release = release_of(object);
         let helms =
             Vec::from_iter(object.list(MANAGED_FIELDS).iter().filter(|entry| Manager::Helm.has(entry)));
+        let stamp = |ours: &Value| {
+            let has_string_data =
+                |entry: &&Value| *entry != ours && entry.pointer("/fieldsV1/f:stringData").is_some();
+            let others = object.list(MANAGED_FIELDS).iter().filter(has_string_data).cloned();
+            digest([json!(uid), json!(mark), ours.clone()].into_iter().chain(others).collect())
+        };
         // The items of a list have no kind.
         let is_job =
             object.0.pointer("/spec/backoffLimit").is_some() && (!mark.is_empty() || release.is_some());
@@ -56,7 +63,7 @@ impl Summary {
             name: object.text("/metadata/name").into(),
             uid: uid.into(),
             mark: mark.into(),
-            stamp: fields::our_entry(object).map(|entry| digest(json!([uid, mark, entry]))),
+            stamp: fields::our_entry(object).map(stamp),
             helm_stamp: (!helms.is_empty()).then(|| digest(json!([uid, helms]))),
             release,
             generation,

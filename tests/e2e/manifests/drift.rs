@@ -157,6 +157,24 @@ fn an_agents_write_from_another_generation_is_undone_without_force_and_a_strange
 }
 
 #[test]
+fn a_strangers_string_data_is_drift_although_it_takes_no_field_from_us() {
+    let (lab, path) = (site(), "/api/v1/namespaces/default/secrets/m");
+    let ours = [object("v1", "Secret", "m", json!({ "data": { "a": "MQ==", "b": "MQ==" } }))];
+    let host = machine(&lab, "cp-1", "", &ours);
+    host.bootstrap();
+    let theirs = object("v1", "Secret", "m", json!({ "stringData": { "a": "2" } }));
+    let (status, _) = lab.call_as(
+        "PATCH",
+        &format!("{path}?fieldManager=stranger"),
+        "application/apply-patch+yaml",
+        &theirs,
+    );
+    assert_eq!(status, 200);
+    host.bootstrap().says(&["drift", "data.a"]);
+    assert_eq!(lab.get(path)["data"]["a"], "Mg==");
+}
+
+#[test]
 fn force_puts_a_field_back_three_times_and_then_leaves_it_as_drift() {
     let lab = site();
     let host = machine(&lab, "cp-1", "force = true", &[map("m", "ours")]);
