@@ -157,6 +157,18 @@ fn an_agents_write_from_another_generation_is_undone_without_force_and_a_strange
 }
 
 #[test]
+fn a_stranger_who_also_rewrites_the_mark_is_not_taken_for_an_agent() {
+    let lab = site();
+    let host = machine(&lab, "cp-1", "", &[map("m", "1")]);
+    host.bootstrap();
+    let mark = json!({ "metadata": { "annotations": { "nodestrap/applied": "0123456789abcdef" } } });
+    let theirs = with(map("m", "2"), mark);
+    lab.acting_as("stranger").patch(&map_path("m"), theirs.clone());
+    host.bootstrap().says(&["drift", "set by stranger"]);
+    assert_eq!(lab.get(&map_path("m"))["data"], theirs["data"]);
+}
+
+#[test]
 fn a_strangers_string_data_is_drift_although_it_takes_no_field_from_us() {
     let (lab, path) = (site(), "/api/v1/namespaces/default/secrets/m");
     let ours = [object("v1", "Secret", "m", json!({ "data": { "a": "MQ==", "b": "MQ==" } }))];
