@@ -48,11 +48,11 @@ impl Summary {
         let release = release_of(object);
         let helms =
             Vec::from_iter(object.list(MANAGED_FIELDS).iter().filter(|entry| Manager::Helm.has(entry)));
-        let stamp = |ours: &Value| {
-            let has_string_data =
-                |entry: &&Value| *entry != ours && entry.pointer("/fieldsV1/f:stringData").is_some();
-            let others = object.list(MANAGED_FIELDS).iter().filter(has_string_data).cloned();
-            digest([json!(uid), json!(mark), ours.clone()].into_iter().chain(others).collect())
+        let stamp = |manager: Manager, mut parts: Vec<Value>| {
+            let has_string_data = |entry: &&Value| entry.pointer("/fieldsV1/f:stringData").is_some();
+            let others = object.list(MANAGED_FIELDS).iter().filter(|entry| !manager.has(entry));
+            parts.extend(others.filter(has_string_data).cloned());
+            digest(parts.into())
         };
         // The items of a list have no kind.
         let is_job =
@@ -63,8 +63,9 @@ impl Summary {
             name: object.text("/metadata/name").into(),
             uid: uid.into(),
             mark: mark.into(),
-            stamp: fields::our_entry(object).map(stamp),
-            helm_stamp: (!helms.is_empty()).then(|| digest(json!([uid, helms]))),
+            stamp: fields::our_entry(object)
+                .map(|ours| stamp(Manager::Nodestrap, vec![json!(uid), json!(mark), json!(ours)])),
+            helm_stamp: (!helms.is_empty()).then(|| stamp(Manager::Helm, vec![json!(uid), json!(helms)])),
             release,
             generation,
             state: digest(json!([uid, progress, metadata("labels"), metadata("annotations")])),

@@ -58,6 +58,30 @@ fn a_changed_field_is_drift_whose_value_is_hidden_and_a_raised_revision_puts_it_
     });
 }
 
+/// Nobody owns what an apply of `stringData` sets, whether Helm or a stranger has made it.
+#[test]
+fn a_changed_secret_is_drift_although_the_change_takes_no_field_from_helm() {
+    with_each_helm(|site| {
+        let host = site.machine_with(&[
+            "{apiVersion: v1, kind: Secret, metadata: {name: encoded}, data: {a: MQ==} }",
+            "{apiVersion: v1, kind: Secret, metadata: {name: plain}, stringData: {b: '1'} }",
+        ]);
+        host.bootstrap();
+        let theirs = json!({ "apiVersion": "v1", "kind": "Secret", "stringData": { "a": "2" } });
+        let path = site.path("secrets/encoded?fieldManager=stranger");
+        assert_eq!(site.lab.call_as("PATCH", &path, "application/apply-patch+yaml", &theirs).0, 200);
+        site.kubectl(r#"patch secret plain -p {"data":{"b":"Mg=="}}"#);
+        let data = || site.kubectl("get secret encoded plain -o jsonpath={..data.a}{..data.b}");
+        host.bootstrap().says(&["drift: ", "data.a", "data.b"]);
+        assert_eq!(data(), "Mg==Mg==");
+
+        site.configure(&host, "force = true");
+        host.bootstrap();
+        assert_eq!(data(), "MQ==MQ==");
+        host.run("plan --exit-code").exits(0);
+    });
+}
+
 #[test]
 fn a_job_that_has_been_cleaned_up_does_not_run_again() {
     with_each_helm(|site| {
