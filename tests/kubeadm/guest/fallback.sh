@@ -3,7 +3,8 @@
 
 install_image_b() {
     cp -a /etc/nodestrap /srv/image-a
-    release /etc/nodestrap 7 crash "health.timeout = '1m'" "health.rollback = false"
+    # After the boot, the emulated control plane can take a minute to start the new pod.
+    release /etc/nodestrap 7 crash "health.timeout = '2m'" "health.rollback = false"
     echo BOOT_CHECK_TIMEOUT=2m >>/etc/default/nodestrap
 }
 
