@@ -69,9 +69,17 @@ pub fn of_container(
         _ => match crash(pod, subject) {
             Some(crash) => Some(ended_by_probe(subject, &crash).unwrap_or(crash)),
             None if container.running_since.is_none() => None,
-            None => failed_probe(subject, &["Readiness", "Startup", "Liveness"]),
+            None => failed_probe(subject, &["Readiness", "Startup", "Liveness"])
+                .map(|probe| with_last_crash(probe, container)),
         },
     }
+}
+
+/// A container that keeps crashing also fails its probe in each short run. A trial may end just then, and
+/// it keeps the cause of that moment.
+fn with_last_crash(probe: Cause, container: &Container) -> Cause {
+    let Some(exit) = container.exit.as_ref().filter(|exit| exit.code != 0) else { return probe };
+    Cause { text: format!("{}, and its last run ended with exit code {}", probe.text, exit.code), ..probe }
 }
 
 /// The kubelet ends a container for two of the probes, and its exit code is then that of the signal.

@@ -239,6 +239,18 @@ fn probes_that_fail(stage: &Stage) {
         "fails its liveness probe, and is restarted for it",
         "correct the probe",
     );
+
+    // This is one of the short runs of a crash loop.
+    let case = stage.case();
+    let (pod, mut status) = (case.pod_of("Deployment", json!({})), crashing(3, "Error"));
+    status["state"] = json!({ "running": {} });
+    lab.set_container(&pod, MAIN, status);
+    until("the probe to fail in a later second than the start", || {
+        lab.warn(&pod, "Unhealthy", "Readiness probe failed: connection refused", 12);
+        case.findings().iter().any(|finding| finding["code"] == "probe-failing")
+    });
+    let cause = "readiness probe: connection refused, and its last run ended with exit code 3";
+    case.is_told("deployment", "probe-failing", cause, "in its log");
 }
 
 fn volumes_and_sandboxes(stage: &Stage) {
